@@ -1,0 +1,192 @@
+"""Cohort: a table of samples and the way to load each."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from tasksets.errors import InputError, unknown
+from tasksets.sources.arrays import Arrays, DatasetItems, as_array
+from tasksets.sources.base import Kind, Rows, Source
+from tasksets.splits import linked, split_rows
+
+FromPath = str | Callable[[Path], str]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a cohort was read.
+
+    Attributes:
+        patients_known: False where files or a sheet gave no patients, and each row stands in for one.
+        named_labels: False where the labels are an array's integers, which mean nothing in another cohort.
+        columns: The source's column that was taken for each role, such as `{"label": "Diagnosis"}`.
+        notes: What was skipped, merged or left unmatched, in sentences for the user.
+    """
+
+    patients_known: bool = True
+    named_labels: bool = True
+    columns: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+class Cohort:
+    """Samples with their labels, patients and sites. Inputs load when they are needed, and a cohort never changes.
+
+    >>> cohort = Cohort.from_arrays(np.eye(4), ["flu", "flu", "gout", "gout"], patients=["a", "b", "b", "c"])
+    >>> rest, gout = cohort.split(classes=["gout"])
+    >>> rest.table.patient.tolist(), gout.table.patient.tolist()
+    (['a'], ['b', 'c'])
+    """
+
+    def __init__(
+        self, table: pd.DataFrame, source: Source, reading: Reading | None = None, rows: Rows | None = None
+    ) -> None:
+        """`table` has a row per input of `source`, with the text columns label, patient, site and group.
+
+        `rows` selects from both, so that a sub-cohort copies nothing.
+        """
+        self._whole, self.source, self.reading = table, source, reading or Reading()
+        self.rows = np.arange(len(table)) if rows is None else rows
+
+    @classmethod
+    def read(cls, source: str | PathLike[str] | pd.DataFrame, **options: Any) -> "Cohort":
+        """Read a sheet, a folder of class folders, a MedMNIST-style `.npz` or a catalog name."""
+        from tasksets.readers.cohorts import read_cohort
+
+        return read_cohort(source, **options)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        inputs: Any,
+        labels: Any = None,
+        *,
+        patients: ArrayLike | None = None,
+        sites: ArrayLike | None = None,
+    ) -> "Cohort":
+        """From a NumPy or torch array `[n, ...]` and `n` labels. With no `patients`, each row is one."""
+        try:
+            array = as_array(inputs).copy()
+        except ValueError as error:
+            raise InputError("The inputs differ in shape. Resize them, or use Cohort.from_dataset.") from error
+        if array.ndim == 0 or array.dtype.kind not in "biuf":
+            raise InputError("The inputs must be an array of numbers, a sample a row. For a table, use Cohort.read.")
+        # In a vector NaN is a missing value, which the table encoder allows for.
+        broken = np.argwhere(~np.isfinite(array) if array.ndim > 2 else np.isinf(array))
+        if len(broken):
+            raise InputError(f"Input {broken[0, 0]} holds a value that is not finite. Mend it or leave the row out.")
+        return cls._in_memory(Arrays(array), labels, patients, sites)
+
+    @classmethod
+    def from_dataset(
+        cls, dataset: Any, *, patients: ArrayLike | None = None, sites: ArrayLike | None = None
+    ) -> "Cohort":
+        """From a torch Dataset of `(input, label)` pairs. It is read once for the labels; the inputs are not kept."""
+        labels = []
+        for index in range(len(dataset)):
+            pair = dataset[index]
+            if not isinstance(pair, tuple | list) or len(pair) != 2 or as_array(pair[1]).size != 1:
+                raise InputError(f"Item {index} of the Dataset is not a pair. Have it return (input, one label).")
+            labels.append(as_array(pair[1]).item())
+        return cls._in_memory(DatasetItems(dataset, np.arange(len(labels))), labels, patients, sites)
+
+    @classmethod
+    def _in_memory(cls, source: Source, labels: Any, patients: Any, sites: Any) -> "Cohort":
+        columns = {"label": labels, "patient": range(len(source)) if patients is None else patients, "site": sites}
+        table = pd.DataFrame({name: _text(name, values, len(source)) for name, values in columns.items()})
+        if table.patient.isna().any():
+            raise InputError(f"Row {table.patient.isna().argmax()} has no patient. Give every row one.")
+        if patients is None:
+            table["patient"] = "row " + table.patient
+        named = labels is not None and as_array(labels).dtype.kind not in "biuf"
+        return cls(table.assign(group=table.patient), source, Reading(named_labels=named))
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """One row per sample: `label` (missing where unlabelled), `patient`, `site`, `group` and other columns."""
+        return self._table.copy(deep=False)
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        return self._whole.iloc[self.rows].reset_index(drop=True)
+
+    def column(self, name: str) -> pd.Series:
+        """One column of the table, without the cost of the others."""
+        if name not in self._whole:
+            raise unknown("column", name, self._whole.columns)
+        return self._whole[name].iloc[self.rows].reset_index(drop=True)
+
+    @property
+    def kind(self) -> Kind:
+        return self.source.kind
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        """The labels that occur, sorted."""
+        return tuple(sorted(self.column("label").dropna().unique()))
+
+    @cached_property
+    def identities(self) -> list[str | None]:
+        """A digest per sample that copies of one input share."""
+        return self.source.identities(self.rows)
+
+    @cached_property
+    def units(self) -> NDArray[np.intp]:
+        """A number per sample, shared by those that must stay on one side: by patient, group or identical input."""
+        return linked(self.column("patient"), self.column("group"), pd.Series(self.identities, dtype="str"))
+
+    def take(self, rows: ArrayLike) -> "Cohort":
+        """The samples at these positions, or where a mask is true."""
+        chosen = as_array(rows)
+        try:
+            taken = self.rows[chosen if chosen.size else chosen.astype(int)].reshape(-1)
+        except IndexError as error:
+            raise InputError(f"The cohort has {len(self)} rows; take needs their positions: {error}.") from error
+        return Cohort(self._whole, self.source, self.reading, taken)
+
+    def labelled(self) -> "Cohort":
+        """The samples that have a label."""
+        has_label = self.column("label").notna()
+        return self if has_label.all() else self.take(has_label)
+
+    def without_labels(self) -> "Cohort":
+        """The same inputs, unlabelled."""
+        blank = pd.Series(index=self._whole.index, dtype="str")
+        return Cohort(self._whole.assign(label=blank), self.source, self.reading, self.rows)
+
+    def split(
+        self, *, classes: str | Iterable[Any] | None = None, sites: str | Iterable[Any] | None = None
+    ) -> tuple["Cohort", "Cohort"]:
+        """`(rest, named)`. A patient, group or identical input that would be on both sides leaves `rest`."""
+        if (classes is None) == (sites is None):
+            raise InputError("Give split either classes= or sites=.")
+        column, what, names = ("label", "class", classes) if sites is None else ("site", "site", sites)
+        rest, named = split_rows(self.column(column), what, names, lambda: self.units)
+        return self.take(rest), self.take(named)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __repr__(self) -> str:
+        patients = self.column("patient").nunique()
+        return f"<Cohort: {len(self)} samples ({self.kind}), {len(self.classes)} classes, {patients} patients>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A DataLoader's worker sends back an episode's own rows, not the whole cohort.
+        return Cohort, (self._table, self.source.take(self.rows), self.reading)
+
+
+def _text(name: str, values: Sequence[Any] | None, count: int) -> pd.Series:
+    if values is None:
+        return pd.Series(index=range(count), dtype="str")
+    array = as_array(values)
+    if array.size != count:
+        raise InputError(f"There are {count} inputs and {array.size} {name}s. Give one {name} an input.")
+    return pd.Series(array.reshape(-1)).convert_dtypes().astype("str")

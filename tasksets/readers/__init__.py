@@ -1,0 +1,1 @@
+"""Readers turn files into cohorts and inputs."""

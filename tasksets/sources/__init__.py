@@ -1,0 +1,1 @@
+"""A source holds a cohort's inputs, or the way to load them. One file per kind."""
