@@ -1,6 +1,7 @@
 """One DICOM file: its header, its real values, and its frames as a viewer shows them."""
 
 import re
+import struct
 from collections.abc import MutableSequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,7 @@ class Header:
     channels: int
     negative: bool
     cut_short: bool
+    unread_syntax: str  # The name of a compression that nothing here decodes, or empty.
     planes: tuple[Plane, ...]  # One a frame, or none.
     instance: tuple[str, str]  # UID and number.
     patient_id: str
@@ -59,6 +61,10 @@ class Header:
         if not self.shape[1]:
             raise InputError(f'"{self.path}" is not an image: it is {self.kind}, with no pixel data. Leave it out.')
         check_size(self.path, *self.shape, self.channels)
+        if self.unread_syntax:
+            raise InputError(
+                f'"{self.path}" is compressed as {self.unread_syntax}, which is not read. Export it uncompressed.'
+            )
         if self.cut_short:
             raise damaged(self.path, "its pixel data is missing or incomplete")
 
@@ -69,12 +75,12 @@ def read_header(path: Path) -> Header:
     format_of(path)  # Says what an empty file or a pointer is, which pydicom would take for an empty data set.
     with decoding(path), path.open("rb") as file:
         data = pydicom.dcmread(file, stop_before_pixels=True, force=True)
-        sop_class = data.get("SOPClassUID") or data.file_meta.get("MediaStorageSOPClassUID")
+        sop_class = data.file_meta.get("MediaStorageSOPClassUID") or data.get("SOPClassUID")
         kind = str(getattr(sop_class, "name", "")) or "a DICOM object"
         shape = (int(data.get("NumberOfFrames") or 1), int(data.get("Rows") or 0), int(data.get("Columns") or 0))
         if "Spectroscopy" in kind:
             shape = (1, 0, 0)
-        if not shape[1] and ("Image Storage" in kind or not (len(data) or sop_class)):
+        if not shape[1] and ("Image Storage" in kind or not len(data)):
             raise damaged(path, "it ends before its pixel data")
         channels, syntax = int(data.get("SamplesPerPixel") or 1), _syntax(data)
         photometric = _text(data, "PhotometricInterpretation")
@@ -91,6 +97,7 @@ def read_header(path: Path) -> Header:
             channels=3 if photometric == "PALETTE COLOR" else channels,
             negative=_is_negative(data),
             cut_short=known and left < (1 if syntax.is_compressed else needed),
+            unread_syntax="" if _has_decoder(syntax) else syntax.name,
             planes=_planes(data, shape[0]),
             instance=(_text(data, "SOPInstanceUID"), _text(data, "InstanceNumber")),
             patient_id=_text(data, "PatientID"),
@@ -157,6 +164,16 @@ def _syntax(data: Any) -> Any:
     return data.file_meta.TransferSyntaxUID
 
 
+def _has_decoder(syntax: Any) -> bool:
+    from pydicom.pixels import get_decoder
+
+    try:
+        get_decoder(syntax)
+    except NotImplementedError:
+        return False
+    return True
+
+
 def _skip(data: Any) -> str:
     modality, kinds = _text(data, "Modality").upper(), _text(data, "ImageType").upper()
     description = _text(data, "SeriesDescription").replace("_", " ")
@@ -213,12 +230,7 @@ def _decode(header: Header) -> tuple[Any, NDArray[Any]]:
     if deep or syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1):
         stored = _decode_with_itk(data, header.shape[0])
     else:
-        try:
-            stored = pixel_array(data, allow_excess_frames=False)
-        except NotImplementedError as error:
-            raise InputError(
-                f'"{path}" is compressed as {syntax.name}, which is not read. Export it uncompressed.'
-            ) from error
+        stored = pixel_array(data, allow_excess_frames=False)
     return data, stored.reshape(*header.shape, int(data.get("SamplesPerPixel") or 1))
 
 
@@ -233,10 +245,11 @@ def _decode_with_itk(data: Any, count: int) -> NDArray[Any]:
     import SimpleITK
     from pydicom import encaps, uid
 
-    # The decoder pads a stream that breaks off, or ends the process.
+    # The decoder pads a stream that breaks off, and crashes the process on a precision above 16 bits.
+    frame_start = rb"\xff[\xc0\xc1\xc3]\0.[\x02-\x10]" + re.escape(struct.pack(">HH", data.Rows, data.Columns))
     for stream in encaps.generate_frames(data.PixelData, number_of_frames=count):
-        if not stream.startswith(b"\xff\xd8") or b"\xff\xd9" not in stream[-16:]:
-            raise ValueError("its JPEG stream is incomplete")
+        if not re.search(frame_start, stream, re.DOTALL) or b"\xff\xd9" not in stream[-16:]:
+            raise ValueError("its JPEG stream is incomplete or does not match its header")
     bare = pydicom.Dataset()
     bare.file_meta = pydicom.FileMetaDataset()
     bare.file_meta.TransferSyntaxUID = data.file_meta.TransferSyntaxUID
@@ -246,6 +259,8 @@ def _decode_with_itk(data: Any, count: int) -> NDArray[Any]:
     bare.add(data["PixelData"])
     if data.SamplesPerPixel == 1:
         bare.add_new("PhotometricInterpretation", "CS", "MONOCHROME2")
+    if (bare.file_meta.TransferSyntaxUID, data.BitsStored, data.PixelRepresentation) == (uid.JPEGExtended12Bit, 12, 0):
+        bare.add_new("BitsAllocated", "US", 12)  # Else ITK tries its 16-bit decoder first, which prints complaints.
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "pixels.dcm")
         bare.save_as(file, enforce_file_format=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageFile
 
 from tasksets.readers.faults import damaged, decoding
 from tasksets.readers.limits import check_size, too_many_pixels
@@ -28,8 +28,13 @@ def frames(path: Path) -> Pixels:
     """`[frames, height, width, 1 or 3]`, from 0 to 1."""
     with _opened(path) as image:
         orientation = _orientation(image)
-        if _is_deep_colour_png(path):
+        deep_channels = _deep_png_channels(path)
+        if deep_channels > 2:
             stored = read_with_itk(path, "PNGImageIO")[None]
+        elif deep_channels == 2:
+            # ITK refuses these and Pillow drops the low bytes, unless told that a pixel's four bytes are RGBA.
+            image.tile = [tile._replace(args="RGBA") for tile in image.tile]
+            stored = np.asarray(image).view(">u2")[None]
         else:
             stored = np.stack([page(image, index) for index in range(_frame_count(image))])
     return show(path, upright(stored, orientation), alpha=stored.shape[-1] in (2, 4))
@@ -77,7 +82,7 @@ def show(path: Path, stored: NDArray[Any], *, alpha: bool, premultiplied: bool =
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     with decoding(path):
         try:
             image = Image.open(path, formats=_FORMATS)
@@ -104,7 +109,8 @@ def _orientation(image: Image.Image) -> int:
     return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
 
 
-def _is_deep_colour_png(path: Path) -> bool:
+def _deep_png_channels(path: Path) -> int:
+    """The channels of a 16-bit PNG, by its colour type; 0 for any other file."""
     with path.open("rb") as file:
         start = file.read(26)
-    return start.startswith(b"\x89PNG") and start[24] == 16 and start[25] != 0
+    return {0: 1, 4: 2, 2: 3, 6: 4}[start[25]] if start.startswith(b"\x89PNG") and start[24] == 16 else 0

@@ -40,7 +40,8 @@ def frames(path: Path) -> Pixels:
             return _with_pillow(path, series)
         extra = first.extrasamples[0] if len(first.extrasamples) == 1 else None
         stored = pictures.upright(stored, _orientation(series))
-        alpha = extra in (_PREMULTIPLIED, _ALPHA)
+        # Saving an array, tifffile calls any fourth channel alpha, be it a stain.
+        alpha = extra in (_PREMULTIPLIED, _ALPHA) and (series.kind != "shaped" or _is_outline(stored[..., -1]))
         shown = pictures.show(path, stored, alpha=alpha, premultiplied=extra == _PREMULTIPLIED)
         return 1 - shown if first.photometric == _WHITE_IS_ZERO else shown
 
@@ -58,7 +59,10 @@ def _opened(path: Path) -> Iterator[Any]:
         # tifffile only logs that the chain of pages breaks off, and goes on with those it has.
         if not found or any("page offset" in line or "corrupted" in line for line in logged):
             raise damaged(path, "pages are missing")
-        series = max(found, key=lambda series: series.keyframe.imagelength * series.keyframe.imagewidth)
+        areas = [series.keyframe.imagelength * series.keyframe.imagewidth for series in found]
+        if (count := areas.count(max(areas))) > 1:
+            raise InputError(f'"{path}" holds {count} separate pictures or stacks. Save each as a file of its own.')
+        series = found[areas.index(max(areas))]
         if series.is_multifile or (file.is_ome and any(page is None for page in series.pages)):
             raise InputError(f'"{path}" is one part of an OME-TIFF set. Export each picture as one whole file.')
         if series.dtype.kind == "c":
@@ -91,6 +95,11 @@ def _arranged(stored: NDArray[Any], axes: str) -> NDArray[Any]:
 def _orientation(series: Any) -> int:
     orientation = int(series.keyframe.tags.valueof("Orientation", 1))
     return orientation if 1 <= orientation <= 8 else 1
+
+
+def _is_outline(channel: NDArray[Any]) -> bool:
+    """Whether most of what is not zero is at one highest value, as in alpha and in no stain."""
+    return bool(2 * np.count_nonzero(channel == channel.max()) > np.count_nonzero(channel))
 
 
 def _has_codec(page: Any) -> bool:
