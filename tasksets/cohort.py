@@ -1,10 +1,8 @@
 """Cohort: a table of samples and the way to load each."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +10,10 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from tasksets.errors import InputError, unknown
+from tasksets.readers.options import AnyPath, Dates, Decimal, FromPath, Names, Options, names
 from tasksets.sources.arrays import Arrays, DatasetItems, as_array
 from tasksets.sources.base import Kind, Rows, Source
 from tasksets.splits import linked, split_rows
-
-FromPath = str | Callable[[Path], str]
 
 
 @dataclass(frozen=True)
@@ -54,13 +51,93 @@ class Cohort:
         """
         self._whole, self.source, self.reading = table, source, reading or Reading()
         self.rows = np.arange(len(table)) if rows is None else rows
+        self._hides_labels = False
 
     @classmethod
-    def read(cls, source: str | PathLike[str] | pd.DataFrame, **options: Any) -> "Cohort":
-        """Read a sheet, a folder of class folders, a MedMNIST-style `.npz` or a catalog name."""
+    def read(
+        cls,
+        source: AnyPath | pd.DataFrame,
+        *,
+        label: str | None = None,
+        patient: FromPath | None = None,
+        site: FromPath | None = None,
+        group: FromPath | None = None,
+        features: Names | None = None,
+        ignore: Names | None = None,
+        categories: Names | None = None,
+        path: str | None = None,
+        mask: str | None = None,
+        terms: str | None = None,
+        ontology: AnyPath | None = None,
+        files: AnyPath | None = None,
+        series: str | None = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+        decimal: Decimal | None = None,
+        dates: Dates | None = None,
+    ) -> "Cohort":
+        """Read a sheet or DataFrame, class folders, a MedMNIST-style `.npz`, phenopackets or a catalog name.
+
+        A sheet with a column of files is a set of pictures; one without is a table. Columns need naming only where
+        their usual spellings don't settle it. `cohort.reading` says what was taken for what, and what was skipped.
+
+        Args:
+            label: The column of classes. Rows with none are the unlabelled part of the cohort.
+            patient: The column of patients, or "each-row" to declare that no two rows share one. For files, also a
+                regular expression, whose groups are the id, or a function of the path.
+            site: The hospital or device, given as `patient` is.
+            group: A wider unit that must stay on one side of a split, such as a family, a paper or a slide.
+            features: A table's input columns. By default, all that have no other role and are not identifiers.
+            ignore: Columns to take for nothing.
+            categories: A table's columns whose numbers are codes, not amounts.
+            path: The column of files.
+            mask: The column of masks, each of which must fit its picture.
+            terms: The column of ontology terms, which are then the only input.
+            ontology: The OBO file of those terms.
+            files: The folder that the sheet's paths start from, a PACS export to join it to, or the folder that
+                holds a catalog data set.
+            series: Which DICOM series to take where there are several: a description, a pattern for one, or "all".
+            encoding: That of a text file which is not UTF-8.
+            sheet: The worksheet of an Excel workbook.
+            decimal: "point" or "comma", where the sheet leaves 1.234 in doubt.
+            dates: "day-first" or "month-first", where the sheet leaves 01/02/2024 in doubt.
+        """
         from tasksets.readers.cohorts import read_cohort
 
-        return read_cohort(source, **options)
+        options = Options(
+            label=label,
+            patient=patient,
+            site=site,
+            group=group,
+            features=names(features),
+            ignore=names(ignore),
+            categories=names(categories),
+            path=path,
+            mask=mask,
+            terms=terms,
+            ontology=ontology,
+            files=files,
+            series=series,
+            encoding=encoding,
+            sheet=sheet,
+            decimal=decimal,
+            dates=dates,
+        )
+        return read_cohort(source, options)
+
+    @classmethod
+    def combine(cls, cohorts: Mapping[str, "Cohort"]) -> "Cohort":
+        """Several cohorts as one, with their names in the column `dataset`.
+
+        Labels, patients, sites and groups become "name/value", so that those of different sets stay distinct.
+
+        >>> one = Cohort.from_arrays(np.eye(2), ["flu", "gout"])
+        >>> Cohort.combine({"a": one, "b": one}).classes
+        ('a/flu', 'a/gout', 'b/flu', 'b/gout')
+        """
+        from tasksets.readers.combining import combine
+
+        return combine(cohorts)
 
     @classmethod
     def from_arrays(
@@ -115,13 +192,16 @@ class Cohort:
 
     @cached_property
     def _table(self) -> pd.DataFrame:
-        return self._whole.iloc[self.rows].reset_index(drop=True)
+        table = self._whole.iloc[self.rows].reset_index(drop=True)
+        return table.assign(label=self.column("label")) if self._hides_labels else table
 
     def column(self, name: str) -> pd.Series:
         """One column of the table, without the cost of the others."""
         if name not in self._whole:
             raise unknown("column", name, self._whole.columns)
-        return self._whole[name].iloc[self.rows].reset_index(drop=True)
+        rows = np.full(len(self), -1) if name == "label" and self._hides_labels else self.rows
+        values = self._whole[name].array.take(rows, allow_fill=rows is not self.rows)
+        return pd.Series(values, dtype=values.dtype, name=name)
 
     @property
     def kind(self) -> Kind:
@@ -149,7 +229,12 @@ class Cohort:
             taken = self.rows[chosen if chosen.size else chosen.astype(int)].reshape(-1)
         except IndexError as error:
             raise InputError(f"The cohort has {len(self)} rows; take needs their positions: {error}.") from error
-        return Cohort(self._whole, self.source, self.reading, taken)
+        return self._view(taken, self._hides_labels)
+
+    def _view(self, rows: Rows, hides_labels: bool) -> "Cohort":
+        view = Cohort(self._whole, self.source, self.reading, rows)
+        view._hides_labels = hides_labels
+        return view
 
     def labelled(self) -> "Cohort":
         """The samples that have a label."""
@@ -158,8 +243,7 @@ class Cohort:
 
     def without_labels(self) -> "Cohort":
         """The same inputs, unlabelled."""
-        blank = pd.Series(index=self._whole.index, dtype="str")
-        return Cohort(self._whole.assign(label=blank), self.source, self.reading, self.rows)
+        return self._view(self.rows, hides_labels=True)
 
     def split(
         self, *, classes: str | Iterable[Any] | None = None, sites: str | Iterable[Any] | None = None
@@ -167,8 +251,8 @@ class Cohort:
         """`(rest, named)`. A patient, group or identical input that would be on both sides leaves `rest`."""
         if (classes is None) == (sites is None):
             raise InputError("Give split either classes= or sites=.")
-        column, what, names = ("label", "class", classes) if sites is None else ("site", "site", sites)
-        rest, named = split_rows(self.column(column), what, names, lambda: self.units)
+        column, what, wanted = ("label", "class", classes) if sites is None else ("site", "site", sites)
+        rest, named = split_rows(self.column(column), what, wanted, lambda: self.units)
         return self.take(rest), self.take(named)
 
     def __len__(self) -> int:

@@ -1,0 +1,51 @@
+"""What a user may say about how a source is to be read."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+from tasksets.errors import unknown
+
+EACH_ROW = "each-row"
+
+AnyPath = str | PathLike[str]
+FromPath = str | Callable[[Path], object]
+Names = str | Iterable[str]
+Decimal = Literal["point", "comma"]
+Dates = Literal["day-first", "month-first"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `Cohort.read`, which describes them."""
+
+    label: str | None = None
+    patient: FromPath | None = None
+    site: FromPath | None = None
+    group: FromPath | None = None
+    features: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    path: str | None = None
+    mask: str | None = None
+    terms: str | None = None
+    ontology: AnyPath | None = None
+    files: AnyPath | None = None
+    series: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    decimal: Decimal | None = None
+    dates: Dates | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, "point", "comma"):
+            raise unknown("decimal mark", self.decimal, ["point", "comma"])
+        if self.dates not in (None, "day-first", "month-first"):
+            raise unknown("order of dates", self.dates, ["day-first", "month-first"])
+
+
+def names(given: Names | None) -> tuple[str, ...]:
+    """One name or several, as a tuple."""
+    return () if given is None else (given,) if isinstance(given, str) else tuple(map(str, given))
