@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
-import pyarrow
 
 from tasksets.cohort import Cohort, Reading
 from tasksets.errors import InputError, counted, listed, unknown
 from tasksets.readers.options import EACH_ROW, FromPath, Options
-from tasksets.readers.text import SPREADSHEET_ERROR, as_strings, one_spelling
+from tasksets.readers.text import SPREADSHEET_ERROR, as_strings, in_one_piece, one_spelling
 from tasksets.sources.base import Source
 
 ROLES = ("label", "patient", "site", "group")
@@ -54,14 +53,6 @@ def assemble(draft: Draft, options: Options) -> Cohort:
     return Cohort(table.reset_index(drop=True), draft.source, reading)
 
 
-def in_one_piece(text: pd.Series) -> pd.Series:
-    """Arrow joins a column's chunks anew for every few rows that are taken from it."""
-    array = pyarrow.array(text)
-    if isinstance(array, pyarrow.ChunkedArray):
-        return pd.Series(pd.array(array.combine_chunks(), dtype="str"), index=text.index)
-    return text
-
-
 def own_patients(index: pd.Index) -> pd.Series:
     return "row " + pd.Series(range(len(index)), index=index).astype("str")
 
@@ -71,13 +62,13 @@ def _values(draft: Draft, role: str, given: FromPath | None) -> pd.Series:
         values = draft.table[draft.columns[role]]
     elif given is None or (role, given) == ("patient", EACH_ROW):
         values = draft.found.get(role, pd.Series(index=draft.table.index, dtype="str"))
-    elif isinstance(given, str) and given in draft.found:
-        values = draft.found[given]
+    elif isinstance(given, str) and (given in draft.found or given in draft.table):
+        values = draft.found[given] if given in draft.found else draft.table[given]
     elif role != "label" and "path" in draft.found and (callable(given) or re.search(r"[\\(\[^$*+]", given)):
         values = _from_paths(draft, role, given)
     elif callable(given):
         raise InputError(f"{role}= is a function of a path, and {draft.name} lists no files. Name a column.")
-    elif "path" in draft.found and not len(draft.table.columns):
+    elif role != "label" and "path" in draft.found and not len(draft.table.columns):
         raise InputError(
             f'{draft.name} has no column "{given}". For files, {role}= takes a pattern, such as "^(.+?)_".'
         )

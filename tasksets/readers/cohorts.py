@@ -55,7 +55,6 @@ def read_cohort(source: AnyPath | pd.DataFrame, options: Options) -> Cohort:
 
 def from_packets(path: Path, options: Options) -> Cohort:
     sheet = read_packets([path], options.encoding)
-    sheet.cells = sheet.cells.rename(columns={"path": "file"})  # One file may hold a family or a cohort.
     return from_sheet(sheet, replace(options, terms="terms", label=options.label or "label"))
 
 

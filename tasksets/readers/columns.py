@@ -78,8 +78,9 @@ class Roles:
         return [column for column in self.cells if column not in used]
 
     def spelled(self, role: str) -> list[str]:
-        # A label, patient or site may well be asked for as a feature too, and is still what it is.
-        columns = self.free + (self.features if role in ("patient", "site") else [])
+        columns = self.free
+        if role in ("patient", "site"):  # Either is still that when it is named as the group or as a feature.
+            columns += [column for column in self.cells if column in (self.taken.get("group"), *self.features)]
         return [column for column in columns if loose(column) in SPELLINGS[role]]
 
     def settle(self, role: str, candidates: list[str] | None = None) -> str | None:

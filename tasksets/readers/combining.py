@@ -6,7 +6,8 @@ import pandas as pd
 
 from tasksets.cohort import Cohort, Reading
 from tasksets.errors import InputError
-from tasksets.readers.assembly import ROLES, in_one_piece
+from tasksets.readers.assembly import ROLES
+from tasksets.readers.text import in_one_piece
 from tasksets.sources.joined import join_sources
 
 

@@ -48,6 +48,10 @@ def read_delimited(path: Path, encoding: str | None) -> tuple[pd.DataFrame, str]
             f'"{path}" is not a regular sheet ({cause}). Close every quote, and quote each cell that holds a separator.'
         ) from error
     grid.index += 1
+    if not text.endswith("\n") and len(grid) > 2:
+        before, last = (len(line.split(separator)) for line in text.rsplit("\n", 2)[1:])
+        if 1 < last < before == width and len(set(_widths(head[-10:-1], separator))) == 1:
+            raise InputError(f'"{path}" is cut short in its last row, {len(grid)}. Copy or export it again.')
     _check_quotes(path, grid, separator, text.count("\n") + (text[-1] != "\n"))
     return grid, separator
 

@@ -15,12 +15,14 @@ _TAG = re.compile(r"^(id|name|is_a|alt_id|is_obsolete|replaced_by): *(.*?) *$", 
 
 @dataclass(frozen=True, repr=False)
 class Ontology:
-    """Attributes:
-    ids: The live terms.
-    names: The name of each.
-    parents: For each, the places in `ids` of the terms that it is a kind of.
-    aliases: The live id for each alternative or replaced one.
-    version: The release, where the file states one.
+    """Plain lists and text, so that an encoder can save it as JSON.
+
+    Attributes:
+        ids: The live terms.
+        names: The name of each.
+        parents: For each, the places in `ids` of the terms that it is a kind of.
+        aliases: The live id for each alternative or replaced one.
+        version: The release, where the file states one.
     """
 
     ids: list[str]

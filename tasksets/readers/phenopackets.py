@@ -51,6 +51,9 @@ def read_packets(paths: Iterable[Path], encoding: str | None = None) -> Sheet:
     if faults or not rows:
         raise InputError("\n".join([*(faults or ["There are no phenopackets."]), "Export them again as JSON."]))
     cells = pd.DataFrame(rows, dtype="str", index=range(1, len(rows) + 1))
+    # Curators word one disease in several ways, and its id is what counts.
+    wordings = cells.groupby("disease_id")["label"].agg(lambda labels: labels.mode().iloc[0])
+    cells["label"] = cells["disease_id"].map(wordings).astype("str")
     sheet = Sheet(cells.where(cells != ""), "the phenopackets", Path.cwd())
     if others:
         sheet.notes.append(f"{counted(len(others), 'JSON file')} skipped, as no phenopacket: {listed(others, 5)}.")

@@ -14,7 +14,7 @@ from tasksets.errors import InputError, counted, listed
 from tasksets.readers.columns import is_known, loose
 from tasksets.readers.delimited import read_delimited
 from tasksets.readers.options import Options
-from tasksets.readers.text import as_strings, check_size, tidy
+from tasksets.readers.text import as_strings, check_size, in_one_piece, tidy
 from tasksets.readers.workbooks import MOST_CELLS, read_workbook
 
 _WORKBOOKS, _PARQUET, _REFUSED = (".xlsx", ".xlsm"), (".parquet", ".pq"), (".xls", ".ods", ".xlsb", ".numbers")
@@ -26,18 +26,22 @@ _ROWS_TO_JUDGE_BY = 50
 
 @dataclass
 class Sheet:
-    """Attributes:
-    cells: Indexed by the row numbers that the user sees. Text is stripped and missing where blank;
-        a DataFrame's or Parquet file's numbers, booleans and dates keep their types.
-    name: What messages call the sheet.
-    folder: Where its relative paths start.
-    comma_separated: Whether commas divide the cells, so that 1.234 is hardly a thousand.
+    """The cells below a header.
+
+    Attributes:
+        cells: Indexed by the row numbers that the user sees. Text is stripped, and missing where blank.
+            A DataFrame's or Parquet file's numbers, booleans and dates keep their types.
+        name: What messages call the sheet.
+        folder: Where its relative paths start.
+        separator: What divided the cells, which bears on what 1.234 means. Empty for a workbook.
+        categories: The columns that were stored as categories.
     """
 
     cells: pd.DataFrame
     name: str
     folder: Path
-    comma_separated: bool = True
+    separator: str = ","
+    categories: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
 
     def text(self, column: str) -> pd.Series:
@@ -71,9 +75,9 @@ def read_sheet(source: Path | pd.DataFrame, options: Options, expected: Iterable
     if suffix in _WORKBOOKS:
         check_size(source, 2**30)
         grids = {page: _filled(grid) for page, grid in read_workbook(source, options.sheet).items()}
-        return _below_header(Sheet(_only_table(grids, hints, name), name, folder, comma_separated=False), hints)
+        return _below_header(Sheet(_only_table(grids, hints, name), name, folder, separator=""), hints)
     grid, separator = read_delimited(source, options.encoding)
-    return _below_header(Sheet(_filled(grid), name, folder, comma_separated=separator in ",\x1f"), hints)
+    return _below_header(Sheet(_filled(grid), name, folder, separator), hints)
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
@@ -97,7 +101,9 @@ def _from_frame(frame: pd.DataFrame, name: str, folder: Path, first_row: int) ->
     frame = frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
     columns = [column if column.dtype.kind in "biufM" else _clean(_joined(column)) for _, column in frame.items()]
     cells = pd.DataFrame(dict(enumerate(columns)), index=frame.index)
-    return _named(Sheet(cells, name, folder), pd.Series(list(map(str, frame.columns)), dtype="str"))
+    sheet = _named(Sheet(cells, name, folder), pd.Series(list(map(str, frame.columns)), dtype="str"))
+    sheet.categories = tuple(sheet.cells.columns[[dtype.name == "category" for dtype in frame.dtypes]])
+    return sheet
 
 
 def _joined(column: pd.Series) -> pd.Series:
@@ -111,7 +117,7 @@ def _clean(column: pd.Series) -> pd.Series:
     column = column.str.strip()
     if column.str.startswith("'").any():
         column = column.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
-    return column.where(column != "")
+    return in_one_piece(column.where(column != ""))
 
 
 def _filled(grid: pd.DataFrame) -> pd.DataFrame:
@@ -163,6 +169,8 @@ def _below_header(sheet: Sheet, hints: set[str]) -> Sheet:
         if again.any():
             sheet.notes.append(f"{counted(int(again.sum()), 'repeat')} of the header skipped.")
             body = body[~again]
+    if len(body) and body.iloc[-1].dropna().tolist() == ["```"]:
+        body = body.iloc[:-1]
     if _ends_with_total(body):
         sheet.notes.append(f"Row {body.index[-1]} holds totals, and was skipped.")
         body = body.iloc[:-1]
@@ -180,7 +188,7 @@ def _ends_with_total(body: pd.DataFrame) -> bool:
     word, others = last.iloc[0], last.iloc[1:]
     is_total = re.fullmatch(r"(grand )?(totals?|sum|mean|average):?", word, re.IGNORECASE)
     # "total" is also a kind of resection, but then it recurs, or the row is as full as any other.
-    alone = is_total and (body[last.index[0]] == word).sum() == 1 and len(last) < body.iloc[-2].count()
+    alone = is_total and (body[last.index[0]] == word).sum() == 1 and len(last) < body.head(100).count().gt(0).sum()
     return bool(alone and not others.str.contains("[A-Za-z]{2}").any())
 
 

@@ -28,7 +28,7 @@ _ROWS_TO_TELL = 20
 
 def cells_of(sheet: Sheet, options: Options, without: list[str] | None = None) -> Cells:
     frame = sheet.cells.drop(columns=without or [])
-    return Cells(frame, sheet.name, sheet.comma_separated, options.decimal, options.dates)
+    return Cells(frame, sheet.name, sheet.separator, options.decimal, options.dates)
 
 
 def read_features(sheet: Sheet, roles: Roles, options: Options) -> TableRows:
@@ -40,10 +40,10 @@ def read_features(sheet: Sheet, roles: Roles, options: Options) -> TableRows:
         raise InputError(f"{listed(both)} is in both features= and ignore=. Take it out of one.")
     label = [roles.taken["label"]] if "label" in roles.taken else []
     cells = cells_of(sheet, options, without=[*roles.ignored, *label])
-    categories = {named(name, sheet.cells.columns) for name in options.categories}
+    categories = {named(name, sheet.cells.columns) for name in (*options.categories, *sheet.categories)}
     features, identifiers, empty = {}, [], []
     for column in roles.features or roles.free:
-        asked = bool(roles.features) or column in categories
+        asked = bool(roles.features) or column in categories.difference(sheet.categories)
         if not asked and (loose(column) in _IDENTIFIERS or _IDENTIFIER_NAME.search(column)):
             identifiers.append(column)
             continue

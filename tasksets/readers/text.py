@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from tasksets.errors import InputError
 
@@ -43,6 +44,14 @@ def as_strings(column: pd.Series) -> pd.Series:
     return text.where(text != "")
 
 
+def in_one_piece(text: pd.Series) -> pd.Series:
+    """Arrow joins a column's chunks anew for every few rows that are taken from it."""
+    array = pyarrow.array(text)
+    if isinstance(array, pyarrow.ChunkedArray):
+        return pd.Series(pd.array(array.combine_chunks(), dtype="str"), index=text.index)
+    return text
+
+
 def spread(values: pd.Series, codes: np.ndarray, like: pd.Series) -> pd.Series:
     """Undo `pd.factorize`: work on a long column is done once for each distinct value."""
     return pd.Series(values.array.take(codes, allow_fill=True), index=like.index, name=like.name)
@@ -72,8 +81,10 @@ def one_spelling(column: pd.Series) -> tuple[pd.Series, dict[str, str]]:
     chosen = spellings
     if name.max(initial=-1) + 1 < len(spellings):
         counts = np.bincount(codes[codes >= 0])
-        # Ties go by the spelling, so that the order of the rows does not matter.
-        ranked = pd.DataFrame({"name": name, "count": counts, "text": spellings}).sort_values(["count", "text"])
+        # Ties go to the plainer spelling, so that the order of the rows does not matter.
+        plain = spellings.str.isascii() & ~spellings.str.endswith(".")
+        ranked = pd.DataFrame({"name": name, "count": counts, "plain": plain, "text": spellings})
+        ranked = ranked.sort_values(["count", "plain", "text"])
         chosen = ranked.groupby("name")["text"].transform("last").sort_index()
     changed = chosen != spellings
     return spread(chosen.where(chosen != ""), codes, column), dict(

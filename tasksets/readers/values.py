@@ -19,6 +19,7 @@ _NO_CATEGORY = rf"n/?a|nan|null|<na>|\?|{SPREADSHEET_ERROR}"
 _NO_NUMBER = rf"{_NO_CATEGORY}|n\.a|nat|[-.\x{{2013}}\x{{2014}}]+|unknown|missing|not done|not available"
 _YES_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
 
+_DOUBTFUL_POINT = r"-?[1-9]\d?\d?\.\d{3}"
 _PLAIN = r"-?(?:0|[1-9]\d{0,99})(?:\.\d+)?(?:[eE][+-]?\d\d?)?"
 _NUMBER = r"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d+)?"
 _WITH_POINT, _WITH_COMMA = _NUMBER.format(thousands=",", mark="."), _NUMBER.format(thousands=".", mark=",")
@@ -43,7 +44,7 @@ class Cells:
 
     frame: pd.DataFrame
     name: str = "the table"
-    comma_separated: bool = True
+    separator: str = ","
     decimal: Decimal | None = None
     dates: Dates | None = None
 
@@ -75,7 +76,7 @@ class Cells:
         def fit(pattern: str) -> int:
             return pyarrow.compute.sum(pyarrow.compute.match_substring_regex(text, f"^{pattern}$")).as_py() or 0
 
-        if fit(_PLAIN) + text.null_count < len(text) or 0 < fit(r"-?[1-9]\d?\d?\.\d{3}") == fit(r".*\..*"):
+        if fit(_PLAIN) + text.null_count < len(text) or 0 < fit(_DOUBTFUL_POINT) == fit(r".*\..*"):
             return None
         return pd.Series(text.cast("float64").to_numpy(zero_copy_only=False), index=cells.index, name=column)
 
@@ -114,28 +115,40 @@ class Cells:
         if values.str.fullmatch(_DATE).sum() * 2 > len(values):
             return self._dates(column, values)
         point, comma = _read(values, "point"), _read(values, "comma")
+        written = pd.Series(True, values.index) if self.separator else self._typed_as_text(column, values)
         if self.decimal:
-            point = comma = point if self.decimal == "point" else comma
+            point = comma = (point if self.decimal == "point" else comma).where(written, point)
         numbers = point.fillna(comma)
         if not (finite := np.isfinite(numbers)).all():
             raise self._fault(
                 column,
                 (~finite).idxmax(),
                 f"where a number{f' with a decimal {self.decimal}' if self.decimal else ''} should be. Mend or empty "
-                "the cell. A column that holds no measurements belongs in categories= or ignore= from training on.",
+                "the cell. If the column holds no amounts, train with it in categories= or ignore=.",
             )
-        if (ambiguous := (point != comma) & point.notna() & comma.notna()).any():
-            marks = _marks(values) or self._marks_elsewhere
-            if not marks and self.comma_separated and not values.str.contains(",").any():
-                marks = {"point"}
-            if len(marks) != 1:
-                raise self._fault(
-                    column,
-                    ambiguous.idxmax(),
-                    'where the mark could be for decimals or for thousands. Give decimal="point" or decimal="comma".',
-                )
-            numbers = numbers if marks == {"point"} else comma.fillna(point)
+        ambiguous = written & (point != comma) & point.notna() & comma.notna()
+        if ambiguous.any() and self._mark(column, values[written], ambiguous.idxmax()) == "comma":
+            numbers = numbers.mask(ambiguous, comma)
         return _coded_dates(numbers) if _DATE_COLUMN.search(column) else numbers
+
+    def _typed_as_text(self, column: str, values: pd.Series) -> pd.Series:
+        """A workbook's true numbers come with a point whatever its author saw, and never end in a needless zero."""
+        text = values.str.contains(r",|\.\d*0$|\..*\.")
+        doubtful = ~text & values.str.fullmatch(_DOUBTFUL_POINT)
+        if doubtful.any() and (self.decimal == "comma" or "comma" in self._marks_elsewhere):
+            remedy = "beside text with decimal commas. Have Excel convert the text to numbers, or save it as CSV."
+            raise self._fault(column, doubtful.idxmax(), remedy)
+        return text
+
+    def _mark(self, column: str, values: pd.Series, row: object) -> str:
+        """The decimal mark that the column shows, or else the sheet."""
+        marks = _marks(values) or (self._marks_elsewhere if self.separator else set())
+        if not marks and self.separator == "," and not values.str.contains(",").any():
+            return "point"
+        if len(marks) != 1:
+            remedy = 'where the mark could be for decimals or for thousands. Give decimal="point" or decimal="comma".'
+            raise self._fault(column, row, remedy)
+        return next(iter(marks))
 
     @cached_property
     def _marks_elsewhere(self) -> set[str]:

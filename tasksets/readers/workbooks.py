@@ -73,10 +73,7 @@ def _shown(cell: Any) -> str:
     value = cell.value
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        if value == int(value) and abs(value) < 1e15:
-            # A format such as 00000 is how Excel keeps an id's leading zeros.
-            return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
-        # A stored number is not ambiguous, and a fourth decimal keeps 1.234 from looking so.
-        return re.sub(r"^(-?[1-9]\d{0,2}\.\d{3})$", r"\g<1>0", repr(value))
+    if type(value) in (int, float) and abs(value) < 1e15 and value == int(value):
+        # A format such as 00000 is how Excel keeps an id's leading zeros.
+        return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
     return str(value)
