@@ -66,9 +66,9 @@ def _sorts_classes(codes: Rows, classes: Rows, ordered: bool = False) -> bool:
     by_chance = len(compared) * (1 - shares @ shares)
     borders = np.count_nonzero(shares) - 1 if ordered else 0
     changes = np.count_nonzero(np.diff(classes[order])[alike]) - borders
-    allowed = _LEFT_OVER * (by_chance - borders)
+    allowed = float(_LEFT_OVER * (by_chance - borders))
     enough = by_chance - 2 * borders >= (_FOR_AMOUNTS if ordered else _FOR_CODES)
-    return bool(enough and changes <= max(0, allowed - 1.5 * np.sqrt(allowed)))
+    return bool(enough and changes <= max(0.0, allowed - 1.5 * allowed**0.5))
 
 
 def describe(cohort: Cohort) -> str:

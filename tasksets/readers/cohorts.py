@@ -60,11 +60,13 @@ def from_packets(path: Path, options: Options) -> Cohort:
 
 def from_sheet(sheet: Sheet, options: Options) -> Cohort:
     roles = Roles(sheet.cells, sheet.name, options)
-    has_paths = path_column(sheet, roles) is not None
+    has_paths = path_column(sheet, roles, options) is not None
     for role in ROLES:
         # A column of patients that `each-row` overrules still joins an export, and is no feature.
         if getattr(options, role) in (None, EACH_ROW):
             roles.settle(role)
+    if options.group is None and (group := roles.taken.get("group")) and not options.terms:
+        sheet.notes.append(f'Rows with one "{group}" stay on one side of a split. If that is not meant, ignore= it.')
     if has_paths or options.files:
         refuse(options, (*_FOR_TABLES, "terms", "ontology"), "pictures")
         draft = read_manifest(sheet, roles, options) if has_paths else join_export(sheet, roles, options)

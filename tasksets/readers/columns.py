@@ -39,8 +39,9 @@ def loose(name: str) -> str:
     return re.sub(r"[\s_.:#\"]+|-(?=\w)", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def is_known(name: str) -> bool:
-    return loose(name) in _KNOWN
+def known_names(expected: Iterable[object]) -> set[str]:
+    """The `loose` names that mark a row as the header."""
+    return _KNOWN | {loose(name) for name in expected if isinstance(name, str)}
 
 
 def matching(name: str, columns: Iterable[str]) -> str | None:
@@ -79,8 +80,11 @@ class Roles:
 
     def spelled(self, role: str) -> list[str]:
         columns = self.free
-        if role in ("patient", "site"):  # Either is still that when it is named as the group or as a feature.
-            columns += [column for column in self.cells if column in (self.taken.get("group"), *self.features)]
+        if role in ("patient", "site"):  # Either is still that when it has a second use.
+            shared = (self.taken.get("group"), self.taken.get("path"), *self.features)
+            columns += [column for column in self.cells if column in shared]
+        if role == "label":
+            columns += [column for column in self.features if loose(column) == "label"]
         return [column for column in columns if loose(column) in SPELLINGS[role]]
 
     def settle(self, role: str, candidates: list[str] | None = None) -> str | None:

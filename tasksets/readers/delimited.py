@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from tasksets.errors import InputError
-from tasksets.readers.columns import is_known
+from tasksets.readers.columns import loose
 from tasksets.readers.text import read_text
 
 MOST_BYTES = 2**30
@@ -18,8 +18,11 @@ _SEPARATORS = "\t;,|"
 _LINES_TO_JUDGE_BY = 60
 
 
-def read_delimited(path: Path, encoding: str | None) -> tuple[pd.DataFrame, str]:
-    """The cells, indexed by the row numbers that a spreadsheet would show, and their separator."""
+def read_delimited(path: Path, encoding: str | None, known: set[str]) -> tuple[pd.DataFrame, str]:
+    """The cells, indexed by the row numbers that a spreadsheet would show, and their separator.
+
+    `known` holds the names that a header is likely to have.
+    """
     text = read_text(path, MOST_BYTES, encoding)
     if text.startswith("version https://git-lfs"):
         raise InputError(f'"{path}" is a Git LFS pointer, not the sheet. Fetch it with "git lfs pull".')
@@ -31,7 +34,7 @@ def read_delimited(path: Path, encoding: str | None) -> tuple[pd.DataFrame, str]
         raise InputError(f'"{path}" is empty. Export it again.')
     head = text.split("\n", _LINES_TO_JUDGE_BY)[:_LINES_TO_JUDGE_BY]
     try:
-        separator = _separator(head)
+        separator = _separator(head, known)
         width = max(_widths(head, separator))
         grid = pd.read_csv(
             io.BytesIO(text.encode()),
@@ -61,24 +64,24 @@ def _widths(lines: list[str], separator: str) -> list[int]:
     return [len(row) for row in rows if row]
 
 
-def _separator(head: list[str]) -> str:
+def _separator(head: list[str], known: set[str]) -> str:
     """The one that gives most lines the same number of cells. `csv.Sniffer` is misled by titles and decimal commas."""
     first = next((line for line in head if line.strip()), "")
     if declared := re.match(r'"?sep=(.)', first):
         return declared[1]
-    if not set(first) & set(_SEPARATORS) and is_known(first) and not _has_header(head[head.index(first) + 1 :]):
+    if not set(first) & set(_SEPARATORS) and loose(first) in known and not _has_header(head, known):
         return "\x1f"  # A sheet of one column, whose cells may hold anything.
 
     def merit(separator: str) -> tuple[bool, int]:
         lines = Counter(width for width in _widths(head, separator) if width > 1)
-        return _has_header(head, separator), max(lines.values(), default=0)
+        return _has_header(head, known, separator), max(lines.values(), default=0)
 
     return max(_SEPARATORS, key=merit)
 
 
-def _has_header(lines: list[str], separators: str = _SEPARATORS) -> bool:
+def _has_header(lines: list[str], known: set[str], separators: str = _SEPARATORS) -> bool:
     rows = (line.split(separator) for line in islice(lines, 20) for separator in separators)
-    return any(sum(map(is_known, set(row))) >= 2 for row in rows)
+    return any(len(known.intersection(map(loose, row))) >= 2 for row in rows)
 
 
 def _check_quotes(path: Path, grid: pd.DataFrame, separator: str, lines: int) -> None:

@@ -138,8 +138,8 @@ def _pictures(items: list[Any], options: Options) -> list[Part]:
 
 def _listed_pictures(sheet: Sheet, options: Options) -> Part:
     roles = Roles(sheet.cells, sheet.name, options)
-    if column := path_column(sheet, roles):
-        locations = find_inputs(sheet, column, Path(options.files or sheet.folder).expanduser(), options)
+    if column := path_column(sheet, roles, options):
+        locations = find_inputs(sheet, column, options)
         paths = pd.array([str(name_of(location)) for location in locations], dtype="str")
         return Files(locations), _described(sheet, options).assign(path=paths), sheet.notes
     if not options.files:

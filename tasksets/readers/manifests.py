@@ -1,6 +1,7 @@
 """Sheets that list pictures or volumes by their paths."""
 
 import os
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from tasksets.errors import InputError, listed
 from tasksets.readers import dicom
 from tasksets.readers.assembly import Draft, text_columns
-from tasksets.readers.columns import Roles
+from tasksets.readers.columns import Roles, loose
 from tasksets.readers.exports import chosen_series
 from tasksets.readers.faults import for_all
 from tasksets.readers.formats import DICOM_SUFFIXES, SUFFIXES, is_dicom
@@ -19,10 +20,11 @@ from tasksets.readers.scans import Location, check_mask, name_of
 from tasksets.readers.sheets import Sheet
 from tasksets.sources.files import Files
 
+_VAGUE = {"id", "idcode", "name", "scan", "scanid", "case", "caseid", "sample", "sampleid", "isicid"}
 _NOT_DICOM = tuple(set(SUFFIXES) - set(DICOM_SUFFIXES))
 
 
-def path_column(sheet: Sheet, roles: Roles) -> str | None:
+def path_column(sheet: Sheet, roles: Roles, options: Options) -> str | None:
     """The column whose cells are the names of pictures, or else the one that is called like it."""
     if any(column.lower().endswith(SUFFIXES) for column in sheet.cells):
         raise InputError(f'{sheet.name} starts with {listed(sheet.cells, 4)}. Add a header, such as "path,label".')
@@ -34,7 +36,25 @@ def path_column(sheet: Sheet, roles: Roles) -> str | None:
     # Of a path and a bare name for the same files, the path says more.
     likely = [column for column in with_files if column in spelled] or with_files or spelled
     with_folders = [column for column in likely if sheet.text(column).head(50).str.contains(r"[/\\]").any()]
-    return roles.settle("path", with_folders or likely)
+    return roles.settle("path", with_folders or likely or _ids_of_files(sheet, roles, _folder(sheet, options)))
+
+
+def _folder(sheet: Sheet, options: Options) -> Path:
+    return Path(options.files).expanduser().absolute() if options.files else sheet.folder
+
+
+def _ids_of_files(sheet: Sheet, roles: Roles, folder: Path) -> list[str]:
+    """A column with a name as vague as "id" holds files only if its first ids are pictures near the sheet."""
+    vague = [column for column in roles.free if loose(column) in _VAGUE]
+    if not vague or "path" in roles.taken or not os.access(folder, os.R_OK) or not folder.is_dir():
+        return []
+    places = [folder, *islice(filter(os.path.isdir, folder.iterdir()), 50)]
+
+    def is_picture(name: str) -> bool:
+        return any(os.path.isfile(f"{place}/{name}{suffix}") for place in places for suffix in SUFFIXES)  # noqa: PTH113
+
+    firsts = {column: sheet.text(column).dropna().head(3) for column in vague}
+    return [column for column, names in firsts.items() if len(names) and all(map(is_picture, names))]
 
 
 def _names_files(column: pd.Series) -> bool:
@@ -50,8 +70,7 @@ def _is_measured(name: str, column: pd.Series) -> bool:
 
 
 def read_manifest(sheet: Sheet, roles: Roles, options: Options) -> Draft:
-    folder = Path(options.files).expanduser().absolute() if options.files else sheet.folder
-    locations = find_inputs(sheet, roles.taken["path"], folder, options)
+    folder, locations = _folder(sheet, options), find_inputs(sheet, roles.taken["path"], options)
     index, table = sheet.cells.index, sheet.cells
     paths = [name_of(location) for location in locations]
     found = text_columns({"path": list(map(str, paths)), "input": list(map(os.path.realpath, paths))}, index)
@@ -70,12 +89,12 @@ def read_manifest(sheet: Sheet, roles: Roles, options: Options) -> Draft:
     return Draft(Files(locations), table, sheet.name, roles.taken, found, sheet.notes, folder)
 
 
-def find_inputs(sheet: Sheet, column: str, folder: Path, options: Options) -> list[Location]:
+def find_inputs(sheet: Sheet, column: str, options: Options) -> list[Location]:
     names = sheet.text(column)
     if names.isna().any():
         rows = ", ".join(map(str, names.index[names.isna()][:20]))
         raise InputError(f'{sheet.name} names no file in "{column}" at row {rows}. Fill in or remove each such row.')
-    paths = locate(names, folder, sheet.name)
+    paths = locate(names, _folder(sheet, options), sheet.name)
     if options.series is None:
         return [paths[name] for name in names]
     located = {name: _one_series(path, options.series) if path.is_dir() else path for name, path in paths.items()}

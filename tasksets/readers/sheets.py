@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tasksets.errors import InputError, counted, listed
-from tasksets.readers.columns import is_known, loose
+from tasksets.readers.columns import known_names, loose
 from tasksets.readers.delimited import read_delimited
 from tasksets.readers.options import Options
 from tasksets.readers.text import as_strings, check_size, in_one_piece, tidy
@@ -64,6 +64,8 @@ def is_sheet(path: Path) -> bool:
 def read_sheet(source: Path | pd.DataFrame, options: Options, expected: Iterable[str] = ()) -> Sheet:
     """`expected` names columns that help to tell the header from what stands above it."""
     if isinstance(source, pd.DataFrame):
+        if source.empty:
+            raise InputError("The DataFrame is empty. Give at least one row.")
         return _from_frame(source, "the DataFrame", Path.cwd(), first_row=0)
     name, folder, suffix = f'"{source}"', source.absolute().parent, source.suffix.lower()
     if suffix in _REFUSED:
@@ -71,12 +73,12 @@ def read_sheet(source: Path | pd.DataFrame, options: Options, expected: Iterable
     if suffix in _PARQUET:
         return _from_frame(_read_parquet(source), name, folder, first_row=1)
     given = (options.label, options.patient, options.site, options.group, options.path, options.terms)
-    hints = {loose(column) for column in (*expected, *options.features, *given) if isinstance(column, str)}
+    hints = known_names([*expected, *options.features, *given])
     if suffix in _WORKBOOKS:
         check_size(source, 2**30)
         grids = {page: _filled(grid) for page, grid in read_workbook(source, options.sheet).items()}
         return _below_header(Sheet(_only_table(grids, hints, name), name, folder, separator=""), hints)
-    grid, separator = read_delimited(source, options.encoding)
+    grid, separator = read_delimited(source, options.encoding, hints)
     return _below_header(Sheet(_filled(grid), name, folder, separator), hints)
 
 
@@ -99,7 +101,7 @@ def _from_frame(frame: pd.DataFrame, name: str, folder: Path, first_row: int) ->
     levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
     frame = frame.reset_index(levels) if levels else frame
     frame = frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
-    columns = [column if column.dtype.kind in "biufM" else _clean(_joined(column)) for _, column in frame.items()]
+    columns = [column if column.dtype.kind in "biufmM" else _clean(_joined(column)) for _, column in frame.items()]
     cells = pd.DataFrame(dict(enumerate(columns)), index=frame.index)
     sheet = _named(Sheet(cells, name, folder), pd.Series(list(map(str, frame.columns)), dtype="str"))
     sheet.categories = tuple(sheet.cells.columns[[dtype.name == "category" for dtype in frame.dtypes]])
@@ -127,8 +129,7 @@ def _filled(grid: pd.DataFrame) -> pd.DataFrame:
 def _recognised(grid: pd.DataFrame, hints: set[str]) -> list[int]:
     """For each of the first rows, how many of its cells are names that a column would have."""
     rows = grid.head(_ROWS_TO_JUDGE_BY).to_numpy(na_value="")
-    words = ({cell for cell in row if not cell[-1:].isdigit() or loose(cell) in hints} for row in rows)
-    return [sum(is_known(cell) or loose(cell) in hints for cell in row) for row in words]
+    return [len(hints.intersection(map(loose, row))) for row in rows]
 
 
 def _only_table(grids: dict[str, pd.DataFrame], hints: set[str], name: str) -> pd.DataFrame:

@@ -16,6 +16,10 @@ _ID = re.compile(r"\b([A-Za-z]{2,})[:_] ?([A-Z]?\d+)\b")
 _PLAIN = re.compile(r"[A-Z]+:\d+(\|[A-Z]+:\d+)*")
 _EXCLUDED = re.compile(r"[!-]|no|not|excluded|absent|negative")
 _DOUBT = re.compile(r"\b(no|not|non|excluded|absent|negative|without|denies|denied|ruled out)\b|^[!-]|\?")
+# In "excluded: A, B" and "NOT A, B", B may be either.
+_OPEN_ENDED = re.compile(
+    r"\b(?:excluded|absent|negative|not?)(?: *: *\w+[:_]\d+[^|;,\n]*[|;,\n]| +\w+[:_]\d+ *,) *\w+[:_]\d+", re.IGNORECASE
+)
 _NOTHING = {"na", "n/a", "nan", "none", "null", "-", "[]"}
 
 
@@ -55,6 +59,10 @@ def observed(present: Iterable[str], excluded: Iterable[str] = ()) -> tuple[str,
 
 
 def _parse(cell: str, by_name: dict[str, str]) -> tuple[str, ...]:
+    if doubtful := _OPEN_ENDED.search(cell):
+        raise InputError(
+            f'"{doubtful[0]}", whose last term may be observed or excluded. Write "NOT A|NOT B" or "NOT A|B".'
+        )
     present: list[str] = []
     excluded: list[str] = []
     for part in _parts(cell):

@@ -53,6 +53,8 @@ class Cells:
         cells = self.frame[column]
         if wanted != "category" and cells.dtype.kind == "M":
             return _days(pd.to_datetime(cells, utc=True))
+        if wanted != "category" and cells.dtype.kind == "m":
+            return cells / pd.Timedelta(days=1)
         if wanted != "category" and cells.dtype.kind in "biuf" and not _DATE_COLUMN.search(column):
             numbers = cells.astype("float64")
             if np.isinf(numbers).any():
@@ -102,9 +104,11 @@ class Cells:
         numbers, words = values[is_number], values[~is_number]
         if counts[values.str.fullmatch(_DATE)].sum() * 2 > counts.sum():
             return False
-        # Grades such as 1, 2, "3a" or "none", and codes such as 250.1 and "v45.1".
-        grades = len(numbers) and numbers.str.fullmatch(r"0\d+|1?\d").all() and not words.str.contains("[<>≤≥]").any()
-        if grades or words.str.fullmatch(r"[a-z]{1,2}\d[\d.]*|\d+[a-d]").all():
+        # Grades such as 1, 2, "3a" or "none", and codes such as 250.1 and "v45.1". A rare one may be a slip.
+        small = len(numbers) and numbers.str.fullmatch(r"0\d+|1?\d").all()
+        grades = small and not words.str.fullmatch(_NUMBER_AND_MORE).any()
+        coded = grades or words.str.fullmatch(r"[a-z]{1,2}\d[\d.]*|\d+[a-d]").all()
+        if coded and counts[~is_number].sum() >= 0.05 * counts.sum():
             return True
         measured = counts[is_number | values.str.fullmatch(_NUMBER_AND_MORE)].sum() * 2 >= counts.sum()
         return not (measured and (len(numbers) or len(values) > 10))
