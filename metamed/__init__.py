@@ -1,0 +1,91 @@
+"""Few-shot meta-learning for medicine. Research software, not a medical device.
+
+Names load when they are first used, so that the command line's help needs no torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tasksets.synthetic import synthetic_lesions
+
+    from metamed import testing
+    from metamed.adaptation.predictor import Predictor
+    from metamed.adaptation.verb import adapt
+    from metamed.encoders import Conv4, Embeddings, Encoder, Network, Phenotypes, Pretrained, ResNet12, Tabular
+    from metamed.evaluation.report import Report
+    from metamed.evaluation.verb import evaluate
+    from metamed.interop.learn2learn import as_batches
+    from metamed.interop.sklearn import FewShotClassifier
+    from metamed.learners import (
+        ANIL,
+        FOMAML,
+        MAML,
+        MANN,
+        FineTune,
+        HyperNetwork,
+        Learner,
+        Logistic,
+        MatchingNet,
+        MetaSGD,
+        ProtoNet,
+        RelationNet,
+        Reptile,
+        Ridge,
+        State,
+        Transformer,
+    )
+    from metamed.loading import load
+    from metamed.registry import ENCODERS, LEARNERS, register
+    from metamed.training.verb import train
+    from tasksets.catalog import CATALOG
+    from tasksets.cohort import Cohort
+    from tasksets.episode import Episode, Samples
+    from tasksets.errors import InputError
+    from tasksets.readers.scans import Volume, read_image, read_volume
+    from tasksets.samplers.classes import ClassEpisodes
+    from tasksets.samplers.sites import SiteEpisodes
+
+_HOMES = {
+    "metamed.adaptation.predictor": "Predictor",
+    "metamed.adaptation.verb": "adapt",
+    "metamed.encoders": "Conv4 Embeddings Encoder Network Phenotypes Pretrained ResNet12 Tabular",
+    "metamed.evaluation.report": "Report",
+    "metamed.evaluation.verb": "evaluate",
+    "metamed.interop.learn2learn": "as_batches",
+    "metamed.interop.sklearn": "FewShotClassifier",
+    "metamed.learners": "ANIL FOMAML MAML MANN FineTune HyperNetwork Learner Logistic MatchingNet MetaSGD ProtoNet "
+    "RelationNet Reptile Ridge State Transformer",
+    "metamed.loading": "load",
+    "metamed.registry": "ENCODERS LEARNERS register",
+    "metamed.training.verb": "train",
+    "tasksets.catalog": "CATALOG",
+    "tasksets.cohort": "Cohort",
+    "tasksets.episode": "Episode Samples",
+    "tasksets.errors": "InputError",
+    "tasksets.readers.scans": "Volume read_image read_volume",
+    "tasksets.samplers.classes": "ClassEpisodes",
+    "tasksets.samplers.sites": "SiteEpisodes",
+    "tasksets.synthetic": "synthetic_lesions",
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
+
+__all__ = [
+    "ANIL", "CATALOG", "ENCODERS", "FOMAML", "LEARNERS", "MAML", "MANN", "ClassEpisodes", "Cohort", "Conv4", "Embeddings", "Encoder",
+    "Episode", "FewShotClassifier", "FineTune", "HyperNetwork", "InputError", "Learner", "Logistic", "MatchingNet",
+    "MetaSGD", "Network", "Phenotypes", "Predictor", "Pretrained", "ProtoNet", "RelationNet", "Report", "Reptile",
+    "ResNet12", "Ridge", "Samples", "SiteEpisodes", "State", "Tabular", "Transformer", "Volume", "adapt", "as_batches",
+    "evaluate", "load", "read_image", "read_volume", "register", "synthetic_lesions", "testing", "train",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return import_module("metamed.testing")
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'metamed' has no attribute {name!r}")
+    return getattr(import_module(_HOME_OF[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

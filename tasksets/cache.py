@@ -27,14 +27,15 @@ class DiskCache:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def get(self, keys: Sequence[str]) -> dict[str, bytes]:
-        """The entries that exist, of those asked for."""
+    def get(self, keys: Sequence[str], values: bool = True) -> dict[str, bytes]:
+        """The entries that exist, of those asked for; without `values`, as empty bytes."""
         found: dict[str, bytes] = {}
         remaining = iter(keys)
         with self._open() as database:
             while some := list(islice(remaining, _KEYS_PER_QUERY)):
                 marks = ",".join("?" * len(some))
-                found.update(database.execute(f"SELECT key, value FROM entries WHERE key IN ({marks})", some))
+                wanted = "value" if values else "x''"
+                found.update(database.execute(f"SELECT key, {wanted} FROM entries WHERE key IN ({marks})", some))
         return found
 
     def put(self, entries: Mapping[str, bytes]) -> None:

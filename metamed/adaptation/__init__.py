@@ -1,0 +1,1 @@
+"""The verb `adapt`, and the predictors that it makes."""

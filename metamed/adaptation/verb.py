@@ -1,0 +1,69 @@
+"""The verb `adapt`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from metamed.adaptation.classes import keeps_known, spelled_as
+from metamed.adaptation.predictor import Choices, Predictor, Prevalence, added
+from metamed.adaptation.support import Support
+from metamed.encoders.choice import EncoderLike
+from metamed.learners.base import Learner
+from metamed.learners.choice import fresh_learner
+from tasksets.cohort import Cohort
+from tasksets.errors import InputError, unknown
+
+_MOST_UNLABELLED = 2000
+
+
+def adapt(
+    support: Cohort,
+    learner: Learner | str | None = None,
+    *,
+    unlabelled: Cohort | None = None,
+    keep_known: bool | None = None,
+    rename: Mapping[str, str] | None = None,
+    prevalence: Prevalence = None,
+    encoder: EncoderLike = None,
+    window: str | None = None,
+    device: str | torch.device | None = None,
+) -> Predictor:
+    """Make a predictor from a few labelled examples.
+
+    If all their classes are known from training, this is a new site: every known class is kept, and the examples
+    correct what training knew. If none is, the predictor has the support set's classes alone.
+
+    Args:
+        support: The examples. With none, the predictor is what training alone knows.
+        learner: From `train` or `load`; or a name, for an untrained one; by default "ridge".
+        unlabelled: More inputs from the same place; up to 2,000 are used. They correct a new site's shift.
+        keep_known: True adds the support set's classes to the known ones, and False uses its classes alone.
+        rename: Other names for the support set's classes, such as the ones that training used.
+        prevalence: Shares by class where the predictor will be used, or "estimate" to find them from `unlabelled`.
+            By default classes weigh equally.
+        encoder, window: For an untrained learner, as in `train`.
+        device: By default a trained learner's own, and CUDA where present for others.
+    """
+    if not isinstance(support, Cohort) or not isinstance(unlabelled, Cohort | None):
+        raise InputError("adapt takes Cohorts. Make them with Cohort.read or Cohort.from_arrays.")
+    learner = fresh_learner(learner or "ridge", encoder, window, device).eval()
+    rename = {str(old): str(new) for old, new in (rename or {}).items()}
+    for name in set(rename) - set(support.classes):
+        raise unknown("class in the support set", name, support.classes)
+    if len(support) and not support.classes:
+        raise InputError(
+            "No row of the support set has a label. Name the label column with label=, or use class folders."
+        )
+    labels = spelled_as(support.classes, learner.prior.classes, rename)
+    keep_known = keeps_known(labels, support.reading.named_labels or bool(rename), learner.prior, keep_known)
+    choices = Choices(
+        support.kind, keep_known, rename, dict(prevalence) if isinstance(prevalence, Mapping) else prevalence
+    )
+    examples = added(learner, Support(torch.empty(0)), support, choices)
+    if unlabelled is not None and len(unlabelled):
+        some = np.random.default_rng(0).permutation(len(unlabelled))[:_MOST_UNLABELLED]
+        examples = replace(examples, pool=learner.encoder.prepare(unlabelled.take(np.sort(some))))
+        learner.encoder.check(examples.pool)  # type: ignore[arg-type]
+    return Predictor.adapted(learner, examples, choices, cohorts=(support,))

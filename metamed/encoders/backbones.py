@@ -1,0 +1,89 @@
+"""timm's networks, from the hub's local cache or a file."""
+
+import hashlib
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from torch import nn
+
+from metamed.modules import Frozen
+from tasksets.errors import InputError, unknown
+
+
+class Backbone(Frozen):
+    """A frozen timm network."""
+
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for name, value in self.network.state_dict().items():
+            digest.update(f"{name} {value.dtype}".encode() + value.cpu().numpy().tobytes())
+        return digest.hexdigest()[:32]
+
+
+def configuration(model: str) -> Any:
+    """timm's record of a model. Only plain names pass: timm would fetch "hf-hub:…" even from a model file."""
+    import timm
+
+    try:
+        found = timm.models.get_pretrained_cfg(model) if timm.is_model(model) else None
+    except RuntimeError:  # The architecture exists, but not with that tag.
+        found = None
+    if found is None:
+        raise unknown("timm model", model, timm.list_pretrained())
+    return found
+
+
+def create(model: str, size: int, weights: Path | None) -> nn.Module:
+    """The network without its classifier; with random weights if none are given."""
+    import timm
+
+    known = configuration(model)
+    resized = {"img_size": size} if known.fixed_input_size and size != known.input_size[-1] else {}
+    overlay = {"file": str(weights), "custom_load": False} if weights else None
+    try:
+        return timm.create_model(model, bool(weights), num_classes=0, pretrained_cfg_overlay=overlay, **resized)
+    except (RuntimeError, SafetensorError) as error:
+        raise InputError(
+            f'{weights} does not hold weights of "{model}": {str(error)[:200]}. Name the model that they belong to.'
+        ) from error
+
+
+def shared_backbone(model: str, size: int, weights: Path) -> Backbone:
+    return _shared_backbone(model, size, weights.absolute(), weights.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=2)
+def _shared_backbone(model: str, size: int, weights: Path, _version: int) -> Backbone:
+    return Backbone(create(model, size, weights))
+
+
+def local_weights(path: Path) -> Path:
+    if not path.is_file():
+        raise InputError(f"There is no weights file {path}. Check the path.")
+    if path.suffix != ".safetensors":
+        raise InputError(
+            f"{path} is not a .safetensors file, and other formats can run code when opened. "
+            "Convert it with safetensors.torch.save_file."
+        )
+    return path
+
+
+def published_weights(model: str) -> Path:
+    """Downloaded once. timm's own loading would contact the hub every time."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    repository = configuration(model).hf_hub_id
+    if not repository:
+        raise InputError(f'"{model}" has no published weights. Give weights=FILE, or weights=False for random ones.')
+    if isinstance(cached := try_to_load_from_cache(repository, "model.safetensors"), str):
+        return Path(cached)
+    try:
+        return Path(hf_hub_download(repository, "model.safetensors"))
+    except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
+        raise InputError(
+            f'The weights of "{model}" are not on this machine and could not be downloaded ({type(error).__name__}). '
+            f"Fetch model.safetensors from huggingface.co/{repository} elsewhere, and give it as weights=FILE."
+        ) from error

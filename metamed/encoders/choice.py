@@ -1,0 +1,58 @@
+"""From a name, a module or nothing at all to the encoder for a cohort."""
+
+from typing import Any
+
+from torch import nn
+
+from metamed.encoders.base import Encoder
+from metamed.encoders.network import Network
+from metamed.encoders.pretrained import Pretrained
+from metamed.encoders.tabular import Tabular
+from metamed.registry import ENCODERS
+from tasksets.cohort import Cohort
+from tasksets.errors import InputError, unknown
+from tasksets.sources.arrays import ArraySource
+
+EncoderLike = str | nn.Module | None
+
+
+class Pending(Encoder):
+    """Stands in for an encoder that only the data can settle."""
+
+    def __init__(self, request: EncoderLike, **settings: Any) -> None:
+        super().__init__()
+        self.request, self.requested = request, settings
+        if isinstance(request, str) and request not in ENCODERS:
+            import timm
+
+            if not timm.is_model(request):
+                raise unknown("encoder or timm model", request, ENCODERS)
+        elif not isinstance(request, str | nn.Module | None):
+            raise InputError(f'{request!r} is no encoder. Give a name, such as "conv4", or a torch module.')
+
+    def resolve(self, cohort: Cohort) -> Encoder:
+        request = self.request
+        if isinstance(request, nn.Module):
+            return Tabular(request) if cohort.kind == "table" else Network(request, **self.requested)
+        name = request or _default(cohort)
+        if name not in ENCODERS:
+            return Pretrained(name, **self.requested)
+        try:
+            return ENCODERS[name].for_cohort(cohort, **self.requested)
+        except TypeError as error:
+            raise InputError(f'The encoder "{name}" cannot be built so: {error}. Change its settings.') from error
+
+    def prepare(self, *args: Any, **kwargs: Any) -> Any:
+        raise InputError("The learner has not seen any data yet. Call learner.fit(cohort) first, or use train.")
+
+    forward = prepare
+
+
+def as_encoder(request: EncoderLike) -> Encoder:
+    return request if isinstance(request, Encoder) else Pending(request)
+
+
+def _default(cohort: Cohort) -> str:
+    if isinstance(cohort.source, ArraySource):
+        return "table" if cohort.source.stack(cohort.rows[:1]).ndim <= 2 else "pretrained"
+    return {"table": "table", "terms": "terms"}.get(cohort.kind, "pretrained")

@@ -1,0 +1,42 @@
+"""A user's own torch module as an encoder."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from metamed.encoders.pictures import PictureEncoder, as_floats
+from metamed.registry import register
+from tasksets.augment import View, apply_views
+from tasksets.cohort import Cohort
+from tasksets.sources.arrays import ArraySource
+
+
+@register("network")
+class Network(PictureEncoder):
+    """Wraps any module that gives one vector per input; learners do this by themselves.
+
+    Arrays reach it in the shape that they were given in. Picture files reach it as `[n, channels, size, size]`, from
+    0 to 1, at their own size up to 224 unless `size` is given.
+    """
+
+    largest_size = 224
+    inner_lr = 0.01
+
+    def __init__(
+        self, network: nn.Module, channels: int = 3, size: int | None = None, window: str | None = None
+    ) -> None:
+        super().__init__(channels, size, window)
+        self.network = network
+
+    def setup(self, cohort: Cohort) -> None:
+        if cohort.kind == "picture":
+            super().setup(cohort)
+
+    def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
+        if cohort.kind == "array" and isinstance(cohort.source, ArraySource):
+            return apply_views(torch.from_numpy(as_floats(cohort.source, cohort)), views)
+        return super().prepare(cohort, views)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.network(inputs)

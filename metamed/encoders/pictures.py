@@ -1,0 +1,154 @@
+"""What picture encoders share: loading, resizing, views, and the cache."""
+
+from collections import deque
+from collections.abc import Container, Iterator, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+from tqdm.auto import tqdm
+
+from metamed.encoders.base import Encoder
+from metamed.encoders.cache import FEATURES
+from tasksets.augment import View, apply_views
+from tasksets.cohort import Cohort
+from tasksets.errors import InputError, counted, unknown
+from tasksets.readers.scans import WINDOWS
+from tasksets.sources.arrays import Arrays, ArraySource, channels_last
+from tasksets.sources.base import PictureSource
+
+_FRAMES_A_BATCH = 16
+# Raise this when a reader or `preprocess` changes what a file looks like, so that old features are not used.
+_PREPROCESSING = 1
+
+
+class PictureEncoder(Encoder):
+    """An encoder of pictures `[n, channels, size, size]`.
+
+    Args:
+        channels: Grey pictures are repeated to fill them, and colour ones averaged to fit one.
+        size: By default the first picture's own size, up to `largest_size`.
+        window: The named range of Hounsfield units that it sees of a CT, such as "lung".
+    """
+
+    largest_size = 84
+
+    def __init__(self, channels: int = 3, size: int | None = None, window: str | None = None) -> None:
+        super().__init__()
+        if window is not None and window not in WINDOWS:
+            raise unknown("CT window", window, WINDOWS)
+        self.channels, self.size, self.window = channels, size, window
+
+    def setup(self, cohort: Cohort) -> None:
+        if self.size is None:
+            self.size = self.settings["size"] = min(self.largest_size, max(first_frames(cohort).shape[1:3]))
+
+    def preprocess(self, frames: NDArray[np.float32]) -> Tensor:
+        """`[n, H, W, C]` to `[n, channels, size, size]`."""
+        pictures = torch.tensor(frames).movedim(-1, 1)
+        if self.size and pictures.shape[2:] != (self.size, self.size):
+            low, high = pictures.amin((1, 2, 3), keepdim=True), pictures.amax((1, 2, 3), keepdim=True)
+            pictures = functional.interpolate(pictures, self.size, mode="bicubic", antialias=True)
+            pictures = pictures.clamp(low.clamp(max=0), high.clamp(min=1))
+        if pictures.shape[1] == self.channels:
+            return pictures
+        if 1 not in (pictures.shape[1], self.channels):
+            raise InputError(
+                f"The pictures have {pictures.shape[1]} channels, and the encoder takes {self.channels}. "
+                f'Use encoder="conv4", which takes any number.'
+            )
+        return pictures.mean(dim=1, keepdim=True).expand(-1, self.channels, -1, -1)
+
+    def stem(self, pictures: Tensor) -> Tensor:
+        """The frozen, deterministic stage. Empty unless `stem_key` is set."""
+        return pictures
+
+    @property
+    def stem_key(self) -> str:
+        """Names all that the stem's output depends on, but for the input."""
+        return ""
+
+    def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
+        self.accept(cohort)
+        source = cohort.source
+        if isinstance(source, Arrays) and not self.stem_key:
+            return apply_views(self.preprocess(channels_last(as_floats(source, cohort))), views)
+        keys = self._keys(cohort, views or [View()] * len(cohort))
+        found = FEATURES.get(keys, on_disk=bool(self.stem_key))
+        for computed in self._compute(cohort, keys, views, found):
+            found |= computed
+        return torch.stack([found[key] for key in keys])
+
+    def preload(self, cohort: Cohort) -> None:
+        if self.stem_key:
+            keys = self._keys(cohort, [View()] * len(cohort))
+            deque(self._compute(cohort, keys, None, FEATURES.stored(keys)), maxlen=0)
+
+    def _keys(self, cohort: Cohort, views: Sequence[View]) -> list[str]:
+        recipe = f"{_PREPROCESSING} {self.stem_key} {self.channels} {self.size} {self.window} {cohort.kind}"
+        return [f"{key} {recipe} {view[:]}" for key, view in zip(cohort.source.keys(cohort.rows), views, strict=True)]
+
+    def _compute(
+        self, cohort: Cohort, keys: list[str], views: Sequence[View] | None, done: Container[str]
+    ) -> Iterator[dict[str, Tensor]]:
+        assert isinstance(cohort.source, PictureSource)
+        wanted = {key: (cohort.rows[i], views[i] if views else View()) for i, key in enumerate(keys) if key not in done}
+        for batch in self._batches(cohort.source, wanted) if wanted else ():
+            computed = self._encoded(batch)
+            FEATURES.put(computed, on_disk=bool(self.stem_key))
+            yield computed
+
+    def _batches(self, source: PictureSource, wanted: dict[str, tuple[int, View]]) -> Iterator[dict[str, Tensor]]:
+        """Preprocessed frames by key. Bad files are named together at the end, so the others' features are kept."""
+        batch: dict[str, Tensor] = {}
+        faults = []
+        for key, (row, view) in tqdm(wanted.items(), "Encoding", unit="sample", disable=None, delay=1, leave=False):
+            try:
+                frames = self.frames(source, row)
+            except InputError as error:
+                faults.append(str(error))
+                continue
+            batch[key] = view.apply(self.preprocess(frames))
+            if sum(map(len, batch.values())) >= _FRAMES_A_BATCH:
+                yield batch
+                batch = {}
+        if batch:
+            yield batch
+        if faults:
+            lines = list(dict.fromkeys(faults))
+            raise InputError("\n".join([f"{counted(len(lines), 'input')} cannot be read:"] * (len(lines) > 1) + lines))
+
+    def frames(self, source: PictureSource, row: int) -> NDArray[np.float32]:
+        """One input, ready for `preprocess`. A network that trains gets an array's values as they were given."""
+        if isinstance(source, ArraySource) and not self.stem_key:
+            return channels_last(_scaled(source.stack(np.array([row]))))
+        return source.frames(row, self.window)
+
+    def _encoded(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A volume's features are the mean of its slices'."""
+        counts = [len(frames) for frames in batch.values()]
+        if max(counts) > 1 and not self.stem_key:
+            raise InputError(
+                f'The encoder "{self.name}" takes single pictures, and an input has {max(counts)} frames. '
+                "Use the default encoder, which pools over slices."
+            )
+        with torch.no_grad():
+            parts = torch.cat(list(batch.values())).split(2 * _FRAMES_A_BATCH)
+            encoded = torch.cat([self.stem(part).cpu() for part in parts])
+        return {key: frames.mean(dim=0) for key, frames in zip(batch, encoded.split(counts), strict=True)}
+
+
+def as_floats(source: ArraySource, cohort: Cohort) -> NDArray[np.float32]:
+    """The cohort's arrays with their values as given, but for bytes, which become 0 to 1."""
+    return _scaled(source.stack(cohort.rows))
+
+
+def _scaled(stored: np.ndarray) -> NDArray[np.float32]:
+    return stored.astype(np.float32) / 255 if stored.dtype == np.uint8 else stored.astype(np.float32, copy=False)
+
+
+def first_frames(cohort: Cohort) -> NDArray[np.float32]:
+    assert isinstance(cohort.source, PictureSource)
+    return cohort.source.frames(cohort.rows[0])

@@ -1,0 +1,134 @@
+"""Any timm model as an encoder. Frozen, it is the default for pictures."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from metamed.encoders import backbones
+from metamed.encoders.pictures import PictureEncoder
+from metamed.encoders.whitening import Whitening
+from metamed.modules import device_of
+from metamed.output import PathLike
+from metamed.registry import register
+from tasksets.cohort import Cohort
+from tasksets.errors import InputError, unknown
+
+DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
+
+
+def _middle(maps: Tensor, fraction: int) -> Tensor:
+    """The middle `1 / fraction` of the height and of the width."""
+    top, left = (side * (fraction - 1) // (2 * fraction) for side in maps.shape[2:])
+    return maps[:, :, top : maps.shape[2] - top, left : maps.shape[3] - left]
+
+
+POOLS: dict[str, Callable[[Tensor], Tensor]] = {
+    "mean": lambda maps: maps.mean(dim=(2, 3)),
+    "centre": lambda maps: _middle(maps, 2).mean(dim=(2, 3)),
+    "core": lambda maps: _middle(maps, 4).mean(dim=(2, 3)),
+    "spread": lambda maps: maps.std(dim=(2, 3), correction=0),
+    "centre spread": lambda maps: _middle(maps, 2).std(dim=(2, 3), correction=0),
+}
+
+
+@register("pretrained")
+class Pretrained(PictureEncoder):
+    """A timm model. Frozen, it is read at several depths, cached and whitened; a volume is the mean of its slices.
+
+    Args:
+        model: A timm name.
+        weights: True for the published ones, downloaded once; a `.safetensors` file; or False for random ones.
+        trainable: Train the whole network, and use its own pooled output.
+        depths: How many of its stages to read, evenly spaced and ending at the last.
+        pools: What to take of each: the "mean" of all positions, of the "centre" (half the width) or of the "core"
+            (a quarter); the "spread" (standard deviation) of all, or the "centre spread".
+        mirror: Average the features of each picture and its mirror image, at twice the cost.
+        shrinkage: See `Whitening`.
+    """
+
+    backbone: nn.Module
+    whitening: Whitening
+
+    def __init__(
+        self,
+        model: str = DEFAULT_MODEL,
+        *,
+        weights: PathLike | bool = True,
+        trainable: bool = False,
+        size: int | None = None,
+        window: str | None = None,
+        depths: int = 4,
+        pools: tuple[str, ...] = tuple(POOLS),
+        mirror: bool = False,
+        shrinkage: float = 0.003,
+    ) -> None:
+        self._known = backbones.configuration(model)
+        channels, _, native = self._known.input_size
+        super().__init__(channels, size or (native if native <= 288 else 224), window)
+        for pool in set(pools) - set(POOLS):
+            raise unknown("pool", pool, POOLS)
+        self.model, self.trainable = model, trainable
+        self.depths, self.pools, self.mirror, self.shrinkage = depths, tuple(pools), mirror, shrinkage
+        self._weights = weights if isinstance(weights, bool) else backbones.local_weights(Path(weights))
+        self.settings |= {"weights": False, "size": self.size}  # A model file holds the weights, and no path.
+        self.estimates, self.keeps_inputs = not trainable, trainable
+        self.lr, self.inner_lr, self.steps = (2e-5, 1e-3, 300) if trainable else (5e-3, 0.3, 100)
+
+    def setup(self, cohort: Cohort) -> None:
+        if not hasattr(self, "backbone"):
+            self._build(backbones.published_weights(self.model) if self._weights is True else self._weights or None)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        if not hasattr(self, "backbone"):
+            self._build(None)
+        super()._load_from_state_dict(*args, **kwargs)
+
+    def _build(self, weights: Path | None) -> None:
+        assert self.size
+        if self.trainable:
+            self.backbone = backbones.create(self.model, self.size, weights)
+            return
+        if weights:
+            self.backbone = backbones.shared_backbone(self.model, self.size, weights)
+        else:
+            self.backbone = backbones.Backbone(backbones.create(self.model, self.size, None))
+        parts = self._parts(torch.zeros(1, self.channels, self.size, self.size))
+        self.whitening = Whitening([part.shape[1] for part in parts], self.shrinkage)
+
+    def _normalised(self, pictures: Tensor) -> Tensor:
+        mean, spread = (pictures.new_tensor(each).view(-1, 1, 1) for each in (self._known.mean, self._known.std))
+        return (pictures - mean) / spread
+
+    def _parts(self, pictures: Tensor) -> list[Tensor]:
+        network: Any = self.backbone.network
+        pictures = self._normalised(pictures.to(device_of(network)))
+        if not hasattr(network, "forward_intermediates"):
+            return [network(pictures)]
+        stages = network.forward_intermediates(pictures, norm=True, intermediates_only=True)
+        chosen = sorted({math.ceil(len(stages) * (k + 1) / self.depths) - 1 for k in range(self.depths)})
+        return [POOLS[pool](stages[stage]) for stage in chosen for pool in self.pools]
+
+    def stem(self, pictures: Tensor) -> Tensor:
+        if self.trainable:
+            return pictures
+        sides = [pictures, pictures.flip(-1)] if self.mirror else [pictures]
+        return torch.stack([torch.cat(self._parts(side), dim=1) for side in sides]).mean(dim=0)
+
+    @property
+    def stem_key(self) -> str:
+        if not hasattr(self, "backbone"):
+            raise InputError("The encoder has no weights yet. Call learner.fit(cohort) first, or use train or adapt.")
+        return "" if self.trainable else f"{self.model} {self.backbone.digest} {self.depths} {self.pools} {self.mirror}"
+
+    def fit(self, inputs: Tensor, labels: Tensor) -> None:
+        self.whitening.fit(inputs, labels)
+
+    def appearance(self, inputs: Tensor) -> Tensor:
+        return self(inputs) if self.trainable else self.whitening.unit_parts(inputs, centred=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.backbone(self._normalised(inputs)) if self.trainable else self.whitening(inputs)

@@ -1,0 +1,1 @@
+"""The verb `evaluate`, and its report."""

@@ -1,0 +1,140 @@
+"""Report: what `evaluate` found."""
+
+import json
+import platform
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from typing import Any
+
+import pandas as pd
+
+from metamed.evaluation.figures import ACCURACY, AUROC, GAIN, Figures, Questions
+from metamed.evaluation.trials import Trial
+from metamed.output import PathLike, check_writable, replacing, write_csv
+from tasksets.cohort import Cohort
+from tasksets.errors import InputError, counted
+
+_MOST_CLASSES_SHOWN = 12
+
+
+def check_report_path(path: PathLike) -> str:
+    """The path's suffix, if a report can be written there."""
+    if (suffix := check_writable(path).suffix.lower()) not in (".html", ".json", ".csv"):
+        raise InputError(f"A report is saved as .html, .json or .csv, and {path} is none of them. Rename it.")
+    return suffix
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """Figures in percent, with 95% intervals that resample patients. It holds no identifier, path or picture."""
+
+    title: str
+    figures: list[dict[str, Any]]
+    confusion: list[dict[str, Any]]
+    reliability: list[dict[str, Any]]
+    learners: dict[str, list[dict[str, Any]]]
+    data: dict[str, Any]
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    notes: list[str]
+    episodes: list[dict[str, Any]]
+
+    @classmethod
+    def of(
+        cls,
+        title: str,
+        cohort: Cohort,
+        trials: list[Trial],
+        questions: Questions,
+        learners: dict[str, list[dict[str, Any]]],
+        settings: dict[str, Any],
+        notes: list[str],
+    ) -> "Report":
+        by_shots = {
+            shots: Figures(cohort, [trial for trial in trials if trial.shots == shots], questions)
+            for shots in sorted({trial.shots for trial in trials})
+        }
+        pairs = [
+            ({"learner": name, "shots": shots}, each, name) for shots, each in by_shots.items() for name in learners
+        ]
+        versions = {name: version(name) for name in ("metamed", "torch", "timm", "numpy", "scikit-learn")}
+        return cls(
+            title,
+            [row for each in by_shots.values() for row in each.table()],
+            [key | {"percent": each.confusion(name)} for key, each, name in pairs],
+            [key | {"bins": each.reliability(name)} for key, each, name in pairs],
+            learners,
+            _summary(cohort),
+            settings,
+            versions | {"python": platform.python_version()},
+            notes,
+            pd.concat([rows for each in by_shots.values() for rows in each.episode_rows()]).to_dict("records"),
+        )
+
+    def to_frame(self, episodes: bool = False) -> pd.DataFrame:
+        """A row a figure: `learner`, `shots`, `metric`, what it is `of`, `value`, `low` and `high`.
+
+        With `episodes`, a row for each learner, seed and episode instead.
+        """
+        return pd.DataFrame(self.episodes if episodes else self.figures)
+
+    def save(self, path: PathLike) -> None:
+        """Write `.html` (one page that needs no other file), `.json` (everything) or `.csv` (a row an episode)."""
+        from metamed.evaluation.page import page
+
+        if (suffix := check_report_path(path)) == ".csv":
+            return write_csv(self.to_frame(episodes=True), path)
+        text = page(self) if suffix == ".html" else json.dumps(asdict(self), indent=1, allow_nan=False, default=int)
+        with replacing(path) as scratch:
+            scratch.write_text(text, "utf-8")
+
+    @property
+    def headline(self) -> str:
+        counts = [counted(self.data[noun + "s"], noun) for noun in ("sample", "patient")]
+        return f"{self.title}: {counts[0]} of {counts[1]}, {counted(len(self.data['classes']), 'class', 'classes')}."
+
+    def grid(self, metrics: list[str], rows: list[str], columns: str, learners_only: bool = False) -> pd.DataFrame:
+        """Some figures as text, such as "71.2 (66.0 to 75.9)", laid out by columns of `to_frame`."""
+        frame = self.to_frame()
+        frame = frame[frame.metric.isin(metrics) & (frame.learner.isin(self.learners) | (not learners_only))]
+        sign = "+" if metrics == [GAIN] else ""
+        text = [
+            f"{v:{sign}.1f} ({low:{sign}.1f} to {high:{sign}.1f})"
+            for v, low, high in frame[["value", "low", "high"]].to_numpy()
+        ]
+        return frame.assign(text=text).pivot_table("text", rows, columns, aggfunc="first", sort=False).fillna("")
+
+    @property
+    def main_metrics(self) -> list[str]:
+        return [ACCURACY, AUROC, "known classes", "new classes", "harmonic mean"]
+
+    @property
+    def class_metrics(self) -> list[str]:
+        return ["sensitivity", "specificity", "positive predictive value", "negative predictive value"]
+
+    def __str__(self) -> str:
+        tables = {"": self.grid(self.main_metrics, ["shots", "learner"], "metric")}
+        tables["Gain in balanced accuracy over:"] = self.grid([GAIN], ["shots", "learner", "of"], "metric")
+        if len(self.data["classes"]) <= _MOST_CLASSES_SHOWN:
+            tables["By class:"] = self.grid(
+                self.class_metrics, ["shots", "learner", "of"], "metric", learners_only=True
+            )
+        parts = [f"{self.headline} Percent, with 95% intervals over patients."]
+        for heading, table in tables.items():
+            if len(table):
+                flat = table.rename_axis(columns=None).reset_index().rename(columns={"of": ""})
+                parts.append(f"{heading}\n{flat.to_string(index=False)}".lstrip("\n"))
+        kept = [f"{name}: {each['kept']}" for name, seeds in self.learners.items() for each in seeds]
+        return "\n\n".join([*parts, "\n".join([*kept, *self.notes])])
+
+    __repr__ = __str__
+
+
+def _summary(cohort: Cohort) -> dict[str, Any]:
+    table = cohort.table
+    counts = {"samples": ("patient", "size"), "patients": ("patient", "nunique")}
+    by = {
+        name: table.groupby(column).agg(**counts).to_dict("index")
+        for name, column in [("classes", "label"), ("sites", "site")]
+    }
+    return {"kind": cohort.kind, "samples": len(table), "patients": table.patient.nunique(), **by}

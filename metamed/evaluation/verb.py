@@ -1,0 +1,266 @@
+"""The verb `evaluate`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from metamed import storage
+from metamed.adaptation.classes import spelled_as
+from metamed.adaptation.predictor import Predictor, shares_of
+from metamed.evaluation import baselines as plain
+from metamed.evaluation import protocols
+from metamed.evaluation.figures import Questions
+from metamed.evaluation.report import Report
+from metamed.evaluation.trials import Trial
+from metamed.interop.learn2learn import as_episodes
+from metamed.learners.base import Learner
+from metamed.learners.choice import fresh_learner
+from metamed.modules import seeded
+from metamed.training.verb import kept_step, train
+from tasksets.cohort import Cohort
+from tasksets.errors import InputError, counted, listed, unknown
+from tasksets.fingerprints import Fingerprints
+from tasksets.samplers.classes import ClassEpisodes
+
+OneLearner = Learner | str
+Learners = dict[str, list[Learner]]
+_MOST_GROUPS = 20
+
+
+def evaluate(
+    data: Cohort | ClassEpisodes,
+    learner: OneLearner | Sequence[OneLearner] | Mapping[str, OneLearner | Sequence[OneLearner]] | Predictor = "ridge",
+    *,
+    ways: int | None = None,
+    shots: int | Sequence[int] | None = None,
+    queries: int = 15,
+    count: int = 200,
+    seed: int = 0,
+    by: str | Sequence[str] = (),
+    new_site: bool = False,
+    keep_known: bool = False,
+    transductive: bool = False,
+    baselines: bool = True,
+    threshold: Mapping[str, float] | None = None,
+    prevalence: Mapping[str, float] | None = None,
+    trainer: Callable[..., Learner] = train,
+    device: str | torch.device | None = None,
+) -> Report:
+    """Measure learners on the same episodes, or one predictor as it is. Data that they have seen is refused.
+
+    Args:
+        data: A cohort; or episodes, whose own ways, shots, queries, count and seed then apply.
+        learner: One, or a dict of them by name, where a list under a name is several seeds; or a predictor.
+            A name such as "ridge" is that learner untrained.
+        ways: Classes an episode; by default 5, or as many as there are.
+        shots: Examples a class; by default 1 and 5, or what fits.
+        queries: The most queries a class in an episode.
+        count: Episodes for each number of shots, and with `new_site` for each site.
+        by: Columns, such as "sex", by whose values to break the accuracy down. The site is always one.
+        new_site: Adapt to each site in turn. Untrained learners are first trained on the other sites, by `trainer`.
+        keep_known: Add the cohort's new classes to the learner's known ones, and score both.
+        transductive: Give learners the queries as unlabelled inputs, as some papers do.
+        baselines: Compare with plain methods too.
+        threshold: For a predictor: by class, the probability from which an input counts as positive.
+        prevalence: Shares by class at which to give predictive values.
+    """
+    if new_site and keep_known:
+        raise InputError("new_site and keep_known are different tests. Ask for one at a time.")
+    episodes = None if isinstance(data, Cohort) else as_episodes(data)
+    given = episodes.cohort if episodes else data
+    assert isinstance(given, Cohort)
+    cohort = measurable(given)
+    notes = [f"{counted(len(given) - len(cohort), 'unlabelled row')} took no part."] * (len(given) > len(cohort))
+    questions = Questions(by=_columns(cohort, by))
+    if isinstance(learner, Predictor):
+        return _of_predictor(cohort, learner, replace(questions, thresholds=dict(threshold or {})), prevalence, notes)
+    if threshold:
+        raise InputError("threshold= is for a predictor. Evaluate what adapt returned, or leave it out.")
+    if prevalence:
+        shares_of(prevalence, cohort.classes)
+    questions = replace(questions, prevalence=dict(prevalence or {}))
+
+    learners = _named(learner, device)
+    draws = protocols.Draws(ways, _shots(shots), queries, count, seed, transductive)
+    if episodes:
+        draws = replace(draws, count=episodes.count, seed=episodes.seed, queries=episodes.queries)
+    for name, seeds in learners.items():
+        for each in (each for each in seeds if each.prior.classes):
+            notes += _refuse_seen(each.fingerprints, cohort, name)
+    if new_site:
+        title, (trials, learners) = "A new site", _at_new_sites(cohort, learners, draws, trainer, notes)
+    elif keep_known:
+        known = sorted(set.intersection(*(set(each.prior.classes) for seeds in learners.values() for each in seeds)))
+        title, trials = "New classes beside known ones", list(protocols.added_classes(cohort, learners, known, draws))
+        questions = replace(questions, known=known)
+    else:
+        samplers = [_unchanged(episodes)] if episodes else draws.of_classes(cohort)
+        notes += _ready(learners, cohort, seed)
+        title, trials = "New classes", list(protocols.new_classes(cohort, samplers, learners, draws, baselines))
+
+    used = set(cohort.take(np.concatenate([trial.query for trial in trials])).classes)
+    if unused := sorted(set(cohort.classes) - used):
+        notes.append(f"These classes were in no episode, having too few patients or by chance: {listed(unused)}.")
+    if transductive:
+        notes.append("Transductive: learners saw the queries, so an answer may depend on the other queries.")
+    settings = {"episodes": draws.count, "most queries a class": draws.queries, "seed": draws.seed}
+    settings["classes an episode"] = max(len(set(cohort.take(trial.query).classes)) for trial in trials[:: draws.count])
+    questions = replace(questions, baselines=[name for name in trials[0].answers if name not in learners])
+    described = {name: [_described(each) for each in seeds] for name, seeds in learners.items()}
+    return Report.of(title, cohort, trials, questions, described, settings, list(dict.fromkeys(notes)))
+
+
+def measurable(cohort: Cohort) -> Cohort:
+    """The labelled rows, if figures from them can be trusted."""
+    if not cohort.reading.patients_known:
+        raise InputError(
+            "No patients are known for this cohort, so one patient could be both an example and a query, and the "
+            'figures would be false. Give them with patient=, or say patient="each-row" if no two rows share one.'
+        )
+    if not cohort.classes:
+        raise InputError("The cohort has no labelled rows. Name the label column with label=.")
+    return cohort.labelled()
+
+
+def _shots(shots: int | Sequence[int] | None) -> Sequence[int] | None:
+    return None if shots is None else sorted(set(np.atleast_1d(shots).tolist())) or None
+
+
+def _unchanged(episodes: ClassEpisodes) -> ClassEpisodes:
+    if changes := [name for name in ("rotations", "colours", "interpolate", "augment") if episodes.options[name]]:
+        raise InputError(f"evaluate measures real inputs and classes. Leave {changes[0]}= out of these episodes.")
+    return episodes
+
+
+def _columns(cohort: Cohort, by: str | Sequence[str]) -> list[str]:
+    columns = [by] if isinstance(by, str) else list(by)
+    for column in columns:
+        if cohort.column(column).nunique() > _MOST_GROUPS or column in ("patient", "group", "path"):
+            raise InputError(
+                f'Column "{column}" names individuals or has over {_MOST_GROUPS} values. '
+                "Break the results down by a coarser column."
+            )
+    return list(dict.fromkeys(["site"] * (1 < cohort.column("site").nunique() <= _MOST_GROUPS) + columns))
+
+
+def _named(learner: Any, device: str | torch.device | None) -> Learners:
+    if not isinstance(learner, Mapping):
+        listing = learner if isinstance(learner, list | tuple) else [learner]
+        learner = {}
+        for each in listing:
+            learner.setdefault(getattr(each, "name", str(each)), []).append(each)
+    learners = {
+        str(name): [
+            fresh_learner(each, device=device).eval()
+            for each in (seeds if isinstance(seeds, list | tuple) else [seeds])
+        ]
+        for name, seeds in learner.items()
+    }
+    if not learners or not all(learners.values()):
+        raise InputError("There is no learner to evaluate. Give at least one.")
+    if taken := set(learners) & {plain.NEAREST, plain.LOGISTIC, plain.SITE, plain.UNADAPTED, plain.ALONE, plain.POOLED}:
+        raise InputError(f"{listed(taken)} is the name of a baseline. Call the learner something else.")
+    return learners
+
+
+def _refuse_seen(fingerprints: Fingerprints | None, cohort: Cohort, name: str) -> list[str]:
+    """Returns a note where it cannot be told."""
+    if fingerprints is None:
+        return [f'"{name}" came without its run folder, so it was not checked for having seen these patients.']
+    if shared := fingerprints.shared(cohort):
+        what, count = next(iter(shared.items()))
+        remedy = (
+            "" if what == "input" else f" If these are other people with the same {what} ids, give the ids a prefix."
+        )
+        raise InputError(
+            f'"{name}" was trained on or adapted to the same {what} as {counted(count, "row")} of this cohort, so the '
+            f"figures would be false. Evaluate on the other side of a cohort.split.{remedy}"
+        )
+    return []
+
+
+def _ready(learners: Learners, cohort: Cohort, seed: int) -> list[str]:
+    """Set up untrained learners once, and encode the cohort, so that bad inputs are named before any episode."""
+    notes = []
+    for name, seeds in learners.items():
+        for learner in seeds:
+            if learner.prior.named and (met := sorted(set(learner.prior.classes) & set(cohort.classes))):
+                notes.append(f'"{name}" met these classes in training, from other patients: {listed(met)}.')
+            # An untrained table encoder takes its statistics from each support set.
+            if learner.width or learner.settle_encoder(cohort).name != "table":
+                with seeded(seed):
+                    learner.setup(cohort)
+                learner.encoder.preload(cohort)
+    return notes
+
+
+def _at_new_sites(
+    cohort: Cohort, learners: Learners, draws: protocols.Draws, trainer: Callable[..., Learner], notes: list[str]
+) -> tuple[list[Trial], Learners]:
+    trained = [each.prior.classes for seeds in learners.values() for each in seeds]
+    sites = sorted(cohort.column("site").dropna().unique())
+    if any(trained) != all(trained) or len(sites) < (1 if all(trained) else 2):
+        raise InputError(
+            "new_site needs untrained learners and a cohort of 2 or more sites, or trained learners and a site that "
+            "is new to them. Name the site column with site=, and give learners of one kind."
+        )
+    plans = {}
+    for site in sites:
+        rest, here = cohort.split(sites=[site])
+        known = set.intersection(*map(set, trained)) if all(trained) else set(rest.classes)
+        if samplers := draws.of_site(here.take(here.column("label").isin(known))):
+            plans[site] = None if all(trained) else rest, samplers
+        else:
+            notes.append(f'Site "{site}" was not tested: it lacks two known classes with enough patients.')
+    if not plans:
+        raise InputError("No site has two known classes with enough patients for these shots. Use fewer shots.")
+    trials: list[Trial] = []
+    described: Learners = {name: [] for name in learners}
+    for site, (others, samplers) in plans.items():
+        ready = {
+            name: [trainer(others, each, seed=draws.seed + n) if others else each for n, each in enumerate(seeds)]
+            for name, seeds in learners.items()
+        }
+        trials += protocols.new_site(cohort, site, samplers, ready, others, draws)
+        described = {name: described[name] + ready[name] if others else ready[name] for name in learners}
+    return trials, described
+
+
+def _of_predictor(
+    cohort: Cohort, predictor: Predictor, questions: Questions, prevalence: Mapping[str, float] | None, notes: list[str]
+) -> Report:
+    labels = spelled_as(cohort.column("label").tolist(), predictor.classes, predictor.choices.rename)
+    for name in {*labels, *(questions.thresholds or ())} - set(predictor.classes):
+        raise unknown("class of the predictor", name, predictor.classes)
+    if not all(0 <= threshold <= 1 for threshold in (questions.thresholds or {}).values()):
+        raise InputError("A threshold is a probability. Give one from 0 to 1.")
+    shares_of(prevalence or {}, predictor.classes)
+    notes += _refuse_seen(predictor.fingerprints, cohort, "the predictor")
+    if predictor.fingerprints and not predictor.cohorts and any(predictor.shots.values()):
+        notes.append("A saved predictor does not know its support patients. Make sure that none of them is here.")
+    cohort = Cohort(cohort.table.assign(label=labels), cohort.source.take(cohort.rows), cohort.reading)
+    settings = {"assumed prevalence": predictor.prevalence, "examples": predictor.shots}
+    settings |= {
+        key: dict(value) for key, value in [("threshold", questions.thresholds), ("prevalence", prevalence)] if value
+    }
+    described = {"predictor": [_described(predictor.learner)]}
+    trials = [protocols.as_it_is(cohort, predictor)]
+    return Report.of(
+        "One predictor",
+        cohort,
+        trials,
+        replace(questions, prevalence=dict(prevalence or {})),
+        described,
+        settings,
+        notes,
+    )
+
+
+def _described(learner: Learner) -> dict[str, Any]:
+    training = learner.record.facts.get("training")
+    parts = {"method": learner.name, "settings": storage.describe(learner.settings)["mapping"]}
+    kept = {key: value for key, value in (training or {}).items() if key != "run"}
+    return parts | {"encoder": storage.describe(learner.encoder), "training": kept, "kept": kept_step(training)}

@@ -1,0 +1,1 @@
+"""Bridges to learn2learn and scikit-learn."""

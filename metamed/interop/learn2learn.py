@@ -1,0 +1,48 @@
+"""learn2learn's task sets as metamed's episodes, and the reverse. Neither direction imports learn2learn."""
+
+from typing import Any
+
+from torch import Tensor
+
+from tasksets.cohort import Cohort
+from tasksets.episode import Draw, Episode
+from tasksets.errors import InputError
+from tasksets.samplers.classes import ClassEpisodes
+
+# These only load and number what the others chose, which our episodes do anyway.
+_IMPLIED = ("LoadData", "RemapLabels", "ConsecutiveLabels")
+
+
+def as_episodes(data: Any) -> ClassEpisodes:
+    """Episodes as they are, or those that a learn2learn task set describes.
+
+    Half of each class's `k` examples become the support set and the rest the queries, as in learn2learn's examples.
+    """
+    if isinstance(data, ClassEpisodes):
+        return data
+    if not hasattr(data, "task_transforms"):
+        raise InputError(
+            f"A {type(data).__name__} is neither a Cohort nor episodes. Read files with Cohort.read, and wrap a "
+            "Dataset of (input, label) pairs with Cohort.from_dataset."
+        )
+    cohort, options = Cohort.from_dataset(data.dataset), {"count": data.num_tasks if data.num_tasks > 0 else 1000}
+    for transform in data.task_transforms:
+        kind = type(transform).__name__
+        if kind == "RandomClassRotation" and {turn % 360 for turn in transform.degrees} == {0, 90, 180, 270}:
+            options["rotations"] = True
+        elif kind not in (*_IMPLIED, "NWays", "KShots", "FusedNWaysKShots", "FilterLabels"):
+            raise InputError(f"The task transform {kind} has no counterpart here. Apply it in the Dataset instead.")
+        if "NWays" in kind:
+            options["ways"] = transform.n
+        if "KShots" in kind:
+            options |= {"shots": max(1, transform.k // 2), "queries": max(1, transform.k - transform.k // 2)}
+        kept = transform.labels if kind == "FilterLabels" else getattr(transform, "filter_labels", None)
+        if kept is not None:
+            cohort = cohort.take(cohort.column("label").isin([str(label) for label in kept]))
+    return ClassEpisodes(cohort, **options)
+
+
+def as_batches(episode: Episode[Draw]) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
+    """`(inputs, class numbers)` of the support set and of the queries, as learn2learn's and higher's loops take them."""
+    support, query = ((side.inputs, side.y.argmax(dim=1)) for side in episode)
+    return support, query

@@ -1,0 +1,1 @@
+"""Learners in which a network reads the support set."""

@@ -1,0 +1,37 @@
+"""From a name or an object to a learner that a verb may change."""
+
+import torch
+
+from metamed.encoders.choice import EncoderLike, Pending, as_encoder
+from metamed.learners.base import Learner
+from metamed.modules import choose_device, clone, device_of
+from metamed.registry import LEARNERS
+from tasksets.errors import InputError
+
+
+def fresh_learner(
+    learner: Learner | str,
+    encoder: EncoderLike = None,
+    window: str | None = None,
+    device: str | torch.device | None = None,
+) -> Learner:
+    """A new learner, or a copy that shares only frozen weights with the one given."""
+    if isinstance(learner, str):
+        learner = LEARNERS.named(learner)()
+    if not isinstance(learner, Learner):
+        raise InputError(f'{learner!r} is not a learner. Give a name such as "ridge", or what train or load returned.')
+    learner = clone(learner, device_of(learner) if learner.width and device is None else choose_device(device))
+    if encoder is None and window is None:
+        return learner
+    unsettled = isinstance(learner.encoder, Pending) and (encoder is None or learner.encoder.request is None)
+    if not unsettled:
+        raise InputError(
+            "The learner has its encoder already. Leave out encoder= and window=, or give a learner's name."
+        )
+    if encoder is not None:
+        learner.encoder = clone(as_encoder(encoder), device_of(learner))
+    if window is not None:
+        if not isinstance(learner.encoder, Pending):
+            raise InputError("The encoder is built already. Give window= to its constructor.")
+        learner.encoder.requested["window"] = window
+    return learner

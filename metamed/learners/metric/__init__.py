@@ -1,0 +1,1 @@
+"""Non-parametric and closed-form learners."""

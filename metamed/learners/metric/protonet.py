@@ -1,0 +1,24 @@
+import torch
+from torch import Tensor, nn
+
+from metamed.learners.algebra import class_means, squared_distances
+from metamed.learners.base import Learner, State
+from metamed.registry import register
+from tasksets.episode import Samples
+
+
+@register("protonet")
+class ProtoNet(Learner):
+    """A class is the mean of its examples' features (Snell et al., 2017).
+
+    Departure: the distances have a learned scale (Oreshkin et al., 2018), which a frozen encoder cannot supply.
+    """
+
+    def build(self, width: int) -> None:
+        self.log_scale = nn.Parameter(torch.tensor(0.2).log())
+
+    def adapt(self, support: Samples) -> State:
+        return {"prototypes": class_means(self.encoder(support.inputs), support.y)}
+
+    def score(self, state: State, inputs: Tensor) -> Tensor:
+        return -self.log_scale.exp() * squared_distances(self.encoder(inputs), state["prototypes"])

@@ -1,0 +1,28 @@
+import torch
+from torch import Tensor, nn
+
+from metamed.learners.algebra import ridge
+from metamed.learners.base import Learner, State
+from metamed.registry import register
+from tasksets.episode import Samples
+
+
+@register("ridge")
+class Ridge(Learner):
+    """Ridge regression onto the labels, solved in closed form and differentiated through (Bertinetto et al., 2019).
+
+    Departures: classes weigh equally, the intercept is free, and the learned penalty is relative to the variance of
+    the support set's features.
+    """
+
+    def build(self, width: int) -> None:
+        self.log_penalty = nn.Parameter(torch.tensor(0.5).log())
+        self.log_scale = nn.Parameter(torch.tensor(8.0).log())
+
+    def adapt(self, support: Samples) -> State:
+        features, weights = self.encoder(support.inputs), self.target.weights(support.y)
+        weight, bias = ridge(features, support.y, weights, self.log_penalty.exp())
+        return {"weight": weight, "bias": bias}
+
+    def score(self, state: State, inputs: Tensor) -> Tensor:
+        return self.log_scale.exp() * (self.encoder(inputs) @ state["weight"] + state["bias"])

@@ -1,0 +1,15 @@
+from typing import Any
+
+from metamed.encoders.choice import EncoderLike
+from metamed.learners.optimization.maml import MAML
+from metamed.registry import register
+
+
+@register("fomaml")
+class FOMAML(MAML):
+    """MAML without second derivatives: the meta-gradient is the query gradient at the adapted weights (Finn et al.,
+    2017). It takes `MAML`'s options, and has its departures.
+    """
+
+    def __init__(self, encoder: EncoderLike = None, **options: Any) -> None:
+        super().__init__(encoder, first_order=True, **options)

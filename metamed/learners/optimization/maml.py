@@ -1,0 +1,167 @@
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from metamed.encoders.choice import EncoderLike
+from metamed.learners.algebra import class_means
+from metamed.learners.base import Learner, State, balanced_sample
+from metamed.learners.optimization import rules
+from metamed.learners.optimization.functional import call, twice_differentiable
+from metamed.modules import outside_frozen
+from metamed.registry import register
+from metamed.storage import prefixed, under
+from tasksets.cohort import Cohort
+from tasksets.episode import Episode, Samples
+from tasksets.errors import InputError, listed, unknown
+
+_HEADS = ("shared", "prototypes")
+
+
+@register("maml")
+class MAML(Learner):
+    """Learn the weights from which a few gradient steps solve a task (Finn et al., 2017). This is the one inner loop;
+    the other gradient learners are settings of it.
+
+    Departures: batch norms use the support set's moments for the queries too, so that queries cannot affect each
+    other; and every class starts from one shared vector (Ye and Chao, 2022), so that any number of classes will do.
+
+    Args:
+        inner_steps: Gradient steps on the support set.
+        test_steps: The steps in eval mode, if they differ.
+        inner_lr: Their size; by default one that suits the encoder.
+        first_order: Treat the inner gradients as constants.
+        adapts: Patterns such as "*norm*" or "*.blocks.11.*" for the encoder's parameters that the steps change.
+        head: "shared", or "prototypes" to start as a prototypical network (Triantafillou et al., 2020).
+        step_sizes: "fixed"; or learned, by "layer" and step (Antoniou et al., 2019) or by "element".
+        multi_step: Train on the query loss after every step, the later ones weighing more (Antoniou et al., 2019).
+        inner_optimizer: One of torch's optimisers, or its name, in place of plain steps.
+        inner_options: Its other arguments, such as `{"momentum": 0.9}`.
+        transform: Makes, from a parameter, a module that transforms its gradient, as learn2learn's transforms do.
+    """
+
+    batch = 2
+
+    def __init__(
+        self,
+        encoder: EncoderLike = None,
+        *,
+        inner_steps: int = 5,
+        test_steps: int | None = None,
+        inner_lr: float | None = None,
+        first_order: bool = False,
+        adapts: str | Sequence[str] = "*",
+        head: str = "shared",
+        step_sizes: str = "fixed",
+        multi_step: bool = False,
+        inner_optimizer: str | type[torch.optim.Optimizer] | None = None,
+        inner_options: dict[str, Any] | None = None,
+        transform: rules.Transform | None = None,
+    ) -> None:
+        super().__init__(encoder)
+        for what, value, choices in [("head", head, _HEADS), ("kind of step size", step_sizes, rules.STEP_SIZES)]:
+            if value not in choices:
+                raise unknown(what, value, choices)
+        if inner_steps < 1 or (test_steps is not None and test_steps < 1):
+            raise InputError("inner_steps and test_steps must be at least 1.")
+        if inner_optimizer and (step_sizes != "fixed" or transform):
+            raise InputError("Learned step sizes and transforms apply to plain steps. Leave out inner_optimizer.")
+        if inner_options and (not inner_optimizer or "maximize" in inner_options):
+            raise InputError("inner_options needs an inner_optimizer, and cannot hold maximize. Leave it out.")
+        self.inner_optimizer = self.settings["inner_optimizer"] = inner_optimizer and rules.optimizer_name(
+            inner_optimizer
+        )
+        self.inner_steps, self.test_steps, self.inner_lr = inner_steps, test_steps or inner_steps, inner_lr
+        self.first_order, self.multi_step, self.head = first_order, multi_step, head
+        self.adapts = [adapts] if isinstance(adapts, str) else list(adapts)
+        self.step_sizes, self.transform, self.inner_options = step_sizes, transform, inner_options or {}
+
+    def build(self, width: int) -> None:
+        trainable = [name for name, value in self.encoder.named_parameters() if value.requires_grad]
+        for pattern in self.adapts:
+            if pattern != "*" and not any(fnmatchcase(name, pattern) for name in trainable):
+                raise InputError(f'adapts="{pattern}" matches none of the trainable parameters: {listed(trainable)}.')
+        self.adapted = [name for name in trainable if any(fnmatchcase(name, pattern) for pattern in self.adapts)]
+        self.shared = nn.Parameter(torch.zeros(width + 1))  # The last entry is the bias.
+        self.has_norms = any(isinstance(part, _BatchNorm) for part in outside_frozen(self.encoder))
+        if self.inner_lr is None:  # An adaptive optimiser's step does not shrink with the gradient.
+            self.inner_lr = self.encoder.inner_lr * (1 if self.inner_optimizer in (None, "sgd", "asgd") else 0.01)
+        self.settings["inner_lr"] = self.inner_lr
+        self.rule: rules.GradientDescent | rules.HigherOptimizer
+        if self.inner_optimizer:
+            self.rule = rules.HigherOptimizer(self.inner_optimizer, {"lr": self.inner_lr} | self.inner_options)
+        else:
+            examples = {"head": self.shared, **self.body()}
+            self.rule = rules.GradientDescent(
+                examples, self.inner_lr, self.inner_steps, self.step_sizes, self.transform
+            )
+
+    def body(self) -> rules.Parameters:
+        """The encoder's parameters that adapt, at their starting values."""
+        return {f"encoder.{name}": self.encoder.get_parameter(name) for name in self.adapted}
+
+    def trajectory(self, support: Samples) -> Iterator[rules.Parameters]:
+        """The adapted parameters after each inner step."""
+        # An encoder that does not adapt need run only once.
+        fixed = self._features({}, support.inputs) if not self.adapted or self.head == "prototypes" else None
+        parameters = {"head": self.shared.expand(support.y.shape[1], -1), **self.body()}
+        if fixed is not None and self.head == "prototypes":
+            parameters["head"] = parameters["head"] + _nearest_mean_head(fixed, support.y)
+
+        def objective(current: rules.Parameters) -> Tensor:
+            features = self._features(current, support.inputs) if self.adapted or fixed is None else fixed
+            return self.target.loss(_linear(features, current["head"]), support.y)
+
+        step = self.rule.stepper(parameters, not self.first_order)
+        for number in range(self.inner_steps if self.training else self.test_steps):
+            with twice_differentiable(self.encoder):
+                parameters = step(objective, parameters, number)
+            yield parameters
+
+    def adapt(self, support: Samples) -> State:
+        *_, parameters = self.trajectory(support)
+        return self._with_moments(parameters, support)
+
+    def score(self, state: State, inputs: Tensor) -> Tensor:
+        return _linear(self._features(state, inputs, under("moments.", state)), state["head"])
+
+    def loss(self, episode: Episode[Any]) -> Tensor:
+        if not self.multi_step:
+            return super().loss(episode)
+        support, query = self.prepare(episode)
+        states = (self._with_moments(parameters, support) for parameters in self.trajectory(support))
+        losses = torch.stack([self.target.loss(self.score(state, query.inputs), query.y) for state in states])
+        weights = torch.arange(1, len(losses) + 1).to(losses)
+        self.logged("last step", losses[-1])
+        return weights @ losses / weights.sum()
+
+    def fit_prior(self, cohort: Cohort) -> None:
+        # The inner loop keeps no running moments, and the prior reads the encoder as it is.
+        if self.has_norms:
+            sample = self.placed(self.encoder.prepare(balanced_sample(cohort, 128)))
+            torch.optim.swa_utils.update_bn([sample], self.encoder)
+        super().fit_prior(cohort)
+
+    def _features(self, parameters: State, inputs: Tensor, moments: State | None = None) -> Tensor:
+        return call(self.encoder, under("encoder.", parameters), inputs, moments)
+
+    def _with_moments(self, parameters: rules.Parameters, support: Samples) -> State:
+        moments: State = {}
+        if self.has_norms:
+            self._features(parameters, support.inputs, moments)
+        return parameters | prefixed("moments.", moments)
+
+
+def _linear(features: Tensor, head: Tensor) -> Tensor:
+    return torch.addmm(head[:, -1], features, head[:, :-1].T)
+
+
+def _nearest_mean_head(features: Tensor, y: Tensor) -> Tensor:
+    """The linear layer whose scores are a tenth of the negative squared distances to the class means, but for a term
+    that all classes share. At full size they would saturate the softmax, and leave the steps no gradient.
+    """
+    means = class_means(features, y)
+    return torch.cat([2 * means, -means.square().sum(dim=1, keepdim=True)], dim=1) / 10

@@ -1,0 +1,33 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from metamed.encoders.choice import EncoderLike
+from metamed.learners.optimization.maml import MAML
+from metamed.registry import register
+from tasksets.episode import Episode, Samples
+from tasksets.errors import InputError
+
+
+@register("reptile")
+class Reptile(MAML):
+    """Train on a task for a few steps, then move the starting weights towards the result (Nichol et al., 2018).
+
+    The loss is half the squared distance moved, whose gradient is the paper's update. Departures: `MAML`'s; each step
+    sees all of the episode's examples rather than a minibatch; and the outer optimiser is the trainer's Adam.
+    """
+
+    def __init__(self, encoder: EncoderLike = None, **options: Any) -> None:
+        if {"step_sizes", "transform", "multi_step", "adapts"} & set(options):
+            raise InputError("Reptile learns only the weights that its steps move. Use MAML for these options.")
+        super().__init__(encoder, first_order=True, **options)
+
+    def loss(self, episode: Episode[Any]) -> Tensor:
+        support, query = self.prepare(episode)
+        examples = Samples(self.encoder.join(support.inputs, query.inputs), torch.cat([support.y, query.y]))
+        with torch.no_grad():
+            *_, end = self.trajectory(examples)
+        end["head"] = end["head"].mean(dim=0)
+        start = {"head": self.shared, **self.body()}
+        return torch.stack([(start[name] - end[name]).square().sum() for name in start]).sum() / 2

@@ -1,0 +1,86 @@
+"""How the inner loop turns gradients into new parameters."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tasksets.errors import unknown
+
+Parameters = dict[str, Tensor]
+Objective = Callable[[Parameters], Tensor]
+Transform = Callable[[Tensor], nn.Module]
+STEP_SIZES = ("fixed", "layer", "element")
+OPTIMIZERS = {name.lower(): name for name in ["SGD", "Adam", "RMSprop", "Adagrad", "Adadelta", "Adamax", "ASGD", "Rprop"]}
+
+
+class GradientDescent(nn.Module):
+    """Plain steps, whose sizes and a transform of whose gradients may be learned.
+
+    Args:
+        examples: Each adapted tensor. For the head, one row: all classes share a rule, so any number of them will do.
+    """
+
+    def __init__(self, examples: Parameters, lr: float, steps: int, sizes: str, transform: Transform | None) -> None:
+        super().__init__()
+        self.names, self.lr, self.sizes = list(examples), lr, sizes
+        shapes = [steps if sizes == "layer" else each.shape for each in examples.values()]
+        self.factors = nn.ParameterList(torch.ones(shape) for shape in shapes if sizes != "fixed")
+        self.transforms = nn.ModuleList(transform(each) for each in examples.values()) if transform else None
+
+    def stepper(self, start: Parameters, second_order: bool) -> Callable[[Objective, Parameters, int], Parameters]:
+        def step(objective: Objective, parameters: Parameters, number: int) -> Parameters:
+            with torch.set_grad_enabled(second_order and torch.is_grad_enabled()):
+                gradients = torch.func.grad(objective)(parameters)
+            return {
+                name: parameters[name].add(self._direction(place, gradients[name], number), alpha=-self.lr)
+                for place, name in enumerate(self.names)
+            }
+
+        return step
+
+    def _direction(self, place: int, gradient: Tensor, number: int) -> Tensor:
+        if self.transforms:
+            transform = self.transforms[place]
+            by_row = self.names[place] == "head"
+            gradient = torch.stack([transform(row) for row in gradient]) if by_row else transform(gradient)
+        if self.sizes == "fixed":
+            return gradient
+        factor = self.factors[place]
+        return gradient * (factor[min(number, len(factor) - 1)] if self.sizes == "layer" else factor)
+
+
+class HigherOptimizer(nn.Module):
+    """One of torch's optimisers, made differentiable by `higher` (Grefenstette et al., 2019)."""
+
+    def __init__(self, name: str, options: dict[str, Any]) -> None:
+        super().__init__()
+        self.name, self.options = name, options
+
+    def stepper(self, start: Parameters, second_order: bool) -> Callable[[Objective, Parameters, int], Parameters]:
+        import higher
+
+        tracked = torch.is_grad_enabled()
+        references = [each.detach() for each in start.values()]
+        plain = getattr(torch.optim, OPTIMIZERS[self.name])(references, **self.options)
+        optimizer = higher.get_diff_optim(plain, references, track_higher_grads=tracked and second_order)
+
+        def step(objective: Objective, parameters: Parameters, number: int) -> Parameters:
+            # higher differentiates with autograd, which needs a graph even where the caller wants none.
+            with torch.enable_grad():
+                keep = tracked and second_order
+                given = {
+                    k: v if keep and v.requires_grad else v.detach().requires_grad_() for k, v in parameters.items()
+                }
+                moved = dict(zip(given, optimizer.step(objective(given), params=list(given.values())), strict=True))
+            return moved if keep else {k: parameters[k] + (moved[k] - given[k]).detach() for k in given}
+
+        return step
+
+
+def optimizer_name(optimizer: str | type[torch.optim.Optimizer]) -> str:
+    name = (optimizer if isinstance(optimizer, str) else optimizer.__name__).lower()
+    if name not in OPTIMIZERS:
+        raise unknown("inner optimiser", name, OPTIMIZERS)
+    return name

@@ -1,0 +1,47 @@
+"""The prior: what training alone knows of the training classes."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from metamed.learners.algebra import class_means, ridge
+from metamed.modules import Fitted
+from metamed.targets import Classes
+
+PENALTY = 2.0
+
+
+class Prior(Fitted):
+    """A class-balanced ridge regression onto the training classes, and each class's mean. It holds no rows.
+
+    `facts["spread"]` is the mean squared distance of a row from its class's mean.
+    """
+
+    weight: Tensor  # [d, classes]
+    bias: Tensor
+    means: Tensor  # [classes, d]
+
+    def __init__(self) -> None:
+        super().__init__("weight", "bias", "means")
+
+    @property
+    def classes(self) -> list[str]:
+        return self.facts.get("classes", [])
+
+    @property
+    def named(self) -> bool:
+        """False if the classes are an array's integers."""
+        return self.facts.get("named", True)
+
+    def fit(self, features: Tensor, y: Tensor, classes: Sequence[str], named: bool) -> None:
+        used = features.any(dim=0)  # Of an ontology's terms, most never occur.
+        weights = Classes.weights(y)
+        coefficients, self.bias = ridge(features[:, used], y, weights, PENALTY)
+        self.weight = features.new_zeros(features.shape[1], len(classes)).index_put((used,), coefficients)
+        self.means = class_means(features, y)
+        spread = (weights @ features.square().sum(dim=1) / len(y) - self.means.square().sum(dim=1).mean()).item()
+        self.facts = {"classes": list(classes), "named": named, "spread": max(spread, 1e-8)}
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.addmm(self.bias, features, self.weight)

@@ -1,0 +1,91 @@
+"""Opening a model file, and saying what it holds."""
+
+from typing import Any
+
+import torch
+
+from metamed import storage
+from metamed.adaptation.predictor import Predictor
+from metamed.learners.base import Learner
+from metamed.modules import choose_device, clone, seeded
+from metamed.output import PathLike
+from metamed.training.run import Run, folder_beside
+from metamed.training.verb import kept_step
+from tasksets.errors import InputError, counted, listed
+
+
+def load(
+    path: PathLike, *, run: PathLike | None = None, device: str | torch.device | None = None, **modules: Any
+) -> Any:
+    """The `Learner` or `Predictor` that a file holds. Opening it runs no code of the file's, and uses no network.
+
+    Args:
+        run: The folder of the run that trained it, by which `evaluate` can refuse the training data. By default the
+            one beside the file, if there is one.
+        device: By default CUDA where present.
+        modules: What the file cannot hold because no registry knows it, by its keyword, such as `encoder=module`.
+            The modules' weights are replaced in copies.
+    """
+    stored = _model_file(path)
+    try:
+        with seeded(0):
+            learner = Learner.restored(stored, {key: _copy(each) for key, each in modules.items()})
+        learner.to(choose_device(device))
+        if signature := learner.record.facts.get("training", {}).get("run"):
+            learner.fingerprints = Run(run or folder_beside(path), signature).fingerprints()
+        return learner if stored.kind == "learner" else Predictor.restored(stored, learner)
+    except InputError as error:
+        raise InputError(f"{path} cannot be opened. {error}") from error
+    except (KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} does not fit the code that it names: {str(error)[:300]}. It is damaged, or a module differs from "
+            "the one that was saved."
+        ) from error
+
+
+def _copy(value: Any) -> Any:
+    return clone(value) if isinstance(value, torch.nn.Module) else value
+
+
+def _model_file(path: PathLike) -> storage.Stored:
+    stored = storage.read(path)
+    if stored.kind not in ("learner", "predictor"):
+        raise InputError(f"{path} is a run's {stored.kind}, not a model. Name the file that train or adapt wrote.")
+    return stored
+
+
+def describe_file(path: PathLike) -> str:
+    """What a model file holds, in words, without building it."""
+    stored = _model_file(path)
+    values, tree = stored.values, stored.values["tree"]
+    encoder = tree["settings"].pop("encoder")
+    known = values["learner.prior._extra_state"].get("classes", [])
+    lines = [
+        f"A {stored.kind}.",
+        f"Learner: {tree['learner']} {_settings(tree)}",
+        f"Encoder: {encoder.get('encoder') or encoder['module']} {_settings(encoder)}",
+    ]
+    if training := values["learner.record._extra_state"].get("training"):
+        lines.append(f"Trained on {counted(training['samples'], 'sample')} of {listed(known)}. {kept_step(training)}")
+    derived = ["weights and summaries of the training data (means, directions of variation, a classifier)"] * bool(
+        known
+    )
+    if encoder.get("encoder") == "table":
+        derived.append("the names of the table's columns and categories, and their usual ranges")
+    if stored.kind == "predictor":
+        lines.append("Examples: " + ", ".join(f"{name} {count}" for name, count in values["shots"].items() if count))
+        lines.append(f"Answers with: {listed(values['shots'], 30)}")
+        derived.append("what the learner made of the support set, which for some learners is each example's vector")
+        if "support.inputs" in values:
+            what = {"table": "row of values", "terms": "terms"}.get(encoder.get("encoder"), "features")
+            unlabelled = ", and the same of the unlabelled inputs" * (values["support.pool"] is not None)
+            derived.append(
+                f"each support example's {what} and label{unlabelled}; save with updatable=False to drop these"
+            )
+    lines += ["Derived from patients:", *(f"  - {each}" for each in derived or ["nothing"])]
+    return "\n".join([*(line.rstrip() for line in lines), "It holds no pictures, file paths or patient identifiers."])
+
+
+def _settings(tree: dict[str, Any]) -> str:
+    shown = ", ".join(f"{key}={value}" for key, value in tree.get("settings", {}).items() if value not in (None, False))
+    return f"({shown})" if shown else ""

@@ -1,0 +1,48 @@
+"""Writing a file whole or not at all."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tasksets.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PathLike = str | os.PathLike[str]
+
+
+def check_writable(path: PathLike) -> Path:
+    """Refuse, before any long work, a file that could not be written afterwards."""
+    file = Path(path)
+    if file.is_dir():
+        raise InputError(f"{file} is a folder. Name a file to write.")
+    if not file.parent.is_dir() or not os.access(file.parent, os.W_OK):
+        raise InputError(f"{file} cannot be written: its folder does not exist or is read-only. Choose another.")
+    return file
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` once the block has ended well."""
+    file = check_writable(path)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".writing-", dir=file.parent) as folder:
+            scratch = Path(folder) / file.name
+            yield scratch
+            with scratch.open("r+b") as written:
+                os.fsync(written.fileno())
+            scratch.replace(file)
+    except OSError as error:
+        raise InputError(f"{file} cannot be written: {error.strerror or error}. Any earlier file is kept.") from error
+
+
+def write_csv(frame: "pd.DataFrame", path: PathLike) -> None:
+    """Users' text stays text: a spreadsheet will not run it as a formula."""
+    from tasksets.readers.sheets import as_text
+
+    with replacing(path) as scratch:
+        frame.map(as_text).rename(columns=as_text).to_csv(scratch, index=False)

@@ -1,0 +1,136 @@
+"""Learning how far to trust a support set, on episodes from sites that the prior has left out."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from metamed.adaptation.calibration import fitted_scale
+from metamed.adaptation.scoring import preferences
+from metamed.adaptation.trust import Site, Trust, coverage
+from metamed.learners.base import Learner, balanced_sample
+from metamed.modules import clone
+from tasksets.cohort import Cohort
+from tasksets.episode import Samples
+from tasksets.errors import InputError
+from tasksets.samplers.sites import SiteEpisodes
+
+_MOST_SITES, _MOST_ROWS, _EPISODES = 6, 400, 36
+_LOSS_AVERSION = 4  # A point lost at one site outweighs this many gained at another.
+_WORTHWHILE = 0.003  # The gain in balanced accuracy that bolder settings must show.
+_UNMOVED = Trust(100.0, typical=True)
+
+
+@dataclass
+class Trial:
+    """An episode at a left-out site. Its queries are all of the site's other patients."""
+
+    cell: tuple[str, int]  # The site and the shots.
+    site: Site
+    features: Tensor
+    queries: Tensor
+    y: Tensor
+    learned: Tensor
+    _seen: dict[float, tuple[Tensor, Tensor]] = field(default_factory=dict)
+
+    def scores(self, trust: Trust) -> Tensor:
+        """As `Site.head` gives them, but from products that all settings share."""
+        if trust.align not in self._seen:
+            frame, prior = self.site.frame(trust.align), self.site.prior
+            kernel = (self.features @ frame.basis.T - frame.basis @ frame.centre) / self.site.spread
+            self._seen[trust.align] = (
+                (prior(self.features) - frame.shift @ prior.weight)[self.queries],
+                kernel[self.queries],
+            )
+        known, kernel = self._seen[trust.align]
+        return trust.prior * known + (kernel + trust.offset) @ self.site.dual(trust) + trust.learner * self.learned
+
+    def accuracies(self, settings: list[Trust], weights: Tensor) -> Tensor:
+        guesses = torch.stack([self.scores(trust) for trust in settings]).argmax(dim=2)
+        return ((guesses == self.y.argmax(dim=1)) * weights).mean(dim=1)
+
+
+@torch.no_grad()
+def learn_trust(learner: Learner, cohort: Cohort, seed: int) -> dict[str, dict[str, Any]]:
+    """A `Trust` for each coverage of the known classes that the sites could show. Empty without two sites."""
+    sites = cohort.column("site").value_counts().sort_index().nlargest(_MOST_SITES).index
+    by_case = defaultdict(list)
+    for name in tqdm(sites if len(sites) > 1 else [], "Leaving out sites", disable=None, delay=1, leave=False):
+        for trial in _trials(learner, cohort, name, seed):
+            by_case[coverage(int(trial.site.y.any(dim=0).sum()), trial.y.shape[1])].append(trial)
+    return {case: _choose(learner, trials)._asdict() for case, trials in by_case.items()}
+
+
+def _trials(learner: Learner, cohort: Cohort, name: str, seed: int) -> Iterator[Trial]:
+    rest, here = cohort.split(sites=[name])
+    here = balanced_sample(here.take(here.column("label").isin(rest.classes)), _MOST_ROWS)
+    by_shots = {}
+    for shots in (1, 5):
+        try:
+            by_shots[shots] = SiteEpisodes(here, shots=shots, queries=1, count=_EPISODES, seed=seed)
+        except InputError:  # The site is too small to teach anything.
+            break
+    if not by_shots:
+        return
+    outsider = clone(learner)
+    outsider.fit_encoder(rest)
+    outsider.fit_prior(rest)
+    inputs, features = outsider.embed(here, lambda each: each), outsider.embed(here)
+    y = outsider.placed(outsider.target.encode(here.column("label"), rest.classes))
+    labels = y.argmax(dim=1).cpu().numpy()
+    # A class with a patient or two would make the site's balanced accuracy mostly noise.
+    scored = np.bincount(labels)[labels] >= min(8, np.sort(np.bincount(labels))[-2])
+    for shots, episodes in by_shots.items():
+        for index, (support, _) in enumerate(episodes):
+            rng = np.random.default_rng([seed, shots, index])
+            rows = _thinned(support.rows, support.labels, index, rng)
+            queries = np.flatnonzero(scored & ~np.isin(here.units, here.units[rows]))
+            if not len(queries):
+                continue
+            learned, present = torch.zeros_like(y[queries]), y[rows].any(dim=0)
+            if present.sum() > 1:
+                state = outsider.adapt(Samples(inputs[rows], y[rows][:, present]))
+                learned[:, present] = preferences(outsider.score(state, inputs[queries]))
+            # A site's unlabelled cases come in any proportions.
+            chances = (rng.dirichlet(np.ones(y.shape[1])) / np.bincount(labels, minlength=y.shape[1]).clip(1))[labels]
+            pool = features[np.unique(rng.choice(len(here), 100, p=chances / chances.sum()))]
+            site = Site(outsider, features[rows], y[rows], pool)
+            yield Trial((name, shots), site, features, torch.from_numpy(queries), y[queries], learned)
+
+
+def _thinned(rows: np.ndarray, labels: np.ndarray, index: int, rng: np.random.Generator) -> np.ndarray:
+    """In turn: all of the site's classes, all in unequal numbers, one class, and any number of classes, even none."""
+    ways = labels.max() + 1
+    if index % 4 == 1:
+        return rows[(np.diff(labels, prepend=-1) > 0) | (rng.random(len(rows)) < rng.random(ways)[labels])]
+    return rows[labels < (ways, None, 1, rng.integers(ways))[index % 4]]
+
+
+def _choose(learner: Learner, trials: list[Trial]) -> Trust:
+    weights = [learner.target.weights(trial.y) for trial in trials]
+
+    def best(current: Trust, others: Iterable[Trust]) -> Trust:
+        settings = [current, *others]
+        by_cell = defaultdict(list)
+        for trial, weight in zip(trials, weights, strict=True):
+            by_cell[trial.cell].append(trial.accuracies([_UNMOVED, *settings], weight))
+        accuracy = torch.stack([torch.stack(each).mean(dim=0) for each in by_cell.values()])
+        gains = accuracy[:, 1:] - accuracy[:, :1]
+        worth = torch.minimum(gains, _LOSS_AVERSION * gains).mean(dim=0)
+        worth[0] += _WORTHWHILE
+        return settings[int(worth.argmax())]
+
+    grid = product([30.0, 10.0, 3.0, 1.0, 0.3], [0.0, 0.3], [(1.0, True), (1.0, False), (0.5, False)])
+    trust = best(_UNMOVED, (Trust(penalty, offset, *aim) for penalty, offset, aim in grid))
+    trust = best(trust, (trust._replace(learner=weight) for weight in (0.1, 0.3)))
+    scales = [
+        fitted_scale(each.scores(trust).cpu(), each.y.cpu(), len(each.y)) for each in trials[:: len(trials) // 12 + 1]
+    ]
+    trust = best(trust, (trust._replace(align=align) for align in (0.5, 1.0)))
+    return best(trust, [trust._replace(reweigh=True)])._replace(scale=float(np.median(scales)))

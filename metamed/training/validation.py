@@ -1,0 +1,106 @@
+"""What `train` holds out, and what it measures there."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metamed.adaptation.calibration import fitted_scale
+from metamed.learners.base import Learner
+from metamed.training.loop import Scores
+from tasksets.cohort import Cohort
+from tasksets.errors import InputError
+from tasksets.fingerprints import Fingerprints
+from tasksets.samplers.classes import ClassEpisodes
+from tasksets.splits import apart_from
+
+_EPISODES = 60
+_PLAIN = {"rotations": False, "colours": False, "interpolate": 0.0, "augment": None, "within": None, "unequal": False}
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Fixed episodes from rows that training does not see. `held_out` says which those are."""
+
+    episodes: ClassEpisodes
+    held_out: str
+
+    @classmethod
+    def like(cls, training: ClassEpisodes, cohort: Cohort, held_out: str) -> "Validation":
+        episodes = training.over(cohort, ways=None, shots=None, count=_EPISODES, **_PLAIN)
+        ways, shots = (
+            min(own[1], other[0]) for own, other in [(episodes.ways, training.ways), (episodes.shots, training.shots)]
+        )
+        if shots < episodes.shots[1] or ways < episodes.ways[1]:
+            with suppress(InputError):  # Fewer shots were asked for than fit, but a class has none to give.
+                episodes = episodes.over(cohort, ways=ways, shots=shots)
+        return cls(episodes, held_out)
+
+    def scores(self, learner: Learner) -> Scores:
+        answers, target = list(_answers(learner, self.episodes)), learner.target
+        measures = {"accuracy": target.accuracy, "loss": target.loss}
+        return {name: torch.stack([how(*each) for each in answers]).mean().item() for name, how in measures.items()}
+
+    @torch.no_grad()
+    def scales(self, learner: Learner) -> list[tuple[int, float]]:
+        """For 1 shot and for more, the factor that calibrated the learner's scores here."""
+        cohort, scales = self.episodes.cohort, []
+        for shots in sorted({1, self.episodes.shots[1]}):
+            usable = cohort.take(~cohort.column("label").isin(self.episodes.left_out))
+            episodes = self.episodes.over(usable, ways=self.episodes.ways, shots=shots, count=_EPISODES // 2)
+            scores, y = (torch.cat(each).cpu() for each in zip(*_answers(learner, episodes), strict=True))
+            scales.append((shots, fitted_scale(scores, y, min(100, len(set(cohort.units))))))
+        return scales
+
+
+def _answers(learner: Learner, episodes: ClassEpisodes) -> Iterator[tuple[Tensor, Tensor]]:
+    for support, query in map(learner.prepare, episodes):
+        yield learner.score(learner.adapt(support), query.inputs), query.y
+
+
+def given(episodes: ClassEpisodes, cohort: Cohort) -> Validation:
+    if shared := Fingerprints.of(episodes.cohort).shared(cohort):
+        what, count = next(iter(shared.items()))
+        raise InputError(
+            f"{count} rows of the validation cohort have a {what} that is in the training data too. "
+            "Make the two with cohort.split, or leave validate= out."
+        )
+    return Validation.like(episodes, cohort.labelled(), "a cohort of its own")
+
+
+def hold_out(episodes: ClassEpisodes, seed: int) -> tuple[ClassEpisodes, Validation]:
+    """Hold out classes if both sides can still make episodes, else a site, else patients."""
+    for held_out, (rest, held) in _splits(episodes, np.random.default_rng(seed)):
+        with suppress(InputError):
+            training = episodes.over(rest)
+            validation = Validation.like(training, held, held_out)
+            training.draw(0), validation.episodes.draw(0)
+            return training, validation
+    raise InputError("The cohort has too few patients to hold any out for validation. Use validate=False.")
+
+
+def _splits(episodes: ClassEpisodes, rng: np.random.Generator) -> Iterator[tuple[str, tuple[Cohort, Cohort]]]:
+    cohort = episodes.cohort
+    classes = sorted(set(cohort.classes) - set(episodes.left_out))
+    if len(classes) >= 4:
+        count = int(np.clip(round(len(classes) / 5), 2, 100))
+        yield f"{count} classes", cohort.split(classes=rng.choice(classes, count, replace=False).tolist())
+    sizes = cohort.column("site").value_counts().sort_index().sort_values(kind="stable")
+    # Sites near the median first: the largest is missed most in training, and the smallest says least.
+    for site in sorted(sizes.index, key=lambda name: abs(sizes[name] - sizes.median()))[:5] if len(sizes) > 1 else ():
+        yield "a site", cohort.split(sites=[site])
+    yield "patients", split_patients(cohort, 0.25, rng)
+
+
+def split_patients(cohort: Cohort, share: float, rng: np.random.Generator) -> tuple[Cohort, Cohort]:
+    """`(rest, held)`, where `held` has that share of each class's patients, and two at least."""
+    held = np.zeros(cohort.units.max() + 1, bool)
+    for rows in cohort.table.groupby("label").indices.values():
+        units = rng.permutation(np.unique(cohort.units[rows]))
+        wanted = max(2, round(share * len(units))) * (len(units) >= 4)
+        held[units[~held[units]][: max(0, wanted - held[units].sum())]] = True
+    rest, named = apart_from(held[cohort.units], cohort.units)
+    return cohort.take(rest), cohort.take(named)

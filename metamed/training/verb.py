@@ -1,0 +1,141 @@
+"""The verb `train`."""
+
+import hashlib
+import json
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import torch
+
+from metamed import storage
+from metamed.encoders.choice import EncoderLike
+from metamed.interop.learn2learn import as_episodes
+from metamed.learners.base import Learner
+from metamed.learners.choice import fresh_learner
+from metamed.modules import seeded, trained_tensors
+from metamed.output import PathLike
+from metamed.training import validation as held
+from metamed.training.loop import Trainer
+from metamed.training.run import Run
+from metamed.training.sites import learn_trust
+from tasksets.audit import give_aways
+from tasksets.cohort import Cohort
+from tasksets.errors import InputError
+from tasksets.samplers.classes import ClassEpisodes
+
+
+def train(
+    data: Cohort | ClassEpisodes,
+    learner: Learner | str = "ridge",
+    *,
+    encoder: EncoderLike = None,
+    steps: int | None = None,
+    batch: int | None = None,
+    lr: float | None = None,
+    validate: Cohort | bool = True,
+    run: PathLike | None = None,
+    seed: int = 0,
+    window: str | None = None,
+    device: str | torch.device | None = None,
+) -> Learner:
+    """Meta-train, and return a new learner in eval mode. The arguments are left as they were.
+
+    Args:
+        data: A cohort, or episodes from one.
+        learner: A name from `LEARNERS`, or an object.
+        encoder: A name from `ENCODERS`, a timm name, or any module that gives one vector per input.
+            By default one that suits the data.
+        steps: Updates of the weights. By default one pass over given episodes, or a number that suits the encoder.
+        batch: Episodes a step.
+        lr: Adam's starting step size; by default one that suits the encoder and the learner.
+        validate: True holds out classes, else a site, else patients; or give a cohort; or False. The weights that
+            do best there are kept, the starting ones included.
+        run: A folder for the log and checkpoints. The same call resumes from it.
+        window: The named CT window for a default or named encoder, such as "lung".
+        device: By default CUDA where present.
+    """
+    episodes = data if isinstance(data, Cohort) else as_episodes(data)
+    learner = fresh_learner(learner, encoder, window, device)
+    if isinstance(episodes, Cohort):
+        episodes = ClassEpisodes(episodes.labelled(), seed=seed)
+    elif steps is None:
+        steps = max(1, len(episodes) // (batch or learner.batch))
+    cohort, batch = episodes.cohort.labelled(), learner.batch if batch is None else batch
+    _check(cohort, steps, batch, lr)
+    validation = held.given(episodes, validate) if isinstance(validate, Cohort) else None
+    if validate is True:
+        episodes, validation = held.hold_out(episodes, seed)
+
+    with seeded(seed):
+        learner.setup(cohort)
+    steps = learner.encoder.steps if steps is None else steps
+    plan = {"steps": steps, "batch": batch, "lr": lr, "seed": seed, "episodes": episodes.options}
+    signature = _signature(learner, plan, cohort, validation) if run else ""
+    with Run(run, signature).claimed() if run else nullcontext() as folder:
+        learner.encoder.preload(cohort)
+        with seeded(seed):
+            learner.fit_encoder(episodes.cohort.labelled())
+        measure = validation and partial(validation.scores, learner)
+        trainer = Trainer(learner, episodes.draw, _groups(learner, lr), steps, batch, seed, measure, folder)
+        trainer.train()
+
+        plan |= {"ways": episodes.ways, "shots": episodes.shots, "samples": len(cohort), "run": signature}
+        plan |= {"kept_step": trainer.kept_step, "held_out": validation and validation.held_out}
+        plan |= {"validation": [{"step": step} | scores for step, scores in trainer.validation.items()]}
+        with seeded(seed):
+            scales = validation.scales(learner) if validation else []
+            facts = {"training": plan, "scales": scales, "trust": learn_trust(learner, cohort, seed)}
+            learner.record.facts = learner.record.facts | json.loads(json.dumps(facts, default=int))
+            learner.fit(cohort)
+        if folder and learner.fingerprints:
+            folder.save_fingerprints(learner.fingerprints)
+    return learner
+
+
+def kept_step(training: dict[str, Any] | None) -> str:
+    """Which weights a learner has, in a sentence, from its `record.facts["training"]`."""
+    if not training:
+        return "Not trained."
+    kept = f"Kept step {training['kept_step']} of {training['steps']}"
+    accuracy = {each["step"]: 100 * each["accuracy"] for each in training["validation"]}
+    if not accuracy:
+        return f"{kept}, without validation."
+    before = f" ({accuracy[0]:.1f}% at step 0)" if training["kept_step"] else ", which no later step beat"
+    return f"{kept}: {accuracy[training['kept_step']]:.1f}% on {training['held_out']} held out{before}."
+
+
+def _check(cohort: Cohort, steps: int | None, batch: int, lr: float | None) -> None:
+    if (steps is not None and steps < 0) or batch < 1 or (lr is not None and not lr > 0):
+        raise InputError("steps must be at least 0, batch at least 1, and lr above 0.")
+    if reasons := give_aways(cohort):
+        columns = " ".join(
+            f'Column "{name}" gives the label away: {reason.rstrip(".")}.' for name, reason in reasons.items()
+        )
+        raise InputError(f"{columns} Read the cohort with ignore= to leave it out, or name it in features= to keep it.")
+
+
+def _groups(learner: Learner, lr: float | None) -> list[dict[str, Any]]:
+    in_encoder = {id(each) for each in learner.encoder.parameters()}
+    trainable = [each for each in learner.parameters() if each.requires_grad]
+    own_rate = learner.lr or max(learner.encoder.lr, 1e-3)
+    groups = [
+        {"params": [each for each in trainable if id(each) in in_encoder], "lr": lr or learner.encoder.lr},
+        {"params": [each for each in trainable if id(each) not in in_encoder], "lr": lr or own_rate},
+    ]
+    if not trainable:
+        raise InputError("The learner has no trainable parameter. Unfreeze its encoder, or use adapt without training.")
+    return [group for group in groups if group["params"]]
+
+
+def _signature(learner: Learner, plan: dict[str, Any], cohort: Cohort, validation: held.Validation | None) -> str:
+    """A digest of all that the result depends on."""
+    settings = [type(learner).__name__, storage.describe(learner.settings), storage.describe(learner.encoder), plan]
+    digest = hashlib.sha256(json.dumps([*settings, getattr(learner.encoder, "stem_key", "")], default=int).encode())
+    for value in trained_tensors(learner).values():
+        digest.update(value.detach().cpu().numpy().tobytes())
+    for each in [cohort, *([validation.episodes.cohort] if validation else [])]:
+        rows = each.table[["label", "patient", "site", "group"]].assign(key=each.source.keys(each.rows))
+        digest.update(pd.util.hash_pandas_object(rows, index=False).to_numpy().tobytes())
+    return digest.hexdigest()[:16]

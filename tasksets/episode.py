@@ -1,0 +1,87 @@
+"""An episode, first as the rows that a sampler drew, then as the tensors that a learner sees."""
+
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tasksets.augment import View, apply_views
+from tasksets.cohort import Cohort
+from tasksets.errors import InputError
+from tasksets.sources.arrays import ArraySource
+from tasksets.sources.base import PictureSource, Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Examples as a learner sees them.
+
+    Attributes:
+        inputs: `[n, ...]`, from the encoder's `prepare`.
+        y: `[n, outputs]`, float; one-hot for classes.
+        unlabelled: More inputs of the same task, for a transductive method.
+        classes: The names of `y`'s columns, in training.
+    """
+
+    inputs: Tensor
+    y: Tensor
+    unlabelled: Tensor | None = None
+    classes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Draw:
+    """The rows that a sampler chose for one side of an episode. Nothing is loaded yet.
+
+    Attributes:
+        cohort: The chosen samples.
+        rows: Their positions in the sampler's cohort.
+        labels: Each one's position in `classes`.
+        classes: The episode's classes. A class made by a rotation keeps its source's name.
+        views: How each one is augmented, if any is.
+        blend: For interpolated tasks, partner rows and the weight `[n]` that each gets.
+    """
+
+    cohort: Cohort
+    rows: Rows
+    labels: Rows
+    classes: tuple[str, ...]
+    views: tuple[View, ...] | None = None
+    blend: "tuple[Draw, Tensor] | None" = None
+
+    @property
+    def y(self) -> Tensor:
+        """One-hot labels, `[n, ways]`."""
+        return torch.from_numpy((self.labels[:, None] == np.arange(len(self.classes))).astype(np.float32))
+
+    @property
+    def inputs(self) -> Tensor:
+        """The raw inputs, loaded now, for code outside metamed: arrays as stored, pictures as `[n, C, H, W]`."""
+        source, rows = self.cohort.source, self.cohort.rows
+        if isinstance(source, ArraySource):
+            stored = torch.from_numpy(source.stack(rows))
+            inputs = stored / 255 if stored.dtype == torch.uint8 else stored.float()
+        else:
+            frames = [source.frames(row) for row in rows] if isinstance(source, PictureSource) else []
+            if len({each.shape for each in frames}) != 1 or len(frames[0]) != 1:
+                raise InputError("These inputs are not pictures of one size. Load them with learner.prepare(episode).")
+            inputs = torch.from_numpy(np.concatenate(frames)).movedim(-1, 1)
+        inputs = apply_views(inputs, self.views)
+        return blended(inputs, self.blend[0].inputs, self.blend[1]) if self.blend else inputs
+
+
+def blended(inputs: Tensor, partners: Tensor, weights: Tensor) -> Tensor:
+    """Move each input towards its partner by its weight."""
+    return torch.lerp(inputs, partners, weights.to(inputs).view(-1, *[1] * (inputs.ndim - 1)))
+
+
+Side = TypeVar("Side", Draw, Samples)
+
+
+class Episode(NamedTuple, Generic[Side]):
+    """One task: examples to adapt on, and examples of other patients to be scored on."""
+
+    support: Side
+    query: Side

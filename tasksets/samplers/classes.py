@@ -1,0 +1,220 @@
+"""Episodes in which a task is a few classes."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.utils.data import Dataset
+
+from tasksets.augment import MODALITIES, View
+from tasksets.cohort import Cohort
+from tasksets.episode import Draw, Episode
+from tasksets.errors import InputError, counted, listed, unknown
+from tasksets.samplers.pools import Pool, choose_rows
+from tasksets.sources.base import Rows
+
+Span = int | tuple[int, int]
+Variant = tuple[Pool, View]
+
+
+class ClassEpisodes(Dataset[Episode[Draw]]):
+    """N-way K-shot episodes. Support and query share no patient, group or identical input.
+
+    Episode `i` depends on the seed and `i` alone. Unlabelled rows take no part.
+
+    Args:
+        ways: Classes an episode, or a range `(least, most)`. By default 5, or as many as there are.
+        shots: Support examples a class, each from another patient, or a range. By default 5, or what fits;
+            classes too small even for that are then listed in `left_out`. Explicit values that do not fit are refused.
+        queries: The most query examples a class. A small class gives fewer, and at least one.
+        count: The length of the dataset.
+        unequal: Each class draws its own number of shots from the range.
+        within: A column, such as "site". All of an episode's rows share one value of it.
+        rotations: Each quarter turn of a class is a further class.
+        colours: Each rotation of a class's colour channels is a further class.
+        interpolate: The share of episodes whose classes are blends of two (Yao et al., 2022).
+        augment: A modality whose random changes each picture gets; one of `MODALITIES`.
+        views: With `augment`, how many versions of a picture there are, the original included.
+
+    >>> cohort = Cohort.from_arrays(np.random.rand(60, 8), np.arange(60) % 3)
+    >>> support, query = ClassEpisodes(cohort, ways=2, shots=3, queries=4)[0]
+    >>> support.y.shape, query.y.shape
+    (torch.Size([6, 2]), torch.Size([8, 2]))
+    """
+
+    default_ways: int | None = 5
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        *,
+        ways: Span | None = None,
+        shots: Span | None = None,
+        queries: int = 15,
+        count: int = 1000,
+        seed: int = 0,
+        unequal: bool = False,
+        within: str | None = None,
+        rotations: bool = False,
+        colours: bool = False,
+        interpolate: float = 0.0,
+        augment: str | None = None,
+        views: int = 4,
+    ) -> None:
+        self.options: dict[str, Any] = {
+            **{"ways": ways, "shots": shots, "queries": queries, "count": count, "seed": seed, "unequal": unequal},
+            **{"within": within, "rotations": rotations, "colours": colours, "interpolate": interpolate},
+            **{"augment": augment, "views": views},
+        }
+        _check_options(cohort, self.options)
+        self.cohort, self.queries, self.count, self.seed = cohort, queries, count, seed
+        self._changes = [View(*each) for each in product(range(4 if rotations else 1), range(3 if colours else 1))]
+        # Finding identical inputs reads every file, so the request is first checked against the patients alone.
+        self._plan(pd.factorize(cohort.column("patient"))[0])
+        self._plan(cohort.units)
+
+    def over(self, cohort: Cohort, **changes: Any) -> "ClassEpisodes":
+        """The same kind of episodes from another cohort."""
+        other = object.__new__(type(self))
+        ClassEpisodes.__init__(other, cohort, **self.options | changes)
+        return other
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Episode[Draw]]:
+        return map(self.draw, range(self.count))
+
+    def __getitem__(self, index: int) -> Episode[Draw]:
+        return self.draw(range(self.count)[index])
+
+    def draw(self, index: int) -> Episode[Draw]:
+        """Episode `index`, which may lie past `count`."""
+        rng = np.random.default_rng([self.seed, index])
+        variants = self._tasks[rng.integers(len(self._tasks))]
+        ways = min(int(rng.integers(*self.ways, endpoint=True)), len(variants))
+        shots = rng.integers(*self.shots, endpoint=True, size=ways if self.options["unequal"] else 1)
+        layers = 2 if rng.random() < self.options["interpolate"] else 1
+        chosen = [variants[i] for _ in range(layers) for i in rng.choice(len(variants), ways, replace=False)]
+        counts = np.resize(shots, len(chosen)).tolist()
+        sides = choose_rows([pool for pool, _ in chosen], counts, self.queries, rng)
+        if sides is None:
+            raise InputError(
+                f"The classes {listed(pool.name for pool, _ in chosen)} share so many patients that {max(counts)} "
+                "shots leave no other patient to query. Use fewer shots or fewer ways."
+            )
+        weights = rng.beta(2, 2, ways) / 2 if layers == 2 else None
+        support, query = (self._side(chosen, rows, weights, rng) for rows in sides)
+        return Episode(support, query)
+
+    def _side(
+        self, chosen: Sequence[Variant], rows: list[list[int]], weights: np.ndarray | None, rng: np.random.Generator
+    ) -> Draw:
+        ways = len(chosen) if weights is None else len(weights)
+        labels = np.repeat(np.arange(ways), [len(each) for each in rows[:ways]])
+        blend = None
+        if weights is not None:
+            partners = [
+                np.resize(other, len(own)).tolist() for own, other in zip(rows[:ways], rows[ways:], strict=True)
+            ]
+            blend = self._side(chosen[ways:], partners, None, rng), torch.from_numpy(weights[labels])
+        views = tuple(chosen[label][1] for label in labels) if len(self._changes) > 1 else None
+        if modality := self.options["augment"]:
+            numbers = rng.integers(self.options["views"], size=len(labels)).tolist()
+            views = tuple(
+                chosen[label][1]._replace(modality=modality if number else "", number=number)
+                for label, number in zip(labels, numbers, strict=True)
+            )
+        flat = np.concatenate(rows[:ways])
+        names = tuple(pool.name for pool, _ in chosen[:ways])
+        return Draw(self.cohort.take(flat), flat, labels, names, views, blend)
+
+    def _plan(self, units: Rows) -> None:
+        """Settle the ways, the shots and the classes that each task may draw from."""
+        tasks = self._pools(units)
+        self.shots = self._settle_shots(tasks)
+        fitting = [[pool for pool in pools if pool.most_shots >= self.shots[1]] for pools in tasks]
+        variants = [list(product(pools, self._changes)) for pools in fitting]
+        most = max(map(len, variants))
+        asked = self.options["ways"]
+        self.ways = _span(min(self.default_ways or most, most) if asked is None else asked)
+        if most < max(2, self.ways[1]):
+            where = f" within one {self.options['within']}" if self.options["within"] else ""
+            raise InputError(
+                f"Episodes of {max(2, self.ways[1])} ways need as many classes{where} with "
+                f"{self.shots[1] + 1} patients each, and there are {most}. "
+                + (f"Use ways={most}." if most >= 2 else "Use fewer shots, or add patients.")
+            )
+        self._tasks = [each for each in variants if len(each) >= (2 if asked is None else self.ways[0])]
+        self.left_out = sorted(set(self.cohort.classes) - {pool.name for each in self._tasks for pool, _ in each})
+
+    def _pools(self, units: Rows) -> list[list[Pool]]:
+        within = self.options["within"]
+        keys = pd.DataFrame({"task": self.cohort.column(within) if within else 0, "label": self.cohort.column("label")})
+        patients = pd.factorize(self.cohort.column("patient"))[0]
+        tasks: dict[Any, list[Pool]] = {}
+        for (task, label), rows in sorted(keys.dropna().groupby(["task", "label"]).groups.items()):
+            places = rows.to_numpy()
+            tasks.setdefault(task, []).append(Pool(label, places, patients[places], units[places]))
+        if not tasks:
+            raise InputError(f'No labelled row has a value in the column "{within}". Name another column.')
+        return list(tasks.values())
+
+    def _settle_shots(self, tasks: list[list[Pool]]) -> tuple[int, int]:
+        pools = sorted((pool for each in tasks for pool in each), key=lambda pool: pool.most_shots)
+        if self.options["shots"] is None:
+            # What the smallest class allows, unless a few tiny classes would hold back many large ones.
+            usable = [pool.most_shots for pool in pools if pool.most_shots]
+            if len(usable) < 2:
+                raise _too_small(pools[: len(pools) - len(usable)], 1)
+            return _span(min(5, usable[(len(usable) - 1) // 4]))
+        shots = _span(self.options["shots"])
+        small = [pool for pool in pools if pool.most_shots < shots[1]]
+        # Within a site, a class that is scarce there just sits out that site's episodes.
+        if small and not self.options["within"]:
+            raise _too_small(small, shots[1])
+        return shots
+
+
+def _span(value: Span) -> tuple[int, int]:
+    return (value[0], value[1]) if isinstance(value, tuple | list) else (value, value)
+
+
+def _check_options(cohort: Cohort, options: dict[str, Any]) -> None:
+    for name, least in {"ways": 2, "shots": 1, "queries": 1, "count": 1, "seed": 0, "views": 1}.items():
+        if options[name] is not None:
+            span = np.atleast_1d(options[name])
+            most_numbers = 2 if name in ("ways", "shots") else 1
+            wrong = span.dtype.kind not in "iu" or not 1 <= len(span) <= most_numbers
+            if wrong or not least <= span[0] <= span[-1]:
+                also = ", or a range (least, most)" if most_numbers == 2 else ""
+                raise InputError(f"{name}={options[name]!r} must be a whole number of at least {least}{also}.")
+    if options["augment"] not in (None, *MODALITIES):
+        raise unknown("modality to augment", options["augment"], MODALITIES)
+    changes = [name for name in ("rotations", "colours", "augment", "interpolate") if options[name]]
+    if changes and cohort.kind in ("table", "terms"):
+        raise InputError(
+            f"{changes[0]}= is for pictures and arrays, and this cohort holds {cohort.kind}. Leave it out."
+        )
+    if len(cohort.classes) < 2:
+        raise InputError(
+            f"Episodes need 2 labelled classes, and the cohort has {listed(cohort.classes) or 'none'}. "
+            "Add a class, or name the label column with label=."
+        )
+
+
+def _too_small(pools: list[Pool], shots: int) -> InputError:
+    """`pools` starts with the smallest."""
+    worst = pools[0]
+    grouped = worst.unit_count < worst.patient_count
+    groups = f" in {counted(worst.unit_count, 'group')}" if grouped else ""
+    need = f"{shots} outside the queries' group" if grouped else shots + 1
+    others = f" Also too small: {listed(pool.name for pool in pools[1:])}." if pools[1:] else ""
+    remedy = f"Use shots={worst.most_shots}" if worst.most_shots else "Add patients"
+    return InputError(
+        f'Class "{worst.name}" has {counted(worst.patient_count, "patient")}{groups}, and {counted(shots, "shot")} '
+        f"with 1 query need {need}.{others} {remedy}, or leave the class out."
+    )
