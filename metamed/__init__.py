@@ -7,8 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tasksets.synthetic import synthetic_lesions
-
     from metamed import testing
     from metamed.adaptation.predictor import Predictor
     from metamed.adaptation.verb import adapt
@@ -45,6 +43,7 @@ if TYPE_CHECKING:
     from tasksets.readers.scans import Volume, read_image, read_volume
     from tasksets.samplers.classes import ClassEpisodes
     from tasksets.samplers.sites import SiteEpisodes
+    from tasksets.synthetic import synthetic_lesions
 
 _HOMES = {
     "metamed.adaptation.predictor": "Predictor",
@@ -71,7 +70,8 @@ _HOMES = {
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 
 __all__ = [
-    "ANIL", "CATALOG", "ENCODERS", "FOMAML", "LEARNERS", "MAML", "MANN", "ClassEpisodes", "Cohort", "Conv4", "Embeddings", "Encoder",
+    "ANIL", "CATALOG", "ENCODERS", "FOMAML", "LEARNERS", "MAML", "MANN", "ClassEpisodes", "Cohort",
+    "Conv4", "Embeddings", "Encoder",
     "Episode", "FewShotClassifier", "FineTune", "HyperNetwork", "InputError", "Learner", "Logistic", "MatchingNet",
     "MetaSGD", "Network", "Phenotypes", "Predictor", "Pretrained", "ProtoNet", "RelationNet", "Report", "Reptile",
     "ResNet12", "Ridge", "Samples", "SiteEpisodes", "State", "Tabular", "Transformer", "Volume", "adapt", "as_batches",

@@ -36,11 +36,12 @@ class Fitted(nn.Module):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.facts = state
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any, **more: Any) -> None:
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        state, prefix = args[:2]
         for name, buffer in self._buffers.items():
             if buffer is not None and prefix + name in state:
                 self._buffers[name] = torch.empty_like(state[prefix + name], device=buffer.device)
-        super()._load_from_state_dict(state, prefix, *rest, **more)
+        super()._load_from_state_dict(*args, **kwargs)
 
 
 class Frozen(nn.Module):

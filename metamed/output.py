@@ -40,9 +40,13 @@ def replacing(path: PathLike) -> Iterator[Path]:
         raise InputError(f"{file} cannot be written: {error.strerror or error}. Any earlier file is kept.") from error
 
 
-def write_csv(frame: "pd.DataFrame", path: PathLike) -> None:
+def csv_text(frame: "pd.DataFrame") -> str:
     """Users' text stays text: a spreadsheet will not run it as a formula."""
     from tasksets.readers.sheets import as_text
 
+    return frame.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\n")
+
+
+def write_csv(frame: "pd.DataFrame", path: PathLike) -> None:
     with replacing(path) as scratch:
-        frame.map(as_text).rename(columns=as_text).to_csv(scratch, index=False)
+        scratch.write_text(csv_text(frame), "utf-8")

@@ -30,7 +30,7 @@ def check_learner(learner: Learner | str, cohort: Cohort | None = None) -> None:
     6. Two threads that adapt and score at once get their usual answers.
 
     Args:
-        cohort: Inputs that the learner's encoder reads. By default synthetic vectors, or pictures for a picture encoder.
+        cohort: Inputs that the learner's encoder reads. By default synthetic vectors or pictures.
     """
     with seeded(0):
         learner = fresh_learner(learner)
@@ -73,7 +73,7 @@ class _Checks:
             learner.fit(cohort)
             with torch.no_grad():  # Layers that start at zero would hide their faults.
                 for parameter in filter(lambda each: each.requires_grad, learner.parameters()):
-                    parameter += 0.01 * torch.randn_like(parameter)
+                    parameter.add_(torch.randn_like(parameter), alpha=0.01)
         self.learner, self.cohort = learner.eval(), cohort
         self.episodes = ClassEpisodes(cohort, queries=2)
         self.support, self.query = learner.prepare(self.episodes[0])

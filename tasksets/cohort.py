@@ -1,7 +1,7 @@
 """Cohort: a table of samples and the way to load each."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -235,6 +235,15 @@ class Cohort:
         view = Cohort(self._whole, self.source, self.reading, rows)
         view._hides_labels = hides_labels
         return view
+
+    def followed_by(self, other: "Cohort") -> "Cohort":
+        """These samples and then the other's, whose names of classes, patients and sites mean the same."""
+        from tasksets.sources.joined import join_sources
+
+        source = join_sources([each.source.take(each.rows) for each in (self, other)])
+        known = self.reading.patients_known and other.reading.patients_known
+        table = pd.concat([self.table, other.table], ignore_index=True)
+        return Cohort(table, source, replace(self.reading, patients_known=known))
 
     def labelled(self) -> "Cohort":
         """The samples that have a label."""

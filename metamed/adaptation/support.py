@@ -50,7 +50,7 @@ class Support:
         return encoder.join(self.inputs, more) if self.labels else more
 
     def folds(self, most: int) -> list[Rows]:
-        """Sets of rows to hold out in turn. Each takes whole patients, evenly from the classes, and empties no class."""
+        """Rows to hold out in turn. Each fold takes whole patients, evenly from the classes, and empties no class."""
         if not self.labels:
             return []
         classes = pd.factorize(np.array(self.labels))[0]

@@ -41,7 +41,7 @@ def create(model: str, size: int, weights: Path | None) -> nn.Module:
     import timm
 
     known = configuration(model)
-    resized = {"img_size": size} if known.fixed_input_size and size != known.input_size[-1] else {}
+    resized: dict[str, Any] = {"img_size": size} if known.fixed_input_size and size != known.input_size[-1] else {}
     overlay = {"file": str(weights), "custom_load": False} if weights else None
     try:
         return timm.create_model(model, bool(weights), num_classes=0, pretrained_cfg_overlay=overlay, **resized)

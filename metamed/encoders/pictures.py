@@ -146,7 +146,7 @@ def as_floats(source: ArraySource, cohort: Cohort) -> NDArray[np.float32]:
 
 
 def _scaled(stored: np.ndarray) -> NDArray[np.float32]:
-    return stored.astype(np.float32) / 255 if stored.dtype == np.uint8 else stored.astype(np.float32, copy=False)
+    return np.divide(stored, 255 if stored.dtype == np.uint8 else 1, dtype=np.float32)
 
 
 def first_frames(cohort: Cohort) -> NDArray[np.float32]:

@@ -85,10 +85,11 @@ class Tabular(Encoder, Fitted):
         self.mean, self.scale = torch.zeros_like(self.levels), torch.ones_like(self.levels)
         self.log_weights = nn.Parameter(torch.zeros(len(types), device=device))
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any, **more: Any) -> None:
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        state, prefix = args[:2]
         if not self.facts:
             self.log_weights = nn.Parameter(torch.empty_like(state[prefix + "log_weights"]))
-        super()._load_from_state_dict(state, prefix, *rest, **more)
+        super()._load_from_state_dict(*args, **kwargs)
 
     def _frame(self, cohort: Cohort) -> pd.DataFrame:
         self.accept(cohort)

@@ -15,6 +15,7 @@ from metamed.targets import Classes
 from tasksets.cohort import Cohort
 
 ACCURACY, AUROC, GAIN = "balanced accuracy", "AUROC", "gain"
+_MOST_CLASSES = 200  # With more, as in a benchmark of characters, figures by class are left out.
 Mask = NDArray[np.bool_]
 Row = dict[str, Any]
 
@@ -62,6 +63,7 @@ class Figures:
         draws = pd.Series(self.episodes).groupby(self.tasks).transform("nunique").to_numpy()
         self.weights = 1 / (np.bincount(cells)[cells] * ways * draws)
         self.methods = {name: len(seeds) for name, seeds in trials[0].answers.items()}
+        self.shown = self.classes if len(self.classes) <= _MOST_CLASSES else []
         self.guesses = cache(self._guesses)
 
     def table(self) -> Iterator[Row]:
@@ -78,7 +80,7 @@ class Figures:
             yield from self._by_group(name)
 
     def _by_class(self, name: str) -> Iterator[Row]:
-        for label in self.classes:
+        for label in self.shown:
             own = self.truth == label
             others = ~own & np.isin(self.episodes, self.episodes[own])
             hits = self.design.share(self._seeds(name, self._called, label, own, True), own)
@@ -125,7 +127,7 @@ class Figures:
         guesses = np.concatenate([self.guesses(name, seed) for seed in range(self.methods[name])])
         truth, weights = (np.tile(each, self.methods[name]) for each in (self.truth, self.weights))
         totals = pd.Series(weights).groupby([truth, guesses]).sum()
-        return {label: (100 * totals[label] / totals[label].sum()).to_dict() for label in self.classes}
+        return {label: (100 * totals[label] / totals[label].sum()).to_dict() for label in self.shown}
 
     def reliability(self, name: str, bins: int = 10) -> list[dict[str, float]]:
         """From the least to the most confident answers: the probability that was stated, and the share right."""

@@ -67,7 +67,7 @@ class Design:
         weights = weights / weights.sum()
         expected = np.bincount(strata, weights * values) / np.bincount(strata, weights).clip(1e-300)
         pulls = weights * (values - expected[strata])
-        return Statistic(float(weights @ values), pulls, np.bincount(self.episodes, pulls, self.shape[1]))
+        return Statistic(float(weights @ values), pulls, np.bincount(self.episodes, pulls, self.shape[1]).astype(float))
 
     def variance(self, statistic: Statistic) -> float:
         as_query = sparse.csr_array((statistic.by_query, (self.units, self.episodes)), shape=self.shape)

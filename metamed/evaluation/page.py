@@ -4,7 +4,7 @@ import base64
 import io
 import warnings
 from importlib.resources import files
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import matplotlib
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _MOST_CLASSES_IN_A_GRID = 25
 # Names are users' text: a $ in one starts no formula, and the browser's fonts draw it.
-_STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "metamed", "font.size": 10}
+_STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "metamed", "font.size": 10}
 
 
 def page(report: "Report") -> str:
@@ -43,7 +43,7 @@ def page(report: "Report") -> str:
         confusions=[
             (each, pd.DataFrame(each["percent"]).T.sort_index(axis="columns").fillna(0))
             for each in report.confusion
-            if len(each["percent"]) <= _MOST_CLASSES_IN_A_GRID
+            if 0 < len(each["percent"]) <= _MOST_CLASSES_IN_A_GRID
         ],
     )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -30,14 +31,15 @@ class Draws:
     count: int
     seed: int
     transductive: bool = False
+    calibration: bool = True
 
-    def of_classes(self, cohort: Cohort, ways: int | None = None) -> list[ClassEpisodes]:
+    def of_classes(self, cohort: Cohort) -> list[ClassEpisodes]:
         """One sampler for each number of shots. A request that does not fit is refused here, before any long work."""
         shots = self.shots
         if shots is None:
             fitting = ClassEpisodes(cohort)
             cohort, shots = cohort.take(~cohort.column("label").isin(fitting.left_out)), sorted({1, fitting.shots[1]})
-        options = {"ways": ways or self.ways, "queries": self.queries, "count": self.count, "seed": self.seed}
+        options: dict[str, Any] = {"ways": self.ways, "queries": self.queries, "count": self.count, "seed": self.seed}
         return [ClassEpisodes(cohort, shots=each, **options) for each in sorted(shots, reverse=True)][::-1]
 
     def of_site(self, site: Cohort) -> list[ClassEpisodes]:
@@ -57,7 +59,9 @@ def answers_of(predictor: Predictor, queries: Cohort, calibrated: bool) -> Answe
     return Answers(predictor.classes, chances.numpy(), calibrated)
 
 
-def _trials(cohort: Cohort, samplers: Iterable[ClassEpisodes], task: str = "") -> Iterator[tuple[Trial, bool]]:
+def _trials(
+    cohort: Cohort, samplers: Iterable[ClassEpisodes], draws: Draws, task: str = ""
+) -> Iterator[tuple[Trial, bool]]:
     """Each episode as rows of `cohort`, which the samplers' cohorts were taken from, and whether to calibrate on it."""
     places = np.zeros(len(cohort.source), np.intp)
     places[cohort.rows] = np.arange(len(cohort))
@@ -66,7 +70,7 @@ def _trials(cohort: Cohort, samplers: Iterable[ClassEpisodes], task: str = "") -
         for index, (support, query) in enumerate(shown):
             yield (
                 Trial(episodes.shots[1], places[support.cohort.rows], places[query.cohort.rows], task),
-                index < _CALIBRATED,
+                draws.calibration and index < _CALIBRATED,
             )
 
 
@@ -75,7 +79,7 @@ def new_classes(
 ) -> Iterator[Trial]:
     labels, rng = cohort.column("label").to_numpy(str), np.random.default_rng(draws.seed)
     sites = cohort.column("site").fillna("").to_numpy(str)
-    for trial, calibrated in _trials(cohort, samplers):
+    for trial, calibrated in _trials(cohort, samplers, draws):
         support, queries = cohort.take(trial.support), cohort.take(trial.query)
         pool = queries.without_labels() if draws.transductive else None
         predictors = [
@@ -95,7 +99,9 @@ def new_classes(
         yield trial
 
 
-def added_classes(cohort: Cohort, learners: Learners, known: Sequence[str], draws: Draws) -> Iterator[Trial]:
+def added_classes(
+    cohort: Cohort, samplers: list[ClassEpisodes], learners: Learners, known: Sequence[str], draws: Draws
+) -> Iterator[Trial]:
     """The support set has the new classes alone, and the queries have all."""
     labels = cohort.column("label").to_numpy(str)
     if np.isin(labels, known).all() or not np.isin(labels, known).any():
@@ -103,8 +109,8 @@ def added_classes(cohort: Cohort, learners: Learners, known: Sequence[str], draw
             f"keep_known=True needs new patients of the known classes ({listed(known)}) and of a new class too. "
             "Evaluate on a cohort that has both."
         )
-    samplers = [each.over(each.cohort, ways=len(each.cohort.classes)) for each in draws.of_classes(cohort)]
-    for trial, calibrated in _trials(cohort, samplers):
+    samplers = [each.over(each.cohort, ways=len(each.cohort.classes)) for each in samplers]
+    for trial, calibrated in _trials(cohort, samplers, draws):
         trial.support = trial.support[~np.isin(labels[trial.support], known)]
         for name, seeds in learners.items():
             for learner in seeds:
@@ -121,7 +127,7 @@ def new_site(
     here = np.flatnonzero(cohort.column("site") == name)
     unadapted = answers_of(adapt(cohort.take([]), first), cohort.take(here), True)
     pooled = rest and baselines.Pooled(first, rest, cohort.take(here))
-    for trial, calibrated in _trials(cohort, samplers, name):
+    for trial, calibrated in _trials(cohort, samplers, draws, name):
         support, queries = cohort.take(trial.support), cohort.take(trial.query)
         pool = queries.without_labels() if draws.transductive else None
         for method, seeds in learners.items():

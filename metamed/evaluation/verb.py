@@ -1,6 +1,6 @@
 """The verb `evaluate`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,15 +10,18 @@ import torch
 from metamed import storage
 from metamed.adaptation.classes import spelled_as
 from metamed.adaptation.predictor import Predictor, shares_of
+from metamed.encoders.choice import EncoderLike
 from metamed.evaluation import baselines as plain
 from metamed.evaluation import protocols
 from metamed.evaluation.figures import Questions
+from metamed.evaluation.guards import group_columns, measurable, refuse_seen, unaugmented
 from metamed.evaluation.report import Report
 from metamed.evaluation.trials import Trial
 from metamed.interop.learn2learn import as_episodes
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
-from metamed.modules import seeded
+from metamed.modules import device_of, seeded
+from metamed.training.validation import split_patients
 from metamed.training.verb import kept_step, train
 from tasksets.cohort import Cohort
 from tasksets.errors import InputError, counted, listed, unknown
@@ -27,7 +30,6 @@ from tasksets.samplers.classes import ClassEpisodes
 
 OneLearner = Learner | str
 Learners = dict[str, list[Learner]]
-_MOST_GROUPS = 20
 
 
 def evaluate(
@@ -44,9 +46,11 @@ def evaluate(
     keep_known: bool = False,
     transductive: bool = False,
     baselines: bool = True,
+    calibration: bool = True,
     threshold: Mapping[str, float] | None = None,
     prevalence: Mapping[str, float] | None = None,
-    trainer: Callable[..., Learner] = train,
+    train_on: Cohort | None = None,
+    training: Mapping[str, Any] | None = None,
     device: str | torch.device | None = None,
 ) -> Report:
     """Measure learners on the same episodes, or one predictor as it is. Data that they have seen is refused.
@@ -54,18 +58,21 @@ def evaluate(
     Args:
         data: A cohort; or episodes, whose own ways, shots, queries, count and seed then apply.
         learner: One, or a dict of them by name, where a list under a name is several seeds; or a predictor.
-            A name such as "ridge" is that learner untrained.
+            An untrained one, or a name such as "ridge", is trained on `train_on` if that is given.
         ways: Classes an episode; by default 5, or as many as there are.
         shots: Examples a class; by default 1 and 5, or what fits.
         queries: The most queries a class in an episode.
         count: Episodes for each number of shots, and with `new_site` for each site.
         by: Columns, such as "sex", by whose values to break the accuracy down. The site is always one.
-        new_site: Adapt to each site in turn. Untrained learners are first trained on the other sites, by `trainer`.
+        new_site: Adapt to each site in turn. With no `train_on`, untrained learners train on the other sites.
         keep_known: Add the cohort's new classes to the learner's known ones, and score both.
         transductive: Give learners the queries as unlabelled inputs, as some papers do.
         baselines: Compare with plain methods too.
+        calibration: Measure how far the probabilities can be believed. It adds five adaptations to some episodes.
         threshold: For a predictor: by class, the probability from which an input counts as positive.
         prevalence: Shares by class at which to give predictive values.
+        train_on: The common classes, or the other sites. With `keep_known`, a quarter of its patients are tested.
+        training: Keywords for `train`, such as `{"encoder": "conv4"}`. Seeds count up from `seed`.
     """
     if new_site and keep_known:
         raise InputError("new_site and keep_known are different tests. Ask for one at a time.")
@@ -74,7 +81,7 @@ def evaluate(
     assert isinstance(given, Cohort)
     cohort = measurable(given)
     notes = [f"{counted(len(given) - len(cohort), 'unlabelled row')} took no part."] * (len(given) > len(cohort))
-    questions = Questions(by=_columns(cohort, by))
+    questions = Questions(by=group_columns(cohort, by))
     if isinstance(learner, Predictor):
         return _of_predictor(cohort, learner, replace(questions, thresholds=dict(threshold or {})), prevalence, notes)
     if threshold:
@@ -83,21 +90,33 @@ def evaluate(
         shares_of(prevalence, cohort.classes)
     questions = replace(questions, prevalence=dict(prevalence or {}))
 
-    learners = _named(learner, device)
-    draws = protocols.Draws(ways, _shots(shots), queries, count, seed, transductive)
+    training = dict(training or {})
+    learners = _named(learner, training.pop("encoder", None), training.pop("window", None), device)
+    draws = protocols.Draws(ways, _shots(shots), queries, count, seed, transductive, calibration)
     if episodes:
-        draws = replace(draws, count=episodes.count, seed=episodes.seed, queries=episodes.queries)
+        draws = replace(
+            draws, shots=[episodes.shots[1]], queries=episodes.queries, count=len(episodes), seed=episodes.seed
+        )
+    if keep_known and train_on is not None and not all(_are_trained(learners)):
+        train_on, known_patients = split_patients(train_on.labelled(), 0.25, np.random.default_rng(seed))
+        cohort = cohort.followed_by(known_patients)
+    # The request is checked against the data before any training.
+    samplers = [] if new_site else [unaugmented(episodes)] if episodes and not keep_known else draws.of_classes(cohort)
+    if train_on is not None and not all(_are_trained(learners)):
+        refuse_seen(Fingerprints.of(train_on.labelled()), cohort, "train_on")
     for name, seeds in learners.items():
         for each in (each for each in seeds if each.prior.classes):
-            notes += _refuse_seen(each.fingerprints, cohort, name)
+            notes += refuse_seen(each.fingerprints, cohort, name)
+    if train_on is not None:
+        learners = _trained(learners, train_on, seed, training)
+
     if new_site:
-        title, (trials, learners) = "A new site", _at_new_sites(cohort, learners, draws, trainer, notes)
+        title, (trials, learners) = "A new site", _at_new_sites(cohort, learners, draws, train_on, training, notes)
     elif keep_known:
-        known = sorted(set.intersection(*(set(each.prior.classes) for seeds in learners.values() for each in seeds)))
-        title, trials = "New classes beside known ones", list(protocols.added_classes(cohort, learners, known, draws))
-        questions = replace(questions, known=known)
+        known = _known_to_all(learners)
+        trials = list(protocols.added_classes(cohort, samplers, learners, known, draws))
+        title, questions = "New classes beside known ones", replace(questions, known=known)
     else:
-        samplers = [_unchanged(episodes)] if episodes else draws.of_classes(cohort)
         notes += _ready(learners, cohort, seed)
         title, trials = "New classes", list(protocols.new_classes(cohort, samplers, learners, draws, baselines))
 
@@ -113,50 +132,23 @@ def evaluate(
     return Report.of(title, cohort, trials, questions, described, settings, list(dict.fromkeys(notes)))
 
 
-def measurable(cohort: Cohort) -> Cohort:
-    """The labelled rows, if figures from them can be trusted."""
-    if not cohort.reading.patients_known:
-        raise InputError(
-            "No patients are known for this cohort, so one patient could be both an example and a query, and the "
-            'figures would be false. Give them with patient=, or say patient="each-row" if no two rows share one.'
-        )
-    if not cohort.classes:
-        raise InputError("The cohort has no labelled rows. Name the label column with label=.")
-    return cohort.labelled()
-
-
 def _shots(shots: int | Sequence[int] | None) -> Sequence[int] | None:
     return None if shots is None else sorted(set(np.atleast_1d(shots).tolist())) or None
 
 
-def _unchanged(episodes: ClassEpisodes) -> ClassEpisodes:
-    if changes := [name for name in ("rotations", "colours", "interpolate", "augment") if episodes.options[name]]:
-        raise InputError(f"evaluate measures real inputs and classes. Leave {changes[0]}= out of these episodes.")
-    return episodes
-
-
-def _columns(cohort: Cohort, by: str | Sequence[str]) -> list[str]:
-    columns = [by] if isinstance(by, str) else list(by)
-    for column in columns:
-        if cohort.column(column).nunique() > _MOST_GROUPS or column in ("patient", "group", "path"):
-            raise InputError(
-                f'Column "{column}" names individuals or has over {_MOST_GROUPS} values. '
-                "Break the results down by a coarser column."
-            )
-    return list(dict.fromkeys(["site"] * (1 < cohort.column("site").nunique() <= _MOST_GROUPS) + columns))
-
-
-def _named(learner: Any, device: str | torch.device | None) -> Learners:
+def _named(learner: Any, encoder: EncoderLike, window: str | None, device: str | torch.device | None) -> Learners:
     if not isinstance(learner, Mapping):
         listing = learner if isinstance(learner, list | tuple) else [learner]
         learner = {}
         for each in listing:
             learner.setdefault(getattr(each, "name", str(each)), []).append(each)
+
+    def fresh(each: OneLearner) -> Learner:
+        settled = isinstance(each, Learner) and each.width
+        return fresh_learner(each, *((None, None) if settled else (encoder, window)), device).eval()
+
     learners = {
-        str(name): [
-            fresh_learner(each, device=device).eval()
-            for each in (seeds if isinstance(seeds, list | tuple) else [seeds])
-        ]
+        str(name): [fresh(each) for each in (seeds if isinstance(seeds, list | tuple) else [seeds])]
         for name, seeds in learner.items()
     }
     if not learners or not all(learners.values()):
@@ -164,22 +156,6 @@ def _named(learner: Any, device: str | torch.device | None) -> Learners:
     if taken := set(learners) & {plain.NEAREST, plain.LOGISTIC, plain.SITE, plain.UNADAPTED, plain.ALONE, plain.POOLED}:
         raise InputError(f"{listed(taken)} is the name of a baseline. Call the learner something else.")
     return learners
-
-
-def _refuse_seen(fingerprints: Fingerprints | None, cohort: Cohort, name: str) -> list[str]:
-    """Returns a note where it cannot be told."""
-    if fingerprints is None:
-        return [f'"{name}" came without its run folder, so it was not checked for having seen these patients.']
-    if shared := fingerprints.shared(cohort):
-        what, count = next(iter(shared.items()))
-        remedy = (
-            "" if what == "input" else f" If these are other people with the same {what} ids, give the ids a prefix."
-        )
-        raise InputError(
-            f'"{name}" was trained on or adapted to the same {what} as {counted(count, "row")} of this cohort, so the '
-            f"figures would be false. Evaluate on the other side of a cohort.split.{remedy}"
-        )
-    return []
 
 
 def _ready(learners: Learners, cohort: Cohort, seed: int) -> list[str]:
@@ -197,12 +173,35 @@ def _ready(learners: Learners, cohort: Cohort, seed: int) -> list[str]:
     return notes
 
 
+def _are_trained(learners: Learners) -> list[bool]:
+    return [bool(each.prior.classes) for seeds in learners.values() for each in seeds]
+
+
+def _known_to_all(learners: Learners) -> list[str]:
+    return sorted(set.intersection(*(set(each.prior.classes) for seeds in learners.values() for each in seeds)))
+
+
+def _trained(learners: Learners, cohort: Cohort, seed: int, training: dict[str, Any]) -> Learners:
+    return {
+        name: [
+            each if each.prior.classes else train(cohort, each, seed=seed + n, device=device_of(each), **training)
+            for n, each in enumerate(seeds)
+        ]
+        for name, seeds in learners.items()
+    }
+
+
 def _at_new_sites(
-    cohort: Cohort, learners: Learners, draws: protocols.Draws, trainer: Callable[..., Learner], notes: list[str]
+    cohort: Cohort,
+    learners: Learners,
+    draws: protocols.Draws,
+    trained_on: Cohort | None,
+    training: dict[str, Any],
+    notes: list[str],
 ) -> tuple[list[Trial], Learners]:
-    trained = [each.prior.classes for seeds in learners.values() for each in seeds]
-    sites = sorted(cohort.column("site").dropna().unique())
-    if any(trained) != all(trained) or len(sites) < (1 if all(trained) else 2):
+    """The trials, and every learner that took part in them."""
+    trained, sites = all(_are_trained(learners)), sorted(cohort.column("site").dropna().unique())
+    if trained != any(_are_trained(learners)) or len(sites) < (1 if trained else 2):
         raise InputError(
             "new_site needs untrained learners and a cohort of 2 or more sites, or trained learners and a site that "
             "is new to them. Name the site column with site=, and give learners of one kind."
@@ -210,23 +209,20 @@ def _at_new_sites(
     plans = {}
     for site in sites:
         rest, here = cohort.split(sites=[site])
-        known = set.intersection(*map(set, trained)) if all(trained) else set(rest.classes)
+        known = _known_to_all(learners) if trained else rest.classes
         if samplers := draws.of_site(here.take(here.column("label").isin(known))):
-            plans[site] = None if all(trained) else rest, samplers
+            plans[site] = rest, samplers
         else:
             notes.append(f'Site "{site}" was not tested: it lacks two known classes with enough patients.')
     if not plans:
         raise InputError("No site has two known classes with enough patients for these shots. Use fewer shots.")
     trials: list[Trial] = []
-    described: Learners = {name: [] for name in learners}
-    for site, (others, samplers) in plans.items():
-        ready = {
-            name: [trainer(others, each, seed=draws.seed + n) if others else each for n, each in enumerate(seeds)]
-            for name, seeds in learners.items()
-        }
-        trials += protocols.new_site(cohort, site, samplers, ready, others, draws)
-        described = {name: described[name] + ready[name] if others else ready[name] for name in learners}
-    return trials, described
+    used: Learners = {name: [] for name in learners}
+    for site, (rest, samplers) in plans.items():
+        ready = _trained(learners, rest, draws.seed, training)
+        trials += protocols.new_site(cohort, site, samplers, ready, trained_on if trained else rest, draws)
+        used = {name: used[name] + ready[name] for name in learners}
+    return trials, learners if trained else used
 
 
 def _of_predictor(
@@ -238,7 +234,7 @@ def _of_predictor(
     if not all(0 <= threshold <= 1 for threshold in (questions.thresholds or {}).values()):
         raise InputError("A threshold is a probability. Give one from 0 to 1.")
     shares_of(prevalence or {}, predictor.classes)
-    notes += _refuse_seen(predictor.fingerprints, cohort, "the predictor")
+    notes += refuse_seen(predictor.fingerprints, cohort, "the predictor")
     if predictor.fingerprints and not predictor.cohorts and any(predictor.shots.values()):
         notes.append("A saved predictor does not know its support patients. Make sure that none of them is here.")
     cohort = Cohort(cohort.table.assign(label=labels), cohort.source.take(cohort.rows), cohort.reading)

@@ -25,7 +25,8 @@ def as_episodes(data: Any) -> ClassEpisodes:
             f"A {type(data).__name__} is neither a Cohort nor episodes. Read files with Cohort.read, and wrap a "
             "Dataset of (input, label) pairs with Cohort.from_dataset."
         )
-    cohort, options = Cohort.from_dataset(data.dataset), {"count": data.num_tasks if data.num_tasks > 0 else 1000}
+    cohort = Cohort.from_dataset(data.dataset)
+    options: dict[str, Any] = {"count": data.num_tasks if data.num_tasks > 0 else 1000}
     for transform in data.task_transforms:
         kind = type(transform).__name__
         if kind == "RandomClassRotation" and {turn % 360 for turn in transform.degrees} == {0, 90, 180, 270}:
@@ -43,6 +44,6 @@ def as_episodes(data: Any) -> ClassEpisodes:
 
 
 def as_batches(episode: Episode[Draw]) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
-    """`(inputs, class numbers)` of the support set and of the queries, as learn2learn's and higher's loops take them."""
+    """`(inputs, class numbers)` of the support set and of the queries, as learn2learn's loops take them."""
     support, query = ((side.inputs, side.y.argmax(dim=1)) for side in episode)
     return support, query

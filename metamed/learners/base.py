@@ -35,7 +35,7 @@ class Learner(Part):
     A method writes `adapt` and `score`, and `build` if it has layers whose size depends on the encoder's.
 
     Args:
-        encoder: A name, an `Encoder`, or any module that gives one vector per input. By default one that suits the data.
+        encoder: A name, an `Encoder`, or any module that gives one vector per input. By default what suits the data.
 
     Attributes:
         width: The length of the encoder's vectors, once `fit` has run.

@@ -15,7 +15,7 @@ def silent(before: int, after: int) -> nn.Linear:
 
 
 class Cell(nn.Module):
-    """An LSTM cell whose input can be projected for a whole sequence at once, which wide features make the main cost."""
+    """An LSTM cell whose input can be projected for a whole sequence at once: the main cost, if it is wide."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -31,6 +32,7 @@ def train(
     learner: Learner | str = "ridge",
     *,
     encoder: EncoderLike = None,
+    episodes: Mapping[str, Any] | None = None,
     steps: int | None = None,
     batch: int | None = None,
     lr: float | None = None,
@@ -47,6 +49,7 @@ def train(
         learner: A name from `LEARNERS`, or an object.
         encoder: A name from `ENCODERS`, a timm name, or any module that gives one vector per input.
             By default one that suits the data.
+        episodes: For a cohort, options of `ClassEpisodes`, such as `{"shots": 1}`.
         steps: Updates of the weights. By default one pass over given episodes, or a number that suits the encoder.
         batch: Episodes a step.
         lr: Adam's starting step size; by default one that suits the encoder and the learner.
@@ -56,32 +59,35 @@ def train(
         window: The named CT window for a default or named encoder, such as "lung".
         device: By default CUDA where present.
     """
-    episodes = data if isinstance(data, Cohort) else as_episodes(data)
     learner = fresh_learner(learner, encoder, window, device)
-    if isinstance(episodes, Cohort):
-        episodes = ClassEpisodes(episodes.labelled(), seed=seed)
-    elif steps is None:
-        steps = max(1, len(episodes) // (batch or learner.batch))
-    cohort, batch = episodes.cohort.labelled(), learner.batch if batch is None else batch
+    batch = learner.batch if batch is None else batch
+    if isinstance(data, Cohort):
+        drawn = ClassEpisodes(data.labelled(), **{"seed": seed, **(episodes or {})})
+    elif episodes:
+        raise InputError("The data is episodes already. Give their options to the sampler, and leave out episodes=.")
+    else:
+        drawn = as_episodes(data)
+        steps = max(1, len(drawn) // max(1, batch)) if steps is None else steps
+    cohort = drawn.cohort.labelled()
     _check(cohort, steps, batch, lr)
-    validation = held.given(episodes, validate) if isinstance(validate, Cohort) else None
+    validation = held.given(drawn, validate) if isinstance(validate, Cohort) else None
     if validate is True:
-        episodes, validation = held.hold_out(episodes, seed)
+        drawn, validation = held.hold_out(drawn, seed)
 
     with seeded(seed):
         learner.setup(cohort)
     steps = learner.encoder.steps if steps is None else steps
-    plan = {"steps": steps, "batch": batch, "lr": lr, "seed": seed, "episodes": episodes.options}
+    plan: dict[str, Any] = {"steps": steps, "batch": batch, "lr": lr, "seed": seed, "episodes": drawn.options}
     signature = _signature(learner, plan, cohort, validation) if run else ""
     with Run(run, signature).claimed() if run else nullcontext() as folder:
         learner.encoder.preload(cohort)
         with seeded(seed):
-            learner.fit_encoder(episodes.cohort.labelled())
-        measure = validation and partial(validation.scores, learner)
-        trainer = Trainer(learner, episodes.draw, _groups(learner, lr), steps, batch, seed, measure, folder)
+            learner.fit_encoder(drawn.cohort.labelled())
+        measure = partial(validation.scores, learner) if validation else None
+        trainer = Trainer(learner, drawn.draw, _groups(learner, lr), steps, batch, seed, measure, folder)
         trainer.train()
 
-        plan |= {"ways": episodes.ways, "shots": episodes.shots, "samples": len(cohort), "run": signature}
+        plan |= {"ways": drawn.ways, "shots": drawn.shots, "samples": len(cohort), "run": signature}
         plan |= {"kept_step": trainer.kept_step, "held_out": validation and validation.held_out}
         plan |= {"validation": [{"step": step} | scores for step, scores in trainer.validation.items()]}
         with seeded(seed):

@@ -121,12 +121,12 @@ class ClassEpisodes(Dataset[Episode[Draw]]):
                 np.resize(other, len(own)).tolist() for own, other in zip(rows[:ways], rows[ways:], strict=True)
             ]
             blend = self._side(chosen[ways:], partners, None, rng), torch.from_numpy(weights[labels])
-        views = tuple(chosen[label][1] for label in labels) if len(self._changes) > 1 else None
+        views = tuple(chosen[label][1] for label in labels.tolist()) if len(self._changes) > 1 else None
         if modality := self.options["augment"]:
             numbers = rng.integers(self.options["views"], size=len(labels)).tolist()
             views = tuple(
                 chosen[label][1]._replace(modality=modality if number else "", number=number)
-                for label, number in zip(labels, numbers, strict=True)
+                for label, number in zip(labels.tolist(), numbers, strict=True)
             )
         flat = np.concatenate(rows[:ways])
         names = tuple(pool.name for pool, _ in chosen[:ways])

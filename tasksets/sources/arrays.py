@@ -48,7 +48,7 @@ class ArraySource(PictureSource):
         # Four axes a sample are a volume's slices, each with its channels.
         frames = channels_last(stored[0] if stored.ndim == 5 else stored).astype(np.float32)
         if stored.dtype == np.uint8:
-            return frames / 255
+            return np.divide(frames, 255, dtype=np.float32)
         low, high = frames.min(), frames.max()
         return frames if low >= 0 and high <= 1 else (frames - low) / ((high - low) or 1)
 

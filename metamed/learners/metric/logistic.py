@@ -30,7 +30,7 @@ class Logistic(Transfer):
         # The solution lies in the span of the examples, which is far smaller than the features' space.
         basis = torch.linalg.qr((features - centre).T).Q * scale
         x, y = ((features - centre) @ basis).double(), support.y.double()
-        weight, bias = (y.new_zeros(shape).requires_grad_() for shape in [(x.shape[1], y.shape[1]), y.shape[1]])
+        weight, bias = torch.zeros_like(x.T @ y, requires_grad=True), torch.zeros_like(y[0], requires_grad=True)
         solver = torch.optim.LBFGS([weight, bias], max_iter=200, line_search_fn="strong_wolfe")
 
         def objective() -> Tensor:

@@ -71,9 +71,8 @@ class MAML(Learner):
             raise InputError("Learned step sizes and transforms apply to plain steps. Leave out inner_optimizer.")
         if inner_options and (not inner_optimizer or "maximize" in inner_options):
             raise InputError("inner_options needs an inner_optimizer, and cannot hold maximize. Leave it out.")
-        self.inner_optimizer = self.settings["inner_optimizer"] = inner_optimizer and rules.optimizer_name(
-            inner_optimizer
-        )
+        self.inner_optimizer = rules.optimizer_name(inner_optimizer) if inner_optimizer else None
+        self.settings["inner_optimizer"] = self.inner_optimizer
         self.inner_steps, self.test_steps, self.inner_lr = inner_steps, test_steps or inner_steps, inner_lr
         self.first_order, self.multi_step, self.head = first_order, multi_step, head
         self.adapts = [adapts] if isinstance(adapts, str) else list(adapts)

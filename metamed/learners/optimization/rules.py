@@ -12,7 +12,9 @@ Parameters = dict[str, Tensor]
 Objective = Callable[[Parameters], Tensor]
 Transform = Callable[[Tensor], nn.Module]
 STEP_SIZES = ("fixed", "layer", "element")
-OPTIMIZERS = {name.lower(): name for name in ["SGD", "Adam", "RMSprop", "Adagrad", "Adadelta", "Adamax", "ASGD", "Rprop"]}
+OPTIMIZERS = {
+    name.lower(): name for name in ["SGD", "Adam", "RMSprop", "Adagrad", "Adadelta", "Adamax", "ASGD", "Rprop"]
+}
 
 
 class GradientDescent(nn.Module):

@@ -1,0 +1,89 @@
+"""What the benchmarks share: their command line, the tasks, and printing a table."""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+
+import metamed as mm
+
+RARE_CLASSES = {
+    "ham10000": ["akiec", "df", "vasc"],
+    "pbc-blood": ["basophil", "erythroblast", "metamyelocyte", "myelocyte", "promyelocyte"],
+    "odir-fundus": [
+        "hypertensive_retinopathy",
+        "maculopathy",
+        "myelinated_nerve_fibers",
+        "proliferative_diabetic_retinopathy",
+        "refractive_media_opacity",
+        "vitreous_degeneration",
+        "wet_age_related_macular_degeneration",
+    ],
+}
+_COLUMNS = {
+    "ham10000": {"patient": "lesion"},
+    "pbc-blood": {"patient": "each-row"},
+    "wbc-4sites": {"patient": "each-row", "ignore": ["mask"]},
+}
+
+
+def arguments(description, choices):
+    """The data folder, and the chosen names or all of them."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder of data sets; see docs/benchmarks.md")
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(choices)}; by default all")
+    given = parser.parse_args()
+    if wrong := set(given.names) - set(choices):
+        parser.error(f"unknown: {', '.join(wrong)}")
+    return given.data, given.names or list(choices)
+
+
+def read(data, name):
+    if name == "phenopackets":
+        return mm.Cohort.read(
+            data / name / "patients.csv", group="pmid", terms="terms", ontology=data / name / "hp.obo"
+        )
+    if name == "heart-4sites":
+        return mm.Cohort.read(data / name / "heart.csv", label="disease")
+    return mm.Cohort.read(data / name / "manifest.csv", **_COLUMNS.get(name, {}))
+
+
+def common_and_rare(data, name):
+    cohort = read(data, name)
+    if name != "phenopackets":
+        return cohort.split(classes=RARE_CLASSES[name])
+    # Every second disease, by name, of those with 10 patients and 2 papers.
+    papers = cohort.table.groupby("label").group
+    enough = (papers.size() >= 10) & (papers.nunique() >= 2)
+    return cohort.split(classes=sorted(enough.index[enough])[::2])
+
+
+def figure(report, learner, shots, metric="balanced accuracy", of=""):
+    """One row of a report, with its `value`, `low` and `high`."""
+    frame = report.to_frame().set_index(["learner", "shots", "metric", "of"])
+    return frame.loc[learner, shots, metric, of]
+
+
+def with_interval(row, sign=""):
+    return f"{row.value:{sign}.1f} ({row.low:{sign}.1f} to {row.high:{sign}.1f})"
+
+
+def print_row(*cells):
+    print(
+        "|",
+        " | ".join(f"{cell:.1f}" if isinstance(cell, float | np.floating) else str(cell) for cell in cells),
+        "|",
+        flush=True,
+    )
+
+
+def print_header(*cells):
+    print_row(*cells)
+    print("|" + "---|" * len(cells))
+
+
+def timed(work, *args, **kwargs):
+    """The result, and the processor seconds that it took over all threads."""
+    start = time.process_time()
+    return work(*args, **kwargs), time.process_time() - start

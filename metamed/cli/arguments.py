@@ -1,0 +1,68 @@
+"""From the command line's words to cohorts, encoders and learners."""
+
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+import metamed as mm
+from metamed.cli.options import split_commas
+from metamed.encoders.choice import EncoderLike
+from metamed.encoders.pretrained import DEFAULT_MODEL
+from metamed.output import check_writable
+from tasksets.errors import InputError, unknown
+
+
+def tell(*lines: str) -> None:
+    for line in lines:
+        print(line, file=sys.stderr)
+
+
+def read(source: str, reading: dict[str, Any]) -> mm.Cohort:
+    cohort = mm.Cohort.read(source, **reading)
+    tell(*cohort.reading.notes)
+    return cohort
+
+
+def split(cohort: mm.Cohort, source: str, novel: list[str] | None) -> tuple[mm.Cohort, mm.Cohort] | None:
+    """`(common, rare)` by the named classes, or by a catalog set's standard split."""
+    names = split_commas(novel, cohort.classes)
+    if not names and source in mm.CATALOG and not Path(source).exists():
+        names = list(mm.CATALOG[source].novel_in(cohort))
+    return cohort.split(classes=names) if names else None
+
+
+def run_plugins(files: list[Path] | None) -> None:
+    for file in files or []:
+        if not file.is_file():
+            raise InputError(f"There is no plugin file {file}. Check the path.")
+        runpy.run_path(str(file), run_name=file.stem)
+
+
+def encoder_options(name: str | None, weights: Path | None, trainable: bool, window: str | None) -> dict[str, Any]:
+    """The `encoder` and `window` keywords of `train` and `adapt`."""
+    encoder: EncoderLike = name
+    if weights or trainable:
+        model = DEFAULT_MODEL if name in (None, "pretrained") else name
+        encoder, window = mm.Pretrained(model, weights=weights or True, trainable=trainable, window=window), None
+    return {"encoder": encoder, "window": window}
+
+
+def model(word: str, device: str | None) -> Any:
+    """A learner's name as it is, or what a file holds."""
+    if word in mm.LEARNERS:
+        return word
+    if not Path(word).exists() and not Path(word).suffix:
+        raise unknown("learner or file", word, mm.LEARNERS)
+    return mm.load(word, device=device)
+
+
+def learner(word: str, device: str | None) -> mm.Learner | str:
+    if isinstance(found := model(word, device), mm.Predictor):
+        raise InputError(f"{word} is a predictor, and a learner is needed here. Name the file that train wrote.")
+    return found
+
+
+def check_output(out: Path, *inputs: object) -> None:
+    if check_writable(out).exists() and any(Path(str(each)).exists() and out.samefile(str(each)) for each in inputs):
+        raise InputError(f"{out} is an input too, and would be lost. Choose another name for the output.")

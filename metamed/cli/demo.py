@@ -1,0 +1,47 @@
+"""The whole job, on synthetic pictures."""
+
+from pathlib import Path
+
+import numpy as np
+
+import metamed as mm
+from tasksets.errors import InputError
+from tasksets.synthetic import RARE_LESIONS
+
+_MARK = "README.txt"
+_ABOUT = "Made by metamed demo. The pictures are synthetic. The folder may be deleted.\n"
+
+
+def run_demo(folder: Path, steps: int, seed: int, device: str | None) -> None:
+    try:
+        if folder.exists() and any(folder.iterdir()) and (folder / _MARK).read_text() != _ABOUT:
+            raise FileExistsError
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _MARK).write_text(_ABOUT)
+    except OSError as error:
+        raise InputError(f"{folder} holds other files, or cannot be written. Choose another with --out.") from error
+
+    cohort = mm.synthetic_lesions(folder / "data", seed=seed)
+    common, rare = cohort.split(classes=RARE_LESIONS)
+    print(f"1. Drew {len(cohort)} synthetic lesion pictures: 10 common classes, 3 rare ones, 3 sites.")
+
+    print("2. Meta-training a prototypical network on the common classes.")
+    encoder = mm.Conv4(width=32)
+    learner = mm.train(
+        common, "protonet", encoder=encoder, episodes={"queries": 5}, steps=steps, lr=3e-3, seed=seed, device=device
+    )
+    learner.save(folder / "learner.safetensors")
+
+    print("3. Measuring it on the rare classes, which it has never seen.\n")
+    report = mm.evaluate(rare, learner, shots=(1, 5), count=50, seed=seed)
+    report.save(folder / "report.html")
+    print(report)
+
+    print("\n4. Adapting to three patients of each rare class, and labelling the other patients.")
+    table = rare.table
+    shown = table.patient.isin(table.drop_duplicates("patient").groupby("label").head(3).patient)
+    mm.adapt(rare.take(shown), learner).save(folder / "predictor.safetensors")
+    others = rare.take(~shown)
+    right = np.array(mm.load(folder / "predictor.safetensors", device=device).predict(others)) == others.table.label
+    print(f"{right.sum()} of {len(right)} are right.\n\nOpen {folder / 'report.html'}, or try:")
+    print(f"  metamed predict {folder / 'predictor.safetensors'} {folder / 'data' / others.table.path[0]}")

@@ -1,0 +1,84 @@
+"""Options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from tasksets.errors import InputError
+
+Data = Annotated[str, Argument(help="A sheet, a folder of class folders, an .npz file or a catalog name.")]
+Novel = Annotated[list[str] | None, Option(help="Classes to keep out of training: a,b. May be repeated.")]
+EncoderName = Annotated[str | None, Option(help="conv4, resnet12, table, terms or a timm name. Default: what suits.")]
+Weights = Annotated[Path | None, Option(help="A .safetensors file of the timm model's weights, instead of a download.")]
+Trainable = Annotated[bool, Option("--trainable", help="Train the timm model too.")]
+Window = Annotated[str | None, Option(help="The CT window, such as lung.")]
+Steps = Annotated[int | None, Option(help="Training steps. Default: what suits the encoder.")]
+Seed = Annotated[int, Option(min=0, help="All randomness derives from it.")]
+Device = Annotated[str | None, Option(help="cpu or cuda. Default: cuda where present.")]
+Plugins = Annotated[list[Path] | None, Option("--plugin", help="A Python file that registers a learner or an encoder.")]
+Shares = Annotated[list[str] | None, Option(help="CLASS=SHARE, such as df=0.02. May be repeated.")]
+
+_READING = {
+    "label": "The column of classes.",
+    "patient": "The column of patients, a pattern in the file names, or each-row.",
+    "site": "The column of sites, or a pattern.",
+    "group": "The column of a wider unit to keep on one side, such as a family; or a pattern.",
+    "features": "A table's input columns: a,b.",
+    "ignore": "Columns to leave out: a,b.",
+    "categories": "Columns whose numbers are codes: a,b.",
+    "path": "The column of files.",
+    "mask": "The column of masks.",
+    "terms": "The column of ontology terms.",
+    "ontology": "The terms' OBO file.",
+    "files": "The folder of the sheet's files, or a PACS export to join it to.",
+    "series": "Which DICOM series to take where there are several.",
+    "encoding": "That of a sheet which is not UTF-8.",
+    "sheet": "The worksheet of an Excel workbook.",
+    "decimal": "point or comma, where 1.234 is in doubt.",
+    "dates": "day-first or month-first, where 01/02/2024 is in doubt.",
+}
+_LISTS = ("features", "ignore", "categories")
+
+
+def reads_data(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command an option for each keyword of `Cohort.read`. It gets those that were used as `reading`."""
+
+    @functools.wraps(command)
+    def wrapped(**given: Any) -> None:
+        reading = {name: value for name in _READING if (value := given.pop(name))}
+        command(**given, reading=reading | {name: split_commas(reading[name]) for name in _LISTS if name in reading})
+
+    parameters = [each for each in inspect.signature(command).parameters.values() if each.name != "reading"]
+    for name, text in _READING.items():
+        option = Option(help=text, rich_help_panel="Reading the data")
+        kind = Annotated[list[str] | None, option] if name in _LISTS else Annotated[str | None, option]
+        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind))
+    wrapped.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapped.__annotations__ = {each.name: each.annotation for each in parameters}
+    return wrapped
+
+
+def split_commas(values: list[str] | None, whole: tuple[str, ...] = ()) -> list[str]:
+    """Each value split at its commas, unless it is `whole`: many disease names hold one."""
+    parts = (part for value in values or [] for part in ([value] if value in whole else value.split(",")))
+    return [part.strip() for part in parts if part.strip()]
+
+
+def whole_numbers(option: str, text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(part) for part in text.split(",")]
+    except ValueError as error:
+        raise InputError(f'{option} takes whole numbers, such as 1,5,10, and "{text}" is not.') from error
+
+
+def pairs(option: str, values: list[str] | None, convert: Callable[[str], Any] = str) -> dict[str, Any]:
+    try:
+        return {name.strip(): convert(value.strip()) for name, value in (each.rsplit("=", 1) for each in values or [])}
+    except ValueError as error:
+        raise InputError(
+            f"{option} takes CLASS=VALUE, once for each class. It got {', '.join(values or [])}."
+        ) from error

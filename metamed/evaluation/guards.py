@@ -1,0 +1,55 @@
+"""What `evaluate` refuses, because the figures would be false or would single out patients."""
+
+from collections.abc import Sequence
+
+from tasksets.cohort import Cohort
+from tasksets.errors import InputError, counted
+from tasksets.fingerprints import Fingerprints
+from tasksets.samplers.classes import ClassEpisodes
+
+_MOST_GROUPS = 20
+
+
+def measurable(cohort: Cohort) -> Cohort:
+    """The labelled rows, if figures from them can be trusted."""
+    if not cohort.reading.patients_known:
+        raise InputError(
+            "No patients are known for this cohort, so one patient could be both an example and a query, and the "
+            'figures would be false. Give them with patient=, or say patient="each-row" if no two rows share one.'
+        )
+    if not cohort.classes:
+        raise InputError("The cohort has no labelled rows. Name the label column with label=.")
+    return cohort.labelled()
+
+
+def unaugmented(episodes: ClassEpisodes) -> ClassEpisodes:
+    if changes := [name for name in ("rotations", "colours", "interpolate", "augment") if episodes.options[name]]:
+        raise InputError(f"evaluate measures real inputs and classes. Leave {changes[0]}= out of these episodes.")
+    return episodes
+
+
+def group_columns(cohort: Cohort, by: str | Sequence[str]) -> list[str]:
+    columns = [by] if isinstance(by, str) else list(by)
+    for column in columns:
+        if cohort.column(column).nunique() > _MOST_GROUPS or column in ("patient", "group", "path"):
+            raise InputError(
+                f'Column "{column}" names individuals or has over {_MOST_GROUPS} values. '
+                "Break the results down by a coarser column."
+            )
+    return list(dict.fromkeys(["site"] * (1 < cohort.column("site").nunique() <= _MOST_GROUPS) + columns))
+
+
+def refuse_seen(fingerprints: Fingerprints | None, cohort: Cohort, name: str) -> list[str]:
+    """Returns a note where it cannot be told."""
+    if fingerprints is None:
+        return [f'"{name}" came without its run folder, so it was not checked for having seen these patients.']
+    if shared := fingerprints.shared(cohort):
+        what, count = next(iter(shared.items()))
+        remedy = (
+            "" if what == "input" else f" If these are other people with the same {what} ids, give the ids a prefix."
+        )
+        raise InputError(
+            f'"{name}" was trained on or adapted to the same {what} as {counted(count, "row")} of this cohort, so the '
+            f"figures would be false. Evaluate on the other side of a cohort.split.{remedy}"
+        )
+    return []
