@@ -1,8 +1,14 @@
+import importlib
 import os
+import socket
+import warnings
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
+
+import metamed as mm
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -23,3 +29,31 @@ def data():
         stop = pytest.fail if os.environ.get("METAMED_REQUIRE_ALL") else pytest.skip
         stop("needs the real data sets: set METAMED_DATA to their folder")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread():
+    """The tests' tensors are too small to gain from more."""
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def lesions(tmp_path_factory):
+    return mm.synthetic_lesions(tmp_path_factory.mktemp("lesions"), patients=14, size=16)
+
+
+@pytest.fixture
+def offline(monkeypatch):
+    def refuse(*args):
+        raise AssertionError("a connection was opened")
+
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+
+
+@pytest.fixture(scope="session")
+def l2l():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if os.environ.get("METAMED_REQUIRE_ALL"):
+            return importlib.import_module("learn2learn")
+        return pytest.importorskip("learn2learn", reason="needs learn2learn: see .ci/install-learn2learn")

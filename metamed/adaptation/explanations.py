@@ -56,7 +56,7 @@ def nearest(learner: Learner, inputs: Cohort, support: Cohort, count: int) -> pd
     rows = found.indices.flatten().numpy()
     which = np.arange(len(inputs)).repeat(found.indices.shape[1])
     pairs = pd.DataFrame({"input": which, "row": rows, "similarity": found.values.flatten().numpy()})
-    return pairs.join(support.take(rows).table, rsuffix=" (support)")
+    return pd.concat([pairs, support.take(rows).table.drop(columns=list(pairs), errors="ignore")], axis="columns")
 
 
 @torch.no_grad()

@@ -12,8 +12,9 @@ Parameters = dict[str, Tensor]
 Objective = Callable[[Parameters], Tensor]
 Transform = Callable[[Tensor], nn.Module]
 STEP_SIZES = ("fixed", "layer", "element")
+# higher lacks AdamW, and warns that its RMSprop gives wrong gradients.
 OPTIMIZERS = {
-    name.lower(): name for name in ["SGD", "Adam", "RMSprop", "Adagrad", "Adadelta", "Adamax", "ASGD", "Rprop"]
+    name.lower(): name for name in ["SGD", "Adam", "Adagrad", "Adadelta", "Adamax", "ASGD", "Rprop"]
 }
 
 

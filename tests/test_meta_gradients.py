@@ -1,0 +1,191 @@
+"""In float64, MAML's meta-gradients equal finite differences and those of higher and learn2learn."""
+
+import copy
+import gc
+
+import higher
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+from toys import blobs, mlp
+
+import metamed as mm
+
+WAYS, STEPS, RATE = 3, 3, 0.1
+
+
+class Attending(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.TransformerEncoderLayer(4, 2, 8, dropout=0, activation="gelu", batch_first=True)
+
+    def forward(self, x):
+        return self.layer(x.view(len(x), -1, 4)).flatten(1)
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(2, 5, batch_first=True)
+
+    def forward(self, x):
+        return self.lstm(x.view(len(x), -1, 2))[0][:, -1]
+
+
+class Awkward(nn.Module):
+    """With a frozen layer, an unused one, and one that is used twice."""
+
+    def __init__(self):
+        super().__init__()
+        self.frozen, self.unused, self.twice = nn.Linear(8, 5).requires_grad_(False), nn.Linear(2, 2), nn.Linear(5, 5)
+        self.again = self.twice
+
+    def forward(self, x):
+        return self.again(self.twice(self.frozen(x)).tanh())
+
+
+def normalising():
+    return nn.Sequential(nn.Linear(8, 6), nn.BatchNorm1d(6), nn.Tanh())
+
+
+def ready(learner, cohort=None):
+    cohort = cohort or blobs()
+    learner = learner.setup(cohort).double().train()
+    return learner, learner.prepare(mm.ClassEpisodes(cohort, ways=WAYS, shots=2, queries=3)[0])
+
+
+def gradient_of(loss, parameters):
+    return torch.cat([each.flatten() for each in torch.autograd.grad(loss, parameters, materialize_grads=True)])
+
+
+def assert_matches_finite_differences(learner, episode):
+    parameters = [each for each in learner.parameters() if each.requires_grad]
+    gradient, start = gradient_of(learner.loss(episode), parameters), nn.utils.parameters_to_vector(parameters).detach()
+    for _ in range(2):
+        direction, losses = nn.functional.normalize(torch.randn_like(start), dim=0), []
+        for step in (1e-6, -1e-6):
+            nn.utils.vector_to_parameters(start + step * direction, parameters)
+            losses.append(learner.loss(episode).item())
+        assert (gradient @ direction).item() == pytest.approx((losses[0] - losses[1]) / 2e-6, rel=1e-4, abs=1e-8)
+    assert gradient.norm() > 1e-3
+
+
+@pytest.mark.parametrize("network", [mlp, Attending, Recurrent, Awkward, normalising])
+def test_second_order_through_any_network(network):
+    torch.manual_seed(0)
+    assert_matches_finite_differences(*ready(mm.MAML(network(), inner_steps=STEPS, inner_lr=0.5)))
+
+
+@pytest.mark.parametrize("network", [Attending, Recurrent])
+def test_second_order_in_float32_too(network):
+    """There torch picks fused kernels that float64 never reaches."""
+    torch.manual_seed(0)
+    exact, episode = ready(learner := mm.MAML(network(), inner_steps=2, inner_lr=0.5))
+    expected = gradient_of(exact.loss(episode), list(exact.parameters()))
+    loss = learner.float().loss(mm.ClassEpisodes(blobs(), ways=WAYS, shots=2, queries=3)[0])
+    assert torch.allclose(gradient_of(loss, list(learner.parameters())).double(), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        lambda: mm.MAML(normalising(), inner_steps=2, head="prototypes", multi_step=True, step_sizes="layer"),
+        lambda: mm.MAML(mlp(), adapts="*.2.*", inner_lr=0.5),
+        lambda: mm.MAML(mlp(), inner_lr=0.3, inner_optimizer="sgd", inner_options={"momentum": 0.9}),
+        lambda: mm.MetaSGD(mlp(), inner_steps=2, inner_lr=0.5),
+        lambda: mm.ANIL(normalising(), inner_lr=0.5),
+        lambda: mm.Ridge(mlp()),
+        lambda: mm.MANN(mlp()),
+    ],
+)
+def test_other_meta_gradients(learner):
+    torch.manual_seed(0)
+    assert_matches_finite_differences(*ready(learner()))
+
+
+def test_second_order_through_conv4():
+    torch.manual_seed(0)
+    pictures = mm.Cohort.from_arrays(np.random.default_rng(0).random((30, 1, 16, 16)), np.arange(30) % 3)
+    assert_matches_finite_differences(*ready(mm.MAML(mm.Conv4(channels=1, width=4), inner_steps=2), pictures))
+
+
+def test_only_the_chosen_parts_of_a_timm_network_adapt():
+    pictures = mm.Cohort.from_arrays(np.random.default_rng(0).random((30, 3, 32, 32)), np.arange(30) % 3)
+    encoder = mm.Pretrained("test_vit", weights=False, trainable=True, size=32)
+    learner, episode = ready(
+        mm.MAML(encoder, inner_steps=2, inner_lr=0.05, adapts=["*.blocks.5.*", "*norm*"]), pictures
+    )
+    adapted = set(learner.adapt(episode.support)) - {"head"}
+    assert adapted and all("blocks.5." in name or "norm" in name for name in adapted)
+    assert_matches_finite_differences(learner, episode)
+
+
+def ours_and_a_plain_twin(**options):
+    learner, episode = ready(mm.MAML(mlp(), inner_steps=STEPS, inner_lr=RATE, **options))
+    head = nn.Linear(6, WAYS).double()
+    nn.init.zeros_(head.weight), nn.init.zeros_(head.bias)
+    twin = nn.Sequential(copy.deepcopy(learner.encoder.network), head)
+    batches = [(side.inputs, side.y.argmax(1)) for side in episode]
+    return gradient_of(learner.loss(episode), list(learner.encoder.parameters())), twin, *batches
+
+
+@pytest.mark.parametrize("optimizer", [None, "adam"])
+def test_equal_to_higher(optimizer):
+    ours, twin, support, query = ours_and_a_plain_twin(
+        inner_optimizer=optimizer, inner_options=optimizer and {"eps": 0.1}
+    )
+    inner = (
+        torch.optim.Adam(twin.parameters(), RATE, eps=0.1) if optimizer else torch.optim.SGD(twin.parameters(), RATE)
+    )
+    with higher.innerloop_ctx(twin, inner, copy_initial_weights=False) as (fast, steps):
+        for _ in range(STEPS):
+            steps.step(cross_entropy(fast(support[0]), support[1]))
+        theirs = gradient_of(cross_entropy(fast(query[0]), query[1]), list(twin[0].parameters()))
+    assert torch.allclose(ours, theirs, rtol=1e-7, atol=1e-10) and ours.norm() > 1e-3
+
+
+@pytest.mark.parametrize("first_order", [False, True])
+def test_equal_to_learn2learn(l2l, first_order):
+    ours, twin, support, query = ours_and_a_plain_twin(first_order=first_order)
+    fast = l2l.algorithms.MAML(twin, RATE, first_order=first_order).clone()
+    for _ in range(STEPS):
+        fast.adapt(cross_entropy(fast(support[0]), support[1]))
+    theirs = gradient_of(cross_entropy(fast(query[0]), query[1]), list(twin[0].parameters()))
+    assert torch.allclose(ours, theirs, rtol=1e-9, atol=1e-12) and ours.norm() > 1e-3
+
+
+def test_reptile_moves_towards_plainly_trained_weights():
+    learner, episode = ready(mm.Reptile(mlp(), inner_steps=STEPS, inner_lr=RATE))
+    _, twin, support, query = ours_and_a_plain_twin()
+    optimizer = torch.optim.SGD(twin.parameters(), RATE)
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        cross_entropy(twin(torch.cat([support[0], query[0]])), torch.cat([support[1], query[1]])).backward()
+        optimizer.step()
+    start, end = (nn.utils.parameters_to_vector(each.parameters()) for each in (learner.encoder, twin[0]))
+    assert torch.allclose(
+        gradient_of(learner.loss(episode), list(learner.encoder.parameters())), start - end, atol=1e-12
+    )
+
+
+def test_memory_stays_flat_over_a_thousand_steps():
+    alive = []
+
+    class Counting(mm.MAML):
+        calls = 0
+
+        def loss(self, episode):
+            self.calls += 1
+            if self.calls in (100, 1000):
+                alive.append(sum(type(each) in (torch.Tensor, nn.Parameter) for each in gc.get_objects()))
+            return super().loss(episode)
+
+    gc.collect()
+    gc.disable()  # A cycle that holds a graph would otherwise be tidied away, and go unnoticed.
+    try:
+        mm.train(blobs(), Counting(normalising(), inner_steps=1), steps=1000, batch=1, validate=False)
+    finally:
+        gc.enable()
+    assert alive[1] <= alive[0]

@@ -1,0 +1,43 @@
+"""Small synthetic cohorts whose structure the tests know."""
+
+import numpy as np
+import torch
+from torch import nn
+
+import metamed as mm
+
+
+def blobs(classes=6, patients=12, each=1, width=8, noise=0.6, seed=0, sites=0, shift=0.0, prefix="c"):
+    """Gaussian classes. Sites move all of their classes together, by `shift`."""
+    centres = np.random.default_rng(0).normal(size=(classes, width))
+    offsets = shift * np.random.default_rng(1).normal(size=(max(sites, 1), width))
+    rng = np.random.default_rng([2, seed])
+    patient = np.arange(classes * patients).repeat(each)
+    label, site = patient % classes, patient // classes % max(sites, 1)
+    inputs = centres[label] + offsets[site] + noise * rng.normal(size=(len(patient), width))
+    return mm.Cohort.from_arrays(
+        inputs.astype("float32"),
+        [f"{prefix}{number}" for number in label],
+        patients=[f"person-{seed}-{number}" for number in patient],
+        sites=[f"s{number}" for number in site] if sites else None,
+    )
+
+
+def first(cohort, count):
+    """`(the first rows of each class, the others)`."""
+    shown = cohort.table.groupby("label").cumcount() < count
+    return cohort.take(shown), cohort.take(~shown)
+
+
+def accuracy(predictor, cohort):
+    return (cohort.table.label == predictor.predict(cohort.without_labels())).groupby(cohort.table.label).mean().mean()
+
+
+def mlp(width=8, seed=0):
+    torch.manual_seed(seed)
+    return nn.Sequential(nn.Linear(width, 12), nn.Tanh(), nn.Linear(12, 6))
+
+
+def same_weights(one, other):
+    pairs = zip(one.state_dict().values(), other.state_dict().values(), strict=True)
+    return all(torch.equal(a.nan_to_num(), b.nan_to_num()) for a, b in pairs if isinstance(a, torch.Tensor))
