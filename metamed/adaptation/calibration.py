@@ -9,7 +9,7 @@ from torch import Tensor
 from metamed.targets import Classes
 from tasksets.errors import InputError
 
-_DOUBT = 0.35  # How far, in log units, a task's best scale tends to lie from the one that validation found.
+_DOUBT = 1.2  # How far, in log units, a task's best scale may lie from the expected one. Tasks differ widely.
 
 
 def fitted_scale(scores: Tensor, y: Tensor, patients: int, expected: float | None = None) -> float:

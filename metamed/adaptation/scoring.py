@@ -34,10 +34,8 @@ def adapted_state(learner: Learner, support: Support, classes: Sequence[str], ke
     trust = trust_for(learner, int(site.y.any(dim=0).sum()))
     weight, bias = site.head(trust)
     state |= {"bias": bias, "trust": y.new_tensor([trust.learner, trust.scale])}
-    if old.any():
+    if old.any():  # Otherwise they are the prior's own, which can be large.
         state["weight"] = weight
-    else:
-        state["bias"] = bias / trust.prior  # The prior's own weights serve, and can be large.
 
     new = present[~torch.isin(present, known)]
     if len(new):

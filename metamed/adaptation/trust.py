@@ -17,7 +17,6 @@ class Trust(NamedTuple):
     Attributes:
         penalty: Of that regression, relative to the spread within a class. A large one leaves the prior as it is.
         offset: How freely it may shift a class's score everywhere.
-        prior: The weight of the prior's scores.
         typical: Aim at the scores typical of an example's class, not at 1 and 0. Then a support set that lacks
             classes shows how the site differs, without counting as evidence against the classes that it lacks.
         learner: The weight of the learner's own probabilities.
@@ -28,7 +27,6 @@ class Trust(NamedTuple):
 
     penalty: float
     offset: float = 0.0
-    prior: float = 1.0
     typical: bool = False
     learner: float = 0.0
     align: float = 0.0
@@ -41,7 +39,7 @@ CAUTIOUS = {"few": Trust(100.0, typical=True), "some": Trust(10.0, typical=True)
 
 
 def coverage(present: int, known: int) -> str:
-    return "few" if present < max(2, 0.4 * known) else "some" if present < 0.7 * known else "most"
+    return "few" if present < 2 else "some" if present < 0.7 * known else "most"
 
 
 def trust_for(learner: Learner, present: int) -> Trust:
@@ -78,10 +76,8 @@ class Site:
         """The corrected classifier: `(weight [d, known], bias [known])`."""
         frame, dual = self.frame(trust.align), self.dual(trust)
         correction = frame.basis.T @ dual / self.spread
-        bias = (
-            trust.prior * self.prior(-frame.shift[None])[0] + trust.offset * dual.sum(dim=0) - frame.centre @ correction
-        )
-        return trust.prior * self.prior.weight + correction, bias
+        bias = self.prior(-frame.shift[None])[0] + trust.offset * dual.sum(dim=0) - frame.centre @ correction
+        return self.prior.weight + correction, bias
 
     def frame(self, align: float) -> Frame:
         if align not in self._frames:
@@ -97,10 +93,10 @@ class Site:
         if not len(self.y):
             return self.y
         frame = self.frame(trust.align)
-        aims = trust.prior * self._typical_scores if trust.typical else self.y
+        aims = self._typical_scores if trust.typical else self.y
         weights = self._weights * (self._importance if self.pool is not None and trust.reweigh else 1)
         system = frame.kernel + trust.offset + (trust.penalty / weights).diag()
-        return torch.linalg.solve(system, aims - trust.prior * frame.scores)
+        return torch.linalg.solve(system, aims - frame.scores)
 
     @cached_property
     def _weights(self) -> Tensor:

@@ -24,6 +24,7 @@ from tasksets.samplers.sites import SiteEpisodes
 _MOST_SITES, _MOST_ROWS, _EPISODES = 6, 400, 36
 _LOSS_AVERSION = 4  # A point lost at one site outweighs this many gained at another.
 _WORTHWHILE = 0.003  # The gain in balanced accuracy that bolder settings must show.
+_NEARLY = 0.1  # The share of the best gain that is given up for a larger penalty.
 _UNMOVED = Trust(100.0, typical=True)
 
 
@@ -49,11 +50,20 @@ class Trial:
                 kernel[self.queries],
             )
         known, kernel = self._seen[trust.align]
-        return trust.prior * known + (kernel + trust.offset) @ self.site.dual(trust) + trust.learner * self.learned
+        return known + (kernel + trust.offset) @ self.site.dual(trust) + trust.learner * self.learned
 
-    def accuracies(self, settings: list[Trust], weights: Tensor) -> Tensor:
-        guesses = torch.stack([self.scores(trust) for trust in settings]).argmax(dim=2)
-        return ((guesses == self.y.argmax(dim=1)) * weights).mean(dim=1)
+    def accuracies(self, settings: list[Trust]) -> dict[tuple[object, ...], Tensor]:
+        """Balanced accuracy under each of the settings, by cell.
+
+        A class may be missing from a support set by chance, or because the site has none. Both are scored.
+        """
+        right = torch.stack([self.scores(trust) for trust in settings]).argmax(dim=2) == self.y.argmax(dim=1)
+        queried, shown = self.y.any(dim=0), self.site.y.any(dim=0)
+        by_class = right.to(self.y) @ (self.y / self.y.sum(dim=0).clamp(min=1))
+        cells: dict[tuple[object, ...], Tensor] = {self.cell: by_class[:, queried].mean(dim=1)}
+        if (shown & queried).sum() > 1:
+            cells[*self.cell, "shown classes"] = by_class[:, shown & queried].mean(dim=1)
+        return cells
 
 
 @torch.no_grad()
@@ -64,7 +74,7 @@ def learn_trust(learner: Learner, cohort: Cohort, seed: int) -> dict[str, dict[s
     for name in tqdm(sites if len(sites) > 1 else [], "Leaving out sites", disable=None, delay=1, leave=False):
         for trial in _trials(learner, cohort, name, seed):
             by_case[coverage(int(trial.site.y.any(dim=0).sum()), trial.y.shape[1])].append(trial)
-    return {case: _choose(learner, trials)._asdict() for case, trials in by_case.items()}
+    return {case: _choose(trials)._asdict() for case, trials in by_case.items()}
 
 
 def _trials(learner: Learner, cohort: Cohort, name: str, seed: int) -> Iterator[Trial]:
@@ -112,22 +122,23 @@ def _thinned(rows: np.ndarray, labels: np.ndarray, index: int, rng: np.random.Ge
     return rows[labels < (ways, None, 1, rng.integers(ways))[index % 4]]
 
 
-def _choose(learner: Learner, trials: list[Trial]) -> Trust:
-    weights = [learner.target.weights(trial.y) for trial in trials]
-
+def _choose(trials: list[Trial]) -> Trust:
     def best(current: Trust, others: Iterable[Trust]) -> Trust:
         settings = [current, *others]
         by_cell = defaultdict(list)
-        for trial, weight in zip(trials, weights, strict=True):
-            by_cell[trial.cell].append(trial.accuracies([_UNMOVED, *settings], weight))
+        for trial in trials:
+            for cell, accuracies in trial.accuracies([_UNMOVED, *settings]).items():
+                by_cell[cell].append(accuracies)
         accuracy = torch.stack([torch.stack(each).mean(dim=0) for each in by_cell.values()])
         gains = accuracy[:, 1:] - accuracy[:, :1]
         worth = torch.minimum(gains, _LOSS_AVERSION * gains).mean(dim=0)
         worth[0] += _WORTHWHILE
-        return settings[int(worth.argmax())]
+        # A few sites cannot tell settings of nearly equal worth apart, and the next site is unlike them all.
+        good = [i for i, each in enumerate(worth) if each >= worth.max() - _NEARLY * worth.max().abs()]
+        return settings[max(good, key=lambda i: (settings[i].penalty, worth[i]))]
 
-    grid = product([30.0, 10.0, 3.0, 1.0, 0.3], [0.0, 0.3], [(1.0, True), (1.0, False), (0.5, False)])
-    trust = best(_UNMOVED, (Trust(penalty, offset, *aim) for penalty, offset, aim in grid))
+    grid = product([30.0, 10.0, 3.0, 1.0, 0.3], [0.0, 0.3], [True, False])
+    trust = best(_UNMOVED, (Trust(*each) for each in grid))
     trust = best(trust, (trust._replace(learner=weight) for weight in (0.1, 0.3)))
     scales = [
         fitted_scale(each.scores(trust).cpu(), each.y.cpu(), len(each.y)) for each in trials[:: len(trials) // 12 + 1]

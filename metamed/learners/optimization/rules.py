@@ -13,9 +13,7 @@ Objective = Callable[[Parameters], Tensor]
 Transform = Callable[[Tensor], nn.Module]
 STEP_SIZES = ("fixed", "layer", "element")
 # higher lacks AdamW, and warns that its RMSprop gives wrong gradients.
-OPTIMIZERS = {
-    name.lower(): name for name in ["SGD", "Adam", "Adagrad", "Adadelta", "Adamax", "ASGD", "Rprop"]
-}
+OPTIMIZERS = {name.lower(): name for name in ["SGD", "Adam", "Adagrad", "Adadelta", "Adamax", "ASGD", "Rprop"]}
 
 
 class GradientDescent(nn.Module):

@@ -1,0 +1,39 @@
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+import metamed as mm
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+EXPECTED = {
+    "episodic_training": r"5 +MAML +\d",
+    "own_training_loop": r"(?s)step 0: loss.*5 +matching +\d",
+    "rare_disease": r"prediction: (lobed|oval) ",
+    "new_site": r"not adapting: .* [3-7]\d%.*\nfive cases a class: .* [89]\d%(?s:.*)anaemia",
+    "new_learner": "keeps the contract",
+}
+
+
+@pytest.mark.parametrize("name", sorted(file.stem for file in EXAMPLES.glob("*.py")))
+def test_example(name, monkeypatch, capsys, offline):
+    monkeypatch.setattr(sys, "argv", [name, "2"])
+    monkeypatch.setattr(mm.LEARNERS, "_classes", {key: mm.LEARNERS[key] for key in mm.LEARNERS})
+    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    assert re.search(EXPECTED[name], capsys.readouterr().out)
+
+
+def test_installed_packages_add_learners_through_entry_points(tmp_path, monkeypatch):
+    (tmp_path / "theirs.py").write_text("import metamed\nclass Theirs(metamed.ProtoNet): pass")
+    (info := tmp_path / "theirs-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: theirs\nVersion: 1")
+    (info / "entry_points.txt").write_text("[metamed.learners]\ntheirs = theirs:Theirs")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert type(mm.LEARNERS)("learner")["theirs"].__name__ == "Theirs"
+
+
+def test_every_public_name_resolves():
+    assert all(getattr(mm, name) is not None for name in mm.__all__)
+    assert set(mm.__all__) == {*mm._HOME_OF, "testing"}
