@@ -39,18 +39,18 @@ def arguments(description, choices):
     return given.data, given.names or list(choices)
 
 
-def read(data, name):
+def read(data, name, **options):
     if name == "phenopackets":
         return mm.Cohort.read(
             data / name / "patients.csv", group="pmid", terms="terms", ontology=data / name / "hp.obo"
         )
     if name == "heart-4sites":
         return mm.Cohort.read(data / name / "heart.csv", label="disease")
-    return mm.Cohort.read(data / name / "manifest.csv", **_COLUMNS.get(name, {}))
+    return mm.Cohort.read(data / name / "manifest.csv", **_COLUMNS.get(name, {}), **options)
 
 
-def common_and_rare(data, name):
-    cohort = read(data, name)
+def common_and_rare(data, name, **options):
+    cohort = read(data, name, **options)
     if name != "phenopackets":
         return cohort.split(classes=RARE_CLASSES[name])
     # Every second disease, by name, of those with 10 patients and 2 papers.

@@ -1,7 +1,7 @@
 """How often evaluate's 95% intervals hold the true figure, on synthetic cohorts of 20 patients a class.
 
 Each cohort is a fresh sample of one population, whose true figures come from a very large sample. The methods are
-simple ones in NumPy, so that thousands of cohorts are quick; the episodes and the intervals are evaluate's own.
+simple ones in NumPy, so that hundreds of cohorts are quick; the episodes and the intervals are evaluate's own.
 """
 
 import numpy as np
@@ -43,4 +43,4 @@ def coverage(cohorts, pictures, shots, count=200):
 
 if __name__ == "__main__":
     cases = [(pictures, shots) for pictures in (1, 3) for shots in (1, 5)]
-    print(pd.DataFrame({case: coverage(300, *case) for case in cases}).T.rename_axis(["pictures", "shots"]).round(1))
+    print(pd.DataFrame({case: coverage(200, *case) for case in cases}).T.rename_axis(["pictures", "shots"]).round(1))

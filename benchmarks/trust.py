@@ -1,0 +1,44 @@
+"""On rare classes from 5 shots: calibration, prediction sets, unusual inputs, and rare classes beside common ones."""
+
+import numpy as np
+from common import RARE_CLASSES, arguments, common_and_rare, figure, print_header, print_row, read
+
+import metamed as mm
+
+
+def confidence(learner, rare, foreign):
+    answers, flagged = [], []
+    for support, query in mm.ClassEpisodes(rare, shots=5, count=100):
+        predictor, truth = mm.adapt(support.cohort, learner), query.cohort.table.label
+        chances, sets = predictor.predict_proba(query.cohort), predictor.predict_set(query.cohort, 0.9)
+        right = np.array(predictor.classes)[chances.argmax(axis=1)] == truth
+        covered = [label in kept for label, kept in zip(truth, sets, strict=True)]
+        answers += zip(
+            chances.max(axis=1), right, covered, map(len, sets), predictor.unusual(query.cohort), strict=True
+        )
+        flagged.append([predictor.unusual(each).mean() for each in foreign])
+    stated, right, covered, size, ordinary = np.array(answers, float).T
+    error = np.mean([abs(stated[rows].mean() - right[rows].mean()) for rows in np.array_split(stated.argsort(), 10)])
+    return 100 * error, 100 * covered.mean(), size.mean(), 100 * ordinary.mean(), 100 * np.mean(flagged, axis=0).min()
+
+
+if __name__ == "__main__":
+    data, names = arguments(__doc__, RARE_CLASSES)
+    others = {name: read(data, name) for name in [*RARE_CLASSES, "covid-cxr"]}
+    others = {name: each.take(np.random.default_rng(0).permutation(len(each))[:100]) for name, each in others.items()}
+    columns = [
+        "Calibration error",
+        "Coverage of 90% sets",
+        "Classes a set",
+        "Flagged: ordinary",
+        "Flagged: worst other set",
+    ]
+    print_header("Set", *columns, "keep_known: known, new, harmonic mean")
+    for name in names:
+        common, rare = common_and_rare(data, name, ignore=["site"] * (name == "ham10000"))
+        figures = confidence(mm.train(common), rare, [each for other, each in others.items() if other != name])
+        report = mm.evaluate(rare, train_on=common, keep_known=True, shots=5, count=50, calibration=False)
+        joint = [
+            figure(report, "ridge", 5, metric).value for metric in ("known classes", "new classes", "harmonic mean")
+        ]
+        print_row(name, *figures, "{:.1f}, {:.1f}, {:.1f}".format(*joint))
