@@ -13,7 +13,7 @@ def differential(data):
     held = np.isin(cohort.units, np.random.default_rng(0).permutation(np.unique(cohort.units))[::5])
     known = cohort.take(~held)
     tested = cohort.take(held & cohort.table.label.isin(known.classes))
-    predictor = mm.adapt(known.take([]), mm.train(known))
+    predictor = mm.adapt(known.take([]), mm.train(known, fewest_patients=1))
     truth = tested.table.label
     order = np.array(predictor.classes)[np.argsort(-predictor.predict_proba(tested), axis=1)]
     print_header("Diseases", "Test patients", "Top", "By patient", "By disease")

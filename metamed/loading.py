@@ -9,7 +9,7 @@ from metamed.adaptation.predictor import Predictor
 from metamed.learners.base import Learner
 from metamed.modules import choose_device, clone, seeded
 from metamed.output import PathLike
-from metamed.training.run import Run, folder_beside
+from metamed.provenance import folder_beside, load_fingerprints
 from metamed.training.verb import kept_step
 from tasksets.errors import InputError, counted, listed
 
@@ -20,8 +20,8 @@ def load(
     """The `Learner` or `Predictor` that a file holds. Opening it runs no code of the file's, and uses no network.
 
     Args:
-        run: The folder of the run that trained it, by which `evaluate` can refuse the training data. By default the
-            one beside the file, if there is one.
+        run: The folder that `train` or `save` was given, by which `evaluate` can refuse data already seen.
+            By default the one beside the file, if there is one.
         device: By default CUDA where present.
         modules: What the file cannot hold because no registry knows it, by its keyword, such as `encoder=module`.
             The modules' weights are replaced in copies.
@@ -31,9 +31,9 @@ def load(
         with seeded(0):
             learner = Learner.restored(stored, {key: _copy(each) for key, each in modules.items()})
         learner.to(choose_device(device))
-        if signature := learner.record.facts.get("training", {}).get("run"):
-            learner.fingerprints = Run(run or folder_beside(path), signature).fingerprints()
-        return learner if stored.kind == "learner" else Predictor.restored(stored, learner)
+        seen = stored.values if stored.kind == "predictor" else learner.record.facts.get("training", {})
+        learner.fingerprints, ties = load_fingerprints(run or folder_beside(path), seen.get("run"))
+        return learner if stored.kind == "learner" else Predictor.restored(stored, learner, ties)
     except InputError as error:
         raise InputError(f"{path} cannot be opened. {error}") from error
     except (KeyError, RuntimeError, TypeError, ValueError) as error:
@@ -70,12 +70,17 @@ def describe_file(path: PathLike) -> str:
     derived = ["weights and summaries of the training data (means, directions of variation, a classifier)"] * bool(
         known
     )
+    if training and training["fewest_patients"] < 2:
+        derived.append("the vector of any training patient who was alone in a class")
     if encoder.get("encoder") == "table":
         derived.append("the names of the table's columns and categories, and their usual ranges")
     if stored.kind == "predictor":
         lines.append("Examples: " + ", ".join(f"{name} {count}" for name, count in values["shots"].items() if count))
         lines.append(f"Answers with: {listed(values['shots'], 30)}")
-        derived.append("what the learner made of the support set, which for some learners is each example's vector")
+        derived.append(
+            "what the learner made of the support set, which holds the vector of any class's only example, "
+            "and for some learners of all"
+        )
         if "support.inputs" in values:
             what = {"table": "row of values", "terms": "terms"}.get(encoder.get("encoder"), "features")
             unlabelled = ", and the same of the unlabelled inputs" * (values["support.pool"] is not None)

@@ -77,6 +77,18 @@ class Part(nn.Module):
     def name(self) -> str:
         return self.registry.name_of(self) or type(self).__name__
 
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        probe = torch.empty(0, device=device_of(self), dtype=next(self.parameters(), torch.empty(0)).dtype)
+        if fn(probe) is not probe:
+            self.unshare()
+        return super()._apply(fn, recurse)
+
+    def unshare(self) -> None:
+        """Take a copy of frozen networks that are about to be moved, cast or overwritten, as others may hold them."""
+        for name, child in self.named_children():
+            if isinstance(child, Frozen):
+                setattr(self, name, type(child)(copy.deepcopy(child.network)))
+
 
 def clone(module: M, device: torch.device | None = None) -> M:
     """An independent copy, which shares only what never changes."""
@@ -126,7 +138,7 @@ def choose_device(name: str | torch.device | None) -> torch.device:
 @contextmanager
 def seeded(*numbers: int) -> Iterator[None]:
     """Make torch's randomness depend on these numbers alone, and put the caller's back afterwards."""
-    if any(number < 0 for number in numbers):
+    if not all(isinstance(number, int | np.integer) and number >= 0 for number in numbers):
         raise InputError("The seed must be a whole number of at least 0.")
     seed = int(np.random.SeedSequence(numbers).generate_state(1)[0])
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []

@@ -245,6 +245,16 @@ class Cohort:
         table = pd.concat([self.table, other.table], ignore_index=True)
         return Cohort(table, source, replace(self.reading, patients_known=known))
 
+    def known(self, name: str) -> pd.Series:
+        """The column "patient" or "group", missing where a row's number stands in for it."""
+        ids = self.column(name)
+        return ids.mask(ids.str.startswith("row "))
+
+    def with_column(self, name: str, values: Iterable[Any]) -> "Cohort":
+        """The same samples, with other text in one column."""
+        table = self.table.assign(**{name: pd.Series(list(values), dtype="str")})
+        return Cohort(table, self.source.take(self.rows), self.reading)
+
     def labelled(self) -> "Cohort":
         """The samples that have a label."""
         has_label = self.column("label").notna()

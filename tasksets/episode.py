@@ -62,7 +62,7 @@ class Draw:
         source, rows = self.cohort.source, self.cohort.rows
         if isinstance(source, ArraySource):
             stored = torch.from_numpy(source.stack(rows))
-            inputs = stored / 255 if stored.dtype == torch.uint8 else stored.float()
+            inputs = stored / 255 if stored.dtype == torch.uint8 and stored.ndim > 2 else stored.float()
         else:
             frames = [source.frames(row) for row in rows] if isinstance(source, PictureSource) else []
             if len({each.shape for each in frames}) != 1 or len(frames[0]) != 1:

@@ -34,7 +34,7 @@ def apart_from(named: np.ndarray, units: Rows) -> tuple[Rows, Rows]:
 
 def split_rows(values: pd.Series, what: str, names: Any, units: Callable[[], Rows]) -> tuple[Rows, Rows]:
     """`apart_from` the rows whose value is among `names`. Names are checked first, as units may take long."""
-    wanted = [names] if isinstance(names, str) else [str(name) for name in names]
+    wanted = [str(names)] if np.isscalar(names) else [str(name) for name in names]
     if not wanted:
         raise InputError(f"Name at least one {what} to split off.")
     present = set(values.dropna())

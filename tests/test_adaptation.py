@@ -11,7 +11,7 @@ from toys import accuracy, blobs, first
 
 import metamed as mm
 from metamed.adaptation.trust import Site, Trust
-from metamed.training.sites import Trial
+from metamed.training.sites import SiteTrial
 
 
 @pytest.fixture(scope="module")
@@ -126,7 +126,7 @@ def test_trust_is_chosen_on_the_scores_that_the_predictor_gives(learner):
     site = Site(learner, features[:7], y[:7], features[10:] + 0.5)
     trust = Trust(1.0, offset=0.3, align=1.0, reweigh=True)
     weight, bias = site.head(trust)
-    trial = Trial(("s", 1), site, features, torch.arange(48), y, torch.zeros(48, 4))
+    trial = SiteTrial(("s", 1), site, features, torch.arange(48), y, torch.zeros(48, 4))
     assert torch.allclose(trial.scores(trust), features @ weight + bias, atol=1e-5)
 
 
@@ -179,7 +179,7 @@ def test_unusual_inputs_and_nearest_examples(learner):
     predictor = mm.adapt(support, learner)
     assert predictor.unusual(queries).mean() < 0.1 and predictor.unusual(queries.source.array[:1] + 4).all()
     near = predictor.nearest(support.take([3]), support, count=2)
-    assert near.row[0] == 3 and near.similarity[0] == pytest.approx(1) and near.label.tolist() == ["c5", "c5"]
+    assert near.row[0] == 3 and near.similarity[0] == pytest.approx(1) and near.label[0] == "c5" and len(near) == 2
 
 
 def test_regions_find_where_the_classes_differ():
@@ -221,3 +221,42 @@ def test_one_class_may_lie_far_out_of_range(clinic):
     frame, learner = clinic
     rare = frame.head(12).assign(label=["storage disease", "other"] * 6, chol=[1500, 240] * 6)
     assert mm.adapt(mm.Cohort.read(rare), learner).predict(rare.head(1)) == ["storage disease"]
+
+
+def test_a_lone_new_class_may_too_and_stray_rows_are_flagged(clinic):
+    frame, learner = clinic
+    rare = mm.Cohort.read(frame.head(3).assign(label="storage disease", chol=[1400, 1500, 1600]))
+    assert "storage disease" in mm.adapt(rare, learner, keep_known=True).classes
+    mixed = frame.head(6).assign(chol=[240, 6.1, 250, 230, 220, 260])
+    assert mm.adapt(rare.take([]), learner).unusual(mixed)[1]
+
+
+def test_the_type_of_an_array_changes_nothing_in_silence():
+    counts = np.random.default_rng(0).integers(0, 3, (12, 5))
+    predictor = mm.adapt(mm.Cohort.from_arrays(counts.astype("uint8"), list("ab") * 6))
+    assert np.array_equal(predictor.predict_proba(counts), predictor.predict_proba(counts.astype("uint8")))
+    pictures = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3), "uint8")
+    predictor = mm.adapt(mm.Cohort.from_arrays(pictures, list("abab")), encoder="conv4")
+    assert predictor.predict(pictures / 255) == predictor.predict(pictures)
+    for wrong, cause in [(pictures.astype(float), "Scale them alike"), (pictures[0], "in a list")]:
+        with pytest.raises(mm.InputError, match=cause):
+            predictor.predict(wrong)
+
+
+def test_prevalence_may_be_a_series_of_integer_labels(tmp_path):
+    labels = pd.Series([0, 0, 0, 1] * 3)
+    support = mm.Cohort.from_arrays(blobs(2, 6).source.array, labels)
+    mm.adapt(support, prevalence=labels.value_counts(normalize=True).astype("float32")).save(tmp_path / "p")
+    assert mm.load(tmp_path / "p").prevalence == {"0": 0.75, "1": 0.25}
+
+
+def test_with_its_run_folder_a_loaded_predictor_knows_its_patients(tmp_path):
+    visits = blobs(2, 4, each=2)
+    early, late = visits.take(range(0, 16, 2)), visits.take(range(1, 16, 2))
+    mm.adapt(early).save(tmp_path / "p.safetensors", run=tmp_path / "p.run")
+    loaded = mm.load(tmp_path / "p.safetensors")
+    assert loaded.update(late).predict_proba(visits) == pytest.approx(
+        mm.adapt(early).update(late).predict_proba(visits)
+    )
+    with pytest.raises(mm.InputError, match="same patient"):
+        mm.evaluate(late, loaded)

@@ -216,3 +216,10 @@ def test_one_picture_in_many_forms_gives_one_prediction(data, weights):
     support = mm.Cohort.from_arrays(np.stack([picture, 1 - picture, picture[::-1]]), ["same", "negative", "flipped"])
     predictor = mm.adapt(support, encoder=mm.Pretrained("test_vit", weights=weights, size=64))
     assert set(predictor.predict([folder / path for path in forms])) == {"same"}
+
+
+def test_casting_one_copy_leaves_a_shared_backbone_alone(lesions, weights):
+    one, other = frozen(lesions, weights=weights), frozen(lesions, weights=weights)
+    assert one.backbone is other.backbone
+    one.double()
+    assert {each.dtype for each in other.parameters()} == {torch.float32} and one.stem_key != other.stem_key

@@ -145,3 +145,36 @@ def test_saved_reports_name_nobody(tmp_path):
         report.save(tmp_path / "r.pdf")
     with pytest.raises(mm.InputError, match="names individuals"):
         mm.evaluate(rare, by="patient")
+
+
+def test_seen_data_is_refused_where_only_weak_signs_remain(tmp_path):
+    counts = [
+        mm.Cohort.from_arrays(np.random.default_rng(s).integers(0, 2, (60, 3)), np.arange(60) % 2) for s in (0, 1)
+    ]
+    learner = mm.train(counts[0], steps=0)
+    assert mm.evaluate(counts[1], learner, count=2).figures
+    later_visits = mm.Cohort.from_arrays(blobs().source.array + 1, blobs().table.label, patients=blobs().table.patient)
+    for seen, by in [
+        (counts[0], learner),
+        (later_visits, mm.train(mm.Cohort.combine({"a": blobs()}), steps=0)),
+        (blobs(seed=1), mm.train(blobs(), steps=0, validate=blobs(seed=1))),
+    ]:
+        with pytest.raises(mm.InputError, match="figures would be false"):
+            mm.evaluate(seen, by)
+    mm.train(blobs(), steps=0).save(tmp_path / "l")
+    assert "could not be checked" in str(mm.evaluate(blobs(), mm.adapt(blobs(seed=1), mm.load(tmp_path / "l"))))
+
+
+def test_known_classes_in_another_case_count_as_known():
+    learner = mm.train(blobs(3), steps=0)
+    lower, upper = (mm.evaluate(blobs(4, seed=1, prefix=p), learner, keep_known=True, count=2) for p in "cC")
+    assert figure(upper, "known classes", "ridge").value == pytest.approx(
+        figure(lower, "known classes", "ridge").value, abs=15
+    )
+    assert figure(upper, "sensitivity", "ridge", "c0").value > 50
+
+
+def test_a_group_of_few_patients_is_not_named():
+    cohort = blobs(2, 8).with_column("surname", ["Common"] * 10 + list("ABCDEF"))
+    groups = mm.evaluate(cohort, count=3, by="surname").to_frame().query("metric.str.endswith('surname')")
+    assert set(groups.of) == {"Common", "(small groups)"}

@@ -87,3 +87,10 @@ def test_a_failed_write_keeps_the_earlier_file(saved, monkeypatch):
     with pytest.raises(mm.InputError, match="No space left"):
         predictor.save(saved, updatable=False)
     assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_learner_in_double_precision_reopens(tmp_path):
+    learner = mm.train(blobs(), "relation", encoder=mlp(), steps=1).double()
+    learner.save(tmp_path / "l")
+    assert torch.equal(mm.load(tmp_path / "l", encoder=mlp()).embed(blobs()), learner.embed(blobs()))
+    assert mm.adapt(blobs(prefix="x"), mm.load(tmp_path / "l", encoder=mlp())).predict(blobs())

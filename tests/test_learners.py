@@ -121,3 +121,10 @@ def test_logistic_equals_scikit_learn():
 def test_what_cannot_work_is_refused(build, cause):
     with pytest.raises(mm.InputError, match=cause):
         build()
+
+
+@pytest.mark.parametrize("name", ["maml", "fomaml", "metasgd", "reptile", "finetune"])
+def test_by_default_the_inner_steps_reach_the_encoder(name):
+    learner = mm.LEARNERS[name](mlp()).fit(blobs())
+    state = learner.adapt(learner.prepare(mm.ClassEpisodes(blobs())[0]).support)
+    assert all((state[key] - start).abs().max() > 1e-7 for key, start in learner.body().items())

@@ -163,3 +163,26 @@ def test_cuda_is_the_default_and_its_files_open_on_the_cpu(name, tmp_path):
     assert next(learner.parameters()).is_cuda
     on_cpu = mm.load(tmp_path / "p", device="cpu").predict_proba(blobs(seed=2))
     assert on_cpu == pytest.approx(predictor.predict_proba(blobs(seed=2)), abs=1e-3)
+
+
+def test_a_finished_or_diverged_run_is_not_resumed(tmp_path, monkeypatch):
+    with pytest.raises(mm.InputError, match="diverged"):
+        mm.train(blobs(), mm.MAML(mlp(), inner_lr=1e30), steps=2, validate=False, run=tmp_path)
+    before, loss = mm.train(blobs(), "protonet", steps=2, validate=False, run=tmp_path), mm.ProtoNet.loss
+    monkeypatch.setattr(mm.ProtoNet, "loss", lambda self, episode: -loss(self, episode))
+    assert not same_weights(mm.train(blobs(), "protonet", steps=2, validate=False, run=tmp_path), before)
+
+
+def test_a_class_of_one_patient_is_not_kept_in_the_learner():
+    cohort = blobs().with_column("label", ["alone", *blobs().table.label[1:]])
+    assert "alone" not in mm.train(cohort, steps=0).prior.classes
+    assert "alone" in mm.train(cohort, steps=0, fewest_patients=1).prior.classes
+
+
+def test_a_frozen_module_keeps_its_running_statistics():
+    assert same_weights(mm.train(blobs(), encoder=noisy().requires_grad_(False), steps=2).encoder.network, noisy())
+
+
+def test_trust_is_learned_over_the_episodes_column():
+    cohort = blobs(3, 24).with_column("stain", ["a"] * 36 + ["b"] * 36)
+    assert mm.train(mm.SiteEpisodes(cohort, by="stain", count=1), validate=False).record.facts["trust"]

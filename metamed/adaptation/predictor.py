@@ -1,10 +1,11 @@
 """Predictor: a learner adapted to one task."""
 
+import secrets
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,30 +16,19 @@ from torch import Tensor
 from metamed import storage
 from metamed.adaptation import explanations
 from metamed.adaptation.calibration import Calibration, estimated_prevalence
-from metamed.adaptation.classes import spelled_as
+from metamed.adaptation.choices import Choices, Prevalence, as_prevalence, shares_of
 from metamed.adaptation.inputs import cohort_for
 from metamed.adaptation.scoring import adapted_state, scores_of
-from metamed.adaptation.support import Support
+from metamed.adaptation.support import Support, added
 from metamed.learners.base import Learner, State
 from metamed.learners.familiarity import distances
-from metamed.modules import clone, seeded
+from metamed.modules import clone
 from metamed.output import PathLike
+from metamed.provenance import save_fingerprints
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError, listed, unknown
+from tasksets.errors import InputError, listed
 from tasksets.fingerprints import Fingerprints
 from tasksets.sources.base import Rows
-
-Prevalence = Mapping[str, float] | Literal["estimate"] | None
-
-
-@dataclass(frozen=True)
-class Choices:
-    """What `adapt` was asked, or decided, and `update` keeps to."""
-
-    kind: str
-    keep_known: bool
-    rename: Mapping[str, str] = field(default_factory=dict)
-    prevalence: Prevalence = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,7 +49,6 @@ class Predictor:
     state: State
     support: Support | None
     cohorts: tuple[Cohort, ...] = ()  # The support cohorts, by which `evaluate` knows them. Never saved.
-    earlier: Fingerprints | None = None
 
     @classmethod
     def adapted(cls, learner: Learner, support: Support, choices: Choices, **more: Any) -> "Predictor":
@@ -110,10 +99,12 @@ class Predictor:
 
     def unusual(self, x: Any) -> NDArray[np.bool_]:
         """True for each input that is unlike anything in the support set or in training. Ignore its prediction."""
-        centres, radius = self._familiar
-        with torch.no_grad():
-            apart = self._each(x, lambda inputs: distances(self.learner.encoder.appearance(inputs), centres))
-        return (apart > radius.cpu()).numpy()
+        (centres, radius), encoder = self._familiar, self.learner.encoder
+
+        def strange(inputs: Tensor) -> Tensor:
+            return (distances(encoder.appearance(inputs), centres) > radius) | encoder.doubts(inputs)
+
+        return self._each(x, strange).bool().numpy()
 
     def nearest(self, x: Any, support: Cohort, count: int = 3) -> pd.DataFrame:
         """The `count` examples of `support` most like each input: `input`, `row`, `similarity` and their columns."""
@@ -134,16 +125,19 @@ class Predictor:
         """The share of each class among unlabelled inputs."""
         return dict(zip(self.classes, estimated_prevalence(self._even_chances(self._scores(x))).tolist(), strict=True))
 
-    def update(self, more_support: Cohort) -> "Predictor":
+    def update(self, more_support: Cohort, *, prevalence: Prevalence = None) -> "Predictor":
         """A new predictor, the same as one adapted to all the examples at once. They may be of new classes."""
         learner = clone(self.learner)
-        support = added(learner, self._kept_support("updated"), more_support, self.choices, self.classes)
-        return self.adapted(learner, support, self.choices, cohorts=(*self.cohorts, more_support), earlier=self.earlier)
+        choices = replace(self.choices, prevalence=as_prevalence(prevalence) or self.choices.prevalence)
+        support = added(learner, self._kept_support("updated"), more_support, choices, self.classes)
+        return self.adapted(learner, support, choices, cohorts=(*self.cohorts, more_support))
 
-    def save(self, path: PathLike, updatable: bool = True) -> None:
+    def save(self, path: PathLike, updatable: bool = True, *, run: PathLike | None = None) -> None:
         """Write one file, which `load` opens offline.
 
-        With `updatable`, it holds the support set's prepared features, unless those are the pictures themselves.
+        Args:
+            updatable: Keep the support set's prepared features, unless those are the pictures themselves.
+            run: A folder for hashes of the patients seen, by which `evaluate` and `update` know them after loading.
         """
         values = self.learner.stored() | storage.prefixed("state.", self.state)
         values |= storage.prefixed("calibration.", vars(self.calibration))
@@ -153,14 +147,17 @@ class Predictor:
             units = support.units.tolist() if support.labels else []
             kept = {"inputs": support.inputs, "labels": support.labels, "units": units, "pool": support.pool}
             values |= storage.prefixed("support.", kept)
+        if run:
+            values["run"] = secrets.token_hex(8)
+            save_fingerprints(run, values["run"], self.fingerprints, self.support and self.support.ties)
         storage.write(path, storage.Stored("predictor", values))
 
     @classmethod
-    def restored(cls, stored: storage.Stored, learner: Learner) -> "Predictor":
+    def restored(cls, stored: storage.Stored, learner: Learner, ties: Any) -> "Predictor":
         values, support = stored.values, None
         if kept := stored.under("support."):
-            ties = tuple((f"saved {unit}", None, None) for unit in kept["units"])
-            support = Support(kept["inputs"], tuple(kept["labels"]), ties, kept["pool"])
+            ties = ties or [(f"saved {unit}", None, None) for unit in kept["units"]]
+            support = Support(kept["inputs"], tuple(kept["labels"]), tuple(map(tuple, ties)), kept["pool"])
         state = {name: learner.placed(value) for name, value in stored.under("state.").items()}
         predictor = cls(list(values["shots"]), values["shots"], learner, Choices(**values["choices"]), state, support)
         # These are computed on first need from the support set, which the file may lack.
@@ -195,11 +192,11 @@ class Predictor:
         return Calibration.of(scores, y, support.units[rows] if len(rows) else rows, expected)
 
     @cached_property
-    def fingerprints(self) -> Fingerprints | None:
+    def fingerprints(self) -> Fingerprints:
         """Of the training data and the support set, as far as they are known."""
-        known = self.earlier or self.learner.fingerprints
+        known = self.learner.fingerprints
         for cohort in filter(len, (each.labelled() for each in self.cohorts)):
-            known = Fingerprints.of(cohort) | known
+            known |= Fingerprints.of(cohort)
         return known
 
     def read(self, x: Any, **options: Any) -> Cohort:
@@ -229,17 +226,16 @@ class Predictor:
         scores = self._each(x, self.score_prepared)
         return scores.view(-1, len(self.classes))
 
+    @torch.no_grad()
     def _each(self, x: Any, function: Callable[[Tensor], Tensor]) -> Tensor:
-        cohort, encoder = self.read(x), self.learner.encoder
-        if not len(cohort):
-            return torch.empty(0)
-        if not encoder.keeps_inputs:  # Prepared inputs are small, so all can be checked together.
-            inputs = encoder.prepare(cohort)
-            encoder.check(inputs)
-            return torch.cat(
-                [function(self.learner.placed(part)).cpu() for part in inputs.split(self.learner.batch_rows)]
-            )
-        return self.learner.embed(cohort, function).cpu()
+        cohort, learner = self.read(x), self.learner
+        # Features are small enough to prepare and check all together. Pictures are not.
+        at_once, results = learner.batch_rows if learner.encoder.keeps_inputs else max(1, len(cohort)), []
+        for start in range(0, len(cohort), at_once):
+            inputs = learner.encoder.prepare(cohort.take(np.arange(start, min(start + at_once, len(cohort)))))
+            learner.encoder.check(inputs)
+            results += [function(learner.placed(part)).cpu() for part in inputs.split(learner.batch_rows)]
+        return torch.cat(results) if results else torch.empty(0)
 
     def _held_out(self, most_folds: int) -> tuple[Rows, Tensor]:
         """The support rows that can be held out, and each one's scores from the other patients."""
@@ -272,40 +268,7 @@ class Predictor:
         if self.support is None:
             raise InputError(
                 f"This predictor was saved without its support set's features, so it cannot be {verb}. "
+                "They are left out on request, and always where they would be the inputs themselves. "
                 "Adapt the learner again, to all the examples."
             )
         return self.support
-
-
-def added(learner: Learner, support: Support, more: Cohort, choices: Choices, classes: Sequence[str] = ()) -> Support:
-    """`support` with the labelled rows of `more`. An untrained learner is set up from them, so give it a copy."""
-    if not isinstance(more, Cohort):
-        raise InputError("A support set is a Cohort. Make one with Cohort.read or Cohort.from_arrays.")
-    if not len(more := more.labelled()):
-        return support
-    known = [*(learner.prior.classes if choices.keep_known else ()), *classes]
-    labels = spelled_as(more.column("label").tolist(), known, choices.rename)
-    if learner.prior.classes or learner.record.facts.get("training"):
-        inputs = support.joined_with(learner.encoder, learner.encoder.prepare(more))
-    else:
-        with seeded(0):
-            encoder = learner.settle_encoder(more)
-            inputs = encoder.setup_from_support(more, support.inputs if support.labels else None)
-            encoder.to(learner.prior.weight.device)
-            learner.setup(more).size_to(inputs[:2])
-    support = support.extended(more, labels, inputs)
-    learner.encoder.check(inputs[-len(more) :], torch.from_numpy(pd.factorize(np.array(labels))[0]))
-    return support
-
-
-def shares_of(given: Mapping[str, float], classes: Sequence[str]) -> dict[str, float]:
-    """A share for every class. Those not `given` divide what is left equally."""
-    if not isinstance(given, Mapping):
-        raise InputError(f'Give prevalence as shares by class, such as {{"{classes[0]}": 0.02}}, or as "estimate".')
-    for name in set(given) - set(classes):
-        raise unknown("class", name, classes)
-    rest, left = len(classes) - len(given), 1 - sum(given.values())
-    if not all(0 < share < 1 for share in given.values()) or (left <= 0 if rest else abs(left) > 0.02):
-        raise InputError(f"The prevalences {dict(given)} must each lie between 0 and 1, and sum to 1 over all classes.")
-    total = 1 if rest else 1 - left
-    return {name: given[name] / total if name in given else left / rest for name in classes}

@@ -1,5 +1,7 @@
 """A support set, as a predictor keeps it."""
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,8 +10,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from metamed.encoders.base import Encoder
+from metamed.adaptation.choices import Choices
+from metamed.adaptation.classes import spelled_as
+from metamed.learners.base import Learner
+from metamed.modules import seeded
 from tasksets.cohort import Cohort
+from tasksets.errors import InputError
 from tasksets.sources.base import Rows
 from tasksets.splits import linked
 
@@ -19,7 +25,7 @@ class Support:
     """Prepared examples.
 
     Attributes:
-        ties: For each example, text that it shares with those of its patient, group or identical input. A file
+        ties: For each example, digests that it shares with those of its patient, group or identical input. A file
             holds only `units`, the numbers that follow from it.
         pool: Prepared unlabelled inputs from the same place.
     """
@@ -39,15 +45,9 @@ class Support:
 
     def extended(self, cohort: Cohort, labels: list[str], inputs: Tensor) -> "Support":
         """With the cohort's examples added. `inputs` are all of them, the earlier ones first."""
-        # A row's number stands in for an unknown patient, and means nothing in another cohort.
-        people = (
-            [None if name.startswith("row ") else name for name in cohort.column(c)] for c in ("patient", "group")
-        )
-        ties = tuple(zip(*people, cohort.identities, strict=True))
+        columns = [cohort.known("patient").tolist(), cohort.known("group").tolist(), cohort.identities]
+        ties = tuple(tuple(map(_digest, row)) for row in zip(*columns, strict=True))
         return replace(self, inputs=inputs, labels=self.labels + tuple(labels), ties=self.ties + ties)
-
-    def joined_with(self, encoder: Encoder, more: Tensor) -> Tensor:
-        return encoder.join(self.inputs, more) if self.labels else more
 
     def folds(self, most: int) -> list[Rows]:
         """Rows to hold out in turn. Each fold takes whole patients, evenly from the classes, and empties no class."""
@@ -63,3 +63,32 @@ class Support:
             needed = self.units[held & ~np.isin(classes, classes[~held])]
             folds.append(np.flatnonzero(held & ~np.isin(self.units, needed)))
         return [rows for rows in folds if len(rows)]
+
+
+def added(learner: Learner, support: Support, more: Cohort, choices: Choices, classes: Sequence[str] = ()) -> Support:
+    """`support` with the labelled rows of `more`. An untrained learner is set up from them, so give it a copy."""
+    if not isinstance(more, Cohort):
+        raise InputError("A support set is a Cohort. Make one with Cohort.read or Cohort.from_arrays.")
+    if not len(more := more.labelled()):
+        return support
+    known = [*(learner.prior.classes if choices.keep_known else ()), *classes]
+    labels = spelled_as(more.column("label").tolist(), known, choices.rename)
+    if learner.trained:
+        inputs = learner.encoder.prepare(more)
+        inputs = learner.encoder.join(support.inputs, inputs) if support.labels else inputs
+    else:
+        with seeded(0):
+            encoder = learner.settle_encoder(more)
+            inputs = encoder.setup_from_support(more, support.inputs if support.labels else None)
+            encoder.to(learner.prior.weight.device)
+            learner.setup(more).size_to(inputs[:2])
+    support = support.extended(more, labels, inputs)
+    # One new class, with nothing to compare it with, may differ from training because of its disease.
+    if len(set(labels)) > 1 or labels[0] in learner.prior.classes or learner.encoder.keeps_inputs:
+        learner.encoder.check(inputs[-len(more) :], torch.from_numpy(pd.factorize(np.array(labels))[0]))
+    learner.encoder.admit(inputs[-len(more) :])
+    return support
+
+
+def _digest(text: object) -> str | None:
+    return hashlib.sha256(text.encode()).hexdigest()[:16] if isinstance(text, str) else None

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from metamed.adaptation.choices import Choices, Prevalence, as_prevalence
 from metamed.adaptation.classes import keeps_known, spelled_as
-from metamed.adaptation.predictor import Choices, Predictor, Prevalence, added
-from metamed.adaptation.support import Support
+from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.support import Support, added
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
@@ -58,9 +59,7 @@ def adapt(
         )
     labels = spelled_as(support.classes, learner.prior.classes, rename)
     keep_known = keeps_known(labels, support.reading.named_labels or bool(rename), learner.prior, keep_known)
-    choices = Choices(
-        support.kind, keep_known, rename, dict(prevalence) if isinstance(prevalence, Mapping) else prevalence
-    )
+    choices = Choices(support.kind, keep_known, rename, as_prevalence(prevalence))
     examples = added(learner, Support(torch.empty(0)), support, choices)
     if unlabelled is not None and len(unlabelled):
         some = np.random.default_rng(0).permutation(len(unlabelled))[:_MOST_UNLABELLED]

@@ -90,6 +90,7 @@ def train(
     augment: Annotated[str | None, Option(help="dermoscopy, microscopy, fundus, radiograph or drawing.")] = None,
     steps: Steps = None,
     batch: Annotated[int | None, Option(help="Episodes a step.")] = None,
+    fewest_patients: Annotated[int, Option(min=1, help="What a class needs for the learner to know it.")] = 2,
     lr: Annotated[float | None, Option(help="The outer step size.")] = None,
     validate: Annotated[bool, Option(help="Hold out some data, and keep the weights that do best on it.")] = True,
     seed: Seed = 0,
@@ -99,7 +100,8 @@ def train(
 ) -> None:
     """Meta-train on the common classes. After an interruption, the same command resumes."""
     from metamed.cli import arguments
-    from metamed.training.run import folder_beside
+    from metamed.provenance import folder_beside
+    from metamed.training.run import ended_mark
     from metamed.training.verb import kept_step
 
     arguments.check_output(out, data, weights)
@@ -112,9 +114,12 @@ def train(
         "steps": steps,
         "batch": batch,
         "lr": lr,
+        "fewest_patients": fewest_patients,
     }
     trained = mm.train(common, start, validate=validate, run=folder_beside(out), seed=seed, device=device, **settings)
+    ended_mark(folder_beside(out)).unlink()  # Should saving fail, the same command resumes at the last step.
     trained.save(out)
+    ended_mark(folder_beside(out)).touch()
     print(kept_step(trained.record.facts["training"]), f"Saved {out}; the log is in {folder_beside(out)}.")
 
 
@@ -220,6 +225,7 @@ def adapt(
 ) -> None:
     """Make a predictor from a few labelled examples."""
     from metamed.cli import arguments, predictions
+    from metamed.provenance import folder_beside
 
     arguments.check_output(out, support, learner, unlabelled, weights)
     arguments.run_plugins(plugins)
@@ -235,7 +241,7 @@ def adapt(
         settings["unlabelled"] = first.read(unlabelled, **predictions.for_inputs(reading))
     predictor = mm.adapt(examples, start, **settings)
     summary = predictions.summary(predictor, examples.labelled())
-    predictor.save(out, updatable)
+    predictor.save(out, updatable, run=folder_beside(out))
     print(summary, f"Saved {out}.", sep="\n")
 
 

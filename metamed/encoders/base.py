@@ -57,6 +57,13 @@ class Encoder(Part):
     def check(self, inputs: Tensor, labels: Tensor | None = None) -> None:
         """Refuse prepared inputs that are plainly not in the training data's units. A support set has `labels`."""
 
+    def admit(self, inputs: Tensor) -> None:
+        """Count inputs like these, a support set's, as being in the right units from now on."""
+
+    def doubts(self, inputs: Tensor) -> Tensor:
+        """For each input, whether `check` would refuse it if it came alone."""
+        return torch.zeros(len(inputs), dtype=torch.bool, device=inputs.device)
+
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         """The cohort's inputs as `forward` takes them, `[n, ...]`, on the CPU."""
         raise NotImplementedError

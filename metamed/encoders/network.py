@@ -1,6 +1,7 @@
 """A user's own torch module as an encoder."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from metamed.encoders.pictures import PictureEncoder, as_floats
 from metamed.registry import register
 from tasksets.augment import View, apply_views
 from tasksets.cohort import Cohort
+from tasksets.errors import InputError
 from tasksets.sources.arrays import ArraySource
 
 
@@ -21,7 +23,6 @@ class Network(PictureEncoder):
     """
 
     largest_size = 224
-    inner_lr = 0.01
 
     def __init__(
         self, network: nn.Module, channels: int = 3, size: int | None = None, window: str | None = None
@@ -32,6 +33,13 @@ class Network(PictureEncoder):
     def setup(self, cohort: Cohort) -> None:
         if cohort.kind == "picture":
             super().setup(cohort)
+        self.note_range(cohort)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if (weights := list(self.network.parameters())) and not any(each.requires_grad for each in weights):
+            self.network.eval()  # Frozen by its owner, so its running statistics stay too.
+        return self
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         if cohort.kind == "array" and isinstance(cohort.source, ArraySource):
@@ -39,4 +47,9 @@ class Network(PictureEncoder):
         return super().prepare(cohort, views)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.network(inputs)
+        try:
+            return self.network(inputs)
+        except RuntimeError as error:
+            if self.training or "shape" not in str(error):
+                raise
+            raise InputError(f"The encoder fails on inputs of the shape {tuple(inputs.shape[1:])}: {error}.") from error

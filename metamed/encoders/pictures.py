@@ -34,16 +34,35 @@ class PictureEncoder(Encoder):
     """
 
     largest_size = 84
+    peak: Tensor  # The largest magnitude among the first pictures, for a network that takes values as they are.
 
     def __init__(self, channels: int = 3, size: int | None = None, window: str | None = None) -> None:
         super().__init__()
         if window is not None and window not in WINDOWS:
             raise unknown("CT window", window, WINDOWS)
         self.channels, self.size, self.window = channels, size, window
+        self.register_buffer("peak", torch.zeros(()))
 
     def setup(self, cohort: Cohort) -> None:
+        self.note_range(cohort)
         if self.size is None:
             self.size = self.settings["size"] = min(self.largest_size, max(first_frames(cohort).shape[1:3]))
+
+    def note_range(self, cohort: Cohort) -> None:
+        if self.keeps_inputs and not self.peak:
+            some = cohort.take(np.arange(min(len(cohort), 16)))
+            source, peaks = some.source, [1.0]
+            if isinstance(source, ArraySource):
+                stored = (source.stack(np.array([row])) for row in some.rows)
+                peaks = [np.abs(_scaled(each)).max() for each in stored if each.ndim > 2]
+            self.peak = self.peak.new_tensor(max(peaks, default=0.0))
+
+    def check(self, inputs: Tensor, labels: Tensor | None = None) -> None:
+        if self.peak and not self.peak / 100 < (peak := inputs.abs().max().item()) < 30 * self.peak and peak:
+            raise InputError(
+                f"These pictures have values up to {peak:.3g}, and the encoder's had up to {self.peak:.3g}. "
+                "Scale them alike. Only files and uint8 arrays are divided by 255."
+            )
 
     def preprocess(self, frames: NDArray[np.float32]) -> Tensor:
         """`[n, H, W, C]` to `[n, channels, size, size]`."""
@@ -141,12 +160,12 @@ class PictureEncoder(Encoder):
 
 
 def as_floats(source: ArraySource, cohort: Cohort) -> NDArray[np.float32]:
-    """The cohort's arrays with their values as given, but for bytes, which become 0 to 1."""
+    """The cohort's arrays with their values as given, but for pictures of bytes, which become 0 to 1."""
     return _scaled(source.stack(cohort.rows))
 
 
 def _scaled(stored: np.ndarray) -> NDArray[np.float32]:
-    return np.divide(stored, 255 if stored.dtype == np.uint8 else 1, dtype=np.float32)
+    return np.divide(stored, 255 if stored.dtype == np.uint8 and stored.ndim > 2 else 1, dtype=np.float32)
 
 
 def first_frames(cohort: Cohort) -> NDArray[np.float32]:

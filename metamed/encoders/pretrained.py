@@ -69,6 +69,8 @@ class Pretrained(PictureEncoder):
         self._known = backbones.configuration(model)
         channels, _, native = self._known.input_size
         super().__init__(channels, size or (native if native <= 288 else 224), window)
+        if depths < 1 or not pools or (size or 32) < 32:
+            raise InputError("Pretrained needs a size of at least 32, and at least one depth and one pool.")
         for pool in set(pools) - set(POOLS):
             raise unknown("pool", pool, POOLS)
         self.model, self.trainable = model, trainable
@@ -79,12 +81,15 @@ class Pretrained(PictureEncoder):
         self.lr, self.inner_lr, self.steps = (2e-5, 1e-3, 300) if trainable else (5e-3, 0.3, 100)
 
     def setup(self, cohort: Cohort) -> None:
+        self.note_range(cohort)
         if not hasattr(self, "backbone"):
             self._build(backbones.published_weights(self.model) if self._weights is True else self._weights or None)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         if not hasattr(self, "backbone"):
             self._build(None)
+        else:
+            self.unshare()
         super()._load_from_state_dict(*args, **kwargs)
 
     def _build(self, weights: Path | None) -> None:

@@ -46,7 +46,7 @@ class Tabular(Encoder, Fitted):
         Fitted.__init__(self, "sources", "levels", "mean", "scale")
         self.network, self.units = network, Units()
         if network is not None:
-            self.lr, self.inner_lr, self.steps = Encoder.lr, 0.01, Encoder.steps
+            self.lr, self.steps = Encoder.lr, Encoder.steps
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -139,6 +139,12 @@ class Tabular(Encoder, Fitted):
 
     def check(self, inputs: Tensor, labels: Tensor | None = None) -> None:
         self.units.check(inputs.cpu().numpy(), None if labels is None else labels.cpu().numpy())
+
+    def admit(self, inputs: Tensor) -> None:
+        self.units.admit(inputs.cpu().numpy())
+
+    def doubts(self, inputs: Tensor) -> Tensor:
+        return torch.from_numpy(self.units.doubts(inputs.cpu().numpy())).to(inputs.device)
 
     def appearance(self, inputs: Tensor) -> Tensor:
         return ((self._features(inputs) - self.mean) * self.scale).nan_to_num()

@@ -25,24 +25,31 @@ class Units(Fitted):
         }
 
     def check(self, inputs: Values, labels: NDArray[np.int64] | None) -> None:
-        """Refuse the columns that do not fit. A rare disease may put one class far out of range, so a support set is
-        refused only if every class is; what it shows is then ordinary for the queries too.
+        """Refuse the columns that do not fit. A rare disease may put one class far out of range, so a support set's
+        numbers are refused only if every class's are.
         """
-        faults, widened = [], dict(self.facts)
+        faults = []
         for name, known in self.facts.items():
             column = inputs[:, known["place"]]
-            by_class = [column] if labels is None else [column[labels == label] for label in np.unique(labels)]
-            sides = [_present(column)] if "codes" in known else [*filter(len, map(_present, by_class))]
-            found = [_fault(values, known) for values in sides]
+            by_class = [column] if labels is None or "codes" in known else [column[labels == c] for c in set(labels)]
+            found = [_fault(values, known) for values in map(_present, by_class) if len(values)]
             if found and all(found):
                 faults.append(f'Column "{name}" {found[0]}.')
-            elif labels is not None and sides:
-                widened[name] = _widened(known, np.concatenate(sides))
         if faults:
-            remedy = "Convert to the units and codes of the training data, or empty the cells to count them as missing."
-            raise InputError(" ".join([*faults, remedy]))
-        if labels is not None:
-            self.facts = widened
+            raise InputError(
+                f"{' '.join(faults)} Convert to the units and codes of the training data, or empty the cells to count "
+                "them as missing. If the values are right, show such a case in the support set, beside ordinary ones."
+            )
+
+    def admit(self, inputs: Values) -> None:
+        columns = {name: _present(inputs[:, known["place"]]) for name, known in self.facts.items()}
+        self.facts = self.facts | {
+            name: _widened(self.facts[name], each) for name, each in columns.items() if len(each)
+        }
+
+    def doubts(self, inputs: Values) -> NDArray[np.bool_]:
+        strange = [_strange(inputs[:, known["place"]], known) for known in self.facts.values()]
+        return np.any([np.zeros(len(inputs), bool), *strange], axis=0)
 
 
 def _present(values: Values) -> Values:
@@ -60,24 +67,28 @@ def _expectation(values: Values, categories: list[str] | None) -> dict[str, Any]
     return {"range": np.quantile(values, [0.01, 0.99]).tolist()}
 
 
-def _fault(values: Values, known: dict[str, Any]) -> str | None:
-    if not len(values):
-        return None
+def _strange(values: Values, known: dict[str, Any]) -> NDArray[np.bool_]:
     if "categories" in known:
-        wrong = known["closed"] and (values == UNSEEN).mean() > 0.5
-        return f"holds mostly other categories than training's {listed(known['categories'])}" if wrong else None
+        return (values == UNSEEN) & known["closed"]
     if "codes" in known:
-        strange = ~np.isin(values, known["codes"])
-        shifted = any(np.isin(values + step, known["codes"]).all() for step in (-1, 1))
-        if strange.mean() > 0.25 or (strange.any() and shifted):
-            return f"holds the code {values[strange][0]:g}, and training had {listed(map(int, known['codes']))}"
-        return None
+        return ~np.isin(values, known["codes"]) & ~np.isnan(values)
     low, high = known["range"]
     # A wrong unit is a factor, which takes a quantity that is always positive towards 0 and not below it.
     least = max(low - (high - low), low / 2) if low > 0 else low - (high - low)
-    if low < high and ((values < least) | (values > high + (high - low))).mean() > 0.5:
-        return f"is typically {np.median(values):.4g}, and in training ran from {low:.4g} to {high:.4g}"
-    return None
+    return ((values < least) | (values > high + (high - low))) & (low < high)
+
+
+def _fault(values: Values, known: dict[str, Any]) -> str | None:
+    strange = _strange(values, known)
+    shifted = "codes" in known and any(np.isin(values + step, known["codes"]).all() for step in (-1, 1))
+    if strange.mean() <= (0 if shifted else 0.4):
+        return None
+    if "categories" in known:
+        return f"holds other categories than training's {listed(known['categories'])}"
+    if "codes" in known:
+        return f"holds the code {values[strange][0]:g}, and training had {listed(map(int, known['codes']))}"
+    low, high = known["range"]
+    return f"holds values such as {np.median(values[strange]):.4g}, and in training ran from {low:.4g} to {high:.4g}"
 
 
 def _widened(known: dict[str, Any], values: Values) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """From trials to a report's figures."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -16,6 +16,7 @@ from tasksets.cohort import Cohort
 
 ACCURACY, AUROC, GAIN = "balanced accuracy", "AUROC", "gain"
 _MOST_CLASSES = 200  # With more, as in a benchmark of characters, figures by class are left out.
+_FEWEST_IN_A_GROUP = 5  # A value that fewer patients share could name them.
 Mask = NDArray[np.bool_]
 Row = dict[str, Any]
 
@@ -35,8 +36,8 @@ class Questions:
     baselines: Sequence[str] = ()
     by: Sequence[str] = ()
     known: Sequence[str] = ()
-    prevalence: dict[str, float] | None = None
-    thresholds: dict[str, float] | None = None
+    prevalence: dict[str, float] = field(default_factory=dict)
+    thresholds: dict[str, float] = field(default_factory=dict)
 
 
 class Figures:
@@ -89,13 +90,15 @@ class Figures:
                 continue
             passes = self.design.share(self._seeds(name, self._called, label, others, False), others)
             yield self._row(name, "specificity", label, passes)
-            if share := (self.questions.prevalence or {}).get(label):
+            if share := self.questions.prevalence.get(label):
                 yield self._row(name, "positive predictive value", label, _predictive(hits, passes, share))
                 yield self._row(name, "negative predictive value", label, _predictive(passes, hits, 1 - share))
 
     def _by_group(self, name: str) -> Iterator[Row]:
         for column in self.questions.by:
             values = self.cohort.column(column).astype("str").fillna("(missing)").to_numpy(str)[self.rows]
+            patients = pd.Series(self.design.units).groupby(values).transform("nunique")
+            values = np.where(patients < _FEWEST_IN_A_GROUP, "(small groups)", values)
             for value in np.unique(values).tolist():
                 seeds = self._seeds(name, self._balanced_within, values == value)
                 yield self._row(name, f"{ACCURACY} by {column}", value, self.design.share(seeds, values == value))
@@ -168,7 +171,7 @@ class Figures:
     def _called(self, name: str, seed: int, label: str, mask: Mask, wanted: bool) -> Statistic:
         """The share of these queries for which being called `label` is as `wanted`."""
         called = self.guesses(name, seed) == label
-        if label in (thresholds := self.questions.thresholds or {}):
+        if label in (thresholds := self.questions.thresholds):
             answers = (trial.answers[name][seed] for trial in self.trials)
             called = (
                 np.concatenate([each.chances[:, each.classes.index(label)] for each in answers]) >= thresholds[label]

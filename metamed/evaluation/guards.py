@@ -39,17 +39,18 @@ def group_columns(cohort: Cohort, by: str | Sequence[str]) -> list[str]:
     return list(dict.fromkeys(["site"] * (1 < cohort.column("site").nunique() <= _MOST_GROUPS) + columns))
 
 
-def refuse_seen(fingerprints: Fingerprints | None, cohort: Cohort, name: str) -> list[str]:
+def refuse_seen(fingerprints: Fingerprints, cohort: Cohort, name: str) -> list[str]:
     """Returns a note where it cannot be told."""
-    if fingerprints is None:
-        return [f'"{name}" came without its run folder, so it was not checked for having seen these patients.']
     if shared := fingerprints.shared(cohort):
         what, count = next(iter(shared.items()))
         remedy = (
-            "" if what == "input" else f" If these are other people with the same {what} ids, give the ids a prefix."
+            ""
+            if what in ("input", "row")
+            else f" If these are other people with the same {what} ids, give the ids a prefix."
         )
         raise InputError(
             f'"{name}" was trained on or adapted to the same {what} as {counted(count, "row")} of this cohort, so the '
             f"figures would be false. Evaluate on the other side of a cohort.split.{remedy}"
         )
-    return []
+    note = f'"{name}" came without its run folder, so it may have seen these patients. That could not be checked.'
+    return [] if fingerprints.complete else [note]

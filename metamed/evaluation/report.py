@@ -65,7 +65,7 @@ class Report:
             [key | {"bins": each.reliability(name)} for key, each, name in pairs],
             learners,
             _summary(cohort),
-            settings,
+            {name: value for name, value in settings.items() if value != {}},
             versions | {"python": platform.python_version()},
             notes,
             pd.concat([rows for each in by_shots.values() for rows in each.episode_rows()]).to_dict("records"),

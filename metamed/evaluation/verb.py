@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from metamed import storage
+from metamed.adaptation.choices import by_class, shares_of
 from metamed.adaptation.classes import spelled_as
-from metamed.adaptation.predictor import Predictor, shares_of
+from metamed.adaptation.predictor import Predictor
 from metamed.encoders.choice import EncoderLike
 from metamed.evaluation import baselines as plain
 from metamed.evaluation import protocols
@@ -81,31 +82,42 @@ def evaluate(
     assert isinstance(given, Cohort)
     cohort = measurable(given)
     notes = [f"{counted(len(given) - len(cohort), 'unlabelled row')} took no part."] * (len(given) > len(cohort))
-    questions = Questions(by=group_columns(cohort, by))
+    questions = Questions(
+        (), group_columns(cohort, by), (), by_class("prevalence", prevalence), by_class("threshold", threshold)
+    )
+    settings: dict[str, Any] = {"columns": dict(cohort.reading.columns), "prevalence": questions.prevalence}
     if isinstance(learner, Predictor):
-        return _of_predictor(cohort, learner, replace(questions, thresholds=dict(threshold or {})), prevalence, notes)
-    if threshold:
+        return _of_predictor(cohort, learner, questions, settings, notes)
+    if questions.thresholds:
         raise InputError("threshold= is for a predictor. Evaluate what adapt returned, or leave it out.")
-    if prevalence:
-        shares_of(prevalence, cohort.classes)
-    questions = replace(questions, prevalence=dict(prevalence or {}))
+    shares_of(questions.prevalence, cohort.classes)
+    training = {name: value for name, value in (training or {}).items() if value is not None}
+    if taken := {"seed", "device", "run"} & set(training):
+        raise InputError(f"evaluate sets {listed(taken)} for each training itself. Leave it out of training=.")
 
-    training = dict(training or {})
     learners = _named(learner, training.pop("encoder", None), training.pop("window", None), device)
+    trained = all(_are_trained(learners))
+    if training and (trained or (train_on is None and not new_site)):
+        raise InputError(
+            f"Nothing is trained here, so {listed(training)} would do nothing. Name novel classes, or train_on=."
+        )
+    if (new_site or keep_known) and any(_are_trained(learners)):
+        known = [name for seeds in learners.values() for each in seeds for name in each.prior.classes]
+        cohort = cohort.with_column("label", spelled_as(cohort.column("label").tolist(), known, {}))
     draws = protocols.Draws(ways, _shots(shots), queries, count, seed, transductive, calibration)
     if episodes:
         draws = replace(
             draws, shots=[episodes.shots[1]], queries=episodes.queries, count=len(episodes), seed=episodes.seed
         )
-    if keep_known and train_on is not None and not all(_are_trained(learners)):
+    if keep_known and train_on is not None and not trained:
         train_on, known_patients = split_patients(train_on.labelled(), 0.25, np.random.default_rng(seed))
         cohort = cohort.followed_by(known_patients)
     # The request is checked against the data before any training.
     samplers = [] if new_site else [unaugmented(episodes)] if episodes and not keep_known else draws.of_classes(cohort)
-    if train_on is not None and not all(_are_trained(learners)):
+    if train_on is not None and not trained:
         refuse_seen(Fingerprints.of(train_on.labelled()), cohort, "train_on")
     for name, seeds in learners.items():
-        for each in (each for each in seeds if each.prior.classes):
+        for each in seeds:
             notes += refuse_seen(each.fingerprints, cohort, name)
     if train_on is not None:
         learners = _trained(learners, train_on, seed, training)
@@ -125,7 +137,12 @@ def evaluate(
         notes.append(f"These classes were in no episode, having too few patients or by chance: {listed(unused)}.")
     if transductive:
         notes.append("Transductive: learners saw the queries, so an answer may depend on the other queries.")
-    settings = {"episodes": draws.count, "most queries a class": draws.queries, "seed": draws.seed}
+    settings |= {
+        "transductive": transductive,
+        "episodes": draws.count,
+        "most queries a class": draws.queries,
+        "seed": draws.seed,
+    }
     settings["classes an episode"] = max(len(set(cohort.take(trial.query).classes)) for trial in trials[:: draws.count])
     questions = replace(questions, baselines=[name for name in trials[0].answers if name not in learners])
     described = {name: [_described(each) for each in seeds] for name, seeds in learners.items()}
@@ -164,7 +181,7 @@ def _ready(learners: Learners, cohort: Cohort, seed: int) -> list[str]:
     for name, seeds in learners.items():
         for learner in seeds:
             if learner.prior.named and (met := sorted(set(learner.prior.classes) & set(cohort.classes))):
-                notes.append(f'"{name}" met these classes in training, from other patients: {listed(met)}.')
+                notes.append(f'"{name}" met these classes in training: {listed(met)}.')
             # An untrained table encoder takes its statistics from each support set.
             if learner.width or learner.settle_encoder(cohort).name != "table":
                 with seeded(seed):
@@ -174,7 +191,7 @@ def _ready(learners: Learners, cohort: Cohort, seed: int) -> list[str]:
 
 
 def _are_trained(learners: Learners) -> list[bool]:
-    return [bool(each.prior.classes) for seeds in learners.values() for each in seeds]
+    return [each.trained for seeds in learners.values() for each in seeds]
 
 
 def _known_to_all(learners: Learners) -> list[str]:
@@ -184,7 +201,7 @@ def _known_to_all(learners: Learners) -> list[str]:
 def _trained(learners: Learners, cohort: Cohort, seed: int, training: dict[str, Any]) -> Learners:
     return {
         name: [
-            each if each.prior.classes else train(cohort, each, seed=seed + n, device=device_of(each), **training)
+            each if each.trained else train(cohort, each, seed=seed + n, device=device_of(each), **training)
             for n, each in enumerate(seeds)
         ]
         for name, seeds in learners.items()
@@ -226,32 +243,23 @@ def _at_new_sites(
 
 
 def _of_predictor(
-    cohort: Cohort, predictor: Predictor, questions: Questions, prevalence: Mapping[str, float] | None, notes: list[str]
+    cohort: Cohort, predictor: Predictor, questions: Questions, settings: dict[str, Any], notes: list[str]
 ) -> Report:
     labels = spelled_as(cohort.column("label").tolist(), predictor.classes, predictor.choices.rename)
-    for name in {*labels, *(questions.thresholds or ())} - set(predictor.classes):
+    for name in {*labels, *questions.thresholds} - set(predictor.classes):
         raise unknown("class of the predictor", name, predictor.classes)
-    if not all(0 <= threshold <= 1 for threshold in (questions.thresholds or {}).values()):
+    if not all(0 <= threshold <= 1 for threshold in questions.thresholds.values()):
         raise InputError("A threshold is a probability. Give one from 0 to 1.")
-    shares_of(prevalence or {}, predictor.classes)
+    shares_of(questions.prevalence, predictor.classes)
     notes += refuse_seen(predictor.fingerprints, cohort, "the predictor")
-    if predictor.fingerprints and not predictor.cohorts and any(predictor.shots.values()):
-        notes.append("A saved predictor does not know its support patients. Make sure that none of them is here.")
-    cohort = Cohort(cohort.table.assign(label=labels), cohort.source.take(cohort.rows), cohort.reading)
-    settings = {"assumed prevalence": predictor.prevalence, "examples": predictor.shots}
+    cohort, described = cohort.with_column("label", labels), {"predictor": [_described(predictor.learner)]}
     settings |= {
-        key: dict(value) for key, value in [("threshold", questions.thresholds), ("prevalence", prevalence)] if value
+        "threshold": questions.thresholds,
+        "assumed prevalence": predictor.prevalence,
+        "examples": predictor.shots,
     }
-    described = {"predictor": [_described(predictor.learner)]}
-    trials = [protocols.as_it_is(cohort, predictor)]
     return Report.of(
-        "One predictor",
-        cohort,
-        trials,
-        replace(questions, prevalence=dict(prevalence or {})),
-        described,
-        settings,
-        notes,
+        "One predictor", cohort, [protocols.as_it_is(cohort, predictor)], questions, described, settings, notes
     )
 
 

@@ -55,7 +55,12 @@ class Learner(Part):
         self.settings.pop("encoder", None)
         self.prior, self.familiarity, self.record = Prior(), Familiarity(), Fitted()
         self.width = 0
-        self.fingerprints: Fingerprints | None = None
+        self.fingerprints = Fingerprints()
+
+    @property
+    def trained(self) -> bool:
+        """Whether it has been fitted to training rows."""
+        return bool(self.prior.classes)
 
     def build(self, width: int) -> None:
         """Create the layers that depend on the length of the encoder's vectors."""
@@ -130,15 +135,21 @@ class Learner(Part):
             self.build(self.width)
             self.to(vectors).train(self.training)
 
-    def fit(self, cohort: Cohort) -> Self:
-        """Estimate, without gradients, all that comes from training rows: the encoder's statistics and the prior."""
+    def fit(self, cohort: Cohort, fewest_patients: int = 2) -> Self:
+        """Estimate, without gradients, all that comes from training rows: the encoder's statistics and the prior.
+
+        A class needs `fewest_patients` to enter the prior, since a summary of one patient is that patient's record.
+        """
         labelled = cohort.labelled()
         self.fit_encoder(labelled)
-        self.fit_prior(labelled)
-        sample = balanced_sample(labelled, 2000 if self.encoder.estimates else 256)
+        patients = labelled.column("patient").groupby(labelled.column("label")).transform("nunique")
+        if not len(summarised := labelled.take(patients >= fewest_patients)):
+            raise InputError(f"No class has {fewest_patients} patients to learn from. Add patients, or use adapt.")
+        self.fit_prior(summarised)
+        sample = balanced_sample(summarised, 2000 if self.encoder.estimates else 256)
         with evaluating(self):
             self.familiarity.fit(self.embed(sample, self.encoder.appearance), self._class_numbers(sample))
-        self.fingerprints = Fingerprints.of(labelled) | self.fingerprints
+        self.fingerprints |= Fingerprints.of(labelled)
         return self
 
     def fit_encoder(self, cohort: Cohort) -> None:
@@ -183,13 +194,17 @@ class Learner(Part):
     @staticmethod
     def restored(stored: storage.Stored, modules: dict[str, Any]) -> "Learner":
         learner: Learner = storage.construct(stored.values["tree"], modules)
-        state = stored.under("learner.")
+        precision = stored.values["learner.prior.weight"].dtype
         # The encoder and the record come first, since the learner's layers are sized by them.
-        learner.encoder.load_state_dict(stored.under("learner.encoder."))
+        learner.encoder.to(precision).load_state_dict(stored.under("learner.encoder."))
         learner.record.load_state_dict(stored.under("learner.record."))
         learner.width = stored.values["width"]
         learner.build(learner.width)
-        learner.load_state_dict(state)
+        learner.to(precision)
+        own = {key: value for key, value in stored.under("learner.").items() if not key.startswith("encoder.")}
+        missing, unexpected = learner.load_state_dict(own, strict=False)
+        if faults := [key for key in missing if not key.startswith("encoder.")] + unexpected:
+            raise KeyError(", ".join(faults))
         return learner.eval()
 
     def save(self, path: PathLike) -> None:

@@ -77,6 +77,8 @@ class Trainer:
             for name, term in (terms | {"loss": loss}).items():
                 totals[name] += term.item() / self.batch
         if not nn.utils.clip_grad_norm_(self._parameters, _MOST_GRADIENT_NORM).isfinite():
+            if self.run:
+                self.run.end()
             raise InputError(
                 f"Training diverged at step {self.step + 1}: the gradient is not finite. Lower lr or inner_lr, "
                 "and check the inputs for extreme values."
@@ -102,11 +104,11 @@ class Trainer:
         if self.run:
             self._unlogged.append(entry)
             if finished or time.monotonic() >= self._next_save:
-                self._save(self.run, finished)
+                self._save(self.run)
 
-    def _save(self, run: Run, finished: bool) -> None:
+    def _save(self, run: Run) -> None:
         start = time.monotonic()
-        values = {"step": self.step, "kept_step": self.kept_step, "validation": self.validation, "finished": finished}
+        values = {"step": self.step, "kept_step": self.kept_step, "validation": self.validation}
         values |= prefixed("now.", self._tensors) | prefixed("best.", self._best)
         for number, moments in self._optimizer.state_dict()["state"].items():
             values |= prefixed(f"adam.{number}.", moments)

@@ -29,7 +29,7 @@ _UNMOVED = Trust(100.0, typical=True)
 
 
 @dataclass
-class Trial:
+class SiteTrial:
     """An episode at a left-out site. Its queries are all of the site's other patients."""
 
     cell: tuple[str, int]  # The site and the shots.
@@ -77,8 +77,10 @@ def learn_trust(learner: Learner, cohort: Cohort, seed: int) -> dict[str, dict[s
     return {case: _choose(trials)._asdict() for case, trials in by_case.items()}
 
 
-def _trials(learner: Learner, cohort: Cohort, name: str, seed: int) -> Iterator[Trial]:
+def _trials(learner: Learner, cohort: Cohort, name: str, seed: int) -> Iterator[SiteTrial]:
     rest, here = cohort.split(sites=[name])
+    if len(rest.classes) < 2:
+        return
     here = balanced_sample(here.take(here.column("label").isin(rest.classes)), _MOST_ROWS)
     by_shots = {}
     for shots in (1, 5):
@@ -111,7 +113,7 @@ def _trials(learner: Learner, cohort: Cohort, name: str, seed: int) -> Iterator[
             chances = (rng.dirichlet(np.ones(y.shape[1])) / np.bincount(labels, minlength=y.shape[1]).clip(1))[labels]
             pool = features[np.unique(rng.choice(len(here), 100, p=chances / chances.sum()))]
             site = Site(outsider, features[rows], y[rows], pool)
-            yield Trial((name, shots), site, features, torch.from_numpy(queries), y[queries], learned)
+            yield SiteTrial((name, shots), site, features, torch.from_numpy(queries), y[queries], learned)
 
 
 def _thinned(rows: np.ndarray, labels: np.ndarray, index: int, rng: np.random.Generator) -> np.ndarray:
@@ -122,7 +124,7 @@ def _thinned(rows: np.ndarray, labels: np.ndarray, index: int, rng: np.random.Ge
     return rows[labels < (ways, None, 1, rng.integers(ways))[index % 4]]
 
 
-def _choose(trials: list[Trial]) -> Trust:
+def _choose(trials: list[SiteTrial]) -> Trust:
     def best(current: Trust, others: Iterable[Trust]) -> Trust:
         settings = [current, *others]
         by_cell = defaultdict(list)

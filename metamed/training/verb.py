@@ -15,16 +15,19 @@ from metamed.encoders.choice import EncoderLike
 from metamed.interop.learn2learn import as_episodes
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
-from metamed.modules import seeded, trained_tensors
+from metamed.modules import Frozen, outside_frozen, seeded
 from metamed.output import PathLike
+from metamed.provenance import save_fingerprints
 from metamed.training import validation as held
 from metamed.training.loop import Trainer
 from metamed.training.run import Run
 from metamed.training.sites import learn_trust
 from tasksets.audit import give_aways
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError
+from tasksets.errors import InputError, counted, unknown
+from tasksets.fingerprints import Fingerprints
 from tasksets.samplers.classes import ClassEpisodes
+from tasksets.samplers.sites import SiteEpisodes
 
 
 def train(
@@ -39,6 +42,7 @@ def train(
     validate: Cohort | bool = True,
     run: PathLike | None = None,
     seed: int = 0,
+    fewest_patients: int = 2,
     window: str | None = None,
     device: str | torch.device | None = None,
 ) -> Learner:
@@ -56,12 +60,18 @@ def train(
         validate: True holds out classes, else a site, else patients; or give a cohort; or False. The weights that
             do best there are kept, the starting ones included.
         run: A folder for the log and checkpoints. The same call resumes from it.
+        fewest_patients: What a class needs for the learner to know it afterwards. With 1, a class of one patient
+            puts that patient's features into the model file.
         window: The named CT window for a default or named encoder, such as "lung".
         device: By default CUDA where present.
     """
     learner = fresh_learner(learner, encoder, window, device)
     batch = learner.batch if batch is None else batch
+    if not isinstance(validate, Cohort | bool):
+        raise InputError("validate takes True, False or a Cohort. Make one with cohort.split.")
     if isinstance(data, Cohort):
+        for name in set(episodes or {}) - set(options := ClassEpisodes.__init__.__kwdefaults__ or ()):
+            raise unknown("option of episodes", name, options)
         drawn = ClassEpisodes(data.labelled(), **{"seed": seed, **(episodes or {})})
     elif episodes:
         raise InputError("The data is episodes already. Give their options to the sampler, and leave out episodes=.")
@@ -88,15 +98,19 @@ def train(
         trainer.train()
 
         plan |= {"ways": drawn.ways, "shots": drawn.shots, "samples": len(cohort), "run": signature}
+        scarce = cohort.table.groupby("label").patient.nunique() < fewest_patients
+        plan |= {"fewest_patients": fewest_patients, "scarce_classes": scarce.sum()}
         plan |= {"kept_step": trainer.kept_step, "held_out": validation and validation.held_out}
         plan |= {"validation": [{"step": step} | scores for step, scores in trainer.validation.items()]}
         with seeded(seed):
             scales = validation.scales(learner) if validation else []
-            facts = {"training": plan, "scales": scales, "trust": learn_trust(learner, cohort, seed)}
+            facts = {"training": plan, "scales": scales, "trust": learn_trust(learner, _by_task(drawn, cohort), seed)}
             learner.record.facts = learner.record.facts | json.loads(json.dumps(facts, default=int))
-            learner.fit(cohort)
-        if folder and learner.fingerprints:
-            folder.save_fingerprints(learner.fingerprints)
+            learner.fit(cohort, fewest_patients)
+        if isinstance(validate, Cohort):
+            learner.fingerprints |= Fingerprints.of(validate.labelled())
+        if run:
+            save_fingerprints(run, signature, learner.fingerprints)
     return learner
 
 
@@ -105,11 +119,19 @@ def kept_step(training: dict[str, Any] | None) -> str:
     if not training:
         return "Not trained."
     kept = f"Kept step {training['kept_step']} of {training['steps']}"
+    count = training["scarce_classes"]
+    scarce = f" It does not know {counted(count, 'class', 'classes')} of too few patients." if count else ""
     accuracy = {each["step"]: 100 * each["accuracy"] for each in training["validation"]}
     if not accuracy:
-        return f"{kept}, without validation."
+        return f"{kept}, without validation.{scarce}"
     before = f" ({accuracy[0]:.1f}% at step 0)" if training["kept_step"] else ", which no later step beat"
-    return f"{kept}: {accuracy[training['kept_step']]:.1f}% on {training['held_out']} held out{before}."
+    return f"{kept}: {accuracy[training['kept_step']]:.1f}% on {training['held_out']} held out{before}.{scarce}"
+
+
+def _by_task(drawn: ClassEpisodes, cohort: Cohort) -> Cohort:
+    """With site episodes by another column, such as the scanner, that column's values are the sites."""
+    column = drawn.options["within"] if isinstance(drawn, SiteEpisodes) else "site"
+    return cohort if column == "site" else cohort.with_column("site", cohort.column(column))
 
 
 def _check(cohort: Cohort, steps: int | None, batch: int, lr: float | None) -> None:
@@ -139,7 +161,9 @@ def _signature(learner: Learner, plan: dict[str, Any], cohort: Cohort, validatio
     """A digest of all that the result depends on."""
     settings = [type(learner).__name__, storage.describe(learner.settings), storage.describe(learner.encoder), plan]
     digest = hashlib.sha256(json.dumps([*settings, getattr(learner.encoder, "stem_key", "")], default=int).encode())
-    for value in trained_tensors(learner).values():
+    for value in (
+        each for part in outside_frozen(learner) if not isinstance(part, Frozen) for each in part.parameters(False)
+    ):
         digest.update(value.detach().cpu().numpy().tobytes())
     for each in [cohort, *([validation.episodes.cohort] if validation else [])]:
         rows = each.table[["label", "patient", "site", "group"]].assign(key=each.source.keys(each.rows))

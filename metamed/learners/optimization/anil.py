@@ -3,6 +3,7 @@ from typing import Any
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.optimization.maml import MAML
 from metamed.registry import register
+from tasksets.errors import InputError
 
 
 @register("anil")
@@ -10,4 +11,6 @@ class ANIL(MAML):
     """MAML in which only the head adapts (Raghu et al., 2020). It takes `MAML`'s options, and has its departures."""
 
     def __init__(self, encoder: EncoderLike = None, **options: Any) -> None:
+        if "adapts" in options:
+            raise InputError("ANIL adapts the head alone. Use MAML to choose what adapts.")
         super().__init__(encoder, adapts=(), **options)

@@ -36,6 +36,7 @@ class MAML(Learner):
         first_order: Treat the inner gradients as constants.
         adapts: Patterns such as "*norm*" or "*.blocks.11.*" for the encoder's parameters that the steps change.
         head: "shared", or "prototypes" to start as a prototypical network (Triantafillou et al., 2020).
+            A softmax ignores what all classes share, so the first step through a shared head moves the head alone.
         step_sizes: "fixed"; or learned, by "layer" and step (Antoniou et al., 2019) or by "element".
         multi_step: Train on the query loss after every step, the later ones weighing more (Antoniou et al., 2019).
         inner_optimizer: One of torch's optimisers, or its name, in place of plain steps.

@@ -9,8 +9,11 @@ from metamed.registry import register
 class MetaSGD(MAML):
     """One step, whose size is learned for every weight (Li et al., 2017). It takes `MAML`'s options.
 
-    Departures: `MAML`'s; and the sizes are learned as factors on `inner_lr`, the head's shared by all classes.
+    Departures: `MAML`'s; the sizes are learned as factors on `inner_lr`, the head's shared by all classes; and the head
+    starts from prototypes, since a single step through a shared head would not reach the encoder.
     """
 
-    def __init__(self, encoder: EncoderLike = None, *, inner_steps: int = 1, **options: Any) -> None:
-        super().__init__(encoder, inner_steps=inner_steps, step_sizes="element", **options)
+    def __init__(
+        self, encoder: EncoderLike = None, *, inner_steps: int = 1, head: str = "prototypes", **options: Any
+    ) -> None:
+        super().__init__(encoder, inner_steps=inner_steps, head=head, step_sizes="element", **options)

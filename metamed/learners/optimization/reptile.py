@@ -22,6 +22,8 @@ class Reptile(MAML):
         if {"step_sizes", "transform", "multi_step", "adapts"} & set(options):
             raise InputError("Reptile learns only the weights that its steps move. Use MAML for these options.")
         super().__init__(encoder, first_order=True, **options)
+        if self.inner_steps == 1 and self.head == "shared":
+            raise InputError("One step through a shared head moves nothing that Reptile learns. Use more inner_steps.")
 
     def loss(self, episode: Episode[Any]) -> Tensor:
         support, query = self.prepare(episode)

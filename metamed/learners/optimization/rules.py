@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tasksets.errors import unknown
+from tasksets.errors import InputError, unknown
 
 Parameters = dict[str, Tensor]
 Objective = Callable[[Parameters], Tensor]
@@ -58,6 +58,10 @@ class HigherOptimizer(nn.Module):
     def __init__(self, name: str, options: dict[str, Any]) -> None:
         super().__init__()
         self.name, self.options = name, options
+        try:
+            getattr(torch.optim, OPTIMIZERS[name])([torch.zeros(1)], **options)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The inner optimiser cannot be made: {error}. Change inner_options.") from error
 
     def stepper(self, start: Parameters, second_order: bool) -> Callable[[Objective, Parameters, int], Parameters]:
         import higher
