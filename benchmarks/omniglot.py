@@ -9,9 +9,11 @@ import metamed as mm
 PLANS = {
     "protonet": ({}, 40, 2, 4000, 4e-3),
     "matching": ({}, 40, 2, 2500, 4e-3),
-    "maml": ({"inner_steps": 2, "inner_lr": 0.2}, 10, 2, 1500, 3e-3),
-    "fomaml": ({"inner_steps": 2, "inner_lr": 0.2}, 10, 2, 2000, 3e-3),
-    "reptile": ({"inner_steps": 3, "inner_lr": 0.1, "head": "prototypes"}, 10, 2, 1500, 2e-3),
+    "maml": ({"inner_steps": 2, "inner_lr": 0.2}, 10, 2, 2500, 3e-3),
+    "maml-prototypes": ({"inner_steps": 1, "head": "prototypes"}, 20, 2, 700, 3e-3),
+    "fomaml": ({"inner_steps": 3, "inner_lr": 0.2}, 10, 2, 3500, 3e-3),
+    "fomaml-prototypes": ({"inner_steps": 1, "head": "prototypes"}, 20, 2, 1000, 3e-3),
+    "reptile-prototypes": ({"inner_steps": 3, "head": "prototypes"}, 10, 2, 1200, 2e-3),
     "mann": ({}, 20, 2, 1200, 3e-3),
     "transformer": ({}, 20, 2, 2000, 3e-3),
 }
@@ -32,11 +34,11 @@ if __name__ == "__main__":
     for name in names:
         options, ways, queries, steps, lr = PLANS[name]
         episodes = mm.ClassEpisodes(training, ways=ways, shots=1, queries=queries, rotations=True)
-        learner = mm.LEARNERS[name](mm.Conv4(channels=1), **options)
+        learner = mm.LEARNERS[name.split("-")[0]](mm.Conv4(channels=1), **options)
         learner, seconds = timed(mm.train, episodes, learner, steps=steps, batch=1, lr=lr, validate=validation)
         cells = []
         for ways, shots, count in [(5, 1, 1000), (5, 5, 200), (20, 1, 200), (20, 5, 50)]:
             plain = {"queries": 3, "baselines": False, "calibration": False}
             report = mm.evaluate(test, learner, ways=ways, shots=shots, count=count, **plain)
-            cells.append(figure(report, name, shots).value)
+            cells.append(figure(report, learner.name, shots).value)
         print_row(name, *cells, seconds / 60)

@@ -8,11 +8,15 @@ import metamed as mm
 
 
 def differential(data):
-    """A fifth of the papers are held out. Their patients are tested if the other papers have the disease."""
+    """A fifth of the papers are held out, but never a disease's last one, so that all diseases stay candidates."""
     cohort = read(data, "phenopackets")
-    held = np.isin(cohort.units, np.random.default_rng(0).permutation(np.unique(cohort.units))[::5])
-    known = cohort.take(~held)
-    tested = cohort.take(held & cohort.table.label.isin(known.classes))
+    labels, units = cohort.table.label.to_numpy(str), cohort.units
+    held, papers = np.zeros(len(cohort), bool), np.random.default_rng(0).permutation(np.unique(units))
+    for paper in papers:
+        own = units == paper
+        if len(set(units[held])) < len(papers) // 5 and set(labels[own]) <= set(labels[~held & ~own]):
+            held |= own
+    known, tested = cohort.take(~held), cohort.take(held)
     predictor = mm.adapt(known.take([]), mm.train(known, fewest_patients=1))
     truth = tested.table.label
     order = np.array(predictor.classes)[np.argsort(-predictor.predict_proba(tested), axis=1)]

@@ -17,6 +17,7 @@ class Choices:
     keep_known: bool
     rename: Mapping[str, str] = field(default_factory=dict)
     prevalence: Prevalence = None
+    seed: int = 0
 
 
 def by_class(option: str, given: Any) -> dict[str, float]:

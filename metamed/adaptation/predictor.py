@@ -229,8 +229,10 @@ class Predictor:
     @torch.no_grad()
     def _each(self, x: Any, function: Callable[[Tensor], Tensor]) -> Tensor:
         cohort, learner = self.read(x), self.learner
-        # Features are small enough to prepare and check all together. Pictures are not.
-        at_once, results = learner.batch_rows if learner.encoder.keeps_inputs else max(1, len(cohort)), []
+        # A table's units are judged on all its rows together. Pictures go in batches, to bound the memory.
+        at_once, results = learner.batch_rows if "picture" in learner.encoder.kinds else max(1, len(cohort)), []
+        if len(cohort) > at_once:
+            learner.encoder.preload(cohort)
         for start in range(0, len(cohort), at_once):
             inputs = learner.encoder.prepare(cohort.take(np.arange(start, min(start + at_once, len(cohort)))))
             learner.encoder.check(inputs)

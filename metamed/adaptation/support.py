@@ -77,7 +77,7 @@ def added(learner: Learner, support: Support, more: Cohort, choices: Choices, cl
         inputs = learner.encoder.prepare(more)
         inputs = learner.encoder.join(support.inputs, inputs) if support.labels else inputs
     else:
-        with seeded(0):
+        with seeded(choices.seed):
             encoder = learner.settle_encoder(more)
             inputs = encoder.setup_from_support(more, support.inputs if support.labels else None)
             encoder.to(learner.prior.weight.device)

@@ -29,6 +29,7 @@ def adapt(
     prevalence: Prevalence = None,
     encoder: EncoderLike = None,
     window: str | None = None,
+    seed: int = 0,
     device: str | torch.device | None = None,
 ) -> Predictor:
     """Make a predictor from a few labelled examples.
@@ -45,6 +46,7 @@ def adapt(
         prevalence: Shares by class where the predictor will be used, or "estimate" to find them from `unlabelled`.
             By default classes weigh equally.
         encoder, window: For an untrained learner, as in `train`.
+        seed: For an untrained learner's starting weights, and for the choice among many unlabelled inputs.
         device: By default a trained learner's own, and CUDA where present for others.
     """
     if not isinstance(support, Cohort) or not isinstance(unlabelled, Cohort | None):
@@ -59,10 +61,10 @@ def adapt(
         )
     labels = spelled_as(support.classes, learner.prior.classes, rename)
     keep_known = keeps_known(labels, support.reading.named_labels or bool(rename), learner.prior, keep_known)
-    choices = Choices(support.kind, keep_known, rename, as_prevalence(prevalence))
+    choices = Choices(support.kind, keep_known, rename, as_prevalence(prevalence), seed)
     examples = added(learner, Support(torch.empty(0)), support, choices)
     if unlabelled is not None and len(unlabelled):
-        some = np.random.default_rng(0).permutation(len(unlabelled))[:_MOST_UNLABELLED]
+        some = np.random.default_rng(seed).permutation(len(unlabelled))[:_MOST_UNLABELLED]
         examples = replace(examples, pool=learner.encoder.prepare(unlabelled.take(np.sort(some))))
         learner.encoder.check(examples.pool)  # type: ignore[arg-type]
     return Predictor.adapted(learner, examples, choices, cohorts=(support,))

@@ -219,6 +219,7 @@ def adapt(
     encoder: EncoderName = None,
     weights: Weights = None,
     window: Window = None,
+    seed: Seed = 0,
     device: Device = None,
     plugins: Plugins = None,
     reading: Reading,
@@ -231,7 +232,7 @@ def adapt(
     arguments.run_plugins(plugins)
     start, examples = arguments.learner(learner, device), arguments.read(support, reading)
     settings = arguments.encoder_options(encoder, weights, False, window)
-    settings |= {"keep_known": keep_known, "rename": options.pairs("--rename", rename), "device": device}
+    settings |= {"keep_known": keep_known, "rename": options.pairs("--rename", rename), "seed": seed, "device": device}
     if prevalence:
         settings["prevalence"] = (
             "estimate" if prevalence == ["estimate"] else options.pairs("--prevalence", prevalence, float)
@@ -255,12 +256,14 @@ def predict(
     top: Annotated[int | None, Option(min=1, help="Add a ranked differential of this length.")] = None,
     coverage: Annotated[float, Option(help="Of the classes listed as possible.")] = 0.9,
     support: Annotated[str | None, Option(help="The labelled examples, to name the nearest ones.")] = None,
+    seed: Annotated[int, Option(min=0, help="For a plugin's learner that draws random numbers. Ours draw none.")] = 0,
     device: Device = None,
     plugins: Plugins = None,
     reading: Reading,
 ) -> None:
     """Label new inputs: a row for each, with a `prediction` column."""
     from metamed.cli import arguments, predictions
+    from metamed.modules import seeded
     from metamed.output import csv_text, write_csv
 
     if out:
@@ -270,7 +273,9 @@ def predict(
         raise InputError(f"{file} is a learner, which has no task yet. Make a predictor from it with metamed adapt.")
     cohort = predictor.read(inputs, **predictions.for_inputs(reading))
     arguments.tell(*cohort.reading.notes)
-    table = predictions.table(predictor, cohort, coverage, top, arguments.read(support, reading) if support else None)
+    examples = arguments.read(support, reading) if support else None
+    with seeded(seed):
+        table = predictions.table(predictor, cohort, coverage, top, examples)
     if out:
         write_csv(table, out)
     else:

@@ -251,7 +251,7 @@ def _of_predictor(
     if not all(0 <= threshold <= 1 for threshold in questions.thresholds.values()):
         raise InputError("A threshold is a probability. Give one from 0 to 1.")
     shares_of(questions.prevalence, predictor.classes)
-    notes += refuse_seen(predictor.fingerprints, cohort, "the predictor")
+    notes += refuse_seen(predictor.fingerprints, cohort, "predictor")
     cohort, described = cohort.with_column("label", labels), {"predictor": [_described(predictor.learner)]}
     settings |= {
         "threshold": questions.thresholds,
