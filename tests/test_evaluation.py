@@ -178,3 +178,8 @@ def test_a_group_of_few_patients_is_not_named():
     cohort = blobs(2, 8).with_column("surname", ["Common"] * 10 + list("ABCDEF"))
     groups = mm.evaluate(cohort, count=3, by="surname").to_frame().query("metric.str.endswith('surname')")
     assert set(groups.of) == {"Common", "(small groups)"}
+
+
+def test_a_nearly_perfect_score_on_few_patients_stays_uncertain():
+    row = figure(mm.evaluate(blobs(2, 10), shots=3, count=60, calibration=False), "balanced accuracy", "ridge")
+    assert row.value > 95 and row.low < 87

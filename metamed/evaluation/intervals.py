@@ -92,7 +92,10 @@ class Design:
         worth = value * (1 - value) / variance if variance > 1e-18 and 1e-9 < value < 1 - 1e-9 else patients
         pull = quantile**2 / worth
         centre, half = (value + pull / 2) / (1 + pull), np.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
-        return Interval(value, max(0.0, centre - half), min(1.0, centre + half))
+        # However alike these patients were, so few can miss a minority of this size that always goes the other way.
+        unseen = 1 - 0.05 ** (1 / patients)
+        low, high = min(centre - half, value * (1 - unseen)), max(centre + half, value + (1 - value) * unseen)
+        return Interval(value, max(0.0, low), min(1.0, high))
 
     def difference(self, first: Sequence[Statistic], second: Sequence[Statistic]) -> Interval:
         """The 95% interval of a difference on the same episodes."""
