@@ -233,13 +233,13 @@ def adapt(
     start, examples = arguments.learner(learner, device), arguments.read(support, reading)
     settings = arguments.encoder_options(encoder, weights, False, window)
     settings |= {"keep_known": keep_known, "rename": options.pairs("--rename", rename), "seed": seed, "device": device}
-    if prevalence:
-        settings["prevalence"] = (
-            "estimate" if prevalence == ["estimate"] else options.pairs("--prevalence", prevalence, float)
-        )
     if unlabelled:
-        first = mm.adapt(examples, start, **settings | {"prevalence": None})
-        settings["unlabelled"] = first.read(unlabelled, **predictions.for_inputs(reading))
+        # Only a predictor knows which columns to read, and in which types.
+        reader = mm.adapt(examples, start, **settings)
+        settings["unlabelled"] = reader.read(unlabelled, **predictions.for_inputs(reading))
+    settings["prevalence"] = (
+        "estimate" if prevalence == ["estimate"] else options.pairs("--prevalence", prevalence, float)
+    )
     predictor = mm.adapt(examples, start, **settings)
     summary = predictions.summary(predictor, examples.labelled())
     predictor.save(out, updatable, run=folder_beside(out))
