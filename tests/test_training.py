@@ -151,7 +151,7 @@ def test_bad_requests(options, cause):
 @pytest.mark.parametrize("name", ["protonet", "maml", "mann"])
 def test_every_family_trains_on_site_episodes(name):
     episodes = mm.SiteEpisodes(blobs(3, 24, sites=3), ways=(2, 3), shots=(1, 3), count=4)
-    assert set(mm.train(episodes, name, validate=False).record.facts["trust"]) == {"few", "some", "most"}
+    assert set(mm.train(episodes, name, validate=False).record.facts["trust"]) == {"none", "one", "some", "most"}
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")

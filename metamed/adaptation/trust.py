@@ -35,11 +35,16 @@ class Trust(NamedTuple):
 
 
 # For a learner that had no sites to learn it from, by how many of the known classes the support set covers.
-CAUTIOUS = {"few": Trust(100.0, typical=True), "some": Trust(10.0, typical=True), "most": Trust(3.0)}
+CAUTIOUS = {
+    "none": Trust(100.0, typical=True),
+    "one": Trust(100.0, typical=True),
+    "some": Trust(10.0, typical=True),
+    "most": Trust(3.0),
+}
 
 
 def coverage(present: int, known: int) -> str:
-    return "few" if present < 2 else "some" if present < 0.7 * known else "most"
+    return ("none", "one")[present] if present < 2 else "some" if present < 0.7 * known else "most"
 
 
 def trust_for(learner: Learner, present: int) -> Trust:

@@ -114,6 +114,9 @@ def _trials(learner: Learner, cohort: Cohort, name: str, seed: int) -> Iterator[
             pool = features[np.unique(rng.choice(len(here), 100, p=chances / chances.sum()))]
             site = Site(outsider, features[rows], y[rows], pool)
             yield SiteTrial((name, shots), site, features, torch.from_numpy(queries), y[queries], learned)
+            if shots == 1 and index % 3 == 0:  # The same pool, with no example at all.
+                unshown = Site(outsider, features[:0], y[:0], pool)
+                yield SiteTrial((name, 1), unshown, features, torch.from_numpy(queries), y[queries], 0 * learned)
 
 
 def _thinned(rows: np.ndarray, labels: np.ndarray, index: int, rng: np.random.Generator) -> np.ndarray:
