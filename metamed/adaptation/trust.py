@@ -116,14 +116,13 @@ class Site:
     def _shift(self) -> Tensor:
         """How far the pool's mean lies from where the training classes would put it, in the pool's own proportions.
 
-        The proportions and the shift are estimated in turn, so that a skewed pool is not taken for a shifted one.
+        The proportions are read from the prior after a first correction that takes them to be equal. Read before it,
+        or again and again, they drift to whichever class the shift itself favours.
         """
         assert self.pool is not None
-        scores, mean, shift = self.prior(self.pool), self.pool.mean(dim=0), self.shift_of_examples
-        for _ in range(5):
-            shares = (10 * (scores - shift @ self.prior.weight)).softmax(dim=1).mean(dim=0)
-            shift = mean - shares @ self.prior.means
-        return shift
+        mean = self.pool.mean(dim=0)
+        shares = (10 * self.prior(self.pool - mean + self.prior.means.mean(dim=0))).softmax(dim=1).mean(dim=0)
+        return mean - shares @ self.prior.means
 
     @cached_property
     def shift_of_examples(self) -> Tensor:
