@@ -3,12 +3,14 @@
 Names load when they are first used, so that the command line's help needs no torch.
 """
 
+# ruff: noqa: F401
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from metamed import testing
     from metamed.adaptation.predictor import Predictor
+    from metamed.adaptation.suggestions import suggest
     from metamed.adaptation.verb import adapt
     from metamed.encoders import Conv4, Embeddings, Encoder, Network, Phenotypes, Pretrained, ResNet12, Tabular
     from metamed.evaluation.report import Report
@@ -34,6 +36,8 @@ if TYPE_CHECKING:
         Transformer,
     )
     from metamed.loading import load
+    from metamed.pretraining.episodes import ClusterEpisodes, ViewEpisodes
+    from metamed.pretraining.verb import pretrain
     from metamed.registry import ENCODERS, LEARNERS, register
     from metamed.training.verb import train
     from tasksets.catalog import CATALOG
@@ -47,6 +51,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "metamed.adaptation.predictor": "Predictor",
+    "metamed.adaptation.suggestions": "suggest",
     "metamed.adaptation.verb": "adapt",
     "metamed.encoders": "Conv4 Embeddings Encoder Network Phenotypes Pretrained ResNet12 Tabular",
     "metamed.evaluation.report": "Report",
@@ -56,6 +61,8 @@ _HOMES = {
     "metamed.learners": "ANIL FOMAML MAML MANN FineTune HyperNetwork Learner Logistic MatchingNet MetaSGD ProtoNet "
     "RelationNet Reptile Ridge State Transformer",
     "metamed.loading": "load",
+    "metamed.pretraining.episodes": "ClusterEpisodes ViewEpisodes",
+    "metamed.pretraining.verb": "pretrain",
     "metamed.registry": "ENCODERS LEARNERS register",
     "metamed.training.verb": "train",
     "tasksets.catalog": "CATALOG",
@@ -69,14 +76,7 @@ _HOMES = {
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 
-__all__ = [
-    "ANIL", "CATALOG", "ENCODERS", "FOMAML", "LEARNERS", "MAML", "MANN", "ClassEpisodes", "Cohort",
-    "Conv4", "Embeddings", "Encoder",
-    "Episode", "FewShotClassifier", "FineTune", "HyperNetwork", "InputError", "Learner", "Logistic", "MatchingNet",
-    "MetaSGD", "Network", "Phenotypes", "Predictor", "Pretrained", "ProtoNet", "RelationNet", "Report", "Reptile",
-    "ResNet12", "Ridge", "Samples", "SiteEpisodes", "State", "Tabular", "Transformer", "Volume", "adapt", "as_batches",
-    "evaluate", "load", "read_image", "read_volume", "register", "synthetic_lesions", "testing", "train",
-]  # fmt: skip
+__all__ = sorted([*_HOME_OF, "testing"])
 
 
 def __getattr__(name: str) -> Any:

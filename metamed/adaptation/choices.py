@@ -18,6 +18,7 @@ class Choices:
     rename: Mapping[str, str] = field(default_factory=dict)
     prevalence: Prevalence = None
     seed: int = 0
+    pool_method: str | None = None
 
 
 def by_class(option: str, given: Any) -> dict[str, float]:

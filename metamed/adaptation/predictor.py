@@ -53,12 +53,14 @@ class Predictor:
     @classmethod
     def adapted(cls, learner: Learner, support: Support, choices: Choices, **more: Any) -> "Predictor":
         classes = sorted({*support.labels, *(learner.prior.classes if choices.keep_known else ())})
+        if len(classes) == 1 and support.pool is not None:
+            classes.append("other" if classes != ["other"] else "not other")
         if len(classes) < 2:
             raise InputError(
                 f"A predictor needs 2 classes, and the support set has {listed(classes) or 'none'}. Add examples of "
-                "another class, such as healthy cases, or use keep_known=True with a trained learner."
+                "another class, such as healthy cases; give unlabelled=; or use keep_known=True with a trained learner."
             )
-        state = adapted_state(learner, support, classes, choices.keep_known)
+        state = adapted_state(learner, support, classes, choices)
         counts = Counter(support.labels)
         predictor = cls(classes, {name: counts[name] for name in classes}, learner, choices, state, support, **more)
         if choices.prevalence is not None:
@@ -245,7 +247,7 @@ class Predictor:
         folds, scores = support.folds(most_folds), [torch.empty(0, len(self.classes))]
         for rows in folds:
             rest = support.take(np.setdiff1d(np.arange(len(support.labels)), rows))
-            state = adapted_state(self.learner, rest, self.classes, self.choices.keep_known)
+            state = adapted_state(self.learner, rest, self.classes, self.choices)
             scores.append(scores_of(self.learner, state, support.take(rows).inputs).float().cpu())
         return np.concatenate([np.empty(0, np.intp), *folds]), torch.cat(scores)
 

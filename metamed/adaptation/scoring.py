@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from metamed.adaptation.choices import Choices
+from metamed.adaptation.pool import with_negatives, with_pool
 from metamed.adaptation.support import Support
 from metamed.adaptation.trust import Site, trust_for
 from metamed.learners.algebra import class_means, squared_distances
@@ -16,12 +18,20 @@ _GATE = 10.0  # From squared distances, in units of the spread within a class, t
 
 
 @torch.no_grad()
-def adapted_state(learner: Learner, support: Support, classes: Sequence[str], keep_known: bool) -> State:
+def adapted_state(learner: Learner, support: Support, classes: Sequence[str], choices: Choices) -> State:
     """`classes` are the predictor's: the support set's, and with `keep_known` the prior's too."""
     y = learner.placed(learner.target.encode(support.labels, classes))
     inputs, pool = learner.placed(support.inputs), None if support.pool is None else learner.placed(support.pool)
-    if not keep_known:
-        return prefixed("learner.", learner.adapt(Samples(inputs, y, pool)))
+    if not choices.keep_known:
+        examples = Samples(inputs, y, pool)
+        if pool is not None:
+            positives_only = not y.any(dim=0).all()
+            examples = (
+                with_negatives(learner, examples)
+                if positives_only
+                else with_pool(learner, examples, choices.pool_method)
+            )
+        return prefixed("learner.", learner.adapt(examples))
     known = learner.placed(learner.target.encode(learner.prior.classes, classes)).argmax(dim=1)
     present = y.any(dim=0).nonzero()[:, 0]
     state = {"known": known, "present": present}

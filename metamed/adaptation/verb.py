@@ -24,6 +24,7 @@ def adapt(
     learner: Learner | str | None = None,
     *,
     unlabelled: Cohort | None = None,
+    pool_method: str | None = None,
     keep_known: bool | None = None,
     rename: Mapping[str, str] | None = None,
     prevalence: Prevalence = None,
@@ -40,7 +41,9 @@ def adapt(
     Args:
         support: The examples. With none, the predictor is what training alone knows.
         learner: From `train` or `load`; or a name, for an untrained one; by default "ridge".
-        unlabelled: More inputs from the same place; up to 2,000 are used. They correct a new site's shift.
+        unlabelled: More inputs from the same place; up to 2,000 are used. They sharpen new classes, and correct a new
+            site's shift. Beside examples of one class they supply the negatives, which become the class "other".
+        pool_method: How new classes use them; see docs/unlabelled.md.
         keep_known: True adds the support set's classes to the known ones, and False uses its classes alone.
         rename: Other names for the support set's classes, such as the ones that training used.
         prevalence: Shares by class where the predictor will be used, or "estimate" to find them from `unlabelled`.
@@ -61,7 +64,7 @@ def adapt(
         )
     labels = spelled_as(support.classes, learner.prior.classes, rename)
     keep_known = keeps_known(labels, support.reading.named_labels or bool(rename), learner.prior, keep_known)
-    choices = Choices(support.kind, keep_known, rename, as_prevalence(prevalence), seed)
+    choices = Choices(support.kind, keep_known, rename, as_prevalence(prevalence), seed, pool_method)
     examples = added(learner, Support(torch.empty(0)), support, choices)
     if unlabelled is not None and len(unlabelled):
         some = np.random.default_rng(seed).permutation(len(unlabelled))[:_MOST_UNLABELLED]

@@ -1,9 +1,13 @@
-"""The `metamed` command. It parses, calls one verb and prints. Heavy imports wait inside the commands."""
+"""The `metamed` command. It parses, calls one verb and prints."""
 
 import sys
+from importlib import import_module
 
-from metamed.cli.commands import app
+from metamed.cli.app import app
 from tasksets.errors import InputError
+
+for _name in ("demo", "inspect", "train", "evaluate", "adapt", "predict", "suggest", "pretrain", "cache"):
+    import_module(f"metamed.cli.commands.{_name}")  # The help lists them in this order.
 
 
 def main() -> None:

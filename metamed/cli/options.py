@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from tasksets.errors import InputError
 
+Reading = dict[str, Any]
 Data = Annotated[str, Argument(help="A sheet, a folder of class folders, an .npz file or a catalog name.")]
 Novel = Annotated[list[str] | None, Option(help="Classes to keep out of training: a,b. May be repeated.")]
 EncoderName = Annotated[str | None, Option(help="conv4, resnet12, table, terms or a timm name. Default: what suits.")]

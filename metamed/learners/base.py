@@ -62,6 +62,11 @@ class Learner(Part):
         """Whether it has been fitted to training rows."""
         return bool(self.prior.classes)
 
+    @property
+    def regresses(self) -> bool:
+        """True if it takes a number as it is, `y [n, 1]`. Other learners get it as two soft classes, low and high."""
+        return False
+
     def build(self, width: int) -> None:
         """Create the layers that depend on the length of the encoder's vectors."""
 

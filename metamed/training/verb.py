@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from metamed import storage
+from metamed import distributed, storage
 from metamed.encoders.choice import EncoderLike
 from metamed.interop.learn2learn import as_episodes
 from metamed.learners.base import Learner
@@ -30,6 +30,7 @@ from tasksets.samplers.classes import ClassEpisodes
 from tasksets.samplers.sites import SiteEpisodes
 
 
+@distributed.together()
 def train(
     data: Cohort | ClassEpisodes,
     learner: Learner | str = "ridge",
@@ -90,7 +91,7 @@ def train(
     plan: dict[str, Any] = {"steps": steps, "batch": batch, "lr": lr, "seed": seed, "episodes": drawn.options}
     signature = _signature(learner, plan, cohort, validation) if run else ""
     with Run(run, signature).claimed() if run else nullcontext() as folder:
-        learner.encoder.preload(cohort)
+        distributed.preload(learner.encoder, cohort)
         with seeded(seed):
             learner.fit_encoder(drawn.cohort.labelled())
         measure = partial(validation.scores, learner) if validation else None
@@ -109,7 +110,7 @@ def train(
             learner.fit(cohort, fewest_patients)
         if isinstance(validate, Cohort):
             learner.fingerprints |= Fingerprints.of(validate.labelled())
-        if run:
+        if run and distributed.leads():
             save_fingerprints(run, signature, learner.fingerprints)
     return learner
 

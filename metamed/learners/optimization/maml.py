@@ -79,6 +79,10 @@ class MAML(Learner):
         self.adapts = [adapts] if isinstance(adapts, str) else list(adapts)
         self.step_sizes, self.transform, self.inner_options = step_sizes, transform, inner_options or {}
 
+    @property
+    def regresses(self) -> bool:
+        return self.head == "shared"
+
     def build(self, width: int) -> None:
         trainable = [name for name, value in self.encoder.named_parameters() if value.requires_grad]
         for pattern in self.adapts:

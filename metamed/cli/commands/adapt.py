@@ -1,0 +1,63 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import metamed as mm
+from metamed.cli import options
+from metamed.cli.app import app
+from metamed.cli.options import (
+    Device,
+    EncoderName,
+    Plugins,
+    Reading,
+    Seed,
+    Weights,
+    Window,
+)
+
+
+@app.command()
+@options.reads_data
+def adapt(
+    support: Annotated[str, Argument(help="The labelled examples: a sheet, or a folder of class folders.")],
+    *,
+    out: Annotated[Path, Option(help="The predictor's file.")],
+    learner: Annotated[str, Option(help="A learner's file, or a method's name for an untrained one.")] = "ridge",
+    unlabelled: Annotated[
+        str | None, Option(help="Unlabelled inputs from the same place: a folder or a sheet.")
+    ] = None,
+    keep_known: Annotated[bool | None, Option(help="Whether to answer with the training classes too.")] = None,
+    rename: Annotated[list[str] | None, Option(help="YOURS=TRAINING'S, for a class with another name.")] = None,
+    prevalence: Annotated[list[str] | None, Option(help="CLASS=SHARE, repeated; or estimate.")] = None,
+    updatable: Annotated[
+        bool, Option(help="Keep the examples' features in the file, so that more can be added.")
+    ] = True,
+    encoder: EncoderName = None,
+    weights: Weights = None,
+    window: Window = None,
+    seed: Seed = 0,
+    device: Device = None,
+    plugins: Plugins = None,
+    reading: Reading,
+) -> None:
+    """Make a predictor from a few labelled examples."""
+    from metamed.cli import arguments, predictions
+    from metamed.provenance import folder_beside
+
+    arguments.check_output(out, support, learner, unlabelled, weights)
+    arguments.run_plugins(plugins)
+    start, examples = arguments.learner(learner, device), arguments.read(support, reading)
+    settings = arguments.encoder_options(encoder, weights, False, window)
+    settings |= {"keep_known": keep_known, "rename": options.pairs("--rename", rename), "seed": seed, "device": device}
+    if unlabelled:
+        # Only a predictor knows which columns to read, and in which types.
+        reader = mm.adapt(examples, start, **settings)
+        settings["unlabelled"] = reader.read(unlabelled, **predictions.for_inputs(reading))
+    settings["prevalence"] = (
+        "estimate" if prevalence == ["estimate"] else options.pairs("--prevalence", prevalence, float)
+    )
+    predictor = mm.adapt(examples, start, **settings)
+    summary = predictions.summary(predictor, examples.labelled())
+    predictor.save(out, updatable, run=folder_beside(out))
+    print(summary, f"Saved {out}.", sep="\n")

@@ -1,0 +1,100 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import metamed as mm
+from metamed.cli import options
+from metamed.cli.app import app
+from metamed.cli.options import (
+    Data,
+    Device,
+    EncoderName,
+    Novel,
+    Plugins,
+    Reading,
+    Seed,
+    Shares,
+    Steps,
+    Trainable,
+    Weights,
+    Window,
+)
+from tasksets.errors import InputError
+
+
+@app.command()
+@options.reads_data
+def evaluate(
+    data: Data,
+    *,
+    novel: Novel = None,
+    learner: Annotated[
+        list[str] | None,
+        Option(help="A learner's or predictor's file, or a method to train on the other classes. May be repeated."),
+    ] = None,
+    ways: Annotated[int | None, Option(help="Classes an episode.")] = None,
+    shots: Annotated[str | None, Option(help="Examples a class, such as 1,5,10.")] = None,
+    count: Annotated[int, Option(help="Episodes for each number of shots.")] = 200,
+    report: Annotated[list[Path] | None, Option(help="An .html, .json or .csv file to write. May be repeated.")] = None,
+    by: Annotated[list[str] | None, Option(help="A column to break the accuracy down by, such as sex.")] = None,
+    new_site: Annotated[bool, Option("--new-site", help="Leave out each site in turn, and adapt to it.")] = False,
+    keep_known: Annotated[bool, Option("--keep-known", help="Add the novel classes to the common ones.")] = False,
+    threshold: Annotated[
+        list[str] | None, Option(help="For a predictor: CLASS=PROBABILITY from which it is positive.")
+    ] = None,
+    prevalence: Shares = None,
+    seeds: Annotated[int, Option(min=1, help="How many times to train each named method.")] = 1,
+    encoder: EncoderName = None,
+    weights: Weights = None,
+    trainable: Trainable = False,
+    window: Window = None,
+    steps: Steps = None,
+    seed: Seed = 0,
+    device: Device = None,
+    plugins: Plugins = None,
+    reading: Reading,
+) -> None:
+    """Compare learners and plain baselines on the same episodes, or validate a predictor."""
+    from metamed.cli import arguments
+    from metamed.evaluation.report import check_report_path
+
+    for file in report or []:
+        check_report_path(file)
+        arguments.check_output(file, data)
+    arguments.run_plugins(plugins)
+    words = learner or ["ridge"]
+    stems = [Path(word).stem for word in words]
+    models = {
+        stem if stems.count(stem) == 1 else word: arguments.model(word, device)
+        for stem, word in zip(stems, words, strict=True)
+    }
+    cohort = arguments.read(data, reading)
+    if new_site and novel:
+        raise InputError("--new-site keeps the classes and changes the site. Leave out --novel.")
+    whole = new_site or (keep_known and not any(isinstance(each, str) for each in models.values()))
+    common, tested = (None if whole else arguments.split(cohort, data, novel)) or (None, cohort)
+    learners: Any = {name: [each] * seeds if isinstance(each, str) else each for name, each in models.items()}
+    if any(isinstance(each, mm.Predictor) for each in models.values()):
+        if len(models) > 1:
+            raise InputError("A predictor is evaluated by itself. Give --learner once.")
+        (learners,) = models.values()
+    found = mm.evaluate(
+        tested,
+        learners,
+        train_on=common,
+        training=arguments.encoder_options(encoder, weights, trainable, window) | {"steps": steps},
+        ways=ways,
+        shots=options.whole_numbers("--shots", shots),
+        count=count,
+        seed=seed,
+        by=by or (),
+        new_site=new_site,
+        keep_known=keep_known,
+        threshold=options.pairs("--threshold", threshold, float),
+        prevalence=options.pairs("--prevalence", prevalence, float),
+        device=device,
+    )
+    print(found)
+    for file in report or []:
+        found.save(file)
