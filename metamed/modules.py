@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from threading import RLock
 from typing import Any, ClassVar, Self, TypeVar
@@ -90,10 +90,10 @@ class Part(nn.Module):
                 setattr(self, name, type(child)(copy.deepcopy(child.network)))
 
 
-def clone(module: M, device: torch.device | None = None) -> M:
-    """An independent copy, which shares only what never changes."""
+def clone(module: M, device: torch.device | None = None, sharing: Iterable[object] = ()) -> M:
+    """An independent copy, which shares only what never changes, and whatever is in `sharing`."""
     moves = device is not None and device != device_of(module)
-    shared: list[object] = []
+    shared = list(sharing)
     for part in () if moves else outside_frozen(module):
         if isinstance(part, Frozen):
             shared.append(part)
@@ -141,12 +141,20 @@ def seeded(*numbers: int) -> Iterator[None]:
     if not all(isinstance(number, int | np.integer) and number >= 0 for number in numbers):
         raise InputError("The seed must be a whole number of at least 0.")
     seed = int(np.random.SeedSequence(numbers).generate_state(1)[0])
-    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    with _SEEDING, torch.random.fork_rng(devices=devices):
-        torch.default_generator.manual_seed(seed)
-        if devices:
-            torch.cuda.manual_seed_all(seed)
-        yield
+    with _SEEDING:
+        states = [(generator, generator.get_state()) for generator in generators()]
+        try:
+            for generator, _ in states:
+                generator.manual_seed(seed)
+            yield
+        finally:
+            for generator, state in states:
+                generator.set_state(state)
+
+
+def generators() -> list[torch.Generator]:
+    """All of torch's global sources of random numbers. CUDA's are there once it is in use."""
+    return [torch.default_generator, *torch.cuda.default_generators]
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The two networks of the few-shot papers, trained from random weights."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 from typing import Any, Self
 
@@ -39,13 +40,70 @@ class Conv4(_FromScratch):
         super().__init__(channels, size, window)
         self.blocks = nn.Sequential(
             *(
-                nn.Sequential(*_convolution(before, after, 3), nn.MaxPool2d(2), nn.ReLU())
+                _Block(*_convolution(before, after, 3, _Norm), nn.MaxPool2d(2), nn.ReLU())
                 for before, after in pairwise([channels, width, width, width, width])
             )
         )
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.blocks(_laid_out(inputs)).flatten(1)
+
+
+class _Norm(nn.BatchNorm2d):
+    def moments_for(self, measure: Callable[[], Tensor], count: int) -> Tensor:
+        """The mean and variance `[2, channels]` to normalise by. `measure` gives those of a batch of `count` values."""
+        assert self.running_mean is not None and self.running_var is not None and self.num_batches_tracked is not None
+        if not self.training:
+            return torch.stack([self.running_mean, self.running_var])
+        moments = measure()
+        with torch.no_grad():
+            self.num_batches_tracked += 1
+            share = 1 / int(self.num_batches_tracked) if self.momentum is None else self.momentum
+            self.running_mean.lerp_(moments[0], share)
+            self.running_var.lerp_(moments[1] * count / (count - 1), share)
+        return moments
+
+
+class _Block(nn.Sequential):
+    """On a CPU it pools first, and normalises the quarter that is left by the moments of the whole.
+
+    A positive scale keeps the order of the values, so the result is the same.
+    """
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        convolution, norm, pool, _ = self
+        if not (inputs.is_cpu and hasattr(norm, "moments_for") and (norm.weight > 0).all()):
+            return super().forward(inputs)
+        maps, kernels = convolution(inputs), convolution.weight
+        few_channels = kernels[0].numel() < len(kernels)
+        measure = partial(_moments_of_patches, inputs, kernels) if few_channels else partial(moments_of, maps)
+        return normalised(pool(maps), norm.moments_for(measure, maps[:, 0].numel()), norm).relu()
+
+
+def moments_of(values: Tensor) -> Tensor:
+    """`[n, channels, ...]` to each channel's mean and variance, `[2, channels]`."""
+    rows = values.movedim(1, -1).flatten(0, -2)
+    mean = rows.mean(dim=0)
+    centred = rows - mean
+    return torch.stack([mean, (centred * centred).mean(dim=0)])
+
+
+def _moments_of_patches(pictures: Tensor, kernels: Tensor) -> Tensor:
+    """The moments of a 3 by 3 convolution's output, from the mean and covariance of its patches, which are smaller."""
+    windows = functional.pad(pictures.contiguous(), [1] * 4).unfold(2, 3, 1).unfold(3, 3, 1)
+    patches = windows.permute(0, 1, 4, 5, 2, 3).flatten(4).flatten(1, 3)  # [n, channels * 9, positions]
+    mean, weights = patches.mean(dim=(0, 2)), kernels.flatten(1).to(patches)
+    centred = patches - mean[:, None]
+    covariance = (centred @ centred.mT).mean(dim=0) / patches.shape[2]
+    return torch.stack([weights @ mean, (weights @ covariance * weights).sum(dim=1).clamp(min=0)])
+
+
+def normalised(values: Tensor, moments: Tensor, norm: Any) -> Tensor:
+    """What a batch norm makes of `[n, channels, ...]`, given the mean and variance."""
+    mean, variance = moments
+    scale = (variance + norm.eps).rsqrt() * (1 if norm.weight is None else norm.weight)
+    shift = (0 if norm.bias is None else norm.bias) - mean * scale
+    return torch.addcmul(shift, values.movedim(1, -1), scale).movedim(-1, 1)
 
 
 @register("resnet12")
@@ -84,9 +142,11 @@ class _Residual(nn.Module):
         return functional.leaky_relu(functional.max_pool2d(self.body(inputs) + self.shortcut(inputs), 2), 0.1)
 
 
-def _convolution(before: int, after: int, kernel: int) -> Iterator[nn.Module]:
-    yield nn.Conv2d(before, after, kernel, padding="same", bias=False)
-    yield nn.BatchNorm2d(after)
+def _convolution(
+    before: int, after: int, kernel: int, norm: type[nn.BatchNorm2d] = nn.BatchNorm2d
+) -> Iterator[nn.Module]:
+    yield nn.Conv2d(before, after, kernel, padding=kernel // 2, bias=False)
+    yield norm(after)
 
 
 def _laid_out(pictures: Tensor) -> Tensor:

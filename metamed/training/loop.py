@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,9 +10,11 @@ import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from metamed.learners.base import logged_terms
+from metamed import distributed
 from metamed.modules import evaluating, seeded, trained_tensors
 from metamed.storage import Stored, prefixed
+from metamed.training.gradients import Gradients
+from metamed.training.replicas import Replicas, assign
 from metamed.training.run import Run
 from tasksets.errors import InputError
 
@@ -24,11 +25,14 @@ _MOST_GRADIENT_NORM = 10.0
 @dataclass
 class Trainer:
     """Adam with a cosine decay. Step `s` takes the items from `s * batch` on, and all its randomness from the seed
-    and their indices, so a resumed run ends as an unbroken one does.
+    and their indices, so a resumed run ends as an unbroken one does. Within `distributed.together`, each process takes
+    a share of a step's items, and the result is that of one process.
 
     Attributes:
         groups: Parameters with their step sizes, as torch's optimisers take them.
         validate: Scores the module. The weights that do best are kept, the starting ones included.
+        after_step: Called in every process once the weights have moved, before validation and the checkpoint.
+        plain: Take one item at a time, and no shortcut. This is the reference for tests and benchmarks.
     """
 
     module: nn.Module
@@ -42,6 +46,8 @@ class Trainer:
     step: int = 0
     kept_step: int = 0
     validation: dict[int, Scores] = field(default_factory=dict)
+    after_step: Callable[[], None] | None = None
+    plain: bool = False
 
     def __post_init__(self) -> None:
         self._tensors = trained_tensors(self.module)
@@ -53,29 +59,41 @@ class Trainer:
         self._next_save = 0.0
 
     def train(self) -> None:
+        plan = {"steps": int(self.steps), "batch": int(self.batch), "seed": int(self.seed)}
+        replicas = Replicas(self.module, self._parameters, plan) if distributed.size() > 1 else None
         if self.run and (stored := self.run.resume()):
             self._restore(stored)
         else:
             self._close_step({})
         self.module.train()
-        with tqdm(desc="Training", initial=self.step, total=self.steps, unit="step", disable=None, leave=False) as bar:
+        hidden = None if distributed.leads() else True
+        with (
+            Gradients(self.module, self.item, self.batch, self.seed, self.plain) as gradients,
+            tqdm(desc="Training", initial=self.step, total=self.steps, unit="step", disable=hidden, leave=False) as bar,
+        ):
             while self.step < self.steps:
-                terms = self._take_step()
+                terms = self._differentiate(gradients, replicas)
+                self._take_step()
                 self._close_step(terms)
                 bar.set_postfix(loss=f"{terms['loss']:.3f}", refresh=False)
                 bar.update()
-        self._assign(self._best)
+        assign(self._tensors, self._best)
         self.module.eval().zero_grad()
 
-    def _take_step(self) -> dict[str, float]:
+    def _share(self, step: int) -> range:
+        """The items that this process takes in a step."""
+        return distributed.share(range(self.steps * self.batch)[step * self.batch : (step + 1) * self.batch])
+
+    def _differentiate(self, gradients: Gradients, replicas: Replicas | None) -> dict[str, float]:
         self._optimizer.zero_grad()
-        totals: dict[str, float] = defaultdict(float)
-        for index in range(self.step * self.batch, (self.step + 1) * self.batch):
-            with seeded(self.seed, index), logged_terms() as terms:
-                loss = self.module.loss(self.item(index))  # type: ignore[operator]
-                (loss / self.batch).backward()
-            for name, term in (terms | {"loss": loss}).items():
-                totals[name] += term.item() / self.batch
+        if replicas:
+            replicas.start_step()
+        totals = gradients.add(self._share(self.step))
+        gradients.prefetch(self._share(self.step + 1))
+        terms = {name: total.item() for name, total in totals.items()}
+        return replicas.join_step(terms) if replicas else terms
+
+    def _take_step(self) -> None:
         if not nn.utils.clip_grad_norm_(self._parameters, _MOST_GRADIENT_NORM).isfinite():
             if self.run:
                 self.run.end()
@@ -87,7 +105,8 @@ class Trainer:
             group["lr"] = rate * (1 + math.cos(math.pi * self.step / self.steps)) / 2
         self._optimizer.step()
         self.step += 1
-        return totals
+        if self.after_step:
+            self.after_step()
 
     def _close_step(self, terms: dict[str, float]) -> None:
         entry = {"step": self.step, **terms}
@@ -96,12 +115,12 @@ class Trainer:
             self.kept_step = self.step
         elif finished or self.step % max(25, self.steps // 8) == 0:
             with evaluating(self.module), seeded(self.seed):
-                self.validation[self.step] = scores = self.validate()
+                self.validation[self.step] = scores = distributed.from_first(self.validate())
             entry |= prefixed("validation ", scores)
             best = self.validation[self.kept_step]
             if not self._best or (scores["accuracy"], -scores["loss"]) > (best["accuracy"], -best["loss"]):
                 self.kept_step, self._best = self.step, {k: v.detach().clone() for k, v in self._tensors.items()}
-        if self.run:
+        if self.run and self.run.writes:
             self._unlogged.append(entry)
             if finished or time.monotonic() >= self._next_save:
                 self._save(self.run)
@@ -120,13 +139,8 @@ class Trainer:
     def _restore(self, stored: Stored) -> None:
         self.step, self.kept_step = stored.values["step"], stored.values["kept_step"]
         self.validation = {int(step): scores for step, scores in stored.values["validation"].items()}
-        self._assign(stored.under("now."))
+        assign(self._tensors, stored.under("now."))
         self._best = stored.under("best.")
         state = {number: stored.under(f"adam.{number}.") for number in range(len(self._parameters))}
         moved = {number: moments for number, moments in state.items() if moments}
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moved})
-
-    @torch.no_grad()
-    def _assign(self, values: dict[str, Tensor]) -> None:
-        for name, value in values.items():
-            self._tensors[name].copy_(value)

@@ -3,13 +3,13 @@
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from metamed import storage
+from metamed import distributed, storage
 from metamed.output import PathLike, replacing
 from metamed.provenance import private_folder
 from tasksets.errors import InputError
@@ -21,27 +21,40 @@ def ended_mark(folder: PathLike) -> Path:
 
 
 class Run:
-    """`signature` is a digest of the data and the settings. Only a run with the same one is resumed."""
+    """`signature` is a digest of the data and the settings. Only a run with the same one is resumed.
+
+    Of several processes only the first touches the folder, so the others need not see it.
+    """
 
     def __init__(self, folder: PathLike, signature: str) -> None:
         self.folder, self.signature = Path(folder), signature
         self._checkpoint, self._log = self.folder / "checkpoint.safetensors", self.folder / "log.jsonl"
+        self.writes = distributed.rank() == 0
 
     @contextmanager
     def claimed(self) -> Iterator["Run"]:
-        try:
-            claim = FileLock(private_folder(self.folder) / "lock").acquire(blocking=False)
-        except Timeout as error:
-            raise InputError(f"Another run is using {self.folder}. Wait for it, or choose another output.") from error
-        with claim:
+        with self._lock() if self.writes else nullcontext():
+            distributed.gather({})  # No process starts on long work for a folder that is taken.
             yield self
+            distributed.gather({})  # If one of them has failed, the run can still be resumed.
             self.end()
 
+    def _lock(self) -> AbstractContextManager[Any]:
+        try:
+            return FileLock(private_folder(self.folder) / "lock").acquire(blocking=False)
+        except Timeout as error:
+            raise InputError(f"Another run is using {self.folder}. Wait for it, or choose another output.") from error
+
     def end(self) -> None:
-        ended_mark(self.folder).touch()
+        if self.writes:
+            ended_mark(self.folder).touch()
 
     def resume(self) -> storage.Stored | None:
         """The last checkpoint of an unfinished run, to which the log is cut back."""
+        values = distributed.from_first(self._read() if self.writes else {})
+        return storage.Stored("checkpoint", values) if values else None
+
+    def _read(self) -> dict[str, Any]:
         if ended_mark(self.folder).exists():
             self._checkpoint.unlink(missing_ok=True)
             ended_mark(self.folder).unlink()
@@ -57,7 +70,7 @@ class Run:
             scratch.write_text("".join(lines[: step + 1]), "utf-8")
         if step:
             print(f"Resuming {self.folder} from step {step}.", file=sys.stderr)
-        return stored if step else None
+        return stored.values if stored and step else {}
 
     def save(self, values: dict[str, Any], entries: list[dict[str, float]]) -> None:
         """Add to the log, which has a line a step, and then checkpoint."""

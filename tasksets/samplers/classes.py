@@ -94,12 +94,12 @@ class ClassEpisodes(Dataset[Episode[Draw]]):
     def draw(self, index: int) -> Episode[Draw]:
         """Episode `index`, which may lie past `count`."""
         rng = np.random.default_rng([self.seed, index])
-        variants = self._tasks[rng.integers(len(self._tasks))]
-        ways = min(int(rng.integers(*self.ways, endpoint=True)), len(variants))
-        shots = rng.integers(*self.shots, endpoint=True, size=ways if self.options["unequal"] else 1)
+        variants = self._tasks[_between(0, len(self._tasks) - 1, rng)]
+        ways = min(_between(*self.ways, rng), len(variants))
+        shots = [_between(*self.shots, rng) for _ in range(ways if self.options["unequal"] else 1)]
         layers = 2 if rng.random() < self.options["interpolate"] else 1
-        chosen = [variants[i] for _ in range(layers) for i in rng.choice(len(variants), ways, replace=False)]
-        counts = np.resize(shots, len(chosen)).tolist()
+        chosen = [variants[i] for _ in range(layers) for i in rng.choice(len(variants), ways, replace=False).tolist()]
+        counts = shots * (len(chosen) // len(shots))
         sides = choose_rows([pool for pool, _ in chosen], counts, self.queries, rng)
         if sides is None:
             raise InputError(
@@ -114,7 +114,7 @@ class ClassEpisodes(Dataset[Episode[Draw]]):
         self, chosen: Sequence[Variant], rows: list[list[int]], weights: np.ndarray | None, rng: np.random.Generator
     ) -> Draw:
         ways = len(chosen) if weights is None else len(weights)
-        labels = np.repeat(np.arange(ways), [len(each) for each in rows[:ways]])
+        labels = np.array([label for label in range(ways) for _ in rows[label]])
         blend = None
         if weights is not None:
             partners = [
@@ -128,7 +128,7 @@ class ClassEpisodes(Dataset[Episode[Draw]]):
                 chosen[label][1]._replace(modality=modality if number else "", number=number)
                 for label, number in zip(labels.tolist(), numbers, strict=True)
             )
-        flat = np.concatenate(rows[:ways])
+        flat = np.array([row for each in rows[:ways] for row in each])
         names = tuple(pool.name for pool, _ in chosen[:ways])
         return Draw(self.cohort.take(flat), flat, labels, names, views, blend)
 
@@ -156,9 +156,10 @@ class ClassEpisodes(Dataset[Episode[Draw]]):
         keys = pd.DataFrame({"task": self.cohort.column(within) if within else 0, "label": self.cohort.column("label")})
         patients = pd.factorize(self.cohort.column("patient"))[0]
         tasks: dict[Any, list[Pool]] = {}
+        alone = np.bincount(units)[units] == 1
         for (task, label), rows in sorted(keys.dropna().groupby(["task", "label"]).groups.items()):
             places = rows.to_numpy()
-            tasks.setdefault(task, []).append(Pool(label, places, patients[places], units[places]))
+            tasks.setdefault(task, []).append(Pool(label, places, patients[places], units[places], alone[places].all()))
         if not tasks:
             raise InputError(f'No labelled row has a value in the column "{within}". Name another column.')
         return list(tasks.values())
@@ -177,6 +178,10 @@ class ClassEpisodes(Dataset[Episode[Draw]]):
         if small and not self.options["within"]:
             raise _too_small(small, shots[1])
         return shots
+
+
+def _between(least: int, most: int, rng: np.random.Generator) -> int:
+    return int(least if least == most else rng.integers(least, most, endpoint=True))
 
 
 def _span(value: Span) -> tuple[int, int]:

@@ -13,12 +13,16 @@ _ATTEMPTS = 50
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """The rows of one class, with each one's patient and unit (see `Cohort.units`)."""
+    """The rows of one class, with each one's patient and unit (see `Cohort.units`).
+
+    `unrelated` is true if no row of it shares its unit with another row of the cohort.
+    """
 
     name: str
     rows: Rows
     patients: Rows
     units: Rows
+    unrelated: bool = False
 
     @cached_property
     def _patients_by_unit(self) -> dict[int, int]:
@@ -42,9 +46,13 @@ class Pool:
     def can_spare(self, unit: int, shots: int) -> bool:
         return self.patient_count - self._patients_by_unit[unit] >= shots
 
+    def sample(self, rng: np.random.Generator, expected: int) -> Rows:
+        """The places of more rows than are likely to be needed, in random order."""
+        return rng.choice(len(self.rows), min(len(self.rows), 2 * expected), replace=False)
+
     def shuffled(self, rng: np.random.Generator, expected: int) -> Iterator[tuple[int, int, int]]:
         """`(row, patient, unit)` in random order. All rows are shuffled only if the first few do not suffice."""
-        first = rng.choice(len(self.rows), min(len(self.rows), 2 * expected), replace=False)
+        first = self.sample(rng, expected)
         yield from self._described(first)
         yield from self._described(rng.permutation(np.delete(np.arange(len(self.rows)), first)))
 
@@ -59,6 +67,10 @@ def choose_rows(
 
     Returns None if the classes share so many patients that no such choice turned up.
     """
+    if all(pool.unrelated for pool in pools) and len(set(pools)) == len(pools):
+        # No row can be turned down, so these are the rows that the search below would find.
+        drawn = [(n, pool.rows[pool.sample(rng, n + queries)].tolist()) for pool, n in zip(pools, shots, strict=True)]
+        return [rows[1 : n + 1] for n, rows in drawn], [rows[:1] + rows[n + 1 : n + queries] for n, rows in drawn]
     for _ in range(_ATTEMPTS):
         streams = [pool.shuffled(rng, count + queries) for pool, count in zip(pools, shots, strict=True)]
         # One query a class comes first, so that the support set cannot use up a class.

@@ -2,6 +2,7 @@
 
 import hashlib
 from abc import abstractmethod
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,12 @@ def channels_last(batch: NDArray[Any]) -> NDArray[Any]:
     return np.moveaxis(batch, 1, -1) if batch.shape[1] < batch.shape[3] else batch
 
 
+@lru_cache(maxsize=64)
+def _heading(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    """Cached, since naming a dtype takes longer than hashing a short row."""
+    return f"{dtype}{shape}".encode()
+
+
 class ArraySource(PictureSource):
     """Arrays of any shape. Picture encoders read them as pictures; other networks get them as they are."""
 
@@ -39,7 +46,7 @@ class ArraySource(PictureSource):
 
     def keys(self, rows: Rows) -> list[str]:
         inputs = (self.stack(rows[i : i + 1]) for i in range(len(rows)))
-        return [hashlib.sha256(f"{x.dtype}{x.shape}".encode() + x.tobytes()).hexdigest()[:32] for x in inputs]
+        return [hashlib.sha256(_heading(x.dtype, x.shape) + x.tobytes()).hexdigest()[:32] for x in inputs]
 
     def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
         stored = self.stack(np.array([row]))

@@ -37,7 +37,7 @@ def train(
     shots: Annotated[int | None, Option(help="Examples a class.")] = None,
     augment: Annotated[str | None, Option(help="dermoscopy, microscopy, fundus, radiograph or drawing.")] = None,
     steps: Steps = None,
-    batch: Annotated[int | None, Option(help="Episodes a step.")] = None,
+    batch: Annotated[int | None, Option(help="Episodes a step, over all processes.")] = None,
     fewest_patients: Annotated[int, Option(min=1, help="What a class needs for the learner to know it.")] = 2,
     lr: Annotated[float | None, Option(help="The outer step size.")] = None,
     validate: Annotated[bool, Option(help="Hold out some data, and keep the weights that do best on it.")] = True,
@@ -47,25 +47,29 @@ def train(
     reading: Reading,
 ) -> None:
     """Meta-train on the common classes. After an interruption, the same command resumes."""
+    from metamed import distributed
     from metamed.cli import arguments
     from metamed.provenance import folder_beside
     from metamed.training.run import ended_mark
     from metamed.training.verb import kept_step
 
-    arguments.check_output(out, data, weights)
-    arguments.run_plugins(plugins)
-    start, cohort = arguments.learner(learner, device), arguments.read(data, reading)
-    common, _ = arguments.split(cohort, data, novel) or (cohort, None)
-    settings = arguments.encoder_options(encoder, weights, trainable, window)
-    settings |= {
-        "episodes": {"ways": ways, "shots": shots, "augment": augment},
-        "steps": steps,
-        "batch": batch,
-        "lr": lr,
-        "fewest_patients": fewest_patients,
-    }
-    trained = mm.train(common, start, validate=validate, run=folder_beside(out), seed=seed, device=device, **settings)
-    ended_mark(folder_beside(out)).unlink()  # Should saving fail, the same command resumes at the last step.
-    trained.save(out)
-    ended_mark(folder_beside(out)).touch()
-    print(kept_step(trained.record.facts["training"]), f"Saved {out}; the log is in {folder_beside(out)}.")
+    with distributed.command():
+        if distributed.leads():
+            arguments.check_output(out, data, weights)
+        arguments.run_plugins(plugins)
+        start, cohort = arguments.learner(learner, device), arguments.read(data, reading)
+        common, _ = arguments.split(cohort, data, novel) or (cohort, None)
+        run, settings = folder_beside(out), arguments.encoder_options(encoder, weights, trainable, window)
+        settings |= {
+            "episodes": {"ways": ways, "shots": shots, "augment": augment},
+            "steps": steps,
+            "batch": batch,
+            "lr": lr,
+            "fewest_patients": fewest_patients,
+        }
+        trained = mm.train(common, start, validate=validate, run=run, seed=seed, device=device, **settings)
+        if distributed.leads():
+            ended_mark(run).unlink()  # Should saving fail, the same command resumes at the last step.
+            trained.save(out)
+            ended_mark(run).touch()
+            print(kept_step(trained.record.facts["training"]), f"Saved {out}; the log is in {run}.")

@@ -1,7 +1,8 @@
 """Running a module with other parameters: the one safe way, which leaves the module itself untouched."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,8 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from metamed.encoders.convnets import moments_of, normalised
+from metamed.learners.optimization.convolution import convolve
 from metamed.modules import Frozen
 
 
@@ -35,6 +38,8 @@ def _skeleton(module: nn.Module, name: str, moments: dict[str, Tensor] | None) -
     vars(twin).update({key: each.copy() if type(each) in (dict, list) else each for key, each in vars(module).items()})
     for key, child in module._modules.items():
         twin._modules[key] = None if child is None else _skeleton(child, f"{name}{key}.", moments)
+    if isinstance(module, nn.Conv2d):
+        vars(twin)["_conv_forward"] = partial(convolve, module)
     return twin
 
 
@@ -48,19 +53,20 @@ class _SupportNorm(nn.Module):
         # timm joins some norms with what follows them.
         self.drop, self.act = (getattr(norm, part, None) for part in ("drop", "act"))
 
+    def moments_for(self, measure: Callable[[], Tensor], count: int = 0) -> Tensor:
+        """The mean and variance `[2, channels]` to normalise by. `measure` gives the inputs' own."""
+        if self.moments is None:
+            return measure()
+        key, self.calls = f"{self.name}{self.calls}", self.calls + 1
+        if key not in self.moments:
+            self.moments[key] = measure()
+        return self.moments[key]
+
     def forward(self, x: Tensor) -> Tensor:
         if self.moments is None:
             x = functional.batch_norm(x, None, None, self.weight, self.bias, training=True, eps=self.eps)
         else:
-            key, self.calls = f"{self.name}{self.calls}", self.calls + 1
-            axes, shape = [0, *range(2, x.ndim)], [-1, *[1] * (x.ndim - 2)]
-            if key not in self.moments:
-                mean = x.mean(dim=axes)
-                self.moments[key] = torch.stack([mean, (x - mean.view(shape)).square().mean(dim=axes)])
-            mean, variance = self.moments[key]
-            scale = (variance + self.eps).rsqrt() * (1 if self.weight is None else self.weight)
-            shift = (0 if self.bias is None else self.bias) - mean * scale
-            x = torch.addcmul(shift.view(shape), x, scale.view(shape))
+            x = normalised(x, self.moments_for(partial(moments_of, x)), self)
         for layer in (self.drop, self.act):
             x = x if layer is None else layer(x)
         return x

@@ -14,6 +14,7 @@ from metamed.learners.optimization.functional import call, twice_differentiable
 from metamed.modules import outside_frozen
 from metamed.registry import register
 from metamed.storage import prefixed, under
+from metamed.targets import Classes
 from tasksets.cohort import Cohort
 from tasksets.episode import Episode, Samples
 from tasksets.errors import InputError, listed, unknown
@@ -110,20 +111,30 @@ class MAML(Learner):
     def trajectory(self, support: Samples) -> Iterator[rules.Parameters]:
         """The adapted parameters after each inner step."""
         # An encoder that does not adapt need run only once.
-        fixed = self._features({}, support.inputs) if not self.adapted or self.head == "prototypes" else None
+        steps = self.inner_steps if self.training else self.test_steps
+        head_first = steps > 1 and self._first_step_moves_head_alone
+        wanted = not self.adapted or self.head == "prototypes" or head_first
+        fixed = self._features({}, support.inputs) if wanted else None
         parameters = {"head": self.shared.expand(support.y.shape[1], -1), **self.body()}
         if fixed is not None and self.head == "prototypes":
             parameters["head"] = parameters["head"] + _nearest_mean_head(fixed, support.y)
 
         def objective(current: rules.Parameters) -> Tensor:
-            features = self._features(current, support.inputs) if self.adapted or fixed is None else fixed
+            features = self._features(current, support.inputs) if len(current) > 1 or fixed is None else fixed
             return self.target.loss(_linear(features, current["head"]), support.y)
 
         step = self.rule.stepper(parameters, not self.first_order)
-        for number in range(self.inner_steps if self.training else self.test_steps):
+        for number in range(steps):
+            moving = {"head": parameters["head"]} if head_first and not number else parameters
             with twice_differentiable(self.encoder):
-                parameters = step(objective, parameters, number)
+                parameters = parameters | step(objective, moving, number)
             yield parameters
+
+    @property
+    def _first_step_moves_head_alone(self) -> bool:
+        """A softmax ignores what all classes share, so the encoder's first gradient is zero at any weights."""
+        plain = not self.inner_optimizer and not self.transform
+        return plain and self.head == "shared" and type(self.target).loss is Classes.loss
 
     def adapt(self, support: Samples) -> State:
         *_, parameters = self.trajectory(support)

@@ -37,6 +37,7 @@ class GradientDescent(nn.Module):
             return {
                 name: parameters[name].add(self._direction(place, gradients[name], number), alpha=-self.lr)
                 for place, name in enumerate(self.names)
+                if name in parameters
             }
 
         return step
