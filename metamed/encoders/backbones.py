@@ -1,12 +1,16 @@
 """timm's networks, from the hub's local cache or a file."""
 
 import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
-from torch import nn
+from torch import Tensor, nn
 
 from metamed.modules import Frozen
 from tasksets.errors import InputError, unknown
@@ -15,12 +19,46 @@ from tasksets.errors import InputError, unknown
 class Backbone(Frozen):
     """A frozen timm network."""
 
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__(network)
+        self._widths: list[int] = []
+
     @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256()
         for name, value in self.network.state_dict().items():
-            digest.update(f"{name} {value.dtype}".encode() + value.cpu().numpy().tobytes())
+            digest.update(f"{name} {value.dtype}".encode())
+            digest.update(value.cpu().contiguous().numpy().data)
         return digest.hexdigest()[:32]
+
+    def stages(self, pictures: Tensor, chosen: list[int] | None = None, half: bool = False) -> list[Tensor]:
+        """Float32 maps `[n, width, h, w]` of the chosen stages, or the one `[n, width]` of a network that shows none.
+
+        Args:
+            pictures: Normalised, `[n, channels, size, size]`.
+            half: Compute in mixed precision, unless that overflows.
+        """
+        network: Any = self.network
+        pictures = pictures.to(next(network.parameters()))
+        # Entered even when off, so that a caller's own autocast cannot reach the cache.
+        with torch.autocast(pictures.device.type, torch.float16, enabled=half):
+            if hasattr(network, "forward_intermediates"):
+                found = network.forward_intermediates(pictures, indices=chosen, norm=True, intermediates_only=True)
+            else:
+                found = [network(pictures)]
+        if half and not all(each.isfinite().all() for each in found):
+            return self.stages(pictures, chosen)
+        return [each.float() for each in found]
+
+    def widths(self, channels: int, size: int) -> list[int]:
+        """The width of each of `stages`."""
+        from timm.models import VisionTransformer
+
+        if type(self.network) is VisionTransformer:
+            return [self.network.embed_dim] * len(self.network.blocks)
+        if not self._widths:  # timm's `feature_info` is wrong for some, such as SAM's encoder.
+            self._widths = [each.shape[1] for each in self.stages(torch.zeros(1, channels, size, size))]
+        return self._widths
 
 
 def configuration(model: str) -> Any:
@@ -44,11 +82,32 @@ def create(model: str, size: int, weights: Path | None) -> nn.Module:
     resized: dict[str, Any] = {"img_size": size} if known.fixed_input_size and size != known.input_size[-1] else {}
     overlay = {"file": str(weights), "custom_load": False} if weights else None
     try:
-        return timm.create_model(model, bool(weights), num_classes=0, pretrained_cfg_overlay=overlay, **resized)
+        with _refusing_gaps():
+            return timm.create_model(model, bool(weights), num_classes=0, pretrained_cfg_overlay=overlay, **resized)
     except (RuntimeError, SafetensorError) as error:
         raise InputError(
             f'{weights} does not hold weights of "{model}": {str(error)[:200]}. Name the model that they belong to.'
         ) from error
+
+
+@contextmanager
+def _refusing_gaps() -> Iterator[None]:
+    """Once it has dropped a classifier, timm leaves at random whatever else a file lacks, and only logs that."""
+    logger = logging.getLogger("timm.models._builder")
+    level, shown = logger.level, logger.getEffectiveLevel()
+
+    def check(record: logging.LogRecord) -> bool:
+        if record.getMessage().startswith("Missing keys"):
+            raise RuntimeError(record.getMessage().partition(" discovered")[0])
+        return record.levelno >= shown
+
+    logger.setLevel(logging.INFO)
+    logger.addFilter(check)
+    try:
+        yield
+    finally:
+        logger.removeFilter(check)
+        logger.setLevel(level)
 
 
 def shared_backbone(model: str, size: int, weights: Path) -> Backbone:

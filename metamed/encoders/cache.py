@@ -10,6 +10,8 @@ from torch import Tensor
 
 from tasksets.cache import DiskCache
 
+_KEYS_A_READ = 1024  # Entries are held twice while they are read.
+
 
 class FeatureCache:
     """Tensors by key. A key names the input's content, the weights, the precision and the view."""
@@ -25,8 +27,9 @@ class FeatureCache:
             found = {key: self._recent[key] for key in keys if key in self._recent}
             for key in found:
                 self._recent.move_to_end(key)
-        if on_disk and (missing := [key for key in keys if key not in found]):
-            stored = self._disk.get(missing)
+        missing = [key for key in keys if key not in found] if on_disk else []
+        for start in range(0, len(missing), _KEYS_A_READ):
+            stored = self._disk.get(missing[start : start + _KEYS_A_READ])
             read = {key: torch.from_numpy(np.frombuffer(raw, "<f4").copy()) for key, raw in stored.items()}
             self.put(read, on_disk=False)
             found |= read
@@ -39,7 +42,7 @@ class FeatureCache:
     def put(self, entries: Mapping[str, Tensor], on_disk: bool) -> None:
         """Only vectors go on disk."""
         if on_disk:
-            self._disk.put({key: value.numpy().astype("<f4").tobytes() for key, value in entries.items()})
+            self._disk.put({key: value.numpy().astype("<f4", copy=False).tobytes() for key, value in entries.items()})
         with self._lock:
             for key, value in entries.items():
                 if self._recent.setdefault(key, value) is value:

@@ -1,7 +1,11 @@
 """What picture encoders share: loading, resizing, views, and the cache."""
 
+import time
 from collections import deque
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, nullcontext
+from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
@@ -12,14 +16,22 @@ from tqdm.auto import tqdm
 
 from metamed.encoders.base import Encoder
 from metamed.encoders.cache import FEATURES
+from metamed.encoders.workers import across_cores, ahead
+from metamed.modules import device_of
 from tasksets.augment import View, apply_views
 from tasksets.cohort import Cohort
 from tasksets.errors import InputError, counted, unknown
 from tasksets.readers.scans import WINDOWS
 from tasksets.sources.arrays import Arrays, ArraySource, channels_last
 from tasksets.sources.base import PictureSource
+from tasksets.sources.files import Files
 
-_FRAMES_A_BATCH = 16
+# On a core, a larger batch is no faster: its tensors outgrow what malloc reuses, and each costs fresh pages.
+_PIXELS_ON_A_CORE = 2 * 224**2
+_PIXELS_ON_A_GPU = 64 * 224**2
+_MOST_FRAMES = 128
+_MOST_LOADERS = 4  # Each may hold a whole volume.
+_SECONDS_A_WRITE = 1  # Each write waits for the disk.
 # Raise this when a reader or `preprocess` changes what a file looks like, so that old features are not used.
 _PREPROCESSING = 1
 
@@ -96,8 +108,7 @@ class PictureEncoder(Encoder):
             return apply_views(self.preprocess(channels_last(as_floats(source, cohort))), views)
         keys = self._keys(cohort, views or [View()] * len(cohort))
         found = FEATURES.get(keys, on_disk=bool(self.stem_key))
-        for computed in self._compute(cohort, keys, views, found):
-            found |= computed
+        found |= dict(self._compute(cohort, keys, views, found))
         return torch.stack([found[key] for key in keys])
 
     def preload(self, cohort: Cohort) -> None:
@@ -107,37 +118,52 @@ class PictureEncoder(Encoder):
 
     def _keys(self, cohort: Cohort, views: Sequence[View]) -> list[str]:
         recipe = f"{_PREPROCESSING} {self.stem_key} {self.channels} {self.size} {self.window} {cohort.kind}"
-        return [f"{key} {recipe} {view[:]}" for key, view in zip(cohort.source.keys(cohort.rows), views, strict=True)]
+        endings = {view: f" {recipe} {view[:]}" for view in set(views)}
+        return [key + endings[view] for key, view in zip(cohort.source.keys(cohort.rows), views, strict=True)]
 
     def _compute(
         self, cohort: Cohort, keys: list[str], views: Sequence[View] | None, done: Container[str]
-    ) -> Iterator[dict[str, Tensor]]:
-        assert isinstance(cohort.source, PictureSource)
+    ) -> Iterator[tuple[str, Tensor]]:
+        """Encode and cache what is not done. Bad files are named together at the end, so the others' work is kept."""
+        source = cohort.source
+        assert isinstance(source, PictureSource)
         wanted = {key: (cohort.rows[i], views[i] if views else View()) for i, key in enumerate(keys) if key not in done}
-        for batch in self._batches(cohort.source, wanted) if wanted else ():
-            computed = self._encoded(batch)
-            FEATURES.put(computed, on_disk=bool(self.stem_key))
-            yield computed
+        if not wanted:
+            return
+        faults: list[str] = []
 
-    def _batches(self, source: PictureSource, wanted: dict[str, tuple[int, View]]) -> Iterator[dict[str, Tensor]]:
-        """Preprocessed frames by key. Bad files are named together at the end, so the others' features are kept."""
-        batch: dict[str, Tensor] = {}
-        faults = []
-        for key, (row, view) in tqdm(wanted.items(), "Encoding", unit="sample", disable=None, delay=1, leave=False):
-            try:
-                frames = self.frames(source, row)
-            except InputError as error:
-                faults.append(str(error))
-                continue
-            batch[key] = view.apply(self.preprocess(frames))
-            if sum(map(len, batch.values())) >= _FRAMES_A_BATCH:
-                yield batch
-                batch = {}
-        if batch:
-            yield batch
-        if faults:
-            lines = list(dict.fromkeys(faults))
+        def viewed(loaded: Iterable[Tensor | str]) -> Iterator[tuple[str, Tensor]]:
+            bar = tqdm(wanted.items(), "Encoding", unit="sample", disable=None, delay=1, leave=False)
+            for (key, (_, view)), frames in zip(bar, loaded, strict=True):
+                if isinstance(frames, str):
+                    faults.append(frames)
+                else:
+                    yield key, view.apply(frames)  # In this thread, since a view seeds torch's one generator.
+
+        load, rows = partial(self._load, source), [row for row, _ in wanted.values()]
+        # One thread cannot keep a GPU fed. A user's Dataset may not bear several.
+        prefetches = device_of(self).type == "cuda" and isinstance(source, Files)
+        loaders = min(torch.get_num_threads(), _MOST_LOADERS)
+        with (
+            ahead(load, rows, loaders) if prefetches else nullcontext(map(load, rows)) as loaded,
+            closing(self._encoded(viewed(loaded))) as encoded,
+        ):
+            yield from _cached(encoded, on_disk=bool(self.stem_key))
+        if lines := list(dict.fromkeys(faults)):
             raise InputError("\n".join([f"{counted(len(lines), 'input')} cannot be read:"] * (len(lines) > 1) + lines))
+
+    def _load(self, source: PictureSource, row: int) -> Tensor | str:
+        """Preprocessed frames, or what is wrong with the file."""
+        try:
+            frames = self.frames(source, row)
+        except InputError as error:
+            return str(error)
+        if len(frames) > 1 and not self.stem_key:
+            raise InputError(
+                f'The encoder "{self.name}" takes single pictures, and an input has {len(frames)} frames. '
+                "Use the default encoder, which pools over slices."
+            )
+        return self.preprocess(frames)
 
     def frames(self, source: PictureSource, row: int) -> NDArray[np.float32]:
         """One input, ready for `preprocess`. A network that trains gets an array's values as they were given."""
@@ -145,18 +171,54 @@ class PictureEncoder(Encoder):
             return channels_last(_scaled(source.stack(np.array([row]))))
         return source.frames(row, self.window)
 
-    def _encoded(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        """A volume's features are the mean of its slices'."""
-        counts = [len(frames) for frames in batch.values()]
-        if max(counts) > 1 and not self.stem_key:
-            raise InputError(
-                f'The encoder "{self.name}" takes single pictures, and an input has {max(counts)} frames. '
-                "Use the default encoder, which pools over slices."
-            )
-        with torch.no_grad():
-            parts = torch.cat(list(batch.values())).split(2 * _FRAMES_A_BATCH)
-            encoded = torch.cat([self.stem(part).cpu() for part in parts])
-        return {key: frames.mean(dim=0) for key, frames in zip(batch, encoded.split(counts), strict=True)}
+    def _encoded(self, inputs: Iterable[tuple[str, Tensor]]) -> Generator[tuple[str, Tensor], None, None]:
+        """The stem's output for each input's frames. A volume's features are the mean of its slices'."""
+        if not self.stem_key:
+            yield from ((key, frames[0].contiguous()) for key, frames in inputs)
+            return
+        device = device_of(self)
+        waiting: deque[tuple[str, int]] = deque()
+
+        def slices() -> Iterator[Tensor]:
+            for key, frames in inputs:
+                waiting.append((key, len(frames)))
+                yield from frames
+
+        @torch.no_grad()
+        def encode(batch: Tensor) -> Tensor:
+            return self.stem(batch.to(device, non_blocking=True)).cpu()
+
+        batches = _batches(slices(), device)
+        finished: list[Tensor] = []
+        with across_cores(encode, batches) if device.type == "cpu" else ahead(encode, batches, 1) as results:
+            for result in results:
+                finished.extend(result)
+                while waiting and len(finished) >= waiting[0][1]:
+                    key, count = waiting.popleft()
+                    yield key, torch.stack(finished[:count]).mean(dim=0)
+                    del finished[:count]
+
+
+def _batches(frames: Iterator[Tensor], device: torch.device) -> Iterator[Tensor]:
+    pixels = _PIXELS_ON_A_CORE if device.type == "cpu" else _PIXELS_ON_A_GPU
+    for first in frames:
+        count = min(max(pixels // first[0].numel(), 1), _MOST_FRAMES)
+        batch = torch.stack([first, *islice(frames, count - 1)])
+        yield batch.pin_memory() if device.type == "cuda" else batch
+
+
+def _cached(entries: Iterable[tuple[str, Tensor]], on_disk: bool) -> Iterator[tuple[str, Tensor]]:
+    """Pass entries on, and put them into the cache, even those that came just before an error."""
+    fresh, written = {}, time.monotonic()
+    try:
+        for key, value in entries:
+            fresh[key] = value
+            if time.monotonic() > written + _SECONDS_A_WRITE:
+                FEATURES.put(fresh, on_disk)
+                fresh, written = {}, time.monotonic()
+            yield key, value
+    finally:
+        FEATURES.put(fresh, on_disk)
 
 
 def as_floats(source: ArraySource, cohort: Cohort) -> NDArray[np.float32]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from metamed.encoders import backbones
 from metamed.encoders.pictures import PictureEncoder
@@ -26,12 +26,17 @@ def _middle(maps: Tensor, fraction: int) -> Tensor:
     return maps[:, :, top : maps.shape[2] - top, left : maps.shape[3] - left]
 
 
+def _spread(maps: Tensor) -> Tensor:
+    """The standard deviation over positions, several times faster than `Tensor.std`."""
+    return (maps - maps.mean(dim=(2, 3), keepdim=True)).square_().mean(dim=(2, 3)).sqrt()
+
+
 POOLS: dict[str, Callable[[Tensor], Tensor]] = {
     "mean": lambda maps: maps.mean(dim=(2, 3)),
     "centre": lambda maps: _middle(maps, 2).mean(dim=(2, 3)),
     "core": lambda maps: _middle(maps, 4).mean(dim=(2, 3)),
-    "spread": lambda maps: maps.std(dim=(2, 3), correction=0),
-    "centre spread": lambda maps: _middle(maps, 2).std(dim=(2, 3), correction=0),
+    "spread": _spread,
+    "centre spread": lambda maps: _spread(_middle(maps, 2)),
 }
 
 
@@ -48,9 +53,10 @@ class Pretrained(PictureEncoder):
             (a quarter); the "spread" (standard deviation) of all, or the "centre spread".
         mirror: Average the features of each picture and its mirror image, at twice the cost.
         shrinkage: See `Whitening`.
+        mixed_precision: On CUDA, run a frozen model in float16 where torch holds that safe.
     """
 
-    backbone: nn.Module
+    backbone: Any  # A `Backbone`, or if it is trainable timm's network itself.
     whitening: Whitening
 
     def __init__(
@@ -65,6 +71,7 @@ class Pretrained(PictureEncoder):
         pools: tuple[str, ...] = tuple(POOLS),
         mirror: bool = False,
         shrinkage: float = 0.003,
+        mixed_precision: bool = True,
     ) -> None:
         self._known = backbones.configuration(model)
         channels, _, native = self._known.input_size
@@ -73,7 +80,7 @@ class Pretrained(PictureEncoder):
             raise InputError("Pretrained needs a size of at least 32, and at least one depth and one pool.")
         for pool in set(pools) - set(POOLS):
             raise unknown("pool", pool, POOLS)
-        self.model, self.trainable = model, trainable
+        self.model, self.trainable, self.mixed_precision = model, trainable, mixed_precision
         self.depths, self.pools, self.mirror, self.shrinkage = depths, tuple(pools), mirror, shrinkage
         self._weights = weights if isinstance(weights, bool) else backbones.local_weights(Path(weights))
         self.settings |= {"weights": False, "size": self.size}  # A model file holds the weights, and no path.
@@ -101,21 +108,22 @@ class Pretrained(PictureEncoder):
             self.backbone = backbones.shared_backbone(self.model, self.size, weights)
         else:
             self.backbone = backbones.Backbone(backbones.create(self.model, self.size, None))
-        parts = self._parts(torch.zeros(1, self.channels, self.size, self.size))
-        self.whitening = Whitening([part.shape[1] for part in parts], self.shrinkage)
+        widths = self.backbone.widths(self.channels, self.size)
+        self._stages = sorted({math.ceil(len(widths) * (k + 1) / self.depths) - 1 for k in range(self.depths)})
+        pools = len(self.pools) if hasattr(self.backbone.network, "forward_intermediates") else 1
+        self.whitening = Whitening([widths[stage] for stage in self._stages for _ in range(pools)], self.shrinkage)
 
     def _normalised(self, pictures: Tensor) -> Tensor:
         mean, spread = (pictures.new_tensor(each).view(-1, 1, 1) for each in (self._known.mean, self._known.std))
         return (pictures - mean) / spread
 
+    @property
+    def _half(self) -> bool:
+        return self.mixed_precision and device_of(self.backbone).type == "cuda"
+
     def _parts(self, pictures: Tensor) -> list[Tensor]:
-        network: Any = self.backbone.network
-        pictures = self._normalised(pictures.to(device_of(network)))
-        if not hasattr(network, "forward_intermediates"):
-            return [network(pictures)]
-        stages = network.forward_intermediates(pictures, norm=True, intermediates_only=True)
-        chosen = sorted({math.ceil(len(stages) * (k + 1) / self.depths) - 1 for k in range(self.depths)})
-        return [POOLS[pool](stages[stage]) for stage in chosen for pool in self.pools]
+        stages = self.backbone.stages(self._normalised(pictures), self._stages, self._half)
+        return stages if stages[0].ndim == 2 else [POOLS[pool](maps) for maps in stages for pool in self.pools]
 
     def stem(self, pictures: Tensor) -> Tensor:
         if self.trainable:
@@ -127,7 +135,9 @@ class Pretrained(PictureEncoder):
     def stem_key(self) -> str:
         if not hasattr(self, "backbone"):
             raise InputError("The encoder has no weights yet. Call learner.fit(cohort) first, or use train or adapt.")
-        return "" if self.trainable else f"{self.model} {self.backbone.digest} {self.depths} {self.pools} {self.mirror}"
+        if self.trainable:
+            return ""
+        return f"{self.model} {self.backbone.digest} {self.depths} {self.pools} {self.mirror}" + " float16" * self._half
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         self.whitening.fit(inputs, labels)

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from itertools import groupby
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from metamed.modules import Fitted, seeded
 
 # The length of a frozen encoder's vectors. At it, distances and gradient steps give scores of a useful size.
 LENGTH = 6.0
+_ROWS_AT_A_TIME = 256
 
 
 class Whitening(Fitted):
@@ -37,27 +38,53 @@ class Whitening(Fitted):
 
     def fit(self, features: Tensor, labels: Tensor) -> None:
         self.mean = features.mean(dim=0)
-        residuals = self.unit_parts(features)
+        # The features may be much of the memory, so they are copied once and the copy is changed in blocks.
+        blocks = [slice(start, start + _ROWS_AT_A_TIME) for start in range(0, len(features), _ROWS_AT_A_TIME)]
+        residuals = torch.empty_like(features)
+        for rows in blocks:
+            residuals[rows] = self.unit_parts(features[rows])
         counts = labels.bincount().clamp(min=1)
-        means = residuals.new_zeros(len(counts), residuals.shape[1]).index_add(0, labels, residuals) / counts[:, None]
-        residuals = residuals - means[labels]
+        means = residuals.new_zeros(len(counts), residuals.shape[1]).index_add_(0, labels, residuals)
+        means /= counts[:, None]
+        for rows in blocks:
+            residuals[rows] -= means[labels[rows]]
         with seeded(0):
             _, spread, directions = torch.svd_lowrank(residuals, q=min(self.rank + 32, *residuals.shape))
         # Of a handful of rows, all directions together would give the rows away; half of them do not.
-        rank = min(self.rank, (len(features) - len(counts)) // 2)
-        self.directions = directions[:, : max(rank, 0)].contiguous()
-        self.shares = spread[: max(rank, 0)] ** 2 / residuals.square().sum().clamp(min=1e-12)
+        rank = max(min(self.rank, (len(features) - len(counts)) // 2), 0)
+        self.directions = directions[:, :rank].contiguous()
+        self.shares = spread[:rank] ** 2 / residuals.norm(dim=1).square().sum().clamp(min=1e-12)
 
     def unit_parts(self, features: Tensor, centred: bool = True) -> Tensor:
         if centred and self.mean.numel():
             features = features - self.mean
-        parts = [functional.normalize(part, dim=1) for part in features.split(self.parts, dim=1)]
-        return torch.cat(parts, dim=1) / math.sqrt(len(parts))
+        runs = self._runs(features)
+        return _scaled(runs, 1 / (math.sqrt(len(self.parts)) * _lengths(runs).clamp(min=1e-12)))
 
     def forward(self, features: Tensor) -> Tensor:
         vectors = self.unit_parts(features)
         if self.shares.numel():
             removed = 1 - (1 + self.shares / self.shrinkage).rsqrt()
-            vectors = vectors - (vectors @ self.directions * removed) @ self.directions.T
-        weights = [weight.expand(size) for weight, size in zip(self.log_weights.exp(), self.parts, strict=True)]
-        return LENGTH * functional.normalize(vectors * torch.cat(weights), dim=1)
+            vectors = torch.addmm(vectors, vectors @ self.directions * removed, self.directions.T, alpha=-1)
+        # The whole length follows from the parts', so the weights and their gradient touch each number once.
+        runs, weights = self._runs(vectors), self.log_weights.exp()
+        squared = (_lengths(runs) * weights).square().sum(dim=1, keepdim=True).clamp(min=1e-12)
+        return _scaled(runs, LENGTH * weights * squared.rsqrt())
+
+    def _runs(self, vectors: Tensor) -> list[Tensor]:
+        """Views `[n, parts, width]` of neighbouring parts of one width, which one operation can then cover."""
+        shapes = [(len(list(run)), width) for width, run in groupby(self.parts)]
+        pieces = vectors.split([count * width for count, width in shapes], dim=1)
+        return [piece.unflatten(1, shape) for piece, shape in zip(pieces, shapes, strict=True)]
+
+
+def _lengths(runs: list[Tensor]) -> Tensor:
+    """Of each part, `[n, parts]`."""
+    return torch.cat([run.norm(dim=2) for run in runs], dim=1)
+
+
+def _scaled(runs: list[Tensor], factors: Tensor) -> Tensor:
+    """The parts, each times its own of `factors [n, parts]`, as `[n, d]`."""
+    shares = factors.split([run.shape[1] for run in runs], dim=1)
+    pieces = [(run * share[..., None]).flatten(1) for run, share in zip(runs, shares, strict=True)]
+    return torch.cat(pieces, dim=1) if len(pieces) > 1 else pieces[0]

@@ -17,6 +17,7 @@ from tasksets.sources.base import PictureSource, Rows
 # Part of every key. Raise it when a file would decode differently, so that nothing cached of it is used again.
 _DECODING = "1"
 _SAVE_EVERY = 256
+_SMALL = 2**20
 _MANY = 1000  # Fewer keys than this are an episode's or a batch's, and not worth setting up a bar for.
 
 # Threads share these without a lock: two that race store the same value.
@@ -40,7 +41,11 @@ class Files(PictureSource):
         return Files(self.locations[row] for row in rows)
 
     def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
-        return read_frames(self.locations[row], window)
+        frames = read_frames(self.locations[row], window)
+        # This spares `identities` a second decoding. A large input would lose more by it whenever nobody asks.
+        if window is None and frames.size <= _SMALL and (key := _key(self.locations[row])) not in _identities:
+            _identities[key] = _identity(frames.copy())
+        return frames
 
     def keys(self, rows: Rows) -> list[str]:
         """A digest of each input's bytes. After the first time, it costs a `stat` a file."""
@@ -56,7 +61,7 @@ class Files(PictureSource):
 
         def identify(location: Location) -> None:
             if (key := _key(location)) not in _identities:
-                _identities[key] = _identity(location)
+                _identities[key] = _identity(read_frames(location))
                 fresh[key] = _identities[key].encode()
             if len(fresh) == _SAVE_EVERY:
                 cache.put(fresh)
@@ -104,11 +109,13 @@ def _digest(path: Path, with_data: bool = True) -> str:
     return known[1] + "".join(_digest(file, with_data=False) for file in known[2] if with_data)
 
 
-def _identity(location: Location) -> str:
-    """Taken at 8 bits, and in grey where that loses nothing, so that depth and colour mode make no difference."""
-    frames = read_frames(location)
+def _identity(frames: NDArray[np.float32]) -> str:
+    """Taken at 8 bits, and in grey where that loses nothing, so that depth and colour mode make no difference.
+
+    It overwrites `frames`.
+    """
     frames *= 255
     levels = np.rint(frames, out=frames).astype(np.uint8)
-    if (levels == levels[..., :1]).all():
+    if all(np.array_equal(levels[..., 0], levels[..., channel]) for channel in range(1, levels.shape[-1])):
         levels = levels[..., :1]
     return hashlib.sha256(str(levels.shape).encode() + levels.tobytes()).hexdigest()[:32]
