@@ -11,7 +11,7 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from metamed.modules import Part
+from metamed.modules import Frozen, Part
 from metamed.output import PathLike, replacing
 from metamed.registry import ENCODERS, LEARNERS
 from tasksets.errors import InputError
@@ -65,12 +65,14 @@ def read(path: PathLike) -> Stored:
             return Stored(header["kind"], header["values"] | {name: file.get_tensor(name).clone() for name in names})
     except (SafetensorError, OSError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise InputError(
-            f"{path} is not a metamed model file, or is cut short. Name a file that train or adapt wrote."
+            f"{path} is not a metamed model file, or is cut short. Name a file that train, adapt or pretrain wrote."
         ) from error
 
 
 def describe(value: Any) -> Any:
     """A part as a tree of `{name, settings}`. A module that no registry knows leaves only its class's name."""
+    if isinstance(value, Frozen):
+        return describe(value.network)
     if isinstance(value, Part) and (name := value.registry.name_of(value)):
         return {value.registry.what: name, "settings": {key: describe(each) for key, each in value.settings.items()}}
     if callable(value):

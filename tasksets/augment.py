@@ -8,9 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tasksets.distortions import DRAWS, RECIPES, distorted
 from tasksets.errors import InputError
 
 MODALITIES = ("dermoscopy", "microscopy", "fundus", "radiograph", "drawing")
+STRONG = {f"strong {modality}": recipe for modality, recipe in RECIPES.items()}
 
 
 class View(NamedTuple):
@@ -19,7 +21,7 @@ class View(NamedTuple):
     Attributes:
         turns: Quarter turns, which make a new class.
         hue: Thirds of the colour circle, which make a new class.
-        modality: Whose random changes to apply, within a class.
+        modality: Whose random changes to apply, within a class; or a key of `STRONG`, where there are no labels.
         number: Which of them; 0 is none.
     """
 
@@ -38,14 +40,23 @@ class View(NamedTuple):
             if pictures.shape[1] != 3:
                 raise InputError("colours=True needs colour pictures. Use rotations=True for grey ones.")
             pictures = pictures.roll(self.hue, dims=1)
-        if self.number:
+        if self.number and self.modality in STRONG:
+            pictures = self._strongly(pictures)
+        elif self.number:
             pictures = torch.stack([self._randomly(picture) for picture in pictures])
         return pictures.rot90(self.turns, dims=(2, 3))
 
+    def _seed(self, picture: Tensor) -> int:
+        """From the content, so a picture's view is the same in any cohort, batch or process."""
+        return zlib.crc32(picture.numpy().tobytes(), self.number)
+
+    def _strongly(self, pictures: Tensor) -> Tensor:
+        draws = [torch.rand(DRAWS, generator=torch.Generator().manual_seed(self._seed(each))) for each in pictures]
+        return distorted(pictures, STRONG[self.modality], torch.stack(draws))
+
     def _randomly(self, picture: Tensor) -> Tensor:
-        # Seeded by content, so a picture's view is the same in any cohort, batch or process.
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(zlib.crc32(picture.numpy().tobytes(), self.number))
+            torch.default_generator.manual_seed(self._seed(picture))
             return _transform(self.modality)(picture)
 
 

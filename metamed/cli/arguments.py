@@ -9,6 +9,7 @@ import metamed as mm
 from metamed.cli.options import split_commas
 from metamed.encoders.choice import EncoderLike
 from metamed.encoders.pretrained import DEFAULT_MODEL
+from metamed.encoders.selftaught import SelfTaught
 from metamed.output import check_writable
 from tasksets.errors import InputError, unknown
 
@@ -40,9 +41,15 @@ def run_plugins(files: list[Path] | None) -> None:
 
 
 def encoder_options(name: str | None, weights: Path | None, trainable: bool, window: str | None) -> dict[str, Any]:
-    """The `encoder` and `window` keywords of `train` and `adapt`."""
+    """The `encoder` and `window` keywords of `train`, `adapt` and `pretrain`."""
     encoder: EncoderLike = name
-    if weights or trainable:
+    if name and name not in mm.ENCODERS and (name.endswith(".safetensors") or Path(name).is_file()):
+        if weights or window:
+            raise InputError(f"{name} has its weights and its window already. Leave out --weights and --window.")
+        if not isinstance(found := mm.load(name, device="cpu"), SelfTaught):
+            raise InputError(f"{name} is not an encoder. Name the file that pretrain wrote, or give this as --learner.")
+        encoder = found.unfrozen() if trainable else found
+    elif weights or trainable:
         model = DEFAULT_MODEL if name in (None, "pretrained") else name
         encoder, window = mm.Pretrained(model, weights=weights or True, trainable=trainable, window=window), None
     return {"encoder": encoder, "window": window}
@@ -54,7 +61,9 @@ def model(word: str, device: str | None) -> Any:
         return word
     if not Path(word).exists() and not Path(word).suffix:
         raise unknown("learner or file", word, mm.LEARNERS)
-    return mm.load(word, device=device)
+    if isinstance(found := mm.load(word, device=device), SelfTaught):
+        raise InputError(f"{word} is an encoder. Give it as --encoder.")
+    return found
 
 
 def learner(word: str, device: str | None) -> mm.Learner | str:

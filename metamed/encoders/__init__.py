@@ -6,6 +6,7 @@ from metamed.encoders.embeddings import Embeddings
 from metamed.encoders.network import Network
 from metamed.encoders.phenotypes import Phenotypes
 from metamed.encoders.pretrained import Pretrained
+from metamed.encoders.selftaught import SelfTaught
 from metamed.encoders.tabular import Tabular
 
-__all__ = ["Conv4", "Embeddings", "Encoder", "Network", "Phenotypes", "Pretrained", "ResNet12", "Tabular"]
+__all__ = ["Conv4", "Embeddings", "Encoder", "Network", "Phenotypes", "Pretrained", "ResNet12", "SelfTaught", "Tabular"]

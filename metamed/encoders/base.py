@@ -11,6 +11,7 @@ from metamed.registry import ENCODERS
 from tasksets.augment import View
 from tasksets.cohort import Cohort
 from tasksets.errors import InputError
+from tasksets.fingerprints import Fingerprints
 from tasksets.sources.base import Kind
 
 _KINDS = {"picture": "pictures", "array": "arrays", "table": "a table", "terms": "ontology terms"}
@@ -27,6 +28,7 @@ class Encoder(Part):
         estimates: True if it has statistics to `fit`.
         keeps_inputs: True if `prepare` gives the pictures themselves, which no file may hold.
         lr, inner_lr, steps: The outer and inner step sizes, and the training steps, that suit it.
+        fingerprints: Digests of the data that `pretrain` showed it. Its learners count that data as seen.
     """
 
     registry = ENCODERS
@@ -34,6 +36,7 @@ class Encoder(Part):
     estimates = False
     keeps_inputs = True
     lr, inner_lr, steps = 1e-3, 0.1, 1000
+    fingerprints = Fingerprints()
 
     @classmethod
     def for_cohort(cls, cohort: Cohort, **settings: object) -> Self:

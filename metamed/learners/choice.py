@@ -21,8 +21,13 @@ def fresh_learner(
     if not isinstance(learner, Learner):
         raise InputError(f'{learner!r} is not a learner. Give a name such as "ridge", or what train or load returned.')
     learner = clone(learner, device_of(learner) if learner.width and device is None else choose_device(device))
-    if encoder is None and window is None:
-        return learner
+    if encoder is not None or window is not None:
+        _give_encoder(learner, encoder, window)
+    learner.fingerprints |= learner.encoder.fingerprints
+    return learner
+
+
+def _give_encoder(learner: Learner, encoder: EncoderLike, window: str | None) -> None:
     unsettled = isinstance(learner.encoder, Pending) and (encoder is None or learner.encoder.request is None)
     if not unsettled:
         raise InputError(
@@ -34,4 +39,3 @@ def fresh_learner(
         if not isinstance(learner.encoder, Pending):
             raise InputError("The encoder is built already. Give window= to its constructor.")
         learner.encoder.requested["window"] = window
-    return learner

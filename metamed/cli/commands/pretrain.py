@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import metamed as mm
+from metamed.cli import options
+from metamed.cli.app import app
+from metamed.cli.options import Data, Device, Novel, Plugins, Reading, Seed, Weights, Window
+
+
+@app.command()
+@options.reads_data
+def pretrain(
+    data: Data,
+    *,
+    out: Annotated[Path, Option(help="The encoder's file. Its log and checkpoints go in a .run folder beside it.")],
+    novel: Novel = None,
+    objective: Annotated[
+        str, Option(help="simclr, simclr-patient, byol, vicreg, rotation or restoration; or a sum such as a+b.")
+    ] = "simclr",
+    encoder: Annotated[
+        str, Option(help="conv4 or resnet12, from scratch; or a timm name or an encoder's file to go on from.")
+    ] = "conv4",
+    weights: Weights = None,
+    size: Annotated[int | None, Option(min=16, help="The side, in pixels, that pictures are resized to.")] = None,
+    window: Window = None,
+    augment: Annotated[str | None, Option(help="dermoscopy, microscopy, fundus, radiograph or drawing.")] = None,
+    steps: Annotated[int, Option(help="Training steps.")] = 1000,
+    batch: Annotated[int, Option(help="Pictures a step.")] = 64,
+    lr: Annotated[float | None, Option(help="The network's step size.")] = None,
+    seed: Seed = 0,
+    device: Device = None,
+    plugins: Plugins = None,
+    reading: Reading,
+) -> None:
+    """Train an encoder on pictures without their labels, for --encoder. The same command resumes."""
+    from metamed.cli import arguments
+    from metamed.pretraining.outcome import summary
+    from metamed.provenance import folder_beside
+    from metamed.training.run import ended_mark
+
+    arguments.check_output(out, data, weights, encoder)
+    arguments.run_plugins(plugins)
+    cohort, run = arguments.read(data, reading), folder_beside(out)
+    common, _ = arguments.split(cohort, data, novel) or (cohort, None)
+    settings = arguments.encoder_options(encoder, weights, bool(weights), window)
+    settings |= {"size": size, "augment": augment, "steps": steps, "batch": batch, "lr": lr}
+    taught = mm.pretrain(common, objective, run=run, seed=seed, device=device, **settings)
+    ended_mark(run).unlink()  # Should saving fail, the same command resumes at the last step.
+    taught.save(out)
+    ended_mark(run).touch()
+    print(summary(taught.record.facts), f"Saved {out}; the log is in {run}.")

@@ -1,0 +1,1 @@
+"""Learning from pictures that have no labels: the verb `pretrain`, and episodes of made-up classes."""

@@ -1,0 +1,54 @@
+"""From what a user names as the encoder to a network that `pretrain` may change."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from metamed.encoders.base import Encoder
+from metamed.encoders.choice import EncoderLike, Pending
+from metamed.encoders.convnets import Conv4
+from metamed.encoders.pictures import PictureEncoder
+from metamed.encoders.selftaught import SelfTaught
+from metamed.modules import clone, evaluating
+from metamed.registry import ENCODERS
+from tasksets.cohort import Cohort
+from tasksets.errors import InputError
+
+
+def trainable_network(request: EncoderLike, cohort: Cohort, size: int | None, window: str | None) -> PictureEncoder:
+    """A new network or a copy, set up for the cohort."""
+    settings: dict[str, Any] = {key: value for key, value in {"size": size, "window": window}.items() if value}
+    if isinstance(request, nn.Module):
+        request = request.unfrozen() if isinstance(request, SelfTaught) else clone(request)
+    elif request is None or request == "pretrained" or request not in ENCODERS:
+        request, settings = request or "pretrained", settings | {"trainable": True}
+    if isinstance(request, Encoder) and settings:
+        raise InputError("The encoder is built already, with its own size and window. Leave them out.")
+    network = request if isinstance(request, Encoder) else Pending(request, **settings).resolve(cohort)
+    if isinstance(network, PictureEncoder) and network.keeps_inputs:
+        network.setup(cohort)
+        PictureEncoder.setup(network, cohort)  # A module of the user's would leave the size of arrays open.
+        network.peak.fill_(1)  # It learns from pictures that run from 0 to 1, whatever the arrays hold.
+        if any(each.requires_grad for each in network.parameters()):
+            return network
+    raise InputError(
+        'pretrain needs an encoder of pictures with weights to train, such as "conv4", a timm name, '
+        "or Pretrained(name, trainable=True)."
+    )
+
+
+def check_output(network: PictureEncoder, pictures: Tensor) -> None:
+    try:
+        with evaluating(network):
+            vectors = network(pictures)
+    except (InputError, RuntimeError) as error:
+        raise InputError(
+            f"The encoder fails on pictures {tuple(pictures.shape[1:])}, channels first. Change it, or size. {error}"
+        ) from error
+    if not isinstance(vectors, Tensor) or vectors.ndim != 2:
+        raise InputError("The encoder must give one vector per input, [n, d]. End it with nn.Flatten() or a pooling.")
+
+
+def step_size(network: PictureEncoder) -> float:
+    """Larger than for episodes, whose gradients are noisier."""
+    return network.lr * (10 if isinstance(network, Conv4) else 3)
