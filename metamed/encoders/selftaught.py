@@ -83,9 +83,10 @@ class SelfTaught(PictureEncoder):
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix = args[:2]
-        network = copy.deepcopy(self.backbone.network)
-        network.load_state_dict(storage.under(f"{prefix}backbone.network.", state))  # A timm model is built only now.
-        self._hold(network)
+        if weights := storage.under(f"{prefix}backbone.network.", state):
+            network = copy.deepcopy(self.backbone.network)
+            network.load_state_dict(weights)  # A timm model is built only now, and so must be frozen afterwards.
+            self._hold(network)
         super()._load_from_state_dict(*args, **kwargs)
 
     def unfrozen(self) -> PictureEncoder:
