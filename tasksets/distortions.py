@@ -33,8 +33,8 @@ class Recipe(NamedTuple):
 # Skin and cells have no up or left. An eye's mirror image is the other eye. A mirrored film is a finding.
 # With no modality named, only what suits them all is done.
 RECIPES = {
-    "dermoscopy": Recipe(True, 180, (1.0, 1.6), 0.1, 0.3, 0.3),
-    "microscopy": Recipe(True, 180, (1.0, 1.7), 0.1, 0.2, 0.3),
+    "dermoscopy": Recipe(True, 180, (1.0, 1.4), 0.08, 0.3, 0.3),
+    "microscopy": Recipe(True, 180, (1.0, 1.3), 0.06, 0.2, 0.3),
     "fundus": Recipe(True, 20, (0.95, 1.4), 0.08, 0.4, 0.3),
     "radiograph": Recipe(False, 10, (1.0, 1.4), 0.1, 0.3, 0.0),
     "drawing": Recipe(False, 15, (0.8, 1.2), 0.12, 0.0, 0.0),

@@ -40,8 +40,10 @@ def run_plugins(files: list[Path] | None) -> None:
         runpy.run_path(str(file), run_name=file.stem)
 
 
-def encoder_options(name: str | None, weights: Path | None, trainable: bool, window: str | None) -> dict[str, Any]:
-    """The `encoder` and `window` keywords of `train`, `adapt` and `pretrain`."""
+def encoder_options(
+    name: str | None, weights: Path | None, trainable: bool, window: str | None, **more: Any
+) -> dict[str, Any]:
+    """The `encoder` and `window` keywords of a verb, with any `more` settings of the encoder that it takes."""
     encoder: EncoderLike = name
     if name and name not in mm.ENCODERS and (name.endswith(".safetensors") or Path(name).is_file()):
         if weights or window:
@@ -51,8 +53,9 @@ def encoder_options(name: str | None, weights: Path | None, trainable: bool, win
         encoder = found.unfrozen() if trainable else found
     elif weights or trainable:
         model = DEFAULT_MODEL if name in (None, "pretrained") else name
-        encoder, window = mm.Pretrained(model, weights=weights or True, trainable=trainable, window=window), None
-    return {"encoder": encoder, "window": window}
+        encoder = mm.Pretrained(model, weights=weights or True, trainable=trainable, window=window, **more)
+        window, more = None, {}
+    return {"encoder": encoder, "window": window, **more}
 
 
 def model(word: str, device: str | None) -> Any:

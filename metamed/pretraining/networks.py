@@ -6,7 +6,6 @@ from torch import Tensor, nn
 
 from metamed.encoders.base import Encoder
 from metamed.encoders.choice import EncoderLike, Pending
-from metamed.encoders.convnets import Conv4
 from metamed.encoders.pictures import PictureEncoder
 from metamed.encoders.selftaught import SelfTaught
 from metamed.modules import clone, evaluating
@@ -47,8 +46,3 @@ def check_output(network: PictureEncoder, pictures: Tensor) -> None:
         ) from error
     if not isinstance(vectors, Tensor) or vectors.ndim != 2:
         raise InputError("The encoder must give one vector per input, [n, d]. End it with nn.Flatten() or a pooling.")
-
-
-def step_size(network: PictureEncoder) -> float:
-    """Larger than for episodes, whose gradients are noisier."""
-    return network.lr * (10 if isinstance(network, Conv4) else 3)

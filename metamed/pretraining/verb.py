@@ -22,7 +22,7 @@ from metamed.modules import choose_device, evaluating, seeded
 from metamed.output import PathLike
 from metamed.pretraining import outcome
 from metamed.pretraining.batches import Batch, Pictures
-from metamed.pretraining.networks import check_output, step_size, trainable_network
+from metamed.pretraining.networks import check_output, trainable_network
 from metamed.provenance import save_fingerprints
 from metamed.training.loop import Trainer
 from metamed.training.run import Run
@@ -96,13 +96,11 @@ def pretrain(
     facts |= {"seed": seed, "processes": distributed.size(), "samples": len(cohort)}
     facts["run"] = _signature(network, facts, cohort) if run else ""
     groups = [
-        {"params": [each for each in network.parameters() if each.requires_grad], "lr": lr or step_size(network)},
+        {"params": [each for each in network.parameters() if each.requires_grad], "lr": lr or 3 * network.lr},
         {"params": list(module.heads.parameters()), "lr": _HEAD_RATE},
     ]
     with Run(run, facts["run"]).claimed() if run else nullcontext() as folder:
-        trainer = Trainer(module, item, groups, steps, distributed.size(), seed, run=folder)
-        trainer._optimizer.register_step_post_hook(lambda *_: module.after_step())
-        trainer.train()
+        Trainer(module, item, groups, steps, distributed.size(), seed, run=folder, after_step=module.after_step).train()
         with seeded(seed):
             after = _measured(network, pictures, seed)
             taught = _frozen(network, pictures, RECIPES[augment], seed)

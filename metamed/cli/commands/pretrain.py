@@ -35,19 +35,23 @@ def pretrain(
     reading: Reading,
 ) -> None:
     """Train an encoder on pictures without their labels, for --encoder. The same command resumes."""
+    from metamed import distributed
     from metamed.cli import arguments
     from metamed.pretraining.outcome import summary
     from metamed.provenance import folder_beside
     from metamed.training.run import ended_mark
 
-    arguments.check_output(out, data, weights, encoder)
-    arguments.run_plugins(plugins)
-    cohort, run = arguments.read(data, reading), folder_beside(out)
-    common, _ = arguments.split(cohort, data, novel) or (cohort, None)
-    settings = arguments.encoder_options(encoder, weights, bool(weights), window)
-    settings |= {"size": size, "augment": augment, "steps": steps, "batch": batch, "lr": lr}
-    taught = mm.pretrain(common, objective, run=run, seed=seed, device=device, **settings)
-    ended_mark(run).unlink()  # Should saving fail, the same command resumes at the last step.
-    taught.save(out)
-    ended_mark(run).touch()
-    print(summary(taught.record.facts), f"Saved {out}; the log is in {run}.")
+    with distributed.command():
+        if distributed.leads():
+            arguments.check_output(out, data, weights, encoder)
+        arguments.run_plugins(plugins)
+        cohort, run = arguments.read(data, reading), folder_beside(out)
+        common, _ = arguments.split(cohort, data, novel) or (cohort, None)
+        settings = arguments.encoder_options(encoder, weights, bool(weights), window, size=size)
+        settings |= {"augment": augment, "steps": steps, "batch": batch, "lr": lr}
+        taught = mm.pretrain(common, objective, run=run, seed=seed, device=device, **settings)
+        if distributed.leads():
+            ended_mark(run).unlink()  # Should saving fail, the same command resumes at the last step.
+            taught.save(out)
+            ended_mark(run).touch()
+            print(summary(taught.record.facts), f"Saved {out}; the log is in {run}.")
