@@ -12,7 +12,19 @@ if TYPE_CHECKING:
     from metamed.adaptation.predictor import Predictor
     from metamed.adaptation.suggestions import suggest
     from metamed.adaptation.verb import adapt
-    from metamed.encoders import Conv4, Embeddings, Encoder, Network, Phenotypes, Pretrained, ResNet12, Tabular
+    from metamed.encoders import (
+        Bag,
+        Conv4,
+        Dense,
+        Embeddings,
+        Encoder,
+        Network,
+        Phenotypes,
+        Pretrained,
+        Question,
+        ResNet12,
+        Tabular,
+    )
     from metamed.evaluation.report import Report
     from metamed.evaluation.verb import evaluate
     from metamed.interop.learn2learn import as_batches
@@ -25,6 +37,7 @@ if TYPE_CHECKING:
         FineTune,
         HyperNetwork,
         Learner,
+        LocalPrototypes,
         Logistic,
         MatchingNet,
         MetaSGD,
@@ -36,6 +49,7 @@ if TYPE_CHECKING:
         Transformer,
     )
     from metamed.loading import load
+    from metamed.output import write_mask
     from metamed.pretraining.episodes import ClusterEpisodes, ViewEpisodes
     from metamed.pretraining.verb import pretrain
     from metamed.registry import ENCODERS, LEARNERS, register
@@ -44,23 +58,29 @@ if TYPE_CHECKING:
     from tasksets.cohort import Cohort
     from tasksets.episode import Episode, Samples
     from tasksets.errors import InputError
+    from tasksets.raters import combine_labels
     from tasksets.readers.scans import Volume, read_image, read_volume
     from tasksets.samplers.classes import ClassEpisodes
+    from tasksets.samplers.organs import OrganEpisodes
+    from tasksets.samplers.patients import PatientEpisodes
+    from tasksets.samplers.samples import SampleEpisodes
     from tasksets.samplers.sites import SiteEpisodes
+    from tasksets.samplers.superpixels import SuperpixelEpisodes
     from tasksets.synthetic import synthetic_lesions
 
 _HOMES = {
     "metamed.adaptation.predictor": "Predictor",
     "metamed.adaptation.suggestions": "suggest",
     "metamed.adaptation.verb": "adapt",
-    "metamed.encoders": "Conv4 Embeddings Encoder Network Phenotypes Pretrained ResNet12 Tabular",
+    "metamed.encoders": "Bag Conv4 Dense Embeddings Encoder Network Phenotypes Pretrained Question ResNet12 Tabular",
     "metamed.evaluation.report": "Report",
     "metamed.evaluation.verb": "evaluate",
     "metamed.interop.learn2learn": "as_batches",
     "metamed.interop.sklearn": "FewShotClassifier",
-    "metamed.learners": "ANIL FOMAML MAML MANN FineTune HyperNetwork Learner Logistic MatchingNet MetaSGD ProtoNet "
-    "RelationNet Reptile Ridge State Transformer",
+    "metamed.learners": "ANIL FOMAML MAML MANN FineTune HyperNetwork Learner LocalPrototypes Logistic "
+    "MatchingNet MetaSGD ProtoNet RelationNet Reptile Ridge State Transformer",
     "metamed.loading": "load",
+    "metamed.output": "write_mask",
     "metamed.pretraining.episodes": "ClusterEpisodes ViewEpisodes",
     "metamed.pretraining.verb": "pretrain",
     "metamed.registry": "ENCODERS LEARNERS register",
@@ -69,9 +89,14 @@ _HOMES = {
     "tasksets.cohort": "Cohort",
     "tasksets.episode": "Episode Samples",
     "tasksets.errors": "InputError",
+    "tasksets.raters": "combine_labels",
     "tasksets.readers.scans": "Volume read_image read_volume",
     "tasksets.samplers.classes": "ClassEpisodes",
+    "tasksets.samplers.organs": "OrganEpisodes",
+    "tasksets.samplers.patients": "PatientEpisodes",
+    "tasksets.samplers.samples": "SampleEpisodes",
     "tasksets.samplers.sites": "SiteEpisodes",
+    "tasksets.samplers.superpixels": "SuperpixelEpisodes",
     "tasksets.synthetic": "synthetic_lesions",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

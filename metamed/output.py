@@ -4,8 +4,9 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tasksets.errors import InputError
 
@@ -50,3 +51,25 @@ def csv_text(frame: "pd.DataFrame") -> str:
 def write_csv(frame: "pd.DataFrame", path: PathLike) -> None:
     with replacing(path) as scratch:
         scratch.write_text(csv_text(frame), "utf-8")
+
+
+def write_mask(mask: Any, path: PathLike) -> None:
+    """Save a predicted mask: a `Volume` as `.nii.gz` or `.nii` on its input's grid, an array as `.png` or `.tif`."""
+    import numpy as np
+    from PIL import Image
+
+    from tasksets.readers.geometry import Volume
+
+    values = mask.array if isinstance(mask, Volume) else np.asarray(mask)
+    suffixes = (".nii.gz", ".nii") if isinstance(mask, Volume) else (".png", ".tif")[values.ndim > 2 :]
+    if not str(path).endswith(suffixes):
+        raise InputError(f"This mask is saved as {' or '.join(suffixes)}, and {path} is neither. Rename it.")
+    values = values.astype(np.uint8 if values.max() < 2**8 else np.uint16 if values.max() < 2**16 else np.int32)
+    with replacing(path) as scratch:
+        if isinstance(mask, Volume):
+            replace(mask, array=values).as_nifti().to_filename(scratch)
+            return
+        if values.dtype == np.int32:  # The examples' masks were in colours.
+            values = (values[..., None] >> np.array([16, 8, 0])).astype(np.uint8)
+        first, *others = map(Image.fromarray, values if np.ndim(mask) > 2 else [values])
+        first.save(scratch, save_all=bool(others), append_images=others)

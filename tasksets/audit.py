@@ -8,6 +8,7 @@ import pandas as pd
 
 from tasksets.cohort import Cohort
 from tasksets.errors import InputError, counted, listed
+from tasksets.labels import findings_in
 from tasksets.readers.text import folded
 from tasksets.sources.base import Rows
 from tasksets.sources.table import TableRows
@@ -27,6 +28,8 @@ _SHOTS = (1, 5, 10, 20)
 def give_aways(cohort: Cohort) -> dict[str, str]:
     """A table's features that all but state the label, each with the reason. Those named in `features` are left out."""
     source = cohort.source
+    if isinstance(source, TableRows) and cohort.label_type == "number":
+        return _repeats_of_number(cohort, source)
     if not isinstance(source, TableRows) or len(cohort.classes) < 2:
         return {}
     # A patient's many rows are one piece of evidence, or any constant of a patient would seem to tell the class.
@@ -37,6 +40,19 @@ def give_aways(cohort: Cohort) -> dict[str, str]:
     frame = source.frame.iloc[cohort.rows[rows]].reset_index(drop=True)
     reasons = {name: _reason(values, labels, classes) for name, values in frame.items() if name not in source.named}
     return {name: reason for name, reason in reasons.items() if reason}
+
+
+def _repeats_of_number(cohort: Cohort, source: TableRows) -> dict[str, str]:
+    rows = np.random.default_rng(0).permutation(len(cohort))[:_MOST_ROWS]
+    frame = (
+        source.frame.iloc[cohort.rows[rows]].select_dtypes("number").drop(columns=list(source.named), errors="ignore")
+    )
+    labels = pd.Series(cohort.column("label").to_numpy(float, na_value=np.nan)[rows], frame.index)
+    ties = {
+        name: abs(pd.concat([values, labels], axis=1).corr("spearman", _FOR_AMOUNTS).iloc[0, 1])
+        for name, values in frame.items()
+    }
+    return {name: f"their rank correlation is {tie:.2f}" for name, tie in ties.items() if tie >= 0.95}
 
 
 def _reason(values: pd.Series, labels: pd.Series, classes: Rows) -> str:
@@ -74,6 +90,7 @@ def _sorts_classes(codes: Rows, classes: Rows, ordered: bool = False) -> bool:
 def describe(cohort: Cohort) -> str:
     """The text of `metamed inspect`. It opens every file, and lists those that it cannot read."""
     table = pd.DataFrame({name: cohort.column(name) for name in ("label", "patient", "site", "group")})
+    by_class = cohort.label_type == "class"
     try:
         table["input"], unreadable = pd.Series(cohort.identities, dtype="str"), []
         table["unit"] = cohort.units
@@ -83,9 +100,10 @@ def describe(cohort: Cohort) -> str:
     sections = {
         "Columns": list(_columns(cohort)),
         "Notes": [_item(note) for note in cohort.reading.notes],
-        "Classes": list(_classes(table, cohort.reading.patients_known)),
-        "Sites": list(_sites(table, cohort.reading.patients_known)),
-        "Largest episodes": list(_episodes(table)),
+        "Classes": list(_classes(table, cohort.reading.patients_known)) if by_class else [],
+        "Labels": [] if by_class else list(_labels(cohort, table)),
+        "Sites": list(_sites(table, cohort.reading.patients_known, by_class)),
+        "Largest episodes": list(_episodes(table)) if by_class else [],
         "Cannot be read": [line.strip() for line in unreadable],
         "What could make a result false": [_item(risk) for risk in _risks(cohort, table)] or ["Nothing was found."],
     }
@@ -102,9 +120,15 @@ def _item(text: str) -> str:
 
 
 def _headline(cohort: Cohort, table: pd.DataFrame) -> str:
-    noun = {"picture": "picture", "array": "array", "table": "table row", "terms": "term list"}[cohort.kind]
+    noun = {"picture": "picture", "array": "array", "table": "table row", "terms": "term list"}.get(
+        cohort.kind, cohort.kind
+    )
     patients = counted(table["patient"].nunique(), "patient") if cohort.reading.patients_known else "patients unknown"
-    parts = [counted(len(cohort), noun), counted(len(cohort.classes), "class", "classes"), patients]
+    labels = {
+        "class": counted(len(cohort.classes), "class", "classes"),
+        "multilabel": counted(len(cohort.classes), "finding"),
+    }.get(cohort.label_type, f"{cohort.label_type}s as labels")
+    parts = [counted(len(cohort), noun), labels, patients]
     if not table["group"].equals(table["patient"]):
         parts.append(counted(table["group"].nunique(), "group"))
     if sites := table["site"].nunique():
@@ -155,8 +179,21 @@ def _classes(table: pd.DataFrame, patients_known: bool) -> Iterator[str]:
     return _grid(counts)
 
 
-def _sites(table: pd.DataFrame, patients_known: bool) -> Iterator[str]:
-    yield from _grid(_counts(table, "site", patients_known).assign(classes=table.groupby("site")["label"].nunique()))
+def _labels(cohort: Cohort, table: pd.DataFrame) -> Iterator[str]:
+    labels = table["label"].dropna()
+    if cohort.label_type == "multilabel":
+        findings = table.loc[labels.index].assign(label=labels.map(findings_in)).explode("label")
+        yield from _grid(_counts(findings, "label", cohort.reading.patients_known))
+    elif cohort.label_type == "number" and len(labels):
+        low, median, high = labels.astype(float).quantile([0, 0.5, 1])
+        yield f"From {low:.4g} to {high:.4g}, with a median of {median:.4g}."
+    else:
+        yield f"{counted(len(labels), cohort.label_type)}."
+
+
+def _sites(table: pd.DataFrame, patients_known: bool, by_class: bool) -> Iterator[str]:
+    counts = _counts(table, "site", patients_known)
+    yield from _grid(counts.assign(classes=table.groupby("site")["label"].nunique()) if by_class else counts)
     if 0 < (bare := int(table["site"].isna().sum())) < len(table):
         yield f"{counted(bare, 'sample')} with no site."
 
@@ -185,14 +222,15 @@ def _risks(cohort: Cohort, table: pd.DataFrame) -> Iterator[str]:
         yield f'All samples have the patient "{table["patient"].iloc[0]}", as anonymisers leave it. Give patient=.'
     copies = table[table["input"].notna() & table["input"].duplicated(keep=False)]
     names = cohort.column("path" if "path" in cohort.take([]).table else "patient")
-    for column, remedy in [("patient", "They are kept on one side of every split."), ("label", "Mend the labels.")]:
+    remedies = [("patient", "They are kept on one side of every split."), ("label", "Mend the labels.")]
+    for column, remedy in remedies[: 1 if cohort.kind == "question" else 2]:
         clashes = copies[copies.groupby("input")[column].transform("nunique") > 1].groupby("input", sort=False)
         if clashes.ngroups:
             cases = [listed(names[rows.index], 3) for (_, rows), _ in zip(clashes, range(5), strict=False)]
             yield f"{counted(clashes.ngroups, 'input')} under two or more {column}s: {'; '.join(cases)}. {remedy}"
     for column, reason in give_aways(cohort).items():
         yield f'"{column}" gives the label away: {reason}. Put it in ignore=, or in features= if it is known in time.'
-    if table["site"].nunique() > 1:
+    if table["site"].nunique() > 1 and cohort.label_type == "class":
         by_site = table.groupby(["label", "site"]).size()
         totals = by_site.groupby(level="label").transform("sum")
         # A class that is nine tenths from one site is no surprise if nine tenths of all the others are too.

@@ -1,6 +1,6 @@
 """Cohort: a table of samples and the way to load each."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,10 +10,11 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from tasksets.errors import InputError, unknown
-from tasksets.readers.options import AnyPath, Dates, Decimal, FromPath, Names, Options, names
+from tasksets.labels import SOFT, findings_in, labels_of_array, soft_labels
+from tasksets.readers.options import AnyPath, Dates, Decimal, FromPath, LabelType, Names, Options, names
 from tasksets.sources.arrays import Arrays, DatasetItems, as_array
 from tasksets.sources.base import Kind, Rows, Source
-from tasksets.splits import linked, split_rows
+from tasksets.splits import linked, split_rows, split_share
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,15 @@ class Reading:
         named_labels: False where the labels are an array's integers, which mean nothing in another cohort.
         columns: The source's column that was taken for each role, such as `{"label": "Diagnosis"}`.
         notes: What was skipped, merged or left unmatched, in sentences for the user.
+        label_type: What the `label` column holds: a "class", a "number", the "|"-separated findings of "multilabel",
+            or the path of a "mask".
     """
 
     patients_known: bool = True
     named_labels: bool = True
     columns: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    label_type: LabelType = "class"
 
 
 class Cohort:
@@ -59,6 +63,7 @@ class Cohort:
         source: AnyPath | pd.DataFrame,
         *,
         label: str | None = None,
+        label_type: LabelType | None = None,
         patient: FromPath | None = None,
         site: FromPath | None = None,
         group: FromPath | None = None,
@@ -67,6 +72,10 @@ class Cohort:
         categories: Names | None = None,
         path: str | None = None,
         mask: str | None = None,
+        bag: FromPath | None = None,
+        question: str | None = None,
+        time: str | None = None,
+        raters: Names | None = None,
         terms: str | None = None,
         ontology: AnyPath | None = None,
         files: AnyPath | None = None,
@@ -83,6 +92,8 @@ class Cohort:
 
         Args:
             label: The column of classes. Rows with none are the unlabelled part of the cohort.
+            label_type: "number" for regression, "multilabel" for several "|"-separated findings a row, or "mask" for
+                segmentation, which is the default where there are masks and no labels.
             patient: The column of patients, or "each-row" to declare that no two rows share one. For files, also a
                 regular expression, whose groups are the id, or a function of the path.
             site: The hospital or device, given as `patient` is.
@@ -92,6 +103,10 @@ class Cohort:
             categories: A table's columns whose numbers are codes, not amounts.
             path: The column of files.
             mask: The column of masks, each of which must fit its picture.
+            bag: The column whose rows form one sample, such as a slide's patches; for files, given as `patient` is.
+            question: The column of questions about the pictures. The labels are then the answers.
+            time: For numbers, the column that orders a patient's rows, or "none".
+            raters: Columns of several raters' or rules' labels, which `combine_labels` makes one soft label of.
             terms: The column of ontology terms, which are then the only input.
             ontology: The OBO file of those terms.
             files: The folder that the sheet's paths start from, a PACS export to join it to, or the folder that
@@ -106,6 +121,7 @@ class Cohort:
 
         options = Options(
             label=label,
+            label_type=label_type,
             patient=patient,
             site=site,
             group=group,
@@ -114,6 +130,10 @@ class Cohort:
             categories=names(categories),
             path=path,
             mask=mask,
+            bag=bag,
+            question=question,
+            time=time,
+            raters=names(raters),
             terms=terms,
             ontology=ontology,
             files=files,
@@ -147,8 +167,18 @@ class Cohort:
         *,
         patients: ArrayLike | None = None,
         sites: ArrayLike | None = None,
+        label_type: LabelType | None = None,
+        bags: ArrayLike | None = None,
+        times: ArrayLike | None = None,
     ) -> "Cohort":
-        """From a NumPy or torch array `[n, ...]` and `n` labels. With no `patients`, each row is one."""
+        """From a NumPy or torch array `[n, ...]` and `n` labels. With no `patients`, each row is one.
+
+        Args:
+            label_type: By default "number" for labels with fractions, "multilabel" for a matrix of 0 and 1, and
+                otherwise "class".
+            bags: For each row, the bag that it belongs to. A bag becomes one sample.
+            times: Numbers that order a patient's rows.
+        """
         try:
             array = as_array(inputs).copy()
         except ValueError as error:
@@ -159,7 +189,15 @@ class Cohort:
         broken = np.argwhere(~np.isfinite(array) if array.ndim > 2 else np.isinf(array))
         if len(broken):
             raise InputError(f"Input {broken[0, 0]} holds a value that is not finite. Mend it or leave the row out.")
-        return cls._in_memory(Arrays(array), labels, patients, sites)
+        cohort = cls._in_memory(Arrays(array), labels, patients, sites, label_type)
+        if times is not None:
+            table = cohort.table.assign(time=pd.to_numeric(_text("time", times, len(array))).astype(float))
+            cohort = cls(table, cohort.source, replace(cohort.reading, columns={"time": "time"}))
+        if bags is None:
+            return cohort
+        from tasksets.readers.bags import in_bags
+
+        return in_bags(cohort.with_column("bag", _text("bag", bags, len(array))), "bag")
 
     @classmethod
     def from_dataset(
@@ -175,15 +213,26 @@ class Cohort:
         return cls._in_memory(DatasetItems(dataset, np.arange(len(labels))), labels, patients, sites)
 
     @classmethod
-    def _in_memory(cls, source: Source, labels: Any, patients: Any, sites: Any) -> "Cohort":
+    def _in_memory(
+        cls, source: Source, labels: Any, patients: Any, sites: Any, label_type: LabelType | None = None
+    ) -> "Cohort":
+        named = labels is not None and as_array(labels).dtype.kind not in "biuf"
+        if labels is not None:
+            labels, label_type = labels_of_array(as_array(labels), len(source), label_type)
         columns = {"label": labels, "patient": range(len(source)) if patients is None else patients, "site": sites}
         table = pd.DataFrame({name: _text(name, values, len(source)) for name, values in columns.items()})
         if table.patient.isna().any():
             raise InputError(f"Row {table.patient.isna().argmax()} has no patient. Give every row one.")
         if patients is None:
             table["patient"] = "row " + table.patient
-        named = labels is not None and as_array(labels).dtype.kind not in "biuf"
-        return cls(table.assign(group=table.patient), source, Reading(named_labels=named))
+        return cls(
+            table.assign(group=table.patient), source, Reading(named_labels=named, label_type=label_type or "class")
+        )
+
+    @classmethod
+    def bare(cls, source: Source, rows: Rows) -> "Cohort":
+        """Inputs with no table, for an encoder to prepare: the instances of bags, or the pictures of questions."""
+        return cls(pd.DataFrame(), source, rows=rows)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -193,13 +242,15 @@ class Cohort:
     @cached_property
     def _table(self) -> pd.DataFrame:
         table = self._whole.iloc[self.rows].reset_index(drop=True)
-        return table.assign(label=self.column("label")) if self._hides_labels else table
+        if self._hides_labels:
+            return table.assign(label=self.column("label")).drop(columns=SOFT, errors="ignore")
+        return table
 
     def column(self, name: str) -> pd.Series:
         """One column of the table, without the cost of the others."""
         if name not in self._whole:
             raise unknown("column", name, self._whole.columns)
-        rows = np.full(len(self), -1) if name == "label" and self._hides_labels else self.rows
+        rows = np.full(len(self), -1) if name in ("label", SOFT) and self._hides_labels else self.rows
         values = self._whole[name].array.take(rows, allow_fill=rows is not self.rows)
         return pd.Series(values, dtype=values.dtype, name=name)
 
@@ -207,10 +258,26 @@ class Cohort:
     def kind(self) -> Kind:
         return self.source.kind
 
+    @property
+    def label_type(self) -> LabelType:
+        return self.reading.label_type
+
     @cached_property
     def classes(self) -> tuple[str, ...]:
-        """The labels that occur, sorted."""
-        return tuple(sorted(self.column("label").dropna().unique()))
+        """The classes or findings that occur, sorted. Numbers and masks have none."""
+        if self.label_type in ("number", "mask"):
+            return ()
+        labels = self.column("label").dropna().unique()
+        if self.label_type == "multilabel":
+            labels = {finding for label in labels for finding in findings_in(label)}
+        return tuple(sorted(labels))
+
+    @property
+    def soft_labels(self) -> list[dict[str, float] | None]:
+        """For each sample, the probability of each class, where several raters were combined."""
+        if SOFT not in self._whole:
+            return [None] * len(self)
+        return [each if isinstance(each, dict) else None for each in self.column(SOFT)]
 
     @cached_property
     def identities(self) -> list[str | None]:
@@ -255,6 +322,18 @@ class Cohort:
         table = self.table.assign(**{name: pd.Series(list(values), dtype="str")})
         return Cohort(table, self.source.take(self.rows), self.reading)
 
+    def with_labels(self, labels: Any) -> "Cohort":
+        """The same samples with other classes: a label each, or a DataFrame with a column of probabilities a class.
+
+        The `label` of such a soft label is its likeliest class. A row of NaN is unlabelled.
+        """
+        table = self.table.drop(columns=SOFT, errors="ignore")
+        if isinstance(labels, pd.DataFrame):
+            labels, table[SOFT] = soft_labels(labels, len(self))
+        table["label"] = _text("label", labels, len(self))
+        reading = replace(self.reading, label_type="class", named_labels=as_array(labels).dtype.kind not in "biuf")
+        return Cohort(table, self.source.take(self.rows), reading)
+
     def labelled(self) -> "Cohort":
         """The samples that have a label."""
         has_label = self.column("label").notna()
@@ -265,13 +344,28 @@ class Cohort:
         return self._view(self.rows, hides_labels=True)
 
     def split(
-        self, *, classes: str | Iterable[Any] | None = None, sites: str | Iterable[Any] | None = None
+        self,
+        *,
+        classes: str | Iterable[Any] | None = None,
+        sites: str | Iterable[Any] | None = None,
+        share: float | None = None,
+        seed: int = 0,
     ) -> tuple["Cohort", "Cohort"]:
-        """`(rest, named)`. A patient, group or identical input that would be on both sides leaves `rest`."""
-        if (classes is None) == (sites is None):
-            raise InputError("Give split either classes= or sites=.")
-        column, what, wanted = ("label", "class", classes) if sites is None else ("site", "site", sites)
-        rest, named = split_rows(self.column(column), what, wanted, lambda: self.units)
+        """`(rest, named)`, by classes, by sites, or by a random `share` of the patients.
+
+        A patient, group or identical input that would be on both sides leaves `rest`.
+        """
+        if sum(each is not None for each in (classes, sites, share)) != 1:
+            raise InputError("Give split either classes=, sites= or share=.")
+        if classes is not None and self.label_type != "class":
+            raise InputError(
+                f'Labels of the type "{self.label_type}" cannot be split by class. Split by sites or share.'
+            )
+        if share is not None:
+            rest, named = split_share(self.units, share, seed)
+        else:
+            column, what, wanted = ("label", "class", classes) if sites is None else ("site", "site", sites)
+            rest, named = split_rows(self.column(column), what, wanted, lambda: self.units)
         return self.take(rest), self.take(named)
 
     def __len__(self) -> int:
@@ -279,14 +373,16 @@ class Cohort:
 
     def __repr__(self) -> str:
         patients = self.column("patient").nunique()
-        return f"<Cohort: {len(self)} samples ({self.kind}), {len(self.classes)} classes, {patients} patients>"
+        labels = {"class": f"{len(self.classes)} classes", "multilabel": f"{len(self.classes)} findings"}
+        what = labels.get(self.label_type, f"{self.label_type}s")
+        return f"<Cohort: {len(self)} samples ({self.kind}), {what}, {patients} patients>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A DataLoader's worker sends back an episode's own rows, not the whole cohort.
         return Cohort, (self._table, self.source.take(self.rows), self.reading)
 
 
-def _text(name: str, values: Sequence[Any] | None, count: int) -> pd.Series:
+def _text(name: str, values: Any, count: int) -> pd.Series:
     if values is None:
         return pd.Series(index=range(count), dtype="str")
     array = as_array(values)

@@ -42,3 +42,12 @@ def split_rows(values: pd.Series, what: str, names: Any, units: Callable[[], Row
         if name not in present:
             raise unknown(what, name, present)
     return apart_from(values.isin(wanted).to_numpy(), units())
+
+
+def split_share(units: Rows, share: float, seed: int) -> tuple[Rows, Rows]:
+    """The rows of the other units, and those of a random share of them."""
+    distinct = np.unique(units)
+    if not 0 < share < 1 or len(distinct) < 2:
+        raise InputError(f"share={share} must lie between 0 and 1, and the cohort needs 2 patients to be split.")
+    count = np.clip(round(share * len(distinct)), 1, len(distinct) - 1)
+    return apart_from(np.isin(units, np.random.default_rng(seed).permutation(distinct)[:count]), units)

@@ -1,18 +1,22 @@
-"""Probabilities and prediction sets, from scores that were held out by patient."""
+"""Probabilities, prediction sets and intervals, from scores that were held out by patient."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from metamed.targets import Classes
+from metamed.targets.classes import balancing
 from tasksets.errors import InputError
 
+_ENOUGH = 19  # Held-out patients, for a 95% interval.
 _DOUBT = 1.2  # How far, in log units, a task's best scale may lie from the expected one. Tasks differ widely.
 
 
-def fitted_scale(scores: Tensor, y: Tensor, patients: int, expected: float | None = None) -> float:
+def fitted_scale(
+    scores: Tensor, y: Tensor, patients: int, expected: float | None = None, weights: Tensor | None = None
+) -> float:
     """The factor on held-out scores that gives the likeliest labels (Guo et al., 2017).
 
     As in Platt's scaling, labels are softened by the count of patients, so that a few right answers do not lead to
@@ -22,7 +26,7 @@ def fitted_scale(scores: Tensor, y: Tensor, patients: int, expected: float | Non
     scores = scores - scores.mean(dim=1, keepdim=True)
     centre = 1 / max(scores.square().mean().sqrt().item(), 1e-12)
     logs = np.log(centre) + torch.linspace(-4, 4, 161, dtype=torch.float64)
-    weights = Classes.weights(y)
+    weights = balancing(y) if weights is None else weights
     softened = torch.lerp(y, torch.full_like(y, 1 / y.shape[1]), 0.5 / (patients + 1)) * weights[:, None]
     costs = (
         torch.stack([-(softened * (scores * log.exp()).log_softmax(dim=1)).sum() for log in logs]) * patients / len(y)
@@ -35,7 +39,7 @@ def fitted_scale(scores: Tensor, y: Tensor, patients: int, expected: float | Non
 class Calibration:
     """Attributes:
     scale: The factor from scores to logits.
-    chances: For each held-out example, the probability that its true class got.
+    chances: For each held-out example, the probability that its true class got; for a number, minus its error.
     weights: Its weight. They sum to the number of held-out patients, and are equal between classes.
     tested: For each class, whether any of its patients was held out.
     """
@@ -59,15 +63,46 @@ class Calibration:
         chances = ((scale * scores).softmax(dim=1) * y).sum(dim=1)
         return cls(torch.tensor(scale), chances, weights * len(rows) / weights.sum(), tested)
 
+    @classmethod
+    def of_findings(cls, scores: Tensor, y: Tensor, units: np.ndarray) -> "Calibration":
+        """One scale for all findings, at which the two sides of each weigh equally."""
+        sides = torch.cat([1 - y, y], dim=1)
+        shares = (sides / sides.sum(dim=0).clamp(min=1) * (y.any(dim=0) & ~y.all(dim=0)).repeat(2)).unflatten(
+            1, (2, -1)
+        )
+        pairs = torch.stack([torch.zeros_like(scores), scores], dim=2).flatten(0, 1)
+        weights, scale = shares.sum(dim=1).flatten(), 1.0
+        if weights.any():
+            truth = torch.stack([1 - y, y], dim=2).flatten(0, 1)
+            scale = fitted_scale(pairs, truth, len(set(units)), weights=weights / weights.mean())
+        return cls(torch.tensor(scale), torch.empty(0), torch.empty(0), y.any(dim=0))
+
+    @classmethod
+    def of_errors(cls, errors: Tensor, units: np.ndarray, validated: dict[str, Any] | None) -> "Calibration":
+        """From held-out errors `[n]`, or from training's `validated` ones where those are of more patients."""
+        _, place, rows = np.unique(units, return_inverse=True, return_counts=True)
+        weights = torch.from_numpy(1 / rows[place])
+        if validated and len(rows) < min(validated["patients"], _ENOUGH):
+            errors = torch.tensor(validated["quantiles"])
+            weights = torch.full_like(errors, validated["patients"] / len(errors), dtype=torch.float64)
+        return cls(torch.tensor(1.0), -errors, weights, torch.ones(1, dtype=torch.bool))
+
     def sets(self, chances: Tensor, coverage: float) -> Tensor:
         """Which classes to keep for each input, `[n, classes]` (Sadinle et al., 2019; cross-conformal, Vovk, 2015)."""
+        return (chances >= self.least(coverage)) | ~self.tested | (chances == chances.amax(dim=1, keepdim=True))
+
+    def least(self, coverage: float) -> float:
+        """The value of `chances` that this share of new patients will reach; minus infinity with too few to tell."""
         if not 0 < coverage < 1:
             raise InputError(f"coverage={coverage} must lie between 0 and 1, such as 0.9.")
         order = self.chances.argsort()
         ranks = self.weights[order].double().cumsum(dim=0).numpy()
         allowed = (1 - coverage) * (self.weights.sum().item() + 1)  # How many held-out patients may fall outside.
-        least = np.interp(allowed, ranks, self.chances[order].numpy()) if allowed >= 1 - 1e-6 else 0
-        return (chances >= least) | ~self.tested | (chances == chances.amax(dim=1, keepdim=True))
+        return (
+            float(np.interp(allowed, ranks, self.chances[order].numpy()))
+            if allowed >= 1 - 1e-6 and len(ranks)
+            else -np.inf
+        )
 
 
 def estimated_prevalence(chances: Tensor) -> Tensor:

@@ -33,10 +33,12 @@ def as_prevalence(given: Any) -> Prevalence:
     return "estimate" if isinstance(given, str) and given == "estimate" else by_class("prevalence", given) or None
 
 
-def shares_of(given: Mapping[str, float], classes: Sequence[str]) -> dict[str, float]:
-    """A share for every class. Those not `given` divide what is left equally."""
+def shares_of(given: Mapping[str, float], classes: Sequence[str], exclusive: bool = True) -> dict[str, float]:
+    """A share for every class. Those not `given` divide what is left equally; a finding is as often there as not."""
     for name in set(given) - set(classes):
         raise unknown("class", name, classes)
+    if not exclusive and all(0 < share < 1 for share in given.values()):
+        return {name: given.get(name, 0.5) for name in classes}
     rest, left = len(classes) - len(given), 1 - sum(given.values())
     if not all(0 < share < 1 for share in given.values()) or (left <= 0 if rest else abs(left) > 0.02):
         raise InputError(f"The prevalences {dict(given)} must each lie between 0 and 1, and sum to 1 over all classes.")

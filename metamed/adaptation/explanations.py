@@ -10,12 +10,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from metamed.algebra import cosines
 from metamed.encoders import Phenotypes
 from metamed.encoders.pictures import PictureEncoder
-from metamed.learners.algebra import cosines
 from metamed.learners.base import Learner
 from tasksets.cohort import Cohort
 from tasksets.errors import InputError, counted, listed
+from tasksets.sources.bags import Bags
 from tasksets.sources.base import PictureSource, Rows
 from tasksets.sources.terms import Terms
 
@@ -31,7 +32,15 @@ class Candidate(NamedTuple):
     terms: tuple[str, ...] = ()
 
 
-def candidates(predictor: "Predictor", sample: Cohort, places: Tensor, chances: Tensor) -> list[Candidate]:
+def ranked(predictor: "Predictor", cohort: Cohort, chances: Tensor, top: int) -> list[list[Candidate]]:
+    if top < 1:
+        raise InputError(f"top={top} must be at least 1.")
+    order = chances.sort(dim=1, descending=True, stable=True)
+    lines = enumerate(zip(order.indices[:, :top], order.values[:, :top], strict=True))
+    return [_candidates(predictor, cohort.take([row]), *line) for row, line in lines]
+
+
+def _candidates(predictor: "Predictor", sample: Cohort, places: Tensor, chances: Tensor) -> list[Candidate]:
     """A term speaks for a class if, by itself, it ranks that class in the top tenth and above the average."""
     encoder, terms = predictor.learner.encoder, [tuple[str, ...]()] * len(places)
     if isinstance(encoder, Phenotypes) and isinstance(sample.source, Terms):
@@ -46,6 +55,19 @@ def candidates(predictor: "Predictor", sample: Cohort, places: Tensor, chances: 
         ]
     lines = zip(places.tolist(), chances.tolist(), terms, strict=True)
     return [Candidate(predictor.classes[place], chance, matching) for place, chance, matching in lines]
+
+
+def instance_scores(predictor: "Predictor", cohort: Cohort) -> list[NDArray[np.float64]]:
+    if not isinstance(cohort.source, Bags):
+        raise InputError("Instance scores are for predictors of bags. Read the examples with bag=.")
+    rows, sizes = cohort.source.flat(cohort.rows)
+    encoder, alone = predictor.learner.encoder, Bags(cohort.source.instances, list(rows[:, None]))
+    encoder.preload(cohort)
+    batches = np.array_split(np.arange(len(rows)), len(rows) // 256 + 1)
+    scores = torch.cat([predictor.score_prepared(encoder.prepare(Cohort.bare(alone, batch))) for batch in batches])
+    # A softmax ignores what the classes share, which would otherwise hide which instance speaks for which.
+    scores = scores - scores.mean(dim=1, keepdim=True) * predictor.learner.target.exclusive
+    return [part.double().numpy() for part in scores.split(sizes)]
 
 
 @torch.no_grad()
@@ -102,7 +124,7 @@ class Review:
         chances, guesses = (predictor.calibration.scale * scores).softmax(dim=1).max(dim=1)
         held = pd.DataFrame(
             {
-                "row": rows,
+                "row": rows - sum(example.description for example in predictor.support.examples),
                 "label": [predictor.support.labels[row] for row in rows],
                 "looks_like": [predictor.classes[guess] for guess in guesses.tolist()],
                 "probability": chances.numpy(),

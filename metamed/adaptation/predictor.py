@@ -1,10 +1,10 @@
 """Predictor: a learner adapted to one task."""
 
 import secrets
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metamed import storage
-from metamed.adaptation import explanations
+from metamed.adaptation import explanations, masks
 from metamed.adaptation.calibration import Calibration, estimated_prevalence
 from metamed.adaptation.choices import Choices, Prevalence, as_prevalence, shares_of
+from metamed.adaptation.classes import answered
 from metamed.adaptation.inputs import cohort_for
+from metamed.adaptation.rules import RuleList, distil
 from metamed.adaptation.scoring import adapted_state, scores_of
 from metamed.adaptation.support import Support, added
 from metamed.learners.base import Learner, State
@@ -38,7 +40,7 @@ class Predictor:
     Wherever a method takes `x`, that is a Cohort, paths, arrays or a DataFrame. An answer depends on its input alone.
 
     Attributes:
-        classes: The names that it answers with, in the order of `predict_proba`'s columns.
+        classes: The classes, findings or mask values that it answers with, in the order of `predict_proba`.
         shots: How many support examples each class had.
     """
 
@@ -49,58 +51,65 @@ class Predictor:
     state: State
     support: Support | None
     cohorts: tuple[Cohort, ...] = ()  # The support cohorts, by which `evaluate` knows them. Never saved.
+    saved: storage.Stored | None = None  # The file, for what is computed from a support set that it may lack.
 
     @classmethod
     def adapted(cls, learner: Learner, support: Support, choices: Choices, **more: Any) -> "Predictor":
-        classes = sorted({*support.labels, *(learner.prior.classes if choices.keep_known else ())})
-        if len(classes) == 1 and support.pool is not None:
-            classes.append("other" if classes != ["other"] else "not other")
-        if len(classes) < 2:
-            raise InputError(
-                f"A predictor needs 2 classes, and the support set has {listed(classes) or 'none'}. Add examples of "
-                "another class, such as healthy cases; give unlabelled=; or use keep_known=True with a trained learner."
-            )
+        classes = answered(learner, support.labels, choices.keep_known, support.pool is not None)
         state = adapted_state(learner, support, classes, choices)
-        counts = Counter(support.labels)
-        predictor = cls(classes, {name: counts[name] for name in classes}, learner, choices, state, support, **more)
+        if learner.target.name == "mask":
+            state["pieces"] = learner.placed(torch.tensor([support.pieces.get(name, 0.0) for name in classes]))
+        predictor = cls(classes, support.shots(learner.target, classes), learner, choices, state, support, **more)
         if choices.prevalence is not None:
+            predictor.only_for("prevalence=", "class", *["multilabel"] * (choices.prevalence != "estimate"))
             _ = predictor.prevalence  # A wrong one is refused now, not at the first prediction.
         return predictor
 
-    def predict(self, x: Any) -> list[str]:
-        """The likeliest class of each input."""
-        scores = self._scores(x)
-        best = (scores if self.choices.prevalence is None else self.chances(scores)).argmax(dim=1)
-        return [self.classes[place] for place in best.tolist()]
+    @property
+    def label_type(self) -> str:
+        """What it predicts: "class", "number", "multilabel" or "mask"."""
+        return self.learner.target.name
+
+    def predict(self, x: Any) -> Any:
+        """For each input, the likeliest class; or a number, a list of findings, or a mask.
+
+        Numbers come as one array. A volume's mask is a `Volume`, and a picture's an array `[height, width]`.
+        """
+        return list(masks.segment(self, self.read(x))) if self.label_type == "mask" else self.decided(self.scores(x))
 
     def predict_proba(self, x: Any) -> NDArray[np.float64]:
         """Calibrated probabilities `[n, classes]`, which assume `prevalence`."""
-        return self.chances(self._scores(x)).numpy()
+        self.only_for("predict_proba", "class", "multilabel")
+        return self.chances(self.scores(x)).numpy()
 
     def predict_set(self, x: Any, coverage: float = 0.9) -> list[list[str]]:
         """For each input, the classes that cannot be ruled out at this coverage, the likeliest first."""
-        scores = self._scores(x)
-        chances = self.chances(scores)
-        kept = self.calibration.sets(self._even_chances(scores), coverage)
-        order = chances.argsort(dim=1, descending=True, stable=True)
-        kept = kept.scatter(1, order[:, :1], True).gather(1, order)
-        return [
-            [self.classes[place] for place in places[keep].tolist()] for places, keep in zip(order, kept, strict=True)
-        ]
+        self.only_for("predict_set", "class")
+        return self.possible(self.scores(x), coverage)
+
+    def predict_interval(self, x: Any, coverage: float = 0.9) -> NDArray[np.float64]:
+        """For each input, the range `[n, 2]` that holds its number at this coverage. It may be infinite."""
+        self.only_for("predict_interval", "number")
+        return self.scores(x).double().numpy() + self.margin(coverage) * np.array([-1, 1])
 
     def rank(self, x: Any, top: int = 10) -> list[list[explanations.Candidate]]:
         """For each input, its `top` likeliest classes. For ontology terms, each lists the terms that speak for it."""
-        if top < 1:
-            raise InputError(f"top={top} must be at least 1.")
+        self.only_for("rank", "class", "multilabel")
         cohort = self.read(x)
-        order = self.chances(self._scores(cohort)).sort(dim=1, descending=True, stable=True)
-        return [
-            explanations.candidates(self, cohort.take([row]), order.indices[row, :top], order.values[row, :top])
-            for row in range(len(cohort))
-        ]
+        return explanations.ranked(self, cohort, self.chances(self.scores(cohort)), top)
+
+    def instance_scores(self, x: Any) -> list[NDArray[np.float64]]:
+        """For each bag, `[instances, classes]`: the logits, or the number, that each instance would get by itself."""
+        return explanations.instance_scores(self, self.read(x))
+
+    def rules(self, x: Any, most: int = 5) -> RuleList:
+        """A list of at most so many readable rules that imitates this predictor on rows of a table."""
+        self.only_for("rules", "class")
+        return distil(self, self.read(x), most)
 
     def unusual(self, x: Any) -> NDArray[np.bool_]:
         """True for each input that is unlike anything in the support set or in training. Ignore its prediction."""
+        self.only_for("unusual", "class", "multilabel", "number")
         (centres, radius), encoder = self._familiar, self.learner.encoder
 
         def strange(inputs: Tensor) -> Tensor:
@@ -110,6 +119,7 @@ class Predictor:
 
     def nearest(self, x: Any, support: Cohort, count: int = 3) -> pd.DataFrame:
         """The `count` examples of `support` most like each input: `input`, `row`, `similarity` and their columns."""
+        self.only_for("nearest", "class", "multilabel", "number")
         return explanations.nearest(self.learner, self.read(x), support, count)
 
     def regions(self, x: Any, grid: int = 6) -> NDArray[np.float32]:
@@ -117,15 +127,18 @@ class Predictor:
 
         It is the fall in that class's lead when the square is blanked, so it costs `grid ** 2` encodings a picture.
         """
+        self.only_for("regions", "class")
         return explanations.regions(self, self.read(x), grid)
 
     def review(self) -> "explanations.Review":
         """How well the support set predicts itself, one patient of each class being left out at a time."""
+        self.only_for("review", "class")
         return explanations.Review.of(self, *self._held_out(most_folds=25))
 
     def estimate_prevalence(self, x: Any) -> dict[str, float]:
         """The share of each class among unlabelled inputs."""
-        return dict(zip(self.classes, estimated_prevalence(self._even_chances(self._scores(x))).tolist(), strict=True))
+        self.only_for("estimate_prevalence", "class")
+        return dict(zip(self.classes, estimated_prevalence(self._even_chances(self.scores(x))).tolist(), strict=True))
 
     def update(self, more_support: Cohort, *, prevalence: Prevalence = None) -> "Predictor":
         """A new predictor, the same as one adapted to all the examples at once. They may be of new classes."""
@@ -142,33 +155,24 @@ class Predictor:
             run: A folder for hashes of the patients seen, by which `evaluate` and `update` know them after loading.
         """
         values = self.learner.stored() | storage.prefixed("state.", self.state)
-        values |= storage.prefixed("calibration.", vars(self.calibration))
-        values |= dict(zip(["familiar.centres", "familiar.radius"], self._familiar, strict=True))
         values |= {"shots": self.shots, "choices": asdict(self.choices), "prevalence": self.prevalence}
-        if updatable and (support := self.support) and not self.learner.encoder.keeps_inputs:
-            units = support.units.tolist() if support.labels else []
-            kept = {"inputs": support.inputs, "labels": support.labels, "units": units, "pool": support.pool}
-            values |= storage.prefixed("support.", kept)
+        if self.label_type != "mask":
+            values |= storage.prefixed("calibration.", vars(self.calibration))
+            values |= dict(zip(["familiar.centres", "familiar.radius"], self._familiar, strict=True))
+        if updatable and self.support and not self.learner.encoder.keeps_inputs:
+            values |= storage.prefixed("support.", self.support.stored())
         if run:
             values["run"] = secrets.token_hex(8)
-            save_fingerprints(run, values["run"], self.fingerprints, self.support and self.support.ties)
+            ties = self.support and [example.ties for example in self.support.examples]
+            save_fingerprints(run, values["run"], self.fingerprints, ties)
         storage.write(path, storage.Stored("predictor", values))
 
     @classmethod
     def restored(cls, stored: storage.Stored, learner: Learner, ties: Any) -> "Predictor":
-        values, support = stored.values, None
-        if kept := stored.under("support."):
-            ties = ties or [(f"saved {unit}", None, None) for unit in kept["units"]]
-            support = Support(kept["inputs"], tuple(kept["labels"]), tuple(map(tuple, ties)), kept["pool"])
+        values, kept = stored.values, stored.under("support.")
         state = {name: learner.placed(value) for name, value in stored.under("state.").items()}
-        predictor = cls(list(values["shots"]), values["shots"], learner, Choices(**values["choices"]), state, support)
-        # These are computed on first need from the support set, which the file may lack.
-        vars(predictor).update(
-            calibration=Calibration(**stored.under("calibration.")),
-            prevalence=values["prevalence"],
-            _familiar=(learner.placed(values["familiar.centres"]), learner.placed(values["familiar.radius"])),
-        )
-        return predictor
+        support, choices = Support.restored(kept, ties) if kept else None, Choices(**values["choices"])
+        return cls(list(values["shots"]), values["shots"], learner, choices, state, support, saved=stored)
 
     def __repr__(self) -> str:
         return f"<Predictor: {self.learner.name} on {self.learner.encoder.name}; {listed(self.classes)}>"
@@ -176,9 +180,10 @@ class Predictor:
     @cached_property
     def prevalence(self) -> dict[str, float]:
         """The share of each class that the probabilities assume: equal, unless `adapt` was given others."""
-        asked = self.choices.prevalence
-        if asked != "estimate":
-            return shares_of(asked or {}, self.classes)
+        if self.saved:
+            return self.saved.values["prevalence"]
+        if (asked := self.choices.prevalence) != "estimate":
+            return shares_of(asked or {}, self.classes, self.learner.target.exclusive)
         if self.support is None or self.support.pool is None:
             raise InputError('prevalence="estimate" needs inputs to estimate it from. Give unlabelled= too.')
         chances = self._even_chances(self.score_prepared(self.support.pool))
@@ -186,12 +191,16 @@ class Predictor:
 
     @cached_property
     def calibration(self) -> Calibration:
-        rows, scores = self._held_out(most_folds=5)
-        support = self._kept_support("calibrated")
-        y = self.learner.target.encode([support.labels[row] for row in rows], self.classes)
+        if self.saved:
+            return Calibration(**self.saved.under("calibration."))
+        (rows, scores), support = self._held_out(most_folds=5), self._kept_support("calibrated")
+        y, units = support.y(self.learner.target, self.classes)[rows], support.units[rows]
+        if self.label_type == "number":
+            return Calibration.of_errors((scores - y).abs()[:, 0], units, self.learner.record.facts.get("errors"))
+        if self.label_type == "multilabel":
+            return Calibration.of_findings(scores, y, units)
         # Joined scores already have the scale that held-out sites called for.
-        expected = 1.0 if self.choices.keep_known else self._validated_scale()
-        return Calibration.of(scores, y, support.units[rows] if len(rows) else rows, expected)
+        return Calibration.of(scores, y, units, 1.0 if self.choices.keep_known else self._validated_scale())
 
     @cached_property
     def fingerprints(self) -> Fingerprints:
@@ -216,23 +225,52 @@ class Predictor:
             )
         return scores
 
+    def scores(self, x: Any) -> Tensor:
+        """Uncalibrated logits `[n, classes]`, from which `decided`, `chances` and `possible` follow."""
+        self.only_for("scores", "class", "multilabel", "number")
+        return self._each(x, self.score_prepared).view(-1, len(self.classes))
+
+    def decided(self, scores: Tensor) -> Any:
+        if self.label_type == "number":
+            return scores[:, 0].double().numpy()
+        if self.label_type == "multilabel":
+            found = scores > 0 if self.choices.prevalence is None else self.chances(scores) > 0.5
+            return [list(compress(self.classes, row)) for row in found.tolist()]
+        best = (scores if self.choices.prevalence is None else self.chances(scores)).argmax(dim=1)
+        return [self.classes[place] for place in best.tolist()]
+
     def chances(self, scores: Tensor) -> Tensor:
         """From uncalibrated logits to probabilities at `prevalence`."""
         shares = torch.tensor(list(self.prevalence.values()), dtype=torch.float64)
-        return self.learner.target.link(self.calibration.scale * scores.double() + shares.log())
+        return self.learner.target.link(self.calibration.scale * scores.double(), shares)
+
+    def possible(self, scores: Tensor, coverage: float) -> list[list[str]]:
+        kept = self.calibration.sets(self._even_chances(scores), coverage)
+        order = self.chances(scores).argsort(dim=1, descending=True, stable=True)
+        kept = kept.scatter(1, order[:, :1], True).gather(1, order)
+        return [
+            [self.classes[place] for place in places[keep].tolist()] for places, keep in zip(order, kept, strict=True)
+        ]
+
+    def margin(self, coverage: float) -> float:
+        """How far a number's interval reaches to each side."""
+        return -self.calibration.least(coverage)
+
+    def only_for(self, what: str, *label_types: str) -> None:
+        if self.label_type not in label_types:
+            raise InputError(
+                f'{what} is for labels of the type {listed(label_types)}, not "{self.label_type}". '
+                f"Use {'predict or predict_interval' if self.label_type == 'number' else 'predict'}."
+            )
 
     def _even_chances(self, scores: Tensor) -> Tensor:
-        return self.learner.target.link(self.calibration.scale * scores.double())
-
-    def _scores(self, x: Any) -> Tensor:
-        scores = self._each(x, self.score_prepared)
-        return scores.view(-1, len(self.classes))
+        return (self.calibration.scale * scores.double()).softmax(dim=1)
 
     @torch.no_grad()
     def _each(self, x: Any, function: Callable[[Tensor], Tensor]) -> Tensor:
         cohort, learner = self.read(x), self.learner
-        # A table's units are judged on all its rows together. Pictures go in batches, to bound the memory.
-        at_once, results = learner.batch_rows if "picture" in learner.encoder.kinds else max(1, len(cohort)), []
+        # A table's units are judged on all its rows together. Others go in batches, to bound the memory.
+        at_once, results = max(1, len(cohort)) if "table" in learner.encoder.kinds else learner.batch_rows, []
         if len(cohort) > at_once:
             learner.encoder.preload(cohort)
         for start in range(0, len(cohort), at_once):
@@ -244,7 +282,7 @@ class Predictor:
     def _held_out(self, most_folds: int) -> tuple[Rows, Tensor]:
         """The support rows that can be held out, and each one's scores from the other patients."""
         support = self._kept_support("reviewed")
-        folds, scores = support.folds(most_folds), [torch.empty(0, len(self.classes))]
+        folds, scores = support.folds(most_folds, self.learner.target.exclusive), [torch.empty(0, len(self.classes))]
         for rows in folds:
             rest = support.take(np.setdiff1d(np.arange(len(support.labels)), rows))
             state = adapted_state(self.learner, rest, self.classes, self.choices)
@@ -256,16 +294,21 @@ class Predictor:
         if not by_shots:
             return None
         shots, scales = np.log(by_shots).T
-        return float(np.exp(np.interp(np.log(np.mean(list(self.shots.values()))), shots, scales)))
+        return float(np.exp(np.interp(np.log(max(1.0, np.mean(list(self.shots.values())))), shots, scales)))
 
     @cached_property
     def _familiar(self) -> tuple[Tensor, Tensor]:
-        support, learner = self._kept_support("checked"), self.learner
+        learner = self.learner
+        if self.saved:
+            return learner.placed(self.saved.values["familiar.centres"]), learner.placed(
+                self.saved.values["familiar.radius"]
+            )
+        support = self._kept_support("checked")
         if not support.labels:
             return learner.familiarity.centres, learner.familiarity.radius
         with torch.no_grad():
             looks = learner.encoder.appearance(learner.placed(support.inputs))
-        labels = learner.placed(learner.target.encode(support.labels, self.classes)).argmax(dim=1)
+        labels = learner.placed(support.y(learner.target, self.classes)).argmax(dim=1) * learner.target.exclusive
         return learner.familiarity.with_support(looks, labels)
 
     def _kept_support(self, verb: str) -> Support:

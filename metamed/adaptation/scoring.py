@@ -9,7 +9,7 @@ from metamed.adaptation.choices import Choices
 from metamed.adaptation.pool import with_negatives, with_pool
 from metamed.adaptation.support import Support
 from metamed.adaptation.trust import Site, trust_for
-from metamed.learners.algebra import class_means, squared_distances
+from metamed.algebra import class_means, squared_distances
 from metamed.learners.base import Learner, State
 from metamed.storage import prefixed, under
 from tasksets.episode import Samples
@@ -20,18 +20,18 @@ _GATE = 10.0  # From squared distances, in units of the spread within a class, t
 @torch.no_grad()
 def adapted_state(learner: Learner, support: Support, classes: Sequence[str], choices: Choices) -> State:
     """`classes` are the predictor's: the support set's, and with `keep_known` the prior's too."""
-    y = learner.placed(learner.target.encode(support.labels, classes))
+    y, target = learner.placed(support.y(learner.target, classes)), learner.target
     inputs, pool = learner.placed(support.inputs), None if support.pool is None else learner.placed(support.pool)
-    if not choices.keep_known:
-        examples = Samples(inputs, y, pool)
-        if pool is not None:
-            positives_only = not y.any(dim=0).all()
-            examples = (
-                with_negatives(learner, examples)
-                if positives_only
-                else with_pool(learner, examples, choices.pool_method)
-            )
-        return prefixed("learner.", learner.adapt(examples))
+    if not (choices.keep_known and target.exclusive):
+        names = tuple(classes if choices.keep_known else [""] * len(classes))
+        examples = Samples(inputs, y, pool, names)
+        if pool is not None and y.any(dim=0).all():
+            examples = with_pool(learner, examples, choices.pool_method)
+        elif pool is not None:
+            examples = with_negatives(learner, examples)
+        frame = target.frame(learner, examples)
+        own = learner.adapt(target.pose(learner, frame, examples)) if len(y) else {}
+        return prefixed("frame.", frame) | prefixed("learner.", own)
     known = learner.placed(learner.target.encode(learner.prior.classes, classes)).argmax(dim=1)
     present = y.any(dim=0).nonzero()[:, 0]
     state = {"known": known, "present": present}
@@ -59,7 +59,8 @@ def scores_of(learner: Learner, state: State, inputs: Tensor) -> Tensor:
     """Uncalibrated logits of prepared inputs, `[n, classes]`."""
     inputs, own = learner.placed(inputs), under("learner.", state)
     if "known" not in state:
-        return learner.score(own, inputs)
+        scores = learner.score(own, inputs) if own or learner.target.exclusive else None
+        return learner.target.read(learner, under("frame.", state), inputs, scores)
     known, present, (learner_weight, scale) = state["known"], state["present"], state["trust"]
     features = learner.encoder(inputs)
     learned = features.new_zeros(len(inputs), len(known) + len(state.get("new", ())))

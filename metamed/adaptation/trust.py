@@ -6,9 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from metamed.learners.algebra import class_means, squared_distances
+from metamed.algebra import class_means, squared_distances
 from metamed.learners.base import Learner
-from metamed.targets import Classes
 
 
 class Trust(NamedTuple):
@@ -74,7 +73,7 @@ class Site:
 
     def __init__(self, learner: Learner, features: Tensor, y: Tensor, pool: Tensor | None = None) -> None:
         self.prior, self.features, self.y, self.pool = learner.prior, features, y, pool
-        self.spread = self.prior.facts["spread"]
+        self.spread, self._weights = self.prior.facts["spread"], learner.target.weights(y) if len(y) else y
         self._frames: dict[float, Frame] = {}
 
     def head(self, trust: Trust) -> tuple[Tensor, Tensor]:
@@ -102,10 +101,6 @@ class Site:
         weights = self._weights * (self._importance if self.pool is not None and trust.reweigh else 1)
         system = frame.kernel + trust.offset + (trust.penalty / weights).diag()
         return torch.linalg.solve(system, aims - frame.scores)
-
-    @cached_property
-    def _weights(self) -> Tensor:
-        return Classes.weights(self.y)
 
     @cached_property
     def _typical_scores(self) -> Tensor:

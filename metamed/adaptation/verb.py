@@ -8,6 +8,7 @@ import torch
 
 from metamed.adaptation.choices import Choices, Prevalence, as_prevalence
 from metamed.adaptation.classes import keeps_known, spelled_as
+from metamed.adaptation.pool import METHODS
 from metamed.adaptation.predictor import Predictor
 from metamed.adaptation.support import Support, added
 from metamed.encoders.choice import EncoderLike
@@ -25,6 +26,7 @@ def adapt(
     *,
     unlabelled: Cohort | None = None,
     pool_method: str | None = None,
+    descriptions: Cohort | None = None,
     keep_known: bool | None = None,
     rename: Mapping[str, str] | None = None,
     prevalence: Prevalence = None,
@@ -44,6 +46,8 @@ def adapt(
         unlabelled: More inputs from the same place; up to 2,000 are used. They sharpen new classes, and correct a new
             site's shift. Beside examples of one class they supply the negatives, which become the class "other".
         pool_method: How new classes use them; see docs/unlabelled.md.
+        descriptions: A typical case of each class, such as a disease's phenotype profile. A class needs no other
+            example, and each patient who arrives counts as much as its description.
         keep_known: True adds the support set's classes to the known ones, and False uses its classes alone.
         rename: Other names for the support set's classes, such as the ones that training used.
         prevalence: Shares by class where the predictor will be used, or "estimate" to find them from `unlabelled`.
@@ -52,22 +56,40 @@ def adapt(
         seed: For an untrained learner's starting weights, and for the choice among many unlabelled inputs.
         device: By default a trained learner's own, and CUDA where present for others.
     """
-    if not isinstance(support, Cohort) or not isinstance(unlabelled, Cohort | None):
+    if not isinstance(support, Cohort) or not all(
+        isinstance(each, Cohort | None) for each in (unlabelled, descriptions)
+    ):
         raise InputError("adapt takes Cohorts. Make them with Cohort.read or Cohort.from_arrays.")
+    if pool_method not in (None, *METHODS):
+        raise unknown("way to use a pool", pool_method, METHODS)
     learner = fresh_learner(learner or "ridge", encoder, window, device).eval()
-    rename = {str(old): str(new) for old, new in (rename or {}).items()}
-    for name in set(rename) - set(support.classes):
-        raise unknown("class in the support set", name, support.classes)
-    if len(support) and not support.classes:
+    if len(support) and not len(support.labelled()):
         raise InputError(
             "No row of the support set has a label. Name the label column with label=, or use class folders."
         )
-    labels = spelled_as(support.classes, learner.prior.classes, rename)
-    keep_known = keeps_known(labels, support.reading.named_labels or bool(rename), learner.prior, keep_known)
-    choices = Choices(support.kind, keep_known, rename, as_prevalence(prevalence), seed, pool_method)
-    examples = added(learner, Support(torch.empty(0)), support, choices)
+    if len(support):
+        learner.aim_at(support)
+    for name, given in {"unlabelled": unlabelled, "descriptions": descriptions}.items():
+        if given is not None and learner.target.name != "class":
+            raise InputError(f'{name}= is for classes, and these labels are of the type "{learner.target.name}".')
+    rename = {str(old): str(new) for old, new in (rename or {}).items()}
+    for name in set(rename) - set(support.classes):
+        raise unknown("class in the support set", name, support.classes)
+    if descriptions is None:
+        labels = spelled_as(support.classes, learner.known, rename) or ["unnamed"] * bool(len(support))
+        named = bool(support.classes) and (support.reading.named_labels or bool(rename))
+        keep_known = keeps_known(labels, named, learner, keep_known)
+    elif keep_known or not descriptions.classes:
+        raise InputError("descriptions= needs a label for each, and they are the classes. Leave out keep_known=True.")
+    kind = (descriptions or support).kind
+    choices = Choices(kind, bool(keep_known), rename, as_prevalence(prevalence), seed, pool_method)
+    examples = Support(torch.empty(0))
+    if descriptions is not None:
+        examples = added(learner, examples, descriptions, choices, describe=True)
+    examples = added(learner, examples, support, choices, examples.labels)
     if unlabelled is not None and len(unlabelled):
         some = np.random.default_rng(seed).permutation(len(unlabelled))[:_MOST_UNLABELLED]
-        examples = replace(examples, pool=learner.encoder.prepare(unlabelled.take(np.sort(some))))
-        learner.encoder.check(examples.pool)  # type: ignore[arg-type]
+        pool = learner.encoder.prepare(unlabelled.take(np.sort(some)))
+        learner.encoder.check(pool)
+        examples = replace(examples, pool=pool)
     return Predictor.adapted(learner, examples, choices, cohorts=(support,))

@@ -13,18 +13,20 @@ from tasksets.errors import InputError
 Reading = dict[str, Any]
 Data = Annotated[str, Argument(help="A sheet, a folder of class folders, an .npz file or a catalog name.")]
 Novel = Annotated[list[str] | None, Option(help="Classes to keep out of training: a,b. May be repeated.")]
-EncoderName = Annotated[str | None, Option(help="conv4, resnet12, table, terms or a timm name. Default: what suits.")]
+EncoderName = Annotated[str | None, Option(help="A name such as conv4, a timm name, or a file from pretrain.")]
 Weights = Annotated[Path | None, Option(help="A .safetensors file of the timm model's weights, instead of a download.")]
 Trainable = Annotated[bool, Option("--trainable", help="Train the timm model too.")]
 Window = Annotated[str | None, Option(help="The CT window, such as lung.")]
 Steps = Annotated[int | None, Option(help="Training steps. Default: what suits the encoder.")]
 Seed = Annotated[int, Option(min=0, help="All randomness derives from it.")]
 Device = Annotated[str | None, Option(help="cpu or cuda. Default: cuda where present.")]
+HeldOut = Annotated[float | None, Option(help="Keep this share of the patients out of training, in place of --novel.")]
 Plugins = Annotated[list[Path] | None, Option("--plugin", help="A Python file that registers a learner or an encoder.")]
 Shares = Annotated[list[str] | None, Option(help="CLASS=SHARE, such as df=0.02. May be repeated.")]
 
 _READING = {
-    "label": "The column of classes.",
+    "label": "The column of labels.",
+    "label_type": "class, number, multilabel or mask.",
     "patient": "The column of patients, a pattern in the file names, or each-row.",
     "site": "The column of sites, or a pattern.",
     "group": "The column of a wider unit to keep on one side, such as a family; or a pattern.",
@@ -33,6 +35,10 @@ _READING = {
     "categories": "Columns whose numbers are codes: a,b.",
     "path": "The column of files.",
     "mask": "The column of masks.",
+    "bag": "The column whose rows form one sample, or a pattern.",
+    "question": "The column of questions about the pictures.",
+    "time": "For numbers, the column that orders a patient's records, or none.",
+    "raters": "Columns of several raters' labels, to be combined: a,b.",
     "terms": "The column of ontology terms.",
     "ontology": "The terms' OBO file.",
     "files": "The folder of the sheet's files, or a PACS export to join it to.",
@@ -42,7 +48,7 @@ _READING = {
     "decimal": "point or comma, where 1.234 is in doubt.",
     "dates": "day-first or month-first, where 01/02/2024 is in doubt.",
 }
-_LISTS = ("features", "ignore", "categories")
+_LISTS = ("features", "ignore", "categories", "raters")
 
 
 def reads_data(command: Callable[..., None]) -> Callable[..., None]:

@@ -49,16 +49,20 @@ class Tabular(Encoder, Fitted):
             self.lr, self.steps = Encoder.lr, Encoder.steps
 
     @property
+    def settles_on_support(self) -> bool:
+        return True
+
+    @property
     def columns(self) -> dict[str, Any]:
         """Each column's name, and whether it is a "number" or a "category"."""
         return self.facts["columns"]
 
     def setup(self, cohort: Cohort) -> None:
         if not self.facts:
-            self._settle(self._frame(cohort))
+            self._settle(self.frame(cohort))
 
     def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
-        frame = self._frame(support)
+        frame = self.frame(support)
         if earlier is not None:
             frame = pd.concat([self._decoded(earlier), frame], ignore_index=True)
         self._settle(frame)
@@ -91,7 +95,7 @@ class Tabular(Encoder, Fitted):
             self.log_weights = nn.Parameter(torch.empty_like(state[prefix + "log_weights"]))
         super()._load_from_state_dict(*args, **kwargs)
 
-    def _frame(self, cohort: Cohort) -> pd.DataFrame:
+    def frame(self, cohort: Cohort) -> pd.DataFrame:
         self.accept(cohort)
         if isinstance(cohort.source, TableRows):
             return cohort.source.select(cohort.rows, self.columns if self.facts else cohort.source.columns)
@@ -119,7 +123,7 @@ class Tabular(Encoder, Fitted):
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         if views:
             raise InputError("Rows of a table cannot be augmented as pictures are. Leave the augmentation out.")
-        return self._coded(self._frame(cohort))
+        return self._coded(self.frame(cohort))
 
     def _features(self, inputs: Tensor) -> Tensor:
         values = inputs[:, self.sources]

@@ -9,16 +9,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from metamed.evaluation.intervals import Design, Floats, Interval, Statistic
+from metamed.evaluation.intervals import Floats, Interval, Statistic, design_of, placements
+from metamed.evaluation.metrics import ACCURACY, AUROC, GAIN, Row
 from metamed.evaluation.trials import Trial
-from metamed.targets import Classes
 from tasksets.cohort import Cohort
 
-ACCURACY, AUROC, GAIN = "balanced accuracy", "AUROC", "gain"
 _MOST_CLASSES = 200  # With more, as in a benchmark of characters, figures by class are left out.
 _FEWEST_IN_A_GROUP = 5  # A value that fewer patients share could name them.
 Mask = NDArray[np.bool_]
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -51,15 +49,15 @@ class Figures:
         )
         self.labels = cohort.column("label").to_numpy(str)
         self.truth, self.classes = self.labels[self.rows], sorted(set(self.labels[self.rows].tolist()))
+        self.codes = np.searchsorted(self.classes, self.truth)  # Comparing numbers is much quicker than text.
         tasks = pd.factorize(np.array([trial.task for trial in trials]))[0]
         self.tasks = tasks[self.episodes]
-        self.strata = _numbered(self.tasks, self.truth)
+        self.strata = _numbered(self.tasks, self.codes)
         row_tasks = np.zeros(len(cohort), np.intp)
         row_tasks[self.rows], row_tasks[examples] = self.tasks, tasks[of_examples]
-        unit_classes = _numbered(row_tasks, self.labels)[np.unique(cohort.units, return_index=True)[1]]
-        self.design = Design(self.episodes, cohort.units[self.rows], of_examples, cohort.units[examples], unit_classes)
+        self.design = design_of(cohort, trials, _numbered(row_tasks, self.labels))
         # Tasks weigh equally, then a task's episodes, then an episode's classes, then a class's queries.
-        cells = _numbered(self.episodes, self.truth)
+        cells = _numbered(self.episodes, self.codes)
         ways = pd.Series(cells).groupby(self.episodes).transform("nunique").to_numpy()
         draws = pd.Series(self.episodes).groupby(self.tasks).transform("nunique").to_numpy()
         self.weights = 1 / (np.bincount(cells)[cells] * ways * draws)
@@ -81,8 +79,8 @@ class Figures:
             yield from self._by_group(name)
 
     def _by_class(self, name: str) -> Iterator[Row]:
-        for label in self.shown:
-            own = self.truth == label
+        for code, label in enumerate(self.shown):
+            own = self.codes == code
             others = ~own & np.isin(self.episodes, self.episodes[own])
             hits = self.design.share(self._seeds(name, self._called, label, own, True), own)
             yield self._row(name, "sensitivity", label, hits)
@@ -150,8 +148,7 @@ class Figures:
         ]
 
     def _row(self, name: str, metric: str, of: str, interval: Interval) -> Row:
-        percent = {key: 100 * float(value) for key, value in interval._asdict().items()}
-        return {"learner": name, "shots": self.trials[0].shots, "metric": metric, "of": of, **percent}
+        return interval.row(name, self.trials[0].shots, metric, of)
 
     def _seeds(self, name: str, figure: Callable[..., Statistic], *arguments: Any) -> list[Statistic]:
         return [figure(name, seed, *arguments) for seed in range(self.methods[name])]
@@ -185,16 +182,20 @@ class Figures:
             answers, truth = trial.answers[name][seed], self.labels[trial.query]
             labels = np.unique(truth)
             # A class that a method cannot name has no chance at all.
-            chances = np.pad(answers.chances, [(0, 0), (0, 1)])[:, pd.Index(answers.classes).get_indexer(labels)]
+            places = {label: place for place, label in enumerate(answers.classes)}
+            chances = np.c_[answers.chances, np.zeros(len(truth))][
+                :, [places.get(label, -1) for label in labels.tolist()]
+            ]
             own = truth[:, None] == labels
             sides = np.where(own, own.sum(axis=0), (~own).sum(axis=0))
-            parts.append((labels, Classes.placements(chances, own.argmax(axis=1)), share / len(labels) / sides))
-        areas = pd.concat([pd.DataFrame({"sum": (p * w).sum(axis=0), "weight": w.sum(axis=0)}, c) for c, p, w in parts])
-        totals = areas.groupby(level=0).sum()
-        expected = (totals["sum"] / totals["weight"]).to_dict()
-        pulls: Floats = np.concatenate([((p - [expected[each] for each in c]) * w).sum(axis=1) for c, p, w in parts])
+            parts.append((np.searchsorted(self.classes, labels), placements(chances, own), share / len(labels) / sides))
+        sums, weights = np.zeros((2, len(self.classes)))
+        for codes, ranks, weight in parts:
+            sums[codes] += (ranks * weight).sum(axis=0)
+            weights[codes] += weight.sum(axis=0)
+        pulls: Floats = np.concatenate([((ranks - sums[c] / weights[c]) * w).sum(axis=1) for c, ranks, w in parts])
         # Both sides of each comparison carry it, so it has been counted twice.
-        return Statistic(totals["sum"].sum() / 2, pulls, np.bincount(self.episodes, pulls) / 2)
+        return Statistic(sums.sum() / 2, pulls, np.bincount(self.episodes, pulls) / 2)
 
 
 def _numbered(*columns: np.ndarray) -> NDArray[np.intp]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tasksets.cohort import Cohort
 from tasksets.errors import InputError, counted
 from tasksets.fingerprints import Fingerprints
-from tasksets.samplers.classes import ClassEpisodes
+from tasksets.samplers.base import Episodes
 
 _MOST_GROUPS = 20
 
@@ -17,13 +17,17 @@ def measurable(cohort: Cohort) -> Cohort:
             "No patients are known for this cohort, so one patient could be both an example and a query, and the "
             'figures would be false. Give them with patient=, or say patient="each-row" if no two rows share one.'
         )
-    if not cohort.classes:
+    if not len(cohort.labelled()):
         raise InputError("The cohort has no labelled rows. Name the label column with label=.")
     return cohort.labelled()
 
 
-def unaugmented(episodes: ClassEpisodes) -> ClassEpisodes:
-    if changes := [name for name in ("rotations", "colours", "interpolate", "augment") if episodes.options[name]]:
+def unaugmented(episodes: Episodes) -> Episodes:
+    if getattr(episodes, "made_up", False):
+        raise InputError(
+            "These episodes make up their labels, so figures on them mean nothing. Give a labelled cohort."
+        )
+    if changes := [name for name in ("rotations", "colours", "interpolate", "augment") if episodes.options.get(name)]:
         raise InputError(f"evaluate measures real inputs and classes. Leave {changes[0]}= out of these episodes.")
     return episodes
 

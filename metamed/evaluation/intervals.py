@@ -13,6 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, stats
 
+from metamed.evaluation.metrics import Row
+from metamed.evaluation.trials import Trial
+from tasksets.cohort import Cohort
 from tasksets.sources.base import Rows
 
 Floats = NDArray[np.float64]
@@ -36,11 +39,19 @@ class Statistic:
             np.sum([slope * term.by_episode for term, slope in pairs], axis=0),
         )
 
+    @staticmethod
+    def mean_of(terms: Sequence["Statistic"]) -> "Statistic":
+        return Statistic.combined(terms, [1 / len(terms)] * len(terms))
+
 
 class Interval(NamedTuple):
     value: float
     low: float
     high: float
+
+    def row(self, learner: str, shots: int, metric: str, of: str, percent: bool = True) -> Row:
+        values = {key: float(value) * (100 if percent else 1) for key, value in self._asdict().items()}
+        return {"learner": learner, "shots": shots, "metric": metric, "of": of, **values}
 
 
 class Design:
@@ -84,7 +95,7 @@ class Design:
 
         `counted` marks the queries that take part.
         """
-        mean, patients = _mean(seeds), len(np.unique(self.units[counted]))
+        mean, patients = Statistic.mean_of(seeds), len(np.unique(self.units[counted]))
         variance, quantile = _pooled(self.variance(mean), patients, [seeds])
         value = float(np.clip(mean.value, 0, 1))
         if patients < 2:
@@ -97,15 +108,31 @@ class Design:
         low, high = min(centre - half, value * (1 - unseen)), max(centre + half, value + (1 - value) * unseen)
         return Interval(value, max(0.0, low), min(1.0, high))
 
+    def amount(self, seeds: Sequence[Statistic], counted: NDArray[np.bool_]) -> Interval:
+        """The 95% interval of a mean that cannot be negative, such as an error."""
+        mean = Statistic.mean_of(seeds)
+        variance, quantile = _pooled(self.variance(mean), len(np.unique(self.units[counted])), [seeds])
+        return Interval(
+            mean.value, max(0.0, mean.value - quantile * variance**0.5), mean.value + quantile * variance**0.5
+        )
+
     def difference(self, first: Sequence[Statistic], second: Sequence[Statistic]) -> Interval:
         """The 95% interval of a difference on the same episodes."""
-        gap = Statistic.combined([_mean(first), _mean(second)], [1, -1])
+        gap = Statistic.combined([Statistic.mean_of(first), Statistic.mean_of(second)], [1, -1])
         variance, quantile = _pooled(self.variance(gap), len(np.unique(self.units)), [first, second])
         return Interval(gap.value, gap.value - quantile * variance**0.5, gap.value + quantile * variance**0.5)
 
 
-def _mean(seeds: Sequence[Statistic]) -> Statistic:
-    return Statistic.combined(seeds, [1 / len(seeds)] * len(seeds))
+def design_of(cohort: Cohort, trials: Sequence[Trial], strata: Rows | None = None) -> Design:
+    """`strata` numbers the cohort's rows by what episodes draw fixed numbers of, such as classes."""
+    queries = [cohort.units[trial.query] for trial in trials]
+    # Where a patient is the task, their whole influence shows in their queries.
+    examples = [np.setdiff1d(cohort.units[trial.support], own) for trial, own in zip(trials, queries, strict=True)]
+    uses = [
+        (np.repeat(np.arange(len(trials)), list(map(len, side))), np.concatenate(side)) for side in (queries, examples)
+    ]
+    firsts = np.unique(cohort.units, return_index=True)[1]
+    return Design(*uses[0], *uses[1], np.zeros_like(firsts) if strata is None else strata[firsts])
 
 
 def _pooled(variance: float, patients: int, methods: Sequence[Sequence[Statistic]]) -> tuple[float, float]:
@@ -115,3 +142,21 @@ def _pooled(variance: float, patients: int, methods: Sequence[Sequence[Statistic
     total = sum(part for part, _ in parts)
     freedom = total**2 / sum(part**2 / count for part, count in parts) if total > 1e-18 else parts[0][1]
     return float(total), float(stats.t.ppf(0.975, freedom))
+
+
+def placements(values: Floats, own: NDArray[np.bool_]) -> Floats:
+    """Each sample's part in each column's AUROC, `[n, columns]`, where `own` marks the cases (DeLong et al., 1988).
+
+    It is the share of the other side that the sample is rightly ranked against. NaN where a side is empty.
+    """
+    parts = np.full(values.shape, np.nan)
+    for column, (scores, cases) in enumerate(zip(values.T, own.T, strict=True)):
+        if cases.any() and not cases.all():
+            parts[cases, column] = _share_below(scores[cases], scores[~cases])
+            parts[~cases, column] = 1 - _share_below(scores[~cases], scores[cases])
+    return parts
+
+
+def _share_below(values: Floats, others: Floats) -> Floats:
+    ordered = np.sort(others)
+    return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / (2 * len(others))

@@ -13,7 +13,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from metamed.evaluation.figures import ACCURACY, GAIN
+from metamed.evaluation.metrics import ACCURACY, GAIN
 
 if TYPE_CHECKING:
     from metamed.evaluation.report import Report
@@ -32,13 +32,16 @@ def page(report: "Report") -> str:
     groups = [metric for metric in frame.metric.unique() if metric.startswith(f"{ACCURACY} by ")]
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        plots = {"accuracy": _accuracy_plot(report, frame), "reliability": _reliability_plot(report)}
+        plots = {
+            "accuracy": _accuracy_plot(report, frame),
+            "reliability": report.reliability and _reliability_plot(report),
+        }
     return template.render(
         report=report,
         plots=plots,
-        main=report.grid(report.main_metrics, ["shots", "learner"], "metric"),
+        main=report.grid(report.wording.main, ["shots", "learner"], "metric"),
         gains=report.grid([GAIN], ["shots", "learner"], "of"),
-        by_class=report.grid(report.class_metrics, ["shots", "learner", "of"], "metric", learners_only=True),
+        by_class=report.grid(report.wording.by_class, ["shots", "learner", "of"], "metric", learners_only=True),
         by_group={metric: report.grid([metric], ["shots", "of"], "learner") for metric in groups},
         confusions=[
             (each, pd.DataFrame(each["percent"]).T.sort_index(axis="columns").fillna(0))
@@ -49,8 +52,9 @@ def page(report: "Report") -> str:
 
 
 def _accuracy_plot(report: "Report", frame: pd.DataFrame) -> str:
-    axes = _axes("Examples a class", "Balanced accuracy, %")
-    shots, methods = sorted(frame.shots.unique()), frame[frame.metric == ACCURACY].groupby("learner", sort=False)
+    axes = _axes("Shots", lead := report.wording.main[0])
+    shots = sorted(frame.shots.unique())
+    methods = frame[(frame.metric == lead) & (frame.of == "")].groupby("learner", sort=False)
     lines = []
     for number, (name, rows) in enumerate(methods):
         places = np.searchsorted(shots, rows.shots) + 0.05 * (number - (len(methods) - 1) / 2)
@@ -72,7 +76,7 @@ def _reliability_plot(report: "Report") -> str:
 
 def _axes(across: str, up: str) -> Axes:
     axes = Figure(figsize=(7.5, 3.6), layout="constrained").subplots()
-    axes.set(xlabel=across, ylabel=up)
+    axes.set(xlabel=across, ylabel=up[0].upper() + up[1:])
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="0.92")
     return axes

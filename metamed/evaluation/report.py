@@ -2,19 +2,23 @@
 
 import json
 import platform
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any
 
 import pandas as pd
 
-from metamed.evaluation.figures import ACCURACY, AUROC, GAIN, Figures, Questions
+from metamed.evaluation.figures import Figures, Questions
+from metamed.evaluation.measures import Measures
+from metamed.evaluation.metrics import GAIN, WORDING, Wording
 from metamed.evaluation.trials import Trial
 from metamed.output import PathLike, check_writable, replacing, write_csv
 from tasksets.cohort import Cohort
 from tasksets.errors import InputError, counted
+from tasksets.labels import findings_in
 
-_MOST_CLASSES_SHOWN = 12
+_MOST_CLASSES_SHOWN = 15
 
 
 def check_report_path(path: PathLike) -> str:
@@ -26,7 +30,10 @@ def check_report_path(path: PathLike) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """Figures in percent, with 95% intervals that resample patients. It holds no identifier, path or picture."""
+    """Figures with 95% intervals that resample patients.
+
+    It holds no identifier or path. Its only pictures are the `overlays` of masks, which the page alone shows.
+    """
 
     title: str
     figures: list[dict[str, Any]]
@@ -38,6 +45,7 @@ class Report:
     versions: dict[str, str]
     notes: list[str]
     episodes: list[dict[str, Any]]
+    overlays: Sequence[str] = ()
 
     @classmethod
     def of(
@@ -50,12 +58,18 @@ class Report:
         settings: dict[str, Any],
         notes: list[str],
     ) -> "Report":
-        by_shots = {
-            shots: Figures(cohort, [trial for trial in trials if trial.shots == shots], questions)
-            for shots in sorted({trial.shots for trial in trials})
-        }
+        by_shots: dict[int, Figures | Measures] = {}
+        for shots in sorted({trial.shots for trial in trials}):
+            some = [trial for trial in trials if trial.shots == shots]
+            by_class = cohort.label_type == "class"
+            by_shots[shots] = (
+                Figures(cohort, some, questions) if by_class else Measures(cohort, some, list(questions.baselines))
+            )
         pairs = [
-            ({"learner": name, "shots": shots}, each, name) for shots, each in by_shots.items() for name in learners
+            ({"learner": name, "shots": shots}, each, name)
+            for shots, each in by_shots.items()
+            if isinstance(each, Figures)
+            for name in learners
         ]
         versions = {name: version(name) for name in ("metamed", "torch", "timm", "numpy", "scikit-learn")}
         return cls(
@@ -84,42 +98,42 @@ class Report:
 
         if (suffix := check_report_path(path)) == ".csv":
             return write_csv(self.to_frame(episodes=True), path)
-        text = page(self) if suffix == ".html" else json.dumps(asdict(self), indent=1, allow_nan=False, default=int)
+        data = {name: value for name, value in asdict(self).items() if name != "overlays"}
+        text = page(self) if suffix == ".html" else json.dumps(data, indent=1, allow_nan=False, default=int)
         with replacing(path) as scratch:
             scratch.write_text(text, "utf-8")
 
     @property
     def headline(self) -> str:
         counts = [counted(self.data[noun + "s"], noun) for noun in ("sample", "patient")]
-        return f"{self.title}: {counts[0]} of {counts[1]}, {counted(len(self.data['classes']), 'class', 'classes')}."
+        classes, noun = len(self.data["classes"]), self.wording.output
+        outputs = f", {counted(classes, noun, 'classes' if noun == 'class' else None)}" if classes else ""
+        return f"{self.title}: {counts[0]} of {counts[1]}{outputs}."
+
+    @property
+    def wording(self) -> Wording:
+        return WORDING[self.data["label_type"]]
 
     def grid(self, metrics: list[str], rows: list[str], columns: str, learners_only: bool = False) -> pd.DataFrame:
         """Some figures as text, such as "71.2 (66.0 to 75.9)", laid out by columns of `to_frame`."""
         frame = self.to_frame()
         frame = frame[frame.metric.isin(metrics) & (frame.learner.isin(self.learners) | (not learners_only))]
-        sign = "+" if metrics == [GAIN] else ""
+        frame = frame[(frame.of != "") == ("of" in [*rows, columns])]
+        form = "+" * (metrics == [GAIN]) + (".3g" if self.data["label_type"] == "number" else ".1f")
         text = [
-            f"{v:{sign}.1f} ({low:{sign}.1f} to {high:{sign}.1f})"
-            for v, low, high in frame[["value", "low", "high"]].to_numpy()
+            f"{v:{form}} ({low:{form}} to {high:{form}})" for v, low, high in frame[["value", "low", "high"]].to_numpy()
         ]
         return frame.assign(text=text).pivot_table("text", rows, columns, aggfunc="first", sort=False).fillna("")
 
-    @property
-    def main_metrics(self) -> list[str]:
-        return [ACCURACY, AUROC, "known classes", "new classes", "harmonic mean"]
-
-    @property
-    def class_metrics(self) -> list[str]:
-        return ["sensitivity", "specificity", "positive predictive value", "negative predictive value"]
-
     def __str__(self) -> str:
-        tables = {"": self.grid(self.main_metrics, ["shots", "learner"], "metric")}
-        tables["Gain in balanced accuracy over:"] = self.grid([GAIN], ["shots", "learner", "of"], "metric")
+        wording = self.wording
+        tables = {"": self.grid(wording.main, ["shots", "learner"], "metric")}
+        tables[f"Gain in {wording.main[0]} over:"] = self.grid([GAIN], ["shots", "learner", "of"], "metric")
         if len(self.data["classes"]) <= _MOST_CLASSES_SHOWN:
-            tables["By class:"] = self.grid(
-                self.class_metrics, ["shots", "learner", "of"], "metric", learners_only=True
+            tables[f"By {wording.output}:"] = self.grid(
+                wording.by_class, ["shots", "learner", "of"], "metric", learners_only=True
             )
-        parts = [f"{self.headline} Percent, with 95% intervals over patients."]
+        parts = [f"{self.headline} {wording.units}, with 95% intervals over patients."]
         for heading, table in tables.items():
             if len(table):
                 flat = table.rename_axis(columns=None).reset_index().rename(columns={"of": ""})
@@ -131,10 +145,18 @@ class Report:
 
 
 def _summary(cohort: Cohort) -> dict[str, Any]:
-    table = cohort.table
+    table = pd.DataFrame({name: cohort.column(name) for name in ("label", "patient", "site")})
+    outputs = table[table.label.isin(cohort.classes)]  # Numbers and the paths of masks are no classes.
+    if cohort.label_type == "multilabel":
+        outputs = table.assign(label=table.label.map(findings_in)).explode("label")
     counts = {"samples": ("patient", "size"), "patients": ("patient", "nunique")}
-    by = {
-        name: table.groupby(column).agg(**counts).to_dict("index")
-        for name, column in [("classes", "label"), ("sites", "site")]
+    by = {"classes": outputs.groupby("label"), "sites": table.groupby("site")}
+    return {
+        **{
+            "kind": cohort.kind,
+            "label_type": cohort.label_type,
+            "samples": len(table),
+            "patients": table.patient.nunique(),
+        },
+        **{name: rows.agg(**counts).to_dict("index") for name, rows in by.items()},
     }
-    return {"kind": cohort.kind, "samples": len(table), "patients": table.patient.nunique(), **by}

@@ -1,18 +1,26 @@
 """Episodes with each method's answers: what every figure of a report is computed from."""
 
+import json
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from tqdm.auto import tqdm
 
+from metamed import distributed
 from tasksets.sources.base import Rows
 
 Chances = NDArray[np.float64]
 
 
 class Answers(NamedTuple):
-    """One method's probabilities for an episode's queries, `[queries, classes]`."""
+    """One method's probabilities for an episode's queries, `[queries, classes]`.
+
+    For a number, the columns are the prediction and its interval. For masks, each organ has two: Dice and distance.
+    """
 
     classes: list[str]
     chances: Chances
@@ -30,7 +38,26 @@ class Trial:
     support: Rows
     query: Rows
     task: str = ""
+    calibrated: bool = False
     answers: dict[str, list[Answers]] = field(default_factory=dict)
 
     def add(self, method: str, answers: Answers) -> None:
         self.answers.setdefault(method, []).append(answers)
+
+
+def answered(trials: list[Trial], ask: Callable[[Trial], Iterable[tuple[str, Answers]]]) -> list[Trial]:
+    """The trials, with each method's answers added. Several processes take a share each."""
+    own = range(distributed.rank(), len(trials), distributed.size())
+    found = {index: list(ask(trials[index])) for index in tqdm(own, "Evaluating", disable=None, leave=False)}
+    if distributed.size() > 1:
+        message = bytearray(json.dumps(found, default=np.ndarray.tolist).encode())
+        sent = distributed.gather({str(distributed.rank()): torch.frombuffer(message, dtype=torch.uint8)})
+        found = {
+            int(index): [(method, Answers(names, np.array(values), flag)) for method, (names, values, flag) in pairs]
+            for each in sent.values()
+            for index, pairs in json.loads(each.numpy().tobytes()).items()
+        }
+    for index, trial in enumerate(trials):
+        for method, answers in found[index]:
+            trial.add(method, answers)
+    return trials

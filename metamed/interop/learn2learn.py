@@ -7,18 +7,19 @@ from torch import Tensor
 from tasksets.cohort import Cohort
 from tasksets.episode import Draw, Episode
 from tasksets.errors import InputError
+from tasksets.samplers.base import Episodes
 from tasksets.samplers.classes import ClassEpisodes
 
 # These only load and number what the others chose, which our episodes do anyway.
 _IMPLIED = ("LoadData", "RemapLabels", "ConsecutiveLabels")
 
 
-def as_episodes(data: Any) -> ClassEpisodes:
+def as_episodes(data: Any) -> Episodes:
     """Episodes as they are, or those that a learn2learn task set describes.
 
     Half of each class's `k` examples become the support set and the rest the queries, as in learn2learn's examples.
     """
-    if isinstance(data, ClassEpisodes):
+    if isinstance(data, Episodes | ClassEpisodes):
         return data
     if not hasattr(data, "task_transforms"):
         raise InputError(

@@ -4,6 +4,7 @@ from metamed.learners.base import Learner, State
 from metamed.learners.blackbox.hypernetwork import HyperNetwork
 from metamed.learners.blackbox.mann import MANN
 from metamed.learners.blackbox.transformer import Transformer
+from metamed.learners.metric.local import LocalPrototypes
 from metamed.learners.metric.logistic import Logistic
 from metamed.learners.metric.matching import MatchingNet
 from metamed.learners.metric.protonet import ProtoNet
@@ -24,6 +25,7 @@ __all__ = [
     "FineTune",
     "HyperNetwork",
     "Learner",
+    "LocalPrototypes",
     "Logistic",
     "MatchingNet",
     "MetaSGD",

@@ -18,7 +18,7 @@ from metamed.learners.prior import Prior
 from metamed.modules import Fitted, Part, device_of, evaluating
 from metamed.output import PathLike
 from metamed.registry import LEARNERS
-from metamed.targets import Classes
+from metamed.targets import TARGETS, Classes, Target
 from tasksets.cohort import Cohort
 from tasksets.episode import Draw, Episode, Samples, blended
 from tasksets.errors import InputError
@@ -26,6 +26,7 @@ from tasksets.fingerprints import Fingerprints
 
 State = dict[str, Tensor]
 _TERMS: ContextVar[dict[str, Tensor] | None] = ContextVar("terms", default=None)
+_OF_THE_TARGET = ("scales", "trust", "errors")
 _MOST_NUMBERS = 160_000_000  # How much of the training rows' features `fit` holds in memory.
 
 
@@ -39,6 +40,7 @@ class Learner(Part):
 
     Attributes:
         width: The length of the encoder's vectors, once `fit` has run.
+        target: What depends on the type of label, such as the loss.
         prior: What the training classes look like.
         record: What training found, in `record.facts`: the step that was kept, validation scores and the like.
         fingerprints: Digests of the training data. They are never saved with the learner.
@@ -47,12 +49,13 @@ class Learner(Part):
     registry = LEARNERS
     lr: ClassVar[float | None] = None  # The outer step size for the learner's own layers, if not the encoder's.
     batch: ClassVar[int] = 1  # Episodes a training step, by default.
-    target = Classes()
+    most_examples: ClassVar[int] = 20_000  # How many points of a mask it can adapt to in reasonable time.
 
     def __init__(self, encoder: EncoderLike = None) -> None:
         super().__init__()
         self.encoder: Encoder = as_encoder(encoder)
         self.settings.pop("encoder", None)
+        self.target: Target = Classes()
         self.prior, self.familiarity, self.record = Prior(), Familiarity(), Fitted()
         self.width = 0
         self.fingerprints = Fingerprints()
@@ -60,7 +63,12 @@ class Learner(Part):
     @property
     def trained(self) -> bool:
         """Whether it has been fitted to training rows."""
-        return bool(self.prior.classes)
+        return bool(self.familiarity.centres.numel())
+
+    @property
+    def known(self) -> list[str]:
+        """The classes, findings or organs that it was trained on."""
+        return self.prior.classes if self.target.exclusive else self.target.known
 
     @property
     def regresses(self) -> bool:
@@ -91,8 +99,11 @@ class Learner(Part):
 
     def prepare(self, episode: Episode[Any]) -> Episode[Samples]:
         """Load a sampler's episode onto the learner's device. One that is loaded already is returned as it is."""
-        support, query = (self._samples(side) if isinstance(side, Draw) else side for side in episode)
-        return Episode(support, query)
+        if not isinstance(episode.support, Draw):
+            return episode
+        support, query = map(self._samples, episode)
+        frame = self.target.frame(self, support)
+        return Episode(self.target.pose(self, frame, support), self.target.pose(self, frame, query))
 
     def _samples(self, draw: Draw) -> Samples:
         inputs = self.encoder.prepare(draw.cohort, draw.views)
@@ -104,13 +115,24 @@ class Learner(Part):
     def placed(self, tensor: Tensor) -> Tensor:
         """On the learner's device and, if it holds floats, in the learner's precision."""
         own = self.prior.weight
-        return tensor.to(own.device, own.dtype if tensor.is_floating_point() else None)
+        queued = own.is_cuda and tensor.is_cpu  # From pinned memory, the copy joins the GPU's queue and nobody waits.
+        tensor = tensor.contiguous().pin_memory() if queued else tensor
+        return tensor.to(own.device, own.dtype if tensor.is_floating_point() else None, non_blocking=queued)
+
+    def aim_at(self, cohort: Cohort) -> None:
+        """Take the cohort's type of label, and forget what was known of another."""
+        if cohort.label_type != self.target.name and cohort.kind != "location":
+            like = self.prior.weight
+            self.target, self.prior = TARGETS[cohort.label_type]().to(like), Prior().to(like)
+            self.record.facts = {key: each for key, each in self.record.facts.items() if key not in _OF_THE_TARGET}
 
     def setup(self, cohort: Cohort) -> Self:
         """Settle the encoder and create all parameters, from the shape of the data. `fit` does this too."""
+        self.aim_at(cohort)
         if not self.width:
             self.settle_encoder(cohort).setup(cohort)
-            self.size_to(self.encoder.to(device_of(self.prior)).prepare(cohort.take([0, -1])))
+            some = self.target.examples(self, cohort.take([0, -1])).take([0, -1])
+            self.size_to(self.encoder.to(device_of(self.prior)).prepare(some))
         return self
 
     def settle_encoder(self, cohort: Cohort) -> Encoder:
@@ -140,39 +162,50 @@ class Learner(Part):
             self.build(self.width)
             self.to(vectors).train(self.training)
 
-    def fit(self, cohort: Cohort, fewest_patients: int = 2) -> Self:
+    def fit(self, cohort: Cohort, fewest_patients: int = 2, made_up: bool = False) -> Self:
         """Estimate, without gradients, all that comes from training rows: the encoder's statistics and the prior.
 
         A class needs `fewest_patients` to enter the prior, since a summary of one patient is that patient's record.
+        Labels that are `made_up` give no prior.
         """
-        labelled = cohort.labelled()
-        self.fit_encoder(labelled)
-        patients = labelled.column("patient").groupby(labelled.column("label")).transform("nunique")
-        if not len(summarised := labelled.take(patients >= fewest_patients)):
-            raise InputError(f"No class has {fewest_patients} patients to learn from. Add patients, or use adapt.")
-        self.fit_prior(summarised)
-        sample = balanced_sample(summarised, 2000 if self.encoder.estimates else 256)
+        seen = cohort if made_up else cohort.labelled()
+        self.fit_encoder(seen)
+        rows = self.target.examples(self, seen)
+        if self.target.exclusive and not made_up:
+            patients = rows.column("patient").groupby(rows.column("label")).transform("nunique")
+            if not len(rows := rows.take(patients >= fewest_patients)):
+                raise InputError(f"No class has {fewest_patients} patients to learn from. Add patients, or use adapt.")
+            self.fit_prior(rows)
+        sample = balanced_sample(rows, 2000 if self.encoder.estimates else 256)
         with evaluating(self):
             self.familiarity.fit(self.embed(sample, self.encoder.appearance), self._class_numbers(sample))
-        self.fingerprints |= Fingerprints.of(labelled)
+        self.fingerprints |= Fingerprints.of(seen)
         return self
 
     def fit_encoder(self, cohort: Cohort) -> None:
+        """All that has to be estimated before episodes can be run."""
         if self.setup(cohort).encoder.estimates:
             sample = balanced_sample(cohort, _MOST_NUMBERS // self.encoder.prepare(cohort.take([0])).numel())
             with torch.no_grad():
                 self.encoder.fit(self.placed(self.encoder.prepare(sample)), self._class_numbers(sample))
+        if not self.target.exclusive:
+            with evaluating(self):
+                self.target.fit(self, self._affordable(cohort))
 
     def _class_numbers(self, cohort: Cohort) -> Tensor:
-        return self.placed(torch.from_numpy(pd.factorize(cohort.column("label"))[0]))
+        numbers = pd.factorize(cohort.column("label"))[0] * self.target.exclusive
+        return self.placed(torch.from_numpy(numbers))
 
-    def fit_prior(self, cohort: Cohort) -> None:
+    def _affordable(self, cohort: Cohort) -> Cohort:
         # A network that is not cached makes each row costly, and its prior gains little from more.
         most = _MOST_NUMBERS // max(self.width, len(cohort.classes)) if self.encoder.estimates else 5000
-        sample = balanced_sample(cohort, most)
+        return balanced_sample(cohort, most)
+
+    def fit_prior(self, cohort: Cohort) -> None:
+        sample = self._affordable(cohort)
         y = self.placed(self.target.encode(sample.column("label"), sample.classes))
         with evaluating(self):
-            self.prior.fit(self.embed(sample), y, sample.classes, cohort.reading.named_labels)
+            self.prior.fit(self.embed(sample), y, self.target.weights(y), sample.classes, cohort.reading.named_labels)
 
     def embed(self, cohort: Cohort, function: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         """The encoder's vectors of a whole cohort, or another function of its prepared inputs, in batches."""
@@ -182,8 +215,7 @@ class Learner(Part):
 
     @property
     def batch_rows(self) -> int:
-        """How many inputs to run at a time outside an episode."""
-        return 1024 if self.encoder.estimates else 64
+        return self.encoder.batch_rows
 
     def stored(self) -> dict[str, Any]:
         if LEARNERS.name_of(self) is None:
@@ -194,7 +226,9 @@ class Learner(Part):
             raise InputError("The learner has not seen any data, so there is nothing to save. Train it first.")
         tree = storage.describe(self)
         tree["settings"]["encoder"] = storage.describe(self.encoder)
-        return {"tree": tree, "width": self.width} | storage.prefixed("learner.", self.state_dict())
+        return {"tree": tree, "width": self.width, "target": self.target.name} | storage.prefixed(
+            "learner.", self.state_dict()
+        )
 
     @staticmethod
     def restored(stored: storage.Stored, modules: dict[str, Any]) -> "Learner":
@@ -203,6 +237,7 @@ class Learner(Part):
         # The encoder and the record come first, since the learner's layers are sized by them.
         learner.encoder.to(precision).load_state_dict(stored.under("learner.encoder."))
         learner.record.load_state_dict(stored.under("learner.record."))
+        learner.target = TARGETS[stored.values["target"]]()
         learner.width = stored.values["width"]
         learner.build(learner.width)
         learner.to(precision)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from metamed.learners.algebra import class_means, squared_distances
+from metamed.algebra import class_means, squared_distances
 from metamed.modules import Fitted
 
 _MOST_CENTRES = 64

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from metamed.learners.algebra import class_means, ridge
+from metamed.algebra import class_means, ridge
 from metamed.modules import Fitted
-from metamed.targets import Classes
 
 PENALTY = 2.0
 
@@ -34,9 +33,8 @@ class Prior(Fitted):
         """False if the classes are an array's integers."""
         return self.facts.get("named", True)
 
-    def fit(self, features: Tensor, y: Tensor, classes: Sequence[str], named: bool) -> None:
+    def fit(self, features: Tensor, y: Tensor, weights: Tensor, classes: Sequence[str], named: bool) -> None:
         used = features.any(dim=0)  # Of an ontology's terms, most never occur.
-        weights = Classes.weights(y)
         coefficients, self.bias = ridge(features[:, used], y, weights, PENALTY)
         self.weight = features.new_zeros(features.shape[1], len(classes)).index_put((used,), coefficients)
         self.means = class_means(features, y)

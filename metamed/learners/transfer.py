@@ -7,27 +7,35 @@ from torch import Tensor, nn
 
 from metamed.learners.base import Learner
 from metamed.modules import device_of
+from metamed.targets.classes import one_hot
 from tasksets.cohort import Cohort
 from tasksets.episode import Episode
+from tasksets.errors import InputError
 
 
 class Transfer(Learner):
     """Trains its encoder to tell all the training classes apart. An episode is no more than a batch to it."""
 
     def setup(self, cohort: Cohort) -> Self:
-        known = self.record.facts.get("taught", [])
-        if not set(cohort.classes) <= set(known):
-            self.record.facts = self.record.facts | {"taught": list(cohort.classes)}
+        self.aim_at(cohort)
+        outputs = self.target.outputs(self.target.examples(self, cohort).column("label").dropna())
+        if not set(outputs) <= set(self.record.facts.get("taught", [])):
+            self.record.facts = self.record.facts | {"taught": outputs}
             if self.width:
                 self.build(self.width)
         return super().setup(cohort)
 
     def build(self, width: int) -> None:
-        count = max(1, len(self.record.facts.get("taught", [])))
+        count = max(1, len(self.record.facts.get("taught", []))) * (1 if self.target.exclusive else 2)
         self.classifier = nn.Linear(width, count, device=device_of(self.prior), dtype=self.prior.weight.dtype)
 
     def loss(self, episode: Episode[Any]) -> Tensor:
         support, query = self.prepare(episode)
-        to_taught = self.placed(self.target.encode(support.classes, self.record.facts["taught"]))
+        if not set(support.classes) <= set(taught := self.record.facts["taught"]):
+            raise InputError(f'"{self.name}" trains on fixed classes, and these episodes make theirs up. Use another.')
+        to_taught, y = self.placed(one_hot(support.classes, taught)), torch.cat([support.y, query.y])
         scores = self.classifier(self.encoder(self.encoder.join(support.inputs, query.inputs)))
-        return self.target.loss(scores, torch.cat([support.y, query.y]) @ to_taught)
+        if self.target.exclusive:
+            return self.target.loss(scores, y @ to_taught)
+        # Findings and numbers have up to two columns each.
+        return self.target.loss((scores.unflatten(1, (2, -1)) @ to_taught.T).flatten(1)[:, : y.shape[1]], y)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,10 +11,12 @@ from torch import Tensor
 
 from metamed.adaptation.calibration import fitted_scale
 from metamed.learners.base import Learner
+from metamed.targets import Number
 from metamed.training.loop import Scores
 from tasksets.cohort import Cohort
 from tasksets.errors import InputError
 from tasksets.fingerprints import Fingerprints
+from tasksets.samplers.base import Episodes
 from tasksets.samplers.classes import ClassEpisodes
 from tasksets.splits import apart_from
 
@@ -25,11 +28,18 @@ _PLAIN = {"rotations": False, "colours": False, "interpolate": 0.0, "augment": N
 class Validation:
     """Fixed episodes from rows that training does not see. `held_out` says which those are."""
 
-    episodes: ClassEpisodes
+    episodes: Episodes
     held_out: str
 
     @classmethod
-    def like(cls, training: ClassEpisodes, cohort: Cohort, held_out: str) -> "Validation":
+    def like(cls, training: Episodes, cohort: Cohort, held_out: str) -> "Validation":
+        if not isinstance(training, ClassEpisodes):
+            try:
+                return cls(
+                    training.over(cohort, count=_EPISODES // 2 if cohort.label_type == "mask" else _EPISODES), held_out
+                )
+            except InputError:  # Too few patients for as many shots as in training.
+                return cls(training.over(cohort, count=_EPISODES, shots=None), held_out)
         episodes = training.over(cohort, ways=None, shots=None, count=_EPISODES, **_PLAIN)
         ways, shots = (
             min(own[1], other[0]) for own, other in [(episodes.ways, training.ways), (episodes.shots, training.shots)]
@@ -45,8 +55,17 @@ class Validation:
         return {name: torch.stack([how(*each) for each in answers]).mean().item() for name, how in measures.items()}
 
     @torch.no_grad()
-    def scales(self, learner: Learner) -> list[tuple[int, float]]:
+    def calibration(self, learner: Learner) -> dict[str, Any]:
+        """What a predictor falls back on where its support set has too few patients to calibrate it."""
+        if isinstance(learner.target, Number):
+            errors = torch.cat([learner.target.errors(*each) for each in _answers(learner, self.episodes)]).cpu()
+            quantiles = np.quantile(errors, np.linspace(0, 1, 201)).tolist()
+            return {"errors": {"quantiles": quantiles, "patients": len(set(self.episodes.cohort.units))}}
+        return {"scales": self._scales(learner)} if isinstance(self.episodes, ClassEpisodes) else {}
+
+    def _scales(self, learner: Learner) -> list[tuple[int, float]]:
         """For 1 shot and for more, the factor that calibrated the learner's scores here."""
+        assert isinstance(self.episodes, ClassEpisodes)
         cohort, scales = self.episodes.cohort, []
         for shots in sorted({1, self.episodes.shots[1]}):
             usable = cohort.take(~cohort.column("label").isin(self.episodes.left_out))
@@ -56,12 +75,12 @@ class Validation:
         return scales
 
 
-def _answers(learner: Learner, episodes: ClassEpisodes) -> Iterator[tuple[Tensor, Tensor]]:
+def _answers(learner: Learner, episodes: Episodes) -> Iterator[tuple[Tensor, Tensor]]:
     for support, query in map(learner.prepare, episodes):
         yield learner.score(learner.adapt(support), query.inputs), query.y
 
 
-def given(episodes: ClassEpisodes, cohort: Cohort) -> Validation:
+def given(episodes: Episodes, cohort: Cohort) -> Validation:
     if shared := Fingerprints.of(episodes.cohort).shared(cohort):
         what, count = next(iter(shared.items()))
         raise InputError(
@@ -71,7 +90,7 @@ def given(episodes: ClassEpisodes, cohort: Cohort) -> Validation:
     return Validation.like(episodes, cohort.labelled(), "a cohort of its own")
 
 
-def hold_out(episodes: ClassEpisodes, seed: int) -> tuple[ClassEpisodes, Validation]:
+def hold_out(episodes: Episodes, seed: int) -> tuple[Episodes, Validation]:
     """Hold out classes if both sides can still make episodes, else a site, else patients."""
     for held_out, (rest, held) in _splits(episodes, np.random.default_rng(seed)):
         with suppress(InputError):
@@ -82,8 +101,14 @@ def hold_out(episodes: ClassEpisodes, seed: int) -> tuple[ClassEpisodes, Validat
     raise InputError("The cohort has too few patients to hold any out for validation. Use validate=False.")
 
 
-def _splits(episodes: ClassEpisodes, rng: np.random.Generator) -> Iterator[tuple[str, tuple[Cohort, Cohort]]]:
+def _splits(episodes: Episodes, rng: np.random.Generator) -> Iterator[tuple[str, tuple[Cohort, Cohort]]]:
     cohort = episodes.cohort
+    if not isinstance(episodes, ClassEpisodes):
+        # Where there are enough, 9 are held out, which is what a 90% prediction interval needs.
+        if (patients := len(set(cohort.units))) > 1:
+            held = max(patients // 4, min(9, patients // 3), min(2, patients - 1))
+            yield "patients", cohort.split(share=held / patients, seed=int(rng.integers(2**31)))
+        return
     classes = sorted(set(cohort.classes) - set(episodes.left_out))
     if len(classes) >= 4:
         count = int(np.clip(round(len(classes) / 5), 2, 100))

@@ -24,15 +24,16 @@ from metamed.training.run import Run
 from metamed.training.sites import learn_trust
 from tasksets.audit import give_aways
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError, counted, unknown
+from tasksets.errors import InputError, counted
 from tasksets.fingerprints import Fingerprints
-from tasksets.samplers.classes import ClassEpisodes
+from tasksets.samplers.base import Episodes
+from tasksets.samplers.choice import usual_episodes
 from tasksets.samplers.sites import SiteEpisodes
 
 
 @distributed.together()
 def train(
-    data: Cohort | ClassEpisodes,
+    data: Cohort | Episodes,
     learner: Learner | str = "ridge",
     *,
     encoder: EncoderLike = None,
@@ -54,7 +55,7 @@ def train(
         learner: A name from `LEARNERS`, or an object.
         encoder: A name from `ENCODERS`, a timm name, or any module that gives one vector per input.
             By default one that suits the data.
-        episodes: For a cohort, options of `ClassEpisodes`, such as `{"shots": 1}`.
+        episodes: For a cohort, options of the sampler that suits its labels, such as `{"shots": 1}`.
         steps: Updates of the weights. By default one pass over given episodes, or a number that suits the encoder.
         batch: Episodes a step.
         lr: Adam's starting step size; by default one that suits the encoder and the learner.
@@ -71,15 +72,13 @@ def train(
     if not isinstance(validate, Cohort | bool):
         raise InputError("validate takes True, False or a Cohort. Make one with cohort.split.")
     if isinstance(data, Cohort):
-        for name in set(episodes or {}) - set(options := ClassEpisodes.__init__.__kwdefaults__ or ()):
-            raise unknown("option of episodes", name, options)
-        drawn = ClassEpisodes(data.labelled(), **{"seed": seed, **(episodes or {})})
+        drawn = usual_episodes(data.labelled(), {"seed": seed, **(episodes or {})})
     elif episodes:
         raise InputError("The data is episodes already. Give their options to the sampler, and leave out episodes=.")
     else:
         drawn = as_episodes(data)
         steps = max(1, len(drawn) // max(1, batch)) if steps is None else steps
-    cohort = drawn.cohort.labelled()
+    cohort = _seen(drawn)
     _check(cohort, steps, batch, lr)
     validation = held.given(drawn, validate) if isinstance(validate, Cohort) else None
     if validate is True:
@@ -93,21 +92,25 @@ def train(
     with Run(run, signature).claimed() if run else nullcontext() as folder:
         distributed.preload(learner.encoder, cohort)
         with seeded(seed):
-            learner.fit_encoder(drawn.cohort.labelled())
+            learner.fit_encoder(_seen(drawn))
         measure = partial(validation.scores, learner) if validation else None
         trainer = Trainer(learner, drawn.draw, _groups(learner, lr), steps, batch, seed, measure, folder)
         trainer.train()
 
         plan |= {"ways": drawn.ways, "shots": drawn.shots, "samples": len(cohort), "run": signature}
-        scarce = cohort.table.groupby("label").patient.nunique() < fewest_patients
-        plan |= {"fewest_patients": fewest_patients, "scarce_classes": scarce.sum()}
+        by_class = cohort.label_type == "class" and not drawn.made_up
+        scarce = (cohort.table.groupby("label").patient.nunique() < fewest_patients).sum() if by_class else 0
+        plan |= {"fewest_patients": fewest_patients, "scarce_classes": scarce, "label_type": cohort.label_type}
         plan |= {"kept_step": trainer.kept_step, "held_out": validation and validation.held_out}
         plan |= {"validation": [{"step": step} | scores for step, scores in trainer.validation.items()]}
         with seeded(seed):
-            scales = validation.scales(learner) if validation else []
-            facts = {"training": plan, "scales": scales, "trust": learn_trust(learner, _by_task(drawn, cohort), seed)}
+            facts = {"training": plan, "scales": [], "errors": None, "trust": {}}
+            if validation and not drawn.made_up:
+                facts |= validation.calibration(learner)
+            if by_class:
+                facts["trust"] = learn_trust(learner, _by_task(drawn, cohort), seed)
             learner.record.facts = learner.record.facts | json.loads(json.dumps(facts, default=int))
-            learner.fit(cohort, fewest_patients)
+            learner.fit(cohort, fewest_patients, drawn.made_up)
         if isinstance(validate, Cohort):
             learner.fingerprints |= Fingerprints.of(validate.labelled())
         if run and distributed.leads():
@@ -122,14 +125,22 @@ def kept_step(training: dict[str, Any] | None) -> str:
     kept = f"Kept step {training['kept_step']} of {training['steps']}"
     count = training["scarce_classes"]
     scarce = f" It does not know {counted(count, 'class', 'classes')} of too few patients." if count else ""
-    accuracy = {each["step"]: 100 * each["accuracy"] for each in training["validation"]}
+    accuracy = {each["step"]: each["accuracy"] for each in training["validation"]}
     if not accuracy:
         return f"{kept}, without validation.{scarce}"
-    before = f" ({accuracy[0]:.1f}% at step 0)" if training["kept_step"] else ", which no later step beat"
-    return f"{kept}: {accuracy[training['kept_step']]:.1f}% on {training['held_out']} held out{before}.{scarce}"
+    start, best = (
+        f"a mean error of {-value:.3g}" if training["label_type"] == "number" else f"{value:.1%}"
+        for value in (accuracy[0], accuracy[training["kept_step"]])
+    )
+    before = f" ({start} at step 0)" if training["kept_step"] else ", which no later step beat"
+    return f"{kept}: {best} on {training['held_out']} held out{before}.{scarce}"
 
 
-def _by_task(drawn: ClassEpisodes, cohort: Cohort) -> Cohort:
+def _seen(drawn: Episodes) -> Cohort:
+    return drawn.cohort if drawn.made_up else drawn.cohort.labelled()
+
+
+def _by_task(drawn: Episodes, cohort: Cohort) -> Cohort:
     """With site episodes by another column, such as the scanner, that column's values are the sites."""
     column = drawn.options["within"] if isinstance(drawn, SiteEpisodes) else "site"
     return cohort if column == "site" else cohort.with_column("site", cohort.column(column))

@@ -9,8 +9,13 @@ import pandas as pd
 
 from tasksets.cohort import Cohort, Reading
 from tasksets.errors import InputError, counted, listed, unknown
-from tasksets.readers.options import EACH_ROW, FromPath, Options
+from tasksets.labels import SOFT, soft_labels, tidy_findings
+from tasksets.raters import combine_labels
+from tasksets.readers.bags import in_bags
+from tasksets.readers.options import EACH_ROW, FromPath, LabelType, Options
 from tasksets.readers.text import SPREADSHEET_ERROR, as_strings, in_one_piece, one_spelling
+from tasksets.readers.times import NO_TIME, time_column
+from tasksets.readers.values import Cells
 from tasksets.sources.base import Source
 
 ROLES = ("label", "patient", "site", "group")
@@ -26,6 +31,8 @@ class Draft:
         columns: The column of `table` for each role.
         found: Values for the roles that came from elsewhere than a column, such as from DICOM headers.
         folder: What a pattern's view of the paths starts from.
+        separator: The sheet's, which tells of its decimal mark.
+        raters: The columns that the labels are combined from.
     """
 
     source: Source
@@ -36,21 +43,65 @@ class Draft:
     notes: list[str] = field(default_factory=list)
     folder: Path | None = None
     named_labels: bool = True
+    separator: str = ","
+    raters: list[str] = field(default_factory=list)
 
 
 def assemble(draft: Draft, options: Options) -> Cohort:
-    roles = {role: _values(draft, role, getattr(options, role)) for role in ROLES}
-    roles["label"] = _labels(draft, roles["label"])
+    roles = {role: _values(draft, role, getattr(options, role)) for role in ROLES[1:]}
+    label_type = _label_type(draft, options)
+    cells = Cells(draft.table, draft.name, draft.separator, options.decimal, options.dates)
+    labels, further = _typed_labels(draft, label_type, cells, options)
+    roles = {"label": _labels(draft, labels)} | roles
+    if options.bag:
+        roles["bag"] = _values(draft, "bag", options.bag)
+    if time := time_column(cells, label_type, options.time, draft.columns):
+        draft.columns["time"] = time
+        if time != NO_TIME:
+            further["time"] = cells.parse(time, "number")
     patients, known = _patients(draft, roles["patient"], options.patient == EACH_ROW)
     roles |= {"patient": patients, "group": roles["group"].fillna(patients)}
     if "path" in draft.found:
         roles["path"] = draft.found["path"].astype("str")
+    own = {role: in_one_piece(values) for role, values in roles.items()} | further
     # The label's own column goes, or `without_labels` would leave the labels in the table.
-    replaced = {column for role, column in draft.columns.items() if role == "label" or (role == column in roles)}
-    others = draft.table.drop(columns=list(replaced)).rename(columns={role: f"source {role}" for role in roles})
-    table = pd.concat([pd.DataFrame({role: in_one_piece(values) for role, values in roles.items()}), others], axis=1)
-    reading = Reading(known, draft.named_labels, draft.columns, tuple(draft.notes))
-    return Cohort(table.reset_index(drop=True), draft.source, reading)
+    replaced = {column for role, column in draft.columns.items() if role == "label" or (role == column in own)}
+    others = draft.table.drop(columns=[*replaced, *draft.raters]).rename(
+        columns={role: f"source {role}" for role in own}
+    )
+    table = pd.concat([pd.DataFrame(own), others], axis=1).reset_index(drop=True)
+    cohort = Cohort(
+        table, draft.source, Reading(known, draft.named_labels, draft.columns, tuple(draft.notes), label_type)
+    )
+    return in_bags(cohort, draft.columns.get("bag", "bag")) if options.bag else cohort
+
+
+def _label_type(draft: Draft, options: Options) -> LabelType:
+    unlabelled = "label" not in draft.columns and "label" not in draft.found and not draft.raters
+    if options.label_type == "mask" and "mask" not in draft.columns:
+        raise InputError(f"{draft.name} has no column of masks. Name it with mask=.")
+    outlined = "mask" in draft.columns and (unlabelled or (options.mask and not options.label))
+    return options.label_type or ("mask" if outlined else "class")
+
+
+def _typed_labels(
+    draft: Draft, label_type: LabelType, cells: Cells, options: Options
+) -> tuple[pd.Series, dict[str, pd.Series]]:
+    """The labels as text in one form, and any further column that goes with them."""
+    if label_type == "mask":
+        draft.columns.pop("label", None)
+        draft.found["label"] = draft.table[draft.columns["mask"]]
+        return draft.found["label"], {}
+    if draft.raters:
+        labels, soft = soft_labels(combine_labels(draft.table[draft.raters]), len(draft.table))
+        draft.found["label"] = labels.set_axis(draft.table.index)
+        return draft.found["label"], {SOFT: soft.set_axis(draft.table.index)}
+    if label_type == "number" and "label" in draft.columns:
+        return cells.parse(draft.columns["label"], "number").astype("str"), {}
+    labels = _values(draft, "label", options.label)
+    if label_type == "number":
+        return Cells(labels.to_frame("label"), draft.name).parse("label", "number").astype("str"), {}
+    return (tidy_findings(labels, draft.name) if label_type == "multilabel" else labels), {}
 
 
 def own_patients(index: pd.Index) -> pd.Series:

@@ -20,9 +20,11 @@ from tasksets.readers.phenopackets import holds_packets, read_packets
 from tasksets.readers.sheets import Sheet, read_sheet
 from tasksets.readers.tables import read_features
 from tasksets.readers.terms import read_terms, terms_column
+from tasksets.readers.text import as_strings
+from tasksets.sources.questions import asked
 
 _FOR_TABLES = ("features", "categories")
-_FOR_SHEETS = (*_FOR_TABLES, "path", "mask", "terms", "ontology", "files", "sheet")
+_FOR_SHEETS = (*_FOR_TABLES, "path", "mask", "question", "raters", "terms", "ontology", "files", "sheet")
 
 
 def read_cohort(source: AnyPath | pd.DataFrame, options: Options) -> Cohort:
@@ -61,7 +63,9 @@ def from_packets(path: Path, options: Options) -> Cohort:
 def from_sheet(sheet: Sheet, options: Options) -> Cohort:
     roles = Roles(sheet.cells, sheet.name, options)
     has_paths = path_column(sheet, roles, options) is not None
-    for role in ROLES:
+    if options.raters and (options.label or options.label_type not in (None, "class")):
+        raise InputError("raters= gives the labels, which are classes. Leave out label= and label_type=.")
+    for role in ROLES[bool(options.raters) :]:
         # A column of patients that `each-row` overrules still joins an export, and is no feature.
         if getattr(options, role) in (None, EACH_ROW):
             roles.settle(role)
@@ -70,12 +74,16 @@ def from_sheet(sheet: Sheet, options: Options) -> Cohort:
     if has_paths or options.files:
         refuse(options, (*_FOR_TABLES, "terms", "ontology"), "pictures")
         draft = read_manifest(sheet, roles, options) if has_paths else join_export(sheet, roles, options)
+        if question := roles.settle("question"):
+            draft.source = asked(draft.source, as_strings(draft.table[question]), sheet.name)
+            draft.found["input"] = pd.Series(draft.table.index, draft.table.index)  # A picture has many answers.
     elif column := terms_column(sheet, roles, options):
-        refuse(options, (*_FOR_TABLES, "mask", "series"), "terms")
+        refuse(options, (*_FOR_TABLES, "mask", "question", "series"), "terms")
         draft = Draft(read_terms(sheet, column, options), sheet.cells, sheet.name, roles.taken, notes=sheet.notes)
     else:
-        refuse(options, ("mask", "series"), "a table with no column of files")
+        refuse(options, ("mask", "question", "series"), "a table with no column of files")
         draft = Draft(read_features(sheet, roles, options), sheet.cells, sheet.name, roles.taken, notes=sheet.notes)
+    draft.separator, draft.raters = sheet.separator, roles.raters
     return assemble(draft, options)
 
 

@@ -15,7 +15,7 @@ def _with(stems: str, endings: str) -> set[str]:
 
 
 # These name the label only where no column is called "label".
-_LESSER_LABELS = _with("outcome category finding condition pathology", "s")
+_LESSER_LABELS = _with("outcome category finding condition pathology answer", "s")
 SPELLINGS = {
     "label": _with("label class diagnosis dx disease target groundtruth", "s name label")
     | {"diagnoses", "classes", "findinglabels", "finaldiagnosis", *_LESSER_LABELS},
@@ -26,6 +26,7 @@ SPELLINGS = {
     "path": _with("file image img picture photo dicom volume", "s id name path file filename filepath index")
     | {"path", "paths", "relativepath", "scanpath", "scanfile", "seriespath"},
     "mask": _with("mask segmentation", "path file filename") | {"seg", "labelmap"},
+    "question": {"question"},
     "terms": _with("hpo hpoterm hpoid term phenotype observedterm phenotypicfeature", "s"),
     "series_uid": {"seriesuid", "seriesinstanceuid"},
     "study_uid": {"studyuid", "studyinstanceuid"},
@@ -64,12 +65,14 @@ class Roles:
     def __init__(self, cells: pd.DataFrame, sheet_name: str, options: Options) -> None:
         self.cells, self.sheet_name = cells, sheet_name
         self.ignored = [named(name, cells.columns) for name in options.ignore]
+        self.raters = [named(name, cells.columns) for name in options.raters]
+        self.ignored += self.raters
         self.features = list(dict.fromkeys(named(name, cells.columns) for name in options.features))
         self.taken: dict[str, str] = {}
-        for role in ("label", "path", "mask", "terms"):
+        for role in ("label", "path", "mask", "terms", "question"):
             if (name := getattr(options, role)) is not None:
                 self.taken[role] = named(str(name), cells.columns)
-        for role in ("patient", "site", "group"):
+        for role in ("patient", "site", "group", "bag"):
             if isinstance(name := getattr(options, role), str) and (column := matching(name, cells.columns)):
                 self.taken[role] = column
 
@@ -81,7 +84,7 @@ class Roles:
     def spelled(self, role: str) -> list[str]:
         columns = self.free
         if role in ("patient", "site"):  # Either is still that when it has a second use.
-            shared = (self.taken.get("group"), self.taken.get("path"), *self.features)
+            shared = (*map(self.taken.get, ("group", "path", "bag")), *self.features)
             columns += [column for column in self.cells if column in shared]
         if role == "label":
             columns += [column for column in self.features if loose(column) == "label"]

@@ -6,6 +6,7 @@ import pandas as pd
 
 from tasksets.cohort import Cohort, Reading
 from tasksets.errors import InputError
+from tasksets.labels import SOFT
 from tasksets.readers.assembly import ROLES
 from tasksets.readers.text import in_one_piece
 from tasksets.sources.joined import join_sources
@@ -16,6 +17,8 @@ def combine(cohorts: Mapping[str, Cohort]) -> Cohort:
         raise InputError('Give combine the cohorts by name, as in {"skin": skin, "blood": blood}.')
     if odd := [name for name in cohorts if not isinstance(name, str) or not name or "/" in name]:
         raise InputError(f'"{odd[0]}" cannot name a data set. Use text with no "/" in it.')
+    if {cohort.label_type for cohort in cohorts.values()} != {"class"}:
+        raise InputError("combine keeps the classes of different sets apart, and these labels are not all classes.")
     source = join_sources([cohort.source.take(cohort.rows) for cohort in cohorts.values()])
     table = pd.concat([_marked(name, cohort.table) for name, cohort in cohorts.items()], ignore_index=True)
     table = table.assign(**{role: in_one_piece(table[role]) for role in (*ROLES, "dataset")})
@@ -33,4 +36,8 @@ def _marked(name: str, table: pd.DataFrame) -> pd.DataFrame:
         # A stand-in for an unknown patient still starts with "row ".
         stand_in = table[role].str.startswith("row ")
         marked[role] = marked[role].mask(stand_in, f"row {name}/" + table[role].str.removeprefix("row "))
-    return table.rename(columns={"dataset": "source dataset"}).assign(**marked, dataset=name)
+    return (
+        table.drop(columns=SOFT, errors="ignore")
+        .rename(columns={"dataset": "source dataset"})
+        .assign(**marked, dataset=name)
+    )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from tasksets.errors import unknown
 
@@ -15,6 +15,7 @@ FromPath = str | Callable[[Path], object]
 Names = str | Iterable[str]
 Decimal = Literal["point", "comma"]
 Dates = Literal["day-first", "month-first"]
+LabelType = Literal["class", "number", "multilabel", "mask"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Options:
     """The keywords of `Cohort.read`, which describes them."""
 
     label: str | None = None
+    label_type: LabelType | None = None
     patient: FromPath | None = None
     site: FromPath | None = None
     group: FromPath | None = None
@@ -30,6 +32,10 @@ class Options:
     categories: tuple[str, ...] = ()
     path: str | None = None
     mask: str | None = None
+    bag: FromPath | None = None
+    question: str | None = None
+    time: str | None = None
+    raters: tuple[str, ...] = ()
     terms: str | None = None
     ontology: AnyPath | None = None
     files: AnyPath | None = None
@@ -40,6 +46,8 @@ class Options:
     dates: Dates | None = None
 
     def __post_init__(self) -> None:
+        if self.label_type not in (None, *get_args(LabelType)):
+            raise unknown("label type", self.label_type, get_args(LabelType))
         if self.decimal not in (None, "point", "comma"):
             raise unknown("decimal mark", self.decimal, ["point", "comma"])
         if self.dates not in (None, "day-first", "month-first"):

@@ -24,6 +24,7 @@ __all__ = [
     "check_mask",
     "check_window",
     "is_scan",
+    "layout",
     "name_of",
     "read_frames",
     "read_image",
@@ -40,7 +41,7 @@ def read_image(path: str | PathLike[str], window: str | None = None) -> Pixels:
     `window` names the range of Hounsfield units to show of a CT slice, one of `WINDOWS`.
     """
     location = as_location(path)
-    if (count := _layout(location)[0][0]) > 1:
+    if (count := layout(location)[0][0]) > 1:
         raise InputError(
             f'"{name_of(location)}" holds {count} frames or slices, not one picture. '
             "Use read_volume for a volume; a cohort takes either as one sample."
@@ -70,13 +71,13 @@ def read_frames(location: Location, window: str | None = None) -> Pixels:
 
 def check_headers(locations: Iterable[LocationLike]) -> None:
     """Raise one error that names every input which its header shows to be unreadable or over the limits."""
-    for_all(_layout, list(dict.fromkeys(map(as_location, locations))), "Reading headers")
+    for_all(layout, list(dict.fromkeys(map(as_location, locations))), "Reading headers")
 
 
 def check_mask(picture_path: LocationLike, mask_path: LocationLike) -> None:
     """Refuse a mask that does not lie on its picture's pixels or its volume's voxels. Reads headers alone."""
     picture, mask = as_location(picture_path), as_location(mask_path)
-    (shape, grid), (mask_shape, mask_grid) = for_all(_layout, [picture, mask])
+    (shape, grid), (mask_shape, mask_grid) = for_all(layout, [picture, mask])
     both = f'The mask "{name_of(mask)}" does not fit "{name_of(picture)}"'
     if grid and mask_grid:
         shape, mask_shape = grid.shape, mask_grid.shape
@@ -132,7 +133,7 @@ def _is_stack(headers: list[dicom.Header]) -> bool:
     return len(headers) > 1 or series.is_volume(headers[0])
 
 
-def _layout(location: Location) -> tuple[tuple[int, ...], Grid | None]:
+def layout(location: Location) -> tuple[tuple[int, ...], Grid | None]:
     """The `(frames, height, width)` that `read_frames` gives, and a volume's upright grid."""
     name = name_of(location)
     if headers := _dicom_headers(location):

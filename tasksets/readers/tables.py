@@ -33,7 +33,7 @@ def cells_of(sheet: Sheet, options: Options, without: list[str] | None = None) -
 
 def read_features(sheet: Sheet, roles: Roles, options: Options) -> TableRows:
     """The columns named in `features`, or else all that have no other role and identify nobody."""
-    for role in ("label", "patient", "group"):
+    for role in ("label", "patient", "group", "bag"):
         if (column := roles.taken.get(role)) in roles.features:
             raise InputError(f'"{column}" is the {role}, so it cannot be a feature. Take it out of features=.')
     if both := [column for column in roles.features if column in roles.ignored]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Rows = NDArray[np.intp]
-Kind = Literal["picture", "array", "table", "terms"]
+Kind = Literal["picture", "array", "table", "terms", "bag", "question", "location"]
 
 
 class Source(ABC):

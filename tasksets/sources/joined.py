@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from tasksets.errors import InputError, listed
 from tasksets.sources.arrays import ArraySource
+from tasksets.sources.bags import Bags
 from tasksets.sources.base import PictureSource, Rows, Source
 from tasksets.sources.files import Files
+from tasksets.sources.questions import Questions
 from tasksets.sources.table import TableRows
 from tasksets.sources.terms import Terms
 
@@ -24,6 +26,13 @@ def join_sources(sources: Sequence[Any]) -> Source:
         return _tables(sources)
     if kinds == {"terms"}:
         return _terms(sources)
+    if kinds == {"question"}:
+        questions = [question for source in sources for question in source.questions]
+        return Questions(join_sources([source.pictures for source in sources]), questions)
+    if kinds == {"bag"}:
+        starts = np.cumsum([0, *(len(source.instances) for source in sources)])
+        members = [rows + start for source, start in zip(sources, starts, strict=False) for rows in source.members]
+        return Bags(join_sources([source.instances for source in sources]), members, sources[0].column)
     if not kinds <= {"picture", "array"}:
         raise InputError(f"Inputs of the kinds {listed(sorted(kinds))} cannot be combined. Keep to one kind.")
     if all(isinstance(source, Files) for source in sources):

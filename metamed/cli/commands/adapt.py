@@ -15,17 +15,26 @@ from metamed.cli.options import (
     Weights,
     Window,
 )
+from tasksets.errors import InputError
+
+_OF_DESCRIPTIONS = ("label", "terms", "ontology", "features", "encoding")
 
 
 @app.command()
 @options.reads_data
 def adapt(
-    support: Annotated[str, Argument(help="The labelled examples: a sheet, or a folder of class folders.")],
+    support: Annotated[
+        str | None, Argument(help="The labelled examples: a sheet, or a folder of class folders.")
+    ] = None,
     *,
     out: Annotated[Path, Option(help="The predictor's file.")],
     learner: Annotated[str, Option(help="A learner's file, or a method's name for an untrained one.")] = "ridge",
     unlabelled: Annotated[
         str | None, Option(help="Unlabelled inputs from the same place: a folder or a sheet.")
+    ] = None,
+    pool_method: Annotated[str | None, Option(help="How new classes use the unlabelled inputs.")] = None,
+    descriptions: Annotated[
+        str | None, Option(help="A sheet with a typical case of each class, such as profiles.")
     ] = None,
     keep_known: Annotated[bool | None, Option(help="Whether to answer with the training classes too.")] = None,
     rename: Annotated[list[str] | None, Option(help="YOURS=TRAINING'S, for a class with another name.")] = None,
@@ -45,15 +54,19 @@ def adapt(
     from metamed.cli import arguments, predictions
     from metamed.provenance import folder_beside
 
-    arguments.check_output(out, support, learner, unlabelled, weights)
+    arguments.check_output(out, support, learner, unlabelled, descriptions, weights)
     arguments.run_plugins(plugins)
-    start, examples = arguments.learner(learner, device), arguments.read(support, reading)
+    start, described = arguments.learner(learner, device), None
+    if descriptions:
+        described = arguments.read(descriptions, {name: reading[name] for name in _OF_DESCRIPTIONS if name in reading})
+    if support is None and described is None:
+        raise InputError("Name the labelled examples, or give --descriptions.")
+    examples = described.take([]) if described and not support else arguments.read(str(support), reading)
     settings = arguments.encoder_options(encoder, weights, False, window)
     settings |= {"keep_known": keep_known, "rename": options.pairs("--rename", rename), "seed": seed, "device": device}
+    settings |= {"descriptions": described, "pool_method": pool_method}
     if unlabelled:
-        # Only a predictor knows which columns to read, and in which types.
-        reader = mm.adapt(examples, start, **settings)
-        settings["unlabelled"] = reader.read(unlabelled, **predictions.for_inputs(reading))
+        settings["unlabelled"] = predictions.read_like(examples, start, unlabelled, reading)
     settings["prevalence"] = (
         "estimate" if prevalence == ["estimate"] else options.pairs("--prevalence", prevalence, float)
     )

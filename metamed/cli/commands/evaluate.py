@@ -29,13 +29,14 @@ def evaluate(
     data: Data,
     *,
     novel: Novel = None,
+    held_out: options.HeldOut = None,
     learner: Annotated[
         list[str] | None,
         Option(help="A learner's or predictor's file, or a method to train on the other classes. May be repeated."),
     ] = None,
     ways: Annotated[int | None, Option(help="Classes an episode.")] = None,
     shots: Annotated[str | None, Option(help="Examples a class, such as 1,5,10.")] = None,
-    count: Annotated[int, Option(help="Episodes for each number of shots.")] = 200,
+    count: Annotated[int | None, Option(help="Episodes for each number of shots. Default: 200, for masks 20.")] = None,
     report: Annotated[list[Path] | None, Option(help="An .html, .json or .csv file to write. May be repeated.")] = None,
     by: Annotated[list[str] | None, Option(help="A column to break the accuracy down by, such as sex.")] = None,
     new_site: Annotated[bool, Option("--new-site", help="Leave out each site in turn, and adapt to it.")] = False,
@@ -43,6 +44,7 @@ def evaluate(
     threshold: Annotated[
         list[str] | None, Option(help="For a predictor: CLASS=PROBABILITY from which it is positive.")
     ] = None,
+    overlays: Annotated[int, Option(min=0, help="For masks, how many pictures the page shows.")] = 6,
     prevalence: Shares = None,
     seeds: Annotated[int, Option(min=1, help="How many times to train each named method.")] = 1,
     encoder: EncoderName = None,
@@ -56,45 +58,53 @@ def evaluate(
     reading: Reading,
 ) -> None:
     """Compare learners and plain baselines on the same episodes, or validate a predictor."""
+    from metamed import distributed
     from metamed.cli import arguments
     from metamed.evaluation.report import check_report_path
 
-    for file in report or []:
-        check_report_path(file)
-        arguments.check_output(file, data)
-    arguments.run_plugins(plugins)
-    words = learner or ["ridge"]
-    stems = [Path(word).stem for word in words]
-    models = {
-        stem if stems.count(stem) == 1 else word: arguments.model(word, device)
-        for stem, word in zip(stems, words, strict=True)
-    }
-    cohort = arguments.read(data, reading)
-    if new_site and novel:
-        raise InputError("--new-site keeps the classes and changes the site. Leave out --novel.")
-    whole = new_site or (keep_known and not any(isinstance(each, str) for each in models.values()))
-    common, tested = (None if whole else arguments.split(cohort, data, novel)) or (None, cohort)
-    learners: Any = {name: [each] * seeds if isinstance(each, str) else each for name, each in models.items()}
-    if any(isinstance(each, mm.Predictor) for each in models.values()):
-        if len(models) > 1:
-            raise InputError("A predictor is evaluated by itself. Give --learner once.")
-        (learners,) = models.values()
-    found = mm.evaluate(
-        tested,
-        learners,
-        train_on=common,
-        training=arguments.encoder_options(encoder, weights, trainable, window) | {"steps": steps},
-        ways=ways,
-        shots=options.whole_numbers("--shots", shots),
-        count=count,
-        seed=seed,
-        by=by or (),
-        new_site=new_site,
-        keep_known=keep_known,
-        threshold=options.pairs("--threshold", threshold, float),
-        prevalence=options.pairs("--prevalence", prevalence, float),
-        device=device,
-    )
-    print(found)
-    for file in report or []:
-        found.save(file)
+    with distributed.command():
+        for file in report or []:
+            check_report_path(file)
+            arguments.check_output(file, data)
+        arguments.run_plugins(plugins)
+        words = learner or ["ridge"]
+        stems = [Path(word).stem for word in words]
+        models = {
+            stem if stems.count(stem) == 1 else word: arguments.model(word, device)
+            for stem, word in zip(stems, words, strict=True)
+        }
+        cohort = arguments.read(data, reading)
+        if new_site and novel:
+            raise InputError("--new-site keeps the classes and changes the site. Leave out --novel.")
+        whole = new_site or (keep_known and not any(isinstance(each, str) for each in models.values()))
+        if held_out and (novel or new_site):
+            raise InputError("--held-out, --novel and --new-site are different ways to split. Give one.")
+        split = (
+            cohort.split(share=held_out, seed=seed) if held_out else None if whole else arguments.split(cohort, data, novel)
+        )
+        common, tested = split or (None, cohort)
+        learners: Any = {name: [each] * seeds if isinstance(each, str) else each for name, each in models.items()}
+        if any(isinstance(each, mm.Predictor) for each in models.values()):
+            if len(models) > 1:
+                raise InputError("A predictor is evaluated by itself. Give --learner once.")
+            (learners,) = models.values()
+        found = mm.evaluate(
+            tested,
+            learners,
+            train_on=common,
+            training=arguments.encoder_options(encoder, weights, trainable, window) | {"steps": steps},
+            ways=ways,
+            shots=options.whole_numbers("--shots", shots),
+            count=count,
+            seed=seed,
+            by=by or (),
+            overlays=overlays,
+            new_site=new_site,
+            keep_known=keep_known,
+            threshold=options.pairs("--threshold", threshold, float),
+            prevalence=options.pairs("--prevalence", prevalence, float),
+            device=device,
+        )
+        print(found)
+        for file in (report or []) if distributed.leads() else ():
+            found.save(file)

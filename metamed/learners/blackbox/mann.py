@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor, nn
 
-from metamed.learners.algebra import attend_to_classes, cosines, unit
+from metamed.algebra import attend_to_classes, cosines, unit
 from metamed.learners.base import Learner, State
 from metamed.learners.layers import HIDDEN, Cell, silent
 from metamed.registry import register
@@ -18,7 +18,7 @@ class MANN(Learner):
     correction; and queries read without writing, so that they cannot affect each other.
     """
 
-    lr = 1e-3
+    lr, most_examples = 1e-3, 250
 
     def build(self, width: int) -> None:
         self.controller, self.feedback = Cell(width), nn.Linear(HIDDEN, 4 * HIDDEN, bias=False)

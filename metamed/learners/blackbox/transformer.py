@@ -1,8 +1,8 @@
 import torch
 from torch import Tensor, nn
 
+from metamed.algebra import attend_to_classes, cosines
 from metamed.encoders.choice import EncoderLike
-from metamed.learners.algebra import attend_to_classes, cosines
 from metamed.learners.base import Learner, State
 from metamed.learners.layers import HIDDEN, silent
 from metamed.registry import register
@@ -20,7 +20,7 @@ class Transformer(Learner):
     learned bias on attention within a class, which allows any number of classes.
     """
 
-    lr = 1e-3
+    lr, most_examples = 1e-3, 1000
 
     def __init__(self, encoder: EncoderLike = None, *, depth: int = 2) -> None:
         super().__init__(encoder)

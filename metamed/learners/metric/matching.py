@@ -1,8 +1,8 @@
 import torch
 from torch import Tensor, nn
 
+from metamed.algebra import attend_to_classes, cosines
 from metamed.encoders.choice import EncoderLike
-from metamed.learners.algebra import attend_to_classes, cosines
 from metamed.learners.base import Learner, State
 from metamed.learners.layers import HIDDEN, Cell, silent
 from metamed.registry import register
@@ -20,6 +20,8 @@ class MatchingNet(Learner):
         full_context: Embed each example in the light of the whole support set, and let each query read it.
         reads: With `full_context`, how many times a query reads the support set.
     """
+
+    most_examples = 2000
 
     def __init__(self, encoder: EncoderLike = None, *, full_context: bool = False, reads: int = 2) -> None:
         super().__init__(encoder)

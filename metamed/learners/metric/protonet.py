@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor, nn
 
-from metamed.learners.algebra import class_means, squared_distances
+from metamed.algebra import class_means, squared_distances
 from metamed.learners.base import Learner, State
 from metamed.registry import register
 from tasksets.episode import Samples

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor, nn
 
-from metamed.learners.algebra import class_means, cosines
+from metamed.algebra import class_means, cosines
 from metamed.learners.base import Learner, State
 from metamed.learners.layers import HIDDEN, silent
 from metamed.registry import register

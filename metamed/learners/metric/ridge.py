@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor, nn
 
-from metamed.learners.algebra import ridge
+from metamed.algebra import ridge
 from metamed.learners.base import Learner, State
 from metamed.registry import register
 from tasksets.episode import Samples
@@ -15,13 +15,17 @@ class Ridge(Learner):
     the support set's features.
     """
 
+    @property
+    def regresses(self) -> bool:
+        return True
+
     def build(self, width: int) -> None:
         self.log_penalty = nn.Parameter(torch.tensor(0.5).log())
-        self.log_scale = nn.Parameter(torch.tensor(8.0).log())
+        self.log_scale = nn.Parameter(torch.tensor(0.0))
 
     def adapt(self, support: Samples) -> State:
         features, weights = self.encoder(support.inputs), self.target.weights(support.y)
-        weight, bias = ridge(features, support.y, weights, self.log_penalty.exp())
+        weight, bias = ridge(features, self.target.aims(support.y), weights, self.log_penalty.exp())
         return {"weight": weight, "bias": bias}
 
     def score(self, state: State, inputs: Tensor) -> Tensor:

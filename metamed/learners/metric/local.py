@@ -1,0 +1,48 @@
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from metamed.algebra import cosines, unit
+from metamed.encoders.choice import EncoderLike
+from metamed.learners.base import Learner, State
+from metamed.registry import register
+from tasksets.episode import Samples
+
+
+@register("local")
+class LocalPrototypes(Learner):
+    """A class has several prototypes, each of one of its parts, and a query attends to the nearest (ALPNet; Ouyang et
+    al., 2020). One prototype cannot stand for all of a scan's background.
+
+    Departure: the parts are clusters of the class's vectors (Liu et al., 2020) and not windows of a grid, so it takes
+    any input. The dense encoder's vectors hold their position, which makes the clusters local.
+
+    Args:
+        parts: The most prototypes of a class.
+    """
+
+    def __init__(self, encoder: EncoderLike = None, *, parts: int = 64) -> None:
+        super().__init__(encoder)
+        self.parts = parts
+
+    def build(self, width: int) -> None:
+        self.log_scale = nn.Parameter(torch.tensor(20.0).log())
+
+    def adapt(self, support: Samples) -> State:
+        features, parts = unit(self.encoder(support.inputs)), min(self.parts, len(support.y))
+        # k-means within each class, from examples evenly spaced among its own.
+        shares = support.y.T / support.y.sum(dim=0)[:, None]
+        steps = (torch.arange(parts).to(shares) + 0.5) / parts
+        first = (shares.cumsum(dim=1)[:, None] < steps[:, None]).sum(dim=2).clamp(max=len(features) - 1)
+        prototypes = start = features[first]  # [classes, parts, d]
+        for _ in range(3):
+            nearest = (prototypes @ features.T).argmax(dim=1)
+            members = (nearest[:, None] == torch.arange(parts, device=nearest.device)[:, None]) * support.y.T[:, None]
+            prototypes = unit(members @ features + 1e-3 * start)
+        return {"prototypes": prototypes}
+
+    def score(self, state: State, inputs: Tensor) -> Tensor:
+        prototypes = state["prototypes"]
+        alike = self.log_scale.exp() * cosines(self.encoder(inputs), prototypes.flatten(0, 1))
+        alike = alike.unflatten(1, prototypes.shape[:2])
+        return (functional.softmax(alike, dim=2) * alike).sum(dim=2)

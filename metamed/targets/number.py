@@ -1,0 +1,120 @@
+"""One number a sample."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from metamed.algebra import ridge
+from metamed.targets.base import Frame, Labels, Target
+from tasksets.cohort import Cohort
+from tasksets.episode import Samples
+
+if TYPE_CHECKING:
+    from metamed.learners.base import Learner
+
+_PENALTY = 2.0
+_WIDEST = 12.0  # In float32 the two sides of a larger number could not be told from 0 and 1.
+
+
+class Number(Target):
+    """A learner is left what a linear trend and the support set's mean do not explain, in units of its usual size.
+
+    The trend is fitted to the training rows, where the encoder has fixed features. A learner that `regresses` gets
+    `y [n, 1]`. Any other gets two soft classes, low and high, whose log odds are the number.
+    """
+
+    name = "number"
+    weight: Tensor  # [d, 1]
+    bias: Tensor
+    unit: Tensor
+
+    def __init__(self) -> None:
+        super().__init__("weight", "bias", "unit")
+
+    def outputs(self, labels: Labels) -> list[str]:
+        return ["value"] if len(labels) else []
+
+    def encode(self, labels: Labels, outputs: Sequence[str] = ()) -> Tensor:
+        return torch.from_numpy(np.array(list(labels), np.float32))[:, None]
+
+    def fit(self, learner: "Learner", cohort: Cohort) -> None:
+        y = learner.placed(self.encode(cohort.column("label")))
+        patients = learner.placed(torch.from_numpy(pd.factorize(cohort.column("patient"))[0]))
+        rest = y
+        if learner.encoder.estimates:
+            x = learner.embed(cohort, learner.encoder.appearance)
+            self.weight = _trend(x, y, patients)
+            rest = y - x @ self.weight
+        self.bias, self.facts = _means(rest, patients).mean(dim=0), {"known": ["value"]}
+        within, _ = _variances(rest, patients)
+        self.unit = _usable((within if within > 1e-6 * rest.var(correction=0) else rest.var(correction=0)).sqrt())
+
+    def frame(self, learner: "Learner", support: Samples) -> Frame:
+        rest = support.y - self._expected(learner, support.inputs) if len(support.y) else support.y
+        offset = rest.mean(dim=0) if len(rest) else self.bias
+        return {"offset": offset, "unit": self.unit if self.known else _usable(rest.std(correction=0))}
+
+    def pose(self, learner: "Learner", frame: Frame, samples: Samples) -> Samples:
+        y = (samples.y - self._expected(learner, samples.inputs) - frame["offset"]) / frame["unit"]
+        return replace(
+            samples, y=y if learner.regresses else torch.cat([-y, y], dim=1).clamp(-_WIDEST, _WIDEST).sigmoid()
+        )
+
+    def read(self, learner: "Learner", frame: Frame, inputs: Tensor, scores: Tensor | None) -> Tensor:
+        own = frame["offset"].new_zeros(len(inputs), 1) if scores is None else _single(scores)
+        return self._expected(learner, inputs) + frame["offset"] + frame["unit"] * own
+
+    def aims(self, y: Tensor) -> Tensor:
+        return y if y.shape[1] == 1 else y.log()
+
+    def loss(self, scores: Tensor, y: Tensor) -> Tensor:
+        """Squared for small errors and absolute for large ones, so that gradient steps cannot run away."""
+        return (((_single(scores) - _single(self.aims(y))).square() + 1).sqrt() - 1).mean() / 2
+
+    def errors(self, scores: Tensor, y: Tensor) -> Tensor:
+        """Absolute, in the label's own units, `[n]`."""
+        return self.unit * (_single(scores) - _single(self.aims(y))).abs()[:, 0]
+
+    def accuracy(self, scores: Tensor, y: Tensor) -> Tensor:
+        return -self.errors(scores, y).mean()
+
+    def _expected(self, learner: "Learner", inputs: Tensor) -> Tensor | float:
+        return learner.encoder.appearance(inputs).detach() @ self.weight if self.weight.numel() else 0.0
+
+
+def _trend(x: Tensor, y: Tensor, patients: Tensor) -> Tensor:
+    """A ridge regression in which each patient has an offset of their own, at random (Fuller and Battese, 1973).
+
+    The more patients differ, the more of each one's mean is taken off, and the less the slopes rest on comparing them.
+    """
+    within, between = _variances(y, patients)
+    rows = patients.bincount()[patients, None]
+    taken = 1 - ((within + 1e-12) / (within + rows * between + 1e-12)).sqrt() if rows.max() > 1 else 0
+    x, y = (each - each.mean(dim=0) for each in (x, y))
+    x, y = (each - taken * _means(each, patients)[patients] for each in (x, y))
+    return ridge(x, y, y.new_ones(len(y)), _PENALTY)[0]
+
+
+def _means(values: Tensor, patients: Tensor) -> Tensor:
+    rows = patients.bincount()[:, None]
+    return values.new_zeros(len(rows), values.shape[1]).index_add(0, patients, values) / rows
+
+
+def _variances(y: Tensor, patients: Tensor) -> tuple[Tensor, Tensor]:
+    """Within patients, and between them."""
+    means = _means(y, patients)
+    within = (y - means[patients]).square().sum() / max(1, len(y) - len(means))
+    return within, (means.var(correction=0) - within * len(means) / len(y)).clamp(min=0)
+
+
+def _usable(unit: Tensor) -> Tensor:
+    return torch.where(unit > 0, unit, 1)
+
+
+def _single(scores: Tensor) -> Tensor:
+    return scores if scores.shape[1] == 1 else scores[:, 1:] - scores[:, :1]

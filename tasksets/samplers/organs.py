@@ -1,0 +1,111 @@
+"""Episodes in which a task is to outline some organs, and the points that stand for a mask."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from tasksets.cohort import Cohort
+from tasksets.episode import Draw, Episode
+from tasksets.errors import InputError, counted
+from tasksets.readers.masks import Mask, read_mask
+from tasksets.samplers.base import Episodes
+from tasksets.samplers.pools import Pool, choose_rows
+from tasksets.sources.base import PictureSource, Rows
+from tasksets.sources.locations import Locations, centres
+
+Points = tuple[NDArray[np.float32], NDArray[np.int32]]  # Where they lie, and the mask's value there.
+BACKGROUND_POINTS = 6  # For each point of an organ.
+_BESIDE, _MARGIN = 3, 0.03  # So many of those lie within this share of the picture's width from an organ.
+
+
+def points_of(mask: Mask, count: int, rng: np.random.Generator) -> Points:
+    """Up to `count` random points of each organ, and more of the background, where most mistakes are made."""
+    organs = mask > 0
+    reach = max(1, round(_MARGIN * max(mask.shape[1:])))
+    beside = ndimage.maximum_filter(organs, size=(5, 2 * reach + 1, 2 * reach + 1)) & ~organs
+    inside = np.flatnonzero(organs)
+    groups = [(inside[mask.flat[inside] == value], count) for value in np.unique(mask.flat[inside])]
+    groups += [
+        (np.flatnonzero(beside), _BESIDE * count),
+        (np.flatnonzero(~organs), (BACKGROUND_POINTS - _BESIDE) * count),
+    ]
+    voxels = np.concatenate([rng.choice(some, min(most, len(some)), replace=False) for some, most in groups])
+    return centres(voxels, mask.shape), mask.flat[voxels]
+
+
+def located(cohort: Cohort, points: Sequence[Points]) -> Cohort:
+    """A sample for each of the `points` of each picture, whose class is the mask's value."""
+    if not isinstance(cohort.source, PictureSource):
+        raise InputError("Only pictures and volumes can be outlined. Read a sheet that lists them beside their masks.")
+    owners = np.arange(len(cohort)).repeat([len(values) for _, values in points])
+    where, values = map(np.concatenate, zip(*points, strict=True))
+    table = pd.DataFrame({name: cohort.column(name).array.take(owners) for name in ("patient", "site", "group")})
+    source = Locations(cohort.source, cohort.rows[owners], where)
+    reading = replace(cohort.reading, named_labels=False, label_type="class")
+    return Cohort(table.assign(label=pd.Series(values).astype("str")), source, reading)
+
+
+def drawn(cohort: Cohort, rows: Rows, points: Sequence[Points], organs: Sequence[int]) -> Draw:
+    labels = np.searchsorted([0, *organs], np.concatenate([values for _, values in points]))
+    return Draw(located(cohort.take(rows), points), rows, labels, tuple(map(str, [0, *organs])))
+
+
+class OrganEpisodes(Episodes):
+    """Points of some patients' masks are the support set, and points of other patients' are the queries.
+
+    The first class is the background, which takes in the organs that an episode leaves out.
+
+    Args:
+        ways: Organs an episode. By default all that its support set shows.
+        shots, queries: Outlined pictures or volumes on each side.
+        locations: Points of each organ on each side.
+    """
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        *,
+        ways: int | None = None,
+        shots: int | None = None,
+        queries: int = 1,
+        count: int = 1000,
+        seed: int = 0,
+        locations: int = 100,
+    ) -> None:
+        super().__init__(cohort, ways=ways, shots=shots, queries=queries, count=count, seed=seed, locations=locations)
+        if cohort.label_type != "mask":
+            raise InputError('OrganEpisodes need masks. Read the cohort with mask=, or label_type="mask".')
+        self._masks, self.shots = cohort.column("label").tolist(), (shots or 1, shots or 1)
+        rows = np.flatnonzero(cohort.column("label").notna())
+        self._pool = Pool("", rows, pd.factorize(cohort.column("patient"))[0][rows], cohort.units[rows])
+        if not len(rows) or self._pool.most_shots < self.shots[1]:
+            raise InputError(
+                f"{counted(self.shots[1], 'shot')} with 1 query need {self.shots[1] + 1} patients with masks, and "
+                f"there are {self._pool.patient_count}. Use fewer shots, or outline more."
+            )
+
+    def choose(self, index: int) -> tuple[Rows, Rows]:
+        """The pictures on each side of an episode, as rows of the cohort. The support set shows some organ."""
+        rng = np.random.default_rng([self.seed, index, 0])
+        for _ in range(100):
+            sides = choose_rows([self._pool], [self.shots[1]], self.queries, rng)
+            if sides and any(read_mask(self._masks[row]).any() for row in sides[0][0]):
+                return np.array(sides[0][0]), np.array(sides[1][0])
+        raise InputError("Nearly all of the masks are empty. Check them, or leave out the pictures that show no organ.")
+
+    def draw(self, index: int) -> Episode[Draw]:
+        rng, sides = np.random.default_rng([self.seed, index, 1]), self.choose(index)
+        shown = np.unique(np.concatenate([np.unique(read_mask(self._masks[row])) for row in sides[0]]))
+        organs = sorted(rng.permutation(shown[shown > 0])[: self.options["ways"]].tolist())
+
+        def side(rows: Rows) -> Draw:
+            masks, count = (read_mask(self._masks[row]) for row in rows), -(-self.options["locations"] // len(rows))
+            return drawn(
+                self.cohort, rows, [points_of(mask * np.isin(mask, organs), count, rng) for mask in masks], organs
+            )
+
+        return Episode(side(sides[0]), side(sides[1]))

@@ -1,0 +1,76 @@
+"""Episodes in which a task is a patient."""
+
+import numpy as np
+
+from tasksets.cohort import Cohort
+from tasksets.episode import Draw, Episode
+from tasksets.errors import InputError, counted
+from tasksets.readers.times import NO_TIME
+from tasksets.samplers.base import Episodes, Valued
+
+
+class PatientEpisodes(Episodes):
+    """From a few of a patient's early records, predict a number in their later ones.
+
+    Args:
+        shots: Support examples. By default 5, or what half of the patients have to give.
+        queries: The most later records.
+        early: The share of a patient's records, from the first on, that the support set is drawn from.
+        ordered: False where records have no order. By default True, unless the cohort was read with time="none".
+
+    >>> cohort = Cohort.from_arrays(np.eye(8), np.arange(8) / 4, patients=[1] * 8, times=range(8))
+    >>> support, query = PatientEpisodes(cohort, shots=2)[0]
+    >>> sorted(support.rows.tolist()), query.y.shape
+    ([0, 1], torch.Size([6, 1]))
+    """
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        *,
+        shots: int | None = None,
+        queries: int = 15,
+        count: int = 1000,
+        seed: int = 0,
+        early: float = 0.25,
+        ordered: bool | None = None,
+    ) -> None:
+        super().__init__(cohort, shots=shots, queries=queries, count=count, seed=seed, early=early, ordered=ordered)
+        if cohort.label_type != "number" or not 0 < early < 1:
+            raise InputError('PatientEpisodes need a cohort read with label_type="number", and early= between 0 and 1.')
+        column = cohort.reading.columns.get("time")
+        self._ordered = column != NO_TIME if ordered is None else ordered
+        if self._ordered and column in (None, NO_TIME):
+            raise InputError(
+                "A patient's later records must not serve to predict earlier ones, and no column of times is known. "
+                'Read the cohort with time= (times= for arrays), or with time="none" if the records have no order.'
+            )
+        self._values = cohort.column("label").to_numpy(np.float32, na_value=np.nan)[:, None]
+        times = cohort.column("time").to_numpy() if self._ordered else np.arange(len(cohort), dtype=float)
+        usable = np.flatnonzero(~np.isnan(self._values[:, 0]) & ~np.isnan(times))
+        usable = usable[np.argsort(times[usable], kind="stable")]
+        patients = cohort.column("patient").iloc[usable]
+        records = [usable[places] for places in patients.groupby(patients.to_numpy()).indices.values()]
+        # Records of one moment stay on one side.
+        spare = [int(np.searchsorted(times[rows], times[rows[-1]])) for rows in records]
+        wanted = shots or int(np.clip(np.median(spare or [0]), 1, 5))
+        self.shots, self._patients = (wanted, wanted), []
+        for rows, most in zip(records, spare, strict=True):
+            if most >= wanted:
+                last = np.clip(round(early * len(rows)), wanted, most) - 1
+                self._patients.append((rows, int(np.searchsorted(times[rows], times[rows[last]], "right"))))
+        if not self._patients:
+            raise InputError(
+                f"No patient has {counted(wanted, 'labelled record')} and a later one; the most is {max([0, *spare])}. "
+                "Use fewer shots, or name the patients with patient=."
+            )
+
+    def draw(self, index: int) -> Episode[Draw]:
+        rng = np.random.default_rng([self.seed, index])
+        rows, cut = self._patients[rng.integers(len(self._patients))]
+        if not self._ordered:
+            rows, cut = rng.permutation(rows), self.shots[1]
+        sides = (rows[:cut], self.shots[1]), (rows[cut:], min(self.queries, len(rows) - cut))
+        drawn = [rng.choice(some, count, replace=False) for some, count in sides]
+        support, query = (Valued.of(self.cohort, each, self._values[each]) for each in drawn)
+        return Episode(support, query)

@@ -1,0 +1,74 @@
+"""Episodes of samples drawn at random, for labels that are not one class."""
+
+import numpy as np
+import pandas as pd
+
+from tasksets.cohort import Cohort
+from tasksets.episode import Draw, Episode
+from tasksets.errors import InputError, counted
+from tasksets.labels import multi_hot
+from tasksets.samplers.base import Episodes, Valued
+from tasksets.samplers.pools import Pool, choose_rows
+
+_ATTEMPTS = 100
+
+
+class SampleEpisodes(Episodes):
+    """Some patients' numbers or findings are the support set, and other patients' are the queries.
+
+    An episode's findings are those that some of its support examples have, and others lack.
+
+    Args:
+        shots: Support examples in all, each from another patient. By default 50, or half of the patients.
+        queries: The most query examples.
+        within: A column, such as "site". All of an episode's rows share one value of it.
+    """
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        *,
+        shots: int | None = None,
+        queries: int = 100,
+        count: int = 1000,
+        seed: int = 0,
+        within: str | None = None,
+    ) -> None:
+        super().__init__(cohort, shots=shots, queries=queries, count=count, seed=seed, within=within)
+        if cohort.label_type not in ("number", "multilabel"):
+            raise InputError("SampleEpisodes are for numbers and findings. Use ClassEpisodes, or give label_type=.")
+        labels, patients = cohort.column("label"), pd.factorize(cohort.column("patient"))[0]
+        tasks = pd.DataFrame({"task": cohort.column(within) if within else 0, "label": labels}).dropna()
+        members = [rows.to_numpy() for _, rows in sorted(tasks.groupby("task").groups.items())]
+        pools = [Pool("", rows, patients[rows], cohort.units[rows]) for rows in members]
+        most = max((pool.most_shots for pool in pools), default=0)
+        wanted = shots or int(np.clip((most + 1) // 2, 2, 50))
+        self.shots, self._pools = (wanted, wanted), [pool for pool in pools if pool.most_shots >= wanted]
+        if not self._pools:
+            raise InputError(
+                f"{counted(wanted, 'shot')} with 1 query need {wanted + 1} labelled patients, and the cohort allows "
+                f"{counted(most, 'shot')}. Use fewer, or add patients."
+            )
+        if cohort.label_type == "number":
+            self._values = labels.to_numpy(np.float32, na_value=np.nan)[:, None]
+        else:
+            self._values = multi_hot(labels.fillna(""), cohort.classes)
+
+    def draw(self, index: int) -> Episode[Draw]:
+        rng = np.random.default_rng([self.seed, index])
+        pool, names = self._pools[rng.integers(len(self._pools))], self.cohort.classes or ("value",)
+        for _ in range(_ATTEMPTS):
+            if (sides := choose_rows([pool], [self.shots[1]], self.queries, rng)) is None:
+                break
+            examples = self._values[sides[0][0]]
+            shown = np.flatnonzero(np.ptp(examples, axis=0)) if self.cohort.label_type == "multilabel" else [0]
+            if len(shown):
+                outputs = tuple(names[place] for place in shown)
+                support, query = (
+                    Valued.of(self.cohort, rows, self._values[rows][:, shown], outputs) for (rows,) in sides
+                )
+                return Episode(support, query)
+        raise InputError(
+            f"No support set of {self.shots[1]} was found that differs in a finding and leaves a patient to query. "
+            "Change shots=, or add patients."
+        )
