@@ -37,7 +37,7 @@ def test_known_classes_match_by_name(learner):
     assert mm.adapt(of(cohort, 3, 4), learner, rename={"c4": "c0"}).classes == known
     with pytest.raises(mm.InputError, match="needs 2 classes"):
         mm.adapt(of(cohort, 4), learner)
-    with pytest.raises(mm.InputError, match="not been trained"):
+    with pytest.raises(mm.InputError, match="no such labels from training"):
         mm.adapt(cohort.take([]))
 
 
@@ -260,3 +260,13 @@ def test_with_its_run_folder_a_loaded_predictor_knows_its_patients(tmp_path):
     )
     with pytest.raises(mm.InputError, match="same patient"):
         mm.evaluate(late, loaded)
+
+
+def test_descriptions_stand_for_classes_until_patients_arrive(tmp_path):
+    described, patients, new = blobs(4, 1, noise=0.1, seed=1), blobs(2, 4, seed=2), blobs(4, 10, noise=0.3, seed=3)
+    predictor = mm.adapt(patients.take([]), descriptions=described)
+    assert accuracy(predictor, new) > 0.9 and set(predictor.shots.values()) == {0}
+    predictor.save(tmp_path / "p.safetensors")
+    updated = mm.load(tmp_path / "p.safetensors").update(patients)
+    np.testing.assert_allclose(updated.scores(new), mm.adapt(described.followed_by(patients)).scores(new), atol=1e-4)
+    assert updated.review().classes.held_out.tolist() == [4, 4, 0, 0]

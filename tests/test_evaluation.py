@@ -10,6 +10,8 @@ from toys import accuracy, blobs, first, mlp
 
 import metamed as mm
 from metamed.evaluation.baselines import Pooled
+from metamed.evaluation.rehearsal import Rehearsal
+from metamed.evaluation.trials import Trial
 from metamed.learners.prior import PENALTY
 
 
@@ -98,7 +100,7 @@ def test_unknown_patients_are_refused():
 
 
 def test_a_request_that_does_not_fit_is_refused_before_training(monkeypatch):
-    monkeypatch.setattr("metamed.evaluation.verb.train", None)
+    monkeypatch.setattr("metamed.evaluation.contenders.train", None)
     common, rare = blobs().split(classes=["c0", "c1"])
     with pytest.raises(mm.InputError, match="Use shots=11"):
         mm.evaluate(rare, "maml", shots=(1, 70), train_on=common)
@@ -183,3 +185,13 @@ def test_a_group_of_few_patients_is_not_named():
 def test_a_nearly_perfect_score_on_few_patients_stays_uncertain():
     row = figure(mm.evaluate(blobs(2, 10), shots=3, count=60, calibration=False), "balanced accuracy", "ridge")
     assert row.value > 95 and row.low < 87
+
+
+@pytest.mark.parametrize(("name", "quick"), [("ridge", True), ("mann", True), ("anil", True), ("maml", False)])
+def test_embedding_once_gives_the_answers_of_adapt(name, quick):
+    cohort, trial = blobs(3, 8), Trial(4, np.arange(12), np.arange(12, 24), calibrated=True)
+    learner = mm.LEARNERS[name](mlp()).fit(blobs(seed=1, prefix="d")).double().eval()
+    rehearsal = Rehearsal(learner, cohort, [trial], False, False)
+    expected = mm.adapt(cohort.take(trial.support), learner).predict_proba(cohort.take(trial.query))
+    np.testing.assert_allclose(rehearsal.answers(trial).chances, expected, atol=1e-12)
+    assert rehearsal.quick == quick

@@ -1,12 +1,14 @@
 """Probabilities, prediction sets and intervals, from scores that were held out by patient."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from metamed.targets.findings import borders
 from metamed.targets.classes import balancing
 from tasksets.errors import InputError
 
@@ -42,12 +44,14 @@ class Calibration:
     chances: For each held-out example, the probability that its true class got; for a number, minus its error.
     weights: Its weight. They sum to the number of held-out patients, and are equal between classes.
     tested: For each class, whether any of its patients was held out.
+    shift: For each finding, the score at which it is as likely there as not.
     """
 
     scale: Tensor
     chances: Tensor
     weights: Tensor
     tested: Tensor
+    shift: Tensor = field(default_factory=lambda: torch.zeros(()))
 
     @classmethod
     def of(cls, scores: Tensor, y: Tensor, units: np.ndarray, expected: float | None) -> "Calibration":
@@ -64,8 +68,11 @@ class Calibration:
         return cls(torch.tensor(scale), chances, weights * len(rows) / weights.sum(), tested)
 
     @classmethod
-    def of_findings(cls, scores: Tensor, y: Tensor, units: np.ndarray) -> "Calibration":
-        """One scale for all findings, at which the two sides of each weigh equally."""
+    def of_findings(cls, scores: Tensor, y: Tensor, units: np.ndarray, own: Tensor) -> "Calibration":
+        """A border for each finding, and one temperature for all. `own` is the support set's share in each."""
+        shift, spread = borders(scores, y) if len(y) else (0, 1)
+        shift, spread = own * shift, spread**own
+        scores = (scores - shift) / spread
         sides = torch.cat([1 - y, y], dim=1)
         shares = (sides / sides.sum(dim=0).clamp(min=1) * (y.any(dim=0) & ~y.all(dim=0)).repeat(2)).unflatten(
             1, (2, -1)
@@ -74,14 +81,15 @@ class Calibration:
         weights, scale = shares.sum(dim=1).flatten(), 1.0
         if weights.any():
             truth = torch.stack([1 - y, y], dim=2).flatten(0, 1)
-            scale = fitted_scale(pairs, truth, len(set(units)), weights=weights / weights.mean())
-        return cls(torch.tensor(scale), torch.empty(0), torch.empty(0), y.any(dim=0))
+            scale = fitted_scale(pairs, truth, len(set(units)), 1.5, weights / weights.mean())
+        return cls(scale / spread, torch.empty(0), torch.empty(0), y.any(dim=0), shift)
 
     @classmethod
-    def of_errors(cls, errors: Tensor, units: np.ndarray, validated: dict[str, Any] | None) -> "Calibration":
-        """From held-out errors `[n]`, or from training's `validated` ones where those are of more patients."""
+    def of_errors(cls, errors: Tensor, units: np.ndarray, shots: int, by_shots: list[dict[str, Any]]) -> "Calibration":
+        """From held-out errors `[n]`, or from validation's with no more shots, if those are of more patients."""
         _, place, rows = np.unique(units, return_inverse=True, return_counts=True)
         weights = torch.from_numpy(1 / rows[place])
+        validated = max((each for each in by_shots if each["shots"] <= shots), key=itemgetter("shots"), default=None)
         if validated and len(rows) < min(validated["patients"], _ENOUGH):
             errors = torch.tensor(validated["quantiles"])
             weights = torch.full_like(errors, validated["patients"] / len(errors), dtype=torch.float64)

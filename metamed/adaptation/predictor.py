@@ -196,9 +196,9 @@ class Predictor:
         (rows, scores), support = self._held_out(most_folds=5), self._kept_support("calibrated")
         y, units = support.y(self.learner.target, self.classes)[rows], support.units[rows]
         if self.label_type == "number":
-            return Calibration.of_errors((scores - y).abs()[:, 0], units, self.learner.record.facts.get("errors"))
+            return Calibration.of_errors((scores - y).abs()[:, 0], units, len(support.examples), self.learner.record.facts.get("errors", []))
         if self.label_type == "multilabel":
-            return Calibration.of_findings(scores, y, units)
+            return Calibration.of_findings(scores, y, units, 1 - self.state["frame.share"].float().cpu())
         # Joined scores already have the scale that held-out sites called for.
         return Calibration.of(scores, y, units, 1.0 if self.choices.keep_known else self._validated_scale())
 
@@ -234,7 +234,7 @@ class Predictor:
         if self.label_type == "number":
             return scores[:, 0].double().numpy()
         if self.label_type == "multilabel":
-            found = scores > 0 if self.choices.prevalence is None else self.chances(scores) > 0.5
+            found = self.chances(scores) > 0.5
             return [list(compress(self.classes, row)) for row in found.tolist()]
         best = (scores if self.choices.prevalence is None else self.chances(scores)).argmax(dim=1)
         return [self.classes[place] for place in best.tolist()]
@@ -242,7 +242,7 @@ class Predictor:
     def chances(self, scores: Tensor) -> Tensor:
         """From uncalibrated logits to probabilities at `prevalence`."""
         shares = torch.tensor(list(self.prevalence.values()), dtype=torch.float64)
-        return self.learner.target.link(self.calibration.scale * scores.double(), shares)
+        return self.learner.target.link(self.calibration.scale * (scores.double() - self.calibration.shift), shares)
 
     def possible(self, scores: Tensor, coverage: float) -> list[list[str]]:
         kept = self.calibration.sets(self._even_chances(scores), coverage)

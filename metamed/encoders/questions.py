@@ -64,7 +64,8 @@ class Question(Nested):
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix = args[:2]
-        self.reader = Sentences(state[prefix + "_extra_state"]["recipe"]).to(device_of(self))
+        if facts := state.get(prefix + "_extra_state"):
+            self.reader = Sentences(facts["recipe"]).to(self.log_sharpness)
         super()._load_from_state_dict(*args, **kwargs)
 
     def _pictures(self, cohort: Cohort) -> Cohort:

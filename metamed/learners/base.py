@@ -101,11 +101,12 @@ class Learner(Part):
         """Load a sampler's episode onto the learner's device. One that is loaded already is returned as it is."""
         if not isinstance(episode.support, Draw):
             return episode
-        support, query = map(self._samples, episode)
+        support, query = map(self.loaded, episode)
         frame = self.target.frame(self, support)
         return Episode(self.target.pose(self, frame, support), self.target.pose(self, frame, query))
 
-    def _samples(self, draw: Draw) -> Samples:
+    def loaded(self, draw: Draw) -> Samples:
+        """One side of an episode, with its labels not yet posed by the target."""
         inputs = self.encoder.prepare(draw.cohort, draw.views)
         if draw.blend:
             partners, weights = draw.blend

@@ -20,7 +20,7 @@ class Target(Fitted):
     """Poses a type of label as a task that any learner can take, and reads the learner's scores back.
 
     A support set settles a `frame`, such as its mean. `pose` gives the learner its labels in that frame, and `read`
-    turns its scores into logits, or into numbers. `loss`, `aims` and `accuracy` take posed labels and raw scores.
+    turns its scores into logits, or into numbers. `loss` and `aims` take posed labels and raw scores.
 
     Attributes:
         name: The cohort's `label_type`.
@@ -76,6 +76,6 @@ class Target(Fitted):
     def loss(self, scores: Tensor, y: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def accuracy(self, scores: Tensor, y: Tensor) -> Tensor:
-        """What validation chooses by. Higher is better."""
+    def accuracy(self, answers: Tensor, y: Tensor) -> Tensor:
+        """What validation chooses by, from what `read` and `encode` give. Higher is better."""
         raise NotImplementedError

@@ -45,6 +45,6 @@ class Classes(Target):
         """Class-balanced cross-entropy."""
         return -(self.weights(y) * (y * scores.log_softmax(dim=1)).sum(dim=1)).mean()
 
-    def accuracy(self, scores: Tensor, y: Tensor) -> Tensor:
+    def accuracy(self, answers: Tensor, y: Tensor) -> Tensor:
         """Balanced accuracy, from 0 to 1."""
-        return (self.weights(y) * (scores.argmax(dim=1) == y.argmax(dim=1))).mean()
+        return (self.weights(y) * (answers.argmax(dim=1) == y.argmax(dim=1))).mean()

@@ -48,42 +48,66 @@ class Findings(Target):
         seen = pd.DataFrame({"finding": patients.index.map(findings_in), "patient": patients.to_numpy()})
         counts = seen.explode("finding").explode("patient").groupby("finding").patient.nunique()
         known = sorted(counts.index[counts > 1])
-        y = learner.placed(self.encode(labels, known))
-        aims = contrast(self.aims(_two_sided(y)))
-        self.weight, self.bias = ridge(learner.embed(cohort), aims, self.weights(y), _PENALTY)
+        x, y = learner.embed(cohort), learner.placed(self.encode(labels, known))
+
+        def fitted(rows: Tensor) -> tuple[Tensor, Tensor]:
+            return ridge(x[rows], contrast(self.aims(_two_sided(y[rows]))), self.weights(y[rows]), _PENALTY)
+
+        held, folds = torch.zeros_like(y), learner.placed(torch.from_numpy(pd.factorize(cohort.column("patient"))[0] % 3))
+        for fold in folds.unique() if known else ():
+            weight, bias = fitted(folds != fold)
+            held[folds == fold] = x[folds == fold] @ weight + bias
+        (weight, bias), (middle, spread) = fitted(folds >= 0), borders(held, y)
+        self.weight, self.bias = weight / spread, (bias - middle) / spread
         self.cases, self.facts = y.sum(dim=0), {"known": known}
 
     def frame(self, learner: "Learner", support: Samples) -> Frame:
-        places = pd.Index(self.known).get_indexer(list(support.classes))
-        return {"known": torch.from_numpy(places).to(support.y.device), "cases": support.y.sum(dim=0)}
+        """Each finding's place among the known ones, and the share that training has in its answer."""
+        places = torch.from_numpy(pd.Index(self.known).get_indexer(list(support.classes))).to(support.y.device)
+        before = torch.cat([self.cases, self.cases.new_zeros(1)])[places]
+        return {"known": places, "share": before / (before + support.y.sum(dim=0)).clamp(min=1e-6)}
 
     def pose(self, learner: "Learner", frame: Frame, samples: Samples) -> Samples:
         return replace(samples, y=_two_sided(samples.y))
 
     def read(self, learner: "Learner", frame: Frame, inputs: Tensor, scores: Tensor | None) -> Tensor:
-        places, cases = frame["known"], frame["cases"]
-        own = cases.new_zeros(len(inputs), len(cases)) if scores is None else contrast(scores)
-        if not (places >= 0).any():
+        share = frame["share"]
+        own = share.new_zeros(len(inputs), len(share)) if scores is None else contrast(scores)
+        if not share.any():
             return own
-        before = self.cases[places] * (places >= 0)
-        known = torch.addmm(self.bias, learner.encoder(inputs), self.weight)[:, places]
-        return torch.lerp(own, known, before / (before + cases).clamp(min=1e-6))
+        return torch.lerp(own, torch.addmm(self.bias, learner.encoder(inputs), self.weight)[:, frame["known"]], share)
 
     def link(self, logits: Tensor, shares: Tensor) -> Tensor:
         return (logits + shares.logit()).sigmoid()
 
     def aims(self, y: Tensor) -> Tensor:
-        """Fisher's coding, with which a regression's zero lies between the two sides."""
+        """Fisher's coding, with which least squares finds his discriminant."""
         return y / y.mean(dim=0)
 
     def loss(self, scores: Tensor, y: Tensor) -> Tensor:
         logs = scores.unflatten(1, (2, -1)).log_softmax(dim=1).flatten(1)
-        return -_balanced_mean(logs, y)
+        sides = y > 0.5
+        counts = sides.sum(dim=0)
+        return -((sides * logs).sum(dim=0) / counts.clamp(min=1)).sum() / (counts > 0).sum()
 
-    def accuracy(self, scores: Tensor, y: Tensor) -> Tensor:
-        """The mean of sensitivity and specificity."""
-        present = contrast(scores) > 0
-        return _balanced_mean(torch.cat([~present, present], dim=1).to(y), y)
+    def accuracy(self, answers: Tensor, y: Tensor) -> Tensor:
+        """The mean AUROC of the findings that have both sides."""
+        pairs = y[:, None] * (1 - y)[None]
+        ordered = ((answers[:, None] - answers[None]).sign() + 1) / 2
+        areas = (pairs * ordered).sum(dim=(0, 1)) / pairs.sum(dim=(0, 1))
+        return areas.nanmean().nan_to_num(0.5)
+
+
+def borders(scores: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """From held-out scores: for each finding, the midpoint between its two sides, and their spread. A finding that
+    lacks a side gets 0 and 1.
+    """
+    usable, counts = y.any(dim=0) & ~y.all(dim=0), y.sum(dim=0)
+    cases, others = ((side * scores).sum(dim=0) / side.sum(dim=0).clamp(min=1) for side in (y, 1 - y))
+    spread = (scores.square().mean(dim=0) - scores.mean(dim=0).square()).clamp(min=1e-12).sqrt()
+    # The mean of a few cases says little, so it is drawn towards the others'.
+    middle = others + (cases - others).clamp(min=0) * counts / (counts + 1) / 2
+    return middle.where(usable, 0), spread.where(usable, 1)
 
 
 def contrast(scores: Tensor) -> Tensor:
@@ -95,9 +119,3 @@ def contrast(scores: Tensor) -> Tensor:
 def _two_sided(y: Tensor) -> Tensor:
     """Softened a little, so that a learner never sees an empty class."""
     return torch.cat([1 - y, y], dim=1) * 0.9998 + 0.0001
-
-
-def _balanced_mean(values: Tensor, y: Tensor) -> Tensor:
-    """Over the examples of each side that has any, and then over those sides."""
-    counts = (y > 0.5).sum(dim=0)
-    return (((y > 0.5) * values).sum(dim=0) / counts.clamp(min=1)).sum() / (counts > 0).sum()

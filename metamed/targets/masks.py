@@ -37,9 +37,9 @@ class Masks(Classes):
         weights = shares.sum(dim=1) + (_BACKGROUND_WEIGHT - 1) * shares[:, 0]
         return weights / weights.mean()
 
-    def accuracy(self, scores: Tensor, y: Tensor) -> Tensor:
+    def accuracy(self, answers: Tensor, y: Tensor) -> Tensor:
         """The organs' mean Dice coefficient among these points."""
-        called = torch.zeros_like(y).scatter(1, scores.argmax(dim=1, keepdim=True), 1)[:, 1:]
+        called = torch.zeros_like(y).scatter(1, answers.argmax(dim=1, keepdim=True), 1)[:, 1:]
         return ((2 * (called * y[:, 1:]).sum(dim=0) + 1e-6) / ((called + y[:, 1:]).sum(dim=0) + 1e-6)).mean()
 
 

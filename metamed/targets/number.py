@@ -22,7 +22,7 @@ _WIDEST = 12.0  # In float32 the two sides of a larger number could not be told 
 
 
 class Number(Target):
-    """A learner is left what a linear trend and the support set's mean do not explain, in units of its usual size.
+    """A learner is left what a linear trend and the support set's mean do not explain, in units of its size.
 
     The trend is fitted to the training rows, where the encoder has fixed features. A learner that `regresses` gets
     `y [n, 1]`. Any other gets two soft classes, low and high, whose log odds are the number.
@@ -57,7 +57,8 @@ class Number(Target):
     def frame(self, learner: "Learner", support: Samples) -> Frame:
         rest = support.y - self._expected(learner, support.inputs) if len(support.y) else support.y
         offset = rest.mean(dim=0) if len(rest) else self.bias
-        return {"offset": offset, "unit": self.unit if self.known else _usable(rest.std(correction=0))}
+        own = (rest - offset).square().sum().div(max(1, len(rest))).sqrt()
+        return {"offset": offset, "unit": torch.maximum(self.unit, own) if self.known else _usable(own)}
 
     def pose(self, learner: "Learner", frame: Frame, samples: Samples) -> Samples:
         y = (samples.y - self._expected(learner, samples.inputs) - frame["offset"]) / frame["unit"]
@@ -76,12 +77,8 @@ class Number(Target):
         """Squared for small errors and absolute for large ones, so that gradient steps cannot run away."""
         return (((_single(scores) - _single(self.aims(y))).square() + 1).sqrt() - 1).mean() / 2
 
-    def errors(self, scores: Tensor, y: Tensor) -> Tensor:
-        """Absolute, in the label's own units, `[n]`."""
-        return self.unit * (_single(scores) - _single(self.aims(y))).abs()[:, 0]
-
-    def accuracy(self, scores: Tensor, y: Tensor) -> Tensor:
-        return -self.errors(scores, y).mean()
+    def accuracy(self, answers: Tensor, y: Tensor) -> Tensor:
+        return -(answers - y).abs().mean()
 
     def _expected(self, learner: "Learner", inputs: Tensor) -> Tensor | float:
         return learner.encoder.appearance(inputs).detach() @ self.weight if self.weight.numel() else 0.0

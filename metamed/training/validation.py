@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from metamed.learners.base import Learner
 from metamed.targets import Number
 from metamed.training.loop import Scores
 from tasksets.cohort import Cohort
+from tasksets.episode import Samples
 from tasksets.errors import InputError
 from tasksets.fingerprints import Fingerprints
 from tasksets.samplers.base import Episodes
@@ -50,18 +51,24 @@ class Validation:
         return cls(episodes, held_out)
 
     def scores(self, learner: Learner) -> Scores:
-        answers, target = list(_answers(learner, self.episodes)), learner.target
-        measures = {"accuracy": target.accuracy, "loss": target.loss}
-        return {name: torch.stack([how(*each) for each in answers]).mean().item() for name, how in measures.items()}
+        losses, answers, truths = zip(*_answers(learner, self.episodes), strict=True)
+        accuracies = list(map(learner.target.accuracy, answers, truths))
+        return {"accuracy": torch.stack(accuracies).mean().item(), "loss": torch.stack(losses).mean().item()}
 
     @torch.no_grad()
     def calibration(self, learner: Learner) -> dict[str, Any]:
         """What a predictor falls back on where its support set has too few patients to calibrate it."""
         if isinstance(learner.target, Number):
-            errors = torch.cat([learner.target.errors(*each) for each in _answers(learner, self.episodes)]).cpu()
-            quantiles = np.quantile(errors, np.linspace(0, 1, 201)).tolist()
-            return {"errors": {"quantiles": quantiles, "patients": len(set(self.episodes.cohort.units))}}
+            most = self.episodes.shots[1]
+            return {"errors": [self._errors(learner, shots) for shots in sorted({0, 1, 2, 3, 5, 10, 20, most}) if shots <= most]}
         return {"scales": self._scales(learner)} if isinstance(self.episodes, ClassEpisodes) else {}
+
+    def _errors(self, learner: Learner, shots: int) -> dict[str, Any]:
+        episodes, errors = self.episodes.over(self.episodes.cohort, shots=max(1, shots)), []
+        for _, answers, y in _answers(learner, episodes, adapts=shots > 0):
+            errors += (answers - y).abs()[:, 0].tolist()
+        quantiles = np.quantile(errors, np.linspace(0, 1, 101)).tolist()
+        return {"shots": shots, "quantiles": quantiles, "patients": len(set(episodes.cohort.units))}
 
     def _scales(self, learner: Learner) -> list[tuple[int, float]]:
         """For 1 shot and for more, the factor that calibrated the learner's scores here."""
@@ -70,14 +77,22 @@ class Validation:
         for shots in sorted({1, self.episodes.shots[1]}):
             usable = cohort.take(~cohort.column("label").isin(self.episodes.left_out))
             episodes = self.episodes.over(usable, ways=self.episodes.ways, shots=shots, count=_EPISODES // 2)
-            scores, y = (torch.cat(each).cpu() for each in zip(*_answers(learner, episodes), strict=True))
+            _, *sides = zip(*_answers(learner, episodes), strict=True)
+            scores, y = (torch.cat(each).cpu() for each in sides)
             scales.append((shots, fitted_scale(scores, y, min(100, len(set(cohort.units))))))
         return scales
 
 
-def _answers(learner: Learner, episodes: Episodes) -> Iterator[tuple[Tensor, Tensor]]:
-    for support, query in map(learner.prepare, episodes):
-        yield learner.score(learner.adapt(support), query.inputs), query.y
+def _answers(learner: Learner, episodes: Episodes, adapts: bool = True) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """For each episode: the loss, the answers, and the labels. What training knows of findings takes no part."""
+    target = learner.target
+    for episode in episodes:
+        support, query = map(learner.loaded, episode)
+        kept = slice(None if adapts else 0)
+        frame = target.frame(learner, Samples(support.inputs[kept], support.y[kept], classes=("",) * support.y.shape[1]))
+        scores = learner.score(learner.adapt(target.pose(learner, frame, support)), query.inputs)
+        loss = target.loss(scores, target.pose(learner, frame, query).y)
+        yield loss, target.read(learner, frame, query.inputs, scores if adapts else None), query.y
 
 
 def given(episodes: Episodes, cohort: Cohort) -> Validation:

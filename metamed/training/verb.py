@@ -98,19 +98,19 @@ def train(
         trainer.train()
 
         plan |= {"ways": drawn.ways, "shots": drawn.shots, "samples": len(cohort), "run": signature}
-        by_class = cohort.label_type == "class" and not drawn.made_up
+        by_class = cohort.label_type == "class" and not getattr(drawn, "made_up", False)
         scarce = (cohort.table.groupby("label").patient.nunique() < fewest_patients).sum() if by_class else 0
         plan |= {"fewest_patients": fewest_patients, "scarce_classes": scarce, "label_type": cohort.label_type}
         plan |= {"kept_step": trainer.kept_step, "held_out": validation and validation.held_out}
         plan |= {"validation": [{"step": step} | scores for step, scores in trainer.validation.items()]}
         with seeded(seed):
-            facts = {"training": plan, "scales": [], "errors": None, "trust": {}}
-            if validation and not drawn.made_up:
+            facts = {"training": plan, "scales": [], "errors": [], "trust": {}}
+            if validation and not getattr(drawn, "made_up", False):
                 facts |= validation.calibration(learner)
             if by_class:
                 facts["trust"] = learn_trust(learner, _by_task(drawn, cohort), seed)
             learner.record.facts = learner.record.facts | json.loads(json.dumps(facts, default=int))
-            learner.fit(cohort, fewest_patients, drawn.made_up)
+            learner.fit(cohort, fewest_patients, getattr(drawn, "made_up", False))
         if isinstance(validate, Cohort):
             learner.fingerprints |= Fingerprints.of(validate.labelled())
         if run and distributed.leads():
@@ -137,7 +137,7 @@ def kept_step(training: dict[str, Any] | None) -> str:
 
 
 def _seen(drawn: Episodes) -> Cohort:
-    return drawn.cohort if drawn.made_up else drawn.cohort.labelled()
+    return drawn.cohort if getattr(drawn, "made_up", False) else drawn.cohort.labelled()
 
 
 def _by_task(drawn: Episodes, cohort: Cohort) -> Cohort:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
+import pandas as pd
 from scipy import ndimage
 
 from tasksets.cohort import Cohort
@@ -62,5 +63,5 @@ class SuperpixelEpisodes(Episodes):
         finder.SetNumberOfWorkUnits(1)
         finder.SetSuperGridSize([max(2, side // _ACROSS) for side in picture.GetSize()])
         regions = SimpleITK.GetArrayFromImage(finder.Execute(picture)).reshape(grey.shape).astype(np.int32) + 1
-        spread = ndimage.standard_deviation(grey, regions, numbers := np.unique(regions))
-        return regions * np.isin(regions, numbers[spread > 0.1 * grey.std()])
+        spread = pd.Series(grey.ravel()).groupby(regions.ravel()).transform("std").to_numpy()
+        return regions * (spread.reshape(grey.shape) > 0.1 * grey.std())

@@ -80,7 +80,11 @@ def evaluate(
         if held_out and (novel or new_site):
             raise InputError("--held-out, --novel and --new-site are different ways to split. Give one.")
         split = (
-            cohort.split(share=held_out, seed=seed) if held_out else None if whole else arguments.split(cohort, data, novel)
+            cohort.split(share=held_out, seed=seed)
+            if held_out
+            else None
+            if whole
+            else arguments.split(cohort, data, novel)
         )
         common, tested = split or (None, cohort)
         learners: Any = {name: [each] * seeds if isinstance(each, str) else each for name, each in models.items()}
