@@ -74,27 +74,28 @@ def describe_file(path: PathLike) -> str:
         facts = values["encoder.record._extra_state"]
         return _described(["An encoder.", f"Encoder: {_part(tree)}", summary(facts)], [_PRETRAINED])
     encoder = tree["settings"].pop("encoder")
-    known = values["learner.prior._extra_state"].get("classes", [])
+    known = values["learner.prior._extra_state"].get("classes") or values["learner.target._extra_state"].get("known")
+    of = f" of {listed(known)}" if known and values["target"] != "number" else ""
     lines = [
         f"A {stored.kind}.",
         f"Learner: {tree['learner']} {_settings(tree)}",
         f"Encoder: {_part(encoder)}",
     ]
     if training := values["learner.record._extra_state"].get("training"):
-        lines.append(f"Trained on {counted(training['samples'], 'sample')} of {listed(known)}. {kept_step(training)}")
+        lines.append(f"Trained on {counted(training['samples'], 'sample')}{of}. {kept_step(training)}")
     derived = ["weights and summaries of the training data (means, directions of variation, a classifier)"] * bool(
-        known
+        training or known
     )
     if pretraining := values.get("learner.encoder.record._extra_state"):
         lines.append(summary(pretraining))
         derived.append(_PRETRAINED)
     if training and training["fewest_patients"] < 2:
         derived.append("the vector of any training patient who was alone in a class")
-    if encoder.get("encoder") == "table":
+    if any(key.endswith("units._extra_state") for key in values):
         derived.append("the names of the table's columns and categories, and their usual ranges")
     if stored.kind == "predictor":
         lines.append("Examples: " + ", ".join(f"{name} {count}" for name, count in values["shots"].items() if count))
-        lines.append(f"Answers with: {listed(values['shots'], 30)}")
+        lines.append(f"Answers with: {'a number' if values['target'] == 'number' else listed(values['shots'], 30)}")
         derived.append(
             "what the learner made of the support set, which holds the vector of any class's only example, "
             "and for some learners of all"
@@ -114,7 +115,8 @@ def _described(lines: list[str], derived: list[str]) -> str:
 
 
 def _part(tree: dict[str, Any]) -> str:
-    if isinstance(network := tree.get("settings", {}).get("network"), dict):
+    settings = tree.get("settings", {})
+    if isinstance(network := settings.get("network") or settings.get("encoder"), dict):
         return f"{tree['encoder']}, of {_part(network)}"
     return f"{tree.get('encoder') or tree['module']} {_settings(tree)}"
 

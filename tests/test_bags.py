@@ -43,11 +43,11 @@ def test_a_patients_bags_stay_on_one_side():
 
 def test_poolings_are_numpys():
     cohort = read(slides(6)[0])
-    encoder = mm.ProtoNet(mm.Bag(pooling=["mean", "max", "min", "spread", "attention"])).setup(cohort).encoder
+    encoder = mm.ProtoNet(mm.Bag(pooling=["mean", "max", "spread", "attention"])).setup(cohort).encoder
     pooled = encoder(encoder.prepare(cohort)).detach()
     for row, vector in enumerate(pooled):
         x = encoder.inner(encoder.prepare(cohort.take([row]))[0, :, 1:]).detach().numpy()
-        np.testing.assert_allclose(vector, np.r_[x.mean(0), x.max(0), x.min(0), x.std(0), x.mean(0)], atol=2e-3)
+        np.testing.assert_allclose(vector, np.r_[x.mean(0), x.max(0), x.std(0), x.mean(0)], atol=2e-3)
 
 
 @pytest.mark.parametrize("encoder", [None, "bag-max", "bag-attention"])
@@ -91,3 +91,15 @@ def test_folders_are_bags(tmp_path):
     assert len(cohort) == 6 and predictor.predict([tmp_path / "light", tmp_path / "dark"]) == ["light", "dark"]
     with pytest.raises(mm.InputError, match="takes bags"):
         predictor.predict([tmp_path / "dark/slide0_0.png"])
+
+
+@torch.no_grad()
+def test_the_kernel_pool_is_the_set_kernel():
+    cohort = read(slides(8)[0])
+    encoder = mm.ProtoNet(mm.Bag(pooling="kernel")).setup(cohort).encoder
+    bags = [
+        torch.nn.functional.normalize(encoder.inner(encoder.prepare(cohort.take([row]))[0, :, 1:])) for row in range(8)
+    ]
+    kernel = torch.tensor([[(-2 * torch.cdist(a, b) ** 2).exp().mean() for a in bags] for b in bags])
+    pooled = torch.nn.functional.normalize(encoder(encoder.prepare(cohort))).detach()
+    torch.testing.assert_close(pooled @ pooled.T, kernel / kernel.diag().outer(kernel.diag()).sqrt(), atol=0.06, rtol=0)

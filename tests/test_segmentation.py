@@ -71,7 +71,7 @@ def test_a_saved_predictor_holds_no_points_and_gives_the_same_masks(predictor, s
     assert (loaded.predict(others.take([1]))[0].array == predictor.predict(others)[1].array).all()
 
 
-@pytest.mark.parametrize("name", ["local", "metasgd", "logistic", "matching"])
+@pytest.mark.parametrize("name", ["local", mm.MAML(inner_steps=2, test_steps=80), "logistic", "matching"])
 def test_learners_train_on_organs(name, sheet):
     cohort = mm.Cohort.read(sheet)
     learner = mm.train(

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metamed.targets.findings import borders
 from metamed.targets.classes import balancing
+from metamed.targets.findings import borders
 from tasksets.errors import InputError
 
 _ENOUGH = 19  # Held-out patients, for a 95% interval.
@@ -93,6 +93,10 @@ class Calibration:
         if validated and len(rows) < min(validated["patients"], _ENOUGH):
             errors = torch.tensor(validated["quantiles"])
             weights = torch.full_like(errors, validated["patients"] / len(errors), dtype=torch.float64)
+        if len(errors) > 1:
+            # A new patient may be as far off in all records as the worst one here is (Lee et al., 2023).
+            others = weights.index_fill(0, errors.argmax(), 0)
+            weights = (others * (weights.sum() - 1) / others.sum()).index_fill(0, errors.argmax(), 1)
         return cls(torch.tensor(1.0), -errors, weights, torch.ones(1, dtype=torch.bool))
 
     def sets(self, chances: Tensor, coverage: float) -> Tensor:

@@ -13,3 +13,6 @@ def with_pool(learner: Learner, support: Samples, method: str | None) -> Samples
 def with_negatives(learner: Learner, support: Samples) -> Samples:
     """The same where the second of `y`'s two columns is empty: the pool has to supply that class."""
     raise InputError("A predictor needs examples of 2 classes. Add examples of another class.")
+
+
+METHODS = ("none",)

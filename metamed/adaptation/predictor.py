@@ -196,7 +196,9 @@ class Predictor:
         (rows, scores), support = self._held_out(most_folds=5), self._kept_support("calibrated")
         y, units = support.y(self.learner.target, self.classes)[rows], support.units[rows]
         if self.label_type == "number":
-            return Calibration.of_errors((scores - y).abs()[:, 0], units, len(support.examples), self.learner.record.facts.get("errors", []))
+            return Calibration.of_errors(
+                (scores - y).abs()[:, 0], units, len(support.examples), self.learner.record.facts.get("errors", [])
+            )
         if self.label_type == "multilabel":
             return Calibration.of_findings(scores, y, units, 1 - self.state["frame.share"].float().cpu())
         # Joined scores already have the scale that held-out sites called for.

@@ -12,15 +12,15 @@ from metamed.encoders.choice import EncoderLike, Pending
 from metamed.encoders.nested import Nested
 from metamed.encoders.pretrained import Pretrained
 from metamed.encoders.whitening import LENGTH
-from metamed.modules import device_of
+from metamed.modules import device_of, seeded
 from metamed.registry import register
 from tasksets.augment import View
 from tasksets.cohort import Cohort
 from tasksets.errors import InputError, unknown
 from tasksets.sources.bags import Bags
 
-_USUAL = ("mean", "max", "min")
-_HIDDEN, _MOST_TO_FIT = 64, 4000
+_USUAL = ("kernel", "spread")
+_HIDDEN, _WAVES, _MOST_TO_FIT = 64, 4096, 4000
 
 
 def _mean(vectors: Tensor, present: Tensor) -> Tensor:
@@ -31,7 +31,6 @@ def _mean(vectors: Tensor, present: Tensor) -> Tensor:
 _POOLS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "mean": _mean,
     "max": lambda vectors, present: vectors.where(present, -torch.inf).amax(dim=1),
-    "min": lambda vectors, present: vectors.where(present, torch.inf).amin(dim=1),
     "spread": lambda vectors, present: (
         _mean((vectors - _mean(vectors, present)[:, None]).square(), present) + 1e-6
     ).sqrt(),
@@ -45,20 +44,23 @@ class Bag(Nested):
     Args:
         encoder: Of the instances. By default what suits them; for pictures, the mean pool of the default model, at
             about twice their size.
-        pooling: One or more of "mean", "max", "min", "spread" (standard deviation) and "attention", which is gated
-            (Ilse et al., 2018) and is learned in training.
+        pooling: One or more of "mean", "max", "spread" (standard deviation); "attention", which is gated (Ilse et al.,
+            2018) and is learned in training; and "kernel", by which bags are alike if some of their instances are
+            (Gärtner et al., 2002).
     """
 
     kinds = ("bag",)
     usual_pooling: ClassVar[Sequence[str]] = _USUAL
     centre: Tensor
     scale: Tensor
+    waves: Tensor
+    reach: Tensor  # The instances' usual distance from their mean.
 
     def __init__(self, encoder: EncoderLike = None, pooling: str | Sequence[str] = _USUAL) -> None:
-        super().__init__(encoder, "centre", "scale")
+        super().__init__(encoder, "centre", "scale", "waves", "reach")
         self.pooling = [pooling] if isinstance(pooling, str) else list(pooling)
-        for name in set(self.pooling or [""]) - {*_POOLS, "attention"}:
-            raise unknown("pooling", name, [*_POOLS, "attention"])
+        for name in set(self.pooling or [""]) - {*_POOLS, "attention", "kernel"}:
+            raise unknown("pooling", name, [*_POOLS, "attention", "kernel"])
 
     @classmethod
     def for_cohort(cls, cohort: Cohort, inner: EncoderLike = None, **settings: Any) -> Self:
@@ -66,7 +68,7 @@ class Bag(Nested):
 
     @property
     def settles_on_support(self) -> bool:
-        return self.inner.settles_on_support or isinstance(self.inner, Pending)
+        return self.estimates or isinstance(self.inner, Pending)
 
     @property
     def batch_rows(self) -> int:
@@ -95,9 +97,15 @@ class Bag(Nested):
         if width != self.facts["width"]:
             self._build(self.facts["width"])
         sizes = [] if earlier is None else earlier[..., 0].sum(dim=1).long().tolist()
-        return _packed(prepared, sizes + self._bags(support).flat(support.rows)[1])
+        inputs = _packed(prepared, sizes + self._bags(support).flat(support.rows)[1])
+        if self.estimates:
+            self._fit_pools(inputs.to(self.waves))
+        return inputs
 
     def _build(self, width: int) -> None:
+        if "kernel" in self.pooling:
+            with seeded(0):
+                self.waves = torch.randn(width + 1, _WAVES).to(self.waves)
         if "attention" in self.pooling:
             self.look, self.gate = nn.Linear(width, _HIDDEN), nn.Linear(width, _HIDDEN)
             self.weigh = nn.Parameter(torch.zeros(_HIDDEN))  # So it starts as the mean.
@@ -142,15 +150,23 @@ class Bag(Nested):
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         """What varies between a bag's instances may be just what tells its class, so no direction is damped."""
-        instances = self._present(inputs)
-        some = instances[torch.linspace(0, len(instances) - 1, min(len(instances), _MOST_TO_FIT)).long()]
+        some = self._some(inputs)
         self.inner.fit(some, torch.arange(len(some), device=some.device))
+        self._fit_pools(inputs)
+
+    def _some(self, inputs: Tensor) -> Tensor:
+        instances = self._present(inputs)
+        return instances[torch.linspace(0, len(instances) - 1, min(len(instances), _MOST_TO_FIT)).long()]
+
+    @torch.no_grad()
+    def _fit_pools(self, inputs: Tensor) -> None:
+        """Each pool is centred, and gets the same variance."""
+        self.reach = (self.inner(self._some(inputs)).var(dim=0, correction=0).sum() + 1e-8).sqrt()
         pooled = torch.cat([self._pooled(each) for each in inputs.split(self.batch_rows)])
-        self.centre = pooled.mean(dim=0)
-        spread = (pooled - self.centre).square().mean(dim=0).view(len(self.pooling), -1)
-        self.scale = (
-            (LENGTH * (spread.sum(dim=1, keepdim=True) * len(spread) + 1e-8).rsqrt()).expand_as(spread).flatten()
-        )
+        widths = [_WAVES if name == "kernel" else self.facts["width"] for name in self.pooling]
+        variances = pooled.var(dim=0, correction=0).split(widths)
+        scales = [LENGTH * (each.sum() * len(widths) + 1e-8).rsqrt().expand_as(each) for each in variances]
+        self.centre, self.scale = pooled.mean(dim=0), torch.cat(scales)
 
     def check(self, inputs: Tensor, labels: Tensor | None = None) -> None:
         self.inner.check(
@@ -172,7 +188,15 @@ class Bag(Nested):
 
     def _pooled(self, inputs: Tensor) -> Tensor:
         vectors, present = self._each(inputs, self.inner)
-        return torch.cat([_POOLS.get(name, self._attended)(vectors, present) for name in self.pooling], dim=1)
+        pools = _POOLS | {"attention": self._attended, "kernel": self._kernel}
+        return torch.cat([pools[name](vectors, present) for name in self.pooling], dim=1)
+
+    def _kernel(self, vectors: Tensor, present: Tensor) -> Tensor:
+        """The mean of random Fourier features of a Gaussian kernel."""
+        scaled = vectors / self.reach if self.reach.numel() else functional.normalize(vectors, dim=2)
+        waves = torch.addmm(10 * self.waves[-1], 2 * scaled[present[..., 0]], self.waves[:-1]).cos()
+        owners = present[..., 0].nonzero()[:, 0]
+        return LENGTH * functional.normalize(waves.new_zeros(len(vectors), _WAVES).index_add(0, owners, waves))
 
     def _attended(self, vectors: Tensor, present: Tensor) -> Tensor:
         logits = (self.look(vectors).tanh() * self.gate(vectors).sigmoid()) @ self.weigh[:, None]

@@ -14,7 +14,8 @@ from tasksets.errors import InputError
 from tasksets.fingerprints import Fingerprints
 from tasksets.sources.base import Kind
 
-_KINDS = {"picture": "pictures", "array": "arrays", "table": "a table", "terms": "ontology terms"}
+_KINDS = {"picture": "pictures", "array": "arrays", "table": "a table", "terms": "ontology terms", "bag": "bags"}
+_KINDS |= {"question": "pictures with questions", "location": "pictures to outline"}
 
 
 class Encoder(Part):
@@ -27,6 +28,7 @@ class Encoder(Part):
         kinds: The inputs that it reads.
         estimates: True if it has statistics to `fit`.
         keeps_inputs: True if `prepare` gives the pictures themselves, which no file may hold.
+        settles_on_support: True if, untrained, it takes statistics from each support set.
         lr, inner_lr, steps: The outer and inner step sizes, and the training steps, that suit it.
         fingerprints: Digests of the data that `pretrain` showed it. Its learners count that data as seen.
     """
@@ -37,6 +39,15 @@ class Encoder(Part):
     keeps_inputs = True
     lr, inner_lr, steps = 1e-3, 0.1, 1000
     fingerprints = Fingerprints()
+
+    @property
+    def settles_on_support(self) -> bool:
+        return False
+
+    @property
+    def batch_rows(self) -> int:
+        """How many inputs to run at a time outside an episode."""
+        return 1024 if self.estimates else 64
 
     @classmethod
     def for_cohort(cls, cohort: Cohort, **settings: object) -> Self:
@@ -83,8 +94,8 @@ class Encoder(Part):
         return self(inputs)
 
     def accept(self, cohort: Cohort) -> None:
-        if cohort.kind not in self.kinds:
+        if (kind := "location" if cohort.label_type == "mask" else cohort.kind) not in self.kinds:
             raise InputError(
-                f'The encoder "{self.name}" reads {" or ".join(_KINDS[kind] for kind in self.kinds)}, and these inputs '
-                f"are {_KINDS[cohort.kind]}. Give it such inputs, or choose another encoder."
+                f'The encoder "{self.name}" reads {" or ".join(_KINDS[each] for each in self.kinds)}, and these inputs '
+                f"are {_KINDS[kind]}. Give it such inputs, or choose another encoder."
             )

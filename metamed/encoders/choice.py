@@ -5,6 +5,7 @@ from typing import Any
 from torch import nn
 
 from metamed.encoders.base import Encoder
+from metamed.encoders.dense import Dense
 from metamed.encoders.network import Network
 from metamed.encoders.pretrained import Pretrained
 from metamed.encoders.tabular import Tabular
@@ -31,16 +32,24 @@ class Pending(Encoder):
             raise InputError(f'{request!r} is no encoder. Give a name, such as "conv4", or a torch module.')
 
     def resolve(self, cohort: Cohort) -> Encoder:
-        request = self.request
+        request, kind = self.request, cohort.kind
+        if kind in ("bag", "question"):  # Any other encoder is meant for the instances, or for the pictures.
+            whole = isinstance(request, str) and request in ENCODERS and kind in ENCODERS[request].kinds
+            outer, inner = (str(request), None) if whole else (kind, request)
+            return ENCODERS[outer].for_cohort(cohort, inner=inner, **self.requested)
         if isinstance(request, nn.Module):
             return Tabular(request) if cohort.kind == "table" else Network(request, **self.requested)
-        name = request or _default(cohort)
+        name = self.name_for(cohort)
         if name not in ENCODERS:
-            return Pretrained(name, **self.requested)
+            return (Dense if cohort.label_type == "mask" else Pretrained)(name, **self.requested)
         try:
             return ENCODERS[name].for_cohort(cohort, **self.requested)
         except TypeError as error:
             raise InputError(f'The encoder "{name}" cannot be built so: {error}. Change its settings.') from error
+
+    def name_for(self, cohort: Cohort) -> str:
+        """Empty for a module."""
+        return "" if isinstance(self.request, nn.Module) else self.request or _default(cohort)
 
     def prepare(self, *args: Any, **kwargs: Any) -> Any:
         raise InputError("The learner has not seen any data yet. Call learner.fit(cohort) first, or use train.")
@@ -53,6 +62,8 @@ def as_encoder(request: EncoderLike) -> Encoder:
 
 
 def _default(cohort: Cohort) -> str:
+    if cohort.label_type == "mask":
+        return "dense"
     if isinstance(cohort.source, ArraySource):
         return "table" if cohort.source.stack(cohort.rows[:1]).ndim <= 2 else "pretrained"
     return {"table": "table", "terms": "terms"}.get(cohort.kind, "pretrained")

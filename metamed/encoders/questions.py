@@ -13,7 +13,7 @@ from metamed.encoders.choice import EncoderLike, Pending
 from metamed.encoders.nested import Nested
 from metamed.encoders.sentences import DEFAULT_SENTENCES, Sentences, published
 from metamed.encoders.whitening import LENGTH
-from metamed.modules import device_of, seeded
+from metamed.modules import seeded
 from metamed.registry import register
 from tasksets.augment import View
 from tasksets.cohort import Cohort

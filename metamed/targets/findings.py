@@ -53,7 +53,10 @@ class Findings(Target):
         def fitted(rows: Tensor) -> tuple[Tensor, Tensor]:
             return ridge(x[rows], contrast(self.aims(_two_sided(y[rows]))), self.weights(y[rows]), _PENALTY)
 
-        held, folds = torch.zeros_like(y), learner.placed(torch.from_numpy(pd.factorize(cohort.column("patient"))[0] % 3))
+        held, folds = (
+            torch.zeros_like(y),
+            learner.placed(torch.from_numpy(pd.factorize(cohort.column("patient"))[0] % 3)),
+        )
         for fold in folds.unique() if known else ():
             weight, bias = fitted(folds != fold)
             held[folds == fold] = x[folds == fold] @ weight + bias

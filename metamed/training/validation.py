@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,11 @@ class Validation:
         """What a predictor falls back on where its support set has too few patients to calibrate it."""
         if isinstance(learner.target, Number):
             most = self.episodes.shots[1]
-            return {"errors": [self._errors(learner, shots) for shots in sorted({0, 1, 2, 3, 5, 10, 20, most}) if shots <= most]}
+            return {
+                "errors": [
+                    self._errors(learner, shots) for shots in sorted({0, 1, 2, 3, 5, 10, 20, most}) if shots <= most
+                ]
+            }
         return {"scales": self._scales(learner)} if isinstance(self.episodes, ClassEpisodes) else {}
 
     def _errors(self, learner: Learner, shots: int) -> dict[str, Any]:
@@ -89,7 +93,9 @@ def _answers(learner: Learner, episodes: Episodes, adapts: bool = True) -> Itera
     for episode in episodes:
         support, query = map(learner.loaded, episode)
         kept = slice(None if adapts else 0)
-        frame = target.frame(learner, Samples(support.inputs[kept], support.y[kept], classes=("",) * support.y.shape[1]))
+        frame = target.frame(
+            learner, Samples(support.inputs[kept], support.y[kept], classes=("",) * support.y.shape[1])
+        )
         scores = learner.score(learner.adapt(target.pose(learner, frame, support)), query.inputs)
         loss = target.loss(scores, target.pose(learner, frame, query).y)
         yield loss, target.read(learner, frame, query.inputs, scores if adapts else None), query.y

@@ -39,10 +39,12 @@ class LocalPrototypes(Learner):
             nearest = (prototypes @ features.T).argmax(dim=1)
             members = (nearest[:, None] == torch.arange(parts, device=nearest.device)[:, None]) * support.y.T[:, None]
             prototypes = unit(members @ features + 1e-3 * start)
-        return {"prototypes": prototypes}
+        # With soft labels, a part counts for as much as its members belong to the class.
+        belonging = (members * support.y.T[:, None]).sum(dim=2) + 1e-6 * support.y.T.gather(1, first)
+        return {"prototypes": prototypes, "bias": (belonging / (members.sum(dim=2) + 1e-6) + 1e-6).log()}
 
     def score(self, state: State, inputs: Tensor) -> Tensor:
         prototypes = state["prototypes"]
         alike = self.log_scale.exp() * cosines(self.encoder(inputs), prototypes.flatten(0, 1))
-        alike = alike.unflatten(1, prototypes.shape[:2])
+        alike = alike.unflatten(1, prototypes.shape[:2]) + state["bias"]
         return (functional.softmax(alike, dim=2) * alike).sum(dim=2)
