@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn.functional import cross_entropy
 from toys import blobs, mlp
 
@@ -168,6 +169,53 @@ def test_reptile_moves_towards_plainly_trained_weights():
     assert torch.allclose(
         gradient_of(learner.loss(episode), list(learner.encoder.parameters())), start - end, atol=1e-12
     )
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        lambda **more: mm.MAML(normalising(), head="prototypes", multi_step=True, step_sizes="layer", **more),
+        lambda **more: mm.MAML(Attending(), **more),
+        lambda **more: mm.MAML(Awkward(), **more),
+        lambda **more: mm.MAML(nn.Sequential(nn.Unflatten(1, (1, 2, 4)), nn.Conv2d(1, 3, 2), nn.Flatten()), **more),
+        lambda **more: mm.MAML(mm.Embeddings([3, 5]), **more),
+        lambda **more: mm.ANIL(mlp(), **more),
+        lambda **more: mm.FOMAML(mlp(), head="prototypes", **more),
+    ],
+)
+def test_recomputing_changes_no_meta_gradient(learner):
+    found = []
+    for recompute in (False, True):
+        torch.manual_seed(0)
+        made, episode = ready(learner(inner_steps=3, inner_lr=0.5, recompute=recompute))
+        found.append(gradient_of(made.loss(episode), [each for each in made.parameters() if each.requires_grad]))
+    assert torch.allclose(*found, rtol=1e-9, atol=1e-12) and found[0].norm() > 1e-3
+
+
+def test_recomputing_draws_the_same_dropout():
+    learner, episode = ready(mm.MAML(nn.Sequential(mlp(), nn.Dropout(0.3)), inner_lr=0.5, recompute=True))
+    loss = learner.loss
+    learner.loss = lambda episode: torch.manual_seed(1) and loss(episode)
+    with torch.random.fork_rng():
+        assert_matches_finite_differences(learner, episode)
+
+
+def test_recomputing_keeps_no_activations_of_the_steps():
+    def kept(steps, recompute):
+        network, made = mlp(), []
+        network[1].register_forward_hook(lambda *args: made.append(StorageWeakRef(args[2].untyped_storage())))
+        learner, episode = ready(mm.MAML(network, inner_steps=steps, recompute=recompute))
+        loss = learner.loss(episode)
+        return loss.requires_grad and sum(not each.expired() for each in made)
+
+    assert kept(20, False) >= 20 and kept(20, True) == kept(2, True) == 1
+
+
+def test_the_inner_loop_runs_in_inference_mode():
+    learner, (support, _) = ready(mm.MAML(mlp()))
+    with torch.inference_mode():
+        state = learner.adapt(support)
+    torch.testing.assert_close(state, learner.adapt(support))
 
 
 def test_memory_stays_flat_over_a_thousand_steps():

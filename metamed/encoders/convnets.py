@@ -71,21 +71,22 @@ class _Block(nn.Sequential):
     """
 
     def forward(self, inputs: Tensor) -> Tensor:
-        convolution, norm, pool, _ = self
+        convolution, norm, pool, rectify = self
         if not (inputs.is_cpu and hasattr(norm, "moments_for") and (norm.weight > 0).all()):
             return super().forward(inputs)
         maps, kernels = convolution(inputs), convolution.weight
         few_channels = kernels[0].numel() < len(kernels)
         measure = partial(_moments_of_patches, inputs, kernels) if few_channels else partial(moments_of, maps)
-        return normalised(pool(maps), norm.moments_for(measure, maps[:, 0].numel()), norm).relu()
+        return rectify(normalised(pool(maps), norm.moments_for(measure, maps.numel() // len(kernels)), norm))
 
 
 def moments_of(values: Tensor) -> Tensor:
     """`[n, channels, ...]` to each channel's mean and variance, `[2, channels]`."""
     rows = values.movedim(1, -1).flatten(0, -2)
-    mean = rows.mean(dim=0)
-    centred = rows - mean
-    return torch.stack([mean, (centred * centred).mean(dim=0)])
+    # Sums and additions, since the derivatives of means and differences take a further pass over the values.
+    mean = rows.sum(dim=0) / len(rows)
+    centred = rows + -mean
+    return torch.stack([mean, (centred * centred).sum(dim=0) / len(rows)])
 
 
 def _moments_of_patches(pictures: Tensor, kernels: Tensor) -> Tensor:
@@ -103,7 +104,7 @@ def normalised(values: Tensor, moments: Tensor, norm: Any) -> Tensor:
     mean, variance = moments
     scale = (variance + norm.eps).rsqrt() * (1 if norm.weight is None else norm.weight)
     shift = (0 if norm.bias is None else norm.bias) - mean * scale
-    return torch.addcmul(shift, values.movedim(1, -1), scale).movedim(-1, 1)
+    return (values.movedim(1, -1) * scale + shift).movedim(-1, 1)
 
 
 @register("resnet12")

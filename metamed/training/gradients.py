@@ -3,13 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from metamed.learners.base import Learner, logged_terms
 from metamed.modules import device_of, seeded
-from metamed.training.shortcuts import Shortcuts, numbers_in
+from metamed.training.shortcuts import Shortcuts
+from metamed.training.stacking import numbers_in
 
 _MOST_LOADED = 32_000_000  # Numbers that are loaded ahead of their use.
 
@@ -28,7 +31,12 @@ class Gradients(ExitStack):
 
     def __init__(self, module: nn.Module, item: Callable[[int], Any], batch: int, seed: int, plain: bool) -> None:
         super().__init__()
-        self._module, self._item, self._batch, self._seed = module, item, batch, seed
+        self._module: Any = module
+        self._item, self._batch, self._seed = item, batch, seed
+        # Once it has freed a block of this size, glibc keeps twice as much for the next episode. Otherwise it hands
+        # each episode's memory back to the system, and has to fetch it again page by page.
+        torch.empty(31 * 2**20, dtype=torch.uint8)
+        self._on_gpu = device_of(module).type == "cuda"
         self._ahead: dict[int, _Item] = {}
         self._shortcuts: Shortcuts | None = None
         # A `prepare` of the author's own might change an episode again when `loss` calls it.
@@ -37,19 +45,23 @@ class Gradients(ExitStack):
         # An author's own `loss` may read the rows that were drawn, so the loop gives it those.
         self._takes_loaded = bool(self._shortcuts) and module.loss.__module__.startswith("metamed.")
 
-    def add(self, indices: range) -> dict[str, Tensor]:
-        """Returns the loss and its logged terms, summed likewise. It does not wait for a GPU."""
+    def add(self, indices: range, upcoming: range) -> dict[str, float]:
+        """Returns the loss and its logged terms, summed likewise.
+
+        The `upcoming` items are loaded while a GPU, or another thread, works through what it has been given.
+        """
         totals: dict[str, Any] = defaultdict(float)
         for lot in self._lots(indices):
-            for terms in self._differentiate(lot):
+            ahead = upcoming if lot[-1].number == indices[-1] else range(0)
+            for terms in self._differentiate(lot, partial(self._prefetch, ahead)):
                 for name, term in terms.items():
                     totals[name] += term.detach() / self._batch
-        return totals
+        if self._on_gpu:
+            self._prefetch(upcoming)
+        return {name: total.item() for name, total in totals.items()}  # Only this waits for a GPU.
 
-    def prefetch(self, indices: range) -> None:
-        """Load the next step's items while a GPU works through what it has been given."""
-        if device_of(self._module).type == "cuda":
-            self._ahead = {item.number: item for item in next(self._lots(indices), [])}
+    def _prefetch(self, indices: range) -> None:
+        self._ahead = self._ahead or {item.number: item for item in next(self._lots(indices), [])}
 
     def _lots(self, indices: range) -> Iterator[list[_Item]]:
         lot, numbers = [], 0
@@ -62,16 +74,15 @@ class Gradients(ExitStack):
 
     def _load(self, index: int) -> _Item:
         with seeded(self._seed, index):
-            drawn, shortcuts = self._item(index), self._shortcuts
-            wanted = shortcuts and (self._takes_loaded or shortcuts.open)
-            return _Item(index, drawn, shortcuts.load(drawn) if shortcuts and wanted else None)
+            drawn, wanted = self._item(index), self._takes_loaded or (self._shortcuts and self._shortcuts.open)
+            return _Item(index, drawn, self._module.prepare(drawn) if wanted else None)
 
-    def _differentiate(self, lot: Sequence[_Item]) -> Iterator[dict[str, Tensor]]:
+    def _differentiate(self, lot: Sequence[_Item], meanwhile: Callable[[], None]) -> Iterator[dict[str, Tensor]]:
         left = {item.number: item.loaded for item in lot}
         if self._shortcuts:
-            yield from self._shortcuts.take(left)
+            yield from self._shortcuts.take(left, meanwhile)
         for item in (each for each in lot if each.number in left):
             with seeded(self._seed, item.number, 1), logged_terms() as terms:
-                loss = self._module.loss(item.loaded if self._takes_loaded else item.drawn)  # type: ignore[operator]
+                loss = self._module.loss(item.loaded if self._takes_loaded else item.drawn)
                 (loss / self._batch).backward()
             yield terms | {"loss": loss}

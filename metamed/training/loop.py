@@ -88,9 +88,7 @@ class Trainer:
         self._optimizer.zero_grad()
         if replicas:
             replicas.start_step()
-        totals = gradients.add(self._share(self.step))
-        gradients.prefetch(self._share(self.step + 1))
-        terms = {name: total.item() for name, total in totals.items()}
+        terms = gradients.add(self._share(self.step), self._share(self.step + 1))
         return replicas.join_step(terms) if replicas else terms
 
     def _take_step(self) -> None:

@@ -1,16 +1,15 @@
-"""Two quicker ways to differentiate several episodes: stacked under `vmap`, or one on each core.
+"""Two quicker ways to differentiate several episodes: stacked under `vmap`, and on a core each.
 
 Both need a loss that is a pure function of the weights and the episode. Nobody has to declare that. They run on copies
 that share the learner's parameters, and if a copy fails, changes or draws random numbers, its result is dropped and
-the loop takes over. Which way is tried depends on sizes alone, never on timing, so runs reproduce.
+the loop takes over. What is tried depends on sizes alone, never on timing, so runs reproduce.
 """
 
-import math
 import random
 import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -19,160 +18,160 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
 
-from metamed.learners.base import Learner, logged_terms
+from metamed.learners.base import Learner
 from metamed.learners.optimization.functional import twice_differentiable
+from metamed.learners.optimization.hoisting import Weighing
+from metamed.learners.optimization.maml import MAML
 from metamed.modules import clone, device_of, generators, outside_frozen
-from tasksets.episode import Episode, Samples
+from metamed.training.stacking import Loaded, numbers_in, shapes_of, summed_terms
 
-# In numbers an episode: its inputs or vectors, and the trained weights. See docs/speed.md for the measurements.
-_SMALL = 150_000  # Up to this, a CPU spends its time on Python, which `vmap` runs once for all.
-_MEDIUM = 3_000_000  # Up to this, one episode cannot keep all cores busy, and several fit into memory.
-_MOST_STACKED = {"cpu": 2_000_000, "cuda": 8_000_000}
+# An episode's size is the count of the trained weights, and of the numbers in its inputs or its vectors.
+_SMALL = 100_000  # Up to this, a CPU spends most of its time in Python, which vmap runs once for all.
+_MOST_STACKED = {"cpu": 1_000_000, "cuda": 4_000_000}
+_MOST_AT_ONCE = 6_000_000  # Over all cores, since each episode's activations need memory.
+_FEWEST_STACKED = 3  # For two, vmap costs what it saves.
 
-Loaded = Episode[Samples]
+Job = list[int]  # One episode, or a stack of them.
 Result = tuple[dict[str, Tensor], Sequence[Tensor | None]]  # The summed terms, and each parameter's gradient.
-Way = Callable[[list[Loaded]], list[Result]]
 
 
 class Shortcuts(ExitStack):
-    """Attributes:
-    open: False once it is known that the learner needs the loop.
-    """
+    """`open` turns false once it is known that the learner needs the loop."""
 
     def __init__(self, learner: Learner, batch: int) -> None:
         super().__init__()
         self._learner, self._batch, self.open = learner, batch, batch > 1
         self._parameters = [each for each in learner.parameters() if each.requires_grad]
         self._weights = sum(each.numel() for each in self._parameters)
-        self._convolves = any(isinstance(part, _ConvNd) for part in outside_frozen(learner))
-        self._device, self._threads = device_of(learner).type, torch.get_num_threads()
+        self._device = device_of(learner).type
+        self._threads = torch.get_num_threads() if self._device == "cpu" else 1
+        parts = list(outside_frozen(learner))
+        # On a CPU, convolutions with weights of their own for each episode are slower than a loop.
+        self._convolves = any(isinstance(part, _ConvNd) for part in parts)
+        # An inner loop on whitened rows only multiplies them by the head, and makes nothing of their size.
+        self._only_reads = isinstance(learner, MAML) and any(isinstance(part, Weighing) for part in parts)
         self._twins: list[Learner] = []
         self._pools: dict[int, ThreadPoolExecutor] = {}
 
-    def load(self, episode: Any) -> Loaded:
-        return self._learner.prepare(episode)
+    def take(self, episodes: dict[int, Loaded], meanwhile: Callable[[], None]) -> Iterator[dict[str, Tensor]]:
+        """Add the gradients of those episodes that gain by a shortcut, remove them, and yield their summed terms.
 
-    def take(self, episodes: dict[int, Loaded]) -> Iterator[dict[str, Tensor]]:
-        """Add the gradients of those episodes that gain by a shortcut, remove them, and yield their summed terms."""
-        for way, indices in self._plan(episodes) if self.open else ():
-            results = self._attempt(way, [episodes[index] for index in indices])
-            if not results:
+        `meanwhile` is called when a core would otherwise be idle.
+        """
+        for jobs in self._rounds(episodes) if self.open else ():
+            results = self._attempt([[episodes[index] for index in job] for job in jobs])
+            if not all(each.done() for each in results):
+                meanwhile()
+            if not results or any(each.exception() for each in results):
                 self.open = False
                 return
-            for index in indices:
-                del episodes[index]
-            for terms, gradients in results:
+            for job, result in zip(jobs, results, strict=True):
+                terms, gradients = result.result()
                 for parameter, gradient in zip(self._parameters, gradients, strict=True):
                     if gradient is not None:
                         parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
                         parameter.grad += gradient
+                for index in job:
+                    del episodes[index]
                 yield terms
 
-    def _plan(self, episodes: dict[int, Loaded]) -> list[tuple[Way, list[int]]]:
-        alike, medium, plan = defaultdict(list), [], list[tuple[Way, list[int]]]()
+    def _rounds(self, episodes: dict[int, Loaded]) -> list[list[Job]]:
+        """The jobs of a round run side by side."""
+        alike, sizes, jobs = defaultdict(list), {}, list[Job]()
         for index, episode in episodes.items():
-            size = self._size(episode)
-            # On a CPU, convolutions with weights of their own for each episode are slower than a loop.
+            sizes[index] = size = self._size(episode)
             if self._device != "cpu" or (size <= _SMALL and not self._convolves):
-                alike[size, *((key, each.shape) for key, each in _tensors(episode).items())].append(index)
-            elif size <= _MEDIUM:
-                medium.append(index)
-        for (size, *_), indices in alike.items():
-            count = max(1, _MOST_STACKED.get(self._device, 0) // size)
-            plan += [(self._stacked, indices[at : at + count]) for at in range(0, len(indices), count)]
-        if (cores := math.gcd(len(medium), self._threads)) > 1:
-            plan += [(self._spread, medium[at : at + cores]) for at in range(0, len(medium), cores)]
-        return [(way, indices) for way, indices in plan if len(indices) > 1]
+                alike[shapes_of(episode)].append(index)
+            else:
+                jobs.append([index])
+        for indices in alike.values():
+            count = -(-len(indices) * sizes[indices[0]] // _MOST_STACKED.get(self._device, 1))
+            if len(indices) >= count * _FEWEST_STACKED:
+                jobs += [each.tolist() for each in np.array_split(indices, count)]
+        cores = max(1, min(self._threads, _MOST_AT_ONCE // max([len(job) * sizes[job[0]] for job in jobs], default=1)))
+        rounds = (jobs[start : start + cores] for start in range(0, len(jobs), cores))
+        return [each for each in rounds if sum(map(len, each)) > 1]
 
     def _size(self, episode: Loaded) -> int:
-        return self._weights + max(numbers_in(episode), self._learner.width * sum(len(side.y) for side in episode))
+        numbers = max(numbers_in(episode), self._learner.width * sum(len(side.y) for side in episode))
+        return self._weights + numbers // (16 if self._only_reads else 1)
 
-    def _attempt(self, way: Way, episodes: list[Loaded]) -> list[Result]:
+    def _attempt(self, jobs: list[list[Loaded]]) -> list[Future[Result]]:
         """Nothing, unless the loss proves pure."""
-        states = [(each, each.get_state()) for each in generators()]
-        with suppress(Exception):  # If the fault is the learner's, the loop will meet it too, and report it.
-            while len(self._twins) < (len(episodes) if way == self._spread else 1):
+        randomness = _Randomness()
+        with suppress(Exception), warnings.catch_warnings():  # If the fault is the learner's, the loop will report it.
+            warnings.filterwarnings("error", "There is a performance drop")  # vmap has no rule for an operation.
+            while len(self._twins) < len(jobs):
                 self._twins.append(clone(self._learner, sharing=self._learner.parameters()))
-            before = _traces(self._twins)
-            results = way(episodes)
-            if _traces(self._twins) == before and all(torch.equal(each.get_state(), was) for each, was in states):
+            before = _traces(self._twins[: len(jobs)])
+            results = self._start(jobs)
+            if not randomness.has_moved() and _traces(self._twins[: len(jobs)]) == before:
                 return results
-        for generator, state in states:
-            generator.set_state(state)
+            wait(results)
+        randomness.restore()
         return []
 
-    def _stacked(self, episodes: list[Loaded]) -> list[Result]:
-        def terms_of(tensors: dict[tuple[int, str], Tensor]) -> dict[str, Tensor]:
-            sides = [_rebuilt([each[side] for each in episodes], side, tensors) for side in range(2)]
-            return _terms(self._twins[0], Episode(*sides))
+    def _start(self, jobs: list[list[Loaded]]) -> list[Future[Result]]:
+        """The losses are known when it returns. A single job's gradients may still be on their way."""
+        if self._threads == 1:
+            (result := Future[Result]()).set_result(self._result(summed_terms(self._twins[0], jobs[0])))
+            return [result]
+        pool = self._pool(len(jobs))
+        if len(jobs) == 1:
+            return [pool.submit(self._result, pool.submit(summed_terms, self._twins[0], jobs[0]).result())]
+        with twice_differentiable(self._learner):  # Its switches are global: one thread would undo another's.
+            pairs = zip(self._twins, jobs, strict=False)
+            results = [pool.submit(lambda pair: self._result(summed_terms(*pair)), pair) for pair in pairs]
+            wait(results)
+        return results
 
-        columns = [_tensors(episode) for episode in episodes]
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", "There is a performance drop")  # An operation that vmap has no rule for.
-            terms = torch.vmap(terms_of)({key: torch.stack([each[key] for each in columns]) for key in columns[0]})
-        return [self._result({name: term.sum() for name, term in terms.items()})]
-
-    def _spread(self, episodes: list[Loaded]) -> list[Result]:
-        cores = len(episodes)
-        if cores not in self._pools:
-            self.callback(torch.set_num_threads, self._threads)  # The workers' setting is also that of later threads.
-            pool = ThreadPoolExecutor(cores, initializer=_use_threads, initargs=(self._threads // cores,))
-            self._pools[cores] = self.enter_context(pool)
-        # These switches are global, so that one thread would turn them off under another.
-        with twice_differentiable(self._learner):
-            work = self._pools[cores].map(lambda *pair: self._result(_terms(*pair)), self._twins, episodes)
-            return list(work)
+    def _pool(self, workers: int) -> ThreadPoolExecutor:
+        if workers not in self._pools:
+            # A lone stack's operations are too small to gain much by threads, and lose much on a busy machine.
+            threads = self._threads // workers if workers > 1 else 1
+            self.callback(torch.set_num_threads, self._threads)  # A worker's setting is also that of later threads.
+            self._pools[workers] = self.enter_context(ThreadPoolExecutor(workers, "metamed", _use_threads, (threads,)))
+        return self._pools[workers]
 
     def _result(self, terms: dict[str, Tensor]) -> Result:
         return terms, torch.autograd.grad(terms["loss"] / self._batch, self._parameters, allow_unused=True)
 
 
-def numbers_in(episode: Loaded) -> int:
-    return sum(side.inputs.numel() for side in episode)
+class _Randomness:
+    """Where the global generators of torch, NumPy and Python stand."""
 
+    def __init__(self) -> None:
+        self._torch = [(each, each.get_state()) for each in generators()]
+        self._numpy, self._python = np.random.get_state(), random.getstate()
 
-def _terms(learner: Learner, episode: Loaded) -> dict[str, Tensor]:
-    with logged_terms() as terms:
-        loss = learner.loss(episode)
-    return terms | {"loss": loss}
+    def has_moved(self) -> bool:
+        still = [torch.equal(each.get_state(), state) for each, state in self._torch]
+        return not all(
+            [*still, *map(np.array_equal, np.random.get_state(), self._numpy), random.getstate() == self._python]
+        )
 
-
-def _tensors(episode: Loaded) -> dict[tuple[int, str], Tensor]:
-    fields = (((side, name), value) for side in range(2) for name, value in vars(episode[side]).items())
-    return {key: value for key, value in fields if isinstance(value, Tensor)}
-
-
-class _Varies:
-    """Stands for what is no tensor and differs between stacked episodes, such as class names. Using it fails."""
-
-    __len__ = __eq__ = __repr__ = None  # type: ignore[assignment]
-
-
-def _rebuilt(sides: list[Samples], side: int, tensors: dict[tuple[int, str], Tensor]) -> Samples:
-    def field(name: str, first: Any) -> Any:
-        if (side, name) in tensors:
-            return tensors[side, name]
-        return first if all(getattr(each, name) == first for each in sides) else _Varies()
-
-    return type(sides[0])(**{name: field(name, value) for name, value in vars(sides[0]).items()})
+    def restore(self) -> None:
+        for generator, state in self._torch:
+            generator.set_state(state)
+        np.random.set_state(self._numpy)
+        random.setstate(self._python)
 
 
 def _traces(modules: Sequence[nn.Module]) -> list[object]:
-    """What would change if a loss drew from NumPy's or Python's random numbers, or kept anything in its module."""
-
-    def trace(value: object) -> object:
-        if isinstance(value, Tensor):
-            return id(value), value._version
-        if isinstance(value, list | dict | set | deque):
-            return len(value)
-        if isinstance(value, np.random.Generator):
-            return str(value.bit_generator.state)
-        return repr(value) if isinstance(value, int | float | str) else id(value)
-
+    """What would change if a loss kept anything in its module, such as a count or running statistics."""
     parts = (part for module in modules for part in outside_frozen(module))
-    held = (each for part in parts for kind in (vars(part), part._buffers, part._parameters) for each in kind.values())
-    _, keys, *position = np.random.get_state()
-    return [random.getstate(), np.asarray(keys).tobytes(), position, *map(trace, held)]
+    kinds = (kind for part in parts for kind in (vars(part), part._buffers, part._parameters))
+    return [_trace(each) for kind in kinds for each in kind.values()]
+
+
+def _trace(value: Any) -> object:
+    if isinstance(value, (dict, list, set, deque)):
+        return len(value)
+    if isinstance(value, Tensor):
+        return id(value), value._version
+    if isinstance(value, np.random.Generator):
+        return str(value.bit_generator.state)
+    return repr(value) if isinstance(value, (int, float, str)) else id(value)
 
 
 def _use_threads(count: int) -> None:

@@ -11,7 +11,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from metamed.encoders.convnets import moments_of, normalised
-from metamed.learners.optimization.convolution import convolve
+from metamed.learners.optimization.derivatives import under_vmap
+from metamed.learners.optimization.kernels import STAND_INS
 from metamed.modules import Frozen
 
 
@@ -34,12 +35,10 @@ def _skeleton(module: nn.Module, name: str, moments: dict[str, Tensor] | None) -
         return module
     if isinstance(module, _BatchNorm):
         return _SupportNorm(module, name, moments)
-    twin = object.__new__(type(module))
+    twin = object.__new__(STAND_INS.get(type(module), type(module)))
     vars(twin).update({key: each.copy() if type(each) in (dict, list) else each for key, each in vars(module).items()})
     for key, child in module._modules.items():
         twin._modules[key] = None if child is None else _skeleton(child, f"{name}{key}.", moments)
-    if isinstance(module, nn.Conv2d):
-        vars(twin)["_conv_forward"] = partial(convolve, module)
     return twin
 
 
@@ -63,7 +62,7 @@ class _SupportNorm(nn.Module):
         return self.moments[key]
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.moments is None:
+        if self.moments is None and not under_vmap():
             x = functional.batch_norm(x, None, None, self.weight, self.bias, training=True, eps=self.eps)
         else:
             x = normalised(x, self.moments_for(partial(moments_of, x)), self)

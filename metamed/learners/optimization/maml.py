@@ -10,7 +10,9 @@ from metamed.encoders.choice import EncoderLike
 from metamed.learners.algebra import class_means
 from metamed.learners.base import Learner, State, balanced_sample
 from metamed.learners.optimization import rules
+from metamed.learners.optimization.derivatives import Parameters, linearised
 from metamed.learners.optimization.functional import call, twice_differentiable
+from metamed.learners.optimization.hoisting import Weighing, scorer
 from metamed.modules import outside_frozen
 from metamed.registry import register
 from metamed.storage import prefixed, under
@@ -20,6 +22,7 @@ from tasksets.episode import Episode, Samples
 from tasksets.errors import InputError, listed, unknown
 
 _HEADS = ("shared", "prototypes")
+_WEIGHTS = "encoder.whitening.log_weights"
 
 
 @register("maml")
@@ -43,6 +46,7 @@ class MAML(Learner):
         inner_optimizer: One of torch's optimisers, or its name, in place of plain steps.
         inner_options: Its other arguments, such as `{"momentum": 0.9}`.
         transform: Makes, from a parameter, a module that transforms its gradient, as learn2learn's transforms do.
+        recompute: Hold one inner step's activations at a time, and compute them again for the meta-gradient.
     """
 
     batch = 2
@@ -62,6 +66,7 @@ class MAML(Learner):
         inner_optimizer: str | type[torch.optim.Optimizer] | None = None,
         inner_options: dict[str, Any] | None = None,
         transform: rules.Transform | None = None,
+        recompute: bool = False,
     ) -> None:
         super().__init__(encoder)
         for what, value, choices in [("head", head, _HEADS), ("kind of step size", step_sizes, rules.STEP_SIZES)]:
@@ -69,14 +74,14 @@ class MAML(Learner):
                 raise unknown(what, value, choices)
         if inner_steps < 1 or (test_steps is not None and test_steps < 1):
             raise InputError("inner_steps and test_steps must be at least 1.")
-        if inner_optimizer and (step_sizes != "fixed" or transform):
-            raise InputError("Learned step sizes and transforms apply to plain steps. Leave out inner_optimizer.")
+        if inner_optimizer and (step_sizes != "fixed" or transform or recompute):
+            raise InputError("step_sizes, transform and recompute apply to plain steps. Leave out inner_optimizer.")
         if inner_options and (not inner_optimizer or "maximize" in inner_options):
             raise InputError("inner_options needs an inner_optimizer, and cannot hold maximize. Leave it out.")
         self.inner_optimizer = rules.optimizer_name(inner_optimizer) if inner_optimizer else None
         self.settings["inner_optimizer"] = self.inner_optimizer
         self.inner_steps, self.test_steps, self.inner_lr = inner_steps, test_steps or inner_steps, inner_lr
-        self.first_order, self.multi_step, self.head = first_order, multi_step, head
+        self.first_order, self.multi_step, self.head, self.recompute = first_order, multi_step, head, recompute
         self.adapts = [adapts] if isinstance(adapts, str) else list(adapts)
         self.step_sizes, self.transform, self.inner_options = step_sizes, transform, inner_options or {}
 
@@ -101,46 +106,66 @@ class MAML(Learner):
         else:
             examples = {"head": self.shared, **self.body()}
             self.rule = rules.GradientDescent(
-                examples, self.inner_lr, self.inner_steps, self.step_sizes, self.transform
+                examples, self.inner_lr, self.inner_steps, self.step_sizes, self.transform, self.recompute
             )
 
-    def body(self) -> rules.Parameters:
+    def body(self) -> Parameters:
         """The encoder's parameters that adapt, at their starting values."""
         return {f"encoder.{name}": self.encoder.get_parameter(name) for name in self.adapted}
 
-    def trajectory(self, support: Samples) -> Iterator[rules.Parameters]:
+    def trajectory(self, support: Samples) -> Iterator[Parameters]:
         """The adapted parameters after each inner step."""
-        # An encoder that does not adapt need run only once.
-        steps = self.inner_steps if self.training else self.test_steps
-        head_first = steps > 1 and self._first_step_moves_head_alone
-        wanted = not self.adapted or self.head == "prototypes" or head_first
-        fixed = self._features({}, support.inputs) if wanted else None
-        parameters = {"head": self.shared.expand(support.y.shape[1], -1), **self.body()}
-        if fixed is not None and self.head == "prototypes":
-            parameters["head"] = parameters["head"] + _nearest_mean_head(fixed, support.y)
+        steps, body, rule = self.inner_steps if self.training else self.test_steps, self.body(), self.rule
+        second_order = torch.is_grad_enabled() and not self.first_order
+        weighed = scorer(self.encoder, support.inputs) if list(body) == [_WEIGHTS] else None
 
-        def objective(current: rules.Parameters) -> Tensor:
-            features = self._features(current, support.inputs) if len(current) > 1 or fixed is None else fixed
-            return self.target.loss(_linear(features, current["head"]), support.y)
-
-        step = self.rule.stepper(parameters, not self.first_order)
-        for number in range(steps):
-            moving = {"head": parameters["head"]} if head_first and not number else parameters
+        def encode(parameters: Parameters) -> Tensor:
             with twice_differentiable(self.encoder):
-                parameters = parameters | step(objective, moving, number)
+                return self._features(parameters, support.inputs)
+
+        def objective(current: Parameters) -> Tensor:
+            if weighed:
+                return self.target.loss(weighed(current[_WEIGHTS], current["head"]), support.y)
+            return self.target.loss(_linear(encode(current) if body else start, current["head"]), support.y)
+
+        def on_features(current: Parameters) -> Tensor:
+            return self.target.loss(_linear(current["features"], current["head"]), support.y)
+
+        # Until the encoder has moved, one pass through it serves the prototypes and the steps.
+        early = 0
+        if body and not weighed and not self.inner_optimizer and not self.recompute:
+            early = 2 if steps > 1 and self._first_step_moves_head_alone else 1
+            with torch.set_grad_enabled(second_order or (torch.is_grad_enabled() and self.head == "prototypes")):
+                start, pull_back = linearised(encode, body)
+        elif not body or self.head == "prototypes":
+            start = self._features({}, support.inputs)
+        parameters = {"head": self.shared.expand(support.y.shape[1], -1), **body}
+        if self.head == "prototypes":
+            parameters["head"] = parameters["head"] + _nearest_mean_head(start, support.y)
+
+        step = rule.stepper(parameters, second_order)
+        for number in range(steps):
+            if number < early and isinstance(rule, rules.GradientDescent):
+                with torch.set_grad_enabled(second_order):
+                    changes = rule.changes(on_features, {"features": start, "head": parameters["head"]})
+                    changes |= pull_back(changes["features"]) if number == early - 1 else {}
+                parameters = rule.moved(parameters, changes, number)
+            else:
+                parameters = step(objective, parameters, number)
             yield parameters
 
     @property
     def _first_step_moves_head_alone(self) -> bool:
         """A softmax ignores what all classes share, so the encoder's first gradient is zero at any weights."""
-        plain = not self.inner_optimizer and not self.transform
-        return plain and self.head == "shared" and type(self.target).loss is Classes.loss
+        return not self.transform and self.head == "shared" and type(self.target).loss is Classes.loss
 
     def adapt(self, support: Samples) -> State:
         *_, parameters = self.trajectory(support)
         return self._with_moments(parameters, support)
 
     def score(self, state: State, inputs: Tensor) -> Tensor:
+        if _WEIGHTS in state and isinstance(self.encoder.whitening, Weighing):
+            return self.encoder.whitening.scores(inputs, state[_WEIGHTS], state["head"])
         return _linear(self._features(state, inputs, under("moments.", state)), state["head"])
 
     def loss(self, episode: Episode[Any]) -> Tensor:
@@ -163,7 +188,7 @@ class MAML(Learner):
     def _features(self, parameters: State, inputs: Tensor, moments: State | None = None) -> Tensor:
         return call(self.encoder, under("encoder.", parameters), inputs, moments)
 
-    def _with_moments(self, parameters: rules.Parameters, support: Samples) -> State:
+    def _with_moments(self, parameters: Parameters, support: Samples) -> State:
         moments: State = {}
         if self.has_norms:
             self._features(parameters, support.inputs, moments)

@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from metamed.learners.optimization.derivatives import Objective, Parameters, gradients
 from tasksets.errors import InputError, unknown
 
-Parameters = dict[str, Tensor]
-Objective = Callable[[Parameters], Tensor]
 Transform = Callable[[Tensor], nn.Module]
 STEP_SIZES = ("fixed", "layer", "element")
 # higher lacks AdamW, and warns that its RMSprop gives wrong gradients.
@@ -23,9 +22,11 @@ class GradientDescent(nn.Module):
         examples: Each adapted tensor. For the head, one row: all classes share a rule, so any number of them will do.
     """
 
-    def __init__(self, examples: Parameters, lr: float, steps: int, sizes: str, transform: Transform | None) -> None:
+    def __init__(
+        self, examples: Parameters, lr: float, steps: int, sizes: str, transform: Transform | None, recompute: bool
+    ) -> None:
         super().__init__()
-        self.names, self.lr, self.sizes = list(examples), lr, sizes
+        self.names, self.lr, self.sizes, self.recompute = list(examples), lr, sizes, recompute
         shapes = [steps if sizes == "layer" else each.shape for each in examples.values()]
         self.factors = nn.ParameterList(torch.ones(shape) for shape in shapes if sizes != "fixed")
         self.transforms = nn.ModuleList(transform(each) for each in examples.values()) if transform else None
@@ -33,24 +34,29 @@ class GradientDescent(nn.Module):
     def stepper(self, start: Parameters, second_order: bool) -> Callable[[Objective, Parameters, int], Parameters]:
         def step(objective: Objective, parameters: Parameters, number: int) -> Parameters:
             with torch.set_grad_enabled(second_order and torch.is_grad_enabled()):
-                gradients = torch.func.grad(objective)(parameters)
-            return {
-                name: parameters[name].add(self._direction(place, gradients[name], number), alpha=-self.lr)
-                for place, name in enumerate(self.names)
-                if name in parameters
-            }
+                changes = self.changes(objective, parameters)
+            return self.moved(parameters, changes, number)
 
         return step
 
-    def _direction(self, place: int, gradient: Tensor, number: int) -> Tensor:
+    def changes(self, objective: Objective, parameters: Parameters) -> Parameters:
+        """What `moved` takes. The step size is in them already where it can be, which spares a pass over them."""
+        return gradients(objective, parameters, 1 if self.transforms else -self.lr, self.recompute)
+
+    def moved(self, parameters: Parameters, changes: Parameters, number: int) -> Parameters:
+        """Take step `number`, for the parameters that have a change."""
+        places = ((place, name) for place, name in enumerate(self.names) if name in changes)
+        return parameters | {name: parameters[name] + self._move(at, changes[name], number) for at, name in places}
+
+    def _move(self, place: int, change: Tensor, number: int) -> Tensor:
         if self.transforms:
             transform = self.transforms[place]
             by_row = self.names[place] == "head"
-            gradient = torch.stack([transform(row) for row in gradient]) if by_row else transform(gradient)
+            change = -self.lr * (torch.stack([transform(row) for row in change]) if by_row else transform(change))
         if self.sizes == "fixed":
-            return gradient
+            return change
         factor = self.factors[place]
-        return gradient * (factor[min(number, len(factor) - 1)] if self.sizes == "layer" else factor)
+        return change * (factor[min(number, len(factor) - 1)] if self.sizes == "layer" else factor)
 
 
 class HigherOptimizer(nn.Module):
