@@ -6,9 +6,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from metamed.adaptation.covering import covering
 from metamed.adaptation.predictor import Predictor
 from metamed.encoders.choice import EncoderLike
-from metamed.learners.algebra import cosines
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
 from metamed.modules import device_of, seeded
@@ -32,9 +32,9 @@ def suggest(
     seed: int = 0,
     device: str | torch.device | None = None,
 ) -> Rows:
-    """The positions in `pool` of the cases most worth labelling, the most useful first.
+    """The positions in `pool` of the cases most worth labelling.
 
-    Each is the case that best stands for those that are unlike any chosen or labelled so far. Given a predictor, the
+    They are the ones that best stand for the cases that are unlike any labelled so far. Given a predictor, the
     cases that it doubts count most. No patient is asked about twice while another has not been.
 
     Args:
@@ -68,7 +68,7 @@ def suggest(
         rows = free[np.sort(turns.argsort(kind="stable")[:_CANDIDATES])]
         vectors = _vectors(learner, pool.take(np.concatenate([rows, done[:_AT_ONCE]])), predictor)
         weights = np.linspace(1, 1 / len(rows), len(rows)) ** (_DOUBT_POWER if doubtful else 0)
-        more = rows[_covering(vectors, weights, patients[rows], asked, min(count - len(chosen), _AT_ONCE))]
+        more = rows[covering(vectors, weights, patients[rows], asked, min(count - len(chosen), _AT_ONCE))]
         chosen, free = np.concatenate([chosen, more]), free[~np.isin(free, more)]
     return chosen
 
@@ -95,33 +95,3 @@ def _vectors(learner: Learner, cases: Cohort, predictor: Predictor | None) -> Te
     if predictor and predictor.support and len(examples := predictor.support.inputs[:_AT_ONCE]):
         vectors += [learner.encoder(learner.placed(part)) for part in examples.split(learner.batch_rows)]
     return torch.cat(vectors)
-
-
-def _covering(vectors: Tensor, weights: NDArray[np.float64], patients: Rows, asked: Rows, count: int) -> list[int]:
-    """Greedy facility location (Wei et al., 2015): each choice most raises the likeness of all to their nearest choice.
-
-    Args:
-        vectors: The `n` candidates', and then those of the cases that are labelled already.
-        weights, patients: Of each candidate, `[n]`.
-        asked: How many cases of each patient are labelled already.
-    """
-    size = len(weights)
-    vectors = vectors - vectors.mean(dim=0)
-    both = cosines(vectors[:size], vectors).clamp(min=0).square().double().cpu().numpy()
-    likeness, covered = both[:, :size], both[:, size:].max(axis=1, initial=0)
-    # A case stands for itself no better than its nearest neighbour does, or being an outlier would be a merit.
-    np.fill_diagonal(likeness, 0)
-    np.fill_diagonal(likeness, likeness.max(axis=1))
-    gains = weights @ (likeness - covered[:, None]).clip(min=0)
-    turns, chosen = asked[patients].astype(float), []
-    for _ in range(min(count, size)):
-        # A copy of a labelled case comes last, whoever's it is.
-        place = turns + 1e9 * (covered > 0.9999)
-        chosen.append(best := int(np.where(place == place.min(), weights * gains, -np.inf).argmax()))
-        nearer = likeness[:, best] > covered
-        before, after = covered[nearer, None], likeness[nearer, best, None]
-        gains -= weights[nearer] @ (likeness[nearer].clip(before, after) - before)
-        covered[nearer] = after[:, 0]
-        turns[patients == patients[best]] += 1
-        turns[best] = np.inf
-    return chosen

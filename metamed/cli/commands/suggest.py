@@ -1,0 +1,59 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import metamed as mm
+from metamed.cli import options
+from metamed.cli.app import app
+from metamed.cli.options import Device, EncoderName, Plugins, Reading, Seed, Weights, Window
+from tasksets.errors import InputError, counted
+
+
+@app.command()
+@options.reads_data
+def suggest(
+    pool: Annotated[str, Argument(help="The cases to choose from: a sheet or a folder.")],
+    *,
+    out: Annotated[Path, Option(help="The sheet to write, .xlsx or .csv. It must not exist yet.")],
+    count: Annotated[int, Option(min=1, help="How many cases to ask about.")] = 20,
+    learner: Annotated[str, Option(help="A learner's file; or a predictor's, to ask about what it doubts.")] = "ridge",
+    labelled: Annotated[
+        str | None, Option(help="The last round's sheet, or other labelled cases. They are carried into the new sheet.")
+    ] = None,
+    encoder: EncoderName = None,
+    weights: Weights = None,
+    window: Window = None,
+    seed: Seed = 0,
+    device: Device = None,
+    plugins: Plugins = None,
+    reading: Reading,
+) -> None:
+    """Write a sheet of the cases most worth labelling, for adapt to read once it is filled in."""
+    from metamed.cli import arguments, labelling
+    from tasksets.readers.labelling_sheets import LabellingSheets
+
+    labelling.check_new(out)
+    arguments.run_plugins(plugins)
+    model, cases = arguments.model(learner, device), arguments.read(pool, reading)
+    if Path(pool).is_dir() and cases.kind == "picture" and cases.column("label").notna().all():
+        arguments.tell("Every picture lies in a folder, so the folders are not taken for classes.")
+        cases = cases.without_labels()
+    theirs = getattr(getattr(model, "learner", model), "encoder", None)
+    sheets = LabellingSheets(cases, theirs.columns if isinstance(theirs, mm.Tabular) else None)
+    if labelled:
+        sheets.take_labels(labelled, reading if Path(labelled).is_dir() == Path(pool).is_dir() else {})
+    if sheets.pool.column("label").notna().all():
+        raise InputError(f"Every case of {pool} has a label. To choose among them anyway, --ignore their column.")
+    settings = arguments.encoder_options(encoder, weights, False, window)
+    chosen = mm.suggest(sheets.pool, model, count=count, seed=seed, device=device, **settings)
+    frame = sheets.frame(chosen)
+    labelling.write_sheet(frame, out)
+    again = {"encoder": encoder, "weights": weights, "window": window, "plugin": plugins}
+    again |= {"learner": learner if isinstance(model, mm.Learner) else None}
+    again |= {name: reading.get(name) for name in ("ontology", "label_type")}
+    blank = int(frame.label.isna().sum())
+    print(f"Saved {out}: {counted(blank, 'case')} to label, and {len(frame) - blank:,} labelled before.")
+    print('Fill in as much of its column "label" as you can. Then:')
+    hint = " --learner THE_SAME_AS_BEFORE" * (isinstance(model, mm.Predictor) and model.learner.trained)
+    print(f"  {labelling.adapt_command(out, sheets.options(frame.columns) | again, sheets.columns)}{hint}")

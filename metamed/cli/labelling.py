@@ -1,0 +1,62 @@
+"""Writing the sheet that an expert fills in, and saying how it is read back."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from metamed.output import check_writable, csv_text, replacing
+from tasksets.cohort import Cohort
+from tasksets.errors import InputError
+from tasksets.sources.table import TableRows
+
+
+def check_new(out: Path) -> None:
+    if check_writable(out).exists():
+        raise InputError(
+            f"{out} exists, and may hold an expert's labels. Choose another name, and give a filled sheet as --labelled."
+        )
+    if out.suffix.lower() not in (".csv", ".xlsx"):
+        raise InputError(f"{out} must end in .xlsx or .csv. Choose such a name.")
+
+
+def write_sheet(frame: pd.DataFrame, out: Path) -> None:
+    with replacing(out) as scratch:
+        if out.suffix.lower() == ".csv":
+            scratch.write_text(csv_text(frame), "utf-8-sig")  # Without the mark, Excel garbles accents.
+        else:
+            _write_workbook(frame, scratch)
+        check_new(out)  # Encoding a pool takes long enough for a file to appear.
+
+
+def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
+    with pd.ExcelWriter(path, engine="openpyxl") as writer:
+        frame.to_excel(writer, sheet_name="cases", index=False, freeze_panes=(1, 1))
+        for name, cells in zip(frame, writer.sheets["cases"].columns, strict=True):
+            writer.sheets["cases"].column_dimensions[cells[0].column_letter].width = 80 if name == "path" else 20
+            for cell in cells:
+                # Text stays text: "=a" is no formula, and a label typed as "1-2" no date.
+                if isinstance(cell.value, str):
+                    cell.data_type, cell.number_format = "s", "@"
+                if name == "path" and cell.row > 1:
+                    cell.hyperlink = Path(cell.value).as_uri()
+
+
+def adapt_command(out: Path, options: dict[str, Any], columns: dict[str, Any]) -> str:
+    """With `options`, less those of a table whose `columns` are found without them."""
+    if columns and _columns_found(out) == columns:
+        options = {name: value for name, value in options.items() if name not in ("label", "features", "categories")}
+    words = ["metamed", "adapt", str(out)]
+    for name, value in options.items():
+        for each in value if isinstance(value, list) else [value] * bool(value):
+            words += [f"--{name.replace('_', '-')}", str(each)]
+    return shlex.join([*words, "--out", "predictor.safetensors"])
+
+
+def _columns_found(sheet: Path) -> dict[str, Any] | None:
+    try:
+        source = Cohort.read(sheet).source
+    except InputError:  # A feature may be called like a label.
+        return None
+    return source.columns if isinstance(source, TableRows) else None
