@@ -86,7 +86,7 @@ def _group() -> Any:
         backend = "cpu:gloo,cuda:nccl"  # NCCL refuses processes that share a device.
     if not distributed.is_initialized():
         distributed.init_process_group(backend)
-        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+        atexit.register(lambda: distributed.destroy_process_group() if distributed.is_initialized() else None)
     return distributed.new_group(backend=backend, timeout=_PATIENCE)
 
 

@@ -16,6 +16,8 @@ from tasksets.sources.arrays import Arrays, DatasetItems, as_array
 from tasksets.sources.base import Kind, Rows, Source
 from tasksets.splits import linked, split_rows, split_share
 
+STAND_IN = "row "  # How a patient's id starts where none is known, and the row stands in for one.
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -224,7 +226,7 @@ class Cohort:
         if table.patient.isna().any():
             raise InputError(f"Row {table.patient.isna().argmax()} has no patient. Give every row one.")
         if patients is None:
-            table["patient"] = "row " + table.patient
+            table["patient"] = own_patients(table.index)
         return cls(
             table.assign(group=table.patient), source, Reading(named_labels=named, label_type=label_type or "class")
         )
@@ -315,7 +317,7 @@ class Cohort:
     def known(self, name: str) -> pd.Series:
         """The column "patient" or "group", missing where a row's number stands in for it."""
         ids = self.column(name)
-        return ids.mask(ids.str.startswith("row "))
+        return ids.mask(ids.str.startswith(STAND_IN))
 
     def with_column(self, name: str, values: Iterable[Any]) -> "Cohort":
         """The same samples, with other text in one column."""
@@ -380,6 +382,10 @@ class Cohort:
     def __reduce__(self) -> tuple[Any, ...]:
         # A DataLoader's worker sends back an episode's own rows, not the whole cohort.
         return Cohort, (self._table, self.source.take(self.rows), self.reading)
+
+
+def own_patients(index: pd.Index) -> pd.Series:
+    return STAND_IN + pd.Series(range(len(index)), index=index).astype("str")
 
 
 def _text(name: str, values: Any, count: int) -> pd.Series:

@@ -5,6 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from tasksets.augment import View, apply_views
@@ -42,6 +43,7 @@ class Draw:
         classes: The episode's classes. A class made by a rotation keeps its source's name.
         views: How each one is augmented, if any is.
         blend: For interpolated tasks, partner rows and the weight `[n]` that each gets.
+        values: In place of `labels`: a number, `[n, 1]`, or findings, `[n, classes]`.
     """
 
     cohort: Cohort
@@ -50,10 +52,17 @@ class Draw:
     classes: tuple[str, ...]
     views: tuple[View, ...] | None = None
     blend: "tuple[Draw, Tensor] | None" = None
+    values: np.ndarray | None = None
+
+    @classmethod
+    def valued(cls, cohort: Cohort, rows: ArrayLike, values: np.ndarray, names: tuple[str, ...] = ("value",)) -> "Draw":
+        return cls(cohort.take(rows), np.asarray(rows), np.zeros(len(values), np.intp), names, values=values)
 
     @property
     def y(self) -> Tensor:
-        """One-hot labels, `[n, ways]`."""
+        """`[n, outputs]`; one-hot for classes."""
+        if self.values is not None:
+            return torch.from_numpy(self.values)
         return torch.from_numpy((self.labels[:, None] == np.arange(len(self.classes))).astype(np.float32))
 
     @property

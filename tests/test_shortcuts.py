@@ -12,12 +12,12 @@ from torch import nn
 from toys import blobs, mlp, same_weights
 
 import metamed as mm
+from metamed.learners.optimization import support_loss
 from metamed.learners.optimization.functional import call
 from metamed.modules import clone, trained_tensors
 from metamed.training import shortcuts
 from metamed.training.gradients import Gradients
 from metamed.training.loop import Trainer
-from metamed.training.whitened import with_rows_whitened
 from tasksets.samplers.pools import Pool, choose_rows
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -242,35 +242,20 @@ def test_the_inner_loops_layers_equal_torchs(layer):
     torch.testing.assert_close(*(derivatives(way, inputs, list(network.parameters())) for way in ways))
 
 
-def embeddings(name="maml", **options):
-    return ready(mm.LEARNERS[name](mm.Embeddings([3, 5], shrinkage=0.1), **options), blobs())
+class Bent(mm.Embeddings):
+    def forward(self, inputs):
+        return super().forward(inputs.tanh())
 
 
-@pytest.mark.parametrize("name", ["maml", "metasgd", "anil", "reptile", "ridge", "finetune", "transformer"])
-def test_rows_that_are_whitened_once(name, monkeypatch):
-    cohort, learner = blobs(), embeddings(name)
-    episodes = mm.ClassEpisodes(cohort, ways=3, shots=2, queries=2)
-    twin = with_rows_whitened(learner, cohort.take(np.arange(60)), episodes, 100).train()
-    quick, in_the_inner_loop = outcome(twin, episodes, 3, False), outcome(learner.train(), episodes, 3, True)
-    monkeypatch.setattr("metamed.learners.optimization.maml.scorer", lambda *_: None)
-    plain = outcome(learner, episodes, 3, True)
-    assert twin is not learner and twin.encoder.whitening.log_weights is learner.encoder.whitening.log_weights
-    torch.testing.assert_close([quick, in_the_inner_loop], [plain, plain], rtol=1e-8, atol=1e-11)
-
-
-def test_whitening_is_not_hoisted_past_what_could_tell():
-    class Bent(mm.Embeddings):
-        def forward(self, inputs):
-            return super().forward(inputs.tanh())
-
-    class Own(mm.ProtoNet):
-        pass
-
-    cohort = blobs()
-    cases = [(mm.Ridge(Bent()), 0), (Own("embeddings"), 0), (mm.Ridge("embeddings"), 0.5)]
-    for learner, share in cases:
-        episodes = mm.ClassEpisodes(cohort, interpolate=share)
-        assert with_rows_whitened(ready(learner, cohort), cohort, episodes, 100) is learner
+@pytest.mark.parametrize("encoder", [mm.Embeddings, Bent])
+@pytest.mark.parametrize("name", ["maml", "metasgd", "reptile"])
+def test_an_inner_loop_that_whitens_once(name, encoder, monkeypatch):
+    learner = ready(mm.LEARNERS[name](encoder([3, 5], shrinkage=0.1)), blobs())
+    episodes = mm.ClassEpisodes(blobs(), ways=3, shots=2, queries=2)
+    quick = outcome(learner, episodes, 3, False)
+    assert (support_loss._hoisted(learner.encoder, torch.ones(2, 8).double()) is None) == (encoder is Bent)
+    monkeypatch.setattr(support_loss, "_hoisted", lambda *_: None)
+    torch.testing.assert_close(quick, outcome(learner, episodes, 3, True), rtol=1e-8, atol=1e-11)
 
 
 @given(

@@ -296,7 +296,7 @@ class Predictor:
         if not by_shots:
             return None
         shots, scales = np.log(by_shots).T
-        return float(np.exp(np.interp(np.log(max(1.0, np.mean(list(self.shots.values())))), shots, scales)))
+        return float(np.exp(np.interp(np.log(np.mean(list(self.shots.values())).clip(1)), shots, scales)))
 
     @cached_property
     def _familiar(self) -> tuple[Tensor, Tensor]:

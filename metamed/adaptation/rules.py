@@ -73,7 +73,7 @@ class RuleList:
         return float(np.mean(np.array(self.predict(x)) == self.predictor.predict(x)))
 
     def __str__(self) -> str:
-        lines = []
+        lines: list[str] = []
         for rule in self.rules:
             start = (
                 f"{'else if' if lines else 'if'} {' and '.join(map(str, rule.conditions))}"

@@ -57,7 +57,7 @@ def suggest(
     predictor = learner if isinstance(learner, Predictor) else None
     start = learner.learner if isinstance(learner, Predictor) else learner or "ridge"
     learner = _ready(fresh_learner(start, encoder, window, device).eval(), pool.take(order), seed)
-    doubtful = predictor is not None and getattr(learner.target, "name", "class") == "class"
+    doubtful = predictor is not None and predictor.label_type == "class"
     if predictor and doubtful:
         free = free[_leads(predictor, pool.take(free)).argsort(kind="stable")]
     patients, chosen = pd.factorize(pool.column("patient"))[0], np.empty(0, np.intp)

@@ -45,7 +45,7 @@ def adapt(
         learner: From `train` or `load`; or a name, for an untrained one; by default "ridge".
         unlabelled: More inputs from the same place; up to 2,000 are used. They sharpen new classes, and correct a new
             site's shift. Beside examples of one class they supply the negatives, which become the class "other".
-        pool_method: How new classes use them; see docs/unlabelled.md.
+        pool_method: How new classes use them: "propagation" (the default), "soft-kmeans", "self-training" or "none".
         descriptions: A typical case of each class, such as a disease's phenotype profile. A class needs no other
             example, and each patient who arrives counts as much as its description.
         keep_known: True adds the support set's classes to the known ones, and False uses its classes alone.

@@ -6,7 +6,7 @@ from importlib import import_module
 from metamed.cli.app import app
 from tasksets.errors import InputError
 
-for _name in ("demo", "inspect", "train", "evaluate", "adapt", "predict", "suggest", "pretrain", "cache"):
+for _name in ("demo", "inspect", "train", "evaluate", "adapt", "predict", "suggest", "pretrain", "fetch", "cache"):
     import_module(f"metamed.cli.commands.{_name}")  # The help lists them in this order.
 
 

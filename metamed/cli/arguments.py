@@ -25,8 +25,14 @@ def read(source: str, reading: dict[str, Any]) -> mm.Cohort:
     return cohort
 
 
-def split(cohort: mm.Cohort, source: str, novel: list[str] | None) -> tuple[mm.Cohort, mm.Cohort] | None:
-    """`(common, rare)` by the named classes, or by a catalog set's standard split."""
+def split(
+    cohort: mm.Cohort, source: str, novel: list[str] | None, held_out: float | None
+) -> tuple[mm.Cohort, mm.Cohort] | None:
+    """`(common, rare)` by the named classes, by a share of the patients, or by a catalog set's standard split."""
+    if held_out is not None:
+        if novel:
+            raise InputError("--held-out and --novel are different ways to split. Give one.")
+        return cohort.split(share=held_out)  # Whatever the seed, so that every command holds out the same patients.
     names = split_commas(novel, cohort.classes)
     if not names and source in mm.CATALOG and not Path(source).exists():
         names = list(mm.CATALOG[source].novel_in(cohort))

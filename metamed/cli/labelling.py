@@ -15,7 +15,7 @@ from tasksets.sources.table import TableRows
 def check_new(out: Path) -> None:
     if check_writable(out).exists():
         raise InputError(
-            f"{out} exists, and may hold an expert's labels. Choose another name, and give a filled sheet as --labelled."
+            f"{out} exists, and may hold an expert's labels. Choose another name; give a filled sheet as --labelled."
         )
     if out.suffix.lower() not in (".csv", ".xlsx"):
         raise InputError(f"{out} must end in .xlsx or .csv. Choose such a name.")

@@ -130,19 +130,8 @@ def local_weights(path: Path) -> Path:
     return path
 
 
-def published_weights(model: str) -> Path:
-    """Downloaded once. timm's own loading would contact the hub every time."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    repository = configuration(model).hf_hub_id
-    if not repository:
+def repository(model: str) -> str:
+    """Where the model's weights are published."""
+    if not (found := configuration(model).hf_hub_id):
         raise InputError(f'"{model}" has no published weights. Give weights=FILE, or weights=False for random ones.')
-    if isinstance(cached := try_to_load_from_cache(repository, "model.safetensors"), str):
-        return Path(cached)
-    try:
-        return Path(hf_hub_download(repository, "model.safetensors"))
-    except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
-        raise InputError(
-            f'The weights of "{model}" are not on this machine and could not be downloaded ({type(error).__name__}). '
-            f"Fetch model.safetensors from huggingface.co/{repository} elsewhere, and give it as weights=FILE."
-        ) from error
+    return found

@@ -1,7 +1,7 @@
 """What every encoder offers."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -30,7 +30,7 @@ class Encoder(Part):
         keeps_inputs: True if `prepare` gives the pictures themselves, which no file may hold.
         settles_on_support: True if, untrained, it takes statistics from each support set.
         lr, inner_lr, steps: The outer and inner step sizes, and the training steps, that suit it.
-        fingerprints: Digests of the data that `pretrain` showed it. Its learners count that data as seen.
+        fingerprints: Digests of the data that it was trained on, which `evaluate` refuses.
     """
 
     registry = ENCODERS
@@ -50,7 +50,7 @@ class Encoder(Part):
         return 1024 if self.estimates else 64
 
     @classmethod
-    def for_cohort(cls, cohort: Cohort, **settings: object) -> Self:
+    def for_cohort(cls, cohort: Cohort, **settings: Any) -> Self:
         """The encoder that this class's name stands for, given the data."""
         return cls(**settings)
 

@@ -15,6 +15,7 @@ from tasksets.errors import InputError, unknown
 from tasksets.sources.arrays import ArraySource
 
 EncoderLike = str | nn.Module | None
+_NESTED = ("bag", "question")  # With these, an encoder of another kind is meant for the instances, or the pictures.
 
 
 class Pending(Encoder):
@@ -33,7 +34,7 @@ class Pending(Encoder):
 
     def resolve(self, cohort: Cohort) -> Encoder:
         request, kind = self.request, cohort.kind
-        if kind in ("bag", "question"):  # Any other encoder is meant for the instances, or for the pictures.
+        if kind in _NESTED:
             whole = isinstance(request, str) and request in ENCODERS and kind in ENCODERS[request].kinds
             outer, inner = (str(request), None) if whole else (kind, request)
             return ENCODERS[outer].for_cohort(cohort, inner=inner, **self.requested)
@@ -59,6 +60,12 @@ class Pending(Encoder):
 
 def as_encoder(request: EncoderLike) -> Encoder:
     return request if isinstance(request, Encoder) else Pending(request)
+
+
+def settled(encoder: Encoder, cohort: Cohort) -> Encoder:
+    if isinstance(encoder, Pending):
+        return encoder.resolve(cohort)
+    return ENCODERS[cohort.kind](encoder) if cohort.kind in _NESTED and cohort.kind not in encoder.kinds else encoder
 
 
 def _default(cohort: Cohort) -> str:

@@ -71,7 +71,8 @@ class _Block(nn.Sequential):
     """
 
     def forward(self, inputs: Tensor) -> Tensor:
-        convolution, norm, pool, rectify = self
+        layers: list[Any] = list(self)
+        convolution, norm, pool, rectify = layers
         if not (inputs.is_cpu and hasattr(norm, "moments_for") and (norm.weight > 0).all()):
             return super().forward(inputs)
         maps, kernels = convolution(inputs), convolution.weight

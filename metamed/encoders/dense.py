@@ -66,7 +66,7 @@ class Dense(Pretrained):
             return
         source, rows = cohort.source, cohort.rows
         if isinstance(source, Locations):
-            source, rows = source.pictures, source.owners[rows]
+            rows, source = source.owners[rows], source.pictures
         assert isinstance(source, PictureSource)
         if not self._sized and max(source.frames(rows[0]).shape[1:3]) <= SIDE:
             self.size = self.settings["size"] = 112

@@ -36,5 +36,6 @@ class Nested(Encoder, Fitted):
 
     def _take_after_inner(self) -> None:
         inner: Any = self.inner
+        self.fingerprints |= inner.fingerprints
         self.estimates, self.keeps_inputs = inner.estimates, inner.keeps_inputs
         self.lr, self.inner_lr, self.steps = inner.lr, inner.inner_lr, inner.steps

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from metamed.encoders import backbones
 from metamed.encoders.pictures import PictureEncoder
+from metamed.encoders.published import published_file
 from metamed.encoders.whitening import Whitening
 from metamed.modules import device_of
 from metamed.output import PathLike
@@ -90,7 +91,8 @@ class Pretrained(PictureEncoder):
     def setup(self, cohort: Cohort) -> None:
         self.note_range(cohort)
         if not hasattr(self, "backbone"):
-            self._build(backbones.published_weights(self.model) if self._weights is True else self._weights or None)
+            weights = published_file(backbones.repository(self.model)) if self._weights is True else self._weights
+            self._build(weights or None)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         if not hasattr(self, "backbone"):

@@ -11,11 +11,12 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
 
+from metamed.encoders.published import WEIGHTS, published_file
 from metamed.modules import Frozen, device_of
 from tasksets.errors import InputError
 
 DEFAULT_SENTENCES = "sentence-transformers/all-MiniLM-L6-v2"
-_FILES = ("config.json", "tokenizer.json", "model.safetensors")
+FILES = ("config.json", "tokenizer.json", WEIGHTS)
 _SIZES = (
     *("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "hidden_act"),
     *("max_position_embeddings", "type_vocab_size", "layer_norm_eps", "pad_token_id"),
@@ -34,9 +35,7 @@ class Sentences(Frozen):
             from tokenizers import Tokenizer
             from transformers import BertConfig, BertModel
         except ImportError as error:
-            raise InputError(
-                "Questions need a sentence encoder. Install it with the extra metamed[questions]."
-            ) from error
+            raise InputError("Questions need a sentence encoder. Run pip install transformers.") from error
         sizes = {name: recipe["sizes"][name] for name in _SIZES}
         super().__init__(BertModel(BertConfig(**sizes), add_pooling_layer=False))
         self.recipe, self.width, self._tokenizer = recipe, sizes["hidden_size"], Tokenizer.from_str(recipe["tokenizer"])
@@ -64,7 +63,7 @@ class Sentences(Frozen):
 def published(model: str) -> Sentences:
     """From a folder, or by its name on the Hugging Face hub, downloaded once."""
     config, tokenizer, weights = (
-        Path(model, name) if Path(model).is_dir() else _fetched(model, name) for name in _FILES
+        Path(model, name) if Path(model).is_dir() else published_file(model, name) for name in FILES
     )
     try:
         sizes = json.loads(config.read_text("utf-8"))
@@ -74,17 +73,7 @@ def published(model: str) -> Sentences:
         found = {name.removeprefix("bert."): value for name, value in load_file(weights).items()}
         sentences.network.load_state_dict({name: found[name] for name in sentences.network.state_dict()})
     except (OSError, KeyError) as error:
-        raise InputError(f'"{model}" is not a BERT with {", ".join(_FILES)}: {error!r}. Name another.') from error
+        raise InputError(f'"{model}" is not a BERT with {", ".join(FILES)}: {error!r}. Name another.') from error
     if sizes.get("model_type") != "bert":
         raise InputError(f'"{model}" is not a BERT. Name one, such as "{DEFAULT_SENTENCES}".')
     return sentences
-
-
-def _fetched(model: str, name: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    try:
-        cached = try_to_load_from_cache(model, name)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(model, name))
-    except Exception as error:
-        raise InputError(f'"{model}" could not be downloaded.') from error

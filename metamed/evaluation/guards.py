@@ -23,7 +23,7 @@ def measurable(cohort: Cohort) -> Cohort:
 
 
 def unaugmented(episodes: Episodes) -> Episodes:
-    if getattr(episodes, "made_up", False):
+    if episodes.made_up:
         raise InputError(
             "These episodes make up their labels, so figures on them mean nothing. Give a labelled cohort."
         )

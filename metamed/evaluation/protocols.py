@@ -49,7 +49,8 @@ class Draws:
 
     def of_other_labels(self, cohort: Cohort) -> list[Episodes]:
         options = {"ways": self.ways, "queries": self.queries, "count": self.count, "seed": self.seed}
-        return [usual_episodes(cohort, options | {"shots": each}) for each in self.shots or [None]]
+        by_shots = [options | {"shots": each} for each in self.shots or ()]
+        return [usual_episodes(cohort, each) for each in by_shots or [options]]
 
     def of_site(self, site: Cohort) -> list[ClassEpisodes]:
         """Empty if the site lacks two classes with enough patients. All shots use the same classes."""

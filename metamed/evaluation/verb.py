@@ -12,16 +12,16 @@ from metamed.adaptation.choices import by_class, shares_of
 from metamed.adaptation.classes import respelled
 from metamed.adaptation.predictor import Predictor
 from metamed.adaptation.verb import adapt
-from metamed.evaluation import contenders, outcomes, overlap, protocols
+from metamed.evaluation import contenders, outcomes, overlap, predictors, protocols
 from metamed.evaluation.figures import Questions
 from metamed.evaluation.guards import group_columns, measurable, refuse_seen, unaugmented
 from metamed.evaluation.report import Report
-from metamed.evaluation.trials import Answers, Trial
+from metamed.evaluation.trials import Trial
 from metamed.interop.learn2learn import as_episodes
 from metamed.learners.base import Learner
 from metamed.training.validation import split_patients
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError, counted, listed, unknown
+from tasksets.errors import InputError, counted, listed
 from tasksets.fingerprints import Fingerprints
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.patients import PatientEpisodes
@@ -91,7 +91,7 @@ def evaluate(
     )
     settings: dict[str, Any] = {"columns": dict(cohort.reading.columns), "prevalence": questions.prevalence}
     if isinstance(learner, Predictor):
-        return _of_predictor(cohort, learner, questions, settings, notes, overlays)
+        return predictors.report_on(cohort, learner, questions, settings, notes, overlays)
     if questions.thresholds:
         raise InputError("threshold= is for a predictor. Evaluate what adapt returned, or leave it out.")
     if questions.prevalence:
@@ -178,37 +178,3 @@ def _notes_on(cohort: Cohort, trials: list[Trial], draws: protocols.Draws) -> li
     if draws.transductive:
         notes.append("Transductive: learners saw the queries, so an answer may depend on the other queries.")
     return notes
-
-
-def _of_predictor(
-    cohort: Cohort,
-    predictor: Predictor,
-    questions: Questions,
-    settings: dict[str, Any],
-    notes: list[str],
-    overlays: int,
-) -> Report:
-    if cohort.label_type != predictor.label_type:
-        raise InputError(
-            f'The predictor needs labels of the type "{predictor.label_type}". Read them with label_type=.'
-        )
-    cohort = cohort.with_column("label", respelled(cohort, predictor.classes, predictor.choices.rename))
-    for name in {*cohort.classes, *questions.thresholds} - set(predictor.classes):
-        if cohort.label_type == "class":
-            raise unknown("class of the predictor", name, predictor.classes)
-        notes.append(f'The predictor does not know the finding "{name}".')
-    if not all(0 <= threshold <= 1 for threshold in questions.thresholds.values()):
-        raise InputError("A threshold is a probability. Give one from 0 to 1.")
-    notes += refuse_seen(predictor.fingerprints, cohort, "predictor")
-    trial = Trial(min(predictor.shots.values()), np.empty(0, np.intp), np.arange(len(cohort)))
-    settings |= {"threshold": questions.thresholds, "examples": predictor.shots}
-    if cohort.label_type == "class":
-        shares_of(questions.prevalence, predictor.classes)
-        settings["assumed prevalence"] = predictor.prevalence
-        trial.add("predictor", Answers(predictor.classes, predictor.predict_proba(cohort), True))
-    else:
-        trial.add("predictor", outcomes.answers_of(predictor, cohort, predictor.classes))
-    described = {"predictor": [contenders.described(predictor.learner)]}
-    report = Report.of("One predictor", cohort, [trial], questions, described, settings, sorted(notes))
-    shown = [cohort.take([row]) for row in range(len(cohort))[: overlays * (cohort.label_type == "mask")]]
-    return replace(report, overlays=[overlap.overlay(query, predictor.predict(query)[0]) for query in shown])

@@ -19,7 +19,7 @@ def as_episodes(data: Any) -> Episodes:
 
     Half of each class's `k` examples become the support set and the rest the queries, as in learn2learn's examples.
     """
-    if isinstance(data, Episodes | ClassEpisodes):
+    if isinstance(data, Episodes):
         return data
     if not hasattr(data, "task_transforms"):
         raise InputError(

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from metamed import storage
 from metamed.encoders.base import Encoder
-from metamed.encoders.choice import EncoderLike, Pending, as_encoder
+from metamed.encoders.choice import EncoderLike, as_encoder, settled
 from metamed.learners.familiarity import Familiarity
 from metamed.learners.prior import Prior
 from metamed.modules import Fitted, Part, device_of, evaluating
@@ -43,7 +43,6 @@ class Learner(Part):
         target: What depends on the type of label, such as the loss.
         prior: What the training classes look like.
         record: What training found, in `record.facts`: the step that was kept, validation scores and the like.
-        fingerprints: Digests of the training data. They are never saved with the learner.
     """
 
     registry = LEARNERS
@@ -58,7 +57,15 @@ class Learner(Part):
         self.target: Target = Classes()
         self.prior, self.familiarity, self.record = Prior(), Familiarity(), Fitted()
         self.width = 0
-        self.fingerprints = Fingerprints()
+
+    @property
+    def fingerprints(self) -> Fingerprints:
+        """Digests of the training data, which no model file holds. They go with the encoder to its next learner."""
+        return self.encoder.fingerprints
+
+    @fingerprints.setter
+    def fingerprints(self, seen: Fingerprints) -> None:
+        self.encoder.fingerprints = seen
 
     @property
     def trained(self) -> bool:
@@ -139,8 +146,8 @@ class Learner(Part):
     def settle_encoder(self, cohort: Cohort) -> Encoder:
         if not len(cohort):
             raise InputError("The cohort is empty. Check its source, and any split or take that made it.")
-        if isinstance(self.encoder, Pending):
-            self.encoder = self.encoder.resolve(cohort).train(self.training)
+        if not self.width:
+            self.encoder = settled(self.encoder, cohort).train(self.training)
         self.encoder.accept(cohort)
         return self.encoder
 

@@ -23,7 +23,6 @@ def fresh_learner(
     learner = clone(learner, device_of(learner) if learner.width and device is None else choose_device(device))
     if encoder is not None or window is not None:
         _give_encoder(learner, encoder, window)
-    learner.fingerprints |= learner.encoder.fingerprints
     return learner
 
 

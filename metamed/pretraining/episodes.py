@@ -1,8 +1,7 @@
 """Episodes with no labels, whose classes are made up. The cohort's own labels take no part."""
 
-import copy
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -108,12 +107,6 @@ class ViewEpisodes(ClassEpisodes):
         options: dict[str, Any] = {"ways": ways, "shots": shots, "queries": queries, "count": count, "seed": seed}
         labelled = _relabelled(cohort, label=[f"made-up {unit}" for unit in cohort.units])
         super().__init__(labelled, augment=augment, views=views, **options)
-
-    def over(self, cohort: Cohort, **changes: Any) -> Self:
-        """The distortions stay, even for validation: without them there is no task."""
-        other = copy.copy(self)
-        ClassEpisodes.__init__(other, cohort, **self.options | changes)
-        return other
 
     def _plan(self, units: Rows) -> None:
         self._members = list(pd.Series(units).groupby(units).indices.values())

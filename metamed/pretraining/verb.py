@@ -1,6 +1,5 @@
 """The verb `pretrain`."""
 
-import hashlib
 import json
 import math
 import warnings
@@ -10,7 +9,6 @@ from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch.optim.swa_utils import update_bn
 
@@ -25,7 +23,7 @@ from metamed.pretraining.batches import Batch, Pictures
 from metamed.pretraining.networks import check_output, trainable_network
 from metamed.provenance import save_fingerprints
 from metamed.training.loop import Trainer
-from metamed.training.run import Run
+from metamed.training.run import Run, signature_of
 from tasksets.augment import MODALITIES
 from tasksets.cohort import Cohort
 from tasksets.distortions import RECIPES, Recipe
@@ -72,7 +70,7 @@ def pretrain(
         device: By default CUDA where present.
     """
     if find_spec("lightly") is None:
-        raise InputError('pretrain needs lightly. Install it with: pip install "metamed[pretrain]"')
+        raise InputError('pretrain needs lightly. Run pip install "lightly>=1.6".')
     from metamed.pretraining.objectives import OBJECTIVES
     from metamed.pretraining.objectives.base import WeightedSum
 
@@ -94,7 +92,7 @@ def pretrain(
 
     facts: dict[str, Any] = {"objective": weights, "augment": augment, "steps": steps, "batch": batch, "lr": lr}
     facts |= {"seed": seed, "processes": distributed.size(), "samples": len(cohort)}
-    facts["run"] = _signature(network, facts, cohort) if run else ""
+    facts["run"] = signature_of(network, [storage.describe(network), facts], cohort) if run else ""
     groups = [
         {"params": [each for each in network.parameters() if each.requires_grad], "lr": lr or 3 * network.lr},
         {"params": list(module.heads.parameters()), "lr": _HEAD_RATE},
@@ -167,13 +165,3 @@ def _frozen(network: PictureEncoder, pictures: Pictures, recipe: Recipe, seed: i
     )
     taught.fit(features.flatten(0, 1), torch.arange(len(features), device=features.device).repeat_interleave(3))
     return taught.eval()
-
-
-def _signature(network: PictureEncoder, facts: dict[str, Any], cohort: Cohort) -> str:
-    """A digest of all that the result depends on."""
-    digest = hashlib.sha256(json.dumps([storage.describe(network), facts], default=int).encode())
-    for value in network.parameters():
-        digest.update(value.detach().cpu().numpy().tobytes())
-    rows = cohort.table[["patient", "group"]].assign(key=cohort.source.keys(cohort.rows))
-    digest.update(pd.util.hash_pandas_object(rows, index=False).to_numpy().tobytes())
-    return digest.hexdigest()[:16]

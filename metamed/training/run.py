@@ -1,5 +1,6 @@
 """A run folder: the log, and the checkpoint to resume from."""
 
+import hashlib
 import json
 import sys
 from collections.abc import Iterator
@@ -7,21 +8,43 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from filelock import FileLock, Timeout
+from torch import nn
 
 from metamed import distributed, storage
+from metamed.modules import outside_frozen
 from metamed.output import PathLike, replacing
 from metamed.provenance import private_folder
+from tasksets.cohort import Cohort
 from tasksets.errors import InputError
 
+_ENDED = "ended"  # While this file exists, the next run starts anew, since code may have changed.
+_OURS = "metamed-run"  # Marks a folder whose log may be replaced.
 
-def ended_mark(folder: PathLike) -> Path:
-    """While this file exists, the run has nothing to resume. The next one starts anew, since code may have changed."""
-    return Path(folder) / "ended"
+
+def signature_of(module: nn.Module, settings: object, *cohorts: Cohort) -> str:
+    """A digest of all that a run's result depends on."""
+    digest = hashlib.sha256(json.dumps(settings, default=int).encode())
+    for part in outside_frozen(module):
+        for value in part.parameters(recurse=False):
+            digest.update(value.detach().cpu().numpy().tobytes())
+    for each in cohorts:
+        rows = each.table[["label", "patient", "site", "group"]].assign(key=each.source.keys(each.rows))
+        digest.update(pd.util.hash_pandas_object(rows, index=False).to_numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+@contextmanager
+def reopened(folder: PathLike) -> Iterator[None]:
+    """For saving a finished run's result. Should that fail, the run resumes at its last step."""
+    Path(folder, _ENDED).unlink(missing_ok=True)
+    yield
+    Path(folder, _ENDED).touch()
 
 
 class Run:
-    """`signature` is a digest of the data and the settings. Only a run with the same one is resumed.
+    """Only a run with the same `signature` is resumed.
 
     Of several processes only the first touches the folder, so the others need not see it.
     """
@@ -40,14 +63,20 @@ class Run:
             self.end()
 
     def _lock(self) -> AbstractContextManager[Any]:
+        mark = private_folder(self.folder) / _OURS
+        if not mark.exists() and (self._log.exists() or self._checkpoint.exists()):
+            raise InputError(f"{self.folder} holds another program's log or checkpoint. Choose another run folder.")
         try:
-            return FileLock(private_folder(self.folder) / "lock").acquire(blocking=False)
+            mark.touch()
+            return FileLock(self.folder / "lock").acquire(blocking=False)
         except Timeout as error:
             raise InputError(f"Another run is using {self.folder}. Wait for it, or choose another output.") from error
+        except OSError as error:
+            raise InputError(f"{self.folder} cannot be written: {error.strerror}. Choose another output.") from error
 
     def end(self) -> None:
         if self.writes:
-            ended_mark(self.folder).touch()
+            (self.folder / _ENDED).touch()
 
     def resume(self) -> storage.Stored | None:
         """The last checkpoint of an unfinished run, to which the log is cut back."""
@@ -55,9 +84,9 @@ class Run:
         return storage.Stored("checkpoint", values) if values else None
 
     def _read(self) -> dict[str, Any]:
-        if ended_mark(self.folder).exists():
+        if (self.folder / _ENDED).exists():
             self._checkpoint.unlink(missing_ok=True)
-            ended_mark(self.folder).unlink()
+            (self.folder / _ENDED).unlink()
         stored = storage.read(self._checkpoint) if self._checkpoint.exists() else None
         step = stored.values["step"] if stored else 0
         if stored and step and stored.values["signature"] != self.signature:

@@ -20,8 +20,6 @@ from torch.nn.modules.conv import _ConvNd
 
 from metamed.learners.base import Learner
 from metamed.learners.optimization.functional import twice_differentiable
-from metamed.learners.optimization.hoisting import Weighing
-from metamed.learners.optimization.maml import MAML
 from metamed.modules import clone, device_of, generators, outside_frozen
 from metamed.training.stacking import Loaded, numbers_in, shapes_of, summed_terms
 
@@ -45,11 +43,8 @@ class Shortcuts(ExitStack):
         self._weights = sum(each.numel() for each in self._parameters)
         self._device = device_of(learner).type
         self._threads = torch.get_num_threads() if self._device == "cpu" else 1
-        parts = list(outside_frozen(learner))
         # On a CPU, convolutions with weights of their own for each episode are slower than a loop.
-        self._convolves = any(isinstance(part, _ConvNd) for part in parts)
-        # An inner loop on whitened rows only multiplies them by the head, and makes nothing of their size.
-        self._only_reads = isinstance(learner, MAML) and any(isinstance(part, Weighing) for part in parts)
+        self._convolves = any(isinstance(part, _ConvNd) for part in outside_frozen(learner))
         self._twins: list[Learner] = []
         self._pools: dict[int, ThreadPoolExecutor] = {}
 
@@ -93,8 +88,7 @@ class Shortcuts(ExitStack):
         return [each for each in rounds if sum(map(len, each)) > 1]
 
     def _size(self, episode: Loaded) -> int:
-        numbers = max(numbers_in(episode), self._learner.width * sum(len(side.y) for side in episode))
-        return self._weights + numbers // (16 if self._only_reads else 1)
+        return self._weights + max(numbers_in(episode), self._learner.width * sum(len(side.y) for side in episode))
 
     def _attempt(self, jobs: list[list[Loaded]]) -> list[Future[Result]]:
         """Nothing, unless the loss proves pure."""

@@ -1,13 +1,11 @@
 """The verb `train`."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-import pandas as pd
 import torch
 
 from metamed import distributed, storage
@@ -15,12 +13,12 @@ from metamed.encoders.choice import EncoderLike
 from metamed.interop.learn2learn import as_episodes
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
-from metamed.modules import Frozen, outside_frozen, seeded
+from metamed.modules import seeded
 from metamed.output import PathLike
 from metamed.provenance import save_fingerprints
 from metamed.training import validation as held
 from metamed.training.loop import Trainer
-from metamed.training.run import Run
+from metamed.training.run import Run, signature_of
 from metamed.training.sites import learn_trust
 from tasksets.audit import give_aways
 from tasksets.cohort import Cohort
@@ -98,19 +96,19 @@ def train(
         trainer.train()
 
         plan |= {"ways": drawn.ways, "shots": drawn.shots, "samples": len(cohort), "run": signature}
-        by_class = cohort.label_type == "class" and not getattr(drawn, "made_up", False)
+        by_class = cohort.label_type == "class" and not drawn.made_up
         scarce = (cohort.table.groupby("label").patient.nunique() < fewest_patients).sum() if by_class else 0
         plan |= {"fewest_patients": fewest_patients, "scarce_classes": scarce, "label_type": cohort.label_type}
         plan |= {"kept_step": trainer.kept_step, "held_out": validation and validation.held_out}
         plan |= {"validation": [{"step": step} | scores for step, scores in trainer.validation.items()]}
         with seeded(seed):
             facts = {"training": plan, "scales": [], "errors": [], "trust": {}}
-            if validation and not getattr(drawn, "made_up", False):
+            if validation and not drawn.made_up:
                 facts |= validation.calibration(learner)
             if by_class:
                 facts["trust"] = learn_trust(learner, _by_task(drawn, cohort), seed)
             learner.record.facts = learner.record.facts | json.loads(json.dumps(facts, default=int))
-            learner.fit(cohort, fewest_patients, getattr(drawn, "made_up", False))
+            learner.fit(cohort, fewest_patients, drawn.made_up)
         if isinstance(validate, Cohort):
             learner.fingerprints |= Fingerprints.of(validate.labelled())
         if run and distributed.leads():
@@ -137,7 +135,7 @@ def kept_step(training: dict[str, Any] | None) -> str:
 
 
 def _seen(drawn: Episodes) -> Cohort:
-    return drawn.cohort if getattr(drawn, "made_up", False) else drawn.cohort.labelled()
+    return drawn.cohort if drawn.made_up else drawn.cohort.labelled()
 
 
 def _by_task(drawn: Episodes, cohort: Cohort) -> Cohort:
@@ -170,14 +168,6 @@ def _groups(learner: Learner, lr: float | None) -> list[dict[str, Any]]:
 
 
 def _signature(learner: Learner, plan: dict[str, Any], cohort: Cohort, validation: held.Validation | None) -> str:
-    """A digest of all that the result depends on."""
-    settings = [type(learner).__name__, storage.describe(learner.settings), storage.describe(learner.encoder), plan]
-    digest = hashlib.sha256(json.dumps([*settings, getattr(learner.encoder, "stem_key", "")], default=int).encode())
-    for value in (
-        each for part in outside_frozen(learner) if not isinstance(part, Frozen) for each in part.parameters(False)
-    ):
-        digest.update(value.detach().cpu().numpy().tobytes())
-    for each in [cohort, *([validation.episodes.cohort] if validation else [])]:
-        rows = each.table[["label", "patient", "site", "group"]].assign(key=each.source.keys(each.rows))
-        digest.update(pd.util.hash_pandas_object(rows, index=False).to_numpy().tobytes())
-    return digest.hexdigest()[:16]
+    parts = [type(learner).__name__, storage.describe(learner.settings), storage.describe(learner.encoder)]
+    cohorts = [cohort, validation.episodes.cohort] if validation else [cohort]
+    return signature_of(learner, [*parts, plan, getattr(learner.encoder, "stem_key", "")], *cohorts)

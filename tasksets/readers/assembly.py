@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tasksets.cohort import Cohort, Reading
+from tasksets.cohort import Cohort, Reading, own_patients
 from tasksets.errors import InputError, counted, listed, unknown
 from tasksets.labels import SOFT, soft_labels, tidy_findings
 from tasksets.raters import combine_labels
@@ -102,10 +102,6 @@ def _typed_labels(
     if label_type == "number":
         return Cells(labels.to_frame("label"), draft.name).parse("label", "number").astype("str"), {}
     return (tidy_findings(labels, draft.name) if label_type == "multilabel" else labels), {}
-
-
-def own_patients(index: pd.Index) -> pd.Series:
-    return "row " + pd.Series(range(len(index)), index=index).astype("str")
 
 
 def _values(draft: Draft, role: str, given: FromPath | None) -> pd.Series:

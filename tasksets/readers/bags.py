@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from tasksets.cohort import Cohort
+from tasksets.cohort import Cohort, own_patients
 from tasksets.errors import InputError, listed
 from tasksets.labels import SOFT
 from tasksets.sources.bags import Bags
@@ -31,7 +31,7 @@ def in_bags(instances: Cohort, column: str) -> Cohort:
                 f". A bag has one. Mend the rows, or give bags of different {role}s different names."
             )
     bags = by_bag[list(mixed.columns[~mixed.any()])].first().reset_index(drop=True)
-    bags["patient"] = bags["patient"].fillna("row " + bags.index.to_series().astype("str"))
+    bags["patient"] = bags["patient"].fillna(own_patients(bags.index))
     bags["group"] = bags["group"].fillna(bags["patient"])
     members = np.split(instances.rows[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
     return Cohort(

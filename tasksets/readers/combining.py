@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from tasksets.cohort import Cohort, Reading
+from tasksets.cohort import STAND_IN, Cohort, Reading
 from tasksets.errors import InputError
 from tasksets.labels import SOFT
 from tasksets.readers.assembly import ROLES
@@ -33,9 +33,8 @@ def combine(cohorts: Mapping[str, Cohort]) -> Cohort:
 def _marked(name: str, table: pd.DataFrame) -> pd.DataFrame:
     marked = {role: f"{name}/" + table[role] for role in ROLES}
     for role in ("patient", "group"):
-        # A stand-in for an unknown patient still starts with "row ".
-        stand_in = table[role].str.startswith("row ")
-        marked[role] = marked[role].mask(stand_in, f"row {name}/" + table[role].str.removeprefix("row "))
+        stand_ins = f"{STAND_IN}{name}/" + table[role].str.removeprefix(STAND_IN)
+        marked[role] = marked[role].mask(table[role].str.startswith(STAND_IN), stand_ins)
     return (
         table.drop(columns=SOFT, errors="ignore")
         .rename(columns={"dataset": "source dataset"})

@@ -34,9 +34,22 @@ class Plane:
     thickness: float  # 0 where it is not given.
 
 
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """Whose a picture is, and from which examination. Absent text is empty."""
+
+    patient_id: str = ""
+    accession: str = ""
+    study_uid: str = ""
+    series_uid: str = ""
+    description: str = ""
+    modality: str = ""
+    institution: str = ""
+
+
 @dataclass(frozen=True)
-class Header:
-    """What is needed of a header, small enough to keep for every file of an export. Absent text is empty."""
+class Header(Origin):
+    """What is needed of a header, small enough to keep for every file of an export."""
 
     path: Path
     kind: str  # The name of the SOP class.
@@ -48,13 +61,6 @@ class Header:
     unread_syntax: str  # The name of a compression that nothing here decodes, or empty.
     planes: tuple[Plane, ...]  # One a frame, or none.
     instance: tuple[str, str]  # UID and number.
-    patient_id: str
-    accession: str
-    study_uid: str
-    series_uid: str
-    description: str
-    modality: str
-    institution: str
 
     def check(self) -> None:
         """Refuse a file that cannot give pixels."""

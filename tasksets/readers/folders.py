@@ -40,7 +40,7 @@ def samples_under(folder: Path, series: str | None, *, loose: bool) -> tuple[lis
 
 
 def plain_sample(file: Path) -> Series:
-    return Series((file,), file, "", "", "", "", "", "", "")
+    return Series((file,), file)
 
 
 def draft_of(samples: list[Series], name: str, notes: list[str], folder: Path | None = None) -> Draft:

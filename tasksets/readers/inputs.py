@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tasksets.cohort import Cohort, Reading
+from tasksets.cohort import Cohort, Reading, own_patients
 from tasksets.errors import InputError, listed
-from tasksets.readers.assembly import own_patients
 from tasksets.readers.columns import Roles, matching
 from tasksets.readers.exports import header_columns, join_export
 from tasksets.readers.folders import plain_sample, samples_under

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tasksets.cohort import Cohort
+from tasksets.cohort import STAND_IN, Cohort
 from tasksets.errors import InputError, listed
 from tasksets.readers.options import Options
 from tasksets.readers.pacs import index_folder
 from tasksets.readers.scans import Location, name_of
 from tasksets.readers.sheets import is_sheet, read_sheet
 from tasksets.readers.text import as_strings
-from tasksets.readers.values import _DATE, _DATE_COLUMN, ColumnType
+from tasksets.readers.values import DATE, DATE_COLUMN, ColumnType
 from tasksets.sources.files import Files
 from tasksets.sources.table import TableRows
 from tasksets.sources.terms import Terms
@@ -62,9 +62,9 @@ class LabellingSheets:
         """The chosen rows of the pool, and below them all that have a label."""
         rows = np.concatenate([chosen, np.flatnonzero(self.pool.column("label").notna())])
         frame = pd.concat([self._rows(self.pool, rows), self._carried], ignore_index=True).drop_duplicates(ID)
-        # The reader wants every row's patient or none, and knows "row …" for a stand-in.
+        # The reader wants every row's patient, or none.
         if "patient" in frame:
-            frame["patient"] = frame.patient.fillna("row " + frame[ID])
+            frame["patient"] = frame.patient.fillna(STAND_IN + frame[ID])
         return frame[[*frame.columns.drop(ID), ID]]
 
     def options(self, header: Any) -> dict[str, Any]:
@@ -104,7 +104,10 @@ class LabellingSheets:
         else:
             assert isinstance(source, Terms)
             assert isinstance(self.pool.source, Terms)
-            inputs, ontology = {"terms": ["|".join(source.terms[row]) for row in cohort.rows]}, self.pool.source.ontology
+            inputs, ontology = (
+                {"terms": ["|".join(source.terms[row]) for row in cohort.rows]},
+                self.pool.source.ontology,
+            )
             if ontology:
                 names = dict(zip(ontology.ids, ontology.names, strict=True))
                 inputs["term names"] = ["; ".join(names.get(t, t) for t in source.terms[row]) for row in cohort.rows]
@@ -117,7 +120,9 @@ class LabellingSheets:
 
     @property
     def _export(self) -> Path:
-        folders = {each if isinstance(each, Path) and each.is_dir() else name_of(each).parent for each in self._locations}
+        folders = {
+            each if isinstance(each, Path) and each.is_dir() else name_of(each).parent for each in self._locations
+        }
         return Path(os.path.commonpath(folders))
 
     def _files(self, locations: list[Location]) -> dict[str, Any]:
@@ -129,7 +134,7 @@ class LabellingSheets:
         named = {series.location: series for series in found if series.series_uid and counts[series.series_uid] == 1}
         if nameless := [name_of(each) for each in locations if each not in named]:
             raise InputError(
-                f'Some DICOM series share a folder, so the sheet has to name all cases by their series UID under '
+                f"Some DICOM series share a folder, so the sheet has to name all cases by their series UID under "
                 f'"{self._export}", and {listed(nameless, 3)} has none of its own there. Give each series a folder.'
             )
         return {
@@ -145,7 +150,7 @@ def _values(source: TableRows, columns: dict[str, ColumnType]) -> dict[str, Any]
         written = as_strings(source.cells.frame.get(name, column)).str.casefold()
         if columns[name] == "category":
             values[name] = column
-        elif _DATE_COLUMN.search(name) or written.str.fullmatch(_DATE).any():
+        elif DATE_COLUMN.search(name) or written.str.fullmatch(DATE).any():
             values[name] = pd.to_datetime(column, unit="D").dt.round("s").astype("str")
         elif written.str.fullmatch("yes|y|true|no|n|false").any():
             values[name] = column.map({1: "yes", 0: "no"})

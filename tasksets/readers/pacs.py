@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from os import PathLike
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from tasksets.errors import InputError
 from tasksets.readers import dicom, series
-from tasksets.readers.dicom import Header
+from tasksets.readers.dicom import Header, Origin
 from tasksets.readers.faults import for_all
 from tasksets.readers.formats import files_under, is_dicom
 
@@ -20,10 +20,10 @@ _SLICED = ("CT", "MR", "PT")
 
 
 @dataclass(frozen=True)
-class Series:
+class Series(Origin):
     """One sample: the slices of a CT, MR or PET series, or any other file by itself.
 
-    Two radiographs of one DICOM series are two of these, with one `series_uid`. Absent text is empty.
+    Two radiographs of one DICOM series are two of these, with one `series_uid`.
 
     Attributes:
         location: What `Files` takes: the one file, the folder if it holds these files alone, or else `files`.
@@ -31,13 +31,6 @@ class Series:
 
     files: tuple[Path, ...]
     location: Path | tuple[Path, ...]
-    patient_id: str
-    accession: str
-    study_uid: str
-    series_uid: str
-    description: str
-    modality: str
-    institution: str
 
 
 @dataclass(frozen=True)
@@ -108,14 +101,4 @@ def _sample(headers: list[Header], crowd: Counter[Path]) -> Series:
         location = first.path
     elif crowd[folder] == len(files) and set(files_under(folder)) == set(files):
         location = folder
-    return Series(
-        files=files,
-        location=location,
-        patient_id=first.patient_id,
-        accession=first.accession,
-        study_uid=first.study_uid,
-        series_uid=first.series_uid,
-        description=first.description,
-        modality=first.modality,
-        institution=first.institution,
-    )
+    return Series(files, location, **{field.name: getattr(first, field.name) for field in fields(Origin)})

@@ -30,8 +30,8 @@ _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _CLEAR_DATE = rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[- ]{_MONTH}[- ]\d{{4}}|{_MONTH} \d\d?,? \d{{4}}){_TIME}"
 _YEAR_LAST = rf"(\d\d?)[-/.](\d\d?)[-/.](\d{{4}})({_TIME})"
 _SHORT_YEAR = rf"\d\d?(?:/\d\d?/|\.\d\d\.|-\d\d-|-{_MONTH}-)\d\d{_TIME}"
-_DATE = f"{_CLEAR_DATE}|{_YEAR_LAST}|{_SHORT_YEAR}"
-_DATE_COLUMN = re.compile(r"(?i:(?<![a-z])(date|dob)(?![a-z]))|Date")
+DATE = f"{_CLEAR_DATE}|{_YEAR_LAST}|{_SHORT_YEAR}"
+DATE_COLUMN = re.compile(r"(?i:(?<![a-z])(date|dob)(?![a-z]))|Date")
 _EXCEL_DAYS_TO_1970 = 25569
 
 
@@ -55,7 +55,7 @@ class Cells:
             return _days(pd.to_datetime(cells, utc=True))
         if wanted != "category" and cells.dtype.kind == "m":
             return cells / pd.Timedelta(days=1)
-        if wanted != "category" and cells.dtype.kind in "biuf" and not _DATE_COLUMN.search(column):
+        if wanted != "category" and cells.dtype.kind in "biuf" and not DATE_COLUMN.search(column):
             numbers = cells.astype("float64")
             if np.isinf(numbers).any():
                 raise self._fault(column, np.isinf(numbers).idxmax(), "which is not finite. Mend or empty the cell.")
@@ -71,7 +71,7 @@ class Cells:
     def _plain(self, column: str) -> pd.Series | None:
         """The common case, quickly: numbers that can be read in one way only."""
         cells = self.frame[column]
-        if cells.dtype != "str" or self.decimal == "comma" or _DATE_COLUMN.search(column):
+        if cells.dtype != "str" or self.decimal == "comma" or DATE_COLUMN.search(column):
             return None
         text = pyarrow.array(cells)
 
@@ -102,7 +102,7 @@ class Cells:
         if is_number.all():
             return bool(values.str.fullmatch(r"0\d+").any() and values.str.fullmatch(r"\d+").all())
         numbers, words = values[is_number], values[~is_number]
-        if counts[values.str.fullmatch(_DATE)].sum() * 2 > counts.sum():
+        if counts[values.str.fullmatch(DATE)].sum() * 2 > counts.sum():
             return False
         # Grades such as 1, 2, "3a" or "none", and codes such as 250.1 and "v45.1". A rare one may be a slip.
         small = len(numbers) and numbers.str.fullmatch(r"0\d+|1?\d").all()
@@ -116,7 +116,7 @@ class Cells:
     def _numbers(self, column: str, values: pd.Series) -> pd.Series:
         if values.isin(_YES_NO).all():
             return values.map(_YES_NO).astype("float64")
-        if values.str.fullmatch(_DATE).sum() * 2 > len(values):
+        if values.str.fullmatch(DATE).sum() * 2 > len(values):
             return self._dates(column, values)
         point, comma = _read(values, "point"), _read(values, "comma")
         written = pd.Series(True, values.index) if self.separator else self._typed_as_text(column, values)
@@ -133,7 +133,7 @@ class Cells:
         ambiguous = written & (point != comma) & point.notna() & comma.notna()
         if ambiguous.any() and self._mark(column, values[written], ambiguous.idxmax()) == "comma":
             numbers = numbers.mask(ambiguous, comma)
-        return _coded_dates(numbers) if _DATE_COLUMN.search(column) else numbers
+        return _coded_dates(numbers) if DATE_COLUMN.search(column) else numbers
 
     def _typed_as_text(self, column: str, values: pd.Series) -> pd.Series:
         """A workbook's true numbers come with a point whatever its author saw, and never end in a needless zero."""

@@ -1,12 +1,9 @@
 """What every sampler offers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 from torch.utils.data import Dataset
 
 from tasksets.cohort import Cohort
@@ -26,15 +23,19 @@ class Episodes(Dataset[Episode[Draw]]):
     made_up: ClassVar[bool] = False
     ways: tuple[int, int] = (1, 1)
     shots: tuple[int, int]
+    _least: ClassVar = {"ways": 1, "shots": 1, "queries": 1, "count": 1, "seed": 0, "locations": 1, "views": 1}
+    _ranges: ClassVar[tuple[str, ...]] = ()  # The options that may be a pair.
 
     def __init__(self, cohort: Cohort, **options: Any) -> None:
-        for name, value in options.items():
-            least = 0 if name == "seed" else 1
-            counts = name in ("ways", "shots", "queries", "count", "seed", "locations") and value is not None
-            if counts and (not isinstance(value, int | np.integer) or value < least):
-                raise InputError(f"{name}={value!r} must be a whole number of at least {least}.")
+        for name, least in self._least.items():
+            if options.get(name) is not None:
+                span, most_numbers = np.atleast_1d(options[name]), 2 if name in self._ranges else 1
+                wrong = span.dtype.kind not in "iu" or not 1 <= len(span) <= most_numbers
+                if wrong or not least <= span[0] <= span[-1]:
+                    also = ", or a range (least, most)" if most_numbers == 2 else ""
+                    raise InputError(f"{name}={options[name]!r} must be a whole number of at least {least}{also}.")
         self.cohort, self.options = cohort, options
-        self.queries, self.count, self.seed = options.get("queries"), options["count"], options["seed"]
+        self.queries, self.count, self.seed = options.get("queries", 1), options["count"], options["seed"]
 
     def draw(self, index: int) -> Episode[Draw]:
         """Episode `index`, which may lie past `count`."""
@@ -52,18 +53,3 @@ class Episodes(Dataset[Episode[Draw]]):
 
     def __getitem__(self, index: int) -> Episode[Draw]:
         return self.draw(range(self.count)[index])
-
-
-@dataclass(frozen=True, eq=False)
-class Valued(Draw):
-    """Rows whose labels are a number, `[n, 1]`, or findings, `[n, classes]`."""
-
-    values: np.ndarray = field(kw_only=True)
-
-    @property
-    def y(self) -> Tensor:
-        return torch.from_numpy(self.values)
-
-    @classmethod
-    def of(cls, cohort: Cohort, rows: Any, values: np.ndarray, names: tuple[str, ...] = ("value",)) -> "Valued":
-        return cls(cohort.take(rows), np.asarray(rows), np.zeros(len(rows), np.intp), names, values=values)

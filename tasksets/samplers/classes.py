@@ -1,18 +1,19 @@
 """Episodes in which a task is a few classes."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Sequence
 from itertools import product
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from torch.utils.data import Dataset
 
 from tasksets.augment import MODALITIES, View
 from tasksets.cohort import Cohort
 from tasksets.episode import Draw, Episode
 from tasksets.errors import InputError, counted, listed, unknown
+from tasksets.samplers.base import Episodes
 from tasksets.samplers.pools import Pool, choose_rows
 from tasksets.sources.base import Rows
 
@@ -20,7 +21,7 @@ Span = int | tuple[int, int]
 Variant = tuple[Pool, View]
 
 
-class ClassEpisodes(Dataset[Episode[Draw]]):
+class ClassEpisodes(Episodes):
     """N-way K-shot episodes. Support and query share no patient, group or identical input.
 
     Episode `i` depends on the seed and `i` alone. Unlabelled rows take no part.
@@ -46,6 +47,7 @@ class ClassEpisodes(Dataset[Episode[Draw]]):
     """
 
     default_ways: int | None = 5
+    _least, _ranges = Episodes._least | {"ways": 2}, ("ways", "shots")
 
     def __init__(
         self,
@@ -64,35 +66,24 @@ class ClassEpisodes(Dataset[Episode[Draw]]):
         augment: str | None = None,
         views: int = 4,
     ) -> None:
-        self.options: dict[str, Any] = {
+        super().__init__(
+            cohort,
             **{"ways": ways, "shots": shots, "queries": queries, "count": count, "seed": seed, "unequal": unequal},
             **{"within": within, "rotations": rotations, "colours": colours, "interpolate": interpolate},
             **{"augment": augment, "views": views},
-        }
+        )
         _check_options(cohort, self.options)
-        self.cohort, self.queries, self.count, self.seed = cohort, queries, count, seed
         self._changes = [View(*each) for each in product(range(4 if rotations else 1), range(3 if colours else 1))]
         # Finding identical inputs reads every file, so the request is first checked against the patients alone.
         self._plan(pd.factorize(cohort.column("patient"))[0])
         self._plan(cohort.units)
 
-    def over(self, cohort: Cohort, **changes: Any) -> "ClassEpisodes":
-        """The same kind of episodes from another cohort."""
-        other = object.__new__(type(self))
+    def over(self, cohort: Cohort, **changes: Any) -> Self:
+        other = copy.copy(self)  # A subclass's constructor may take other arguments, or do long work.
         ClassEpisodes.__init__(other, cohort, **self.options | changes)
         return other
 
-    def __len__(self) -> int:
-        return self.count
-
-    def __iter__(self) -> Iterator[Episode[Draw]]:
-        return map(self.draw, range(self.count))
-
-    def __getitem__(self, index: int) -> Episode[Draw]:
-        return self.draw(range(self.count)[index])
-
     def draw(self, index: int) -> Episode[Draw]:
-        """Episode `index`, which may lie past `count`."""
         rng = np.random.default_rng([self.seed, index])
         variants = self._tasks[_between(0, len(self._tasks) - 1, rng)]
         ways = min(_between(*self.ways, rng), len(variants))
@@ -189,14 +180,6 @@ def _span(value: Span) -> tuple[int, int]:
 
 
 def _check_options(cohort: Cohort, options: dict[str, Any]) -> None:
-    for name, least in {"ways": 2, "shots": 1, "queries": 1, "count": 1, "seed": 0, "views": 1}.items():
-        if options[name] is not None:
-            span = np.atleast_1d(options[name])
-            most_numbers = 2 if name in ("ways", "shots") else 1
-            wrong = span.dtype.kind not in "iu" or not 1 <= len(span) <= most_numbers
-            if wrong or not least <= span[0] <= span[-1]:
-                also = ", or a range (least, most)" if most_numbers == 2 else ""
-                raise InputError(f"{name}={options[name]!r} must be a whole number of at least {least}{also}.")
     if options["augment"] not in (None, *MODALITIES):
         raise unknown("modality to augment", options["augment"], MODALITIES)
     changes = [name for name in ("rotations", "colours", "augment", "interpolate") if options[name]]

@@ -6,7 +6,7 @@ from tasksets.cohort import Cohort
 from tasksets.episode import Draw, Episode
 from tasksets.errors import InputError, counted
 from tasksets.readers.times import NO_TIME
-from tasksets.samplers.base import Episodes, Valued
+from tasksets.samplers.base import Episodes
 
 
 class PatientEpisodes(Episodes):
@@ -72,5 +72,5 @@ class PatientEpisodes(Episodes):
             rows, cut = rng.permutation(rows), self.shots[1]
         sides = (rows[:cut], self.shots[1]), (rows[cut:], min(self.queries, len(rows) - cut))
         drawn = [rng.choice(some, count, replace=False) for some, count in sides]
-        support, query = (Valued.of(self.cohort, each, self._values[each]) for each in drawn)
+        support, query = (Draw.valued(self.cohort, each, self._values[each]) for each in drawn)
         return Episode(support, query)

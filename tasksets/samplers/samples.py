@@ -7,7 +7,7 @@ from tasksets.cohort import Cohort
 from tasksets.episode import Draw, Episode
 from tasksets.errors import InputError, counted
 from tasksets.labels import multi_hot
-from tasksets.samplers.base import Episodes, Valued
+from tasksets.samplers.base import Episodes
 from tasksets.samplers.pools import Pool, choose_rows
 
 _ATTEMPTS = 100
@@ -65,7 +65,7 @@ class SampleEpisodes(Episodes):
             if len(shown):
                 outputs = tuple(names[place] for place in shown)
                 support, query = (
-                    Valued.of(self.cohort, rows, self._values[rows][:, shown], outputs) for (rows,) in sides
+                    Draw.valued(self.cohort, rows, self._values[rows][:, shown], outputs) for (rows,) in sides
                 )
                 return Episode(support, query)
         raise InputError(

@@ -9,10 +9,9 @@ from metamed.adaptation.pool.propagation import propagation
 from metamed.adaptation.pool.self_training import self_training
 from metamed.adaptation.pool.soft_kmeans import soft_kmeans
 from metamed.adaptation.pool.steps import embedded, highest, joined, ridge_scores, room, shared_out
-from metamed.learners.algebra import class_means, cosines
+from metamed.algebra import class_means, cosines
 from metamed.learners.base import Learner
 from tasksets.episode import Samples
-from tasksets.errors import unknown
 
 # From vectors and the examples' labels to each unlabelled input's affinity for each class, `[m, classes]`, from 0 up.
 _AFFINITIES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -31,8 +30,6 @@ _LEAST_WORTH, _MOST_A_CLASS = 0.03, 30
 @torch.no_grad()
 def with_pool(learner: Learner, support: Samples, method: str | None) -> Samples:
     """The examples that the learner adapts to, given `support.unlabelled`. By default labels are propagated."""
-    if method not in (None, *METHODS):
-        raise unknown("pool method", method, METHODS)
     if method == "none":
         return support
     vectors, y = embedded(learner, support), support.y

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from metamed.adaptation.pool.propagation import propagation
 from metamed.adaptation.pool.steps import embedded, joined, room, shared_out
-from metamed.learners.algebra import unit
+from metamed.algebra import unit
 from metamed.learners.base import Learner
 from tasksets.episode import Samples
 from tasksets.errors import InputError, counted

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from metamed.adaptation.pool.steps import highest
-from metamed.learners.algebra import cosines
+from metamed.algebra import cosines
 
 _NEIGHBOURS = 7
 _REACH = 0.7  # The share that each further step along the graph passes on.

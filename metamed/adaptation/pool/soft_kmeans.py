@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from metamed.adaptation.pool.steps import shared_out
-from metamed.learners.algebra import cosines
+from metamed.algebra import cosines
 
 _ROUNDS = 3
 _PULL = 8.0  # How many examples' worth of the pool moves each centre.

@@ -5,9 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from metamed.learners.algebra import ridge
+from metamed.algebra import ridge
 from metamed.learners.base import Learner
-from metamed.targets import Classes
+from metamed.targets.classes import balancing
 from tasksets.episode import Samples
 
 _PENALTY = 0.5  # The one that the ridge learner starts from.
@@ -56,6 +56,6 @@ def ridge_scores(vectors: Tensor, y: Tensor, worth: Tensor | None = None) -> Ten
     rows = (labels.sum(dim=1) > 1e-4).nonzero()[:, 0]
     labels = labels[rows]
     # The weights sum to the count of examples, so that guessed labels do not loosen the penalty.
-    weights = Classes.weights(labels) * len(y) / len(rows)
+    weights = balancing(labels) * len(y) / len(rows)
     weight, bias = ridge(vectors[rows], labels / labels.sum(dim=1, keepdim=True), weights, _PENALTY)
     return vectors[len(y) :] @ weight + bias

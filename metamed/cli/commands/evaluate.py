@@ -74,19 +74,10 @@ def evaluate(
             for stem, word in zip(stems, words, strict=True)
         }
         cohort = arguments.read(data, reading)
-        if new_site and novel:
-            raise InputError("--new-site keeps the classes and changes the site. Leave out --novel.")
-        whole = new_site or (keep_known and not any(isinstance(each, str) for each in models.values()))
-        if held_out and (novel or new_site):
-            raise InputError("--held-out, --novel and --new-site are different ways to split. Give one.")
-        split = (
-            cohort.split(share=held_out, seed=seed)
-            if held_out
-            else None
-            if whole
-            else arguments.split(cohort, data, novel)
-        )
-        common, tested = split or (None, cohort)
+        if new_site and (novel or held_out):
+            raise InputError("--new-site keeps the classes and changes the site. Leave out --novel and --held-out.")
+        whole = new_site or (keep_known and not held_out and not any(isinstance(each, str) for each in models.values()))
+        common, tested = (not whole and arguments.split(cohort, data, novel, held_out)) or (None, cohort)
         learners: Any = {name: [each] * seeds if isinstance(each, str) else each for name, each in models.items()}
         if any(isinstance(each, mm.Predictor) for each in models.values()):
             if len(models) > 1:

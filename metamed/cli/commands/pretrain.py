@@ -16,6 +16,7 @@ def pretrain(
     *,
     out: Annotated[Path, Option(help="The encoder's file. Its log and checkpoints go in a .run folder beside it.")],
     novel: Novel = None,
+    held_out: options.HeldOut = None,
     objective: Annotated[
         str, Option(help="simclr, simclr-patient, byol, vicreg, rotation or restoration; or a sum such as a+b.")
     ] = "simclr",
@@ -39,19 +40,18 @@ def pretrain(
     from metamed.cli import arguments
     from metamed.pretraining.outcome import summary
     from metamed.provenance import folder_beside
-    from metamed.training.run import ended_mark
+    from metamed.training.run import reopened
 
     with distributed.command():
         if distributed.leads():
             arguments.check_output(out, data, weights, encoder)
         arguments.run_plugins(plugins)
         cohort, run = arguments.read(data, reading), folder_beside(out)
-        common, _ = arguments.split(cohort, data, novel) or (cohort, None)
+        common, _ = arguments.split(cohort, data, novel, held_out) or (cohort, None)
         settings = arguments.encoder_options(encoder, weights, bool(weights), window, size=size)
         settings |= {"augment": augment, "steps": steps, "batch": batch, "lr": lr}
         taught = mm.pretrain(common, objective, run=run, seed=seed, device=device, **settings)
         if distributed.leads():
-            ended_mark(run).unlink()  # Should saving fail, the same command resumes at the last step.
-            taught.save(out)
-            ended_mark(run).touch()
+            with reopened(run):
+                taught.save(out)
             print(summary(taught.record.facts), f"Saved {out}; the log is in {run}.")

@@ -28,6 +28,7 @@ def train(
     *,
     out: Annotated[Path, Option(help="The learner's file. Its log and checkpoints go in a .run folder beside it.")],
     novel: Novel = None,
+    held_out: options.HeldOut = None,
     learner: Annotated[str, Option(help="A method's name, or a learner's file to train further.")] = "ridge",
     encoder: EncoderName = None,
     weights: Weights = None,
@@ -50,7 +51,7 @@ def train(
     from metamed import distributed
     from metamed.cli import arguments
     from metamed.provenance import folder_beside
-    from metamed.training.run import ended_mark
+    from metamed.training.run import reopened
     from metamed.training.verb import kept_step
 
     with distributed.command():
@@ -58,7 +59,7 @@ def train(
             arguments.check_output(out, data, weights)
         arguments.run_plugins(plugins)
         start, cohort = arguments.learner(learner, device), arguments.read(data, reading)
-        common, _ = arguments.split(cohort, data, novel) or (cohort, None)
+        common, _ = arguments.split(cohort, data, novel, held_out) or (cohort, None)
         run, settings = folder_beside(out), arguments.encoder_options(encoder, weights, trainable, window)
         settings |= {
             "episodes": {"ways": ways, "shots": shots, "augment": augment},
@@ -69,7 +70,6 @@ def train(
         }
         trained = mm.train(common, start, validate=validate, run=run, seed=seed, device=device, **settings)
         if distributed.leads():
-            ended_mark(run).unlink()  # Should saving fail, the same command resumes at the last step.
-            trained.save(out)
-            ended_mark(run).touch()
+            with reopened(run):
+                trained.save(out)
             print(kept_step(trained.record.facts["training"]), f"Saved {out}; the log is in {run}.")

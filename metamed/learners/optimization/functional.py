@@ -35,7 +35,7 @@ def _skeleton(module: nn.Module, name: str, moments: dict[str, Tensor] | None) -
         return module
     if isinstance(module, _BatchNorm):
         return _SupportNorm(module, name, moments)
-    twin = object.__new__(STAND_INS.get(type(module), type(module)))
+    twin: nn.Module = object.__new__(STAND_INS.get(type(module), type(module)))
     vars(twin).update({key: each.copy() if type(each) in (dict, list) else each for key, each in vars(module).items()})
     for key, child in module._modules.items():
         twin._modules[key] = None if child is None else _skeleton(child, f"{name}{key}.", moments)

@@ -6,23 +6,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from metamed.algebra import class_means
 from metamed.encoders.choice import EncoderLike
-from metamed.learners.algebra import class_means
 from metamed.learners.base import Learner, State, balanced_sample
 from metamed.learners.optimization import rules
-from metamed.learners.optimization.derivatives import Parameters, linearised
-from metamed.learners.optimization.functional import call, twice_differentiable
-from metamed.learners.optimization.hoisting import Weighing, scorer
+from metamed.learners.optimization.derivatives import Parameters
+from metamed.learners.optimization.functional import call
+from metamed.learners.optimization.support_loss import SupportLoss, linear
 from metamed.modules import outside_frozen
 from metamed.registry import register
 from metamed.storage import prefixed, under
-from metamed.targets import Classes
 from tasksets.cohort import Cohort
 from tasksets.episode import Episode, Samples
 from tasksets.errors import InputError, listed, unknown
 
 _HEADS = ("shared", "prototypes")
-_WEIGHTS = "encoder.whitening.log_weights"
 
 
 @register("maml")
@@ -115,58 +113,24 @@ class MAML(Learner):
 
     def trajectory(self, support: Samples) -> Iterator[Parameters]:
         """The adapted parameters after each inner step."""
-        steps, body, rule = self.inner_steps if self.training else self.test_steps, self.body(), self.rule
+        steps = self.inner_steps if self.training else self.test_steps
         second_order = torch.is_grad_enabled() and not self.first_order
-        weighed = scorer(self.encoder, support.inputs) if list(body) == [_WEIGHTS] else None
-
-        def encode(parameters: Parameters) -> Tensor:
-            with twice_differentiable(self.encoder):
-                return self._features(parameters, support.inputs)
-
-        def objective(current: Parameters) -> Tensor:
-            if weighed:
-                return self.target.loss(weighed(current[_WEIGHTS], current["head"]), support.y)
-            return self.target.loss(_linear(encode(current) if body else start, current["head"]), support.y)
-
-        def on_features(current: Parameters) -> Tensor:
-            return self.target.loss(_linear(current["features"], current["head"]), support.y)
-
-        # Until the encoder has moved, one pass through it serves the prototypes and the steps.
-        early = 0
-        if body and not weighed and not self.inner_optimizer and not self.recompute:
-            early = 2 if steps > 1 and self._first_step_moves_head_alone else 1
-            with torch.set_grad_enabled(second_order or (torch.is_grad_enabled() and self.head == "prototypes")):
-                start, pull_back = linearised(encode, body)
-        elif not body or self.head == "prototypes":
-            start = self._features({}, support.inputs)
-        parameters = {"head": self.shared.expand(support.y.shape[1], -1), **body}
+        loss = SupportLoss(self, support, steps, second_order)
+        parameters = {"head": self.shared.expand(support.y.shape[1], -1), **self.body()}
         if self.head == "prototypes":
-            parameters["head"] = parameters["head"] + _nearest_mean_head(start, support.y)
-
-        step = rule.stepper(parameters, second_order)
+            parameters["head"] = parameters["head"] + _nearest_mean_head(loss.start, support.y)
+        step = self.rule.stepper(parameters, second_order)
         for number in range(steps):
-            if number < early and isinstance(rule, rules.GradientDescent):
-                with torch.set_grad_enabled(second_order):
-                    changes = rule.changes(on_features, {"features": start, "head": parameters["head"]})
-                    changes |= pull_back(changes["features"]) if number == early - 1 else {}
-                parameters = rule.moved(parameters, changes, number)
-            else:
-                parameters = step(objective, parameters, number)
+            early = number < loss.early_steps
+            parameters = loss.early_step(parameters, number) if early else step(loss, parameters, number)
             yield parameters
-
-    @property
-    def _first_step_moves_head_alone(self) -> bool:
-        """A softmax ignores what all classes share, so the encoder's first gradient is zero at any weights."""
-        return not self.transform and self.head == "shared" and type(self.target).loss is Classes.loss
 
     def adapt(self, support: Samples) -> State:
         *_, parameters = self.trajectory(support)
         return self._with_moments(parameters, support)
 
     def score(self, state: State, inputs: Tensor) -> Tensor:
-        if _WEIGHTS in state and isinstance(self.encoder.whitening, Weighing):
-            return self.encoder.whitening.scores(inputs, state[_WEIGHTS], state["head"])
-        return _linear(self._features(state, inputs, under("moments.", state)), state["head"])
+        return linear(self._features(state, inputs, under("moments.", state)), state["head"])
 
     def loss(self, episode: Episode[Any]) -> Tensor:
         if not self.multi_step:
@@ -185,7 +149,7 @@ class MAML(Learner):
             torch.optim.swa_utils.update_bn([sample], self.encoder)
         super().fit_prior(cohort)
 
-    def _features(self, parameters: State, inputs: Tensor, moments: State | None = None) -> Tensor:
+    def _features(self, parameters: State, inputs: Tensor, moments: State) -> Tensor:
         return call(self.encoder, under("encoder.", parameters), inputs, moments)
 
     def _with_moments(self, parameters: Parameters, support: Samples) -> State:
@@ -193,10 +157,6 @@ class MAML(Learner):
         if self.has_norms:
             self._features(parameters, support.inputs, moments)
         return parameters | prefixed("moments.", moments)
-
-
-def _linear(features: Tensor, head: Tensor) -> Tensor:
-    return torch.addmm(head[:, -1], features, head[:, :-1].T)
 
 
 def _nearest_mean_head(features: Tensor, y: Tensor) -> Tensor:

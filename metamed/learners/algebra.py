@@ -1,1 +1,0 @@
-from metamed.algebra import *  # noqa: F403

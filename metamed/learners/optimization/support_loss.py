@@ -1,0 +1,92 @@
+"""What the inner loop descends on, computed with no work done twice. Every shortcut here is exact."""
+
+import copy
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from metamed.encoders.whitening import LENGTH, Whitening
+from metamed.learners.optimization.derivatives import Parameters, linearised
+from metamed.learners.optimization.functional import call, twice_differentiable
+from metamed.learners.optimization.rules import GradientDescent
+from metamed.storage import under
+from metamed.targets import Classes
+from tasksets.episode import Samples
+
+if TYPE_CHECKING:
+    from metamed.learners.optimization.maml import MAML
+
+_WEIGHTS = "encoder.whitening.log_weights"
+
+
+def linear(features: Tensor, head: Tensor) -> Tensor:
+    """`[n, d]` and a head `[outputs, d + 1]`, whose last column is the bias, to `[n, outputs]`."""
+    return torch.addmm(head[:, -1], features, head[:, :-1].T)
+
+
+class SupportLoss:
+    """The support set's loss, as a function of the adapted parameters.
+
+    Attributes:
+        start: The examples' vectors before any step, where they are needed.
+        early_steps: How many of the first steps `early_step` takes. Until the encoder has moved, one pass through it
+            serves them and the prototypes.
+    """
+
+    def __init__(self, learner: "MAML", support: Samples, steps: int, second_order: bool) -> None:
+        self._learner, self._support, self._second_order = learner, support, second_order
+        self._body = body = learner.body()
+        self._scores = _hoisted(learner.encoder, support.inputs) if list(body) == [_WEIGHTS] else None
+        self.early_steps, prototypes = 0, learner.head == "prototypes"
+        if body and not self._scores and not learner.inner_optimizer and not learner.recompute:
+            # A softmax ignores what all classes share, so through a shared head the encoder's first gradient is zero.
+            idle = not learner.transform and not prototypes and type(learner.target).loss is Classes.loss
+            self.early_steps = 2 if steps > 1 and idle else 1
+            with torch.set_grad_enabled(second_order or (torch.is_grad_enabled() and prototypes)):
+                self.start, self._pull_back = linearised(self._encode, body)
+        elif not body or prototypes:
+            self.start = call(learner.encoder, {}, support.inputs)
+
+    def __call__(self, parameters: Parameters) -> Tensor:
+        if self._scores:
+            return self._learner.target.loss(self._scores(parameters[_WEIGHTS], parameters["head"]), self._support.y)
+        features = self._encode(parameters) if self._body else self.start
+        return self._of_features({"features": features, "head": parameters["head"]})
+
+    def early_step(self, parameters: Parameters, number: int) -> Parameters:
+        rule = self._learner.rule
+        assert isinstance(rule, GradientDescent)
+        with torch.set_grad_enabled(self._second_order):
+            changes = rule.changes(self._of_features, {"features": self.start, "head": parameters["head"]})
+            changes |= self._pull_back(changes["features"]) if number == self.early_steps - 1 else {}
+        return rule.moved(parameters, changes, number)
+
+    def _encode(self, parameters: Parameters) -> Tensor:
+        with twice_differentiable(self._learner.encoder):
+            return call(self._learner.encoder, under("encoder.", parameters), self._support.inputs)
+
+    def _of_features(self, given: Parameters) -> Tensor:
+        return self._learner.target.loss(linear(given["features"], given["head"]), self._support.y)
+
+
+def _hoisted(encoder: nn.Module, inputs: Tensor) -> Callable[[Tensor, Tensor], Tensor] | None:
+    """For an encoder that only whitens, the inputs' scores as a function of its parts' log weights and a head.
+
+    The whitening's two large products are then done once, and a step weighs the head in place of the vectors.
+    """
+    whitening, without, first = getattr(encoder, "whitening", None), copy.copy(encoder), inputs[:1]
+    without._modules = encoder._modules | {"whitening": nn.Identity()}
+    if type(whitening) is not Whitening or without(first) is not first:
+        return None
+    vectors = call(whitening, {"log_weights": torch.zeros_like(whitening.log_weights)}, inputs)
+    squares = torch.stack([part.sum(dim=1) for part in vectors.square().split(whitening.parts, dim=1)], dim=1)
+    owners = torch.repeat_interleave(torch.tensor(whitening.parts)).to(inputs.device)
+
+    def scores(log_weights: Tensor, head: Tensor) -> Tensor:
+        weights, (slopes, bias) = log_weights.exp(), head.split([len(owners), 1], dim=1)
+        by_row = LENGTH * (squares @ (weights * weights)[:, None]).clamp(min=1e-12).rsqrt()
+        return (slopes * weights.index_select(0, owners) @ vectors.T).T * by_row + bias.T
+
+    return scores
