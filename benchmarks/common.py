@@ -65,6 +65,12 @@ def figure(report, learner, shots, metric="balanced accuracy", of=""):
     return frame.loc[learner, shots, metric, of]
 
 
+def accuracy(predictor, cohort):
+    """Balanced, in percent."""
+    labels = cohort.column("label")
+    return 100 * (labels == predictor.predict(cohort.without_labels())).groupby(labels).mean().mean()
+
+
 def with_interval(row, sign=""):
     return f"{row.value:{sign}.1f} ({row.low:{sign}.1f} to {row.high:{sign}.1f})"
 
