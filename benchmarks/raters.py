@@ -32,7 +32,7 @@ def compare(cohort, ratings, shots, alone, **options):
 
 
 def nodules(data):
-    """Nodules with four ratings. One at random is the reference, and the other three are combined and give the inputs."""
+    """Nodules with four ratings. One at random is the reference. The others are combined, and give the inputs."""
     rows = pd.read_csv(data / "lidc-ratings/ratings.csv").sample(frac=1, random_state=0)
     rows = rows[rows.groupby("nodule").nodule.transform("size") == 4]
     rows = rows.assign(turn=rows.groupby("nodule").cumcount(), label=np.where(rows.malignancy > 3, "suspicious", "not"))

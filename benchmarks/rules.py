@@ -19,7 +19,7 @@ if __name__ == "__main__":
         rest, here = cohort.split(sites=[site])
         learner, found = mm.train(rest), []
         for seed in range(DRAWS):
-            # Half of the site gives up to five labels a class, and its unlabelled rows the rules. The others are tested.
+            # Half of the site gives up to five labels a class, and its rows the rules. The other half is tested.
             seen, tested = here.split(share=0.5, seed=seed)
             support = seen.take(seen.table.sample(frac=1, random_state=seed).groupby("label").head(5).index)
             predictor = mm.adapt(support, learner)

@@ -1,6 +1,6 @@
 """Lung-nodule triage with the memory-augmented learner, which takes corrections one at a time after a shift.
 
-An input is one radiologist's eight ratings of a nodule. Its label is "refer" where that reader rated malignancy 4 or 5,
+An input is one radiologist's seven ratings of a nodule. Its label is "refer" where that reader rated malignancy 4 or 5,
 and "routine" for 1 or 2. The simulated shift is a new reading protocol that reverses two of the scales.
 """
 
@@ -24,7 +24,8 @@ def corrected(predictor, stream):
 if __name__ == "__main__":
     data, (name,) = arguments(__doc__, ["lidc-ratings"])
     rows = pd.read_csv(data / name / "ratings.csv").query("malignancy != 3").reset_index(drop=True)
-    rows = rows.assign(label=np.where(rows.malignancy > 3, "refer", "routine")).drop(columns=["malignancy", "nodule"])
+    rows = rows.assign(label=np.where(rows.malignancy > 3, "refer", "routine"))
+    rows = rows.drop(columns=["malignancy", "nodule", "internal_structure"])  # The last is the same in 99% of the rows.
     before, after = (mm.Cohort.read(each) for each in (rows, rows.assign(**(6 - rows[REVERSED]))))
     taught, others = before.split(share=0.5)
     print_header("Learner", "Before the shift", *(f"{count} corrections" for count in CORRECTIONS))

@@ -43,11 +43,10 @@ if __name__ == "__main__":
     rank("its profile, untrained", tested, nobody, descriptions=profiles)
     rank("its profile", tested, nobody, learner, descriptions=profiles)
 
-    # Of a disease with several papers, the first one's patients arrive, and the other papers' are tested.
-    table = tested.table.assign(unit=tested.units)
-    arrived = table.unit.isin(table.groupby("label").unit.first())
-    early, later = tested.take(arrived), tested.take(~arrived)
+    # Every disease's first paper supplies the patients that arrive. The tested ones are from other papers.
+    arrived = np.isin(cohort.units, pd.Series(cohort.units).groupby(cohort.table.label).first())
+    early, later = cohort.take(arrived & cohort.table.label.isin(profiles.classes)), tested.take(~arrived[tested.rows])
     rank("its profile", later, nobody, learner, descriptions=profiles)
     for shots in (1, 3):
         support = early.take(early.table.groupby("label").cumcount() < shots)
-        rank(f"its profile and up to {shots} patients", later, support, learner, descriptions=profiles)
+        rank(f"its profile, and patients: up to {shots}", later, support, learner, descriptions=profiles)

@@ -52,7 +52,7 @@ class Rule(NamedTuple):
 
 @dataclass(frozen=True)
 class RuleList:
-    """The first rule whose conditions a row meets decides it. It prints as it is read.
+    """The first rule whose conditions a row meets decides it. It prints as it is read, with inputs counted from 1.
 
     Attributes:
         prototypes: Each rule's prototype patient, with the columns that the rules use.
@@ -80,10 +80,8 @@ class RuleList:
                 if rule.conditions
                 else "otherwise"
             )
-            evidence = (
-                f"{counted(rule.rows, 'row')}, {rule.agreement:.0%} as the predictor; typical: row {rule.prototype}"
-            )
-            lines.append(f"{start}: {rule.label}  ({evidence})")
+            evidence = f"{counted(rule.rows, 'row')}, {rule.agreement:.0%} as the predictor"
+            lines.append(f"{start}: {rule.label}  ({evidence}; typical: input {rule.prototype + 1})")
         return "\n".join([*lines, "A missing value meets no condition."])
 
 
