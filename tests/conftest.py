@@ -1,6 +1,7 @@
 import importlib
 import os
 import socket
+import sys
 import warnings
 from pathlib import Path
 
@@ -9,9 +10,15 @@ import torch
 from hypothesis import settings
 
 import metamed as mm
+from metamed.cli import main
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+def missing(reason):
+    """CI sets METAMED_REQUIRE_ALL, so that no test skips for want of anything."""
+    (pytest.fail if os.environ.get("METAMED_REQUIRE_ALL") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -23,11 +30,10 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def data():
-    """The folder of real medical data. CI sets METAMED_REQUIRE_ALL, so that no test skips for want of it."""
+    """The folder of real medical data."""
     folder = Path(os.environ.get("METAMED_DATA", Path(__file__).parents[2] / "shared" / "data"))
     if not folder.is_dir():
-        stop = pytest.fail if os.environ.get("METAMED_REQUIRE_ALL") else pytest.skip
-        stop("needs the real data sets: set METAMED_DATA to their folder")
+        missing("needs the real data sets: set METAMED_DATA to their folder")
     return folder
 
 
@@ -44,10 +50,40 @@ def lesions(tmp_path_factory):
 
 @pytest.fixture
 def offline(monkeypatch):
-    def refuse(*args):
+    tried = []
+
+    def refuse(*args, **options):
+        tried.append(args)
         raise AssertionError("a connection was opened")
 
     monkeypatch.setattr(socket.socket, "connect", refuse)
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    yield
+    assert not tried, "a connection was tried, and its failure was hidden"
+
+
+@pytest.fixture
+def metamed(monkeypatch, capsys, tmp_path, offline):
+    """Runs a command in an empty folder, and gives what it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(mm.LEARNERS, "_classes", {key: mm.LEARNERS[key] for key in mm.LEARNERS})
+
+    def run(*words, status=0):
+        monkeypatch.setattr(sys, "argv", ["metamed", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed.err
+        return printed.err if status else printed.out
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def pretrained():
+    """The published weights, which the tests never download."""
+    if not os.environ.get("METAMED_WEIGHTS"):
+        missing("needs pretrained weights: run metamed fetch FOLDER, and set METAMED_WEIGHTS")
 
 
 @pytest.fixture(scope="session")

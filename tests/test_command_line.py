@@ -9,25 +9,8 @@ import pandas as pd
 import pytest
 
 import metamed as mm
-from metamed.cli import main
 
 NOVEL = ("--novel", "lobed dotted,oval striped", "--novel", "lobed ringed")
-
-
-@pytest.fixture
-def metamed(monkeypatch, capsys, tmp_path, offline):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(mm.LEARNERS, "_classes", {key: mm.LEARNERS[key] for key in mm.LEARNERS})
-
-    def run(*words, status=0):
-        monkeypatch.setattr(sys, "argv", ["metamed", *map(str, words)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        printed = capsys.readouterr()
-        assert stop.value.code == status, printed.err
-        return printed.err if status else printed.out
-
-    return run
 
 
 @pytest.fixture

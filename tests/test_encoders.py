@@ -198,7 +198,7 @@ def test_terms_know_their_ancestors_and_need_no_ontology_later(tmp_path):
         predictor.predict([["MP:0000002"]])
 
 
-def test_the_default_encoder_on_real_cells(data):
+def test_the_default_encoder_on_real_cells(data, pretrained):
     cohort = mm.Cohort.read(data / "pbc-blood" / "manifest.csv")
     support, queries = first(
         first(cohort.take(cohort.table.label.isin(["basophil", "platelet", "eosinophil"])), 8)[0], 3

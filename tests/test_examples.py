@@ -3,6 +3,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import metamed as mm
@@ -14,15 +15,37 @@ EXPECTED = {
     "rare_disease": r"prediction: (lobed|oval) ",
     "new_site": r"not adapting: .* [3-7]\d%.*\nfive cases a class: .* [89]\d%(?s:.*)anaemia",
     "new_learner": "keeps the contract",
+    "bags": r"predictor +(9\d|100)\.(?s:.*)atypical: True",
+    "new_patient": r"ridge +[0-2]\.\d+ (?s:.*)support mean +[3-9]\.",
+    "zero_shot": r"profiles: .*syndrome A.*\n.*: .*syndrome B",
+    "rule_list": r"(?s)if .*chest_pain.*[89]\d% right",
+    "corrections": r"change: [56]\d%.*\n.*corrections: [89]\d%",
+}
+PRETRAINED = {
+    "active_learning": r"40 labels of 4 classes: ([89]\d|100)%",
+    "segmentation": r"predictor +[89]\d\.",
+    "findings": r"predictor +([89]\d|100)\.",
+    "questions": r"alone: .* [45]\d%\n.*picture: .* ([7-9]\d|100)%",
 }
 
 
+def cells(data, folder):
+    """A few, since each has to be encoded."""
+    table = pd.read_csv(data / "pbc-blood/manifest.csv")
+    table = table[table.label.isin(["basophil", "eosinophil", "erythroblast", "platelet"])].groupby("label").head(20)
+    table.assign(path=f"{data}/pbc-blood/" + table.path).to_csv(folder / "cells.csv", index=False)
+    return str(folder / "cells.csv")
+
+
 @pytest.mark.parametrize("name", sorted(file.stem for file in EXAMPLES.glob("*.py")))
-def test_example(name, monkeypatch, capsys, offline):
-    monkeypatch.setattr(sys, "argv", [name, "2"])
+def test_example(name, monkeypatch, capsys, offline, request, tmp_path):
+    if name in PRETRAINED:
+        request.getfixturevalue("pretrained")
+    argument = cells(request.getfixturevalue("data"), tmp_path) if name == "active_learning" else "2"
+    monkeypatch.setattr(sys, "argv", [name, argument])
     monkeypatch.setattr(mm.LEARNERS, "_classes", {key: mm.LEARNERS[key] for key in mm.LEARNERS})
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
-    assert re.search(EXPECTED[name], capsys.readouterr().out)
+    assert re.search((EXPECTED | PRETRAINED)[name], capsys.readouterr().out)
 
 
 def test_installed_packages_add_learners_through_entry_points(tmp_path, monkeypatch):
