@@ -21,18 +21,15 @@ from metamed.encoders.backbones import repository
 from metamed.encoders.pretrained import DEFAULT_MODEL
 from metamed.encoders.published import published_file
 
-DATA_SET, PICTURES_A_CLASS = "pbc-blood", 80
+DATA_SET = "pbc-blood"
 EPISODES, WAYS, SHOTS, QUERIES = 600, 5, 5, 15
 PEERS_BATCHES, REPEATS = (32, 4), 3
 
 
 def cells(data):
-    """The first pictures of each rare class."""
+    """All pictures of the rare classes."""
     cohort = read(data, DATA_SET)
-    table = cohort.table
-    return cohort.take(
-        table.label.isin(RARE_CLASSES[DATA_SET]) & (table.groupby("label").cumcount() < PICTURES_A_CLASS)
-    )
+    return cohort.take(cohort.table.label.isin(RARE_CLASSES[DATA_SET]))
 
 
 class PictureFiles(Dataset):
@@ -72,11 +69,18 @@ def with_easyfsl(data, batch):
     return clock, 100 * accuracy
 
 
-def with_metamed(data):
+def with_metamed(data, precision=None):
     cohort, evaluate = cells(data), mm.evaluate
     episodes = {"ways": WAYS, "shots": SHOTS, "queries": QUERIES, "count": EPISODES}
     with Clock().running() as clock:
-        report = evaluate(cohort, **episodes, baselines=False, calibration=False, device="cpu")
+        report = evaluate(
+            cohort,
+            mm.Ridge(mm.Pretrained(precision=precision)),
+            **episodes,
+            baselines=False,
+            calibration=False,
+            device="cpu",
+        )
     return clock, figure(report, "ridge", SHOTS).value
 
 
@@ -86,6 +90,7 @@ def beyond_encoding(data):
     Encoding is all time inside `Encoder.prepare`: reading, decoding, the network and the cache.
     """
     known, prepare = cells(data), mm.Pretrained.prepare
+    known = known.take(known.table.groupby("label").cumcount() < 110)  # Enough for the whitening's full rank.
     learners = {"untrained": "ridge", "trained": mm.train(known, steps=0, validate=False, device="cpu")}
     cohort = read(data, DATA_SET)
     cohort = cohort.take(cohort.table.label.isin(sorted(set(cohort.classes) - set(known.classes))[:WAYS]))
@@ -108,6 +113,7 @@ def beyond_encoding(data):
 def episodes_table(data):
     runs = {f"easyfsl and timm, batches of {batch}": apart(with_easyfsl, data, batch) for batch in PEERS_BATCHES}
     peer = min(clock.wall for clock, _ in runs.values())
+    runs["metamed in bfloat16, cold cache"] = apart(with_metamed, data, "bfloat16")
     runs |= {f"metamed, {state} cache": apart(with_metamed, data) for state in ("cold", "warm")}
     print_header(f"{EPISODES} episodes", "Seconds", "Processor seconds", "Times the faster peer", "Accuracy")
     for name, (clock, accuracy) in runs.items():

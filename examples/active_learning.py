@@ -1,7 +1,7 @@
 """Suggest, label and adapt, round after round, on pictures of cells. Their true labels stand in for the expert.
 
-python examples/active_learning.py SHEET_OR_FOLDER, such as the blood cells of Acevedo et al. (2020). With no argument it
-downloads BloodMNIST, which is made from them.
+python examples/active_learning.py SHEET_OR_FOLDER, such as the blood cells of Acevedo et al. (2020). With no argument
+it downloads BloodMNIST, which is made from them.
 """
 
 import sys

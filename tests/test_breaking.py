@@ -33,7 +33,7 @@ def records(count=60, **columns):
 @pytest.mark.parametrize("label_type", ["class", "number", "multilabel"])
 @pytest.mark.parametrize("verb", VERBS)
 def test_an_empty_cohort(verb, label_type):
-    with pytest.raises(mm.InputError, match="no labelled|has none|is empty|no case|add patients|No patient"):
+    with pytest.raises(mm.InputError, match=r"no labelled|has none|is empty|no case|add patients|No patient"):
         VERBS[verb](mm.Cohort.read(records(label=np.arange(60) % 3), label_type=label_type).take([]))
 
 

@@ -141,13 +141,14 @@ def test_a_callers_autocast_does_not_reach_the_cache(lesions):
     assert torch.equal(inside, encoder.stem(picture))
 
 
-def test_mixed_precision_has_its_own_key_and_survives_overflow(lesions, monkeypatch):
+@pytest.mark.parametrize(("precision", "tolerance"), [("float16", 0.02), ("bfloat16", 0.1)])
+def test_mixed_precision_has_its_own_key_and_survives_overflow(lesions, precision, tolerance):
     encoder, picture = frozen(lesions), torch.rand(1, 3, 64, 64)
     key, exact, huge = encoder.stem_key, encoder.stem(picture), encoder.stem(1e6 * picture)
-    monkeypatch.setattr(mm.Pretrained, "_half", True)
+    encoder.precision = precision
     mixed = encoder.stem(picture)
-    assert encoder.stem_key != key and mixed.dtype == torch.float32 and 0 < (mixed - exact).abs().max() < 0.02
-    assert torch.equal(encoder.stem(1e6 * picture), huge)
+    assert encoder.stem_key != key and mixed.dtype == torch.float32 and 0 < (mixed - exact).abs().max() < tolerance
+    assert precision == "bfloat16" or torch.equal(encoder.stem(1e6 * picture), huge)
 
 
 def test_weights_that_fill_only_part_of_the_network_are_refused(lesions, tmp_path):
@@ -187,7 +188,7 @@ def test_whitening_a_vector_of_zeros_gives_finite_gradients():
 @cuda
 @pytest.mark.parametrize(("mixed", "tolerance"), [(True, 0.03), (False, 0.005)])
 def test_cuda_gives_the_cpus_features(lesions, forget, mixed, tolerance):
-    encoder = frozen(lesions, mixed_precision=mixed)
+    encoder = frozen(lesions, precision=None if mixed else "float32")
     key, expected = encoder.stem_key, encoder.prepare(lesions)
     forget()
     features = encoder.cuda().prepare(lesions)

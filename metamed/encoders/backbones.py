@@ -31,17 +31,19 @@ class Backbone(Frozen):
             digest.update(value.cpu().contiguous().numpy().data)
         return digest.hexdigest()[:32]
 
-    def stages(self, pictures: Tensor, chosen: list[int] | None = None, half: bool = False) -> list[Tensor]:
+    def stages(
+        self, pictures: Tensor, chosen: list[int] | None = None, half: torch.dtype | None = None
+    ) -> list[Tensor]:
         """Float32 maps `[n, width, h, w]` of the chosen stages, or the one `[n, width]` of a network that shows none.
 
         Args:
             pictures: Normalised, `[n, channels, size, size]`.
-            half: Compute in mixed precision, unless that overflows.
+            half: The type for mixed precision, which is given up where it overflows.
         """
         network: Any = self.network
         pictures = pictures.to(next(network.parameters()))
         # Entered even when off, so that a caller's own autocast cannot reach the cache.
-        with torch.autocast(pictures.device.type, torch.float16, enabled=half):
+        with torch.autocast(pictures.device.type, half, enabled=bool(half)):
             if hasattr(network, "forward_intermediates"):
                 found = network.forward_intermediates(pictures, indices=chosen, norm=True, intermediates_only=True)
             else:

@@ -19,6 +19,7 @@ from tasksets.cohort import Cohort
 from tasksets.errors import InputError, unknown
 
 DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
+_PRECISIONS = {"float32": None, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
 
 def _middle(maps: Tensor, fraction: int) -> Tensor:
@@ -54,7 +55,8 @@ class Pretrained(PictureEncoder):
             (a quarter); the "spread" (standard deviation) of all, or the "centre spread".
         mirror: Average the features of each picture and its mirror image, at twice the cost.
         shrinkage: See `Whitening`.
-        mixed_precision: On CUDA, run a frozen model in float16 where torch holds that safe.
+        precision: Of a frozen model's products: "float32", "float16" or "bfloat16". By default float16 on CUDA, and
+            float32 elsewhere.
     """
 
     backbone: Any  # A `Backbone`, or if it is trainable timm's network itself.
@@ -72,7 +74,7 @@ class Pretrained(PictureEncoder):
         pools: tuple[str, ...] = tuple(POOLS),
         mirror: bool = False,
         shrinkage: float = 0.003,
-        mixed_precision: bool = True,
+        precision: str | None = None,
     ) -> None:
         self._known = backbones.configuration(model)
         channels, _, native = self._known.input_size
@@ -81,7 +83,9 @@ class Pretrained(PictureEncoder):
             raise InputError("Pretrained needs a size of at least 32, and at least one depth and one pool.")
         for pool in set(pools) - set(POOLS):
             raise unknown("pool", pool, POOLS)
-        self.model, self.trainable, self.mixed_precision = model, trainable, mixed_precision
+        if precision not in (None, *_PRECISIONS):
+            raise unknown("precision", precision, _PRECISIONS)
+        self.model, self.trainable, self.precision = model, trainable, precision
         self.depths, self.pools, self.mirror, self.shrinkage = depths, tuple(pools), mirror, shrinkage
         self._weights = weights if isinstance(weights, bool) else backbones.local_weights(Path(weights))
         self.settings |= {"weights": False, "size": self.size}  # A model file holds the weights, and no path.
@@ -120,8 +124,8 @@ class Pretrained(PictureEncoder):
         return (pictures - mean) / spread
 
     @property
-    def _half(self) -> bool:
-        return self.mixed_precision and device_of(self.backbone).type == "cuda"
+    def _half(self) -> torch.dtype | None:
+        return _PRECISIONS[self.precision or ("float16" if device_of(self.backbone).type == "cuda" else "float32")]
 
     def _parts(self, pictures: Tensor) -> list[Tensor]:
         stages = self.backbone.stages(self._normalised(pictures), self._stages, self._half)
@@ -139,7 +143,8 @@ class Pretrained(PictureEncoder):
             raise InputError("The encoder has no weights yet. Call learner.fit(cohort) first, or use train or adapt.")
         if self.trainable:
             return ""
-        return f"{self.model} {self.backbone.digest} {self.depths} {self.pools} {self.mirror}" + " float16" * self._half
+        key = f"{self.model} {self.backbone.digest} {self.depths} {self.pools} {self.mirror}"
+        return f"{key} {self._half}" if self._half else key
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         self.whitening.fit(inputs, labels)
