@@ -87,6 +87,8 @@ class Bag(Nested):
         self.settle_inner(instances)
         self.facts = self.facts | {"column": self._bags(cohort).column, "kind": instances.kind}
         self._build(self.facts["width"])
+        if "kernel" in self.pooling and self.estimates:
+            self.steps = 25  # It has only a few weights to learn, and each step is costly.
 
     def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
         self.setup(support)
