@@ -83,7 +83,7 @@ def metamed(monkeypatch, capsys, tmp_path, offline):
 def pretrained():
     """The published weights, which the tests never download."""
     if not os.environ.get("METAMED_WEIGHTS"):
-        missing("needs pretrained weights: run metamed fetch FOLDER, and set METAMED_WEIGHTS")
+        missing("needs pretrained weights: set METAMED_WEIGHTS, as CONTRIBUTING.md says")
 
 
 @pytest.fixture(scope="session")

@@ -11,15 +11,17 @@ def fetch(
     folder: Annotated[Path, Argument(help="The folder to fill.")],
     model: Annotated[
         list[str] | None,
-        Option(help="A timm name, a sentence encoder's, or questions. May be repeated. Default: the picture encoder."),
+        Option(help="pictures (the default), questions, a timm name or a sentence encoder's. May be repeated."),
     ] = None,
 ) -> None:
     """Download pretrained weights into a folder, to carry to a machine with no network."""
     from metamed.encoders import backbones, published, sentences
     from metamed.encoders.pretrained import DEFAULT_MODEL
 
-    for name in model or [DEFAULT_MODEL]:
-        name = sentences.DEFAULT_SENTENCES if name == "questions" else name.removeprefix("timm/")
+    for word in model or ["pictures"]:
+        name = {"pictures": DEFAULT_MODEL, "questions": sentences.DEFAULT_SENTENCES}.get(
+            word, word.removeprefix("timm/")
+        )
         repository, files = (
             (name, sentences.FILES) if "/" in name else (backbones.repository(name), [published.WEIGHTS])
         )
