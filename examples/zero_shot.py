@@ -16,7 +16,9 @@ with tempfile.TemporaryDirectory() as folder:
     ontology.write_text("".join(f"[Term]\nid: {IDS[name]}\nname: {name}\n{links[name]}\n" for name in PARENTS))
 
     def read(terms):
-        return mm.Cohort.read(pd.DataFrame(terms.items(), columns=["disease", "terms"]), ontology=ontology)
+        return mm.Cohort.read(
+            pd.DataFrame(terms.items(), columns=["disease", "terms"]), terms="terms", ontology=ontology
+        )
 
     profiles = read({"syndrome A": "seizure|ataxia", "syndrome B": "short stature|cataract", "syndrome C": "rash"})
     predictor = mm.adapt(profiles.take([]), descriptions=profiles)

@@ -26,9 +26,11 @@ def test_numbers(metamed):
     assert "Answers with: a number" in metamed("inspect", "p")
 
 
-def test_findings_and_rules(metamed):
+def test_findings(metamed):
     x = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 2)), columns=["a", "b"])
-    x.assign(label=[("high|" * (a > 0) + "wide" * (b > 0)) or "none" for a, b in x.values]).to_csv("f.csv", index=False)
+    x.assign(label=[("high|" * (a > 0) + "wide" * (b > 0)) or "none" for a, b in x.values.tolist()]).to_csv(
+        "f.csv", index=False
+    )
     metamed("adapt", "f.csv", "--label-type", "multilabel", "--out", "p")
     x.mul(3).round().query("a * b != 0").to_csv("new.csv", index=False)
     metamed("predict", "p", "new.csv", "--out", "out.csv")

@@ -22,7 +22,7 @@ def read(tmp_path):
 def test_a_description_serves_until_patients_outweigh_it(read, tmp_path):
     profiles = read(("epilepsy", SEIZURE), ("aphasia", SPEECH), ("other", "HP:0099998"))
     mm.adapt(profiles.take([]), descriptions=profiles).save(tmp_path / "p")
-    predictor, patients = mm.load(tmp_path / "p"), read(*[("Epilepsy", "HP:0099999|HP:0099998")] * 3)
+    predictor, patients = mm.load(tmp_path / "p"), read(*[("Epilepsy", "HP:0000001|HP:0099999|HP:0099998")] * 3)
     assert predictor.predict([[SEIZURE], [SPEECH]]) == ["epilepsy", "aphasia"] and not any(predictor.shots.values())
     assert predictor.predict(patients) == ["other"] * 3
     updated = predictor.update(patients)

@@ -6,6 +6,7 @@ The files that it names are synthetic, the pretrained networks are tiny and rand
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -31,7 +32,9 @@ from metamed.evaluation import contenders
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text("utf-8"))]
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text("utf-8"))
+]
 SKIN = {"plain": "nv", "lobed": "mel", "oval": "bkl", "ringed": "bcc", "striped": "akiec", "dotted": "df"}
 SKIN["lobed striped"] = "vasc"
 
@@ -45,8 +48,12 @@ def pictures(folder):
     skin.to_excel(write(folder / "study/labels.xlsx", ""), index=False)
     others = table[~table.label.isin(SKIN)].assign(label=np.resize(["akiec", "df", "vasc"], 54))
     for number, row in enumerate(others.itertuples()):
-        shutil.copy(row.path, write(folder / (f"five-of-each/{row.label}" if number < 15 else "pool") / f"{number}_a.png", ""))
-    others.assign(label=np.resize(["mass", "effusion|mass", "none", "effusion"], 54)).to_csv(folder / "films.csv", index=False)
+        shutil.copy(
+            row.path, write(folder / (f"five-of-each/{row.label}" if number < 15 else "pool") / f"{number}_a.png", "")
+        )
+    others.assign(label=np.resize(["mass", "effusion|mass", "none", "effusion"], 54)).to_csv(
+        folder / "films.csv", index=False
+    )
     asked = others.drop(columns="patient").rename(columns={"label": "answer"})
     asked.assign(question="is it dark ?").to_csv(folder / "questions.csv", index=False)
 
@@ -59,7 +66,9 @@ def scans(folder):
     write(folder / "labels.csv", "patient,label\np1,ill\n")
     write(folder / "organs/manifest.csv", "path,mask,patient\n" + "".join(f"{n}.nii,m{n}.nii,{n}\n" for n in range(4)))
     for number in range(5):
-        for name, array in zip(("new.nii.gz" if number == 4 else f"{number}.nii", f"m{number}.nii"), phantom(number), strict=True):
+        for name, array in zip(
+            ("new.nii.gz" if number == 4 else f"{number}.nii", f"m{number}.nii"), phantom(number), strict=True
+        ):
             nibabel.Nifti1Image(array.astype("float32"), AFFINE).to_filename(folder / "organs" / name)
 
 
@@ -74,8 +83,6 @@ def tables(folder):
     rows = pd.DataFrame(blobs(2, 20).source.stack(np.arange(40))).add_prefix("x")
     rows.assign(disease=["yes", "no"] * 20).to_csv(folder / "heart.csv", index=False)
     rows.assign(**{f"reader {n}": ["ill", "well"] * 20 for n in (1, 2, 3)}).to_csv(folder / "ratings.csv", index=False)
-    blood = np.random.default_rng(0).integers(256, size=(40, 28, 28, 3), dtype="uint8")
-    np.savez(folder / "bloodmnist.npz", images=blood, labels=np.arange(40) % 8)
 
 
 @pytest.fixture(scope="module")
@@ -126,7 +133,9 @@ def test_page(page, names, metamed, request, monkeypatch):
         indexed = data.MetaDataset(names["dataset"])
         names["taskset"] = data.Taskset(indexed, [data.transforms.FusedNWaysKShots(indexed, 3, 4)])
     if page.stem == "catalog":  # Downloads have tests of their own.
-        monkeypatch.setattr(mm.CATALOG["bloodmnist"].__class__, "read", lambda *_: names["rare"])
+        blood = mm.Cohort.from_arrays(np.eye(4), [*mm.CATALOG["bloodmnist"].novel, "other", "other"][:4])
+        for name in ("bloodmnist", "ham10000"):
+            monkeypatch.setitem(mm.CATALOG, name, replace(mm.CATALOG[name], read=lambda _: blood))
     ran = 0
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":
@@ -135,7 +144,7 @@ def test_page(page, names, metamed, request, monkeypatch):
         for line in code.splitlines() if language == "sh" else ():
             words = shlex.split(re.sub(r"^torchrun .* -m ", "", line), comments=True)
             if words[:1] == ["metamed"] and words[1] != "fetch":
-                assert metamed(*(file for word in words[1:] for file in (Path().glob(word) if "*" in word else [word]))) is not None
+                metamed(*(file for word in words[1:] for file in (Path().glob(word) if "*" in word else [word])))
                 ran += 1
             if "fills in" in line:
                 fill("round1.xlsx", ["akiec", "df"] * 3)

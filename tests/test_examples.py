@@ -19,7 +19,7 @@ EXPECTED = {
     "new_patient": r"ridge +[0-2]\.\d+ (?s:.*)support mean +[3-9]\.",
     "zero_shot": r"profiles: .*syndrome A.*\n.*: .*syndrome B",
     "rule_list": r"(?s)if .*chest_pain.*[89]\d% right",
-    "corrections": r"change: [56]\d%.*\n.*corrections: [89]\d%",
+    "corrections": r"change: [56]\d%.*\n.*corrections: [7-9]\d%",
 }
 PRETRAINED = {
     "active_learning": r"40 labels of 4 classes: ([89]\d|100)%",

@@ -17,7 +17,7 @@ from metamed.adaptation.covering import covering
 
 
 def test_before_any_label_the_choices_find_every_class():
-    cohort = blobs(6, 30, noise=0.3)
+    cohort = blobs(6, 30, width=30, noise=0.5)
     uneven = cohort.take((cohort.table.label == "c0") | (cohort.table.groupby("label").cumcount() < 8))
     assert len(uneven.take(mm.suggest(uneven.without_labels(), count=6)).classes) == 6
 

@@ -30,8 +30,10 @@ _WAVES, _LOOKS = 256, 12
 class Dense(Pretrained):
     """Joins what a frozen timm model sees at a point with the point's place, brightness and texture.
 
-    The model reads each slice at half its depth and at its end. Its grid is coarse, so the rest supplies the edges, by
-    random Fourier features (Rahimi and Recht, 2007). How much each part counts is meta-learned.
+    The model reads each slice at a half, three quarters and all of its depth, and neighbouring slices are blended in.
+    Its grid is coarse, so the rest supplies the edges, by random Fourier features (Rahimi and Recht, 2007): half for
+    looks at a place, and half for looks anywhere. They carry over to another patient less well than the model's
+    features do, so they start with little weight, which is meta-learned.
 
     Args:
         model, weights, window: As for `Pretrained`.
@@ -49,13 +51,14 @@ class Dense(Pretrained):
         size: int | None = None,
         window: str | None = None,
     ) -> None:
-        super().__init__(model, weights=weights, size=size, window=window, depths=2)
+        super().__init__(model, weights=weights, size=size, window=window, depths=4)
         self._sized, self.estimates, self.keeps_inputs = bool(size), False, True
         self.lr, self.inner_lr, self.steps = 2e-2, 0.1, 60
         with seeded(0):
             self.register_buffer("waves", torch.randn(3 + _LOOKS + 1, _WAVES))
-        # The sharpness of the place across slices and within them, and of the looks; then the weight of all those.
-        self.log_weights = nn.Parameter(torch.tensor([5.0, 5.0, 1.0, 0.7]).log())
+        # The sharpness of the place across slices and within them, of the looks there and of the looks anywhere.
+        self.log_sharpness = nn.Parameter(torch.tensor([5.0, 5.0, 0.3, 0.45]).log())
+        self.log_weights = nn.Parameter(torch.tensor([0.13, 0.27]).log())
 
     @property
     def batch_rows(self) -> int:
@@ -75,6 +78,7 @@ class Dense(Pretrained):
     def _build(self, weights: Path | None) -> None:
         super()._build(weights)
         del self.whitening
+        self._stages = self._stages[-3:]
         if not hasattr(self.backbone.network, "forward_intermediates"):
             raise InputError(f'"{self.model}" gives no feature maps, which segmentation needs. Choose another model.')
 
@@ -94,14 +98,14 @@ class Dense(Pretrained):
             own = np.flatnonzero(owners == owner)
             looks = self._looks(source.pictures, owner)
             frames = (points[own, 0] * len(looks)).long().numpy()
-            maps = self._maps(source.pictures, owner, np.unique(frames).tolist())
-            for frame, features in maps.items():
+            wanted = np.unique(frames)
+            near = np.clip(wanted[:, None] + [-1, 0, 1], 0, len(looks) - 1).tolist()
+            maps = self._maps(source.pictures, owner, np.unique(near).tolist())
+            for below, frame, above in near:
                 order.append(rows := own[frames == frame])
-                parts.append(
-                    torch.cat(
-                        [points[rows] - 0.5, *(_at(each, points[rows]) for each in (looks[frame], features))], dim=1
-                    )
-                )
+                features = (maps[below] + maps[above]) / 4 + maps[frame] / 2
+                found = [_at(each, points[rows]) for each in (looks[frame], features)]
+                parts.append(torch.cat([points[rows] - 0.5, *found], dim=1))
         return torch.cat(parts)[np.argsort(np.concatenate(order))] if len(parts) > 1 else parts[0]
 
     def _looks(self, source: PictureSource, row: int) -> Tensor:
@@ -144,12 +148,13 @@ class Dense(Pretrained):
         return self(inputs)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        across, within, looks, weight = self.log_weights.exp()
-        sharpness = torch.cat([across[None], within.expand(2), looks.expand(_LOOKS)])
-        angles = torch.addmm(10 * self.waves[-1], inputs[:, : 3 + _LOOKS] * sharpness, self.waves[:-1])
-        return torch.cat([inputs[:, 3 + _LOOKS :], angles.cos() * (weight * (2 / _WAVES) ** 0.5)], dim=1) * (
-            LENGTH / 2**0.5
-        )
+        across, within, there, anywhere = self.log_sharpness.exp()
+        placed = torch.cat([across[None], within.expand(2), there.expand(_LOOKS)])
+        sharpness = torch.stack([placed, functional.pad(anywhere.expand(_LOOKS), (3, 0))], dim=1)
+        own, features = inputs.tensor_split([3 + _LOOKS], dim=1)
+        angles = torch.addmm(10 * self.waves[-1], own, self.waves[:-1] * sharpness.repeat(1, _WAVES // 2))
+        waves = angles.cos() * (self.log_weights.exp().repeat(_WAVES // 2) * (4 / _WAVES) ** 0.5)
+        return torch.cat([features, waves], dim=1) * LENGTH
 
 
 def _joined(stages: list[Tensor]) -> Tensor:
