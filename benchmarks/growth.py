@@ -6,8 +6,6 @@ encoder, so its features are the same 7,680 numbers, and all that follows the ne
 
 import argparse
 import os
-import resource
-import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +15,7 @@ import pandas as pd
 import timm
 from common import print_header, print_row, timed
 from PIL import Image
-from processes import apart
+from processes import apart, peak_gigabytes
 
 import metamed as mm
 
@@ -84,9 +82,7 @@ def measure(folder, job):
     predictor, seconds["adapt"] = timed(adapt, support, learner, keep_known=True)
     queries = cohort.take(np.arange(job.queries or job.rows))
     _, seconds["predict"] = timed(predictor.predict_proba, queries.without_labels())
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e9 if sys.platform == "darwin" else 1e9 / 1024
-    )
+    return seconds, peak_gigabytes()
 
 
 if __name__ == "__main__":

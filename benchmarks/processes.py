@@ -1,6 +1,8 @@
 """Measuring work in a process of its own, which shares no memory and no warm state with other work."""
 
 import multiprocessing
+import resource
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -10,6 +12,11 @@ def apart(work, *args):
     """`work(*args)` in a new process."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as process:
         return process.submit(work, *args).result()
+
+
+def peak_gigabytes():
+    """The most memory that this process has held. macOS counts it in bytes, and Linux in KiB."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 class Clock:

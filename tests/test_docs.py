@@ -41,7 +41,7 @@ SKIN["lobed striped"] = "vasc"
 
 def pictures(folder):
     table = mm.synthetic_lesions(folder / "ham10000", patients=12, size=16).table.drop_duplicates("patient")
-    table = table.assign(path=f"{folder}/ham10000/" + table.path).drop(columns=["group", "site"])
+    table = table.drop(columns=["group", "site"])
     skin = table[table.label.isin(SKIN)].assign(label=table.label.map(SKIN), sex=np.resize(["f", "m"], 84))
     skin.rename(columns={"patient": "lesion"}).to_csv(folder / "ham10000/manifest.csv", index=False)
     skin.assign(lesion=skin.patient).to_csv(folder / "manifest.csv", index=False)
@@ -111,11 +111,8 @@ def names(files, metamed, monkeypatch, tmp_path, bert):  # noqa: F811
     monkeypatch.setattr(questions, "published", lambda _: sentences.published(str(bert[0])))
     monkeypatch.setattr("metamed.training.validation._EPISODES", 2)
     monkeypatch.setattr(mm.ClassEpisodes, "__iter__", lambda self: map(self.draw, range(min(self.count, 3))))
-    for owner, verb, cut in [(mm, "train", {"steps": 1}), (contenders, "train", {"steps": 1})] + [
-        (mm, "pretrain", {"steps": 1}),
-        (mm, "evaluate", {"count": 2}),
-    ]:
-        whole = getattr(owner, verb)
+    for owner, verb in [(mm, "train"), (contenders, "train"), (mm, "pretrain"), (mm, "evaluate")]:
+        whole, cut = getattr(owner, verb), {"count": 2} if verb == "evaluate" else {"steps": 1}
         monkeypatch.setattr(owner, verb, lambda *args, whole=whole, cut=cut, **more: whole(*args, **more | cut))
     common, rare = mm.Cohort.read("manifest.csv").split(classes=["akiec", "df", "vasc"])
     (learner := mm.Ridge().fit(common)).save("skin.safetensors")
@@ -123,7 +120,7 @@ def names(files, metamed, monkeypatch, tmp_path, bert):  # noqa: F811
     given |= {"support": mm.Cohort.read("five-of-each"), "pool": mm.Cohort.read("pool")}
     given["ratings"] = pd.read_csv("ratings.csv").filter(like="reader")
     given["dataset"] = torch.utils.data.TensorDataset(torch.randn(96, 8), torch.arange(96) % 8)
-    return given | {"mm": mm, "__name__": "manual"}
+    return given | {"mm": mm, "torch": torch, "__name__": "manual"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -144,6 +141,7 @@ def test_page(page, names, metamed, request, monkeypatch):
         for line in code.splitlines() if language == "sh" else ():
             words = shlex.split(re.sub(r"^torchrun .* -m ", "", line), comments=True)
             if words[:1] == ["metamed"] and words[1] != "fetch":
+                mm.LEARNERS._classes.pop("tight", None)  # A command's process would not have run the page's Python.
                 metamed(*(file for word in words[1:] for file in (Path().glob(word) if "*" in word else [word])))
                 ran += 1
             if "fills in" in line:
