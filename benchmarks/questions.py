@@ -24,8 +24,8 @@ if __name__ == "__main__":
     splits = {"published": (cohort.take(~published), cohort.take(published)), "by picture": cohort.split(share=0.25)}
     print_header("Split", "Method", "Open", "Closed", "All")
     for split, (known, tested) in splits.items():
-        table, shares = tested.table, known.table.label.value_counts(normalize=True)
+        table = tested.table
         for method, learner in learners(known).items():
-            right = table.label == mm.adapt(known, learner, keep_known=False, prevalence=shares).predict(tested)
+            right = table.label == mm.adapt(known, learner, keep_known=False).predict(tested)
             kinds = right.groupby(table.answer_type).mean()
             print_row(split, method, *(100 * np.array([kinds["open"], kinds["closed"], right.mean()])))

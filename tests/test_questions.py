@@ -73,3 +73,15 @@ def test_answers_need_the_picture_and_the_file_needs_nothing_else(bert, sheet, t
     assert loaded.predict(sheet) == seeing.predict(mm.Cohort.read(sheet))
     with pytest.raises(mm.InputError, match="needs a question"):
         loaded.predict([picture])
+
+
+def test_answers_weigh_as_often_as_they_were_given(bert, sheet, tmp_path):
+    table = pd.read_csv(sheet).assign(question="dark ?", answer=["yes"] * 40 + ["no"] * 8)
+    table = pd.concat([table[::2], table[1::2].assign(question="bright ?", answer="no")])
+    table.loc[0, "answer"] = "seldom"
+    cohort = mm.Cohort.read(table, files=sheet.parent, patient="each-row")
+    encoder = mm.Question(mm.Pretrained("test_vit", weights=False, size=32), sentences=bert[0], sees=False)
+    mm.adapt(cohort, encoder=encoder).save(tmp_path / "p")
+    assert mm.load(tmp_path / "p").update(cohort.take([1])).predict(cohort) == ["yes"] * 24 + ["no"] * 24
+    with pytest.raises(mm.InputError, match="no prevalence"):
+        mm.adapt(cohort, encoder=encoder, prevalence={"yes": 0.5})

@@ -147,3 +147,10 @@ def test_maml_adapts_to_sinusoids():
     before, after = (mm.train(episodes, maml, steps=steps, batch=8, lr=0.01, validate=False) for steps in (0, 300))
     # A wave's variance is 4.2 on average, which is the error of any one curve for all.
     assert error(after) < 1.0 < 2.5 < error(before)
+
+
+def test_one_patient_may_be_out_of_range_but_not_all_of_several(learner):
+    far = visits(2, seed=5).assign(dose=lambda frame: frame.dose + 30)
+    assert np.isfinite(mm.adapt(read(far[:3]), learner).predict(far[3:6])).all()
+    with pytest.raises(mm.InputError, match='Column "dose"'):
+        mm.adapt(read(far), learner)

@@ -32,6 +32,8 @@ from tasksets.errors import InputError, listed
 from tasksets.fingerprints import Fingerprints
 from tasksets.sources.base import Rows
 
+_NO_PREVALENCE = "Answers to questions have no prevalence: each weighs as often as it was given. Leave it out."
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Predictor:
@@ -138,6 +140,8 @@ class Predictor:
     def estimate_prevalence(self, x: Any) -> dict[str, float]:
         """The share of each class among unlabelled inputs."""
         self.only_for("estimate_prevalence", "class")
+        if not self.prevalence:
+            raise InputError(_NO_PREVALENCE)
         return dict(zip(self.classes, estimated_prevalence(self._even_chances(self.scores(x))).tolist(), strict=True))
 
     def update(self, more_support: Cohort, *, prevalence: Prevalence = None) -> "Predictor":
@@ -179,9 +183,16 @@ class Predictor:
 
     @cached_property
     def prevalence(self) -> dict[str, float]:
-        """The share of each class that the probabilities assume: equal, unless `adapt` was given others."""
+        """The share of each class that the probabilities assume: equal, unless `adapt` was given others.
+
+        It is empty for answers to questions, whose shares depend on the question.
+        """
         if self.saved:
             return self.saved.values["prevalence"]
+        if self.learner.target.as_given:
+            if self.choices.prevalence:
+                raise InputError(_NO_PREVALENCE)
+            return {}
         if (asked := self.choices.prevalence) != "estimate":
             return shares_of(asked or {}, self.classes, self.learner.target.exclusive)
         if self.support is None or self.support.pool is None:
@@ -202,7 +213,8 @@ class Predictor:
         if self.label_type == "multilabel":
             return Calibration.of_findings(scores, y, units, 1 - self.state["frame.share"].float().cpu())
         # Joined scores already have the scale that held-out sites called for.
-        return Calibration.of(scores, y, units, 1.0 if self.choices.keep_known else self._validated_scale())
+        expected = 1.0 if self.choices.keep_known else self._validated_scale()
+        return Calibration.of(scores, y, units, expected, self.learner.target.weights(y))
 
     @cached_property
     def fingerprints(self) -> Fingerprints:

@@ -155,9 +155,10 @@ def added(
         each and dict(zip(spelled_as(list(each), known, choices.rename), each.values(), strict=True))
         for each in rows.soft_labels
     ]
-    # One new class, with nothing to compare it with, may differ from training because of its disease.
-    if len(set(labels)) > 1 or labels[0] in learner.known or learner.encoder.keeps_inputs:
-        learner.encoder.check(inputs[-len(rows) :], torch.from_numpy(pd.factorize(np.array(labels))[0]))
+    # One new class or patient, with nothing to compare it with, may differ from training because of the disease.
+    cases = pd.factorize(rows.units if more.label_type == "number" else np.array(labels))[0]
+    if cases.any() or labels[0] in learner.known or learner.encoder.keeps_inputs:
+        learner.encoder.check(inputs[-len(rows) :], torch.from_numpy(cases))
     learner.encoder.admit(inputs[-len(rows) :])
     examples = [example._replace(description=describe) for example in examples_of(rows, labels, soft)]
     found = smallest_pieces(more) if more.label_type == "mask" else {}

@@ -56,7 +56,8 @@ def table(
             "(any class)" if len(each) == len(predictor.classes) > _MOST_COLUMNS else "|".join(each)
             for each in predictor.possible(scores, coverage)
         ]
-        columns["assumed prevalence"] = [predictor.prevalence[name] for name in answers]
+        if predictor.prevalence:
+            columns["assumed prevalence"] = [predictor.prevalence[name] for name in answers]
     if predictor.label_type == "multilabel" or 1 < len(predictor.classes) <= _MOST_COLUMNS:
         chances = predictor.chances(scores).numpy()
         columns |= {f"p({name})": chances[:, place] for place, name in enumerate(predictor.classes)}

@@ -165,7 +165,7 @@ class Bag(Nested):
         """Each pool is centred, and gets the same variance."""
         self.reach = (self.inner(self._some(inputs)).var(dim=0, correction=0).sum() + 1e-8).sqrt()
         pooled = torch.cat([self._pooled(each) for each in inputs.split(self.batch_rows)])
-        widths = [_WAVES if name == "kernel" else self.facts["width"] for name in self.pooling]
+        widths = [self.waves.shape[1] if name == "kernel" else self.facts["width"] for name in self.pooling]
         variances = pooled.var(dim=0, correction=0).split(widths)
         scales = [LENGTH * (each.sum() * len(widths) + 1e-8).rsqrt().expand_as(each) for each in variances]
         self.centre, self.scale = pooled.mean(dim=0), torch.cat(scales)
@@ -198,7 +198,8 @@ class Bag(Nested):
         scaled = vectors / self.reach if self.reach.numel() else functional.normalize(vectors, dim=2)
         waves = torch.addmm(10 * self.waves[-1], 2 * scaled[present[..., 0]], self.waves[:-1]).cos()
         owners = present[..., 0].nonzero()[:, 0]
-        return LENGTH * functional.normalize(waves.new_zeros(len(vectors), _WAVES).index_add(0, owners, waves))
+        sums = waves.new_zeros(len(vectors), waves.shape[1]).index_add(0, owners, waves)
+        return LENGTH * functional.normalize(sums)
 
     def _attended(self, vectors: Tensor, present: Tensor) -> Tensor:
         logits = (self.look(vectors).tanh() * self.gate(vectors).sigmoid()) @ self.weigh[:, None]

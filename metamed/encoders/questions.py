@@ -107,14 +107,10 @@ class Question(Nested):
         )
 
     def forward(self, inputs: Tensor) -> Tensor:
-        of_question, of_picture, phases = self.waves.split([self.reader.width, _REDUCED, 1])
-        sharpness = self.log_sharpness.exp()
+        of_question, of_picture, phases = self.waves.split([self.reader.width, self.reduction.shape[1], 1])
+        sharpness, count = self.log_sharpness.exp(), self.waves.shape[1]
         angles = sharpness[0] * inputs[:, : self.reader.width] @ of_question + 10 * phases
-        if self.sees:
-            seen = (
-                sharpness[1]
-                * functional.normalize(self.inner(self._picture(inputs)) @ self.reduction)
-                @ of_picture[:, _FEATURES // 4 :]
-            )
-            angles = angles + functional.pad(seen, (_FEATURES // 4, 0))
-        return angles.cos() * (LENGTH * (2 / _FEATURES) ** 0.5)
+        if self.sees:  # A quarter of the waves see the question alone.
+            picture = sharpness[1] * functional.normalize(self.inner(self._picture(inputs)) @ self.reduction)
+            angles = angles + functional.pad(picture @ of_picture[:, count // 4 :], (count // 4, 0))
+        return angles.cos() * (LENGTH * (2 / count) ** 0.5)

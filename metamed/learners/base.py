@@ -133,6 +133,8 @@ class Learner(Part):
             like = self.prior.weight
             self.target, self.prior = TARGETS[cohort.label_type]().to(like), Prior().to(like)
             self.record.facts = {key: each for key, each in self.record.facts.items() if key not in _OF_THE_TARGET}
+        if cohort.kind == "question" and self.target.exclusive:
+            self.target.facts = {"as given": True}
 
     def setup(self, cohort: Cohort) -> Self:
         """Settle the encoder and create all parameters, from the shape of the data. `fit` does this too."""

@@ -50,6 +50,11 @@ class Target(Fitted):
         """The outputs that `fit` has learned of."""
         return self.facts.get("known", [])
 
+    @property
+    def as_given(self) -> bool:
+        """True for answers to questions. They weigh as often as they were given, or a rare one would rival "yes"."""
+        return self.facts.get("as given", False)
+
     def frame(self, learner: "Learner", support: Samples) -> Frame:
         return {}
 

@@ -22,7 +22,7 @@ def balancing(y: Tensor) -> Tensor:
 
 
 class Classes(Target):
-    """`y` is one-hot, or holds a soft label's probabilities. Classes weigh equally, however many examples each has."""
+    """`y` is one-hot, or holds a soft label's probabilities. Classes weigh equally, unless they are `as_given`."""
 
     name, exclusive = "class", True
 
@@ -33,10 +33,10 @@ class Classes(Target):
         return one_hot(labels, outputs)
 
     def link(self, logits: Tensor, shares: Tensor) -> Tensor:
-        return (logits + shares.log()).softmax(dim=1)
+        return (logits if self.as_given else logits + shares.log()).softmax(dim=1)
 
     def weights(self, y: Tensor) -> Tensor:
-        return balancing(y)
+        return super().weights(y) if self.as_given else balancing(y)
 
     def aims(self, y: Tensor) -> Tensor:
         return 8 * y
