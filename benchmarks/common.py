@@ -3,6 +3,7 @@
 import argparse
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
@@ -87,6 +88,14 @@ def print_row(*cells):
 def print_header(*cells):
     print_row(*cells)
     print("|" + "---|" * len(cells))
+
+
+def task_sampler(*args):
+    """easyfsl's passes `Sampler` an argument that torch no longer takes."""
+    from easyfsl.samplers import TaskSampler
+
+    with patch("torch.utils.data.Sampler.__init__", lambda *_, **__: None):
+        return TaskSampler(*args)
 
 
 def timed(work, *args, **kwargs):

@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import timm
 import torch
-from common import RARE_CLASSES, arguments, figure, print_header, print_row, read
+from common import RARE_CLASSES, arguments, figure, print_header, print_row, read, task_sampler
 from PIL import Image
 from processes import Clock, apart
 from torch.utils.data import DataLoader, Dataset
@@ -51,7 +51,6 @@ def with_easyfsl(data, batch):
     """easyfsl's own way to encode each picture once: prototypes on the class token."""
     from easyfsl.datasets import FeaturesDataset
     from easyfsl.methods import PrototypicalNetworks
-    from easyfsl.samplers import TaskSampler
     from easyfsl.utils import evaluate, predict_embeddings
 
     cohort = cells(data)
@@ -63,7 +62,7 @@ def with_easyfsl(data, batch):
         network = timm.create_model(DEFAULT_MODEL, True, num_classes=0, img_size=224, pretrained_cfg_overlay=weights)
         pictures = DataLoader(PictureFiles(files, cohort.table.label.tolist(), network.pretrained_cfg), batch)
         features = FeaturesDataset.from_dataframe(predict_embeddings(pictures, network.eval()))
-        sampler = TaskSampler(features, WAYS, SHOTS, QUERIES, EPISODES)
+        sampler = task_sampler(features, WAYS, SHOTS, QUERIES, EPISODES)
         episodes = DataLoader(features, batch_sampler=sampler, collate_fn=sampler.episodic_collate_fn)
         accuracy = evaluate(PrototypicalNetworks(), episodes, device="cpu", use_tqdm=False)
     return clock, 100 * accuracy

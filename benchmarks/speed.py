@@ -13,7 +13,7 @@ from typing import NamedTuple
 import higher
 import numpy as np
 import torch
-from common import print_header, print_row
+from common import print_header, print_row, task_sampler
 from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
@@ -24,7 +24,6 @@ with warnings.catch_warnings(action="ignore"):
     import learn2learn
     import torchopt
     from easyfsl.methods import PrototypicalNetworks
-    from easyfsl.samplers import TaskSampler
 
 WAYS, SHOTS, INNER_STEPS, INNER_LR, ROWS, REPEATS = 5, 5, 5, 0.01, 2000, 3
 
@@ -92,7 +91,7 @@ def peers_maml(episode, case, inputs, _):
 
 def easyfsl_prototypes(case, inputs, labels):
     dataset = list(zip(inputs, labels.tolist(), strict=True))
-    sampler = TaskSampler(argparse.Namespace(get_labels=labels.tolist), WAYS, SHOTS, case.queries, case.steps)
+    sampler = task_sampler(argparse.Namespace(get_labels=labels.tolist), WAYS, SHOTS, case.queries, case.steps)
     model = PrototypicalNetworks(case.network())
     outer = torch.optim.Adam(model.parameters())
     for x, y, queries, truth, _ in DataLoader(dataset, batch_sampler=sampler, collate_fn=sampler.episodic_collate_fn):

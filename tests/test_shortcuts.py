@@ -12,7 +12,7 @@ from torch import nn
 from toys import blobs, mlp, same_weights
 
 import metamed as mm
-from metamed.learners.optimization import support_loss
+from metamed.learners.optimization import span, support_loss
 from metamed.learners.optimization.functional import call
 from metamed.modules import clone, trained_tensors
 from metamed.training import shortcuts
@@ -256,6 +256,26 @@ def test_an_inner_loop_that_whitens_once(name, encoder, monkeypatch):
     assert (support_loss._hoisted(learner.encoder, torch.ones(2, 8).double()) is None) == (encoder is Bent)
     monkeypatch.setattr(support_loss, "_hoisted", lambda *_: None)
     torch.testing.assert_close(quick, outcome(learner, episodes, 3, True), rtol=1e-8, atol=1e-11)
+
+
+@pytest.mark.parametrize("options", [{}, {"first_order": True}, {"recompute": True}, {"step_sizes": "element"}])
+@pytest.mark.parametrize("more", [{}, {"head": "prototypes", "multi_step": True}])
+@pytest.mark.parametrize("noise", [0.6, 0.0])  # With none, the examples' span is narrower than their number.
+def test_an_inner_loop_in_the_span_of_its_examples(options, more, noise, monkeypatch):
+    cohort = blobs(width=20, noise=noise + 1e-6)
+    learner = ready(mm.MAML(mlp(20), **options, **more), cohort)
+    episodes = mm.ClassEpisodes(cohort, ways=3, shots=2, queries=2)
+    narrowed = support_loss.SupportLoss(learner, learner.prepare(episodes[0]).support, 5, True).span.inputs
+    assert narrowed.shape[1] == (20 if "step_sizes" in options else 6)
+    quick = outcome(learner, episodes, 3, False)
+    monkeypatch.setattr(span, "_gains", lambda _: False)
+    torch.testing.assert_close(quick, outcome(learner, episodes, 3, True), rtol=1e-8, atol=1e-11)
+
+
+def test_tied_or_hooked_first_layers_keep_their_width():
+    tied, hooked = nn.Sequential(layer := nn.Linear(8, 8), nn.Tanh(), layer), mlp()
+    hooked.register_forward_pre_hook(lambda _, inputs: inputs[0].exp())
+    assert [span._starts_linear(mm.Network(each)) for each in (tied, hooked, mlp())] == [False, False, True]
 
 
 @given(

@@ -111,22 +111,23 @@ class MAML(Learner):
         """The encoder's parameters that adapt, at their starting values."""
         return {f"encoder.{name}": self.encoder.get_parameter(name) for name in self.adapted}
 
-    def trajectory(self, support: Samples) -> Iterator[Parameters]:
-        """The adapted parameters after each inner step."""
+    def trajectory(self, support: Samples, every_step: bool = False) -> Iterator[Parameters]:
+        """The adapted parameters after the last inner step, or after every one."""
         steps = self.inner_steps if self.training else self.test_steps
         second_order = torch.is_grad_enabled() and not self.first_order
         loss = SupportLoss(self, support, steps, second_order)
-        parameters = {"head": self.shared.expand(support.y.shape[1], -1), **self.body()}
+        parameters = {"head": self.shared.expand(support.y.shape[1], -1), **loss.span.body}
         if self.head == "prototypes":
             parameters["head"] = parameters["head"] + _nearest_mean_head(loss.start, support.y)
         step = self.rule.stepper(parameters, second_order)
         for number in range(steps):
             early = number < loss.early_steps
             parameters = loss.early_step(parameters, number) if early else step(loss, parameters, number)
-            yield parameters
+            if every_step or number == steps - 1:
+                yield loss.span.widened(parameters)
 
     def adapt(self, support: Samples) -> State:
-        *_, parameters = self.trajectory(support)
+        (parameters,) = self.trajectory(support)
         return self._with_moments(parameters, support)
 
     def score(self, state: State, inputs: Tensor) -> Tensor:
@@ -136,7 +137,7 @@ class MAML(Learner):
         if not self.multi_step:
             return super().loss(episode)
         support, query = self.prepare(episode)
-        states = (self._with_moments(parameters, support) for parameters in self.trajectory(support))
+        states = (self._with_moments(parameters, support) for parameters in self.trajectory(support, every_step=True))
         losses = torch.stack([self.target.loss(self.score(state, query.inputs), query.y) for state in states])
         weights = torch.arange(1, len(losses) + 1).to(losses)
         self.logged("last step", losses[-1])

@@ -29,7 +29,7 @@ class Reptile(MAML):
         support, query = self.prepare(episode)
         examples = Samples(self.encoder.join(support.inputs, query.inputs), torch.cat([support.y, query.y]))
         with torch.no_grad():
-            *_, end = self.trajectory(examples)
+            (end,) = self.trajectory(examples)
         end["head"] = end["head"].mean(dim=0)
         start = {"head": self.shared, **self.body()}
         return torch.stack([(start[name] - end[name]).square().sum() for name in start]).sum() / 2

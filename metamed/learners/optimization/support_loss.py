@@ -11,6 +11,7 @@ from metamed.encoders.whitening import LENGTH, Whitening
 from metamed.learners.optimization.derivatives import Parameters, linearised
 from metamed.learners.optimization.functional import call, twice_differentiable
 from metamed.learners.optimization.rules import GradientDescent
+from metamed.learners.optimization.span import Span
 from metamed.storage import under
 from metamed.targets import Classes
 from tasksets.episode import Samples
@@ -30,14 +31,16 @@ class SupportLoss:
     """The support set's loss, as a function of the adapted parameters.
 
     Attributes:
+        span: The inputs and starting parameters that the steps work on.
         start: The examples' vectors before any step, where they are needed.
         early_steps: How many of the first steps `early_step` takes. Until the encoder has moved, one pass through it
             serves them and the prototypes.
     """
 
     def __init__(self, learner: "MAML", support: Samples, steps: int, second_order: bool) -> None:
-        self._learner, self._support, self._second_order = learner, support, second_order
-        self._body = body = learner.body()
+        isotropic = learner.step_sizes != "element" and not learner.transform and not learner.inner_optimizer
+        self.span = Span(learner.encoder, support.inputs, learner.body(), isotropic)
+        self._learner, self._y, self._second_order, body = learner, support.y, second_order, self.span.body
         self._scores = _hoisted(learner.encoder, support.inputs) if list(body) == [_WEIGHTS] else None
         self.early_steps, prototypes = 0, learner.head == "prototypes"
         if body and not self._scores and not learner.inner_optimizer and not learner.recompute:
@@ -51,8 +54,8 @@ class SupportLoss:
 
     def __call__(self, parameters: Parameters) -> Tensor:
         if self._scores:
-            return self._learner.target.loss(self._scores(parameters[_WEIGHTS], parameters["head"]), self._support.y)
-        features = self._encode(parameters) if self._body else self.start
+            return self._learner.target.loss(self._scores(parameters[_WEIGHTS], parameters["head"]), self._y)
+        features = self._encode(parameters) if self.span.body else self.start
         return self._of_features({"features": features, "head": parameters["head"]})
 
     def early_step(self, parameters: Parameters, number: int) -> Parameters:
@@ -65,10 +68,10 @@ class SupportLoss:
 
     def _encode(self, parameters: Parameters) -> Tensor:
         with twice_differentiable(self._learner.encoder):
-            return call(self._learner.encoder, under("encoder.", parameters), self._support.inputs)
+            return call(self._learner.encoder, under("encoder.", parameters), self.span.inputs)
 
     def _of_features(self, given: Parameters) -> Tensor:
-        return self._learner.target.loss(linear(given["features"], given["head"]), self._support.y)
+        return self._learner.target.loss(linear(given["features"], given["head"]), self._y)
 
 
 def _hoisted(encoder: nn.Module, inputs: Tensor) -> Callable[[Tensor, Tensor], Tensor] | None:
