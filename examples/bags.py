@@ -18,7 +18,7 @@ cells = pd.DataFrame(
 )
 cohort = mm.Cohort.read(cells, bag="slide", patient="each-row")
 
-predictor = mm.adapt(cohort.take(range(12)))
+predictor = mm.adapt(cohort.take(range(12)), encoder="bag-max")  # One atypical cell makes a tumour.
 print(mm.evaluate(cohort.take(range(12, 60)), predictor))
 
 scores = predictor.instance_scores(cohort.take([59]))[0][:, predictor.classes.index("tumour")]
