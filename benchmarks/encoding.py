@@ -112,7 +112,8 @@ def beyond_encoding(data):
 def episodes_table(data):
     runs = {f"easyfsl and timm, batches of {batch}": apart(with_easyfsl, data, batch) for batch in PEERS_BATCHES}
     peer = min(clock.wall for clock, _ in runs.values())
-    runs["metamed in bfloat16, cold cache"] = apart(with_metamed, data, "bfloat16")
+    if torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        runs["metamed in bfloat16, cold cache"] = apart(with_metamed, data, "bfloat16")
     runs |= {f"metamed, {state} cache": apart(with_metamed, data) for state in ("cold", "warm")}
     print_header(f"{EPISODES} episodes", "Seconds", "Processor seconds", "Times the faster peer", "Accuracy")
     for name, (clock, accuracy) in runs.items():

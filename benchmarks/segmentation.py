@@ -5,7 +5,7 @@ from common import arguments, figure, print_header, print_row, with_interval
 import metamed as mm
 
 SHOTS = {"chaos-t2-seg": (1,), "hippocampus-nifti": (1, 3), "wbc-4sites": (1, 5)}
-EPISODES = {"chaos-t2-seg": 20, "hippocampus-nifti": 12, "wbc-4sites": 40}
+EPISODES = {"chaos-t2-seg": 10, "hippocampus-nifti": 6, "wbc-4sites": 20}
 
 if __name__ == "__main__":
     data, names = arguments(__doc__, SHOTS)
@@ -21,7 +21,7 @@ if __name__ == "__main__":
             "local prototypes": "local",
             "one prototype a class": "protonet",
         }
-        report = mm.evaluate(tested, learners, shots=SHOTS[name], count=EPISODES[name], overlays=0)
+        report = mm.evaluate(tested, learners, shots=SHOTS[name], queries=2, count=EPISODES[name], overlays=0)
         for shots in SHOTS[name]:
             for method in (*learners, "copying the mask"):
                 dice, distance = (figure(report, method, shots, metric) for metric in ("Dice", "surface distance"))
