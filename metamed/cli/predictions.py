@@ -128,7 +128,7 @@ def summary(predictor: Predictor, examples: Cohort) -> str:
 
 
 def assumption(predictor: Predictor) -> str:
-    if predictor.label_type in ("number", "mask"):
+    if predictor.label_type in ("number", "mask") or not predictor.prevalence:
         return ""
     if predictor.choices.prevalence is None and predictor.label_type == "multilabel":
         return "Probabilities assume that each finding is as often there as not."
