@@ -32,17 +32,21 @@ def attend_to_classes(similarities: Tensor, y: Tensor) -> Tensor:
     return (attention @ (y / y.sum(dim=0))).log()
 
 
-def ridge(features: Tensor, targets: Tensor, weights: Tensor, penalty: Tensor | float) -> tuple[Tensor, Tensor]:
+def ridge(
+    features: Tensor, targets: Tensor, weights: Tensor, penalty: Tensor | float, overwrite: bool = False
+) -> tuple[Tensor, Tensor]:
     """Weighted ridge regression with a free intercept: `(coefficients [d, outputs], intercepts [outputs])`.
 
     The penalty is relative to the features' total variance, so that one value suits encoders of any scale.
+    `overwrite` spares a copy of the features, and leaves them changed.
     """
     shares, roots = weights / weights.sum(), weights.sqrt()[:, None]
     centre, mean_target = shares @ features, shares @ targets
-    x, y = (features - centre) * roots, (targets - mean_target) * roots
+    x = features.sub_(centre).mul_(roots) if overwrite else (features - centre) * roots
+    y = (targets - mean_target) * roots
     dual = len(x) < x.shape[1]
     gram = x @ x.T if dual else x.T @ x
     scaled = penalty * (gram.diagonal().sum() / weights.sum() + 1e-8)
-    system = gram + scaled * torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
-    coefficients = x.T @ torch.linalg.solve(system, y) if dual else torch.linalg.solve(system, x.T @ y)
+    gram = gram.diagonal_scatter(gram.diagonal() + scaled)
+    coefficients = x.T @ torch.linalg.solve(gram, y) if dual else torch.linalg.solve(gram, x.T @ y)
     return coefficients, mean_target - centre @ coefficients

@@ -103,3 +103,11 @@ def test_the_kernel_pool_is_the_set_kernel():
     kernel = torch.tensor([[(-2 * torch.cdist(a, b) ** 2).exp().mean() for a in bags] for b in bags])
     pooled = torch.nn.functional.normalize(encoder(encoder.prepare(cohort))).detach()
     torch.testing.assert_close(pooled @ pooled.T, kernel / kernel.diag().outer(kernel.diag()).sqrt(), atol=0.06, rtol=0)
+
+
+def test_bags_of_any_size_adapt_to_a_new_site(monkeypatch):
+    monkeypatch.setattr("metamed.training.sites._EPISODES", 4)
+    frame, _ = slides(80)
+    cohort = read(frame.assign(site=np.where(frame.slide.str[3:].astype(int) < 40, "north", "south")))
+    learner, new = mm.train(cohort, encoder="bag-max", steps=1, validate=False), read(slides(seed=1)[0])
+    assert learner.record.facts["trust"] and accuracy(mm.adapt(new.take(range(6)), learner), new) > 0.9

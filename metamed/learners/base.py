@@ -219,9 +219,14 @@ class Learner(Part):
 
     def embed(self, cohort: Cohort, function: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         """The encoder's vectors of a whole cohort, or another function of its prepared inputs, in batches."""
-        starts = range(0, len(cohort), self.batch_rows)
-        batches = (cohort.take(np.arange(start, min(start + self.batch_rows, len(cohort)))) for start in starts)
-        return torch.cat([(function or self.encoder)(self.placed(self.encoder.prepare(each))) for each in batches])
+        whole = None  # Filled in place, since joining the batches would hold them all twice.
+        for start in range(0, len(cohort), self.batch_rows):
+            batch = cohort.take(np.arange(start, min(start + self.batch_rows, len(cohort))))
+            part = (function or self.encoder)(self.placed(self.encoder.prepare(batch)))
+            whole = part.new_empty(len(cohort), *part.shape[1:]) if whole is None else whole
+            whole[start : start + len(part)] = part
+        assert whole is not None
+        return whole
 
     @property
     def batch_rows(self) -> int:

@@ -34,11 +34,13 @@ class Prior(Fitted):
         return self.facts.get("named", True)
 
     def fit(self, features: Tensor, y: Tensor, weights: Tensor, classes: Sequence[str], named: bool) -> None:
-        used = features.any(dim=0)  # Of an ontology's terms, most never occur.
-        coefficients, self.bias = ridge(features[:, used], y, weights, PENALTY)
-        self.weight = features.new_zeros(features.shape[1], len(classes)).index_put((used,), coefficients)
+        """The features may be much of the memory, so they are overwritten."""
         self.means = class_means(features, y)
-        spread = (weights @ features.square().sum(dim=1) / len(y) - self.means.square().sum(dim=1).mean()).item()
+        spread = (weights @ features.norm(dim=1).square() / len(y) - self.means.square().sum(dim=1).mean()).item()
+        used = features.any(dim=0)  # Of an ontology's terms, most never occur.
+        x = features if used.all() else features[:, used]
+        coefficients, self.bias = ridge(x, y, weights, PENALTY, overwrite=True)
+        self.weight = features.new_zeros(features.shape[1], len(classes)).index_put((used,), coefficients)
         self.facts = {"classes": list(classes), "named": named, "spread": max(spread, 1e-8)}
 
     def forward(self, features: Tensor) -> Tensor:
