@@ -25,7 +25,7 @@ from metamed.training.stacking import Loaded, numbers_in, shapes_of, summed_term
 
 # An episode's size is the count of the trained weights, and of the numbers in its inputs or its vectors.
 _SMALL = 100_000  # Up to this, a CPU spends most of its time in Python, which vmap runs once for all.
-_MOST_STACKED = {"cpu": 1_000_000, "cuda": 4_000_000}
+_MOST_STACKED = {"cpu": 2_000_000, "cuda": 4_000_000}
 _MOST_AT_ONCE = 6_000_000  # Over all cores, since each episode's activations need memory.
 _FEWEST_STACKED = 3  # For two, vmap costs what it saves.
 
