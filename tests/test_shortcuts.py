@@ -266,16 +266,10 @@ def test_an_inner_loop_in_the_span_of_its_examples(options, more, noise, monkeyp
     learner = ready(mm.MAML(mlp(20), **options, **more), cohort)
     episodes = mm.ClassEpisodes(cohort, ways=3, shots=2, queries=2)
     narrowed = support_loss.SupportLoss(learner, learner.prepare(episodes[0]).support, 5, True).span.inputs
-    assert narrowed.shape[1] == (20 if "step_sizes" in options else 6)
+    assert narrowed.shape[1] == (20 if {"step_sizes", "recompute"} & set(options) else 6)
     quick = outcome(learner, episodes, 3, False)
     monkeypatch.setattr(span, "_gains", lambda _: False)
     torch.testing.assert_close(quick, outcome(learner, episodes, 3, True), rtol=1e-8, atol=1e-11)
-
-
-def test_tied_or_hooked_first_layers_keep_their_width():
-    tied, hooked = nn.Sequential(layer := nn.Linear(8, 8), nn.Tanh(), layer), mlp()
-    hooked.register_forward_pre_hook(lambda _, inputs: inputs[0].exp())
-    assert [span._starts_linear(mm.Network(each)) for each in (tied, hooked, mlp())] == [False, False, True]
 
 
 @given(

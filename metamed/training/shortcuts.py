@@ -112,7 +112,9 @@ class Shortcuts(ExitStack):
             return [result]
         pool = self._pool(len(jobs))
         if len(jobs) == 1:
-            return [pool.submit(self._result, pool.submit(summed_terms, self._twins[0], jobs[0]).result())]
+            # Freeing tensors takes Python's lock, for which the backward pass would have to queue behind the loading.
+            terms = pool.submit(summed_terms, self._twins[0], jobs[0]).result()
+            return [pool.submit(self._result, terms, retain_graph=True)]
         with twice_differentiable(self._learner):  # Its switches are global: one thread would undo another's.
             pairs = zip(self._twins, jobs, strict=False)
             results = [pool.submit(lambda pair: self._result(summed_terms(*pair)), pair) for pair in pairs]
@@ -127,8 +129,9 @@ class Shortcuts(ExitStack):
             self._pools[workers] = self.enter_context(ThreadPoolExecutor(workers, "metamed", _use_threads, (threads,)))
         return self._pools[workers]
 
-    def _result(self, terms: dict[str, Tensor]) -> Result:
-        return terms, torch.autograd.grad(terms["loss"] / self._batch, self._parameters, allow_unused=True)
+    def _result(self, terms: dict[str, Tensor], retain_graph: bool = False) -> Result:
+        loss = terms["loss"] / self._batch
+        return terms, torch.autograd.grad(loss, self._parameters, retain_graph=retain_graph, allow_unused=True)
 
 
 class _Randomness:

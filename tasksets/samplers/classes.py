@@ -75,8 +75,9 @@ class ClassEpisodes(Episodes):
         _check_options(cohort, self.options)
         self._changes = [View(*each) for each in product(range(4 if rotations else 1), range(3 if colours else 1))]
         # Finding identical inputs reads every file, so the request is first checked against the patients alone.
-        self._plan(pd.factorize(cohort.column("patient"))[0])
-        self._plan(cohort.units)
+        self._plan(patients := pd.factorize(cohort.column("patient"))[0])
+        if not np.array_equal(patients, cohort.units):
+            self._plan(cohort.units)
 
     def over(self, cohort: Cohort, **changes: Any) -> Self:
         other = copy.copy(self)  # A subclass's constructor may take other arguments, or do long work.

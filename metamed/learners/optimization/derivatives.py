@@ -8,6 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 Parameters = dict[str, Tensor]
 Objective = Callable[[Parameters], Tensor]
+PullBack = Callable[[Tensor], Parameters]
 
 
 def under_vmap() -> bool:
@@ -15,7 +16,7 @@ def under_vmap() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
-def linearised(function: Objective, parameters: Parameters) -> tuple[Tensor, Callable[[Tensor], Parameters]]:
+def linearised(function: Objective, parameters: Parameters) -> tuple[Tensor, PullBack]:
     """The function's value, and the map from a gradient by that value to the gradients by the parameters."""
     # Only torch.func works under vmap and in inference mode. Elsewhere autograd is quicker, and can be checkpointed.
     if under_vmap() or torch.is_inference_mode_enabled():

@@ -34,7 +34,7 @@ class _ReLU(nn.ReLU):
     def forward(self, inputs: Tensor) -> Tensor:
         if not _gains(inputs) or self.inplace:
             return super().forward(inputs)
-        return inputs * inputs.detach().sign().clamp(min=0)
+        return inputs * positive(inputs)
 
 
 class _LayerNorm(nn.LayerNorm):
@@ -48,6 +48,11 @@ class _LayerNorm(nn.LayerNorm):
 
 
 STAND_INS: dict[type, type] = {each.__bases__[0]: each for each in (_Conv2d, _MaxPool2d, _ReLU, _LayerNorm)}
+
+
+def positive(inputs: Tensor) -> Tensor:
+    """1 where they are above 0, and otherwise 0. Multiplying by booleans would be slower."""
+    return inputs.detach().sign().clamp(min=0)
 
 
 def _gains(inputs: Tensor) -> bool:

@@ -121,8 +121,7 @@ class MAML(Learner):
             parameters["head"] = parameters["head"] + _nearest_mean_head(loss.start, support.y)
         step = self.rule.stepper(parameters, second_order)
         for number in range(steps):
-            early = number < loss.early_steps
-            parameters = loss.early_step(parameters, number) if early else step(loss, parameters, number)
+            parameters = loss.step(parameters, number) if loss.takes_steps else step(loss, parameters, number)
             if every_step or number == steps - 1:
                 yield loss.span.widened(parameters)
 

@@ -1,46 +1,48 @@
-"""An inner loop on narrower inputs.
+"""An inner loop that never touches wide inputs.
 
-A linear layer's gradient is a sum of its inputs. So with few examples, a first layer's weights move only within their
-span, and the same steps can be taken in an orthonormal basis of that span.
+A linear layer's gradient is a sum of its inputs `X`. So a first layer's weights are always `W + C X`, and the steps can
+move the coefficients `C`. The layer's outputs are then `X W' + X X' C'`, and the gradient by those is `C`'s change.
 """
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from metamed.encoders.network import Network
+from metamed.learners.optimization.backprop import Layers
 from metamed.learners.optimization.derivatives import Parameters
 
-_WEIGHT = "encoder.network.0.weight"
+_FIRST = "encoder.network.0."
+_WEIGHT = f"{_FIRST}weight"
 
 
 class Span:
-    """`inputs` and `body` are what the inner loop starts from: the given ones, unless they gain by narrowing.
+    """`inputs` and `body` are what the inner loop starts from: the given ones, or an identity matrix and `C`.
 
     Args:
-        isotropic: Whether the steps are the same in any basis. Sizes by element, and adaptive optimisers, are not.
+        isotropic: Whether each step is a multiple of the gradient. Sizes by element, for one, are not.
     """
 
-    def __init__(self, encoder: nn.Module, inputs: Tensor, body: Parameters, isotropic: bool) -> None:
-        self.inputs, self.body, self._weight = inputs, body, None
-        if isotropic and _WEIGHT in body and _gains(inputs) and _starts_linear(encoder):
-            self._weight, (self._basis, triangle) = body[_WEIGHT], torch.linalg.qr(inputs.T)
-            self.inputs, self.body = triangle.T, body | {_WEIGHT: self._weight @ self._basis}
+    def __init__(self, layers: Layers, inputs: Tensor, body: Parameters, isotropic: bool) -> None:
+        self.inputs, self.body = inputs, body
+        self.used = isotropic and next(iter(layers), None) == _FIRST and _WEIGHT in body and _gains(inputs)
+        if self.used:
+            self._examples, self._weight = inputs, body[_WEIGHT]
+            self._gram, self._outputs = inputs @ inputs.T, inputs @ self._weight.T
+            self.inputs = torch.eye(len(inputs)).to(inputs)
+            self.body = body | {_WEIGHT: torch.zeros_like(self._outputs).T}
+
+    def acting(self, body: Parameters) -> Parameters:
+        """The parameters that make of `inputs` what the adapted ones make of the examples."""
+        if not self.used:
+            return body
+        moved = body[_WEIGHT] is not self.body[_WEIGHT]
+        return body | {_WEIGHT: (self._outputs + self._gram @ body[_WEIGHT].T if moved else self._outputs).T}
 
     def widened(self, parameters: Parameters) -> Parameters:
-        """The adapted parameters, for inputs of the full width."""
-        if self._weight is None:
+        """The adapted parameters, for any inputs."""
+        if not self.used:
             return parameters
-        return parameters | {_WEIGHT: self._weight + (parameters[_WEIGHT] - self.body[_WEIGHT]) @ self._basis.T}
+        return parameters | {_WEIGHT: self._weight + parameters[_WEIGHT] @ self._examples}
 
 
 def _gains(inputs: Tensor) -> bool:
-    return inputs.is_cpu and inputs.ndim == 2 and 2 * len(inputs) <= inputs.shape[1] and not inputs.requires_grad
-
-
-def _starts_linear(encoder: nn.Module) -> bool:
-    """Whether a plain linear layer alone reads the inputs, and nothing else reads its weights."""
-    if type(encoder) is not Network or type(layers := encoder.network) is not nn.Sequential:
-        return False
-    hooked = any(part._forward_hooks or part._forward_pre_hooks for part in (encoder, layers, layers[0]))
-    uses = sum(each is layers[0].weight for _, each in encoder.named_parameters(remove_duplicate=False))
-    return type(layers[0]) is nn.Linear and uses == 1 and not hooked
+    return inputs.is_cpu and 2 * len(inputs) <= inputs.shape[1]

@@ -2,18 +2,20 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from metamed.encoders.whitening import LENGTH, Whitening
-from metamed.learners.optimization.derivatives import Parameters, linearised
+from metamed.learners.optimization.backprop import is_dense, plain_layers, through_head, through_layers
+from metamed.learners.optimization.derivatives import Parameters, PullBack, linearised
 from metamed.learners.optimization.functional import call, twice_differentiable
 from metamed.learners.optimization.rules import GradientDescent
 from metamed.learners.optimization.span import Span
 from metamed.storage import under
-from metamed.targets import Classes
+from metamed.targets import Classes, Target
 from tasksets.episode import Samples
 
 if TYPE_CHECKING:
@@ -33,22 +35,29 @@ class SupportLoss:
     Attributes:
         span: The inputs and starting parameters that the steps work on.
         start: The examples' vectors before any step, where they are needed.
-        early_steps: How many of the first steps `early_step` takes. Until the encoder has moved, one pass through it
-            serves them and the prototypes.
+        takes_steps: Whether `step` stands in for the rule's own step.
     """
 
     def __init__(self, learner: "MAML", support: Samples, steps: int, second_order: bool) -> None:
-        isotropic = learner.step_sizes != "element" and not learner.transform and not learner.inner_optimizer
-        self.span = Span(learner.encoder, support.inputs, learner.body(), isotropic)
-        self._learner, self._y, self._second_order, body = learner, support.y, second_order, self.span.body
+        self._learner, self._y, self._second_order, body = learner, support.y, second_order, learner.body()
+        self._of_features = partial(_loss_of, learner.target, support.y)
         self._scores = _hoisted(learner.encoder, support.inputs) if list(body) == [_WEIGHTS] else None
-        self.early_steps, prototypes = 0, learner.head == "prototypes"
-        if body and not self._scores and not learner.inner_optimizer and not learner.recompute:
+        self.takes_steps = bool(body) and not self._scores and not learner.inner_optimizer and not learner.recompute
+        self._layers = plain_layers(learner.encoder, support.inputs)
+        isotropic = self.takes_steps and learner.step_sizes != "element" and not learner.transform
+        self.span = Span(self._layers, support.inputs, body, isotropic)
+        prototypes, softmax = learner.head == "prototypes", type(learner.target).loss is Classes.loss
+        if self.takes_steps:
+            assert isinstance(learner.rule, GradientDescent)
+            self._rule = learner.rule
+            self._head_changes: Callable[[Parameters], Parameters] = partial(self._rule.changes, self._of_features)
+            if softmax:
+                weights = learner.target.weights(self._y) * (self._rule.factor / len(self._y))
+                self._head_changes = through_head(self._y * weights[:, None])
             # A softmax ignores what all classes share, so through a shared head the encoder's first gradient is zero.
-            idle = not learner.transform and not prototypes and type(learner.target).loss is Classes.loss
-            self.early_steps = 2 if steps > 1 and idle else 1
+            self._first_move = int(softmax and steps > 1 and not learner.transform and not prototypes)
             with torch.set_grad_enabled(second_order or (torch.is_grad_enabled() and prototypes)):
-                self.start, self._pull_back = linearised(self._encode, body)
+                self.start, self._pull_back = self._linearised(self.span.body)
         elif not body or prototypes:
             self.start = call(learner.encoder, {}, support.inputs)
 
@@ -58,20 +67,28 @@ class SupportLoss:
         features = self._encode(parameters) if self.span.body else self.start
         return self._of_features({"features": features, "head": parameters["head"]})
 
-    def early_step(self, parameters: Parameters, number: int) -> Parameters:
-        rule = self._learner.rule
-        assert isinstance(rule, GradientDescent)
+    def step(self, parameters: Parameters, number: int) -> Parameters:
+        """Until the encoder has moved, one pass through it serves all steps and the prototypes."""
         with torch.set_grad_enabled(self._second_order):
-            changes = rule.changes(self._of_features, {"features": self.start, "head": parameters["head"]})
-            changes |= self._pull_back(changes["features"]) if number == self.early_steps - 1 else {}
-        return rule.moved(parameters, changes, number)
+            features, pull_back = self.start, self._pull_back
+            if number > self._first_move:
+                features, pull_back = self._linearised({name: parameters[name] for name in self.span.body})
+            changes = self._head_changes({"features": features, "head": parameters["head"]})
+            changes |= pull_back(changes["features"]) if number >= self._first_move else {}
+        return self._rule.moved(parameters, changes, number)
+
+    def _linearised(self, body: Parameters) -> tuple[Tensor, PullBack]:
+        if is_dense(self._layers):
+            return through_layers(self._layers, None if self.span.used else self.span.inputs, self.span.acting(body))
+        return linearised(self._encode, self.span.acting(body))
 
     def _encode(self, parameters: Parameters) -> Tensor:
         with twice_differentiable(self._learner.encoder):
             return call(self._learner.encoder, under("encoder.", parameters), self.span.inputs)
 
-    def _of_features(self, given: Parameters) -> Tensor:
-        return self._learner.target.loss(linear(given["features"], given["head"]), self._y)
+
+def _loss_of(target: Target, y: Tensor, given: Parameters) -> Tensor:
+    return target.loss(linear(given["features"], given["head"]), y)
 
 
 def _hoisted(encoder: nn.Module, inputs: Tensor) -> Callable[[Tensor, Tensor], Tensor] | None:
