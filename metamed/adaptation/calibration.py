@@ -54,18 +54,15 @@ class Calibration:
     shift: Tensor = field(default_factory=lambda: torch.zeros(()))
 
     @classmethod
-    def of(
-        cls, scores: Tensor, y: Tensor, units: np.ndarray, expected: float | None, weights: Tensor | None = None
-    ) -> "Calibration":
-        """From held-out scores and their labels, `[n, classes]` each; `n` may be 0."""
+    def of(cls, scores: Tensor, y: Tensor, units: np.ndarray, expected: float | None, in_loss: Tensor) -> "Calibration":
+        """From held-out scores and labels, `[n, classes]` each, and the examples' weights in the loss; `n` may be 0."""
         tested = y.any(dim=0)
         if not len(y):
             return cls(torch.tensor(expected or 1.0), torch.empty(0), torch.empty(0), tested)
         _, place, rows = np.unique(units, return_inverse=True, return_counts=True)
         # Scores of some classes alone would bend the scale towards being right about those.
-        scale = (
-            fitted_scale(scores, y, len(rows), expected, weights) if tested.float().mean() > 0.5 else expected or 1.0
-        )
+        most_tested = tested.float().mean() > 0.5
+        scale = fitted_scale(scores, y, len(rows), expected, in_loss) if most_tested else expected or 1.0
         shares = y / torch.from_numpy(rows[place])[:, None]
         weights = (shares / shares.sum(dim=0).clamp(min=1e-12)).sum(dim=1)
         chances = ((scale * scores).softmax(dim=1) * y).sum(dim=1)

@@ -30,7 +30,11 @@ class GradientDescent(nn.Module):
         shapes = [steps if sizes == "layer" else each.shape for each in examples.values()]
         self.factors = nn.ParameterList(torch.ones(shape) for shape in shapes if sizes != "fixed")
         self.transforms = nn.ModuleList(transform(each) for each in examples.values()) if transform else None
-        self.factor = 1 if transform else -lr  # From a gradient to a change.
+
+    @property
+    def gain(self) -> float:
+        """From a gradient to a change. The step size is in it where it can be, which spares a pass over the changes."""
+        return 1 if self.transforms else -self.lr
 
     def stepper(self, start: Parameters, second_order: bool) -> Callable[[Objective, Parameters, int], Parameters]:
         def step(objective: Objective, parameters: Parameters, number: int) -> Parameters:
@@ -41,8 +45,8 @@ class GradientDescent(nn.Module):
         return step
 
     def changes(self, objective: Objective, parameters: Parameters) -> Parameters:
-        """What `moved` takes. The step size is in them already where it can be, which spares a pass over them."""
-        return gradients(objective, parameters, self.factor, self.recompute)
+        """What `moved` takes."""
+        return gradients(objective, parameters, self.gain, self.recompute)
 
     def moved(self, parameters: Parameters, changes: Parameters, number: int) -> Parameters:
         """Take step `number`, for the parameters that have a change."""

@@ -40,6 +40,7 @@ class SupportLoss:
 
     def __init__(self, learner: "MAML", support: Samples, steps: int, second_order: bool) -> None:
         self._learner, self._y, self._second_order, body = learner, support.y, second_order, learner.body()
+        # Not a method: keeping a bound one would make a cycle, which would hold the graph.
         self._of_features = partial(_loss_of, learner.target, support.y)
         self._scores = _hoisted(learner.encoder, support.inputs) if list(body) == [_WEIGHTS] else None
         self.takes_steps = bool(body) and not self._scores and not learner.inner_optimizer and not learner.recompute
@@ -50,10 +51,11 @@ class SupportLoss:
         if self.takes_steps:
             assert isinstance(learner.rule, GradientDescent)
             self._rule = learner.rule
-            self._head_changes: Callable[[Parameters], Parameters] = partial(self._rule.changes, self._of_features)
             if softmax:
-                weights = learner.target.weights(self._y) * (self._rule.factor / len(self._y))
+                weights = learner.target.weights(self._y) * (self._rule.gain / len(self._y))
                 self._head_changes = through_head(self._y * weights[:, None])
+            else:
+                self._head_changes = partial(self._rule.changes, self._of_features)
             # A softmax ignores what all classes share, so through a shared head the encoder's first gradient is zero.
             self._first_move = int(softmax and steps > 1 and not learner.transform and not prototypes)
             with torch.set_grad_enabled(second_order or (torch.is_grad_enabled() and prototypes)):
@@ -78,9 +80,10 @@ class SupportLoss:
         return self._rule.moved(parameters, changes, number)
 
     def _linearised(self, body: Parameters) -> tuple[Tensor, PullBack]:
+        acting = self.span.acting(body)
         if is_dense(self._layers):
-            return through_layers(self._layers, None if self.span.used else self.span.inputs, self.span.acting(body))
-        return linearised(self._encode, self.span.acting(body))
+            return through_layers(self._layers, None if self.span.used else self.span.inputs, acting)
+        return linearised(self._encode, acting)
 
     def _encode(self, parameters: Parameters) -> Tensor:
         with twice_differentiable(self._learner.encoder):
