@@ -17,9 +17,9 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 import metamed as mm
-from metamed.encoders.backbones import repository
-from metamed.encoders.pretrained import DEFAULT_MODEL
-from metamed.encoders.published import published_file
+from metamed.encoders.pictures.pretrained import DEFAULT_MODEL
+from metamed.stems.backbones import repository
+from metamed.stems.published import published_file
 
 DATA_SET = "pbc-blood"
 EPISODES, WAYS, SHOTS, QUERIES = 600, 5, 5, 15

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import metamed as mm
-from metamed.evaluation.figures import Figures, Questions
+from metamed.evaluation.report.figures import Figures, Questions
 from metamed.evaluation.trials import Answers, Trial
 
 CLASSES, WIDTH = 3, 6

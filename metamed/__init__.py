@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from metamed import testing
+    from metamed.adaptation.adapt import adapt
     from metamed.adaptation.predictor import Predictor
-    from metamed.adaptation.suggestions import suggest
-    from metamed.adaptation.verb import adapt
+    from metamed.adaptation.suggest import suggest
+    from metamed.core.output import write_mask
+    from metamed.core.registry import ENCODERS, LEARNERS, register
     from metamed.encoders import (
         Bag,
         Conv4,
@@ -25,8 +27,8 @@ if TYPE_CHECKING:
         ResNet12,
         Tabular,
     )
-    from metamed.evaluation.report import Report
-    from metamed.evaluation.verb import evaluate
+    from metamed.evaluation.evaluate import evaluate
+    from metamed.evaluation.report.report import Report
     from metamed.interop.learn2learn import as_batches
     from metamed.interop.sklearn import FewShotClassifier
     from metamed.learners import (
@@ -49,48 +51,46 @@ if TYPE_CHECKING:
         Transformer,
     )
     from metamed.loading import load
-    from metamed.output import write_mask
     from metamed.pretraining.episodes import ClusterEpisodes, ViewEpisodes
-    from metamed.pretraining.verb import pretrain
-    from metamed.registry import ENCODERS, LEARNERS, register
-    from metamed.training.verb import train
+    from metamed.pretraining.pretrain import pretrain
+    from metamed.training.train import train
     from tasksets.catalog import CATALOG
     from tasksets.cohort import Cohort
+    from tasksets.common.errors import InputError
     from tasksets.episode import Episode, Samples
-    from tasksets.errors import InputError
-    from tasksets.raters import combine_labels
-    from tasksets.readers.scans import Volume, read_image, read_volume
+    from tasksets.labels.raters import combine_labels
     from tasksets.samplers.classes import ClassEpisodes
     from tasksets.samplers.organs import OrganEpisodes
     from tasksets.samplers.patients import PatientEpisodes
     from tasksets.samplers.samples import SampleEpisodes
     from tasksets.samplers.sites import SiteEpisodes
     from tasksets.samplers.superpixels import SuperpixelEpisodes
+    from tasksets.scans.decode import Volume, read_image, read_volume
     from tasksets.synthetic import synthetic_lesions
 
 _HOMES = {
     "metamed.adaptation.predictor": "Predictor",
-    "metamed.adaptation.suggestions": "suggest",
-    "metamed.adaptation.verb": "adapt",
+    "metamed.adaptation.suggest": "suggest",
+    "metamed.adaptation.adapt": "adapt",
     "metamed.encoders": "Bag Conv4 Dense Embeddings Encoder Network Phenotypes Pretrained Question ResNet12 Tabular",
-    "metamed.evaluation.report": "Report",
-    "metamed.evaluation.verb": "evaluate",
+    "metamed.evaluation.report.report": "Report",
+    "metamed.evaluation.evaluate": "evaluate",
     "metamed.interop.learn2learn": "as_batches",
     "metamed.interop.sklearn": "FewShotClassifier",
     "metamed.learners": "ANIL FOMAML MAML MANN FineTune HyperNetwork Learner LocalPrototypes Logistic "
     "MatchingNet MetaSGD ProtoNet RelationNet Reptile Ridge State Transformer",
     "metamed.loading": "load",
-    "metamed.output": "write_mask",
+    "metamed.core.output": "write_mask",
     "metamed.pretraining.episodes": "ClusterEpisodes ViewEpisodes",
-    "metamed.pretraining.verb": "pretrain",
-    "metamed.registry": "ENCODERS LEARNERS register",
-    "metamed.training.verb": "train",
+    "metamed.pretraining.pretrain": "pretrain",
+    "metamed.core.registry": "ENCODERS LEARNERS register",
+    "metamed.training.train": "train",
     "tasksets.catalog": "CATALOG",
     "tasksets.cohort": "Cohort",
     "tasksets.episode": "Episode Samples",
-    "tasksets.errors": "InputError",
-    "tasksets.raters": "combine_labels",
-    "tasksets.readers.scans": "Volume read_image read_volume",
+    "tasksets.common.errors": "InputError",
+    "tasksets.labels.raters": "combine_labels",
+    "tasksets.scans.decode": "Volume read_image read_volume",
     "tasksets.samplers.classes": "ClassEpisodes",
     "tasksets.samplers.organs": "OrganEpisodes",
     "tasksets.samplers.patients": "PatientEpisodes",

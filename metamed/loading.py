@@ -6,14 +6,14 @@ import torch
 
 from metamed import storage
 from metamed.adaptation.predictor import Predictor
-from metamed.encoders.selftaught import SelfTaught
+from metamed.core.modules import choose_device, clone, seeded
+from metamed.core.output import PathLike
+from metamed.encoders.pictures.self_supervised import SelfTaught
 from metamed.learners.base import Learner
-from metamed.modules import choose_device, clone, seeded
-from metamed.output import PathLike
 from metamed.pretraining.outcome import summary
-from metamed.provenance import folder_beside, load_fingerprints
-from metamed.training.verb import kept_step
-from tasksets.errors import InputError, counted, listed
+from metamed.storage.provenance import folder_beside, load_fingerprints
+from metamed.training.train import kept_step
+from tasksets.common.errors import InputError, counted, listed
 
 _PRETRAINED = "weights and summaries of the pictures that it was pretrained on (means, directions of variation)"
 

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from metamed.core.modules import clone, seeded
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
 from metamed.loading import load
-from metamed.modules import clone, seeded
 from tasksets.cohort import Cohort
 from tasksets.episode import Samples
 from tasksets.samplers.classes import ClassEpisodes

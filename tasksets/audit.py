@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError, counted, listed
-from tasksets.labels import findings_in
-from tasksets.readers.text import folded
-from tasksets.sources.base import Rows
-from tasksets.sources.table import TableRows
-from tasksets.sources.terms import Terms
-from tasksets.splits import linked
+from tasksets.common.errors import InputError, counted, listed
+from tasksets.common.splits import linked
+from tasksets.common.text import folded
+from tasksets.inputs.base import Rows
+from tasksets.inputs.table import TableRows
+from tasksets.inputs.terms import Terms
+from tasksets.labels.text import findings_in
 
 _MOST_ROWS = 50_000
 # Sorted by a column that tells nothing, neighbours often differ in class. One that leaves this share of those

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from tasksets.errors import InputError, unknown
-from tasksets.labels import SOFT, findings_in, labels_of_array, soft_labels
-from tasksets.readers.options import AnyPath, Dates, Decimal, FromPath, LabelType, Names, Options, names
-from tasksets.sources.arrays import Arrays, DatasetItems, as_array
-from tasksets.sources.base import Kind, Rows, Source
-from tasksets.splits import linked, split_rows, split_share
+from tasksets.common.errors import InputError, unknown
+from tasksets.common.options import AnyPath, Dates, Decimal, FromPath, LabelType, Names, Options, names
+from tasksets.common.splits import linked, split_rows, split_share
+from tasksets.inputs.arrays import Arrays, DatasetItems, as_array
+from tasksets.inputs.base import Kind, Rows, Source
+from tasksets.labels.text import SOFT, findings_in, labels_of_array, soft_labels
 
 STAND_IN = "row "  # How a patient's id starts where none is known, and the row stands in for one.
 
@@ -119,7 +119,7 @@ class Cohort:
             decimal: "point" or "comma", where the sheet leaves 1.234 in doubt.
             dates: "day-first" or "month-first", where the sheet leaves 01/02/2024 in doubt.
         """
-        from tasksets.readers.cohorts import read_cohort
+        from tasksets.reading.cohorts import read_cohort
 
         options = Options(
             label=label,
@@ -157,7 +157,7 @@ class Cohort:
         >>> Cohort.combine({"a": one, "b": one}).classes
         ('a/flu', 'a/gout', 'b/flu', 'b/gout')
         """
-        from tasksets.readers.combining import combine
+        from tasksets.reading.combining import combine
 
         return combine(cohorts)
 
@@ -197,7 +197,7 @@ class Cohort:
             cohort = cls(table, cohort.source, replace(cohort.reading, columns={"time": "time"}))
         if bags is None:
             return cohort
-        from tasksets.readers.bags import in_bags
+        from tasksets.reading.bags import in_bags
 
         return in_bags(cohort.with_column("bag", _text("bag", bags, len(array))), "bag")
 
@@ -307,7 +307,7 @@ class Cohort:
 
     def followed_by(self, other: "Cohort") -> "Cohort":
         """These samples and then the other's, whose names of classes, patients and sites mean the same."""
-        from tasksets.sources.joined import join_sources
+        from tasksets.inputs.joined import join_sources
 
         source = join_sources([each.source.take(each.rows) for each in (self, other)])
         known = self.reading.patients_known and other.reading.patients_known

@@ -8,11 +8,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from tasksets.augment import View, apply_views
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError
-from tasksets.sources.arrays import ArraySource
-from tasksets.sources.base import PictureSource, Rows
+from tasksets.common.errors import InputError
+from tasksets.common.views import View, apply_views
+from tasksets.inputs.arrays import ArraySource
+from tasksets.inputs.base import PictureSource, Rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tasksets.cohort import Cohort
-from tasksets.readers.options import AnyPath
+from tasksets.common.options import AnyPath
 
 
 class _Look(NamedTuple):

@@ -18,17 +18,19 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+from adaptation.test_suggestions import fill
 from cohort_files import OBO, packet, write, write_json
-from test_bags import slides
-from test_questions import bert  # noqa: F401
-from test_regression import visits
-from test_segmentation import AFFINE, phantom
-from test_suggestions import fill
+from encoders.test_bags import slides
+from encoders.test_questions import bert  # noqa: F401
+from targets.test_regression import visits
+from targets.test_segmentation import AFFINE, phantom
 from toys import blobs, mlp
 
 import metamed as mm
-from metamed.encoders import backbones, pretrained, questions, sentences
-from metamed.evaluation import contenders
+from metamed.encoders.nested import questions
+from metamed.encoders.pictures import pretrained
+from metamed.evaluation import methods
+from metamed.stems import backbones, sentences
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -111,7 +113,7 @@ def names(files, metamed, monkeypatch, tmp_path, bert):  # noqa: F811
     monkeypatch.setattr(questions, "published", lambda _: sentences.published(str(bert[0])))
     monkeypatch.setattr("metamed.training.validation._EPISODES", 2)
     monkeypatch.setattr(mm.ClassEpisodes, "__iter__", lambda self: map(self.draw, range(min(self.count, 3))))
-    for owner, verb in [(mm, "train"), (contenders, "train"), (mm, "pretrain"), (mm, "evaluate")]:
+    for owner, verb in [(mm, "train"), (methods, "train"), (mm, "pretrain"), (mm, "evaluate")]:
         whole, cut = getattr(owner, verb), {"count": 2} if verb == "evaluate" else {"steps": 1}
         monkeypatch.setattr(owner, verb, lambda *args, whole=whole, cut=cut, **more: whole(*args, **more | cut))
     common, rare = mm.Cohort.read("manifest.csv").split(classes=["akiec", "df", "vasc"])

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tasksets.sources.base import Rows
+from tasksets.inputs.base import Rows
 
 _SWEEPS = 3  # The first makes the choices. Each further one makes every choice again, given the others.
 

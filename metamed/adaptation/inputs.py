@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any
 
 from metamed.encoders import Bag, Encoder, Phenotypes, Tabular
-from metamed.encoders.pictures import PictureEncoder
+from metamed.encoders.pictures.base import PictureEncoder
 from tasksets.cohort import Cohort
-from tasksets.readers.inputs import read_inputs
-from tasksets.readers.nested import read_bags, read_questions
+from tasksets.reading.inputs import read_inputs
+from tasksets.reading.nested import read_bags, read_questions
 
 
 def cohort_for(encoder: Encoder, kind: Any, x: Any, **options: Any) -> Cohort:

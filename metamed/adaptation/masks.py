@@ -9,15 +9,15 @@ from scipy import ndimage
 from torch.nn import functional
 from tqdm.auto import tqdm
 
-from metamed.encoders.dense import SIDE
+from metamed.encoders.pictures.dense import SIDE
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError
-from tasksets.readers.geometry import Grid, Volume
-from tasksets.readers.masks import Mask
-from tasksets.readers.scans import layout
-from tasksets.sources.base import PictureSource
-from tasksets.sources.files import Files
-from tasksets.sources.locations import Locations, centres
+from tasksets.common.errors import InputError
+from tasksets.inputs.base import PictureSource
+from tasksets.inputs.files.source import Files
+from tasksets.inputs.locations import Locations, centres
+from tasksets.scans.decode import layout
+from tasksets.scans.geometry import Grid, Volume
+from tasksets.scans.masks import Mask
 
 if TYPE_CHECKING:
     from metamed.adaptation.predictor import Predictor

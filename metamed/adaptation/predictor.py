@@ -14,23 +14,24 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metamed import storage
-from metamed.adaptation import explanations, masks
-from metamed.adaptation.calibration import Calibration, estimated_prevalence
-from metamed.adaptation.choices import Choices, Prevalence, as_prevalence, shares_of
-from metamed.adaptation.classes import answered
+from metamed.adaptation import masks
 from metamed.adaptation.inputs import cohort_for
-from metamed.adaptation.rules import RuleList, distil
-from metamed.adaptation.scoring import adapted_state, scores_of
-from metamed.adaptation.support import Support, added
+from metamed.analysis import explanations
+from metamed.analysis.rules import RuleList, distil
+from metamed.core.modules import clone
+from metamed.core.output import PathLike
 from metamed.learners.base import Learner, State
-from metamed.learners.familiarity import distances
-from metamed.modules import clone
-from metamed.output import PathLike
-from metamed.provenance import save_fingerprints
+from metamed.learners.novelty import distances
+from metamed.scorers.classes import answered
+from metamed.scorers.options import Choices, Prevalence, as_prevalence, shares_of
+from metamed.scorers.scoring import adapted_state, scores_of
+from metamed.scorers.support import Support, added
+from metamed.storage.provenance import save_fingerprints
+from metamed.targets.calibration import Calibration, estimated_prevalence
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError, listed
+from tasksets.common.errors import InputError, listed
 from tasksets.fingerprints import Fingerprints
-from tasksets.sources.base import Rows
+from tasksets.inputs.base import Rows
 
 _NO_PREVALENCE = "Answers to questions have no prevalence: each weighs as often as it was given. Leave it out."
 

@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 
 from metamed.cli.app import app
-from tasksets.errors import InputError
+from tasksets.common.errors import InputError
 
 for _name in ("demo", "inspect", "train", "evaluate", "adapt", "predict", "suggest", "pretrain", "fetch", "cache"):
     import_module(f"metamed.cli.commands.{_name}")  # The help lists them in this order.

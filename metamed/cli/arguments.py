@@ -7,11 +7,11 @@ from typing import Any
 
 import metamed as mm
 from metamed.cli.options import split_commas
+from metamed.core.output import check_writable
 from metamed.encoders.choice import EncoderLike
-from metamed.encoders.pretrained import DEFAULT_MODEL
-from metamed.encoders.selftaught import SelfTaught
-from metamed.output import check_writable
-from tasksets.errors import InputError, unknown
+from metamed.encoders.pictures.pretrained import DEFAULT_MODEL
+from metamed.encoders.pictures.self_supervised import SelfTaught
+from tasksets.common.errors import InputError, unknown
 
 
 def tell(*lines: str) -> None:

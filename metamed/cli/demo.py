@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 import metamed as mm
-from tasksets.errors import InputError
+from tasksets.common.errors import InputError
 from tasksets.synthetic import RARE_LESIONS
 
 _MARK = "README.txt"

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from metamed.output import check_writable, csv_text, replacing
+from metamed.core.output import check_writable, csv_text, replacing
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError
-from tasksets.sources.table import TableRows
+from tasksets.common.errors import InputError
+from tasksets.inputs.table import TableRows
 
 
 def check_new(out: Path) -> None:

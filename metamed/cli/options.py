@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from tasksets.errors import InputError
+from tasksets.common.errors import InputError
 
 Reading = dict[str, Any]
 Data = Annotated[str, Argument(help="A sheet, a folder of class folders, an .npz file or a catalog name.")]

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metamed.adaptation.explanations import ranked
 from metamed.adaptation.inputs import cohort_for
 from metamed.adaptation.masks import as_frames, segment
 from metamed.adaptation.predictor import Predictor
+from metamed.analysis.explanations import ranked
+from metamed.core.output import write_mask
 from metamed.learners.base import Learner
-from metamed.output import write_mask
-from metamed.provenance import private_folder
+from metamed.storage.provenance import private_folder
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError, counted, listed
-from tasksets.labels import NO_FINDING
-from tasksets.readers.geometry import Volume
-from tasksets.readers.nested import read_inputs_like
-from tasksets.sources.questions import Questions
+from tasksets.common.errors import InputError, counted, listed
+from tasksets.inputs.nested.questions import Questions
+from tasksets.labels.text import NO_FINDING
+from tasksets.reading.nested import read_inputs_like
+from tasksets.scans.geometry import Volume
 
 _OF_LABELLED = ("label", "label_type", "features", "categories", "mask", "raters", "time")
 _MOST_COLUMNS = 20  # With more classes, only the predicted one's probability is listed.

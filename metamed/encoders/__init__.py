@@ -1,15 +1,15 @@
 """Encoders, one file per kind of input. Importing this registers them."""
 
-from metamed.encoders.bags import Bag
 from metamed.encoders.base import Encoder
-from metamed.encoders.convnets import Conv4, ResNet12
-from metamed.encoders.dense import Dense
 from metamed.encoders.embeddings import Embeddings
-from metamed.encoders.network import Network
+from metamed.encoders.nested.bags import Bag
+from metamed.encoders.nested.questions import Question
 from metamed.encoders.phenotypes import Phenotypes
-from metamed.encoders.pretrained import Pretrained
-from metamed.encoders.questions import Question
-from metamed.encoders.selftaught import SelfTaught
+from metamed.encoders.pictures.convnets import Conv4, ResNet12
+from metamed.encoders.pictures.dense import Dense
+from metamed.encoders.pictures.network import Network
+from metamed.encoders.pictures.pretrained import Pretrained
+from metamed.encoders.pictures.self_supervised import SelfTaught
 from metamed.encoders.tabular import Tabular
 
 __all__ = [

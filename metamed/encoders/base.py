@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from metamed.modules import Part
-from metamed.registry import ENCODERS
-from tasksets.augment import View
+from metamed.core.modules import Part
+from metamed.core.registry import ENCODERS
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError
+from tasksets.common.errors import InputError
+from tasksets.common.views import View
 from tasksets.fingerprints import Fingerprints
-from tasksets.sources.base import Kind
+from tasksets.inputs.base import Kind
 
 _KINDS = {"picture": "pictures", "array": "arrays", "table": "a table", "terms": "ontology terms", "bag": "bags"}
 _KINDS |= {"question": "pictures with questions", "location": "pictures to outline"}

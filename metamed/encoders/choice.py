@@ -4,15 +4,15 @@ from typing import Any
 
 from torch import nn
 
+from metamed.core.registry import ENCODERS
 from metamed.encoders.base import Encoder
-from metamed.encoders.dense import Dense
-from metamed.encoders.network import Network
-from metamed.encoders.pretrained import Pretrained
+from metamed.encoders.pictures.dense import Dense
+from metamed.encoders.pictures.network import Network
+from metamed.encoders.pictures.pretrained import Pretrained
 from metamed.encoders.tabular import Tabular
-from metamed.registry import ENCODERS
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError, unknown
-from tasksets.sources.arrays import ArraySource
+from tasksets.common.errors import InputError, unknown
+from tasksets.inputs.arrays import ArraySource
 
 EncoderLike = str | nn.Module | None
 _NESTED = ("bag", "question")  # With these, an encoder of another kind is meant for the instances, or the pictures.

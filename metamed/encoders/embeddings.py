@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from metamed.core.registry import register
 from metamed.encoders.base import Encoder
-from metamed.encoders.pictures import as_floats
+from metamed.encoders.pictures.base import as_floats
 from metamed.encoders.whitening import Whitening
-from metamed.registry import register
-from tasksets.augment import View
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError
-from tasksets.sources.arrays import ArraySource
+from tasksets.common.errors import InputError
+from tasksets.common.views import View
+from tasksets.inputs.arrays import ArraySource
 
 
 @register("embeddings")

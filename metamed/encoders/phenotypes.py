@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from metamed.core.modules import Fitted, device_of
+from metamed.core.registry import register
 from metamed.encoders.base import Encoder
 from metamed.encoders.whitening import LENGTH
-from metamed.modules import Fitted, device_of
-from metamed.registry import register
-from tasksets.augment import View
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError
-from tasksets.sources.terms import Terms
+from tasksets.common.errors import InputError
+from tasksets.common.views import View
+from tasksets.inputs.terms import Terms
 
 _SPARE = 1024  # Places that terms newer than the ontology are hashed to, so that equal ones still match.
 

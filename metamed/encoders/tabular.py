@@ -8,16 +8,16 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from metamed.core.modules import Fitted, device_of
+from metamed.core.registry import register
 from metamed.encoders.base import Encoder
-from metamed.encoders.pictures import as_floats
-from metamed.encoders.units import UNSEEN, Units
-from metamed.modules import Fitted, device_of
-from metamed.registry import register
-from tasksets.augment import View
+from metamed.encoders.pictures.base import as_floats
+from metamed.encoders.ranges import UNSEEN, Units
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError
-from tasksets.sources.arrays import ArraySource
-from tasksets.sources.table import TableRows
+from tasksets.common.errors import InputError
+from tasksets.common.views import View
+from tasksets.inputs.arrays import ArraySource
+from tasksets.inputs.table import TableRows
 
 _MOST_CATEGORIES, _MOST_CODES = 100, 8
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError, counted
+from tasksets.common.errors import InputError, counted
 from tasksets.fingerprints import Fingerprints
 from tasksets.samplers.base import Episodes
 

@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from metamed.adaptation.choices import shares_of
-from metamed.adaptation.classes import respelled
 from metamed.adaptation.predictor import Predictor
-from metamed.evaluation import contenders, outcomes, overlap
-from metamed.evaluation.figures import Questions
+from metamed.evaluation import methods
 from metamed.evaluation.guards import refuse_seen
-from metamed.evaluation.report import Report
+from metamed.evaluation.report.figures import Questions
+from metamed.evaluation.report.report import Report
+from metamed.evaluation.tasks import outcomes, overlap
 from metamed.evaluation.trials import Answers, Trial
+from metamed.scorers.classes import respelled
+from metamed.scorers.options import shares_of
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError, unknown
+from tasksets.common.errors import InputError, unknown
 
 
 def report_on(
@@ -45,7 +46,7 @@ def report_on(
         trial.add("predictor", Answers(predictor.classes, predictor.predict_proba(cohort), True))
     else:
         trial.add("predictor", outcomes.answers_of(predictor, cohort, predictor.classes))
-    described = {"predictor": [contenders.described(predictor.learner)]}
+    described = {"predictor": [methods.described(predictor.learner)]}
     report = Report.of("One predictor", cohort, [trial], questions, described, settings, sorted(notes))
     shown = [cohort.take([row]) for row in range(len(cohort))[: overlays * (cohort.label_type == "mask")]]
     return replace(report, overlays=[overlap.overlay(query, predictor.predict(query)[0]) for query in shown])

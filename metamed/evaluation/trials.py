@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
-from metamed import distributed
-from tasksets.sources.base import Rows
+from metamed.core import distributed
+from tasksets.inputs.base import Rows
 
 Chances = NDArray[np.float64]
 

@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
 from tasksets.episode import Draw, Episode
-from tasksets.errors import InputError
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.classes import ClassEpisodes
 

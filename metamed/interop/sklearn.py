@@ -9,10 +9,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from metamed.adaptation.verb import adapt
+from metamed.adaptation.adapt import adapt
 from metamed.learners.base import Learner
 from tasksets.cohort import Cohort
-from tasksets.readers.inputs import read_inputs
+from tasksets.reading.inputs import read_inputs
 
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):

@@ -11,17 +11,17 @@ import torch
 from torch import Tensor
 
 from metamed import storage
+from metamed.core.modules import Fitted, Part, device_of, evaluating
+from metamed.core.output import PathLike
+from metamed.core.registry import LEARNERS
 from metamed.encoders.base import Encoder
 from metamed.encoders.choice import EncoderLike, as_encoder, settled
-from metamed.learners.familiarity import Familiarity
+from metamed.learners.novelty import Familiarity
 from metamed.learners.prior import Prior
-from metamed.modules import Fitted, Part, device_of, evaluating
-from metamed.output import PathLike
-from metamed.registry import LEARNERS
 from metamed.targets import TARGETS, Classes, Target
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
 from tasksets.episode import Draw, Episode, Samples, blended
-from tasksets.errors import InputError
 from tasksets.fingerprints import Fingerprints
 
 State = dict[str, Tensor]

@@ -2,11 +2,11 @@
 
 import torch
 
+from metamed.core.modules import choose_device, clone, device_of
+from metamed.core.registry import LEARNERS
 from metamed.encoders.choice import EncoderLike, Pending, as_encoder
 from metamed.learners.base import Learner
-from metamed.modules import choose_device, clone, device_of
-from metamed.registry import LEARNERS
-from tasksets.errors import InputError
+from tasksets.common.errors import InputError
 
 
 def fresh_learner(

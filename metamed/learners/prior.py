@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from metamed.algebra import class_means, ridge
-from metamed.modules import Fitted
+from metamed.core.algebra import class_means, ridge
+from metamed.core.modules import Fitted
 
 PENALTY = 2.0
 

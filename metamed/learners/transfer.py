@@ -5,12 +5,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from metamed.core.modules import device_of
 from metamed.learners.base import Learner
-from metamed.modules import device_of
 from metamed.targets.classes import one_hot
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
 from tasksets.episode import Episode
-from tasksets.errors import InputError
 
 
 class Transfer(Learner):

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from metamed.encoders.pictures import PictureEncoder
-from metamed.modules import device_of
+from metamed.core.modules import device_of
+from metamed.encoders.pictures.base import PictureEncoder
 from tasksets.cohort import Cohort
-from tasksets.distortions import DRAWS, Recipe, distorted
-from tasksets.errors import InputError
-from tasksets.sources.base import PictureSource, Rows
+from tasksets.common.distortions import DRAWS, Recipe, distorted
+from tasksets.common.errors import InputError
+from tasksets.inputs.base import PictureSource, Rows
 
 _MOST_BYTES = 2**30  # Of resized pictures in memory. Others are read again when they are needed.
 

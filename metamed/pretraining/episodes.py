@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from metamed.core.modules import evaluating, seeded
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.choice import fresh_learner
-from metamed.modules import evaluating, seeded
-from tasksets.augment import MODALITIES, View
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError, counted, unknown
+from tasksets.common.views import MODALITIES, View
 from tasksets.episode import Draw, Episode
-from tasksets.errors import InputError, counted, unknown
+from tasksets.inputs.base import Rows
 from tasksets.samplers.classes import ClassEpisodes, Span
 from tasksets.samplers.pools import Pool
-from tasksets.sources.base import Rows
 
 _PARTITION = "made-up partition "
 _MOST_FITTED, _DIRECTIONS = 2000, 64

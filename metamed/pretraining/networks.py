@@ -4,14 +4,14 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from metamed.core.modules import clone, evaluating
+from metamed.core.registry import ENCODERS
 from metamed.encoders.base import Encoder
 from metamed.encoders.choice import EncoderLike, Pending
-from metamed.encoders.pictures import PictureEncoder
-from metamed.encoders.selftaught import SelfTaught
-from metamed.modules import clone, evaluating
-from metamed.registry import ENCODERS
+from metamed.encoders.pictures.base import PictureEncoder
+from metamed.encoders.pictures.self_supervised import SelfTaught
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError
+from tasksets.common.errors import InputError
 
 
 def trainable_network(request: EncoderLike, cohort: Cohort, size: int | None, window: str | None) -> PictureEncoder:

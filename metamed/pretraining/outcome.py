@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tasksets.errors import counted
+from tasksets.common.errors import counted
 
 _LEAST_SPREAD, _LEAST_DIRECTIONS = 0.01, 1.5
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import Tensor
 
-from metamed.modules import Fitted
+from metamed.core.modules import Fitted
 from tasksets.cohort import Cohort
 from tasksets.episode import Samples
 

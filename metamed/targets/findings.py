@@ -8,11 +8,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from metamed.algebra import ridge
+from metamed.core.algebra import ridge
 from metamed.targets.base import Frame, Labels, Target
 from tasksets.cohort import Cohort
 from tasksets.episode import Samples
-from tasksets.labels import findings_in, multi_hot
+from tasksets.labels.text import findings_in, multi_hot
 
 if TYPE_CHECKING:
     from metamed.learners.base import Learner

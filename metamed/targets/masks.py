@@ -9,8 +9,8 @@ from torch import Tensor
 
 from metamed.targets.classes import Classes
 from tasksets.cohort import Cohort
-from tasksets.readers.masks import read_mask
 from tasksets.samplers.organs import BACKGROUND_POINTS, located, points_of
+from tasksets.scans.masks import read_mask
 
 if TYPE_CHECKING:
     from metamed.learners.base import Learner

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from metamed.algebra import ridge
+from metamed.core.algebra import ridge
 from metamed.targets.base import Frame, Labels, Target
 from tasksets.cohort import Cohort
 from tasksets.episode import Samples

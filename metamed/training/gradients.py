@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from metamed.core.modules import device_of, seeded
 from metamed.learners.base import Learner, logged_terms
-from metamed.modules import device_of, seeded
-from metamed.training.shortcuts import Shortcuts
-from metamed.training.stacking import numbers_in
+from metamed.training.shortcuts.attempts import Shortcuts
+from metamed.training.shortcuts.stacking import numbers_in
 
 _MOST_LOADED = 32_000_000  # Numbers that are loaded ahead of their use.
 

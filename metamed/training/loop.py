@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from metamed import distributed
-from metamed.modules import evaluating, seeded, trained_tensors
+from metamed.core import distributed
+from metamed.core.modules import evaluating, seeded, trained_tensors
 from metamed.storage import Stored, prefixed
 from metamed.training.gradients import Gradients
 from metamed.training.replicas import Replicas, assign
 from metamed.training.run import Run
-from tasksets.errors import InputError
+from tasksets.common.errors import InputError
 
 Scores = dict[str, float]  # "accuracy" and "loss"
 _MOST_GRADIENT_NORM = 10.0

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from metamed import distributed
-from metamed.modules import Frozen, outside_frozen, trained_tensors
-from tasksets.errors import InputError
+from metamed.core import distributed
+from metamed.core.modules import Frozen, outside_frozen, trained_tensors
+from tasksets.common.errors import InputError
 
 
 class Replicas:

@@ -12,12 +12,13 @@ import pandas as pd
 from filelock import FileLock, Timeout
 from torch import nn
 
-from metamed import distributed, storage
-from metamed.modules import outside_frozen
-from metamed.output import PathLike, replacing
-from metamed.provenance import private_folder
+from metamed import storage
+from metamed.core import distributed
+from metamed.core.modules import outside_frozen
+from metamed.core.output import PathLike, replacing
+from metamed.storage.provenance import private_folder
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError
+from tasksets.common.errors import InputError
 
 _ENDED = "ended"  # While this file exists, the next run starts anew, since code may have changed.
 _OURS = "metamed-run"  # Marks a folder whose log may be replaced.

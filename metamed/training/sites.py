@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from metamed.adaptation.calibration import fitted_scale
-from metamed.adaptation.scoring import preferences
-from metamed.adaptation.trust import Site, Trust, coverage
+from metamed.core.modules import clone
 from metamed.learners.base import Learner, balanced_sample
-from metamed.modules import clone
+from metamed.scorers.scoring import preferences
+from metamed.scorers.trust import Site, Trust, coverage
+from metamed.targets.calibration import fitted_scale
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
 from tasksets.episode import Samples
-from tasksets.errors import InputError
 from tasksets.samplers.sites import SiteEpisodes
 
 _MOST_SITES, _MOST_ROWS, _EPISODES = 6, 400, 36

@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metamed.adaptation.calibration import fitted_scale
 from metamed.learners.base import Learner
 from metamed.targets import Number
+from metamed.targets.calibration import fitted_scale
 from metamed.training.loop import Scores
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
+from tasksets.common.splits import apart_from
 from tasksets.episode import Samples
-from tasksets.errors import InputError
 from tasksets.fingerprints import Fingerprints
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.classes import ClassEpisodes
-from tasksets.splits import apart_from
 
 _EPISODES = 60
 _PLAIN = {"rotations": False, "colours": False, "interpolate": 0.0, "augment": None, "within": None, "unequal": False}

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tasksets.cache import cache_folder
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError
-from tasksets.readers.options import Options
+from tasksets.common.cache import cache_folder
+from tasksets.common.errors import InputError
+from tasksets.common.options import Options
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from tasksets.catalog.entry import Entry, hold_out, own_folder
 from tasksets.cohort import Cohort
-from tasksets.errors import InputError
-from tasksets.readers.cohorts import from_sheet
-from tasksets.readers.options import Options
-from tasksets.readers.sheets import read_sheet
+from tasksets.common.errors import InputError
+from tasksets.common.options import Options
+from tasksets.reading.cohorts import from_sheet
+from tasksets.sheets.sheet import read_sheet
 
 _CONTENTS = "HAM10000_metadata and the unpacked HAM10000_images folders, from doi:10.7910/DVN/DBW86T"
 

@@ -5,9 +5,9 @@ from functools import partial
 
 from tasksets.catalog.entry import Entry, fetch, hold_out
 from tasksets.cohort import Cohort
-from tasksets.readers.assembly import assemble
-from tasksets.readers.npz import read_npz
-from tasksets.readers.options import Options
+from tasksets.common.options import Options
+from tasksets.inputs.npz import read_npz
+from tasksets.reading.assembly import assemble
 
 URL = "https://zenodo.org/records/10519652/files/{file}?download=1"
 _CITATION = (

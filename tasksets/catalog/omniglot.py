@@ -9,10 +9,10 @@ import pandas as pd
 
 from tasksets.catalog.entry import Entry, fetch
 from tasksets.cohort import Cohort
-from tasksets.readers.assembly import Draft, assemble
-from tasksets.readers.columns import Roles
-from tasksets.readers.options import EACH_ROW, Options
-from tasksets.sources.arrays import Arrays
+from tasksets.common.options import EACH_ROW, Options
+from tasksets.inputs.arrays import Arrays
+from tasksets.reading.assembly import Draft, assemble
+from tasksets.sheets.columns import Roles
 
 URL = "https://raw.githubusercontent.com/brendenlake/omniglot/master/python/{file}"
 MD5 = {

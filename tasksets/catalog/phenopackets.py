@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from tasksets.catalog.entry import Entry, own_folder
 from tasksets.cohort import Cohort
-from tasksets.readers.cohorts import from_packets
-from tasksets.readers.options import Options
+from tasksets.common.options import Options
+from tasksets.reading.cohorts import from_packets
 
 _CONTENTS = "the JSON files of github.com/monarch-initiative/phenopacket-store, and hp.obo"
 

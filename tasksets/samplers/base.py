@@ -7,8 +7,8 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
 from tasksets.episode import Draw, Episode
-from tasksets.errors import InputError
 
 
 class Episodes(Dataset[Episode[Draw]]):

@@ -5,7 +5,7 @@ from inspect import signature
 from typing import Any
 
 from tasksets.cohort import Cohort
-from tasksets.errors import unknown
+from tasksets.common.errors import unknown
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.classes import ClassEpisodes
 from tasksets.samplers.organs import OrganEpisodes

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from tasksets.augment import MODALITIES, View
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError, counted, listed, unknown
+from tasksets.common.views import MODALITIES, View
 from tasksets.episode import Draw, Episode
-from tasksets.errors import InputError, counted, listed, unknown
+from tasksets.inputs.base import Rows
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.pools import Pool, choose_rows
-from tasksets.sources.base import Rows
 
 Span = int | tuple[int, int]
 Variant = tuple[Pool, View]

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError, counted
 from tasksets.episode import Draw, Episode
-from tasksets.errors import InputError, counted
-from tasksets.readers.masks import Mask, read_mask
+from tasksets.inputs.base import PictureSource, Rows
+from tasksets.inputs.locations import Locations, centres
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.pools import Pool, choose_rows
-from tasksets.sources.base import PictureSource, Rows
-from tasksets.sources.locations import Locations, centres
+from tasksets.scans.masks import Mask, read_mask
 
 Points = tuple[NDArray[np.float32], NDArray[np.int32]]  # Where they lie, and the mask's value there.
 BACKGROUND_POINTS = 6  # For each point of an organ.

@@ -3,9 +3,9 @@
 import numpy as np
 
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError, counted
 from tasksets.episode import Draw, Episode
-from tasksets.errors import InputError, counted
-from tasksets.readers.times import NO_TIME
+from tasksets.labels.times import NO_TIME
 from tasksets.samplers.base import Episodes
 
 

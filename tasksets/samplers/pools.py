@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tasksets.sources.base import Rows
+from tasksets.inputs.base import Rows
 
 _ATTEMPTS = 50
 

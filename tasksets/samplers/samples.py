@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError, counted
 from tasksets.episode import Draw, Episode
-from tasksets.errors import InputError, counted
-from tasksets.labels import multi_hot
+from tasksets.labels.text import multi_hot
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.pools import Pool, choose_rows
 

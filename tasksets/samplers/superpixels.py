@@ -8,12 +8,12 @@ import pandas as pd
 from scipy import ndimage
 
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
 from tasksets.episode import Draw, Episode
-from tasksets.errors import InputError
-from tasksets.readers.masks import Mask
+from tasksets.inputs.base import PictureSource
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.organs import drawn, points_of
-from tasksets.sources.base import PictureSource
+from tasksets.scans.masks import Mask
 
 _SIDE, _ACROSS = 64, 5  # Regions are found at this size, and about so many lie along each axis.
 

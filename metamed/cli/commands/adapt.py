@@ -15,7 +15,7 @@ from metamed.cli.options import (
     Weights,
     Window,
 )
-from tasksets.errors import InputError
+from tasksets.common.errors import InputError
 
 _OF_DESCRIPTIONS = ("label", "terms", "ontology", "features", "encoding")
 
@@ -52,7 +52,7 @@ def adapt(
 ) -> None:
     """Make a predictor from a few labelled examples."""
     from metamed.cli import arguments, predictions
-    from metamed.provenance import folder_beside
+    from metamed.storage.provenance import folder_beside
 
     arguments.check_output(out, support, learner, unlabelled, descriptions, weights)
     arguments.run_plugins(plugins)

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from metamed.cli.app import app
-from tasksets.errors import InputError, counted
+from tasksets.common.errors import InputError, counted
 
 
 @app.command()
@@ -11,7 +11,7 @@ def cache(
     clear: Annotated[bool, Option("--clear", help="Erase all that was computed from inputs. Downloads stay.")] = False,
 ) -> None:
     """Where features are cached, and how much room they take."""
-    from tasksets.cache import DiskCache, cache_folder, size_limit
+    from tasksets.common.cache import DiskCache, cache_folder, size_limit
 
     try:
         folder = cache_folder()

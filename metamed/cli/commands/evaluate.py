@@ -20,7 +20,7 @@ from metamed.cli.options import (
     Weights,
     Window,
 )
-from tasksets.errors import InputError
+from tasksets.common.errors import InputError
 
 
 @app.command()
@@ -58,9 +58,9 @@ def evaluate(
     reading: Reading,
 ) -> None:
     """Compare learners and plain baselines on the same episodes, or validate a predictor."""
-    from metamed import distributed
     from metamed.cli import arguments
-    from metamed.evaluation.report import check_report_path
+    from metamed.core import distributed
+    from metamed.evaluation.report.report import check_report_path
 
     with distributed.command():
         for file in report or []:

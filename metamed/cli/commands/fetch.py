@@ -15,8 +15,8 @@ def fetch(
     ] = None,
 ) -> None:
     """Download pretrained weights into a folder, to carry to a machine with no network."""
-    from metamed.encoders import backbones, published, sentences
-    from metamed.encoders.pretrained import DEFAULT_MODEL
+    from metamed.encoders.pictures.pretrained import DEFAULT_MODEL
+    from metamed.stems import backbones, published, sentences
 
     for word in model or ["pictures"]:
         name = {"pictures": DEFAULT_MODEL, "questions": sentences.DEFAULT_SENTENCES}.get(

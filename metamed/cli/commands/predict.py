@@ -11,7 +11,7 @@ from metamed.cli.options import (
     Plugins,
     Reading,
 )
-from tasksets.errors import InputError, counted
+from tasksets.common.errors import InputError, counted
 
 
 @app.command()
@@ -34,8 +34,8 @@ def predict(
 ) -> None:
     """Label new inputs: a row for each, with a `prediction` column."""
     from metamed.cli import arguments, predictions
-    from metamed.modules import seeded
-    from metamed.output import csv_text, write_csv
+    from metamed.core.modules import seeded
+    from metamed.core.output import csv_text, write_csv
 
     for output in filter(None, (out, instances)):
         arguments.check_output(output, file, support, *inputs)

@@ -36,10 +36,10 @@ def pretrain(
     reading: Reading,
 ) -> None:
     """Train an encoder on pictures without their labels, for --encoder. The same command resumes."""
-    from metamed import distributed
     from metamed.cli import arguments
+    from metamed.core import distributed
     from metamed.pretraining.outcome import summary
-    from metamed.provenance import folder_beside
+    from metamed.storage.provenance import folder_beside
     from metamed.training.run import reopened
 
     with distributed.command():

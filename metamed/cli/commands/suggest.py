@@ -7,7 +7,7 @@ import metamed as mm
 from metamed.cli import options
 from metamed.cli.app import app
 from metamed.cli.options import Device, EncoderName, Plugins, Reading, Seed, Weights, Window
-from tasksets.errors import InputError, counted
+from tasksets.common.errors import InputError, counted
 
 
 @app.command()
@@ -31,7 +31,7 @@ def suggest(
 ) -> None:
     """Write a sheet of the cases most worth labelling, for adapt to read once it is filled in."""
     from metamed.cli import arguments, labelling
-    from tasksets.readers.labelling_sheets import LabellingSheets
+    from tasksets.reading.labelling_sheets import LabellingSheets
 
     labelling.check_new(out)
     arguments.run_plugins(plugins)

@@ -48,11 +48,11 @@ def train(
     reading: Reading,
 ) -> None:
     """Meta-train on the common classes. After an interruption, the same command resumes."""
-    from metamed import distributed
     from metamed.cli import arguments
-    from metamed.provenance import folder_beside
+    from metamed.core import distributed
+    from metamed.storage.provenance import folder_beside
     from metamed.training.run import reopened
-    from metamed.training.verb import kept_step
+    from metamed.training.train import kept_step
 
     with distributed.command():
         if distributed.leads():

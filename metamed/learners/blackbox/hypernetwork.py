@@ -1,10 +1,10 @@
 import torch
 from torch import Tensor, nn
 
-from metamed.algebra import class_means, unit
+from metamed.core.algebra import class_means, unit
+from metamed.core.registry import register
 from metamed.learners.base import Learner, State
 from metamed.learners.layers import HIDDEN, silent
-from metamed.registry import register
 from tasksets.episode import Samples
 
 

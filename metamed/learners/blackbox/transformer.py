@@ -1,11 +1,11 @@
 import torch
 from torch import Tensor, nn
 
-from metamed.algebra import attend_to_classes, cosines
+from metamed.core.algebra import attend_to_classes, cosines
+from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
 from metamed.learners.layers import HIDDEN, silent
-from metamed.registry import register
 from tasksets.episode import Samples
 
 _HEADS = 4

@@ -2,10 +2,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.algebra import cosines, unit
+from metamed.core.algebra import cosines, unit
+from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
-from metamed.registry import register
 from tasksets.episode import Samples
 
 

@@ -1,10 +1,10 @@
 import torch
 from torch import Tensor
 
+from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import State
 from metamed.learners.transfer import Transfer
-from metamed.registry import register
 from tasksets.episode import Samples
 
 

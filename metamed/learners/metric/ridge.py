@@ -1,9 +1,9 @@
 import torch
 from torch import Tensor, nn
 
-from metamed.algebra import ridge
+from metamed.core.algebra import ridge
+from metamed.core.registry import register
 from metamed.learners.base import Learner, State
-from metamed.registry import register
 from tasksets.episode import Samples
 
 

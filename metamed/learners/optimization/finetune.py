@@ -1,9 +1,9 @@
 from typing import Any
 
+from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.optimization.maml import MAML
 from metamed.learners.transfer import Transfer
-from metamed.registry import register
 
 
 @register("finetune")

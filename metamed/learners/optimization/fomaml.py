@@ -1,8 +1,8 @@
 from typing import Any
 
+from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.optimization.maml import MAML
-from metamed.registry import register
 
 
 @register("fomaml")

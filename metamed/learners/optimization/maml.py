@@ -6,19 +6,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from metamed.algebra import class_means
+from metamed.core.algebra import class_means
+from metamed.core.modules import outside_frozen
+from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State, balanced_sample
-from metamed.learners.optimization import rules
-from metamed.learners.optimization.derivatives import Parameters
-from metamed.learners.optimization.functional import call
-from metamed.learners.optimization.support_loss import SupportLoss, linear
-from metamed.modules import outside_frozen
-from metamed.registry import register
+from metamed.learners.optimization.inner import rules
+from metamed.learners.optimization.inner.derivatives import Parameters
+from metamed.learners.optimization.inner.functional import call
+from metamed.learners.optimization.inner.support_loss import SupportLoss, linear
 from metamed.storage import prefixed, under
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError, listed, unknown
 from tasksets.episode import Episode, Samples
-from tasksets.errors import InputError, listed, unknown
 
 _HEADS = ("shared", "prototypes")
 

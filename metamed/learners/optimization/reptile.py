@@ -3,11 +3,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.optimization.maml import MAML
-from metamed.registry import register
+from tasksets.common.errors import InputError
 from tasksets.episode import Episode, Samples
-from tasksets.errors import InputError
 
 
 @register("reptile")

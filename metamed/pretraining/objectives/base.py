@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from metamed.encoders.pictures import PictureEncoder
+from metamed.core.modules import evaluating
+from metamed.encoders.pictures.base import PictureEncoder
 from metamed.learners.base import Learner
-from metamed.modules import evaluating
 from metamed.pretraining.batches import Batch
 from metamed.pretraining.outcome import spread
 

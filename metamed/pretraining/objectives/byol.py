@@ -5,7 +5,7 @@ from lightly.loss import NegativeCosineSimilarity
 from lightly.models.modules import BYOLPredictionHead, BYOLProjectionHead
 from torch import Tensor, nn
 
-from metamed.encoders.pictures import PictureEncoder
+from metamed.encoders.pictures.base import PictureEncoder
 from metamed.pretraining.objectives.base import HIDDEN, PROJECTED, Objective, Step
 
 MOMENTUM = 0.95

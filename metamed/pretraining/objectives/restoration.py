@@ -2,9 +2,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.encoders.pictures import PictureEncoder
-from metamed.encoders.selftaught import stages
-from metamed.modules import evaluating
+from metamed.core.modules import evaluating
+from metamed.encoders.pictures.base import PictureEncoder
+from metamed.encoders.pictures.self_supervised import stages
 from metamed.pretraining.objectives.base import HIDDEN, Objective, Step
 
 _GRID, _MASKED, _NOISE = 8, 0.4, 0.05

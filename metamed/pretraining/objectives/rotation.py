@@ -2,7 +2,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.encoders.pictures import PictureEncoder
+from metamed.encoders.pictures.base import PictureEncoder
 from metamed.pretraining.objectives.base import Objective, Step
 
 

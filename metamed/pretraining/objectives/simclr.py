@@ -3,7 +3,7 @@ from lightly.loss import NTXentLoss
 from lightly.models.modules import SimCLRProjectionHead
 from torch import Tensor
 
-from metamed.encoders.pictures import PictureEncoder
+from metamed.encoders.pictures.base import PictureEncoder
 from metamed.pretraining.objectives.base import HIDDEN, PROJECTED, Objective, Step
 
 

@@ -2,7 +2,7 @@ from lightly.loss import VICRegLoss
 from lightly.models.modules.heads import VICRegProjectionHead
 from torch import Tensor
 
-from metamed.encoders.pictures import PictureEncoder
+from metamed.encoders.pictures.base import PictureEncoder
 from metamed.pretraining.objectives.base import HIDDEN, Objective, Step
 
 

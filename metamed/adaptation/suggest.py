@@ -1,0 +1,97 @@
+"""The verb `suggest`: which cases are most worth an expert's time."""
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from metamed.adaptation.covering import covering
+from metamed.adaptation.predictor import Predictor
+from metamed.core.modules import device_of, seeded
+from metamed.encoders.choice import EncoderLike
+from metamed.learners.base import Learner
+from metamed.learners.choice import fresh_learner
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
+from tasksets.inputs.base import Rows
+
+# At most this many cases are compared at a time, and chosen or counted as labelled among them. It bounds the memory.
+_CANDIDATES, _AT_ONCE = 3000, 1000
+_DOUBT_POWER = 4  # A case weighs its rank in doubt, from 0 to 1, to this power.
+
+
+@torch.no_grad()
+def suggest(
+    pool: Cohort,
+    learner: Learner | Predictor | str | None = None,
+    *,
+    count: int,
+    encoder: EncoderLike = None,
+    window: str | None = None,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+) -> Rows:
+    """The positions in `pool` of the cases most worth labelling.
+
+    They are the ones that best stand for the cases that are unlike any labelled so far. Given a predictor, the
+    cases that it doubts count most. No patient is asked about twice while another has not been.
+
+    Args:
+        pool: The cases. Those that have a label are skipped.
+        learner: A predictor; or before there is one, a learner, of which only the encoder is used.
+        count: How many to choose. If fewer are left, they are all returned.
+        encoder, window: For an untrained learner, as in `train`.
+        seed: For the sample that is taken of a large pool.
+        device: By default a trained learner's own, and CUDA where present for others.
+    """
+    if not isinstance(pool, Cohort):
+        raise InputError("suggest takes a Cohort. Make one with Cohort.read or Cohort.from_arrays.")
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise InputError(f"count={count} must be a whole number, at least 1.")
+    order = np.random.default_rng(seed).permutation(len(pool))
+    has_label = pool.column("label").notna().to_numpy()[order]
+    labelled, free = order[has_label], order[~has_label]
+    if not len(free):
+        raise InputError("The pool has no case without a label. Add some, or give pool.without_labels().")
+    predictor = learner if isinstance(learner, Predictor) else None
+    start = learner.learner if isinstance(learner, Predictor) else learner or "ridge"
+    learner = _ready(fresh_learner(start, encoder, window, device).eval(), pool.take(order), seed)
+    doubtful = predictor is not None and predictor.label_type == "class"
+    if predictor and doubtful:
+        free = free[_leads(predictor, pool.take(free)).argsort(kind="stable")]
+    patients, chosen = pd.factorize(pool.column("patient"))[0], np.empty(0, np.intp)
+    while len(chosen) < count and len(free):
+        done = np.concatenate([chosen, labelled])
+        asked = np.bincount(patients[done], minlength=len(pool))
+        turns = asked[patients[free]] + pd.Series(free).groupby(patients[free]).cumcount().to_numpy()
+        rows = free[np.sort(turns.argsort(kind="stable")[:_CANDIDATES])]
+        vectors = _vectors(learner, pool.take(np.concatenate([rows, done[:_AT_ONCE]])), predictor)
+        weights = np.linspace(1, 1 / len(rows), len(rows)) ** (_DOUBT_POWER if doubtful else 0)
+        more = rows[covering(vectors, weights, patients[rows], asked, min(count - len(chosen), _AT_ONCE))]
+        chosen, free = np.concatenate([chosen, more]), free[~np.isin(free, more)]
+    return chosen
+
+
+def _ready(learner: Learner, shuffled: Cohort, seed: int) -> Learner:
+    """With an encoder for these cases. One that has seen no data takes its statistics from some of them."""
+    with seeded(seed):
+        encoder = learner.settle_encoder(shuffled)
+        sample = shuffled.take(np.arange(min(len(shuffled), learner.batch_rows)))
+        inputs = encoder.prepare(sample) if learner.width else encoder.setup_from_support(sample, None)
+    encoder.to(device_of(learner.prior)).check(inputs)
+    return learner
+
+
+def _leads(predictor: Predictor, cases: Cohort) -> NDArray[np.float64]:
+    """The log odds of each case's likeliest class against the next (Scheffer et al., 2001)."""
+    best = np.log(np.sort(predictor.predict_proba(cases), axis=1)[:, -2:].clip(min=1e-300))
+    return best[:, 1] - best[:, 0]
+
+
+def _vectors(learner: Learner, cases: Cohort, predictor: Predictor | None) -> Tensor:
+    """Of the cases, and then of the predictor's examples if it has kept them."""
+    vectors = [learner.embed(cases)]
+    if predictor and predictor.support and len(examples := predictor.support.inputs[:_AT_ONCE]):
+        vectors += [learner.encoder(learner.placed(part)) for part in examples.split(learner.batch_rows)]
+    return torch.cat(vectors)

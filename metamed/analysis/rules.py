@@ -1,0 +1,173 @@
+"""A predictor of a table's rows, distilled into a list of rules that a person can read and apply."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from metamed.encoders import Tabular
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError, counted
+
+if TYPE_CHECKING:
+    from metamed.adaptation.predictor import Predictor
+
+Mask = NDArray[np.bool_]
+_MOST_ROWS, _MOST_CONDITIONS = 5000, 2000
+_FEWEST_ROWS, _LEAST_SHARE = 5, 0.02  # What a rule must cover. With less, it would describe single patients.
+
+
+class Condition(NamedTuple):
+    """A missing value meets no condition."""
+
+    column: str
+    relation: str  # "<=", ">", "is" or "is not"
+    value: float | str
+
+    def met(self, frame: pd.DataFrame) -> Mask:
+        values = frame[self.column].str.casefold() if isinstance(self.value, str) else frame[self.column]
+        compare = {"<=": values.le, ">": values.gt, "is": values.eq, "is not": values.ne}[self.relation]
+        return (compare(self.value) & values.notna()).to_numpy()
+
+    def __str__(self) -> str:
+        return f"{self.column} {self.relation} {self.value if isinstance(self.value, str) else format(self.value, 'g')}"
+
+
+class Rule(NamedTuple):
+    """Attributes:
+    conditions: All must hold. The last rule has none.
+    rows, agreement: How many rows it decided, and on what share of those the predictor agrees.
+    prototype: The most typical of the rows on which it agrees, as a position in the cohort.
+    """
+
+    conditions: tuple[Condition, ...]
+    label: str
+    rows: int
+    agreement: float
+    prototype: int
+
+
+@dataclass(frozen=True)
+class RuleList:
+    """The first rule whose conditions a row meets decides it. It prints as it is read, with inputs counted from 1.
+
+    Attributes:
+        prototypes: Each rule's prototype patient, with the columns that the rules use.
+    """
+
+    rules: tuple[Rule, ...]
+    prototypes: pd.DataFrame
+    predictor: "Predictor" = field(repr=False)
+
+    def predict(self, x: Any) -> list[str]:
+        frame = _frame(self.predictor, self.predictor.read(x))
+        return np.select(
+            [_met(rule.conditions, frame) for rule in self.rules], [rule.label for rule in self.rules], ""
+        ).tolist()
+
+    def agreement(self, x: Any) -> float:
+        """The share of inputs on which the rules answer as the predictor does."""
+        return float(np.mean(np.array(self.predict(x)) == self.predictor.predict(x)))
+
+    def __str__(self) -> str:
+        lines: list[str] = []
+        for rule in self.rules:
+            start = (
+                f"{'else if' if lines else 'if'} {' and '.join(map(str, rule.conditions))}"
+                if rule.conditions
+                else "otherwise"
+            )
+            evidence = f"{counted(rule.rows, 'row')}, {rule.agreement:.0%} as the predictor"
+            lines.append(f"{start}: {rule.label}  ({evidence}; typical: input {rule.prototype + 1})")
+        return "\n".join([*lines, "A missing value meets no condition."])
+
+
+def distil(predictor: "Predictor", cohort: Cohort, most: int) -> RuleList:
+    """Greedily: each rule, of one or two conditions, is the one whose rows are surest to be of one class."""
+    if most < 1 or len(cohort) < 2 * _FEWEST_ROWS:
+        raise InputError(f"Rules need most=1 or more, and {2 * _FEWEST_ROWS} rows at least. They need no labels.")
+    places = np.sort(np.random.default_rng(0).permutation(len(cohort))[:_MOST_ROWS])
+    frame = _frame(predictor, cohort := cohort.take(places))
+    y = np.array(predictor.predict(cohort))[:, None] == predictor.classes
+    conditions = list(_conditions(frame))
+    met = np.array([np.ones(len(frame), bool), *(each.met(frame) for each in conditions)])
+    left, chosen = np.ones(len(frame), bool), list[tuple[Condition, ...]]()
+    while len(chosen) < most and (pair := _best(met[:, left], y[left], len(frame), most - len(chosen))):
+        chosen.append(tuple(conditions[place - 1] for place in sorted(set(pair)) if place))
+        left &= ~_met(chosen[-1], frame)
+    vectors = predictor.learner.embed(cohort).detach().cpu().numpy()
+    rules = _described([*chosen, ()], frame, y, vectors, predictor.classes)
+    while len(rules) > 1 and rules[-2].label == rules[-1].label:  # Such a rule changes no answer.
+        rules = _described([*(rule.conditions for rule in rules[:-2]), ()], frame, y, vectors, predictor.classes)
+    used = list(dict.fromkeys(each.column for rule in rules for each in rule.conditions))
+    typical = [rule.prototype for rule in rules]
+    rules = [rule._replace(prototype=int(places[rule.prototype])) for rule in rules]
+    return RuleList(tuple(rules), frame.loc[typical, used].set_axis(places[typical]), predictor)
+
+
+def _best(met: Mask, y: Mask, total: int, rules_left: int) -> tuple[int, int] | None:
+    """The two rows of `met [conditions, n]` whose conjunction leaves the classes purest. The first always holds."""
+    each = met.astype(np.float32)
+    single = _gains(each @ y, y, total, rules_left)
+    promising = np.union1d([0], np.argsort(-_gains(each @ y, y, total, 1), kind="stable")[:100])
+    pairs = _gains(np.stack([each[promising][:, own] @ each[:, own].T for own in y.T], axis=-1), y, total, rules_left)
+    if max(single.max(), pairs.max()) <= 0:
+        return None
+    first, second = np.unravel_index(pairs.argmax(), pairs.shape)
+    return (int(promising[first]), int(second)) if pairs.max() > 1.1 * single.max() else (0, int(single.argmax()))
+
+
+def _gains(inside: NDArray[Any], y: Mask, total: int, rules_left: int) -> NDArray[np.float64]:
+    """The fall in Gini impurity, from the counts by class inside each rule. Its own errors are final, and those
+    outside it can still be mended, so they count for less while more rules may follow.
+    """
+
+    def impurity(counts: NDArray[Any]) -> NDArray[np.float64]:
+        size = counts.sum(axis=-1)
+        return size - np.square(counts, dtype=float).sum(axis=-1) / size.clip(1)
+
+    size, mendable = inside.sum(axis=-1), rules_left**-0.5
+    gains = mendable * (impurity(y.sum(axis=0)) - impurity(y.sum(axis=0) - inside)) - impurity(inside)
+    fewest = max(_FEWEST_ROWS, _LEAST_SHARE * total)
+    return np.where((size >= fewest) & (len(y) - size >= fewest), gains - 1e-6, 0)
+
+
+def _described(
+    chosen: list[tuple[Condition, ...]], frame: pd.DataFrame, y: Mask, vectors: Any, classes: list[str]
+) -> list[Rule]:
+    rules, left = [], np.ones(len(frame), bool)
+    for conditions in chosen:
+        rows = np.flatnonzero(left & _met(conditions, frame))
+        label, left[rows] = int(y[rows].sum(axis=0).argmax()), False
+        agreed = rows[y[rows, label]]
+        typical = agreed[np.square(vectors[agreed] - vectors[agreed].mean(axis=0)).sum(axis=1).argmin()]
+        rules.append(Rule(conditions, classes[label], len(rows), len(agreed) / len(rows), int(typical)))
+    return rules
+
+
+def _conditions(frame: pd.DataFrame) -> Iterator[Condition]:
+    cuts = np.clip(_MOST_CONDITIONS // (2 * frame.shape[1]), 1, 9)
+    for name, column in frame.items():
+        if column.dtype.kind != "f":
+            values = column.str.casefold().value_counts().index[:cuts]
+            yield from (Condition(name, relation, value) for relation in ("is", "is not") for value in values)
+        elif len(filled := column.dropna()):
+            found = np.quantile(filled, np.arange(1, cuts + 1) / (cuts + 1), method="lower")
+            # The rule that is printed is the rule that is applied.
+            bounds = sorted({float(f"{value:.6g}") for value in found})
+            yield from (Condition(name, relation, value) for relation in ("<=", ">") for value in bounds)
+            if 2 < filled.nunique() <= 8 and not (filled % 1).any():
+                yield from (Condition(name, "is", value) for value in sorted(filled.unique().tolist()))
+
+
+def _met(conditions: tuple[Condition, ...], frame: pd.DataFrame) -> Mask:
+    return np.all([np.ones(len(frame), bool), *(each.met(frame) for each in conditions)], axis=0)
+
+
+def _frame(predictor: "Predictor", cohort: Cohort) -> pd.DataFrame:
+    if not isinstance(encoder := predictor.learner.encoder, Tabular):
+        raise InputError("Rules are for predictors of a table's rows. Use nearest to explain other predictions.")
+    return encoder.frame(cohort)

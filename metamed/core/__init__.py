@@ -1,0 +1,1 @@
+"""What the rest shares: registries, modules, algebra, output and processes."""

@@ -1,0 +1,229 @@
+"""Bags of instances, such as a slide's patches, as one vector each."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
+from metamed.core.modules import device_of, seeded
+from metamed.core.registry import register
+from metamed.encoders.choice import EncoderLike, Pending
+from metamed.encoders.nested.base import Nested
+from metamed.encoders.pictures.pretrained import Pretrained
+from metamed.encoders.whitening import LENGTH
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError, unknown
+from tasksets.common.views import View
+from tasksets.inputs.nested.bags import Bags
+
+_USUAL = ("kernel", "spread")
+_HIDDEN, _WAVES, _MOST_TO_FIT = 64, 4096, 4000
+
+
+def _mean(vectors: Tensor, present: Tensor) -> Tensor:
+    return (vectors * present).sum(dim=1) / present.sum(dim=1)
+
+
+# From `[bags, instances, d]`, and `[bags, instances, 1]` that is false for padding, to `[bags, d]`.
+_POOLS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "mean": _mean,
+    "max": lambda vectors, present: vectors.where(present, -torch.inf).amax(dim=1),
+    "spread": lambda vectors, present: (
+        _mean((vectors - _mean(vectors, present)[:, None]).square(), present) + 1e-6
+    ).sqrt(),
+}
+
+
+@register("bag")
+class Bag(Nested):
+    """Encodes each instance, and pools over the bag. A bag may have any number of them, in any order.
+
+    Args:
+        encoder: Of the instances. By default what suits them; for pictures, the mean pool of the default model, at
+            about twice their size.
+        pooling: One or more of "mean", "max", "spread" (standard deviation); "attention", which is gated (Ilse et al.,
+            2018) and is learned in training; and "kernel", by which bags are alike if some of their instances are
+            (Gärtner et al., 2002).
+    """
+
+    kinds = ("bag",)
+    usual_pooling: ClassVar[Sequence[str]] = _USUAL
+    centre: Tensor
+    scale: Tensor
+    waves: Tensor
+    reach: Tensor  # The instances' usual distance from their mean.
+
+    def __init__(self, encoder: EncoderLike = None, pooling: str | Sequence[str] = _USUAL) -> None:
+        super().__init__(encoder, "centre", "scale", "waves", "reach")
+        self.pooling = [pooling] if isinstance(pooling, str) else list(pooling)
+        for name in set(self.pooling or [""]) - {*_POOLS, "attention", "kernel"}:
+            raise unknown("pooling", name, [*_POOLS, "attention", "kernel"])
+
+    @classmethod
+    def for_cohort(cls, cohort: Cohort, inner: EncoderLike = None, **settings: Any) -> Self:
+        return cls(Pending(inner, **settings), cls.usual_pooling)
+
+    @property
+    def settles_on_support(self) -> bool:
+        return self.estimates or isinstance(self.inner, Pending)
+
+    @property
+    def batch_rows(self) -> int:
+        return 8
+
+    def setup(self, cohort: Cohort) -> None:
+        if self.facts:
+            return
+        instances = self._instances(cohort)
+        if isinstance(self.inner, Pending) and self.inner.name_for(instances) == "pretrained":
+            side = max(instances.source.frames(instances.rows[0]).shape[1:3])  # type: ignore[attr-defined]
+            self.inner = Pretrained(
+                size=min(224, max(56, 14 * round(side / 7))), pools=("mean", "core"), **self.inner.requested
+            )
+            self.settings["encoder"] = self.inner
+        self.settle_inner(instances)
+        self.facts = self.facts | {"column": self._bags(cohort).column, "kind": instances.kind}
+        self._build(self.facts["width"])
+        if "kernel" in self.pooling and self.estimates:
+            self.steps = 25  # It has only a few weights to learn, and each step is costly.
+
+    def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
+        self.setup(support)
+        before = None if earlier is None else self.unflattened(earlier[..., 1:][earlier[..., 0] > 0])
+        prepared = self.inner.setup_from_support(self._instances(support), before)
+        width = self.facts["width"]
+        self.measure_inner(prepared[[0, -1]])
+        if width != self.facts["width"]:
+            self._build(self.facts["width"])
+        sizes = [] if earlier is None else earlier[..., 0].sum(dim=1).long().tolist()
+        inputs = _packed(prepared, sizes + self._bags(support).flat(support.rows)[1])
+        if self.estimates:
+            self._fit_pools(inputs.to(self.waves))
+        return inputs
+
+    def _build(self, width: int) -> None:
+        if "kernel" in self.pooling:
+            with seeded(0):
+                self.waves = torch.randn(width + 1, _WAVES).to(self.waves)
+        if "attention" in self.pooling:
+            self.look, self.gate = nn.Linear(width, _HIDDEN), nn.Linear(width, _HIDDEN)
+            self.weigh = nn.Parameter(torch.zeros(_HIDDEN))  # So it starts as the mean.
+            self.to(device_of(self))
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        state, prefix = args[:2]
+        if not self.facts and prefix + "look.weight" in state:
+            self._build(state[prefix + "look.weight"].shape[1])
+            self.to(state[prefix + "look.weight"].dtype)
+        super()._load_from_state_dict(*args, **kwargs)
+
+    def _bags(self, cohort: Cohort) -> Bags:
+        self.accept(cohort)
+        assert isinstance(cohort.source, Bags)
+        return cohort.source
+
+    def _instances(self, cohort: Cohort) -> Cohort:
+        bags = self._bags(cohort)
+        return Cohort.bare(bags.instances, bags.flat(cohort.rows)[0])
+
+    def preload(self, cohort: Cohort) -> None:
+        self.inner.preload(self._instances(cohort))
+
+    def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
+        """`[bags, most instances, 1 + d]`. The first number is 1 for an instance, and 0 for padding."""
+        if views:
+            raise InputError("Bags cannot be augmented. Leave the augmentation out.")
+        prepared = self.inner.prepare(self._instances(cohort))
+        if list(prepared.shape[1:]) != self.facts["shape"]:
+            raise InputError(
+                f"Each instance must have the shape {self.facts['shape']}, not {list(prepared.shape[1:])}."
+            )
+        return _packed(prepared, self._bags(cohort).flat(cohort.rows)[1])
+
+    def join(self, first: Tensor, second: Tensor) -> Tensor:
+        most = max(first.shape[1], second.shape[1])
+        return torch.cat([functional.pad(each, (0, 0, 0, most - each.shape[1])) for each in (first, second)])
+
+    def _present(self, inputs: Tensor) -> Tensor:
+        return self.unflattened(inputs[..., 1:][inputs[..., 0] > 0])
+
+    def fit(self, inputs: Tensor, labels: Tensor) -> None:
+        """What varies between a bag's instances may be just what tells its class, so no direction is damped."""
+        some = self._some(inputs)
+        self.inner.fit(some, torch.arange(len(some), device=some.device))
+        self._fit_pools(inputs)
+
+    def _some(self, inputs: Tensor) -> Tensor:
+        instances = self._present(inputs)
+        return instances[torch.linspace(0, len(instances) - 1, min(len(instances), _MOST_TO_FIT)).long()]
+
+    @torch.no_grad()
+    def _fit_pools(self, inputs: Tensor) -> None:
+        """Each pool is centred, and gets the same variance."""
+        self.reach = (self.inner(self._some(inputs)).var(dim=0, correction=0).sum() + 1e-8).sqrt()
+        pooled = torch.cat([self._pooled(each) for each in inputs.split(self.batch_rows)])
+        widths = [self.waves.shape[1] if name == "kernel" else self.facts["width"] for name in self.pooling]
+        variances = pooled.var(dim=0, correction=0).split(widths)
+        scales = [LENGTH * (each.sum() * len(widths) + 1e-8).rsqrt().expand_as(each) for each in variances]
+        self.centre, self.scale = pooled.mean(dim=0), torch.cat(scales)
+
+    def check(self, inputs: Tensor, labels: Tensor | None = None) -> None:
+        self.inner.check(
+            self._present(inputs),
+            None if labels is None else labels.repeat_interleave(inputs[..., 0].sum(dim=1).long()),
+        )
+
+    def admit(self, inputs: Tensor) -> None:
+        self.inner.admit(self._present(inputs))
+
+    def appearance(self, inputs: Tensor) -> Tensor:
+        return _mean(*self._each(inputs, self.inner.appearance))
+
+    def _each(self, inputs: Tensor, function: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+        """Padding is never encoded: it would enter a batch norm's statistics."""
+        present = inputs[..., 0] > 0
+        vectors = function(self._present(inputs))
+        return vectors.new_zeros(*present.shape, vectors.shape[1]).index_put((present,), vectors), present[..., None]
+
+    def _pooled(self, inputs: Tensor) -> Tensor:
+        vectors, present = self._each(inputs, self.inner)
+        pools = _POOLS | {"attention": self._attended, "kernel": self._kernel}
+        return torch.cat([pools[name](vectors, present) for name in self.pooling], dim=1)
+
+    def _kernel(self, vectors: Tensor, present: Tensor) -> Tensor:
+        """The mean of random Fourier features of a Gaussian kernel."""
+        scaled = vectors / self.reach if self.reach.numel() else functional.normalize(vectors, dim=2)
+        waves = torch.addmm(10 * self.waves[-1], 2 * scaled[present[..., 0]], self.waves[:-1]).cos()
+        owners = present[..., 0].nonzero()[:, 0]
+        sums = waves.new_zeros(len(vectors), waves.shape[1]).index_add(0, owners, waves)
+        return LENGTH * functional.normalize(sums)
+
+    def _attended(self, vectors: Tensor, present: Tensor) -> Tensor:
+        logits = (self.look(vectors).tanh() * self.gate(vectors).sigmoid()) @ self.weigh[:, None]
+        return (logits.where(present, -torch.inf).softmax(dim=1) * vectors).sum(dim=1)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        pooled = self._pooled(inputs)
+        return (pooled - self.centre) * self.scale if self.scale.numel() else pooled
+
+
+@register("bag-mean")
+class _MeanBag(Bag):
+    usual_pooling = ("mean",)
+
+
+@register("bag-max")
+class _MaxBag(Bag):
+    usual_pooling = ("max",)
+
+
+@register("bag-attention")
+class _AttentionBag(Bag):
+    usual_pooling = ("attention",)
+
+
+def _packed(instances: Tensor, sizes: list[int]) -> Tensor:
+    return pad_sequence(list(functional.pad(instances.flatten(1), (1, 0), value=1).split(sizes)), batch_first=True)

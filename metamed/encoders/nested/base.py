@@ -1,0 +1,41 @@
+"""What encoders share that are built around another: of a bag's instances, or of a question's picture."""
+
+from typing import Any
+
+from torch import Tensor
+
+from metamed.core.modules import Fitted, device_of, evaluating
+from metamed.encoders.base import Encoder
+from metamed.encoders.choice import EncoderLike, Pending, as_encoder
+from tasksets.cohort import Cohort
+
+
+class Nested(Encoder, Fitted):
+    """`facts` has the `shape` in which the inner encoder prepares an input, and the `width` of its vectors."""
+
+    def __init__(self, encoder: EncoderLike, *buffers: str) -> None:
+        Fitted.__init__(self, *buffers)
+        self.inner = as_encoder(encoder)
+        self._take_after_inner()
+
+    def settle_inner(self, inputs: Cohort) -> None:
+        if isinstance(self.inner, Pending):
+            self.inner = self.settings["encoder"] = self.inner.resolve(inputs).train(self.training)
+        self.inner.accept(inputs)
+        self.inner.setup(inputs)
+        self._take_after_inner()
+        self.measure_inner(self.inner.to(device_of(self)).prepare(inputs.take([0, -1])))
+
+    def measure_inner(self, prepared: Tensor) -> None:
+        with evaluating(self):
+            width = self.inner(prepared.to(device_of(self))).shape[1]
+        self.facts = self.facts | {"shape": list(prepared.shape[1:]), "width": width}
+
+    def unflattened(self, rows: Tensor) -> Tensor:
+        return rows.unflatten(-1, self.facts["shape"])
+
+    def _take_after_inner(self) -> None:
+        inner: Any = self.inner
+        self.fingerprints |= inner.fingerprints
+        self.estimates, self.keeps_inputs = inner.estimates, inner.keeps_inputs
+        self.lr, self.inner_lr, self.steps = inner.lr, inner.inner_lr, inner.steps

@@ -1,0 +1,116 @@
+"""A picture and a question about it, as one vector."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from metamed.core.modules import seeded
+from metamed.core.registry import register
+from metamed.encoders.choice import EncoderLike, Pending
+from metamed.encoders.nested.base import Nested
+from metamed.encoders.whitening import LENGTH
+from metamed.stems.cache import FEATURES
+from metamed.stems.sentences import DEFAULT_SENTENCES, Sentences, published
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
+from tasksets.common.views import View
+from tasksets.inputs.nested.questions import Questions
+
+_FEATURES, _REDUCED = 4096, 256
+
+
+@register("question")
+class Question(Nested):
+    """Two cases are alike if their questions are, and more so if their pictures are too. Its vectors' products are
+    that kernel, by random Fourier features (Rahimi and Recht, 2007), so a linear head can answer each kind of
+    question from the picture in its own way. How near is near is meta-learned.
+
+    Args:
+        encoder: Of the pictures; by default the default one.
+        sentences: A BERT sentence encoder: its name on the Hugging Face hub, or a folder with its files.
+        refit: False keeps the statistics that `encoder` has, as it should if it is a trained learner's.
+        sees: False leaves the picture out, which is the baseline to beat.
+    """
+
+    kinds = ("question",)
+    waves: Tensor  # [sentence width + _REDUCED + 1, _FEATURES]
+    reduction: Tensor
+
+    def __init__(
+        self, encoder: EncoderLike = None, *, sentences: str = DEFAULT_SENTENCES, refit: bool = True, sees: bool = True
+    ) -> None:
+        super().__init__(encoder, "waves", "reduction")
+        self._sentences, self.refit, self.sees = str(sentences), refit, sees
+        self.settings["sentences"] = ""  # A model file holds the weights, and no path.
+        self.log_sharpness = nn.Parameter(torch.tensor([1.2, 0.8]).log())  # Of the question, and of the picture.
+
+    @classmethod
+    def for_cohort(cls, cohort: Cohort, inner: EncoderLike = None, **settings: Any) -> Self:
+        return cls(Pending(inner, **settings))
+
+    def setup(self, cohort: Cohort) -> None:
+        if self.facts:
+            return
+        self.reader = published(self._sentences)
+        self.settle_inner(self._pictures(cohort))
+        self.facts = self.facts | {"recipe": self.reader.recipe}
+        with seeded(0):
+            self.waves = torch.randn(self.reader.width + _REDUCED + 1, _FEATURES).to(self.waves)
+            self.reduction = (torch.randn(self.facts["width"], _REDUCED) / _REDUCED**0.5).to(self.waves)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        state, prefix = args[:2]
+        if facts := state.get(prefix + "_extra_state"):
+            self.reader = Sentences(facts["recipe"]).to(self.log_sharpness)
+        super()._load_from_state_dict(*args, **kwargs)
+
+    def _pictures(self, cohort: Cohort) -> Cohort:
+        self.accept(cohort)
+        assert isinstance(cohort.source, Questions)
+        return Cohort.bare(cohort.source.pictures, cohort.rows)
+
+    def preload(self, cohort: Cohort) -> None:
+        self.inner.preload(self._pictures(cohort))
+
+    def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
+        """The question's vector, then the prepared picture."""
+        if views:
+            raise InputError("A changed picture may have another answer. Leave the augmentation out.")
+        pictures = self.inner.prepare(self._pictures(cohort)).flatten(1)
+        texts = [" ".join(cohort.source.questions[row].split()) for row in cohort.rows]  # type: ignore[attr-defined]
+        keys = {text: hashlib.sha256(f"{self.reader.digest} {text}".encode()).hexdigest() for text in texts}
+        found = FEATURES.get(list(keys.values()), on_disk=False)
+        missing = sorted((text for text, key in keys.items() if key not in found), key=len)
+        for batch in (missing[start : start + 64] for start in range(0, len(missing), 64)):
+            computed = dict(zip(map(keys.__getitem__, batch), self.reader(batch), strict=True))
+            FEATURES.put(computed, on_disk=False)
+            found |= computed
+        return torch.cat([torch.stack([found[keys[text]] for text in texts]), pictures], dim=1)
+
+    def _picture(self, inputs: Tensor) -> Tensor:
+        return self.unflattened(inputs[:, self.reader.width :])
+
+    def fit(self, inputs: Tensor, labels: Tensor) -> None:
+        if self.refit:  # An answer such as "yes" is no class of pictures, so they are centred and no more.
+            self.inner.fit(self._picture(inputs), torch.arange(len(inputs), device=inputs.device))
+
+    def check(self, inputs: Tensor, labels: Tensor | None = None) -> None:
+        self.inner.check(self._picture(inputs))
+
+    def appearance(self, inputs: Tensor) -> Tensor:
+        return torch.cat(
+            [inputs[:, : self.reader.width], functional.normalize(self.inner.appearance(self._picture(inputs)))], dim=1
+        )
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        of_question, of_picture, phases = self.waves.split([self.reader.width, self.reduction.shape[1], 1])
+        sharpness, count = self.log_sharpness.exp(), self.waves.shape[1]
+        angles = sharpness[0] * inputs[:, : self.reader.width] @ of_question + 10 * phases
+        if self.sees:  # A quarter of the waves see the question alone.
+            picture = sharpness[1] * functional.normalize(self.inner(self._picture(inputs)) @ self.reduction)
+            angles = angles + functional.pad(picture @ of_picture[:, count // 4 :], (count // 4, 0))
+        return angles.cos() * (LENGTH * (2 / count) ** 0.5)

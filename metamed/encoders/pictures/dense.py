@@ -1,0 +1,184 @@
+"""Points within pictures and volumes as vectors: the encoder of segmentation."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor, nn
+from torch.nn import functional
+from tqdm.auto import tqdm
+
+from metamed.core.modules import seeded
+from metamed.core.output import PathLike
+from metamed.core.registry import register
+from metamed.encoders.pictures.pretrained import DEFAULT_MODEL, Pretrained
+from metamed.encoders.whitening import LENGTH
+from metamed.stems.cache import FEATURES
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
+from tasksets.common.views import View
+from tasksets.inputs.base import PictureSource
+from tasksets.inputs.locations import Locations
+
+SIDE = 64  # Points are told apart up to this many a side.
+_WAVES, _LOOKS = 256, 12
+
+
+@register("dense")
+class Dense(Pretrained):
+    """Joins what a frozen timm model sees at a point with the point's place, brightness and texture.
+
+    The model reads each slice at a half, three quarters and all of its depth, and neighbouring slices are blended in.
+    Its grid is coarse, so the rest supplies the edges, by random Fourier features (Rahimi and Recht, 2007): half for
+    looks at a place, and half for looks anywhere. They carry over to another patient less well than the model's
+    features do, so they start with little weight, which is meta-learned.
+
+    Args:
+        model, weights, window: As for `Pretrained`.
+        size: What a slice is resized to; by default 224, or 112 for pictures of up to 64 pixels.
+    """
+
+    kinds = ("location",)
+    waves: Tensor
+
+    def __init__(
+        self,
+        model: str = DEFAULT_MODEL,
+        *,
+        weights: PathLike | bool = True,
+        size: int | None = None,
+        window: str | None = None,
+    ) -> None:
+        super().__init__(model, weights=weights, size=size, window=window, depths=4)
+        self._sized, self.estimates, self.keeps_inputs = bool(size), False, True
+        self.lr, self.inner_lr, self.steps = 2e-2, 0.1, 60
+        with seeded(0):
+            self.register_buffer("waves", torch.randn(3 + _LOOKS + 1, _WAVES))
+        # The sharpness of the place across slices and within them, of the looks there and of the looks anywhere.
+        self.log_sharpness = nn.Parameter(torch.tensor([5.0, 5.0, 0.3, 0.45]).log())
+        self.log_weights = nn.Parameter(torch.tensor([0.13, 0.27]).log())
+
+    @property
+    def batch_rows(self) -> int:
+        return SIDE * SIDE
+
+    def setup(self, cohort: Cohort) -> None:
+        if hasattr(self, "backbone"):
+            return
+        source, rows = cohort.source, cohort.rows
+        if isinstance(source, Locations):
+            rows, source = source.owners[rows], source.pictures
+        assert isinstance(source, PictureSource)
+        if not self._sized and max(source.frames(rows[0]).shape[1:3]) <= SIDE:
+            self.size = self.settings["size"] = 112
+        super().setup(cohort)
+
+    def _build(self, weights: Path | None) -> None:
+        super()._build(weights)
+        del self.whitening
+        self._stages = self._stages[-3:]
+        if not hasattr(self.backbone.network, "forward_intermediates"):
+            raise InputError(f'"{self.model}" gives no feature maps, which segmentation needs. Choose another model.')
+
+    def note_range(self, cohort: Cohort) -> None:
+        """Brightness is taken relative to each input's own."""
+
+    def preload(self, cohort: Cohort) -> None:
+        """Each input is encoded when it is first met."""
+
+    def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
+        """For each point: its place, its looks, and the model's features there."""
+        if not isinstance(source := cohort.source, Locations) or views:
+            raise InputError('The encoder "dense" takes points of masks, and cannot augment them.')
+        owners, points = source.owners[cohort.rows], torch.from_numpy(source.points[cohort.rows])
+        order, parts = [], []
+        for owner in np.unique(owners):
+            own = np.flatnonzero(owners == owner)
+            looks = self._looks(source.pictures, owner)
+            frames = (points[own, 0] * len(looks)).long().numpy()
+            wanted = np.unique(frames)
+            near = np.clip(wanted[:, None] + [-1, 0, 1], 0, len(looks) - 1).tolist()
+            maps = self._maps(source.pictures, owner, np.unique(near).tolist())
+            for below, frame, above in near:
+                order.append(rows := own[frames == frame])
+                features = (maps[below] + maps[above]) / 4 + maps[frame] / 2
+                found = [_at(each, points[rows]) for each in (looks[frame], features)]
+                parts.append(torch.cat([points[rows] - 0.5, *found], dim=1))
+        return torch.cat(parts)[np.argsort(np.concatenate(order))] if len(parts) > 1 else parts[0]
+
+    def _looks(self, source: PictureSource, row: int) -> Tensor:
+        """`[frames, 12, side, side]`: each colour at three scales, and its spread, relative to the whole input."""
+        key = f"{source.keys(np.array([row]))[0]} looks {self.window}"
+        if found := FEATURES.get([key], on_disk=False):
+            return found[key]
+        frames = torch.tensor(source.frames(row, self.window)).movedim(-1, 1)
+        if frames.shape[1] not in (1, 3):
+            raise InputError(f"Segmentation takes grey or colour pictures, and these have {frames.shape[1]} channels.")
+        x = functional.interpolate(
+            frames, [min(side, SIDE) for side in frames.shape[2:]], mode="bilinear", antialias=True
+        )
+        x = (x - x.mean(dim=(0, 2, 3), keepdim=True)) / (x.std(dim=(0, 2, 3), keepdim=True, correction=0) + 1e-6)
+        near, wide, squares = (
+            torch.from_numpy(ndimage.gaussian_filter(each.numpy(), reach, mode="nearest", axes=(2, 3)))
+            for each, reach in [(x, 1), (x, 3), (x * x, 1)]
+        )
+        spread = 2 * (squares - near * near).clamp(min=0).sqrt()
+        looks = torch.cat([each.expand(-1, 3, -1, -1) for each in (x, near, wide, spread)], dim=1) / 3**0.5
+        FEATURES.put({key: looks}, on_disk=False)
+        return looks
+
+    @torch.no_grad()
+    def _maps(self, source: PictureSource, row: int, frames: list[int]) -> dict[int, Tensor]:
+        """The model's features of these frames, `[d, grid, grid]` each. A miss encodes the whole input, read once."""
+        recipe = f"{source.keys(np.array([row]))[0]} dense {self.stem_key} {self.size} {self.window}"
+        found = FEATURES.get(keys := [f"{recipe} {frame}" for frame in frames], on_disk=True)
+        if len(found) < len(keys):
+            pixels = source.frames(row, self.window)
+            for start in tqdm(range(0, len(pixels), 8), "Encoding slices", disable=None, delay=1, leave=False):
+                pictures = self._normalised(self.preprocess(pixels[start : start + 8]))
+                maps = _joined(self.backbone.stages(pictures, self._stages, self._half))
+                computed = {f"{recipe} {start + place}": _flat(each) for place, each in enumerate(maps)}
+                FEATURES.put(computed, on_disk=True)
+                found |= {key: each for key, each in computed.items() if key in keys}
+        return {frame: _shaped(found[key]) for frame, key in zip(frames, keys, strict=True)}
+
+    def appearance(self, inputs: Tensor) -> Tensor:
+        return self(inputs)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        across, within, there, anywhere = self.log_sharpness.exp()
+        placed = torch.cat([across[None], within.expand(2), there.expand(_LOOKS)])
+        sharpness = torch.stack([placed, functional.pad(anywhere.expand(_LOOKS), (3, 0))], dim=1)
+        own, features = inputs.tensor_split([3 + _LOOKS], dim=1)
+        angles = torch.addmm(10 * self.waves[-1], own, self.waves[:-1] * sharpness.repeat(1, _WAVES // 2))
+        waves = angles.cos() * (self.log_weights.exp().repeat(_WAVES // 2) * (4 / _WAVES) ** 0.5)
+        return torch.cat([features, waves], dim=1) * LENGTH
+
+
+def _joined(stages: list[Tensor]) -> Tensor:
+    """On the finest of their grids, each at the same length."""
+    stages = [functional.interpolate(each.float().cpu(), stages[0].shape[2:], mode="bilinear") for each in stages]
+    return torch.cat([functional.normalize(each, dim=1) for each in stages], dim=1) / len(stages) ** 0.5
+
+
+def _flat(features: Tensor) -> Tensor:
+    """The cache holds vectors, so the grid's side goes first."""
+    return torch.cat([features.new_tensor([features.shape[1]]), features.permute(1, 2, 0).flatten()])
+
+
+def _shaped(flat: Tensor) -> Tensor:
+    return flat[1:].view(int(flat[0]), int(flat[0]), -1).permute(2, 0, 1)
+
+
+def _at(maps: Tensor, points: Tensor) -> Tensor:
+    """`[d, height, width]` interpolated at points `[n, 3]`, as `[n, d]`."""
+    size, rows = points.new_tensor(maps.shape[1:]), maps.permute(1, 2, 0).flatten(0, 1)
+    places = (points[:, 1:] * size - 0.5).clamp(size * 0, size - 1)
+    corners = torch.minimum(places.floor()[:, None] + places.new_tensor([[0, 0], [0, 1], [1, 0], [1, 1]]), size - 1)
+    rest = places - places.floor()
+    weights = torch.stack([1 - rest, rest], dim=1)
+    weights = (weights[:, :, None, 0] * weights[:, None, :, 1]).flatten(1)
+    indices = (corners[..., 0] * size[1] + corners[..., 1]).long()
+    return functional.embedding_bag(indices, rows.contiguous(), per_sample_weights=weights, mode="sum")

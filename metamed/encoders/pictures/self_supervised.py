@@ -1,0 +1,125 @@
+"""What `pretrain` returns: a network that has learned from unlabelled pictures, frozen."""
+
+import copy
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from metamed import storage
+from metamed.core.modules import Fitted
+from metamed.core.output import PathLike
+from metamed.core.registry import register
+from metamed.encoders.pictures.base import PictureEncoder
+from metamed.encoders.pictures.convnets import Conv4, ResNet12
+from metamed.encoders.pictures.pretrained import POOLS, Pretrained
+from metamed.encoders.whitening import Whitening
+from metamed.stems.backbones import Backbone
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
+
+
+def stages(network: PictureEncoder, pictures: Tensor) -> list[Tensor]:
+    """A trainable encoder's maps `[n, d, h, w]`, shallowest first. One of unknown build gives its vector as a map."""
+    if isinstance(network, Conv4 | ResNet12):
+        maps = [pictures.contiguous(memory_format=torch.channels_last)]
+        for block in network.blocks:
+            maps.append(block(maps[-1]))
+        return maps[1:]
+    if isinstance(network, Pretrained) and (read := getattr(network.backbone, "forward_intermediates", None)):
+        return read(network._normalised(pictures), norm=True, intermediates_only=True)
+    return [network(pictures)[:, :, None, None]]
+
+
+@register("self-taught")
+class SelfTaught(PictureEncoder):
+    """A frozen network that is read at several depths, cached and whitened, as the default encoder is.
+
+    Args:
+        network: The encoder that `pretrain` trained.
+        read: The stages to read, by position, each with a pool of `Pretrained`'s.
+        parts: The length of each of those vectors.
+        shrinkage: See `Whitening`.
+
+    Attributes:
+        record: How pretraining went, in `record.facts`.
+    """
+
+    estimates, keeps_inputs = True, False
+    lr, inner_lr, steps = 5e-3, 0.3, 100
+
+    def __init__(
+        self,
+        network: PictureEncoder,
+        read: tuple[tuple[int, str], ...],
+        parts: tuple[int, ...],
+        shrinkage: float = 0.003,
+    ) -> None:
+        super().__init__(network.channels, network.size, network.window)
+        self.read, self.whitening, self.record = tuple(read), Whitening(parts, shrinkage), Fitted()
+        self._hold(network)
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, network: PictureEncoder, pictures: Tensor) -> Self:
+        """Freeze a network, to be read at up to four depths. `pictures` show it the sizes of its maps."""
+        maps = stages(network.eval(), pictures)
+        depths = sorted({-(-len(maps) * quarter // 4) - 1 for quarter in (1, 2, 3, 4)})
+        # The middle of a small map is all of it, and a single position has no spread.
+        least_side = {"mean": 1, "spread": 2, "centre": 4, "centre spread": 4, "core": 6}
+        read = [(at, pool) for at in depths for pool, side in least_side.items() if maps[at].shape[-1] >= side]
+        return cls(network, tuple(read), tuple(maps[at].shape[1] for at, _ in read)).to(pictures.device)
+
+    @classmethod
+    def for_cohort(cls, cohort: Cohort, **settings: object) -> Self:
+        raise InputError("A self-taught encoder comes from pretrain. Give what that returned, or the file it wrote.")
+
+    def _hold(self, network: Any) -> None:
+        # The settings name the very module that copies share, or each copy would duplicate the weights.
+        self.backbone = self.settings["network"] = Backbone(network)
+
+    def unshare(self) -> None:
+        self._hold(copy.deepcopy(self.backbone.network))
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        state, prefix = args[:2]
+        if weights := storage.under(f"{prefix}backbone.network.", state):
+            network = copy.deepcopy(self.backbone.network)
+            network.load_state_dict(weights)  # A timm model is built only now, and so must be frozen afterwards.
+            self._hold(network)
+        super()._load_from_state_dict(*args, **kwargs)
+
+    def unfrozen(self) -> PictureEncoder:
+        """A copy of the network alone, for a learner to train further."""
+        network: Any = copy.deepcopy(self.backbone.network).requires_grad_()
+        network.fingerprints = self.fingerprints
+        return network
+
+    def stem(self, pictures: Tensor) -> Tensor:
+        network: Any = self.backbone.network
+        maps = stages(network, pictures.to(self.peak))
+        return torch.cat([POOLS[pool](maps[at]) for at, pool in self.read], dim=1)
+
+    @property
+    def stem_key(self) -> str:
+        return f"{storage.describe(self.backbone)} {self.backbone.digest} {self.read}"
+
+    def fit(self, inputs: Tensor, labels: Tensor) -> None:
+        self.whitening.fit(inputs, labels)
+
+    def appearance(self, inputs: Tensor) -> Tensor:
+        return self.whitening.unit_parts(inputs, centred=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.whitening(inputs)
+
+    def save(self, path: PathLike) -> None:
+        """Write one file, which `load` opens offline, and the commands take as `--encoder`."""
+        values = {"tree": storage.describe(self)} | storage.prefixed("encoder.", self.state_dict())
+        storage.write(path, storage.Stored("encoder", values))
+
+    @staticmethod
+    def restored(stored: storage.Stored, modules: dict[str, Any]) -> "SelfTaught":
+        encoder: SelfTaught = storage.construct(stored.values["tree"], modules)
+        encoder.load_state_dict(stored.under("encoder."))
+        return encoder.eval()

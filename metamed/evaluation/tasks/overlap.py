@@ -1,0 +1,84 @@
+"""How well predicted masks fit the true ones, in figures and in pictures."""
+
+import base64
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+
+from metamed.adaptation.masks import as_frames, grid_of
+from metamed.evaluation.trials import Answers
+from tasksets.cohort import Cohort
+from tasksets.inputs.base import PictureSource
+from tasksets.scans.masks import Mask, read_mask
+
+Region = NDArray[np.bool_]
+_COLOURS = np.array([(230, 159, 0), (86, 180, 233), (0, 158, 115), (240, 228, 66), (213, 94, 0), (204, 121, 167)])
+_SEEN, _SHOWN = 128, 256  # A picture is reduced to the first size, which blurs text that is burned into it.
+
+
+def measured(queries: Cohort, predictions: Iterable[Any], values: Sequence[str]) -> Answers:
+    """For each query, every organ's Dice coefficient and then every organ's surface distance."""
+    organs, rows = [value for value in values if value != "0"], []
+    for row, (path, prediction) in enumerate(zip(queries.column("label"), predictions, strict=True)):
+        truth, found, grid = read_mask(path), as_frames(prediction), grid_of(queries, row)
+        pairs = [(found == int(organ), truth == int(organ)) for organ in organs]
+        spacing = grid.slices_spacing() if grid else (1.0, 1.0, 1.0)
+        rows.append([*(dice(*pair) for pair in pairs), *(surface_distance(*pair, spacing) for pair in pairs)])
+    return Answers(organs, np.array(rows))
+
+
+def dice(first: Region, second: Region) -> float:
+    """NaN if both are empty."""
+    return float(2 * (first & second).sum() / total) if (total := first.sum() + second.sum()) else np.nan
+
+
+def surface_distance(first: Region, second: Region, spacing: Sequence[float]) -> float:
+    """The mean distance from a point on either's surface to the other's. If one is empty, the picture's diagonal."""
+    if len(first) == 1:
+        first, second, spacing = first[0], second[0], spacing[1:]
+    if not first.any() or not second.any():
+        return float(np.linalg.norm(np.multiply(first.shape, spacing))) if (first | second).any() else np.nan
+    (box,) = ndimage.find_objects((first | second).astype(np.uint8))
+    one, other = (_surface(region[box]) for region in (first, second))
+    apart = [ndimage.distance_transform_edt(~to, spacing)[start] for start, to in [(one, other), (other, one)]]
+    return float(np.concatenate(apart).mean())
+
+
+def copied(support: Cohort, queries: Cohort) -> Iterator[Mask]:
+    """The first example's mask, stretched over each query: what position alone tells."""
+    mask = read_mask(support.column("label")[0])
+    return (_stretched(mask, read_mask(path).shape) for path in queries.column("label"))
+
+
+def overlay(query: Cohort, prediction: Any) -> str:
+    """A PNG of the frame with most organs: the prediction in colour, and the true outlines in white."""
+    assert isinstance(query.source, PictureSource)
+    truth, found = read_mask(query.column("label")[0]), as_frames(prediction)
+    frame = max(range(len(truth)), key=lambda each: (len(np.unique(truth[each])), np.count_nonzero(truth[each])))
+    pixels = query.source.frames(query.rows[0])[frame] * np.ones(3)
+    picture = Image.fromarray((255 * pixels).astype(np.uint8))
+    picture.thumbnail((_SEEN, _SEEN))
+    size = [max(1, round(side * _SHOWN / max(picture.size))) for side in picture.size]
+    shown = np.array(picture.resize((size[0], size[1]), Image.Resampling.BICUBIC))
+    true, predicted = (_stretched(each[frame], shown.shape[:2]) for each in (truth, found))
+    for place, organ in enumerate(np.union1d(truth[truth > 0], found[found > 0])):
+        shown[predicted == organ] = 0.55 * shown[predicted == organ] + 0.45 * _COLOURS[place % len(_COLOURS)]
+    for organ in np.unique(true[true > 0]):
+        shown[_surface(true == organ)] = 255
+    Image.fromarray(shown).save(file := io.BytesIO(), "PNG")
+    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def _surface(region: Region) -> Region:
+    return region & ~ndimage.binary_erosion(region)
+
+
+def _stretched(mask: Mask, shape: Sequence[int]) -> Mask:
+    return mask[
+        np.ix_(*(((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(mask.shape, shape, strict=True)))
+    ]

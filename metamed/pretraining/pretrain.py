@@ -1,0 +1,168 @@
+"""The verb `pretrain`."""
+
+import json
+import math
+import warnings
+from collections.abc import Mapping
+from contextlib import nullcontext
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import torch
+from torch.optim.swa_utils import update_bn
+
+from metamed import storage
+from metamed.core import distributed
+from metamed.core.modules import choose_device, evaluating, seeded
+from metamed.core.output import PathLike
+from metamed.encoders.choice import EncoderLike
+from metamed.encoders.pictures.base import PictureEncoder
+from metamed.encoders.pictures.self_supervised import SelfTaught
+from metamed.pretraining import outcome
+from metamed.pretraining.batches import Batch, Pictures
+from metamed.pretraining.networks import check_output, trainable_network
+from metamed.storage.provenance import save_fingerprints
+from metamed.training.loop import Trainer
+from metamed.training.run import Run, signature_of
+from tasksets.cohort import Cohort
+from tasksets.common.distortions import RECIPES, Recipe
+from tasksets.common.errors import InputError, unknown
+from tasksets.common.views import MODALITIES
+from tasksets.fingerprints import Fingerprints
+from tasksets.inputs.base import Rows
+
+_FEWEST = 4  # Pictures in a batch.
+_MOST_MEASURED = 1024  # Pictures from which statistics are estimated.
+_HEAD_RATE = 3e-3
+
+
+@distributed.together()
+def pretrain(
+    cohort: Cohort,
+    objective: str | Mapping[str, float] = "simclr",
+    *,
+    encoder: EncoderLike = "conv4",
+    augment: str | None = None,
+    steps: int = 1000,
+    batch: int = 64,
+    lr: float | None = None,
+    run: PathLike | None = None,
+    seed: int = 0,
+    size: int | None = None,
+    window: str | None = None,
+    device: str | torch.device | None = None,
+) -> SelfTaught:
+    """Train a network on pictures alone, and return it as a frozen encoder. The arguments are left as they were.
+
+    Labels take no part. `evaluate` refuses these patients afterwards, so split the test patients off first.
+
+    Args:
+        objective: "simclr", "simclr-patient", "byol", "vicreg", "rotation" or "restoration"; a sum such as
+            "simclr+restoration"; or weights by name.
+        encoder: "conv4" or "resnet12", from random weights; a timm name, from its published ones; a trainable
+            encoder or a module; or what `pretrain` returned, to go on from there.
+        augment: The modality, which says what may change in a picture. By default only what is harmless in all.
+        steps: Updates of the weights. With 0, only the statistics are estimated.
+        batch: Pictures a step, in each process. A volume gives one slice at a time.
+        lr: Adam's starting step size for the network; by default one that suits it.
+        run: A folder for the log and checkpoints. The same call resumes from it.
+        size, window: For a named encoder, the side that pictures are resized to, and the CT window, such as "lung".
+        device: By default CUDA where present.
+    """
+    if find_spec("lightly") is None:
+        raise InputError('pretrain needs lightly. Run pip install "lightly>=1.6".')
+    from metamed.pretraining.objectives import OBJECTIVES
+    from metamed.pretraining.objectives.base import WeightedSum
+
+    weights = _weights(objective, OBJECTIVES)
+    _check(cohort, weights, augment, steps, batch, lr)
+    cohort, by_patient = cohort.without_labels(), "simclr-patient" in weights
+    with seeded(seed):
+        network = trainable_network(encoder, cohort, size, window).to(choose_device(device))
+        pictures = Pictures(cohort, network)
+        sample = pictures.load(np.arange(2), np.random.default_rng(seed))
+        check_output(network, sample)
+        before = _measured(network, pictures, seed)
+        module = WeightedSum(network, {name: OBJECTIVES[name](network, sample) for name in weights}, weights)
+    module.to(pictures.device)
+
+    def item(index: int) -> Batch:
+        rng = np.random.default_rng([seed, index])
+        return Batch(pictures, pictures.choose(batch, rng, by_patient), RECIPES[augment], rng)
+
+    facts: dict[str, Any] = {"objective": weights, "augment": augment, "steps": steps, "batch": batch, "lr": lr}
+    facts |= {"seed": seed, "processes": distributed.size(), "samples": len(cohort)}
+    facts["run"] = signature_of(network, [storage.describe(network), facts], cohort) if run else ""
+    groups = [
+        {"params": [each for each in network.parameters() if each.requires_grad], "lr": lr or 3 * network.lr},
+        {"params": list(module.heads.parameters()), "lr": _HEAD_RATE},
+    ]
+    with Run(run, facts["run"]).claimed() if run else nullcontext() as folder:
+        Trainer(module, item, groups, steps, distributed.size(), seed, run=folder, after_step=module.after_step).train()
+        with seeded(seed):
+            after = _measured(network, pictures, seed)
+            taught = _frozen(network, pictures, RECIPES[augment], seed)
+        facts |= {"before": before, "after": after, "collapsed": outcome.collapsed(after)}
+        taught.record.facts = json.loads(json.dumps(facts, default=int))
+        taught.fingerprints = network.fingerprints | Fingerprints.of(cohort)
+        if run and distributed.leads():
+            save_fingerprints(run, facts["run"], taught.fingerprints)
+    if facts["collapsed"]:
+        warnings.warn(outcome.summary(facts), stacklevel=3)
+    return taught
+
+
+def _weights(objective: str | Mapping[str, float], known: Mapping[str, type]) -> dict[str, float]:
+    if isinstance(objective, str):
+        objective = {name.strip().lower(): 1.0 for name in objective.split("+")}
+    if not isinstance(objective, Mapping) or not objective or not all(0 < w < math.inf for w in objective.values()):
+        raise InputError('Give the objective as "simclr", as "simclr+rotation", or as weights above 0 by name.')
+    for name in set(objective) - set(known):
+        raise unknown("objective", name, known)
+    return {name: float(weight) for name, weight in objective.items()}
+
+
+def _check(
+    cohort: Cohort, weights: Mapping[str, float], augment: str | None, steps: int, batch: int, lr: float | None
+) -> None:
+    if not isinstance(cohort, Cohort) or cohort.kind not in PictureEncoder.kinds:
+        raise InputError("pretrain takes a Cohort of pictures. Make one with Cohort.read or Cohort.from_arrays.")
+    if steps < 0 or min(batch, len(cohort)) < _FEWEST or (lr is not None and not lr > 0):
+        raise InputError(f"steps must be at least 0, batch and the cohort's size at least {_FEWEST}, and lr above 0.")
+    if augment not in RECIPES:
+        raise unknown("modality to augment", augment, MODALITIES)
+    if "simclr-patient" in weights and not _FEWEST <= cohort.column("patient").nunique() < len(cohort):
+        raise InputError(
+            f"simclr-patient needs {_FEWEST} patients or more, some with several pictures. Give them with patient=, "
+            "or use simclr."
+        )
+    if "rotation" in weights and RECIPES[augment].degrees == 180:
+        warnings.warn(f"Pictures from {augment} have no up, so rotation has little to learn from.", stacklevel=4)
+
+
+def _plain(pictures: Pictures, seed: int) -> list[Rows]:
+    """Rows in batches of about equal size, the same each time."""
+    rows = pictures.choose(_MOST_MEASURED, np.random.default_rng(seed))
+    return np.array_split(rows, math.ceil(len(rows) / 64))
+
+
+def _measured(network: PictureEncoder, pictures: Pictures, seed: int) -> dict[str, float]:
+    rng = np.random.default_rng(seed)
+    # Batch norms have seen distorted pictures, or other data, and will be used on plain ones.
+    update_bn((pictures.load(rows, rng) for rows in _plain(pictures, seed)), network)
+    with evaluating(network):
+        return outcome.variety(torch.cat([network(pictures.load(rows, rng)) for rows in _plain(pictures, seed)[:8]]))
+
+
+@torch.no_grad()
+def _frozen(network: PictureEncoder, pictures: Pictures, recipe: Recipe, seed: int) -> SelfTaught:
+    """Until `train` has classes to whiten by, each picture with its views stands in for one."""
+    rng = np.random.default_rng(seed)
+    taught = SelfTaught.of(network, pictures.load(np.arange(2), rng))
+    batches = (Batch(pictures, rows, recipe, rng) for rows in _plain(pictures, seed))
+    features = torch.cat(
+        [torch.stack([taught.stem(each) for each in (b.pictures, b.view(), b.view())], dim=1) for b in batches]
+    )
+    taught.fit(features.flatten(0, 1), torch.arange(len(features), device=features.device).repeat_interleave(3))
+    return taught.eval()

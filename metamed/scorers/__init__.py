@@ -1,0 +1,1 @@
+"""From a support set to a function that scores inputs."""

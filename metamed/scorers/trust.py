@@ -1,0 +1,133 @@
+"""How far to trust a support set against what training knew."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from metamed.core.algebra import class_means, squared_distances
+from metamed.learners.base import Learner
+
+
+class Trust(NamedTuple):
+    """The settings by which a new site's examples correct the prior: a ridge regression on its errors there.
+
+    Attributes:
+        penalty: Of that regression, relative to the spread within a class. A large one leaves the prior as it is.
+        offset: How freely it may shift a class's score everywhere.
+        typical: Aim at the scores typical of an example's class, not at 1 and 0. Then a support set that lacks
+            classes shows how the site differs, without counting as evidence against the classes that it lacks.
+        learner: The weight of the learner's own probabilities.
+        align: How much of the shift between training and the site's unlabelled inputs to undo.
+        reweigh: Whether examples that are typical of the unlabelled inputs weigh more.
+        scale: From the joined scores to logits.
+    """
+
+    penalty: float
+    offset: float = 0.0
+    typical: bool = False
+    learner: float = 0.0
+    align: float = 0.0
+    reweigh: bool = False
+    scale: float = 6.0
+
+
+# For a learner that had no sites to learn it from, by how many of the known classes the support set covers.
+CAUTIOUS = {
+    "none": Trust(100.0, typical=True),
+    "one": Trust(100.0, typical=True),
+    "some": Trust(10.0, typical=True),
+    "most": Trust(3.0),
+}
+
+
+def coverage(present: int, known: int) -> str:
+    return ("none", "one")[present] if present < 2 else "some" if present < 0.7 * known else "most"
+
+
+def trust_for(learner: Learner, present: int) -> Trust:
+    case = coverage(present, len(learner.prior.classes))
+    learned = learner.record.facts.get("trust", {})
+    return Trust(**learned[case]) if case in learned else CAUTIOUS[case]
+
+
+class Frame(NamedTuple):
+    """A site's examples once a `shift` is undone: less `centre` they are `basis`, and the prior gives them `scores`."""
+
+    shift: Tensor
+    centre: Tensor
+    basis: Tensor
+    kernel: Tensor
+    scores: Tensor
+
+
+class Site:
+    """The prior's errors on a site's examples, from which corrections follow for any `Trust`.
+
+    Args:
+        features: The encoder's vectors of the examples, `[n, d]`; there may be none.
+        y: Their labels among all the prior's classes, `[n, known]`.
+        pool: The vectors of unlabelled inputs from the site.
+    """
+
+    def __init__(self, learner: Learner, features: Tensor, y: Tensor, pool: Tensor | None = None) -> None:
+        self.prior, self.features, self.y, self.pool = learner.prior, features, y, pool
+        self.spread, self._weights = self.prior.facts["spread"], learner.target.weights(y) if len(y) else y
+        self._frames: dict[float, Frame] = {}
+
+    def head(self, trust: Trust) -> tuple[Tensor, Tensor]:
+        """The corrected classifier: `(weight [d, known], bias [known])`."""
+        frame, dual = self.frame(trust.align), self.dual(trust)
+        correction = frame.basis.T @ dual / self.spread
+        bias = self.prior(-frame.shift[None])[0] + trust.offset * dual.sum(dim=0) - frame.centre @ correction
+        return self.prior.weight + correction, bias
+
+    def frame(self, align: float) -> Frame:
+        if align not in self._frames:
+            centre = self.prior.means.mean(dim=0)
+            shift = align * self._shift if self.pool is not None and align else torch.zeros_like(centre)
+            basis = self.features - centre - shift
+            kernel, scores = basis @ basis.T / self.spread, self.prior(self.features - shift)
+            self._frames[align] = Frame(shift, centre + shift, basis, kernel, scores)
+        return self._frames[align]
+
+    def dual(self, trust: Trust) -> Tensor:
+        """The regression's coefficient on each example, `[n, known]`."""
+        if not len(self.y):
+            return self.y
+        frame = self.frame(trust.align)
+        aims = self._typical_scores if trust.typical else self.y
+        weights = self._weights * (self._importance if self.pool is not None and trust.reweigh else 1)
+        system = frame.kernel + trust.offset + (trust.penalty / weights).diag()
+        return torch.linalg.solve(system, aims - frame.scores)
+
+    @cached_property
+    def _typical_scores(self) -> Tensor:
+        """Away from the training sites, the prior tells classes apart about half as clearly as on its own rows."""
+        return (self.prior(self.y @ self.prior.means) + 1 / self.y.shape[1]) / 2
+
+    @cached_property
+    def _shift(self) -> Tensor:
+        """How far the pool's mean lies from where the training classes would put it, in the pool's own proportions.
+
+        The proportions are read from the prior after a first correction that takes them to be equal. Read before it,
+        or again and again, they drift to whichever class the shift itself favours.
+        """
+        assert self.pool is not None
+        mean = self.pool.mean(dim=0)
+        shares = (10 * self.prior(self.pool - mean + self.prior.means.mean(dim=0))).softmax(dim=1).mean(dim=0)
+        return mean - shares @ self.prior.means
+
+    @cached_property
+    def shift_of_examples(self) -> Tensor:
+        """How far the examples lie from their classes' training means, shrunk towards 0 while they are few."""
+        return (self.features - self.y @ self.prior.means).sum(dim=0) / (len(self.y) + 2)
+
+    @cached_property
+    def _importance(self) -> Tensor:
+        """The pool's density at each example over that at its class's others, kept within a factor of 2."""
+        assert self.pool is not None
+        density = (-2 * squared_distances(self.features, self.pool) / self.spread).logsumexp(dim=1, keepdim=True)
+        present = self.y[:, self.y.any(dim=0)]
+        return (density - present @ class_means(density, present))[:, 0].exp().clamp(0.5, 2)

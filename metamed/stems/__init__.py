@@ -1,0 +1,1 @@
+"""Frozen networks, and the cache of what they compute."""

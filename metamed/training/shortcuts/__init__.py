@@ -1,0 +1,1 @@
+"""Quicker ways to differentiate several episodes."""

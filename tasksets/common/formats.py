@@ -1,0 +1,119 @@
+"""What a file is, from its first bytes and then its name."""
+
+import os
+import re
+from pathlib import Path
+from typing import Literal
+
+from tasksets.common.errors import InputError
+from tasksets.common.faults import damaged, decoding
+
+Format = Literal["picture", "tiff", "dicom", "nifti", "nrrd", "metaimage"]
+
+_PICTURES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".gif", ".jp2", ".pgm", ".ppm", ".tif", ".tiff")
+DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+SUFFIXES = (*_PICTURES, *DICOM_SUFFIXES, ".nii", ".nii.gz", ".hdr", ".nrrd", ".nhdr", ".mha", ".mhd")
+
+_SIGNATURES: dict[Format, bytes] = {
+    # DICOM comes first, as its preamble may hold a TIFF header. With no preamble, a low tag of group 2 or 8 opens it.
+    "dicom": rb".{128}DICM|(\x02\0|\x08\0)[\0-\x20]\0([A-Z]{2}|.\0\0\0)|\0\x08\0[\0-\x20][A-Z]{2}",
+    "tiff": rb"II[*+]\0|MM\0[*+]",
+    "picture": rb"\x89PNG|\xff\xd8\xff|BM.{4}\0{4}|RIFF.{4}WEBP|GIF8[79]a|\0\0\0\x0cjP  |P[2356]\s+(#|\d+\s+\d)",
+    "nrrd": rb"NRRD000",
+    "nifti": rb".{344}n[+i]1\0|.{4}n[+i]2\0",
+}
+
+
+def _recognise(path: Path, start: bytes) -> Format | None:
+    for name, signature in _SIGNATURES.items():
+        if re.match(signature, start, re.DOTALL):
+            return name
+    if path.name.lower().endswith((".nii", ".nii.gz")) and start.startswith(b"\x1f\x8b"):
+        return "nifti"
+    return "metaimage" if path.suffix.lower() in (".mha", ".mhd") and b"NDims" in start else None
+
+
+def _start(path: Path) -> bytes:
+    with decoding(path), path.open("rb") as file:
+        return file.read(1024)
+
+
+def format_of(path: Path) -> Format:
+    """The format by content, since names lie. Raises `InputError` where there is none that is read."""
+    start = _start(path)
+    if found := _recognise(path, start):
+        return found
+    if not start:
+        raise InputError(f'"{path}" is empty (0 bytes). Copy or export it again.')
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f'"{path}" is a Git LFS pointer, not the file itself. Run "git lfs pull" to fetch it.')
+    if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise InputError(f'"{path}" is a web page, as a failed download leaves. Download it again.')
+    if path.suffix.lower() == ".hdr":
+        raise InputError(f'"{path}" is not NIfTI, and an Analyze header does not tell left from right. Convert it.')
+    if path.name.lower().endswith(SUFFIXES):
+        raise damaged(path, "it does not start as a picture or a volume does")
+    raise InputError(
+        f'"{path}" is not a picture or a volume. '
+        "Give PNG, JPEG, TIFF, BMP, WebP, DICOM, NIfTI, NRRD or MetaImage files."
+    )
+
+
+def is_dicom(path: Path) -> bool:
+    """Whether the file is DICOM, or is so named and is nothing else."""
+    found = _recognise(path, _start(path))
+    return found == "dicom" or (found is None and path.suffix.lower() in DICOM_SUFFIXES)
+
+
+def is_scan(path: str | os.PathLike[str]) -> bool:
+    """Whether this file is a picture, DICOM or a volume, as against a stray such as Thumbs.db or notes.txt.
+
+    A damaged file with a scan's extension is one, so that it gets an error later instead of vanishing.
+    """
+    file = Path(path)
+    name = file.name.lower()
+    if name.startswith((".", "dicomdir")) or file.is_dir():
+        return False
+    if name.endswith(SUFFIXES):
+        return True
+    # Bare voxels beside a header may start with any bytes, a signature's included.
+    if name.endswith((".raw", ".zraw")) or (name.endswith(".img") and file.with_suffix(".hdr").exists()):
+        return False
+    return file.is_file() and _recognise(file, _start(file)) is not None
+
+
+def files_under(folder: Path) -> list[Path]:
+    """All files at any depth, sorted, but for hidden ones. Links are followed, each folder once."""
+    found: list[Path] = []
+    seen = set()
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f'The folder "{error.filename}" cannot be read: {error.strerror}. Check the path.')
+
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        found += (Path(parent, name) for name in names if not name.startswith("."))
+    return sorted(found)
+
+
+def data_files(path: Path) -> list[Path]:
+    """The files that hold the voxels of a detached header (.mhd, .nhdr, .hdr); none for any other file."""
+    suffix = path.suffix.lower()
+    if suffix == ".hdr":
+        return [path.with_suffix(".IMG" if path.suffix.isupper() else ".img")]
+    if suffix not in (".mhd", ".mha", ".nhdr", ".nrrd"):
+        return []
+    with decoding(path), path.open("rb") as file:
+        header = file.read(1 << 16)
+    if header.startswith(b"NRRD"):
+        header = re.split(rb"\r?\n\r?\n", header)[0]
+    field = re.search(rb"^(?:ElementDataFile\s*=|data ?file:)\s*(.*?)\s*$", header, re.MULTILINE)
+    if field is None or field[1].upper() == b"LOCAL":
+        return []
+    if field[1].startswith(b"LIST") or re.search(rb"%\d*d", field[1]):
+        raise InputError(f'"{path}" spreads its voxels over a list of files. Save the volume as one file.')
+    return [path.parent / os.fsdecode(field[1])]

@@ -1,0 +1,92 @@
+"""Text as people type it: decoding it, and telling when two spellings are one name."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow
+
+from tasksets.common.errors import InputError
+
+SPREADSHEET_ERROR = r"#(?:n/a|div/0!|value!|ref!|name\?|num!|null!)"
+
+
+def read_text(path: Path, most_bytes: int, encoding: str | None = None) -> str:
+    """The file's text, with every kind of line end as a line feed."""
+    check_size(path, most_bytes)
+    try:
+        return path.read_text(encoding or "utf-8").removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise InputError(
+            f'"{path}" is not {encoding or "UTF-8"} text. Save it as UTF-8, or give its encoding, '
+            'such as encoding="cp1252" or encoding="utf-16".'
+        ) from error
+    except LookupError as error:
+        raise InputError(f'There is no encoding="{encoding}". Give one such as "cp1252" or "utf-16".') from error
+    except OSError as error:
+        raise InputError(f'"{path}" cannot be opened: {error.strerror}.') from error
+
+
+def check_size(path: Path, most_bytes: int) -> None:
+    if not path.is_file():
+        raise InputError(f'There is no file "{path}". Check its name and folder.')
+    if (size := path.stat().st_size) > most_bytes:
+        raise InputError(f'"{path}" has {size:,} bytes, and the limit is {most_bytes:,}. Split it into smaller files.')
+
+
+def as_strings(column: pd.Series) -> pd.Series:
+    """Any column as text, missing where blank. Whole numbers lose the ".0" that a gap in their column gave them."""
+    if column.dtype == "str":
+        return column
+    text = column.astype("str").str.strip()
+    if column.dtype.kind == "f":
+        text = text.str.removesuffix(".0")
+    return text.where(text != "")
+
+
+def in_one_piece(text: pd.Series) -> pd.Series:
+    """Arrow joins a column's chunks anew for every few rows that are taken from it."""
+    array = pyarrow.array(text)
+    if isinstance(array, pyarrow.ChunkedArray):
+        return pd.Series(pd.array(array.combine_chunks(), dtype="str"), index=text.index)
+    return text
+
+
+def spread(values: pd.Series, codes: np.ndarray, like: pd.Series) -> pd.Series:
+    """Undo `pd.factorize`: work on a long column is done once for each distinct value."""
+    return pd.Series(values.array.take(codes, allow_fill=True), index=like.index, name=like.name)
+
+
+def tidy(text: pd.Series) -> pd.Series:
+    """One form of each accent and single spaces."""
+    if not text.str.isascii().all():
+        text = text.str.normalize("NFC").str.replace("[\u200b\ufeff]", "", regex=True)
+    return text.str.replace("[\\s\u00a0\u202f\u3000]+", " ", regex=True).str.strip()
+
+
+def folded(text: pd.Series) -> pd.Series:
+    """What all spellings of a name share: "Flu " and "flu.", or "12" and "12.0", but not "012"."""
+    text = tidy(text)
+    text = text.str.lower() if text.str.isascii().all() else text.str.normalize("NFKC").str.casefold()
+    return text.str.replace(r"^(-?\d+)\.0+$|([a-z])\.$", r"\1\2", regex=True)
+
+
+def one_spelling(column: pd.Series) -> tuple[pd.Series, dict[str, str]]:
+    """The column with each name in its commonest spelling, and the spellings that were replaced."""
+    codes, found = pd.factorize(as_strings(column))
+    spellings = tidy(pd.Series(found, dtype="str"))
+    if spellings.str.fullmatch(r"-?\d+(\.0)?").all():
+        spellings = spellings.str.removesuffix(".0")
+    name = pd.factorize(folded(spellings))[0]
+    chosen = spellings
+    if name.max(initial=-1) + 1 < len(spellings):
+        counts = np.bincount(codes[codes >= 0])
+        # Ties go to the plainer spelling, so that the order of the rows does not matter.
+        plain = spellings.str.isascii() & ~spellings.str.endswith(".")
+        ranked = pd.DataFrame({"name": name, "count": counts, "plain": plain, "text": spellings})
+        ranked = ranked.sort_values(["count", "plain", "text"])
+        chosen = ranked.groupby("name")["text"].transform("last").sort_index()
+    changed = chosen != spellings
+    return spread(chosen.where(chosen != ""), codes, column), dict(
+        zip(spellings[changed], chosen[changed], strict=True)
+    )

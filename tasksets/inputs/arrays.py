@@ -1,0 +1,100 @@
+"""Inputs that are already arrays: in memory, or behind a torch Dataset."""
+
+import hashlib
+from abc import abstractmethod
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tasksets.common.errors import InputError
+from tasksets.inputs.base import Kind, PictureSource, Rows
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    """A NumPy array from an array, a tensor on any device, a PIL picture or nested lists."""
+    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+
+
+def channels_last(batch: NDArray[Any]) -> NDArray[Any]:
+    """`[n, H, W]`, `[n, C, H, W]` or `[n, H, W, C]` as `[n, H, W, C]`. The shorter end is the channels."""
+    if batch.ndim == 3:
+        return batch[..., None]
+    if batch.ndim != 4:
+        raise InputError(
+            f"Each input has the shape {batch.shape[1:]}, which is no picture. "
+            "Give [height, width] with channels first or last, or choose an encoder for this input."
+        )
+    return np.moveaxis(batch, 1, -1) if batch.shape[1] < batch.shape[3] else batch
+
+
+@lru_cache(maxsize=64)
+def _heading(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    """Cached, since naming a dtype takes longer than hashing a short row."""
+    return f"{dtype}{shape}".encode()
+
+
+class ArraySource(PictureSource):
+    """Arrays of any shape. Picture encoders read them as pictures; other networks get them as they are."""
+
+    kind: Kind = "array"
+
+    @abstractmethod
+    def stack(self, rows: Rows) -> NDArray[Any]:
+        """The inputs as stored, `[len(rows), ...]`."""
+
+    def keys(self, rows: Rows) -> list[str]:
+        inputs = (self.stack(rows[i : i + 1]) for i in range(len(rows)))
+        return [hashlib.sha256(_heading(x.dtype, x.shape) + x.tobytes()).hexdigest()[:32] for x in inputs]
+
+    def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
+        stored = self.stack(np.array([row]))
+        if window is not None:
+            raise InputError(f'window="{window}" needs CT files: an array does not say what its units are.')
+        # Four axes a sample are a volume's slices, each with its channels.
+        frames = channels_last(stored[0] if stored.ndim == 5 else stored).astype(np.float32)
+        if stored.dtype == np.uint8:
+            return np.divide(frames, 255, dtype=np.float32)
+        low, high = frames.min(), frames.max()
+        return frames if low >= 0 and high <= 1 else (frames - low) / ((high - low) or 1)
+
+
+class Arrays(ArraySource):
+    """One array whose first axis is the samples."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self.array = array
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def take(self, rows: Rows) -> "Arrays":
+        return Arrays(self.array[rows])
+
+    def stack(self, rows: Rows) -> NDArray[Any]:
+        return self.array[rows]
+
+    def identities(self, rows: Rows) -> list[str | None]:
+        coded = self.array.ndim <= 2 and self.array[:1].size < 32 and not np.nan_to_num(self.array[rows] % 1).any()
+        # Short vectors of whole numbers are codes and counts, which two patients may well share.
+        return [None] * len(rows) if coded else super().identities(rows)
+
+
+class DatasetItems(ArraySource):
+    """The first halves of a torch Dataset's pairs, loaded when asked for."""
+
+    def __init__(self, dataset: Any, indices: Rows) -> None:
+        self.dataset, self.indices = dataset, indices
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def take(self, rows: Rows) -> "DatasetItems":
+        return DatasetItems(self.dataset, self.indices[rows])
+
+    def stack(self, rows: Rows) -> NDArray[Any]:
+        items = [as_array(self.dataset[int(index)][0]) for index in self.indices[rows]]
+        if len(shapes := {item.shape for item in items}) > 1:
+            raise InputError(f"The Dataset's inputs differ in shape: {sorted(shapes)[:3]}. Resize them in the Dataset.")
+        return np.stack(items)

@@ -1,0 +1,1 @@
+"""Pictures and volumes on disk, and finding them."""

@@ -1,0 +1,83 @@
+"""Folders of pictures, with a folder for each class or with none."""
+
+from collections import Counter
+from pathlib import Path
+
+import pandas as pd
+
+from tasksets.common.errors import InputError, listed
+from tasksets.common.formats import DICOM_SUFFIXES, SUFFIXES, files_under, is_dicom, is_scan
+from tasksets.common.options import Options
+from tasksets.inputs.files.exports import chosen_series, header_columns, skipped_note
+from tasksets.inputs.files.source import Files
+from tasksets.reading.assembly import Draft, text_columns
+from tasksets.scans.decode import name_of
+from tasksets.scans.pacs import Series, index_files
+from tasksets.sheets.sheet import is_sheet
+
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+_CONTAINERS = {"images", "imgs", "img", "pictures", "photos", "scans", "volumes", "masks", "dicom", "data", "files"}
+_NOT_DICOM = tuple(set(SUFFIXES) - set(DICOM_SUFFIXES))
+
+
+def samples_under(folder: Path, series: str | None, *, loose: bool) -> tuple[list[Series], list[str]]:
+    """The pictures, volumes and DICOM series at any depth, in sorted order, and notes on what was skipped."""
+    files = [file for file in files_under(folder) if "__MACOSX" not in file.parts]
+    scans = [file for file in files if is_scan(file)]
+    dicoms = {file for file in scans if not file.name.lower().endswith(_NOT_DICOM) and is_dicom(file)}
+    export = index_files(sorted(dicoms), loose=loose)
+    wanted = chosen_series(export.series, series, f'"{folder}"') if export.series else []
+    samples = wanted + [plain_sample(file) for file in scans if file not in dicoms]
+    skipped = export.skipped | {
+        "series that do not fit series=": len(export.series) - len(wanted),
+        "files that are not pictures": len(files) - len(scans),
+    }
+    if not samples:
+        sheets = [file.name for file in files if is_sheet(file) and file.parent == folder]
+        remedy = f"Name a sheet in it: {listed(sheets)}." if sheets else "Check the folder."
+        raise InputError(" ".join([f'"{folder}" holds no pictures.', *skipped_note(skipped), remedy]))
+    return sorted(samples, key=lambda sample: sample.files[0]), skipped_note(skipped)
+
+
+def plain_sample(file: Path) -> Series:
+    return Series((file,), file)
+
+
+def draft_of(samples: list[Series], name: str, notes: list[str], folder: Path | None = None) -> Draft:
+    headers = header_columns(samples, pd.RangeIndex(len(samples)))
+    found = {role: headers.pop(role) for role in ("path", "patient", "site")}
+    source = Files(sample.location for sample in samples)
+    return Draft(source, headers.dropna(axis="columns", how="all"), name, {}, found, notes, folder)
+
+
+def read_folder(folder: Path, options: Options) -> Draft:
+    """A picture's class is the folder under `folder` that it lies in, at any depth. Those in none are unlabelled."""
+    samples, notes = samples_under(folder, options.series, loose=True)
+    places = [sample.files[0].parent.relative_to(folder).parts for sample in samples]
+    draft = draft_of(samples, f'"{folder}"', notes, folder)
+    if all(place and place[0].casefold() in _SPLITS for place in places):
+        draft.table["split"] = [place[0] for place in places]
+        places = [place[1:] for place in places]
+    labels = [place[0] if place else "" for place in places]
+    if _are_no_classes(folder, labels, samples):
+        notes.append("The folders are not classes. To label the files, read a sheet, with files= for a PACS export.")
+        labels = [""] * len(labels)
+    if draft.found["patient"].notna().any() and options.patient is None:
+        notes.append("Taken from the DICOM headers: patient and site.")
+    draft.found |= text_columns({"label": labels}, draft.table.index)
+    draft.found["input"] = pd.Series([str(name_of(sample.location).resolve()) for sample in samples], dtype="str")
+    return draft
+
+
+def _are_no_classes(folder: Path, labels: list[str], samples: list[Series]) -> bool:
+    names = {label.casefold() for label in labels if label}
+    beside = list(folder.iterdir())
+    if names and names <= _CONTAINERS and (sheets := [file.name for file in beside if is_sheet(file)]):
+        raise InputError(f'"{folder}" has no folder for each class. Name the sheet in it: {listed(sorted(sheets))}.')
+    named_by_id = Counter(
+        label in (sample.patient_id, sample.accession, sample.study_uid, sample.series_uid)
+        for label, sample in zip(labels, samples, strict=True)
+        if label
+    )
+    is_export = named_by_id[True] > named_by_id[False] or any(file.name.upper() == "DICOMDIR" for file in beside)
+    return bool(names) and (is_export or names <= _CONTAINERS)

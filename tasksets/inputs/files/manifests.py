@@ -1,0 +1,120 @@
+"""Sheets that list pictures or volumes by their paths."""
+
+import os
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from tasksets.common.errors import InputError, listed
+from tasksets.common.faults import for_all
+from tasksets.common.formats import DICOM_SUFFIXES, SUFFIXES, is_dicom
+from tasksets.common.options import Options
+from tasksets.inputs.files.exports import chosen_series
+from tasksets.inputs.files.paths import locate
+from tasksets.inputs.files.source import Files
+from tasksets.reading.assembly import Draft, text_columns
+from tasksets.scans import dicom
+from tasksets.scans.decode import Location, check_mask, name_of
+from tasksets.scans.pacs import index_folder
+from tasksets.sheets.columns import Roles, loose
+from tasksets.sheets.sheet import Sheet
+
+_VAGUE = {"id", "idcode", "name", "scan", "scanid", "case", "caseid", "sample", "sampleid", "isicid"}
+_NOT_DICOM = tuple(set(SUFFIXES) - set(DICOM_SUFFIXES))
+
+
+def path_column(sheet: Sheet, roles: Roles, options: Options) -> str | None:
+    """The column whose cells are the names of pictures, or else the one that is called like it."""
+    if any(column.lower().endswith(SUFFIXES) for column in sheet.cells):
+        raise InputError(f'{sheet.name} starts with {listed(sheet.cells, 4)}. Add a header, such as "path,label".')
+    if "path" not in roles.taken and (roles.features or "terms" in roles.taken):
+        return None
+    masks = roles.spelled("mask")
+    spelled = [column for column in roles.spelled("path") if not _is_measured(column, sheet.cells[column])]
+    with_files = [column for column in roles.free if column not in masks and _names_files(sheet.cells[column])]
+    # Of a path and a bare name for the same files, the path says more.
+    likely = [column for column in with_files if column in spelled] or with_files or spelled
+    with_folders = [column for column in likely if sheet.text(column).head(50).str.contains(r"[/\\]").any()]
+    return roles.settle("path", with_folders or likely or _ids_of_files(sheet, roles, _folder(sheet, options)))
+
+
+def _folder(sheet: Sheet, options: Options) -> Path:
+    return Path(options.files).expanduser().absolute() if options.files else sheet.folder
+
+
+def _ids_of_files(sheet: Sheet, roles: Roles, folder: Path) -> list[str]:
+    """A column with a name as vague as "id" holds files only if its first ids are pictures near the sheet."""
+    vague = [column for column in roles.free if loose(column) in _VAGUE]
+    if not vague or "path" in roles.taken or not os.access(folder, os.R_OK) or not folder.is_dir():
+        return []
+    places = [folder, *islice(filter(os.path.isdir, folder.iterdir()), 50)]
+
+    def is_picture(name: str) -> bool:
+        return any(os.path.isfile(f"{place}/{name}{suffix}") for place in places for suffix in SUFFIXES)  # noqa: PTH113
+
+    firsts = {column: sheet.text(column).dropna().head(3) for column in vague}
+    return [column for column, names in firsts.items() if len(names) and all(map(is_picture, names))]
+
+
+def _names_files(column: pd.Series) -> bool:
+    some = column.dropna().head(50)
+    return column.dtype == "str" and some.str.lower().str.endswith(SUFFIXES).sum() * 2 > len(some)
+
+
+def _is_measured(name: str, column: pd.Series) -> bool:
+    """A volume may be a number of millilitres, and an image a yes or a no."""
+    some = column.dropna().head(50).astype("str").str.lower()
+    pattern = r"[\d.,]+|na|n/a" if name.casefold().startswith("volume") else "yes|no|true|false"
+    return bool(some.str.fullmatch(pattern).all())
+
+
+def read_manifest(sheet: Sheet, roles: Roles, options: Options) -> Draft:
+    folder, locations = _folder(sheet, options), find_inputs(sheet, roles.taken["path"], options)
+    index, table = sheet.cells.index, sheet.cells
+    paths = [name_of(location) for location in locations]
+    found = text_columns({"path": list(map(str, paths)), "input": list(map(os.path.realpath, paths))}, index)
+    spelled = [column for column in roles.spelled("mask") if sheet.text(column).str.contains(r"[./\\]").any()]
+    if mask := roles.settle("mask", spelled):
+        names = sheet.text(mask)
+        masks = locate(names, folder, sheet.name)
+        pairs = [(location, masks[name]) for location, name in zip(locations, names, strict=True) if name in masks]
+        for_all(lambda pair: check_mask(*pair), pairs, "Checking masks")
+        table = table.assign(**{mask: names.map({name: str(file) for name, file in masks.items()}).astype("str")})
+    wanted = [role for role in ("patient", "site") if role not in roles.taken and getattr(options, role) is None]
+    if "patient" in wanted and any(headers := for_all(_header, paths, "Reading DICOM headers")):
+        ids = [(header.patient_id, header.institution) if header else ("", "") for header in headers]
+        found |= text_columns({"patient": [each[0] for each in ids], "site": [each[1] for each in ids]}, index)
+        sheet.notes.append(f"Taken from the DICOM headers: {' and '.join(wanted)}.")
+    return Draft(Files(locations), table, sheet.name, roles.taken, found, sheet.notes, folder)
+
+
+def find_inputs(sheet: Sheet, column: str, options: Options) -> list[Location]:
+    names = sheet.text(column)
+    if names.isna().any():
+        rows = ", ".join(map(str, names.index[names.isna()][:20]))
+        raise InputError(f'{sheet.name} names no file in "{column}" at row {rows}. Fill in or remove each such row.')
+    paths = locate(names, _folder(sheet, options), sheet.name)
+    if options.series is None:
+        return [paths[name] for name in names]
+    located = {name: _one_series(path, options.series) if path.is_dir() else path for name, path in paths.items()}
+    return [located[name] for name in names]
+
+
+def _one_series(folder: Path, pattern: str) -> Location:
+    found = chosen_series(index_folder(folder).series, pattern, f'"{folder}"')
+    if len(found) > 1:
+        described = listed(series.description for series in found)
+        raise InputError(f'"{folder}" has several series: {described}. Give series= a pattern that fits one.')
+    return found[0].location
+
+
+def _header(path: Path) -> dicom.Header | None:
+    """The DICOM header of a file, or of a series folder's first."""
+    if path.name.lower().endswith(_NOT_DICOM):
+        return None
+    files = (Path(parent, name) for parent, _, names in os.walk(path) for name in names) if path.is_dir() else [path]
+    first = next(
+        (file for file in files if not file.name.upper().startswith((".", "DICOMDIR")) and is_dicom(file)), None
+    )
+    return dicom.read_header(first) if first else None

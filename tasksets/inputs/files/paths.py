@@ -1,0 +1,99 @@
+"""Finding the files that a sheet names."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from tasksets.common.errors import InputError, counted, listed
+from tasksets.common.formats import SUFFIXES, files_under
+
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+
+
+def locate(names: pd.Series, folder: Path, sheet_name: str) -> dict[str, Path]:
+    """The file or series folder for each name. One error lists all that are missing."""
+    finder = _Finder(folder)
+    first = names.dropna().drop_duplicates()
+    found = {name: finder.find(name) for name in first}
+    if missing := [f'"{name}" (row {row})' for row, name in first.items() if not found[name]]:
+        shown = ", ".join(missing[:100]) + (" and more" if len(missing) > 100 else "")
+        whole = f', or if "{names.name}" names no files, ignore= it' if len(missing) == len(first) else ""
+        raise InputError(
+            f'{sheet_name} lists {counted(len(missing), "file")} not found under "{folder}": {shown}. '
+            f"Mend or remove those rows, or give the folder of the files with files={whole}."
+        )
+    for row, name in first.items():
+        if len(found[name]) > 1:
+            raise InputError(
+                f'"{name}" in row {row} of {sheet_name} could be {listed(found[name], 4)}. '
+                "Write its folder and extension in the sheet, or give the folder with files=."
+            )
+    owners: dict[Path, str] = {}
+    for name in finder.moved:
+        if (other := owners.setdefault(found[name][0], name)) != name:
+            raise InputError(
+                f'{sheet_name} lists "{other}" and "{name}", and the only file for both is "{found[name][0]}". '
+                "Copy the files with their folders."
+            )
+    return {name: paths[0] for name, paths in found.items()}
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    # Windows and macOS ignore case, and macOS stores accents apart.
+    return tuple(unicodedata.normalize("NFC", name).casefold().replace("\\", "/").strip("/").split("/"))
+
+
+class _Finder:
+    def __init__(self, folder: Path) -> None:
+        self.folder = Path(os.path.abspath(folder))  # noqa: PTH100 - resolving would replace the names of links
+        self.moved: list[str] = []
+
+    def find(self, name: str) -> list[Path]:
+        written = os.path.normpath(name.replace("\\", "/").removeprefix("file://"))
+        path = self.folder / written
+        if os.path.exists(path) and written != ".":  # noqa: PTH110 - Path.exists raises where a name is too long
+            return [path]
+        if ".." in path.parts or path.is_absolute():
+            beside = [Path(f"{path}{suffix}") for suffix in SUFFIXES] if written.startswith(("..", "/")) else []
+            if beside := list(filter(os.path.isfile, beside)):
+                return beside
+        wanted = _parts(written)
+        candidates = self._by_name.get(wanted[-1], [])
+        if _ABSOLUTE.match(written):
+            # Written on another machine: all of the file's place under the folder must end the path.
+            fits = [
+                (len(place), file) for place, file in candidates if wanted[-len(place) - 1 : -1] == place or not place
+            ]
+            self.moved += [name] * bool(fits)
+        else:
+            # The folders that are written must all be there: benign/1.png is never malignant/1.png.
+            folders, root = wanted[:-1], _parts(str(self.folder))
+            fits = [
+                (int(place == folders != ()), file)
+                for place, file in candidates
+                if not folders or (root + place)[-len(folders) :] == folders
+            ]
+        best = max((merit for merit, _ in fits), default=0)
+        return [file for merit, file in fits if merit == best]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[tuple[tuple[str, ...], Path]]]:
+        """Files by their names with and without extension, and folders by theirs, each with the folders above it."""
+        index = defaultdict(list)
+        start, files = len(str(self.folder)), files_under(self.folder)
+        for file in files:
+            *place, name = _parts(str(file)[start:])
+            stem = next((name.removesuffix(suffix) for suffix in SUFFIXES if name.endswith(suffix)), name)
+            for key in {name, stem}:
+                index[key].append((tuple(place), file))
+        names = set(index)
+        for folder in dict.fromkeys(file.parent for file in files):
+            *place, name = _parts(str(folder)[start:])
+            if name not in names:
+                index[name].append((tuple(place), folder))
+        return index

@@ -1,0 +1,36 @@
+"""Points within pictures as inputs, which is how segmentation reaches a learner."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tasksets.inputs.base import Kind, PictureSource, Rows, Source
+
+
+class Locations(Source):
+    """`owners` holds each point's row of `pictures`. `points` is `[n, 3]`: frame, down and across, each from 0 to 1."""
+
+    kind: Kind = "location"
+
+    def __init__(self, pictures: PictureSource, owners: Rows, points: NDArray[np.float32]) -> None:
+        self.pictures, self.owners, self.points = pictures, owners, points
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+    def take(self, rows: Rows) -> "Locations":
+        return Locations(self.pictures, self.owners[rows], self.points[rows])
+
+    def keys(self, rows: Rows) -> list[str]:
+        return [
+            f"{owner} {point}" for owner, point in zip(self.identities(rows), self.points[rows].tolist(), strict=True)
+        ]
+
+    def identities(self, rows: Rows) -> list[str | None]:
+        """The picture's, so that all of its points stay on one side."""
+        owners, places = np.unique(self.owners[rows], return_inverse=True)
+        return np.array(self.pictures.identities(owners), object)[places].tolist()
+
+
+def centres(voxels: NDArray[np.intp], shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """From places in a flattened array `[frames, height, width]` to points."""
+    return ((np.stack(np.unravel_index(voxels, shape), axis=1) + 0.5) / shape).astype(np.float32)

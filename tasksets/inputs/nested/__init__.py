@@ -1,0 +1,1 @@
+"""Kinds of input that hold another kind."""

@@ -1,0 +1,64 @@
+"""Several raters' or rules' labels of a case, as one soft label."""
+
+from typing import Any, Literal, get_args
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from tasksets.common.errors import InputError, unknown
+from tasksets.common.text import as_strings, one_spelling
+
+Method = Literal["dawid-skene", "vote"]
+_MOST_CLASSES = 100
+# Imagined ratings of each class by each rater, mostly right. They keep a rater of few cases from seeming infallible.
+_IMAGINED, _IMAGINED_RIGHT = 2.0, 0.7
+
+
+def combine_labels(ratings: Any, method: Method = "dawid-skene", *, anonymous: bool = False) -> pd.DataFrame:
+    """The probability of each class, a row a case and a column a class, for `Cohort.with_labels`.
+
+    Args:
+        ratings: A DataFrame with a row a case and a column a rater or rule, missing where it gave no label.
+        method: "vote" gives each class its share of the labels. "dawid-skene" estimates which classes each rater
+            confuses, and weighs their labels by that (Dawid and Skene, 1979).
+        anonymous: A column is not one rater, so all share one model of their errors.
+
+    >>> combine_labels({"ann": ["flu", "flu"], "bo": ["gout", None]}, "vote")
+       flu  gout
+    0  0.5   0.5
+    1  1.0   0.0
+    """
+    if method not in get_args(Method):
+        raise unknown("way to combine labels", method, get_args(Method))
+    frame = pd.DataFrame(ratings)
+    columns = [as_strings(column) for _, column in frame.items()] or [pd.Series(dtype="str")]
+    codes, classes = pd.factorize(one_spelling(pd.concat(columns, ignore_index=True))[0], sort=True)
+    if not 2 <= len(classes) <= _MOST_CLASSES:
+        raise InputError(
+            f"The raters used {len(classes)} labels, and 2 to {_MOST_CLASSES} can be combined. "
+            "Give a row a case and a column a rater, with a class in each cell."
+        )
+    counts = (codes.reshape(len(columns), -1, 1) == np.arange(len(classes))).astype(float)  # [rater, case, label]
+    votes = counts.sum(axis=0)
+    rated = votes.any(axis=1)
+    chances = np.full(votes.shape, np.nan)
+    chances[rated] = votes[rated] / votes[rated].sum(axis=1, keepdims=True)
+    if method == "dawid-skene":
+        chances[rated] = _dawid_skene((votes[None] if anonymous else counts)[:, rated], chances[rated])
+    return pd.DataFrame(chances, frame.index, classes)
+
+
+def _dawid_skene(counts: NDArray[np.float64], chances: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Expectation maximisation, from the votes."""
+    classes = chances.shape[1]
+    imagined = _IMAGINED * np.where(np.eye(classes), _IMAGINED_RIGHT, (1 - _IMAGINED_RIGHT) / (classes - 1))
+    for _ in range(200):
+        confusions = chances.T @ counts + imagined  # [rater, truth, label]
+        confusions /= confusions.sum(axis=2, keepdims=True)
+        evidence = (counts @ np.log(confusions).transpose(0, 2, 1)).sum(axis=0)
+        before, chances = chances, softmax(np.log(chances.sum(axis=0) + 1) + evidence, axis=1)
+        if np.abs(chances - before).max() < 1e-6:
+            break
+    return chances

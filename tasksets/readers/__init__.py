@@ -1,1 +1,0 @@
-"""Readers turn files into cohorts and inputs."""

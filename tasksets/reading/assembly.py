@@ -1,0 +1,210 @@
+"""What every reader ends with: the columns label, patient, site and group, and the notes on them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from tasksets.cohort import Cohort, Reading, own_patients
+from tasksets.common.errors import InputError, counted, listed, unknown
+from tasksets.common.options import EACH_ROW, FromPath, LabelType, Options
+from tasksets.common.text import SPREADSHEET_ERROR, as_strings, in_one_piece, one_spelling
+from tasksets.inputs.base import Source
+from tasksets.labels.raters import combine_labels
+from tasksets.labels.text import SOFT, soft_labels, tidy_findings
+from tasksets.labels.times import NO_TIME, time_column
+from tasksets.reading.bags import in_bags
+from tasksets.sheets.values import Cells
+
+ROLES = ("label", "patient", "site", "group")
+_LIKE_NO_LABEL = {"na", "n/a", "nan", "null", "?", "-", "unknown"}
+
+
+@dataclass
+class Draft:
+    """A cohort as a reader found it.
+
+    Attributes:
+        table: The source's columns, indexed by the row numbers that messages give.
+        columns: The column of `table` for each role.
+        found: Values for the roles that came from elsewhere than a column, such as from DICOM headers.
+        folder: What a pattern's view of the paths starts from.
+        separator: The sheet's, which tells of its decimal mark.
+        raters: The columns that the labels are combined from.
+    """
+
+    source: Source
+    table: pd.DataFrame
+    name: str
+    columns: dict[str, str] = field(default_factory=dict)
+    found: dict[str, pd.Series] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    folder: Path | None = None
+    named_labels: bool = True
+    separator: str = ","
+    raters: list[str] = field(default_factory=list)
+
+
+def assemble(draft: Draft, options: Options) -> Cohort:
+    roles = {role: _values(draft, role, getattr(options, role)) for role in ROLES[1:]}
+    label_type = _label_type(draft, options)
+    cells = Cells(draft.table, draft.name, draft.separator, options.decimal, options.dates)
+    labels, further = _typed_labels(draft, label_type, cells, options)
+    roles = {"label": _labels(draft, labels)} | roles
+    if options.bag:
+        roles["bag"] = _values(draft, "bag", options.bag)
+    if time := time_column(cells, label_type, options.time, draft.columns):
+        draft.columns["time"] = time
+        if time != NO_TIME:
+            further["time"] = cells.parse(time, "number")
+    patients, known = _patients(draft, roles["patient"], options.patient == EACH_ROW)
+    roles |= {"patient": patients, "group": roles["group"].fillna(patients)}
+    if "path" in draft.found:
+        roles["path"] = draft.found["path"].astype("str")
+    own = {role: in_one_piece(values) for role, values in roles.items()} | further
+    # The label's own column goes, or `without_labels` would leave the labels in the table.
+    replaced = {column for role, column in draft.columns.items() if role == "label" or (role == column in own)}
+    others = draft.table.drop(columns=[*replaced, *draft.raters]).rename(
+        columns={role: f"source {role}" for role in own}
+    )
+    table = pd.concat([pd.DataFrame(own), others], axis=1).reset_index(drop=True)
+    cohort = Cohort(
+        table, draft.source, Reading(known, draft.named_labels, draft.columns, tuple(draft.notes), label_type)
+    )
+    return in_bags(cohort, draft.columns.get("bag", "bag")) if options.bag else cohort
+
+
+def _label_type(draft: Draft, options: Options) -> LabelType:
+    unlabelled = "label" not in draft.columns and "label" not in draft.found and not draft.raters
+    if options.label_type == "mask" and "mask" not in draft.columns:
+        raise InputError(f"{draft.name} has no column of masks. Name it with mask=.")
+    outlined = "mask" in draft.columns and (unlabelled or (options.mask and not options.label))
+    return options.label_type or ("mask" if outlined else "class")
+
+
+def _typed_labels(
+    draft: Draft, label_type: LabelType, cells: Cells, options: Options
+) -> tuple[pd.Series, dict[str, pd.Series]]:
+    """The labels as text in one form, and any further column that goes with them."""
+    if label_type == "mask":
+        draft.columns.pop("label", None)
+        draft.found["label"] = draft.table[draft.columns["mask"]]
+        return draft.found["label"], {}
+    if draft.raters:
+        labels, soft = soft_labels(combine_labels(draft.table[draft.raters]), len(draft.table))
+        draft.found["label"] = labels.set_axis(draft.table.index)
+        return draft.found["label"], {SOFT: soft.set_axis(draft.table.index)}
+    if label_type == "number" and "label" in draft.columns:
+        return cells.parse(draft.columns["label"], "number").astype("str"), {}
+    labels = _values(draft, "label", options.label)
+    if label_type == "number":
+        return Cells(labels.to_frame("label"), draft.name).parse("label", "number").astype("str"), {}
+    return (tidy_findings(labels, draft.name) if label_type == "multilabel" else labels), {}
+
+
+def _values(draft: Draft, role: str, given: FromPath | None) -> pd.Series:
+    if role in draft.columns:
+        values = draft.table[draft.columns[role]]
+    elif given is None or (role, given) == ("patient", EACH_ROW):
+        values = draft.found.get(role, pd.Series(index=draft.table.index, dtype="str"))
+    elif isinstance(given, str) and (given in draft.found or given in draft.table):
+        values = draft.found[given] if given in draft.found else draft.table[given]
+    elif role != "label" and "path" in draft.found and (callable(given) or re.search(r"[\\(\[^$*+]", given)):
+        values = _from_paths(draft, role, given)
+    elif callable(given):
+        raise InputError(f"{role}= is a function of a path, and {draft.name} lists no files. Name a column.")
+    elif role != "label" and "path" in draft.found and not len(draft.table.columns):
+        raise InputError(
+            f'{draft.name} has no column "{given}". For files, {role}= takes a pattern, such as "^(.+?)_".'
+        )
+    else:
+        raise unknown("column", given, draft.table.columns)
+    values, merged = one_spelling(values)
+    if merged:
+        pairs = ", ".join(f'"{old}" as "{new}"' for old, new in list(merged.items())[:5])
+        draft.notes.append(f"{counted(len(merged), 'other spelling')} of a {role} merged: {pairs}.")
+    return values
+
+
+def _from_paths(draft: Draft, role: str, given: FromPath) -> pd.Series:
+    paths = [Path(path) for path in draft.found["path"]]
+    values = [given(path) for path in paths] if callable(given) else _matches(role, given, paths, draft.folder)
+    if unmatched := [path.name for path, value in zip(paths, values, strict=True) if value in (None, "")]:
+        raise InputError(
+            f"{role}= finds nothing in {counted(len(unmatched), 'file')}: {listed(unmatched)}. "
+            "Widen the pattern, or rename the files."
+        )
+    return pd.Series(list(map(str, values)), index=draft.table.index, dtype="str")
+
+
+def _matches(role: str, pattern: str, paths: list[Path], folder: Path | None) -> list[object]:
+    search = compiled(role, pattern).search
+    matches = [search(path.name) for path in paths]
+    if "/" in pattern or not any(matches):
+        inside = (path.relative_to(folder) if folder and path.is_relative_to(folder) else path for path in paths)
+        matches = [search(path.as_posix()) for path in inside]
+    return [match and ("-".join(filter(None, match.groups())) if match.groups() else match[0]) for match in matches]
+
+
+def compiled(keyword: str, pattern: str, flags: int = 0) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern, flags)
+    except re.error as error:
+        raise InputError(f'{keyword}="{pattern}" is not a valid pattern: {error}. Mend it.') from error
+
+
+def _labels(draft: Draft, labels: pd.Series) -> pd.Series:
+    classes = labels.dropna().unique()
+    labels = labels.mask(labels.isin([name for name in classes if re.fullmatch(SPREADSHEET_ERROR, name.lower())]))
+    if doubtful := [name for name in classes if name.lower() in _LIKE_NO_LABEL]:
+        draft.notes.append(
+            f"Read as a class: {listed(doubtful)}. Empty those cells if they mean that there is no label."
+        )
+    if bare := int(labels.isna().sum()):
+        whole = "label" not in draft.columns and "label" not in draft.found
+        hint = " No column is spelled like a label: name one with label=." if whole else ""
+        draft.notes.append(f"{counted(bare, 'row')} with no label, kept as unlabelled.{hint}")
+    if "path" in draft.found:
+        _check_repeats(draft, labels)
+    return labels
+
+
+def _check_repeats(draft: Draft, labels: pd.Series) -> None:
+    inputs = draft.found.get("input", draft.found["path"])
+    if not (again := int(inputs.duplicated().sum())):
+        return
+    clashes = labels.groupby(inputs, sort=False).transform("nunique") > 1
+    if clashes.any():
+        cases = [
+            f'"{draft.found["path"][rows.index[0]]}" as {listed(rows.dropna().unique())} '
+            f"(rows {', '.join(map(str, rows.index[:6]))})"
+            for _, rows in labels[clashes].groupby(inputs[clashes], sort=False)
+        ]
+        raise InputError(
+            f"{draft.name} has {counted(len(cases), 'file')} under two labels: {'; '.join(cases[:20])}. "
+            "Keep one label for each."
+        )
+    draft.notes.append(f"{counted(again, 'row')} with the file of an earlier row.")
+
+
+def _patients(draft: Draft, patients: pd.Series, each_row: bool) -> tuple[pd.Series, bool]:
+    if each_row:
+        return own_patients(patients.index), True
+    if not (bare := patients.isna()).any():
+        return patients, True
+    if "patient" in draft.columns:
+        rows = ", ".join(map(str, patients.index[bare][:20]))
+        raise InputError(
+            f'{draft.name} has {counted(int(bare.sum()), "row")} with no patient in "{draft.columns["patient"]}": '
+            f"{rows}. Fill in or remove each, since a row of unknown patient could be on both sides of a split."
+        )
+    if not bare.all():
+        draft.notes.append(f"{counted(int(bare.sum()), 'file')} with no patient id, each taken for a patient.")
+    return patients.fillna(own_patients(patients.index)), False
+
+
+def text_columns(values: Mapping[str, list[str]], index: pd.Index) -> dict[str, pd.Series]:
+    """Lists as columns, missing where empty."""
+    return {name: as_strings(pd.Series(cells, index=index, dtype=object)) for name, cells in values.items()}

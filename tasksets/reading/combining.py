@@ -1,0 +1,42 @@
+"""Several cohorts as one source of episodes."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from tasksets.cohort import STAND_IN, Cohort, Reading
+from tasksets.common.errors import InputError
+from tasksets.common.text import in_one_piece
+from tasksets.inputs.joined import join_sources
+from tasksets.labels.text import SOFT
+from tasksets.reading.assembly import ROLES
+
+
+def combine(cohorts: Mapping[str, Cohort]) -> Cohort:
+    if not isinstance(cohorts, Mapping) or not cohorts or not all(isinstance(one, Cohort) for one in cohorts.values()):
+        raise InputError('Give combine the cohorts by name, as in {"skin": skin, "blood": blood}.')
+    if odd := [name for name in cohorts if not isinstance(name, str) or not name or "/" in name]:
+        raise InputError(f'"{odd[0]}" cannot name a data set. Use text with no "/" in it.')
+    if {cohort.label_type for cohort in cohorts.values()} != {"class"}:
+        raise InputError("combine keeps the classes of different sets apart, and these labels are not all classes.")
+    source = join_sources([cohort.source.take(cohort.rows) for cohort in cohorts.values()])
+    table = pd.concat([_marked(name, cohort.table) for name, cohort in cohorts.items()], ignore_index=True)
+    table = table.assign(**{role: in_one_piece(table[role]) for role in (*ROLES, "dataset")})
+    reading = Reading(
+        patients_known=all(cohort.reading.patients_known for cohort in cohorts.values()),
+        named_labels=all(cohort.reading.named_labels for cohort in cohorts.values()),
+        notes=tuple(f"{name}: {note}" for name, cohort in cohorts.items() for note in cohort.reading.notes),
+    )
+    return Cohort(table, source, reading)
+
+
+def _marked(name: str, table: pd.DataFrame) -> pd.DataFrame:
+    marked = {role: f"{name}/" + table[role] for role in ROLES}
+    for role in ("patient", "group"):
+        stand_ins = f"{STAND_IN}{name}/" + table[role].str.removeprefix(STAND_IN)
+        marked[role] = marked[role].mask(table[role].str.startswith(STAND_IN), stand_ins)
+    return (
+        table.drop(columns=SOFT, errors="ignore")
+        .rename(columns={"dataset": "source dataset"})
+        .assign(**marked, dataset=name)
+    )

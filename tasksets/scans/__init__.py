@@ -1,0 +1,1 @@
+"""Decoding a file: pictures, TIFF, DICOM, volumes and masks."""

@@ -1,0 +1,166 @@
+"""Pictures and volumes in any format, behind one set of functions."""
+
+import itertools
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from tasksets.common.errors import InputError
+from tasksets.common.faults import for_all
+from tasksets.common.formats import SUFFIXES, files_under, format_of, is_scan
+from tasksets.scans import dicom, pictures, series, tiff, volumes
+from tasksets.scans.geometry import Grid, Volume
+from tasksets.scans.scaling import WINDOWS, Pixels, between, check_window, not_ct, volume_range
+
+__all__ = [
+    "SUFFIXES",
+    "WINDOWS",
+    "Location",
+    "Volume",
+    "as_location",
+    "check_headers",
+    "check_mask",
+    "check_window",
+    "is_scan",
+    "layout",
+    "name_of",
+    "read_frames",
+    "read_image",
+    "read_volume",
+]
+
+Location = Path | tuple[Path, ...]  # A file, the folder of a DICOM series, or the files of one.
+LocationLike = str | PathLike[str] | Iterable[str | PathLike[str]]
+
+
+def read_image(path: str | PathLike[str], window: str | None = None) -> Pixels:
+    """A picture as a viewer shows it: `[height, width]` or `[height, width, 3]`, float32 from 0 to 1.
+
+    `window` names the range of Hounsfield units to show of a CT slice, one of `WINDOWS`.
+    """
+    location = as_location(path)
+    if (count := layout(location)[0][0]) > 1:
+        raise InputError(
+            f'"{name_of(location)}" holds {count} frames or slices, not one picture. '
+            "Use read_volume for a volume; a cohort takes either as one sample."
+        )
+    picture = read_frames(location, window)[0]
+    return picture[..., 0] if picture.shape[-1] == 1 else picture
+
+
+def read_volume(path: LocationLike) -> Volume:
+    """A NIfTI, NRRD, MetaImage or enhanced DICOM file, or the folder of a DICOM series, in real units and RAS+."""
+    location = as_location(path)
+    name = name_of(location)
+    if headers := _dicom_headers(location):
+        return series.stack(name, headers).read()
+    if (form := format_of(name)) in ("picture", "tiff"):
+        raise InputError(
+            f'"{name}" is a picture, with no place in the patient. Use read_image, or convert it to NIfTI.'
+        )
+    return volumes.read(name, form)
+
+
+def read_frames(location: Location, window: str | None = None) -> Pixels:
+    """Any picture, film or volume as `[frames, height, width, 1 or 3]`, float32 from 0 to 1."""
+    check_window(window)
+    return np.ascontiguousarray(_frames(location, window))
+
+
+def check_headers(locations: Iterable[LocationLike]) -> None:
+    """Raise one error that names every input which its header shows to be unreadable or over the limits."""
+    for_all(layout, list(dict.fromkeys(map(as_location, locations))), "Reading headers")
+
+
+def check_mask(picture_path: LocationLike, mask_path: LocationLike) -> None:
+    """Refuse a mask that does not lie on its picture's pixels or its volume's voxels. Reads headers alone."""
+    picture, mask = as_location(picture_path), as_location(mask_path)
+    (shape, grid), (mask_shape, mask_grid) = for_all(layout, [picture, mask])
+    both = f'The mask "{name_of(mask)}" does not fit "{name_of(picture)}"'
+    if grid and mask_grid:
+        shape, mask_shape = grid.shape, mask_grid.shape
+    elif shape[0] == mask_shape[0] == 1:
+        shape, mask_shape = shape[1:], mask_shape[1:]
+    elif grid or mask_grid:
+        raise InputError(f"{both}: only one of them is a volume, with a shape in space. Save both as volumes.")
+    if shape != mask_shape:
+        raise InputError(f"{both}: its shape is {mask_shape}, not {shape}. Resample the mask, or check the pairing.")
+    if grid and mask_grid:
+        corners = np.array(list(itertools.product(*((0, length) for length in shape), [1]))).T
+        apart = np.abs(np.linalg.solve(grid.affine, mask_grid.affine @ corners) - corners).max()
+        if apart > 0.25:
+            raise InputError(
+                f"{both}: they differ in origin, spacing or orientation, by up to {apart:.1f} voxels. "
+                "Resample the mask onto the volume, or save it with the volume's affine."
+            )
+
+
+def as_location(location: LocationLike) -> Location:
+    if isinstance(location, str | PathLike):
+        return Path(location)
+    if not (files := tuple(map(Path, location))):
+        raise InputError("A series has no files. Give at least one.")
+    return files if len(files) > 1 else files[0]
+
+
+def name_of(location: Location) -> Path:
+    """What to call an input in a message. Of a list of files, that is the first."""
+    return location if isinstance(location, Path) else location[0]
+
+
+def _dicom_headers(location: Location) -> list[dicom.Header]:
+    """The checked headers of a DICOM file or series; none for another format."""
+    if isinstance(location, tuple):
+        for_all(_must_be_dicom, location)
+        return series.one_series(location[0], location)
+    if location.is_dir():
+        return series.one_series(location, files_under(location))
+    if format_of(location) != "dicom":
+        return []
+    header = dicom.read_header(location)
+    header.check()
+    return [header]
+
+
+def _must_be_dicom(file: Path) -> None:
+    if format_of(file) != "dicom":
+        raise InputError(f'"{file}" is not DICOM, so it is no part of a series. Give it as an input of its own.')
+
+
+def _is_stack(headers: list[dicom.Header]) -> bool:
+    return len(headers) > 1 or series.is_volume(headers[0])
+
+
+def layout(location: Location) -> tuple[tuple[int, ...], Grid | None]:
+    """The `(frames, height, width)` that `read_frames` gives, and a volume's upright grid."""
+    name = name_of(location)
+    if headers := _dicom_headers(location):
+        if not _is_stack(headers):
+            return headers[0].shape, None
+        grid = series.stack(name, headers).grid.upright(name)
+    elif (form := format_of(name)) in ("picture", "tiff"):
+        return (tiff if form == "tiff" else pictures).shape(name), None
+    else:
+        grid = volumes.grid(name, form)
+    return grid.slices_shape(), grid
+
+
+def _frames(location: Location, window: str | None) -> Pixels:
+    name = name_of(location)
+    if headers := _dicom_headers(location):
+        first = headers[0]
+        if not _is_stack(headers):
+            return dicom.frames(first, window)
+        shown = _slices(name, series.stack(name, headers).read(), first.modality, window)
+        return 1 - shown if first.negative and window is None else shown
+    if (form := format_of(name)) not in ("picture", "tiff"):
+        return _slices(name, volumes.read(name, form), "", window)
+    if window is not None:
+        raise not_ct(name, window, "is a plain picture")
+    return (tiff if form == "tiff" else pictures).frames(name)
+
+
+def _slices(name: Path, volume: Volume, modality: str, window: str | None) -> Pixels:
+    return between(volume.slices(), *volume_range(name, volume.array, modality, window))[..., None]

@@ -1,0 +1,116 @@
+"""PNG, JPEG, BMP, WebP and their like, through Pillow."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageFile
+
+from tasksets.common.faults import damaged, decoding
+from tasksets.common.limits import check_size, too_many_pixels
+from tasksets.scans.scaling import Pixels, between, picture_range, to_three_channels
+
+_FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "GIF", "JPEG2000", "PPM")
+
+
+def shape(path: Path) -> tuple[int, int, int]:
+    """`(frames, height, width)` when upright, from the header."""
+    with _opened(path) as image:
+        height, width = image.size if _orientation(image) > 4 else image.size[::-1]
+        return _frame_count(image), height, width
+
+
+def frames(path: Path) -> Pixels:
+    """`[frames, height, width, 1 or 3]`, from 0 to 1."""
+    with _opened(path) as image:
+        orientation = _orientation(image)
+        deep_channels = _deep_png_channels(path)
+        if deep_channels > 2:
+            stored = read_with_itk(path, "PNGImageIO")[None]
+        elif deep_channels == 2:
+            # ITK refuses these and Pillow drops the low bytes, unless told that a pixel's four bytes are RGBA.
+            image.tile = [tile._replace(args="RGBA") for tile in image.tile]
+            stored = np.asarray(image).view(">u2")[None]
+        else:
+            stored = np.stack([page(image, index) for index in range(_frame_count(image))])
+    return show(path, upright(stored, orientation), alpha=stored.shape[-1] in (2, 4))
+
+
+def page(image: Image.Image, index: int) -> NDArray[Any]:
+    """One frame as `[height, width, channels]`: grey or RGB, then alpha if it has any."""
+    image.seek(index)
+    if image.mode.startswith(("I", "F")):  # Converting these would clip them to 8 bits.
+        return np.atleast_3d(np.asarray(image))
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    # The frames of an animation may differ in having alpha, and must stack.
+    if image.has_transparency_data or (image.format == "GIF" and _frame_count(image) > 1):
+        mode += "A"
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+
+
+def read_with_itk(path: Path, decoder: str) -> NDArray[Any]:
+    """For colour at 16 bits, of which Pillow keeps the high 8: of a 12-bit camera's values, a mere 4."""
+    import SimpleITK
+
+    return SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(str(path), imageIO=decoder))
+
+
+def upright(stored: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """`[frames, height, width, channels]` turned as an EXIF or TIFF orientation, 1 to 8, asks."""
+    if orientation > 4:
+        stored = stored.swapaxes(1, 2)
+    if orientation in (3, 4, 7, 8):
+        stored = stored[:, ::-1]
+    return stored[:, :, ::-1] if orientation in (2, 3, 6, 7) else stored
+
+
+def show(path: Path, stored: NDArray[Any], *, alpha: bool, premultiplied: bool = False) -> Pixels:
+    """Stored channels as grey or RGB from 0 to 1. With `alpha`, the last one is opacity."""
+    colours = stored[..., :-1] if alpha else stored
+    shown = to_three_channels(between(colours, *picture_range(path, colours)))
+    # An alpha that is the same everywhere outlines nothing, and some programs leave it at zero.
+    if not alpha or premultiplied or stored[..., -1].min() == stored[..., -1].max():
+        return shown
+    opacity = between(stored[..., -1:], 0, picture_range(path, stored[..., -1])[1])
+    shown *= opacity
+    # Black is the ground of scans, but a tracing in black ink would vanish on it.
+    return shown if shown.any() else shown + (1 - opacity)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+    with decoding(path):
+        try:
+            image = Image.open(path, formats=_FORMATS)
+        except Image.DecompressionBombError as error:
+            raise too_many_pixels(path) from error
+        except Image.UnidentifiedImageError as error:
+            raise damaged(path, "its header cannot be read") from error
+        with image:
+            check_size(path, _frame_count(image), image.height, image.width, len(image.getbands()))
+            yield image
+
+
+def _frame_count(image: Image.Image) -> int:
+    # The further pictures in a camera's JPEG are previews and depth maps.
+    return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        # PNG's own method would decode all pixels, to look for a tag behind them.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, struct.error):  # Viewers show a picture whose EXIF block is broken.
+        return 1
+    return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
+
+
+def _deep_png_channels(path: Path) -> int:
+    """The channels of a 16-bit PNG, by its colour type; 0 for any other file."""
+    with path.open("rb") as file:
+        start = file.read(26)
+    return {0: 1, 4: 2, 2: 3, 6: 4}[start[25]] if start.startswith(b"\x89PNG") and start[24] == 16 else 0

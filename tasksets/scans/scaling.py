@@ -1,0 +1,101 @@
+"""Stored values to brightness from 0 to 1, by rules that give one picture one result in any of its forms."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tasksets.common.errors import InputError, unknown
+
+Pixels = NDArray[np.float32]
+
+# The Hounsfield units that show as black and as white.
+WINDOWS: dict[str, tuple[float, float]] = {
+    "wide": (-1000, 1000),
+    "lung": (-1350, 150),
+    "soft_tissue": (-160, 240),
+    "mediastinum": (-125, 225),
+    "liver": (-15, 135),
+    "brain": (0, 80),
+    "subdural": (-25, 175),
+    "stroke": (20, 60),
+    "angio": (0, 600),
+    "bone": (-500, 1300),
+}
+
+_FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
+
+
+def check_window(window: str | None) -> None:
+    if window is not None and (not isinstance(window, str) or window not in WINDOWS):
+        raise unknown("CT window", window, WINDOWS)
+
+
+def not_ct(path: Path, window: str, reason: str) -> InputError:
+    return InputError(f'window="{window}" needs CT in Hounsfield units, and "{path}" {reason}. Leave the window out.')
+
+
+def between(values: NDArray[Any], black: float, white: float) -> Pixels:
+    """Linear from `black` to `white`, and clipped. NaN, which marks the background in many maps, is black."""
+    shown = values.astype(np.float32)
+    shown -= np.float32(black)
+    shown /= np.float32(white - black) or 1
+    np.fmax(shown, 0, out=shown)
+    return np.minimum(shown, 1, out=shown)
+
+
+def _finite(path: Path, values: NDArray[Any]) -> NDArray[Any]:
+    if values.dtype.kind != "f" or (finite := np.isfinite(values)).all():
+        return values
+    if not finite.any():
+        raise InputError(f'"{path}" holds no finite value, only NaN or infinity. Export it again.')
+    return values[finite]
+
+
+def picture_range(path: Path, values: NDArray[Any]) -> tuple[float, float]:
+    """Black and white for a picture. Files do not say that they use 12 bits of 16, so the values tell the depth."""
+    if values.dtype == np.uint8:
+        return 0, 255
+    finite = _finite(path, values)
+    low, high = float(finite.min()), float(finite.max())
+    white = next((scale for scale in _FULL_SCALES if high <= scale), None)
+    if low < 0 or white is None:
+        return low, high
+    # Measurements on an offset, or in small units, would be a flat grey at full scale.
+    narrow = 0 < high - low < white / (256 if white == 1 else 8)
+    return (low, high) if narrow else (0, white)
+
+
+def volume_range(path: Path, values: NDArray[Any], modality: str, window: str | None) -> tuple[float, float]:
+    """Black and white for a volume. NIfTI and NRRD name no modality, so the values decide, for DICOM alike."""
+    finite = _finite(path, values)
+    if window is not None:
+        if modality not in ("", "CT"):
+            raise not_ct(path, window, f"is {modality}")
+        low, high = float(finite.min()), float(finite.max())
+        if not modality and (low >= 0 or high - low < 100):
+            raise not_ct(path, window, f"has values from {low:g} to {high:g}, where air would be -1000")
+        return WINDOWS[window]
+    if modality in ("", "CT") and _holds_air(finite):
+        return WINDOWS["wide"]
+    low, high = np.percentile(finite, [0.5, 99.5])
+    return (low, high) if low < high else (float(finite.min()), float(finite.max()))
+
+
+def _holds_air(values: NDArray[Any]) -> bool:
+    """Whether air or lung is there, with little below it but the one value that pads the field of view."""
+    below = values[values < -1100]
+    air = np.count_nonzero(values < -500) - below.size
+    return bool(air > values.size / 200 and np.count_nonzero(below > values.min()) < air)
+
+
+def to_three_channels(shown: Pixels) -> Pixels:
+    """Channel i goes to red, green or blue by i mod 3, and those that share a colour are averaged."""
+    channels = shown.shape[-1]
+    if channels in (1, 3):
+        return shown
+    colours = np.zeros((*shown.shape[:-1], 3), np.float32)
+    for colour in range(min(channels, 3)):
+        colours[..., colour] = shown[..., colour::3].mean(axis=-1)
+    return colours

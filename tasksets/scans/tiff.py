@@ -1,0 +1,142 @@
+"""TIFF, whose pages may be frames, channels, thumbnails or the levels of a pyramid. tifffile tells which."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from tasksets.common.errors import InputError
+from tasksets.common.faults import damaged, decoding
+from tasksets.common.limits import check_size
+from tasksets.scans import pictures
+from tasksets.scans.scaling import Pixels
+
+_WHITE_IS_ZERO, _GREY, _RGB = 0, 1, 2  # PhotometricInterpretation
+_PREMULTIPLIED, _ALPHA = 1, 2  # ExtraSamples
+
+
+def shape(path: Path) -> tuple[int, int, int]:
+    """`(frames, height, width)` when upright, from the header."""
+    with _opened(path) as series:
+        count, height, width, _ = _sizes(series.shape, _axes(series))
+        return (count, width, height) if _orientation(series) > 4 else (count, height, width)
+
+
+def frames(path: Path) -> Pixels:
+    """`[frames, height, width, 1 or 3]`, from 0 to 1."""
+    with _opened(path) as series:
+        first = series.keyframe
+        plain = first.photometric in (_WHITE_IS_ZERO, _GREY, _RGB) and first.bitspersample in (8, 16, 32, 64)
+        if plain and _has_codec(first):
+            stored = _arranged(series.asarray(), _axes(series))
+        elif first.bitspersample == 16 and first.photometric == _RGB:
+            stored = _with_itk(path, series)
+        else:
+            return _with_pillow(path, series)
+        extra = first.extrasamples[0] if len(first.extrasamples) == 1 else None
+        stored = pictures.upright(stored, _orientation(series))
+        # Saving an array, tifffile calls any fourth channel alpha, be it a stain.
+        alpha = extra in (_PREMULTIPLIED, _ALPHA) and (series.kind != "shaped" or _is_outline(stored[..., -1]))
+        shown = pictures.show(path, stored, alpha=alpha, premultiplied=extra == _PREMULTIPLIED)
+        return 1 - shown if first.photometric == _WHITE_IS_ZERO else shown
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    """The file's main series of pages."""
+    import tifffile
+
+    with decoding(path) as logged, ExitStack() as stack:
+        file = stack.enter_context(tifffile.TiffFile(path))
+        if file.is_shaped and len(file.series) > 1:  # Frames that were written one by one each count as a series.
+            file = stack.enter_context(tifffile.TiffFile(path, is_shaped=False))
+        found = file.series
+        # tifffile only logs that the chain of pages breaks off, and goes on with those it has.
+        if not found or any("page offset" in line or "corrupted" in line for line in logged):
+            raise damaged(path, "pages are missing")
+        areas = [series.keyframe.imagelength * series.keyframe.imagewidth for series in found]
+        if (count := areas.count(max(areas))) > 1:
+            raise InputError(f'"{path}" holds {count} separate pictures or stacks. Save each as a file of its own.')
+        series = found[areas.index(max(areas))]
+        if series.is_multifile or (file.is_ome and any(page is None for page in series.pages)):
+            raise InputError(f'"{path}" is one part of an OME-TIFF set. Export each picture as one whole file.')
+        if series.dtype.kind == "c":
+            raise InputError(f'"{path}" holds complex numbers. Save their magnitude.')
+        check_size(path, *_sizes(series.shape, _axes(series)))
+        yield series
+
+
+def _axes(series: Any) -> str:
+    """tifffile's letters: Y and X are rows and columns, C and S channels, and any other counts frames."""
+    # Saved without axes, an array [height, width, channels] becomes many pages, each a few pixels wide.
+    channels_last = series.axes == "QYX" and series.shape[2] <= min(16, min(series.shape[:2]) // 2)
+    return "YXS" if channels_last else series.axes
+
+
+def _groups(axes: str) -> list[list[int]]:
+    """The positions of the axes that make up frames, height, width and channels."""
+    named = [[index for index, axis in enumerate(axes) if axis in letters] for letters in ("Y", "X", "CS")]
+    return [[index for index, axis in enumerate(axes) if axis not in "YXCS"], *named]
+
+
+def _sizes(lengths: tuple[int, ...], axes: str) -> list[int]:
+    return [math.prod(lengths[index] for index in group) for group in _groups(axes)]
+
+
+def _arranged(stored: NDArray[Any], axes: str) -> NDArray[Any]:
+    return stored.transpose([index for group in _groups(axes) for index in group]).reshape(_sizes(stored.shape, axes))
+
+
+def _orientation(series: Any) -> int:
+    orientation = int(series.keyframe.tags.valueof("Orientation", 1))
+    return orientation if 1 <= orientation <= 8 else 1
+
+
+def _is_outline(channel: NDArray[Any]) -> bool:
+    """Whether most of what is not zero is at one highest value, as in alpha and in no stain."""
+    return bool(2 * np.count_nonzero(channel == channel.max()) > np.count_nonzero(channel))
+
+
+def _has_codec(page: Any) -> bool:
+    """tifffile alone decodes plain and deflated pages. LZW and JPEG are in the libtiff of Pillow and of ITK."""
+    import tifffile
+
+    return page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in tifffile.TIFF.UNPREDICTORS
+
+
+def _no_codec(path: Path, page: Any) -> InputError:
+    return InputError(
+        f'"{path}" is a kind of TIFF that is not read ({page.samplesperpixel} channels of {page.bitspersample} bits, '
+        f"{getattr(page.compression, 'name', page.compression)} compression). "
+        'Save it as uncompressed grey or RGB, or run "pip install imagecodecs".'
+    )
+
+
+def _with_itk(path: Path, series: Any) -> NDArray[Any]:
+    if series.axes != "YXS" or _orientation(series) != 1:
+        raise _no_codec(path, series.keyframe)
+    return pictures.read_with_itk(path, "TIFFImageIO").reshape(1, *series.shape)
+
+
+def _with_pillow(path: Path, series: Any) -> Pixels:
+    """Pillow also resolves palettes and inks, and turns each page upright."""
+    first = series.keyframe
+    try:
+        image = Image.open(path, formats=["TIFF"])
+    except Image.UnidentifiedImageError as error:
+        raise _no_codec(path, first) from error
+    with image:
+        if len(image.getbands()) < first.samplesperpixel or _axes(series) != series.axes:  # It would drop channels.
+            raise _no_codec(path, first)
+        pages = np.stack([pictures.page(image, page.index) for page in series.pages])
+    outer = [index for index, axis in enumerate(series.axes) if axis not in "YXS"]
+    pages = pages.reshape(*(series.shape[index] for index in outer), *pages.shape[1:])
+    stored = _arranged(pages, "".join(series.axes[index] for index in outer) + "YXS")
+    shown = pictures.show(path, stored, alpha=pages.shape[-1] in (2, 4))
+    # Pillow inverts such pages itself up to 8 bits only.
+    return 1 - shown if first.photometric == _WHITE_IS_ZERO and first.bitspersample > 8 else shown

@@ -1,0 +1,1 @@
+"""Decoding a file: CSV, Excel, their cells, phenopackets and OBO."""

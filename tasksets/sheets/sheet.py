@@ -1,0 +1,201 @@
+"""Sheets as people save them, reduced to named columns."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tasksets.common.errors import InputError, counted, listed
+from tasksets.common.options import Options
+from tasksets.common.text import as_strings, check_size, in_one_piece, tidy
+from tasksets.sheets.columns import known_names, loose
+from tasksets.sheets.delimited import read_delimited
+from tasksets.sheets.workbooks import MOST_CELLS, read_workbook
+
+_WORKBOOKS, _PARQUET, _REFUSED = (".xlsx", ".xlsm"), (".parquet", ".pq"), (".xls", ".ods", ".xlsb", ".numbers")
+SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *_WORKBOOKS, *_PARQUET, *_REFUSED)
+
+_FORMULA = r"'*[=+\-@\t\r]"
+_ROWS_TO_JUDGE_BY = 50
+
+
+@dataclass
+class Sheet:
+    """The cells below a header.
+
+    Attributes:
+        cells: Indexed by the row numbers that the user sees. Text is stripped, and missing where blank.
+            A DataFrame's or Parquet file's numbers, booleans and dates keep their types.
+        name: What messages call the sheet.
+        folder: Where its relative paths start.
+        separator: What divided the cells, which bears on what 1.234 means. Empty for a workbook.
+        categories: The columns that were stored as categories.
+    """
+
+    cells: pd.DataFrame
+    name: str
+    folder: Path
+    separator: str = ","
+    categories: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)
+
+    def text(self, column: str) -> pd.Series:
+        return as_strings(self.cells[column])
+
+
+def as_text(value: Any) -> Any:
+    """Text made safe for a CSV cell: a spreadsheet will not run it as a formula, and `read_sheet` restores it.
+
+    >>> as_text("=1+1"), as_text("melanoma"), as_text(-0.5)
+    ("'=1+1", 'melanoma', -0.5)
+    """
+    return "'" + value if isinstance(value, str) and re.match(_FORMULA, value) else value
+
+
+def is_sheet(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+def read_sheet(source: Path | pd.DataFrame, options: Options, expected: Iterable[str] = ()) -> Sheet:
+    """`expected` names columns that help to tell the header from what stands above it."""
+    if isinstance(source, pd.DataFrame):
+        if source.empty:
+            raise InputError("The DataFrame is empty. Give at least one row.")
+        return _from_frame(source, "the DataFrame", Path.cwd(), first_row=0)
+    name, folder, suffix = f'"{source}"', source.absolute().parent, source.suffix.lower()
+    if suffix in _REFUSED:
+        raise InputError(f"{name} is in a format that is not read. Save it as .xlsx or as CSV.")
+    if suffix in _PARQUET:
+        return _from_frame(_read_parquet(source), name, folder, first_row=1)
+    given = (options.label, options.patient, options.site, options.group, options.path, options.terms)
+    hints = known_names([*expected, *options.features, *given])
+    if suffix in _WORKBOOKS:
+        check_size(source, 2**30)
+        grids = {page: _filled(grid) for page, grid in read_workbook(source, options.sheet).items()}
+        return _below_header(Sheet(_only_table(grids, hints, name), name, folder, separator=""), hints)
+    grid, separator = read_delimited(source, options.encoding, hints)
+    return _below_header(Sheet(_filled(grid), name, folder, separator), hints)
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    import pyarrow
+    import pyarrow.parquet
+
+    check_size(path, 2**33)
+    try:
+        header = pyarrow.parquet.read_metadata(path)
+        if (cells := header.num_rows * header.num_columns) <= MOST_CELLS:
+            # Nullable types keep long ids exact, which floats would round once one is missing.
+            return pd.read_parquet(path, dtype_backend="numpy_nullable")
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f'"{path}" cannot be read as Parquet ({error}). Export it again.') from error
+    raise InputError(f'"{path}" has {cells:,} cells, and the limit is {MOST_CELLS:,}. Split it.')
+
+
+def _from_frame(frame: pd.DataFrame, name: str, folder: Path, first_row: int) -> Sheet:
+    levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
+    frame = frame.reset_index(levels) if levels else frame
+    frame = frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
+    columns = [column if column.dtype.kind in "biufmM" else _clean(_joined(column)) for _, column in frame.items()]
+    cells = pd.DataFrame(dict(enumerate(columns)), index=frame.index)
+    sheet = _named(Sheet(cells, name, folder), pd.Series(list(map(str, frame.columns)), dtype="str"))
+    sheet.categories = tuple(sheet.cells.columns[[dtype.name == "category" for dtype in frame.dtypes]])
+    return sheet
+
+
+def _joined(column: pd.Series) -> pd.Series:
+    """Text, with a list in a cell written as in a CSV."""
+    if column.dtype == object:
+        column = column.map(lambda x: "|".join(map(str, x)) if isinstance(x, list | tuple | np.ndarray) else x)
+    return as_strings(column)
+
+
+def _clean(column: pd.Series) -> pd.Series:
+    column = column.str.strip()
+    if column.str.startswith("'").any():
+        column = column.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
+    return in_one_piece(column.where(column != ""))
+
+
+def _filled(grid: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame({place: _clean(column) for place, column in grid.items()}).dropna(how="all")
+
+
+def _recognised(grid: pd.DataFrame, hints: set[str]) -> list[int]:
+    """For each of the first rows, how many of its cells are names that a column would have."""
+    rows = grid.head(_ROWS_TO_JUDGE_BY).to_numpy(na_value="")
+    return [len(hints.intersection(map(loose, row))) for row in rows]
+
+
+def _only_table(grids: dict[str, pd.DataFrame], hints: set[str], name: str) -> pd.DataFrame:
+    filled = {page: grid for page, grid in grids.items() if len(grid)}
+    likely = [page for page, grid in filled.items() if max(_recognised(grid, hints)) >= 2] or list(filled)
+    if len(likely) > 1:
+        raise InputError(f'{name} has the worksheets {listed(likely)}. Choose one, as in sheet="{likely[0]}".')
+    return filled[likely[0]] if likely else pd.DataFrame()
+
+
+def _header_place(grid: pd.DataFrame, hints: set[str]) -> int:
+    """The row with the most known names, or else the first that is about as full as the rest."""
+    filled = grid.head(_ROWS_TO_JUDGE_BY).notna().sum(axis="columns").to_numpy()
+    known = np.array(_recognised(grid, hints))
+    usual = np.median(filled[len(filled) // 2 :])
+    first = int(np.argmax(filled >= max(usual - 1, min(usual, 2))))
+    best = int(known.argmax())
+    return best if known[best] >= 2 and known[best] > known[first] else first
+
+
+def _below_header(sheet: Sheet, hints: set[str]) -> Sheet:
+    grid = sheet.cells
+    if grid.empty:
+        raise InputError(f"{sheet.name} is empty. Export it again.")
+    place = _header_place(grid, hints)
+    header, body = grid.iloc[place], grid.iloc[place + 1 :]
+    if place:
+        sheet.notes.append(f"Row {header.name} was taken for the header, and the rows above it were skipped.")
+    last = int(np.flatnonzero(header.notna())[-1])
+    if len(beyond := body.iloc[:, last + 1 :].dropna(how="all")):
+        raise InputError(
+            f"Row {beyond.index[0]} of {sheet.name} has a cell beyond the last column, {listed([header.iloc[last]])}. "
+            "Name every column, and quote each cell that holds the separator."
+        )
+    if header.count() > 1:
+        again = (body.iloc[:, last] == header.iloc[last]).to_numpy(copy=True)
+        again[again] = (body[again].fillna("") == header.fillna("")).all(axis="columns")
+        if again.any():
+            sheet.notes.append(f"{counted(int(again.sum()), 'repeat')} of the header skipped.")
+            body = body[~again]
+    if len(body) and body.iloc[-1].dropna().tolist() == ["```"]:
+        body = body.iloc[:-1]
+    if _ends_with_total(body):
+        sheet.notes.append(f"Row {body.index[-1]} holds totals, and was skipped.")
+        body = body.iloc[:-1]
+    if body.empty:
+        raise InputError(f"{sheet.name} has a header and no rows. Export it again.")
+    kept = [place for place in body if pd.notna(header[place]) or body[place].notna().any()]
+    sheet.cells = body[kept]
+    return _named(sheet, header[kept].astype("str"))
+
+
+def _ends_with_total(body: pd.DataFrame) -> bool:
+    if len(body) < 2:
+        return False
+    last = body.iloc[-1].dropna()
+    word, others = last.iloc[0], last.iloc[1:]
+    is_total = re.fullmatch(r"(grand )?(totals?|sum|mean|average):?", word, re.IGNORECASE)
+    # "total" is also a kind of resection, but then it recurs, or the row is as full as any other.
+    alone = is_total and (body[last.index[0]] == word).sum() == 1 and len(last) < body.head(100).count().gt(0).sum()
+    return bool(alone and not others.str.contains("[A-Za-z]{2}").any())
+
+
+def _named(sheet: Sheet, header: pd.Series) -> Sheet:
+    names = [name or f"Unnamed: {place}" for place, name in enumerate(tidy(header.fillna("")))]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{sheet.name} has two columns called {listed(twice)}. Rename or remove one.")
+    sheet.cells = sheet.cells.set_axis(names, axis="columns")
+    return sheet

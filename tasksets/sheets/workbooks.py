@@ -1,0 +1,79 @@
+"""Excel workbooks, as grids of what their cells show."""
+
+import datetime
+import re
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tasksets.common.errors import InputError, unknown
+
+MOST_UNPACKED_BYTES = 2**30
+MOST_CELLS = 200_000_000
+
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+_UNCOMPUTED = re.compile(rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+
+
+def read_workbook(path: Path, sheet: str | None) -> dict[str, pd.DataFrame]:
+    """The named worksheet or all visible ones, as text, indexed by row number."""
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            unpacked = sum(member.file_size for member in archive.infolist())
+        if unpacked > MOST_UNPACKED_BYTES:
+            raise InputError(
+                f'"{path}" unpacks to {unpacked:,} bytes, and the limit is {MOST_UNPACKED_BYTES:,}. Save it as Parquet.'
+            )
+        # openpyxl warns of styles and drop-down lists, which it would lose only on saving.
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=UserWarning):
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+            pages = {page.title: page for page in book.worksheets if sheet or page.sheet_state == "visible"}
+            if sheet is not None and sheet not in pages:
+                raise unknown("worksheet", sheet, pages)
+            return {name: _grid(path, page) for name, page in pages.items() if sheet in (None, name)}
+    except InputError:
+        raise
+    except Exception as error:  # A damaged workbook fails in the ZIP, XML or cell parser, each in its own way.
+        raise InputError(
+            f'"{path}" cannot be read as an Excel workbook ({error}). Save it again as .xlsx, with no password.'
+        ) from error
+
+
+def _grid(path: Path, page: Any) -> pd.DataFrame:
+    from openpyxl.utils import range_boundaries
+
+    # In read-only mode, which keeps memory low, openpyxl reports neither merged cells nor formulas without a value.
+    with page._get_source() as source:
+        markup = source.read()
+    if formula := _UNCOMPUTED.search(markup):
+        raise InputError(
+            f'Cell {formula[1].decode()} of "{path}" is a formula that was never computed. Open and save the workbook.'
+        )
+    page.reset_dimensions()  # Some writers state a wrong size, which would cut rows off.
+    rows, width = {}, 0
+    for number, row in enumerate(page.iter_rows(), start=1):
+        if cells := {place: _shown(cell) for place, cell in enumerate(row) if cell.value is not None}:
+            rows[number], width = cells, max(width, max(cells) + 1)
+        if len(rows) * width > MOST_CELLS:
+            raise InputError(f'"{path}" has over {MOST_CELLS:,} cells, which is the limit. Split it.')
+    grid = pd.DataFrame(list(rows.values()), index=list(rows), columns=range(width), dtype="str")
+    for merged in _MERGED.findall(markup):
+        left, top, _, bottom = range_boundaries(merged.decode())
+        if top != bottom and left - 1 in rows.get(top, ()):
+            grid.loc[top:bottom, left - 1] = rows[top][left - 1]
+    return grid
+
+
+def _shown(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    if type(value) in (int, float) and abs(value) < 1e15 and value == int(value):
+        # A format such as 00000 is how Excel keeps an id's leading zeros.
+        return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
+    return str(value)

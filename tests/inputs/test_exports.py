@@ -1,0 +1,77 @@
+import pytest
+from cohort_files import values, write
+from dicom_files import hounsfield, write_series
+
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
+from tasksets.reading.inputs import read_inputs
+
+SERIES = [("p1", "001", "Chest"), ("p1", "001", "Scout"), ("p2", "002", "Chest"), ("p2", "002", "Chest +C")]
+SERIES += [("p3", "003", "Chest")]
+
+
+@pytest.fixture(scope="module")
+def export(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    for seed, (patient, accession, description) in enumerate(SERIES):
+        headers = {"PatientID": patient, "AccessionNumber": accession, "SeriesDescription": description}
+        write_series(folder / patient, hounsfield(seed=seed), prefix=f"s{seed}", InstitutionName="North", **headers)
+    return folder
+
+
+@pytest.fixture
+def join(export, tmp_path):
+    return lambda text, **options: Cohort.read(write(tmp_path / "a.csv", text), files=export, **options)
+
+
+def test_accession_numbers_join_and_the_rest_is_reported(join):
+    cohort = join("Accession No,Diagnosis\n003,gout\n001,flu\n009,flu\n2,flu\n")
+    assert cohort.table[["label", "patient", "site"]].to_numpy().tolist() == [
+        ["gout", "p3", "North"],
+        ["flu", "p1", "North"],
+    ]
+    assert cohort.source.frames(1).shape[0] == 5
+    notes = " ".join(cohort.reading.notes)
+    for said in ("scouts and localizers (5)", '"009" (row 4)', "leading zeros", "2 series left out"):
+        assert said in notes
+
+
+def test_several_series_need_a_choice(join):
+    text = "MRN,label\np1,flu\np2,gout\n"
+    with pytest.raises(InputError, match=r'"Chest" \(1\), "Chest \+C" \(1\).*series='):
+        join(text)
+    assert values(join(text, series="chest").table.series) == ["Chest", "Chest"]
+    assert values(join(text, series="Chest +C").table.patient) == ["p2"]
+    assert values(join(text, series="all").table.label) == ["flu", "gout", "gout"]
+    with pytest.raises(InputError, match="No series"):
+        join(text, series="brain")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("accession,label\n1,flu\n", "leading zeros"),
+        ("accession,label\n001,flu\n001,gout\n", "two labels"),
+        ("accession,patient,label\n001,p1,flu\n003,p2,gout\n", 'Row 3 .* "p2", and its series is of "p3"'),
+        ("age,label\n1,flu\n", "Nothing .* leads to the files"),
+    ],
+)
+def test_a_wrong_join_is_refused(join, text, message):
+    with pytest.raises(InputError, match=message):
+        join(text)
+
+
+def test_patient_folders_are_no_classes(export):
+    assert Cohort.read(export).classes == ()
+
+
+def test_prediction_takes_an_export(export, tmp_path):
+    table = read_inputs(export, kind="picture").table
+    assert table[["patient", "accession", "series"]].to_numpy().tolist() == [list(SERIES[i]) for i in (0, 2, 3, 4)]
+    sheet = write(tmp_path / "a.csv", "accession\n003\n001\n")
+    assert values(read_inputs(sheet, kind="picture", files=export).table.patient) == ["p3", "p1"]
+
+
+def test_a_sheet_of_study_folders_takes_a_choice_too(export, tmp_path):
+    cohort = Cohort.read(write(tmp_path / "a.csv", "path,label\np2,flu\n"), files=export, series=r"\+C")
+    assert [file.name[:2] for file in cohort.source.locations[0]] == ["s3"] * 5

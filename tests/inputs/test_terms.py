@@ -1,0 +1,108 @@
+import dataclasses
+import json
+
+import pandas as pd
+import pytest
+from cohort_files import OBO, packet, values, write, write_json
+
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
+from tasksets.sheets.ontology import Ontology, read_ontology
+
+TWO, THREE = "HP:0000002", "HP:0000003"
+
+
+@pytest.fixture
+def obo(tmp_path):
+    return write(tmp_path / "hp.obo", OBO.replace("\n", "\r\n"))
+
+
+def test_the_ontology(obo):
+    ontology = read_ontology(obo)
+    assert ontology == Ontology(
+        ids=["HP:0000001", TWO, THREE],
+        names=["All", "Seizure", "Absent speech"],
+        parents=[[], [0], [0, 1]],
+        aliases={"HP:0000020": TWO, "HP:0000004": TWO, "HP:0000005": TWO},
+        version="test/2025-01-01",
+    )
+    assert Ontology(**json.loads(json.dumps(dataclasses.asdict(ontology)))) == ontology
+    with pytest.raises(InputError, match="OBO"):
+        read_ontology(write(obo, "{}"))
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        (f"{TWO}|{THREE}|{TWO}", (TWO, THREE)),
+        (f"hp_0000002; {THREE}", (TWO, THREE)),
+        (f"['{TWO}', '{THREE}']", (TWO, THREE)),
+        ([TWO, THREE], (TWO, THREE)),
+        (f"{TWO} {THREE}", (TWO, THREE)),
+        (f"Seizure ({TWO}), Absent speech ({THREE})", (TWO, THREE)),
+        ("seizure; Absent speech", (TWO, THREE)),
+        (f"{TWO}, NOT {THREE}", (TWO,)),
+        (f"{TWO}|!{THREE}", (TWO,)),
+        (f"{TWO}; {THREE} (excluded)", (TWO,)),
+        (None, ()),
+    ],
+)
+def test_terms_as_people_write_them(obo, cell, expected):
+    cohort = Cohort.read(pd.DataFrame({"label": ["a"], "seen": [cell], "age": [3]}), terms="seen", ontology=obo)
+    assert (cohort.kind, cohort.source.terms) == ("terms", [expected])
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("fits", 'Row 0 .* "fits"'),
+        (f"no seizures ({TWO})", "observed or excluded"),
+        (f"{THREE}; excluded: {TWO}, HP:0000001", "observed or excluded"),
+        ("GO:0000001", "none of the terms"),
+    ],
+)
+def test_terms_in_doubt_are_refused(obo, cell, message):
+    with pytest.raises(InputError, match=message):
+        Cohort.read(pd.DataFrame({"seen": [cell]}), terms="seen", ontology=obo)
+
+
+def test_only_long_lists_of_terms_mark_a_copy():
+    long = [f"HP:{number:07}" for number in range(12)]
+    units = Cohort.read(pd.DataFrame({"HPO terms": [[TWO], [TWO], long, long[::-1]]})).units
+    assert units.tolist() == [0, 1, 2, 2]
+
+
+def test_phenopackets(tmp_path, obo):
+    write_json(tmp_path / "a/1.json", packet("one", "Dravet", [TWO], [THREE]))
+    old = packet("two", "DRAVET", [TWO, "HP:0009999"], paper="PMID:2")
+    old["phenotypic_features"] = [*old.pop("phenotypicFeatures"), {"type": {"id": THREE}, "negated": True}]
+    write_json(tmp_path / "a/2.json", old)
+    healthy = packet("four", "Dravet", [], paper="")
+    healthy["diseases"][0]["excluded"] = True
+    family = {"id": "F1", "proband": packet("three", "Dravet", [THREE], paper=""), "relatives": [healthy]}
+    write_json(tmp_path / "b/family.json", family)
+    write_json(tmp_path / "settings.json", {"colour": "red"})
+    cohort = Cohort.read(tmp_path, ontology=obo)
+    assert cohort.source.terms == [(TWO,), (TWO, "HP:0009999"), (THREE,), ()]
+    assert values(cohort.table.patient) == ["one", "two", "three", "four"]
+    assert values(cohort.table.group) == ["PMID:1", "PMID:2", "F1", "F1"]
+    assert values(cohort.table.label) == ["Dravet", "Dravet", "Dravet", None]
+    assert all(said in " ".join(cohort.reading.notes) for said in ("settings.json", "HP:0009999"))
+
+
+def test_all_damaged_packets_are_named(tmp_path):
+    write_json(tmp_path / "good.json", packet("one", "Dravet", [TWO]))
+    write(tmp_path / "cut.json", '{"id": ')
+    write_json(tmp_path / "odd.json", {"id": "x", "phenotypicFeatures": ["Seizure"]})
+    with pytest.raises(InputError, match=r"(?s)cut\.json.*odd\.json"):
+        Cohort.read(tmp_path)
+
+
+def test_the_published_patients(data):
+    cohort = Cohort.read(data / "phenopackets/patients.csv", group="pmid", terms="terms")
+    diseases = cohort.table.assign(unit=cohort.units).groupby("label")
+    assert (diseases.unit.nunique() > 1).sum() == (diseases.pmid.nunique() > 1).sum() == 363
+    packets, rows = Cohort.read(data / "phenopackets/examples"), pd.Index(cohort.table.patient)
+    same = cohort.take(rows.get_indexer(packets.table.patient))
+    assert packets.table[["label", "group"]].equals(same.table[["label", "group"]])
+    assert packets.source.keys(packets.rows) == same.source.keys(same.rows)

@@ -1,0 +1,86 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from cohort_files import packet, pictures, values, write, write_json
+from PIL import Image
+
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
+from tasksets.reading.inputs import read_inputs
+
+COLUMNS = {"age": "number", "ward": "category", "crp": "number"}
+
+
+def test_a_cohort_is_taken_as_it_is():
+    cohort = Cohort.from_arrays(np.eye(2))
+    assert read_inputs(cohort, kind="array") is cohort
+
+
+def test_paths_keep_their_order_and_repeats(tmp_path):
+    z, *_ = pictures(tmp_path, "z.png", "more/b.png", "more/a.png")
+    sheet = write(tmp_path / "a.csv", "path,class,diagnosis,patient\nz.png,x,y,\nz.png,y,x,p1\n")
+    cohort = read_inputs([str(z), tmp_path / "more", sheet, z], kind="picture")
+    assert [Path(path).stem for path in cohort.table.path] == ["z", "a", "b", "z", "z", "z"]
+    assert [path.stem for path in cohort.source.locations] == ["z", "a", "b", "z", "z", "z"]
+    assert (cohort.classes, cohort.table.patient[4]) == ((), "p1")
+    assert len(read_inputs(z, kind="picture")) == len(read_inputs(pd.Series([z]), kind="picture")) == 1
+    with pytest.raises(InputError, match=r'"no\.png", "nor\.png"'):
+        read_inputs(["no.png", z, "nor.png"], kind="picture")
+
+
+def test_a_sheet_of_one_column(tmp_path):
+    pictures(tmp_path, "a, b.png")
+    assert len(read_inputs(write(tmp_path / "a.csv", "file\na, b.png\n"), kind="picture")) == 1
+
+
+def test_arrays_and_pil_pictures():
+    assert read_inputs(np.zeros((3, 1, 8, 8)), kind="picture").source.frames(2).shape == (1, 8, 8, 1)
+    red = Image.new("RGB", (4, 6), "red")
+    source = read_inputs([red.convert("P"), red.convert("CMYK"), np.zeros((8, 8))], kind="picture").source
+    assert source.frames(0)[0, 0, 0].tolist() == source.frames(1)[0, 0, 0].tolist() == [1, 0, 0]
+    assert source.frames(2).shape == (1, 8, 8, 1)
+
+
+@pytest.mark.parametrize(
+    ("x", "kind", "message"),
+    [
+        ([], "picture", "no inputs"),
+        (np.zeros((8, 8, 3)), "picture", "in a list"),
+        (np.zeros(3), "array", "in a list"),
+        ([np.zeros((2, 2)), np.full((3, 3), np.nan)], "picture", "Input 1"),
+        (["a.png", np.zeros((2, 2))], "picture", "mix"),
+        (pd.DataFrame({"age": [1]}), "picture", "no column of files"),
+        (np.zeros((1, 3)), "table", "by name"),
+        ({"age": 1}, "table", 'columns "ward", "crp"'),
+        ({"age": "old", "ward": "a", "crp": 1}, "table", 'Row 0 .* "old" in "age"'),
+        (pd.DataFrame({"age": [1]}), "terms", 'column "terms"'),
+    ],
+)
+def test_unfit_inputs(x, kind, message):
+    with pytest.raises(InputError, match=message):
+        read_inputs(x, kind=kind, columns=COLUMNS)
+
+
+def test_one_row_reads_as_in_training(tmp_path):
+    sheet = write(tmp_path / "a.csv", "Today's patients\nCRP;notes;Ward;Age;MRN\n;01/02/03;01;40,5;007\n")
+    row = {"ward": "01", "age": 40.5, "crp": None}
+    for x in (sheet, row, [row], pd.DataFrame([row]), pd.Series(row)):
+        cohort = read_inputs(x, kind="table", columns=COLUMNS)
+        assert values(cohort.source.select(cohort.rows, COLUMNS).iloc[0]) == [40.5, "01", None]
+    assert values(read_inputs([sheet, sheet], kind="table", columns=COLUMNS).table.patient) == ["007", "007"]
+
+
+def test_terms(tmp_path):
+    one, two = "HP:0000001", "HP:0000002"
+    file = write_json(tmp_path / "packets/a.json", packet("a", "Dravet", [one], [two]))
+    sheet = write(tmp_path / "a.csv", f"seen\n{one}|{two}\n{two}|{one}\n")
+    for x, expected in [
+        ([[one, two], [], {two}], [(one, two), (), (two,)]),
+        ([one, two], [(one, two)]),
+        ([f"{one}|{two}", two], [(one, two), (two,)]),
+        ([file, sheet, str(file.parent)], [(one,), (one, two), (two, one), (one,)]),
+    ]:
+        assert read_inputs(x, kind="terms", terms_column="seen").source.terms == expected
+    assert read_inputs(file, kind="terms").table[["patient", "path"]].iloc[0].tolist() == ["a", str(file)]

@@ -1,0 +1,244 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import pytest
+import SimpleITK
+from dicom_files import dataset, hounsfield, item, save, write
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+from pydicom import uid
+from pydicom.encaps import encapsulate
+from pydicom.pixels import apply_windowing
+
+from tasksets.common.errors import InputError
+from tasksets.scans.decode import check_headers, is_scan, read_frames, read_image
+
+STORED = np.random.default_rng(0).integers(0, 4096, (32, 40), dtype=np.uint16)
+BUNDLED = Path(pydicom.__file__).parent / "data" / "test_files"  # Read directly: pydicom's getters may download.
+
+
+def lossless_jpeg(pixels, bits):
+    """Process 14 with the first predictor (ITU T.81, annex H), and a 5-bit code for each size of difference."""
+    planes = np.atleast_3d(pixels).astype(int)
+    height, width, count = planes.shape
+    predicted = np.roll(planes, 1, axis=1)
+    predicted[1:, 0], predicted[0, 0] = planes[:-1, 0], 2 ** (bits - 1)
+    code = ""
+    for difference in (planes - predicted).astype(np.int16).ravel().tolist():
+        size = abs(difference).bit_length()
+        code += f"{size:05b}" + (f"{difference + (difference < 0) * (2**size - 1):0{size}b}" if size else "")
+    code += "1" * (-len(code) % 8)
+
+    def segment(marker, *body):
+        return bytes([0xFF, marker, 0, len(body) + 2, *body])
+
+    parts = range(1, count + 1)
+    return (
+        b"\xff\xd8"
+        + segment(0xC3, bits, 0, height, 0, width, count, *(byte for part in parts for byte in (part, 0x11, 0)))
+        + segment(0xC4, 0, 0, 0, 0, 0, 17, *[0] * 11, *range(17))
+        + segment(0xDA, count, *(byte for part in parts for byte in (part, 0)), 1, 0, 0)
+        + int(code, 2).to_bytes(len(code) // 8).replace(b"\xff", b"\xff\0")
+        + b"\xff\xd9"
+    )
+
+
+def encapsulated(path, data, syntax, streams):
+    data.PixelData = encapsulate(streams)
+    data["PixelData"].VR = "OB"
+    data.file_meta.TransferSyntaxUID = syntax
+    return save(path, data)
+
+
+@given(st.integers(100, 3000), st.integers(2, 5000), st.sampled_from(["LINEAR", "LINEAR_EXACT", "SIGMOID"]))
+def test_windows_agree_with_pydicom(tmp_path_factory, centre, width, function):
+    data = dataset(STORED, bits=12, WindowCenter=[centre, 5], WindowWidth=[width, 9], VOILUTFunction=function)
+    got = read_image(save(tmp_path_factory.mktemp("dicom") / "a.dcm", data))
+    assert_allclose(got, apply_windowing(STORED, data) / 4095, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "elements",
+    [
+        {},
+        {"bits": 12},
+        {"RescaleSlope": 2.5, "RescaleIntercept": -7},
+        {"WindowCenter": None, "WindowWidth": None, "RescaleSlope": None, "RescaleIntercept": None},
+        {"WindowCenter": 0, "WindowWidth": 0},
+        {"WindowCenter": 30000, "WindowWidth": 10},
+    ],
+)
+def test_with_no_usable_window_it_shows_as_a_png_would(tmp_path, elements):
+    assert_allclose(read_image(write(tmp_path / "a.dcm", STORED, **elements)), STORED / 4095, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "elements",
+    [
+        {"photometric": "MONOCHROME1"},
+        {"photometric": "MONOCHROME1", "PresentationLUTShape": "INVERSE"},
+        {"PresentationLUTShape": "INVERSE"},
+    ],
+)
+def test_a_negative_is_inverted_once_after_its_window(tmp_path, elements):
+    path = write(tmp_path / "a.dcm", STORED, WindowCenter=1000.5, WindowWidth=2001, **elements)
+    assert_allclose(read_image(path), 1 - np.clip(STORED / 2000, 0, 1), atol=1e-6)
+
+
+def table(entries, first, bits):
+    lut = item()
+    lut.add_new("LUTDescriptor", "US", [len(entries), first, bits])
+    lut.add_new("LUTData", "OW", entries.astype("<u2").tobytes())
+    return [lut]
+
+
+def test_lookup_tables_apply_in_order(tmp_path):
+    modality, voi = np.arange(3000)[::-1] // 3, np.rint(np.sqrt(np.linspace(0, 1, 900)) * 255)
+    path = write(
+        tmp_path / "a.dcm", STORED, ModalityLUTSequence=table(modality, 100, 16), VOILUTSequence=table(voi, 50, 8)
+    )
+    real = modality[np.clip(STORED.astype(int) - 100, 0, 2999)]
+    assert_allclose(read_image(path), voi[np.clip(real - 50, 0, 899)] / 255, atol=1e-6)
+
+
+def test_padding_does_not_set_the_range(tmp_path):
+    pixels = STORED.astype(np.int16)
+    pixels[0] = -30000
+    data = dataset(pixels)
+    data.add_new("PixelPaddingValue", "SS", -30000)
+    assert_allclose(read_image(save(tmp_path / "a.dcm", data)), pixels.clip(0) / 4095, atol=1e-6)
+
+
+def test_a_named_window_is_in_hounsfield_units(tmp_path):
+    units = hounsfield()[0]
+    ct = {"Modality": "CT", "RescaleSlope": 0.5, "RescaleIntercept": -1024}
+    path = write(tmp_path / "a.dcm", (units + 1024) * 2, WindowCenter=40, WindowWidth=80, **ct)
+    assert_allclose(read_image(path, window="lung"), np.interp(units, [-1350, 150], [0, 1]), atol=1e-6)
+    plain = write(tmp_path / "b.dcm", (units + 1024) * 2, **ct)
+    assert_allclose(read_image(plain), np.interp(units, [-1000, 1000], [0, 1]), atol=1e-6)
+
+
+@pytest.mark.parametrize(("modality", "cause"), [("MR", "is MR"), ("CT", "other units")])
+def test_a_named_window_is_refused_for_other_units(tmp_path, modality, cause):
+    with pytest.raises(InputError, match=cause):
+        read_image(write(tmp_path / "a.dcm", (STORED >> 4).astype(np.uint8), Modality=modality), window="lung")
+
+
+@pytest.mark.parametrize("syntax", [uid.RLELossless, uid.JPEGLSLossless, uid.JPEG2000Lossless])
+def test_lossless_compression(tmp_path, syntax):
+    data = dataset(STORED, bits=12)
+    data.compress(syntax)
+    assert_allclose(read_image(save(tmp_path / "a.dcm", data)), STORED / 4095, atol=1e-6)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("bits", [12, 16])
+def test_lossless_jpeg_is_rescaled_and_inverted_once(tmp_path, count, bits, capfd):
+    film = np.stack([STORED, STORED[::-1]])[:count]
+    elements = {"RescaleSlope": 2, "RescaleIntercept": -1000, "WindowCenter": 3095.5, "WindowWidth": 8191}
+    data = dataset(film.squeeze(), "MONOCHROME1", bits, **elements)
+    path = encapsulated(tmp_path / "a.dcm", data, uid.JPEGLosslessSV1, [lossless_jpeg(one, bits) for one in film])
+    assert_allclose(read_frames(path)[..., 0], 1 - film / 4095, atol=1e-6)
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("bits", [12, 16])
+def test_signed_lossless_jpeg(tmp_path, bits):
+    units = hounsfield()[0]
+    data = dataset(units, bits=bits, Modality="CT")
+    stream = lossless_jpeg(units.astype(int) % 2**bits, bits)
+    path = encapsulated(tmp_path / "a.dcm", data, uid.JPEGLosslessSV1, [stream])
+    assert_allclose(read_image(path), np.interp(units, [-1000, 1000], [0, 1]), atol=1e-6)
+
+
+@pytest.mark.parametrize("fault", ["cut", "precision", "size"])
+def test_a_broken_lossless_jpeg_is_refused(tmp_path, fault):
+    whole = lossless_jpeg(STORED, 12)
+    stream = {"cut": whole[:900], "precision": whole[:6] + b"\x19" + whole[7:], "size": lossless_jpeg(STORED.T, 12)}[
+        fault
+    ]
+    with pytest.raises(InputError, match="cut short"):
+        read_image(encapsulated(tmp_path / "a.dcm", dataset(STORED, bits=12), uid.JPEGLosslessSV1, [stream]))
+
+
+@pytest.mark.parametrize("lossless", [False, True])
+def test_ybr_becomes_rgb(tmp_path, lossless):
+    rgb = np.dstack([STORED >> 4, STORED[::-1] >> 4, STORED[:, ::-1] >> 4]).astype(np.uint8)
+    ybr = np.asarray(Image.fromarray(rgb).convert("YCbCr"))
+    data, path = dataset(ybr, "YBR_FULL"), tmp_path / "a.dcm"
+    path = encapsulated(path, data, uid.JPEGLosslessSV1, [lossless_jpeg(ybr, 8)]) if lossless else save(path, data)
+    assert_allclose(read_image(path), rgb / 255, atol=3.1 / 255)
+
+
+def test_a_film_keeps_its_frames(tmp_path):
+    film = (np.stack([STORED, STORED // 2, STORED // 3]) >> 4).astype(np.uint8)
+    assert_allclose(read_frames(write(tmp_path / "a.dcm", film, Modality="US"))[..., 0], film / 255, atol=1e-6)
+
+
+def test_float_pixels(tmp_path):
+    data = dataset(STORED)
+    del data.PixelData, data.BitsStored, data.HighBit, data.PixelRepresentation
+    data.BitsAllocated, data.FloatPixelData = 32, (STORED / 4095).astype("<f4").tobytes()
+    assert_allclose(read_image(save(tmp_path / "a.dcm", data)), STORED / 4095, atol=1e-6)
+
+
+@pytest.mark.parametrize(("implicit", "little"), [(True, True), (False, True), (False, False)])
+def test_no_preamble_meta_group_or_extension(tmp_path, implicit, little):
+    data, bare = dataset(STORED), io.BytesIO()
+    del data.file_meta
+    data.PixelData = STORED.astype("<u2" if little else ">u2").tobytes()
+    pydicom.dcmwrite(bare, data, implicit_vr=implicit, little_endian=little)
+    (tmp_path / "IM1").write_bytes(bare.getvalue())
+    assert is_scan(tmp_path / "IM1")
+    assert_allclose(read_image(tmp_path / "IM1"), STORED / 4095, atol=1e-6)
+
+
+def test_video_is_refused_by_name_from_the_header(tmp_path):
+    path = encapsulated(tmp_path / "a.dcm", dataset(STORED), uid.MPEG4HP41, [b"film"])
+    with pytest.raises(InputError, match=r"MPEG-4.*uncompressed"):
+        check_headers([path])
+
+
+def test_size_is_refused_from_the_header(tmp_path):
+    data = dataset(STORED)
+    data.NumberOfFrames = 2_000_000
+    with pytest.raises(InputError, match="the limit is 1,000,000,000"):
+        check_headers([save(tmp_path / "a.dcm", data)])
+
+
+@given(st.floats(0, 0.98), st.booleans())
+def test_a_file_cut_anywhere_is_refused(tmp_path_factory, share, compressed):
+    data = dataset(STORED[:12, :12])
+    if compressed:
+        data.compress(uid.RLELossless)
+    path = save(tmp_path_factory.mktemp("dicom") / "a.dcm", data)
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
+    with pytest.raises(InputError, match=r"a\.dcm.*(cut short|empty)"):
+        read_image(path)
+
+
+def test_pydicoms_samples_read_or_are_refused_with_the_reason():
+    broken = {"JPEG2000-embedded-sequence-delimiter", "MR_truncated", "badVR", "no_meta"}
+    broken |= {"UN_sequence", "no_meta_group_length", "priv_SQ"}  # Of an image's class, with no image.
+    for path in BUNDLED.glob("*.dcm"):
+        try:
+            frames = read_frames(path)
+        except InputError as error:
+            assert ("damaged" if path.stem in broken else "no pixel data") in str(error)
+        else:
+            assert frames.dtype == np.float32 and 0 <= frames.min() < frames.max() <= 1, path.name
+
+
+def test_pydicoms_copies_of_one_picture_agree(capfd):
+    for path in BUNDLED.glob("MR_small_*.dcm"):
+        assert_array_equal(read_image(path), read_image(BUNDLED / "MR_small.dcm"), err_msg=path.name)
+    for name in ("jpeg_gdcm", "rle_16bit", "rle_32bit"):
+        assert_allclose(read_image(BUNDLED / f"SC_rgb_{name}.dcm"), read_image(BUNDLED / "SC_rgb_rle.dcm"), atol=1e-6)
+    twelve_bits = read_image(BUNDLED / "JPGExtended.dcm")
+    assert capfd.readouterr().err == ""
+    stored = SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(BUNDLED / "JPGExtended.dcm"))[0]
+    assert_allclose(twelve_bits, stored / 1023, atol=1e-6)

@@ -1,0 +1,136 @@
+import numpy as np
+import pandas as pd
+import pytest
+from cohort_files import values, write
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
+
+
+@pytest.fixture
+def column(tmp_path):
+    def read(cells, separator=",", name="x", **options):
+        lines = [f"label{separator}{name}", *(f'a{separator}"{cell}"' for cell in cells)]
+        return values(Cohort.read(write(tmp_path / "a.csv", "\n".join(lines)), **options).source.frame[name])
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1", "-2.5", "1e3", ""], [1, -2.5, 1000, None]),
+        (["1.234", "2"], [1.234, 2]),
+        (["1,5", "1.234", "1.234,5"], [1.5, 1234, 1234.5]),
+        (["1,234", "2.5"], [1234, 2.5]),
+        (["0,123", "1,234"], [0.123, 1.234]),
+        (["1\u00a0234,5", "\u22123", "+.5"], [1234.5, -3, 0.5]),
+        (["40", "NA", "?", "#DIV/0!", "-", "unknown"], [40, *[None] * 5]),
+        (["Yes", "no", "TRUE", "n/a"], [1, 0, 1, None]),
+        (["1970-01-02", "1970-01-01 12:00", "1970-01-01T06:00:00+06:00"], [1, 0.5, 0]),
+        (["13/01/1970", "02/01/1970"], [12, 1]),
+        (["1/13/1970", "2/1/1970 12:00 PM"], [12, 31.5]),
+        (["02.01.1970"], [1]),
+        (["2 Jan 1970", "January 3, 1970", "1970/1/4"], [1, 2, 3]),
+        (["Male", "male ", "None", "NA"], ["male", "male", "none", None]),
+        (["01", "02", "10"], ["01", "02", "10"]),
+        (["1", "2", "3a", "2"], ["1", "2", "3a", "2"]),
+        (["250.1", "401", "V45.1"], ["250.1", "401", "v45.1"]),
+        (["+", "-", "++"], ["+", "-", "++"]),
+        (["yes", "no", "former"], ["yes", "no", "former"]),
+    ],
+)
+def test_cells_read_as_what_they_mean(column, cells, expected):
+    assert column(cells) == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["63", "70", "about 50"], 'Row 4 .* "about 50" in "x"'),
+        (["1", "2"] * 20 + ["l"], 'Row 42 .* "l"'),
+        (["63", "<5", "<5"], 'Row 3 .* "<5"'),
+        (["63.5", "inf"], '"inf"'),
+        (["1,234", "12"], 'Row 2 .* decimal="comma"'),
+        (["01/02/2024", "03/03/2024"], 'Row 2 .* dates="day-first"'),
+        (["13/02/2024", "02/13/2024"], "day or the month"),
+        (["01/02/24"], "century"),
+        (["2024-01-02", "2024-13-01"], 'Row 3 .* "2024-13-01"'),
+        (["2024-01-02", "2024-01-03", "soon"], '"soon"'),
+    ],
+)
+def test_cells_in_doubt_are_refused(column, cells, message):
+    with pytest.raises(InputError, match=message):
+        column(cells)
+
+
+def test_options_settle_the_doubt(column):
+    with pytest.raises(InputError, match="decimal="):
+        column(["1.234"], ";")
+    assert column(["1.234"], ";", decimal="comma") == [1234]
+    assert column(["1.234"], ";", decimal="point") == [1.234]
+    assert column(["02/01/1970"], dates="day-first") == [1]
+    assert column(["02/01/1970"], dates="month-first") == [31]
+    assert column(["1", "2.0"], categories="x") == ["1", "2"]
+
+
+def test_other_columns_settle_the_doubt(tmp_path):
+    frame = Cohort.read(write(tmp_path / "a.csv", "a;b;c;d\n1.234;2,5;02/01/1970;31/01/1970\n")).source.frame
+    assert frame.iloc[0].tolist() == [1234, 2.5, 1, 30]
+
+
+def test_dates_written_as_numbers(column):
+    assert column(["20240131"], name="StudyDate") == column(["45322"], name="scan date") == column(["2024-01-31"])
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=5))
+def test_numbers_come_back_exactly(numbers):
+    assert Cohort.read(pd.DataFrame({"x": list(map(repr, numbers))})).source.frame["x"].tolist() == numbers
+
+
+def test_identifiers_are_no_features():
+    rng, count = np.random.default_rng(0), 60
+    person = np.arange(count) // 2
+    frame = pd.DataFrame(
+        {
+            "patient": [f"p{i}" for i in person],
+            "label": rng.choice(["a", "b"], count),
+            "visit_id": rng.integers(0, 3, count),
+            "Surname": rng.choice(["Ng", "Roy"], count),
+            "counter": np.arange(count) + 100,
+            "chart": rng.integers(10**7, 10**8, count // 2)[person],
+            "code": [f"x-{i}" for i in person],
+            "lipid": rng.normal(size=count),
+            "age": rng.integers(20, 80, count // 2)[person],
+            "platelets": rng.permutation(300)[:count] * 1000 + 100_000,
+            "ward": pd.Categorical(rng.integers(1, 4, count)),
+        }
+    )
+    cohort = Cohort.read(frame)
+    assert cohort.source.columns == {"lipid": "number", "age": "number", "platelets": "number", "ward": "category"}
+    assert '"visit_id", "Surname", "counter", "chart", "code"' in cohort.reading.notes[0]
+    assert list(Cohort.read(frame, ignore=["age", "ward"]).source.frame) == ["lipid", "platelets"]
+    assert list(Cohort.read(frame, features=["counter", "Age"]).source.frame) == ["counter", "age"]
+    for column in ("label", "patient"):
+        with pytest.raises(InputError, match=f'"{column}"'):
+            Cohort.read(frame, features=[column, "age"])
+
+
+def test_a_short_sheet_gives_the_columns_in_the_types_of_training(tmp_path):
+    wanted = {"grade": "category", "smoker": "category", "crp": "number", "Blood group": "category"}
+    text = "label,blood_group,crp,smoker,grade\nflu,,,Yes,1\ngout,,,no,2.0\n"
+    source = Cohort.read(write(tmp_path / "a.csv", text)).source
+    for rows in (source.select(np.array([1]), wanted), source.take(np.array([1])).select(np.array([0]), wanted)):
+        assert values(rows.iloc[0]) == ["2", "no", None, None]
+        assert rows.dtypes.astype(str).tolist() == ["str", "str", "float64", "str"]
+    with pytest.raises(InputError, match='columns "age", "label"'):
+        source.select(np.array([0]), {"age": "number", "crp": "number", "label": "category"})
+
+
+def test_the_heart_table(data):
+    cohort = Cohort.read(data / "heart-4sites/heart.csv")
+    truth = pd.read_csv(data / "heart-4sites/heart.csv")
+    assert cohort.source.frame.equals(truth.iloc[:, 3:].astype(float))
+    assert cohort.units.max() + 1 == 918

@@ -1,0 +1,208 @@
+"""The fast ways of encoding give what the plain way gives."""
+
+import copy
+import threading
+
+import numpy as np
+import pytest
+import timm
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import save_file
+from torch.nn.functional import normalize
+from toys import first
+
+import metamed as mm
+from metamed.encoders.pictures import base as pictures
+from metamed.encoders.whitening import LENGTH, Whitening
+from metamed.stems import cache
+from metamed.stems.workers import across_cores, ahead
+from tasksets.common.cache import DiskCache
+from tasksets.common.views import View
+from tasksets.inputs.files import source as files
+
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+
+
+@pytest.fixture
+def forget(monkeypatch, tmp_path):
+    """Starts with empty caches, and empties them again when called."""
+
+    def forget(most_bytes=2**30):
+        monkeypatch.setenv("METAMED_CACHE", str(tmp_path / str(len(list(tmp_path.iterdir())))))
+        monkeypatch.setattr(pictures, "FEATURES", cache.FeatureCache(most_bytes))
+        monkeypatch.setattr(files, "_identities", {})
+
+    forget()
+    return forget
+
+
+@pytest.fixture
+def three_cores(monkeypatch):
+    """And batches of two pictures, so that a few make several."""
+    monkeypatch.setattr(pictures, "_MOST_FRAMES", 2)
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(1)
+
+
+def frozen(cohort, model="test_vit", **options):
+    torch.manual_seed(0)
+    encoder = mm.Pretrained(model, **{"weights": False, "size": 64} | options)
+    encoder.setup(cohort)
+    return encoder
+
+
+def plainly(encoder, frames):
+    """In float64, from all of timm's stages, with torch's own `std`."""
+    network, known = copy.deepcopy(encoder.backbone.network).double(), encoder.backbone.network.pretrained_cfg
+    mean, std = (torch.tensor(known[name]).view(3, 1, 1) for name in ("mean", "std"))
+    stages = network.forward_intermediates((frames.double() - mean) / std, norm=True, intermediates_only=True)
+    parts = []
+    for maps in (stages[(len(stages) + 1) // 2 - 1], stages[-1]):
+        side = maps.shape[-1]
+        centre, core = (maps[..., cut : side - cut, cut : side - cut] for cut in (side // 4, side * 3 // 8))
+        parts += [each.mean((2, 3)) for each in (maps, centre, core)]
+        parts += [each.std((2, 3), correction=0) for each in (maps, centre)]
+    return parts
+
+
+@pytest.mark.parametrize("model", ["test_vit", "test_resnet", "test_convnext", "test_efficientnet"])
+def test_several_cores_give_the_plain_features(lesions, model, forget, three_cores):
+    some, encoder = lesions.take([0, 1, 2, 1, 3, 4, 5, 6]), frozen(lesions, model, depths=2)
+    views = [View(modality="dermoscopy", number=number) for number in (0, 1, 2, 1, 0, 1, 2, 3)]
+    frames = [
+        view.apply(encoder.preprocess(some.source.frames(row))) for row, view in zip(some.rows, views, strict=True)
+    ]
+    parts = plainly(encoder, torch.cat(frames))
+    assert torch.allclose(encoder.prepare(some, views).double(), torch.cat(parts, dim=1), atol=2e-5)
+    assert encoder.whitening.parts == [part.shape[1] for part in parts] and torch.get_num_threads() == 3
+
+
+def test_slices_of_volumes_that_share_a_batch_stay_apart(forget, three_cores):
+    volumes = [np.random.default_rng(n).random((1, n, 64, 64, 1), dtype="float32") for n in (3, 1, 5, 2)]
+    cohort = mm.Cohort.combine({str(n): mm.Cohort.from_arrays(each) for n, each in enumerate(volumes)})
+    encoder = frozen(cohort, depths=2)
+    expected = [torch.cat(plainly(encoder, encoder.preprocess(each[0])), dim=1).mean(0) for each in volumes]
+    assert torch.allclose(encoder.prepare(cohort).double(), torch.stack(expected), atol=2e-5)
+
+
+def test_a_network_that_shows_no_stages_gives_its_output(lesions, monkeypatch):
+    monkeypatch.delattr(timm.models.ResNet, "forward_intermediates")
+    encoder = frozen(lesions, "test_resnet")
+    assert encoder.whitening.parts == [encoder.stem(torch.rand(2, 3, 64, 64)).shape[1]] == [96]
+
+
+@given(count=st.integers(0, 20), workers=st.integers(1, 4))
+def test_workers_keep_the_order_and_stay_only_a_little_ahead(count, workers):
+    drawn = []
+    with ahead(lambda item: -item, (drawn.append(item) or item for item in range(count)), workers) as results:
+        seen = [(result, len(drawn) <= number + 2 * workers + 1) for number, result in enumerate(results)]
+    assert seen == [(-item, True) for item in range(count)]
+
+
+def test_a_failing_worker_leaves_no_thread_and_gives_the_cores_back(three_cores):
+    before = set(threading.enumerate())
+    with pytest.raises(ZeroDivisionError), across_cores(lambda item: 1 / item, range(-5, 50)) as results:
+        list(results)
+    assert set(threading.enumerate()) <= before and torch.get_num_threads() == 3
+
+
+def test_adapt_runs_the_network_and_decodes_once_a_picture(lesions, forget, monkeypatch):
+    support = first(lesions, 1)[0]
+    expected = support.source.identities(support.rows)
+    forget()
+    decoded, encoded = [], []
+    read, stages = files.read_frames, timm.models.VisionTransformer.forward_intermediates
+    monkeypatch.setattr(files, "read_frames", lambda *args: decoded.append(args) or read(*args))
+    monkeypatch.setattr(
+        timm.models.VisionTransformer,
+        "forward_intermediates",
+        lambda self, batch, **options: encoded.extend(batch) or stages(self, batch, **options),
+    )
+    mm.adapt(support, encoder=mm.Pretrained("test_vit", weights=False, size=32), device="cpu")
+    assert len(decoded) == len(encoded) == len(support) and support.identities == expected
+
+
+def test_a_cohort_larger_than_the_caches_gives_the_same_features(lesions, forget, monkeypatch):
+    some, encoder = lesions.take(range(40)), frozen(lesions, size=32)
+    expected = encoder.prepare(some)
+    forget(most_bytes=20_000)
+    monkeypatch.setenv("METAMED_CACHE_GB", "0.0001")
+    encoder.preload(some)
+    assert 0 < len(DiskCache("features")) < 20
+    assert torch.allclose(encoder.prepare(some), expected, atol=1e-5)
+
+
+def test_a_callers_autocast_does_not_reach_the_cache(lesions):
+    encoder, picture = frozen(lesions), torch.rand(1, 3, 64, 64)
+    with torch.autocast("cpu"):
+        inside = encoder.stem(picture)
+    assert torch.equal(inside, encoder.stem(picture))
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float16", 0.02), ("bfloat16", 0.1)])
+def test_mixed_precision_has_its_own_key_and_survives_overflow(lesions, precision, tolerance):
+    encoder, picture = frozen(lesions), torch.rand(1, 3, 64, 64)
+    key, exact, huge = encoder.stem_key, encoder.stem(picture), encoder.stem(1e6 * picture)
+    encoder.precision = precision
+    mixed = encoder.stem(picture)
+    assert encoder.stem_key != key and mixed.dtype == torch.float32 and 0 < (mixed - exact).abs().max() < tolerance
+    assert precision == "bfloat16" or torch.equal(encoder.stem(1e6 * picture), huge)
+
+
+def test_weights_that_fill_only_part_of_the_network_are_refused(lesions, tmp_path):
+    state = timm.create_model("test_vit").state_dict()
+    save_file({f"backbone.{name}": value for name, value in state.items()}, tmp_path / "w.safetensors")
+    with pytest.raises(mm.InputError, match="does not hold weights"):
+        frozen(lesions, weights=tmp_path / "w.safetensors")
+
+
+@given(parts=st.lists(st.integers(2, 3), min_size=1, max_size=5))
+def test_whitening_is_the_formula_under_vmap_and_twice_differentiable(parts):
+    torch.manual_seed(0)
+    whitening, x = Whitening(parts, 0.05).double(), torch.randn(300, sum(parts)).double()
+    whitening.fit(x, torch.arange(300) % 3)
+
+    def whiten(log_weights, rows):
+        return torch.func.functional_call(whitening, {"log_weights": log_weights}, rows)
+
+    logs = torch.randn(len(parts)).double()
+    z = torch.cat([normalize(part) for part in (x - x.mean(0)).split(parts, 1)], 1)
+    residuals = z - z.view(100, 3, -1).mean(0).repeat(100, 1)
+    values, vectors = torch.linalg.eigh(residuals.T @ residuals / residuals.square().sum())
+    z = z @ vectors * (1 + values / 0.05).rsqrt() @ vectors.T * logs.exp().repeat_interleave(torch.tensor(parts))
+    batched = torch.vmap(whiten, (None, 0))(logs, x.view(3, 100, -1))
+    assert torch.allclose(batched.flatten(0, 1), LENGTH * normalize(z))
+    assert torch.autograd.gradgradcheck(whiten, (logs.requires_grad_(), x[:2].requires_grad_()), fast_mode=True)
+
+
+def test_whitening_a_vector_of_zeros_gives_finite_gradients():
+    whitening = Whitening([2, 2], 0.05)
+    vectors = whitening(torch.tensor([[0.0, 0, 0, 0], [0, 0, 1, 2]]))
+    (gradient,) = torch.autograd.grad(vectors.sum(), whitening.log_weights, create_graph=True)
+    gradient.square().sum().backward()
+    assert not vectors[0].any() and whitening.log_weights.grad.isfinite().all()
+
+
+@cuda
+@pytest.mark.parametrize(("mixed", "tolerance"), [(True, 0.03), (False, 0.005)])
+def test_cuda_gives_the_cpus_features(lesions, forget, mixed, tolerance):
+    encoder = frozen(lesions, precision=None if mixed else "float32")
+    key, expected = encoder.stem_key, encoder.prepare(lesions)
+    forget()
+    features = encoder.cuda().prepare(lesions)
+    assert features.device.type == "cpu" and torch.allclose(features, expected, atol=tolerance)
+    assert (encoder.stem_key != key) == mixed
+
+
+@cuda
+@pytest.mark.parametrize(("here", "there"), [("cuda", "cpu"), ("cpu", "cuda")])
+def test_a_predictor_saved_on_either_device_opens_on_the_other(lesions, tmp_path, here, there):
+    support, queries = first(lesions, 3)
+    predictor = mm.adapt(support, encoder=mm.Pretrained("test_vit", weights=False, size=64), device=here)
+    predictor.save(tmp_path / "p")
+    opened = mm.load(tmp_path / "p", device=there)
+    assert {each.device.type for each in opened.learner.parameters()} == {there}
+    assert opened.predict_proba(queries) == pytest.approx(predictor.predict_proba(queries), abs=0.03)

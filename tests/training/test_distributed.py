@@ -1,0 +1,111 @@
+"""Two real processes, which talk over the loopback interface."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import replicated
+import safetensors.torch
+import torch
+from filelock import FileLock
+from hypothesis import given, strategies
+from typer.testing import CliRunner
+
+import metamed as mm
+from metamed import storage
+from metamed.cli import app
+from metamed.core import distributed
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return str(server.getsockname()[1])
+
+
+def start(*arguments, **variables):
+    shared = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, *map(str, arguments)], env=os.environ | shared | variables, **pipes)
+
+
+def finish(*processes):
+    try:
+        said = [each.communicate(timeout=300) for each in processes]
+    finally:
+        for each in processes:
+            each.terminate()
+    pairs = zip(processes, said, strict=True)
+    return [SimpleNamespace(code=each.returncode, out=out, err=err) for each, (out, err) in pairs]
+
+
+def command(folder, name):
+    options = ["--learner", "maml", "--steps", "10", "--batch", "3", "--no-validate", "--device", "cpu"]
+    return ["train", str(folder / "rows.csv"), *options, "--out", str(folder / f"{name}.safetensors")]
+
+
+def log(folder):
+    return pd.read_json(folder / "log.jsonl", lines=True, precise_float=True).sort_index(axis=1)
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("pair"), np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(60, 4)) + np.eye(4)[np.arange(60) % 3], columns=list("wxyz"))
+    rows.assign(label=["a", "b", "c"] * 20, patient=range(60)).to_csv(folder / "rows.csv", index=False)
+    (folder / "taken").mkdir()
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
+    with FileLock(folder / "taken" / "lock"):
+        arguments = [Path(replicated.__file__), folder, *command(folder, "two")]
+        return folder, finish(*(start(*arguments, RANK=str(rank), **meeting) for rank in range(2)))
+
+
+@pytest.mark.parametrize("case", replicated.CASES)
+def test_two_processes_end_with_the_weights_and_the_log_of_one(case, pair, tmp_path):
+    folder, alone = pair[0], replicated.trained(case, tmp_path)
+    first, second = (safetensors.torch.load_file(folder / f"{case}{rank}.safetensors") for rank in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    torch.testing.assert_close(first, alone, rtol=1e-6, atol=1e-8)
+    pd.testing.assert_frame_equal(log(folder / case), log(tmp_path / case), rtol=1e-6)
+
+
+def test_a_fault_in_one_process_stops_both_and_leaves_them_in_step(pair):
+    first, second = (json.loads((pair[0] / f"faults{rank}.json").read_text()) for rank in range(2))
+    assert first["bad input"] == second["bad input"] == "InputError: Mend the file."
+    assert (first["bug"], second["bug"]) == ("InputError: Process 1 failed: KeyError('slip')", "KeyError: 'slip'")
+    assert first["other arguments"] == second["other arguments"] and "differ in their seed" in first["other arguments"]
+    assert first["taken folder"] == second["taken folder"] and "Another run" in first["taken folder"]
+
+
+def test_torchrun_resumes_after_a_process_is_killed(pair):
+    folder, (first, second) = pair
+    assert (first.code, second.code) == (2, -signal.SIGKILL) and "Another process has stopped" in first.err
+    assert storage.read(folder / "two.run" / "checkpoint.safetensors").values["step"] == 5
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
+    (resumed,) = finish(start(*launch, "--master-port", free_port(), "-m", "metamed", *command(folder, "two")))
+    assert resumed.code == 0 and resumed.err.count("from step 5") == resumed.out.count("Saved") == 1
+    assert CliRunner().invoke(app, command(folder, "one")).exit_code == 0
+    one, two = (dict(mm.load(folder / f"{name}.safetensors").encoder.named_parameters()) for name in ("one", "two"))
+    torch.testing.assert_close(two, one)
+    pd.testing.assert_frame_equal(log(folder / "two.run"), log(folder / "one.run"), rtol=1e-4)
+
+
+@given(strategies.integers(0, 20), strategies.integers(1, 9))
+def test_shares_follow_each_other_and_are_even(count, processes):
+    shares = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(distributed, "size", lambda: processes)
+        patch.setattr(distributed, "rank", lambda: len(shares))
+        while len(shares) < processes:
+            shares.append(distributed.share(range(7, 7 + count)))
+    assert [index for share in shares for index in share] == list(range(7, 7 + count))
+    assert len(shares[0]) == -(-count // processes) and min(map(len, shares)) == count // processes

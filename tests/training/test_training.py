@@ -1,0 +1,188 @@
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from filelock import FileLock
+from torch import nn
+from toys import blobs, mlp, same_weights
+
+import metamed as mm
+from metamed import storage
+
+
+def facts(learner):
+    return learner.record.facts["training"]
+
+
+def log(folder):
+    return [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
+
+
+def noisy():
+    return nn.Sequential(mlp(), nn.BatchNorm1d(6), nn.Dropout(0.2))
+
+
+def test_the_seed_fixes_the_result_and_nothing_else_changes():
+    network = noisy()
+    learner, state = mm.ProtoNet(network), torch.get_rng_state()
+    one, again, other = (mm.train(blobs(), learner, steps=10, validate=False, seed=seed) for seed in (0, 0, 1))
+    assert same_weights(one, again) and not same_weights(one, other)
+    assert torch.equal(state, torch.get_rng_state()) and not learner.width and same_weights(network, noisy())
+
+
+@pytest.mark.parametrize(
+    ("cohort", "held_out"), [(blobs(6), "2 classes"), (blobs(3, sites=3), "a site"), (blobs(3), "patients")]
+)
+def test_what_is_held_out(cohort, held_out, monkeypatch):
+    fitted, fit = [], mm.Tabular.fit
+    monkeypatch.setattr(mm.Tabular, "fit", lambda self, x, labels: fitted.append(len(x)) or fit(self, x, labels))
+    learner = mm.train(cohort, steps=1)
+    assert facts(learner)["held_out"] == held_out
+    assert fitted[0] < fitted[-1] == len(cohort)
+    assert learner.prior.classes == list(cohort.classes)
+
+
+def test_the_starting_weights_are_kept_when_training_does_harm():
+    class Harmed(mm.ProtoNet):
+        def loss(self, episode):
+            return -super().loss(episode)
+
+    network = nn.Linear(8, 8)
+    nn.init.eye_(network.weight)
+    learner = mm.train(blobs(8, noise=1.5), Harmed(network), steps=50, lr=0.3)
+    assert facts(learner)["kept_step"] == 0 and same_weights(learner.encoder.network, network)
+    assert [each["step"] for each in facts(learner)["validation"]] == [0, 25, 50]
+
+
+def test_named_terms_are_logged(tmp_path):
+    class Penalised(mm.ProtoNet):
+        def loss(self, episode):
+            return super().loss(episode) + self.logged("toll", torch.tensor(7.0))
+
+    mm.train(blobs(), Penalised(), steps=3, batch=2, run=tmp_path)
+    entries = log(tmp_path)
+    assert [entry["step"] for entry in entries] == [0, 1, 2, 3] and "validation accuracy" in entries[-1]
+    assert all(entry["loss"] > entry["toll"] == 7 for entry in entries[1:])
+
+
+def interrupt_after(monkeypatch, count):
+    calls, loss = iter(range(count, -1, -1)), mm.ProtoNet.loss
+
+    def stopping(self, episode):
+        if next(calls, 1) == 0:
+            raise KeyboardInterrupt
+        return loss(self, episode)
+
+    monkeypatch.setattr(mm.ProtoNet, "loss", stopping)
+    return calls
+
+
+def test_an_interrupted_run_ends_as_an_unbroken_one(tmp_path, monkeypatch):
+    def train(folder, **more):
+        return mm.train(blobs(), mm.ProtoNet(noisy()), **{"steps": 120, "run": tmp_path / folder} | more)
+
+    unbroken = train("unbroken")
+    interrupt_after(monkeypatch, 90)
+    with pytest.raises(KeyboardInterrupt):
+        train("broken")
+    with pytest.raises(mm.InputError, match="unfinished run with other data or settings"):
+        train("broken", steps=121)
+    assert same_weights(train("broken"), unbroken) and log(tmp_path / "broken") == log(tmp_path / "unbroken")
+    train("broken", steps=2)
+    assert len(log(tmp_path / "broken")) == 3
+
+
+def test_a_killed_run_resumes(tmp_path):
+    call = "mm.train(toys.blobs(), mm.ProtoNet(toys.mlp()), steps=600, validate=False, run=sys.argv[1])"
+    script = f"import sys, toys, torch, metamed as mm; torch.set_num_threads(1); {call}"
+    with subprocess.Popen([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parents[1]) as process:
+        file = tmp_path / "log.jsonl"
+        while process.poll() is None and not (file.exists() and file.read_text().count("\n") > 100):
+            time.sleep(0.01)
+        process.kill()
+    stopped = storage.read(tmp_path / "checkpoint.safetensors").values["step"]
+    resumed, unbroken = (
+        mm.train(blobs(), mm.ProtoNet(mlp()), steps=600, validate=False, run=run) for run in (tmp_path, None)
+    )
+    assert 0 < stopped < 600 and same_weights(resumed, unbroken)
+    assert [entry["step"] for entry in log(tmp_path)] == list(range(601))
+
+
+def test_two_runs_cannot_share_a_folder(tmp_path):
+    with FileLock(tmp_path / "lock"), pytest.raises(mm.InputError, match="Another run"):
+        mm.train(blobs(), steps=1, run=tmp_path)
+
+
+def test_a_column_that_gives_the_label_away_is_refused():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"label": ["flu", "gout"] * 50, "age": rng.normal(50, 9, 100), "drug": ["x", "y"] * 50})
+    with pytest.raises(mm.InputError, match=r'"drug" gives the label away.*ignore='):
+        mm.train(mm.Cohort.read(frame))
+    for options, columns in [({"ignore": "drug"}, ["age"]), ({"features": ["age", "drug"]}, ["age", "drug"])]:
+        assert list(mm.train(mm.Cohort.read(frame, **options), steps=1).encoder.columns) == columns
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"learner": "mamll"}, 'Did you mean "maml"'),
+        ({"validate": blobs()}, "in the training data too"),
+        ({"data": blobs(2, 3)}, "validate=False"),
+        ({"data": blobs(1)}, "2 labelled classes"),
+        ({"data": blobs().take([])}, "2 labelled classes"),
+        ({"data": "sheet.csv"}, r"Cohort\.read"),
+        ({"batch": 0}, "batch"),
+        ({"device": "tpu"}, "device"),
+        ({"learner": mm.MAML(mlp(), inner_lr=1e30), "validate": False}, "diverged"),
+        ({"learner": mm.Ridge("table"), "encoder": "conv4"}, "already"),
+    ],
+)
+def test_bad_requests(options, cause):
+    with pytest.raises(mm.InputError, match=cause):
+        mm.train(**{"data": blobs(), "steps": 1} | options)
+
+
+@pytest.mark.parametrize("name", ["protonet", "maml", "mann"])
+def test_every_family_trains_on_site_episodes(name):
+    episodes = mm.SiteEpisodes(blobs(3, 24, sites=3), ways=(2, 3), shots=(1, 3), count=4)
+    assert set(mm.train(episodes, name, validate=False).record.facts["trust"]) == {"none", "one", "some", "most"}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize("name", ["ridge", "maml", "mann"])
+def test_cuda_is_the_default_and_its_files_open_on_the_cpu(name, tmp_path):
+    learner = mm.train(blobs(sites=2), name, steps=2)
+    predictor = mm.adapt(blobs(seed=1), learner)
+    predictor.save(tmp_path / "p")
+    assert next(learner.parameters()).is_cuda
+    on_cpu = mm.load(tmp_path / "p", device="cpu").predict_proba(blobs(seed=2))
+    assert on_cpu == pytest.approx(predictor.predict_proba(blobs(seed=2)), abs=1e-3)
+
+
+def test_a_finished_or_diverged_run_is_not_resumed(tmp_path, monkeypatch):
+    with pytest.raises(mm.InputError, match="diverged"):
+        mm.train(blobs(), mm.MAML(mlp(), inner_lr=1e30), steps=2, validate=False, run=tmp_path)
+    before, loss = mm.train(blobs(), "protonet", steps=2, validate=False, run=tmp_path), mm.ProtoNet.loss
+    monkeypatch.setattr(mm.ProtoNet, "loss", lambda self, episode: -loss(self, episode))
+    assert not same_weights(mm.train(blobs(), "protonet", steps=2, validate=False, run=tmp_path), before)
+
+
+def test_a_class_of_one_patient_is_not_kept_in_the_learner():
+    cohort = blobs().with_column("label", ["alone", *blobs().table.label[1:]])
+    assert "alone" not in mm.train(cohort, steps=0).prior.classes
+    assert "alone" in mm.train(cohort, steps=0, fewest_patients=1).prior.classes
+
+
+def test_a_frozen_module_keeps_its_running_statistics():
+    assert same_weights(mm.train(blobs(), encoder=noisy().requires_grad_(False), steps=2).encoder.network, noisy())
+
+
+def test_trust_is_learned_over_the_episodes_column():
+    cohort = blobs(3, 24).with_column("stain", ["a"] * 36 + ["b"] * 36)
+    assert mm.train(mm.SiteEpisodes(cohort, by="stain", count=1), validate=False).record.facts["trust"]
