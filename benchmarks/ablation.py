@@ -1,6 +1,6 @@
 """What each part of the default adds at 5 shots: on training classes held out in turn, and then on the rare ones.
 
-Choices are made on the first figure alone. The variants share cached features, of which each takes some parts.
+AdaptOptions are made on the first figure alone. The variants share cached features, of which each takes some parts.
 """
 
 import numpy as np

@@ -8,7 +8,7 @@ from metamed import storage
 from metamed.adaptation.predictor import Predictor
 from metamed.core.modules import choose_device, clone, seeded
 from metamed.core.output import PathLike
-from metamed.encoders.pictures.self_supervised import SelfTaught
+from metamed.encoders.pictures.self_supervised import SelfSupervised
 from metamed.learners.base import Learner
 from metamed.pretraining.outcome import summary
 from metamed.storage.provenance import folder_beside, load_fingerprints
@@ -35,7 +35,7 @@ def load(
     try:
         if stored.kind == "encoder":
             with seeded(0):
-                encoder = SelfTaught.restored(stored, modules)
+                encoder = SelfSupervised.restored(stored, modules)
             encoder.fingerprints, _ = load_fingerprints(run, encoder.record.facts.get("run"))
             return encoder.to(choose_device(device))
         with seeded(0):

@@ -11,9 +11,9 @@ from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
 from metamed.scorers.classes import keeps_known, spelled_as
-from metamed.scorers.options import Choices, Prevalence, as_prevalence
+from metamed.scorers.options import AdaptOptions, Prevalence, as_prevalence
 from metamed.scorers.pool import METHODS
-from metamed.scorers.support import Support, added
+from metamed.scorers.support import Support, extended
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 
@@ -68,7 +68,7 @@ def adapt(
             "No row of the support set has a label. Name the label column with label=, or use class folders."
         )
     if len(support):
-        learner.aim_at(support)
+        learner.set_target(support)
     for name, given in {"unlabelled": unlabelled, "descriptions": descriptions}.items():
         if given is not None and learner.target.name != "class":
             raise InputError(f'{name}= is for classes, and these labels are of the type "{learner.target.name}".')
@@ -82,14 +82,14 @@ def adapt(
     elif keep_known or not descriptions.classes:
         raise InputError("descriptions= needs a label for each, and they are the classes. Leave out keep_known=True.")
     kind = (descriptions or support).kind
-    choices = Choices(kind, bool(keep_known), rename, as_prevalence(prevalence), seed, pool_method)
+    choices = AdaptOptions(kind, bool(keep_known), rename, as_prevalence(prevalence), seed, pool_method)
     examples = Support(torch.empty(0))
     if descriptions is not None:
-        examples = added(learner, examples, descriptions, choices, describe=True)
-    examples = added(learner, examples, support, choices, examples.labels)
+        examples = extended(learner, examples, descriptions, choices, describe=True)
+    examples = extended(learner, examples, support, choices, examples.labels)
     if unlabelled is not None and len(unlabelled):
         some = np.random.default_rng(seed).permutation(len(unlabelled))[:_MOST_UNLABELLED]
         pool = learner.encoder.prepare(unlabelled.take(np.sort(some)))
-        learner.encoder.check(pool)
+        learner.encoder.check_ranges(pool)
         examples = replace(examples, pool=pool)
     return Predictor.adapted(learner, examples, choices, cohorts=(support,))

@@ -28,5 +28,5 @@ def cohort_for(encoder: Encoder, kind: Any, x: Any, **options: Any) -> Cohort:
             x, kind="picture" if isinstance(encoder, PictureEncoder) and encoder.size else kind, **options
         )
     if "location" not in encoder.kinds:
-        encoder.accept(cohort)
+        encoder.check_kind(cohort)
     return cohort

@@ -22,10 +22,10 @@ from metamed.core.modules import clone
 from metamed.core.output import PathLike
 from metamed.learners.base import Learner, State
 from metamed.learners.novelty import distances
-from metamed.scorers.classes import answered
-from metamed.scorers.options import Choices, Prevalence, as_prevalence, shares_of
+from metamed.scorers.classes import output_names
+from metamed.scorers.options import AdaptOptions, Prevalence, as_prevalence, shares_of
 from metamed.scorers.scoring import adapted_state, scores_of
-from metamed.scorers.support import Support, added
+from metamed.scorers.support import Support, extended
 from metamed.storage.provenance import save_fingerprints
 from metamed.targets.calibration import Calibration, estimated_prevalence
 from tasksets.cohort import Cohort
@@ -50,18 +50,18 @@ class Predictor:
     classes: list[str]
     shots: dict[str, int]
     learner: Learner
-    choices: Choices
+    choices: AdaptOptions
     state: State
     support: Support | None
     cohorts: tuple[Cohort, ...] = ()  # The support cohorts, by which `evaluate` knows them. Never saved.
     saved: storage.Stored | None = None  # The file, for what is computed from a support set that it may lack.
 
     @classmethod
-    def adapted(cls, learner: Learner, support: Support, choices: Choices, **more: Any) -> "Predictor":
-        classes = answered(learner, support.labels, choices.keep_known, support.pool is not None)
+    def adapted(cls, learner: Learner, support: Support, choices: AdaptOptions, **more: Any) -> "Predictor":
+        classes = output_names(learner, support.labels, choices.keep_known, support.pool is not None)
         state = adapted_state(learner, support, classes, choices)
         if learner.target.name == "mask":
-            state["pieces"] = learner.placed(torch.tensor([support.pieces.get(name, 0.0) for name in classes]))
+            state["pieces"] = learner.to_device(torch.tensor([support.pieces.get(name, 0.0) for name in classes]))
         predictor = cls(classes, support.shots(learner.target, classes), learner, choices, state, support, **more)
         if choices.prevalence is not None:
             predictor.only_for("prevalence=", "class", *["multilabel"] * (choices.prevalence != "estimate"))
@@ -116,7 +116,7 @@ class Predictor:
         (centres, radius), encoder = self._familiar, self.learner.encoder
 
         def strange(inputs: Tensor) -> Tensor:
-            return (distances(encoder.appearance(inputs), centres) > radius) | encoder.doubts(inputs)
+            return (distances(encoder.plain_vectors(inputs), centres) > radius) | encoder.out_of_range(inputs)
 
         return self._each(x, strange).bool().numpy()
 
@@ -149,7 +149,7 @@ class Predictor:
         """A new predictor, the same as one adapted to all the examples at once. They may be of new classes."""
         learner = clone(self.learner)
         choices = replace(self.choices, prevalence=as_prevalence(prevalence) or self.choices.prevalence)
-        support = added(learner, self._kept_support("updated"), more_support, choices, self.classes)
+        support = extended(learner, self._kept_support("updated"), more_support, choices, self.classes)
         return self.adapted(learner, support, choices, cohorts=(*self.cohorts, more_support))
 
     def save(self, path: PathLike, updatable: bool = True, *, run: PathLike | None = None) -> None:
@@ -168,15 +168,15 @@ class Predictor:
             values |= storage.prefixed("support.", self.support.stored())
         if run:
             values["run"] = secrets.token_hex(8)
-            ties = self.support and [example.ties for example in self.support.examples]
-            save_fingerprints(run, values["run"], self.fingerprints, ties)
+            unit_digests = self.support and [example.unit_digests for example in self.support.examples]
+            save_fingerprints(run, values["run"], self.fingerprints, unit_digests)
         storage.write(path, storage.Stored("predictor", values))
 
     @classmethod
-    def restored(cls, stored: storage.Stored, learner: Learner, ties: Any) -> "Predictor":
+    def restored(cls, stored: storage.Stored, learner: Learner, unit_digests: Any) -> "Predictor":
         values, kept = stored.values, stored.under("support.")
-        state = {name: learner.placed(value) for name, value in stored.under("state.").items()}
-        support, choices = Support.restored(kept, ties) if kept else None, Choices(**values["choices"])
+        state = {name: learner.to_device(value) for name, value in stored.under("state.").items()}
+        support, choices = Support.restored(kept, unit_digests) if kept else None, AdaptOptions(**values["choices"])
         return cls(list(values["shots"]), values["shots"], learner, choices, state, support, saved=stored)
 
     def __repr__(self) -> str:
@@ -290,8 +290,8 @@ class Predictor:
             learner.encoder.preload(cohort)
         for start in range(0, len(cohort), at_once):
             inputs = learner.encoder.prepare(cohort.take(np.arange(start, min(start + at_once, len(cohort)))))
-            learner.encoder.check(inputs)
-            results += [function(learner.placed(part)).cpu() for part in inputs.split(learner.batch_rows)]
+            learner.encoder.check_ranges(inputs)
+            results += [function(learner.to_device(part)).cpu() for part in inputs.split(learner.batch_rows)]
         return torch.cat(results) if results else torch.empty(0)
 
     def _held_out(self, most_folds: int) -> tuple[Rows, Tensor]:
@@ -315,15 +315,15 @@ class Predictor:
     def _familiar(self) -> tuple[Tensor, Tensor]:
         learner = self.learner
         if self.saved:
-            return learner.placed(self.saved.values["familiar.centres"]), learner.placed(
+            return learner.to_device(self.saved.values["familiar.centres"]), learner.to_device(
                 self.saved.values["familiar.radius"]
             )
         support = self._kept_support("checked")
         if not support.labels:
             return learner.familiarity.centres, learner.familiarity.radius
         with torch.no_grad():
-            looks = learner.encoder.appearance(learner.placed(support.inputs))
-        labels = learner.placed(support.y(learner.target, self.classes)).argmax(dim=1) * learner.target.exclusive
+            looks = learner.encoder.plain_vectors(learner.to_device(support.inputs))
+        labels = learner.to_device(support.y(learner.target, self.classes)).argmax(dim=1) * learner.target.exclusive
         return learner.familiarity.with_support(looks, labels)
 
     def _kept_support(self, verb: str) -> Support:

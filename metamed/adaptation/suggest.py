@@ -79,7 +79,7 @@ def _ready(learner: Learner, shuffled: Cohort, seed: int) -> Learner:
         encoder = learner.settle_encoder(shuffled)
         sample = shuffled.take(np.arange(min(len(shuffled), learner.batch_rows)))
         inputs = encoder.prepare(sample) if learner.width else encoder.setup_from_support(sample, None)
-    encoder.to(device_of(learner.prior)).check(inputs)
+    encoder.to(device_of(learner.prior)).check_ranges(inputs)
     return learner
 
 
@@ -93,5 +93,5 @@ def _vectors(learner: Learner, cases: Cohort, predictor: Predictor | None) -> Te
     """Of the cases, and then of the predictor's examples if it has kept them."""
     vectors = [learner.embed(cases)]
     if predictor and predictor.support and len(examples := predictor.support.inputs[:_AT_ONCE]):
-        vectors += [learner.encoder(learner.placed(part)) for part in examples.split(learner.batch_rows)]
+        vectors += [learner.encoder(learner.to_device(part)) for part in examples.split(learner.batch_rows)]
     return torch.cat(vectors)

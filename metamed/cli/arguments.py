@@ -10,7 +10,7 @@ from metamed.cli.options import split_commas
 from metamed.core.output import check_writable
 from metamed.encoders.choice import EncoderLike
 from metamed.encoders.pictures.pretrained import DEFAULT_MODEL
-from metamed.encoders.pictures.self_supervised import SelfTaught
+from metamed.encoders.pictures.self_supervised import SelfSupervised
 from tasksets.common.errors import InputError, unknown
 
 
@@ -54,7 +54,7 @@ def encoder_options(
     if name and name not in mm.ENCODERS and (name.endswith(".safetensors") or Path(name).is_file()):
         if weights or window:
             raise InputError(f"{name} has its weights and its window already. Leave out --weights and --window.")
-        if not isinstance(found := mm.load(name, device="cpu"), SelfTaught):
+        if not isinstance(found := mm.load(name, device="cpu"), SelfSupervised):
             raise InputError(f"{name} is not an encoder. Name the file that pretrain wrote, or give this as --learner.")
         encoder = found.unfrozen() if trainable else found
     elif weights or trainable:
@@ -70,7 +70,7 @@ def model(word: str, device: str | None) -> Any:
         return word
     if not Path(word).exists() and not Path(word).suffix:
         raise unknown("learner or file", word, mm.LEARNERS)
-    if isinstance(found := mm.load(word, device=device), SelfTaught):
+    if isinstance(found := mm.load(word, device=device), SelfSupervised):
         raise InputError(f"{word} is an encoder. Give it as --encoder.")
     return found
 

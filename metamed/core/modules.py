@@ -56,7 +56,7 @@ class Frozen(nn.Module):
         return super().train(False)
 
 
-class Part(nn.Module):
+class Component(nn.Module):
     """A learner or an encoder. It remembers its constructor's arguments, from which a model file builds it again."""
 
     registry: ClassVar[Registry]

@@ -9,7 +9,7 @@ from metamed.encoders.pictures.convnets import Conv4, ResNet12
 from metamed.encoders.pictures.dense import Dense
 from metamed.encoders.pictures.network import Network
 from metamed.encoders.pictures.pretrained import Pretrained
-from metamed.encoders.pictures.self_supervised import SelfTaught
+from metamed.encoders.pictures.self_supervised import SelfSupervised
 from metamed.encoders.tabular import Tabular
 
 __all__ = [
@@ -23,6 +23,6 @@ __all__ = [
     "Pretrained",
     "Question",
     "ResNet12",
-    "SelfTaught",
+    "SelfSupervised",
     "Tabular",
 ]

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from metamed.core.modules import Part
+from metamed.core.modules import Component
 from metamed.core.registry import ENCODERS
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -18,7 +18,7 @@ _KINDS = {"picture": "pictures", "array": "arrays", "table": "a table", "terms":
 _KINDS |= {"question": "pictures with questions", "location": "pictures to outline"}
 
 
-class Encoder(Part):
+class Encoder(Component):
     """Turns inputs into one vector each, in two halves.
 
     `prepare` runs before the learner: it loads and preprocesses each input, and applies the frozen stem if there is
@@ -68,14 +68,14 @@ class Encoder(Part):
         self.setup(support)
         return self.prepare(support) if earlier is None else self.join(earlier, self.prepare(support))
 
-    def check(self, inputs: Tensor, labels: Tensor | None = None) -> None:
+    def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
         """Refuse prepared inputs that are plainly not in the training data's units. A support set has `labels`."""
 
-    def admit(self, inputs: Tensor) -> None:
+    def widen_ranges(self, inputs: Tensor) -> None:
         """Count inputs like these, a support set's, as being in the right units from now on."""
 
-    def doubts(self, inputs: Tensor) -> Tensor:
-        """For each input, whether `check` would refuse it if it came alone."""
+    def out_of_range(self, inputs: Tensor) -> Tensor:
+        """For each input, whether `check_ranges` would refuse it if it came alone."""
         return torch.zeros(len(inputs), dtype=torch.bool, device=inputs.device)
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
@@ -89,11 +89,11 @@ class Encoder(Part):
         """Two batches of prepared inputs as one."""
         return torch.cat([first, second])
 
-    def appearance(self, inputs: Tensor) -> Tensor:
+    def plain_vectors(self, inputs: Tensor) -> Tensor:
         """Vectors `[n, d]` whose distances tell an input of another sort altogether from an ordinary one."""
         return self(inputs)
 
-    def accept(self, cohort: Cohort) -> None:
+    def check_kind(self, cohort: Cohort) -> None:
         if (kind := "location" if cohort.label_type == "mask" else cohort.kind) not in self.kinds:
             raise InputError(
                 f'The encoder "{self.name}" reads {" or ".join(_KINDS[each] for each in self.kinds)}, and these inputs '

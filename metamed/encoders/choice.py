@@ -18,7 +18,7 @@ EncoderLike = str | nn.Module | None
 _NESTED = ("bag", "question")  # With these, an encoder of another kind is meant for the instances, or the pictures.
 
 
-class Pending(Encoder):
+class UnresolvedEncoder(Encoder):
     """Stands in for an encoder that only the data can settle."""
 
     def __init__(self, request: EncoderLike, **settings: Any) -> None:
@@ -59,11 +59,11 @@ class Pending(Encoder):
 
 
 def as_encoder(request: EncoderLike) -> Encoder:
-    return request if isinstance(request, Encoder) else Pending(request)
+    return request if isinstance(request, Encoder) else UnresolvedEncoder(request)
 
 
 def settled(encoder: Encoder, cohort: Cohort) -> Encoder:
-    if isinstance(encoder, Pending):
+    if isinstance(encoder, UnresolvedEncoder):
         return encoder.resolve(cohort)
     return ENCODERS[cohort.kind](encoder) if cohort.kind in _NESTED and cohort.kind not in encoder.kinds else encoder
 

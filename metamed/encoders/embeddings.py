@@ -40,7 +40,7 @@ class Embeddings(Encoder):
             self.whitening = Whitening(parts, self.shrinkage)
 
     def _vectors(self, cohort: Cohort) -> Tensor:
-        self.accept(cohort)
+        self.check_kind(cohort)
         assert isinstance(cohort.source, ArraySource)
         return torch.from_numpy(as_floats(cohort.source, cohort))
 
@@ -56,7 +56,7 @@ class Embeddings(Encoder):
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         self.whitening.fit(inputs, labels)
 
-    def appearance(self, inputs: Tensor) -> Tensor:
+    def plain_vectors(self, inputs: Tensor) -> Tensor:
         return self.whitening.unit_parts(inputs, centred=False)
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -56,7 +56,7 @@ class Phenotypes(Encoder, Fitted):
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         """The places of each sample's terms, `[n, most terms]`, padded with 0."""
-        self.accept(cohort)
+        self.check_kind(cohort)
         assert isinstance(cohort.source, Terms)
         return _padded([sorted(set(map(self.place, cohort.source.terms[row]))) for row in cohort.rows])
 
@@ -78,7 +78,7 @@ class Phenotypes(Encoder, Fitted):
         rarity = ((len(inputs) + 2) / (counts + 1)).log()
         self.rarity = rarity * (self.ancestors[:, 0] > 0)
 
-    def check(self, inputs: Tensor, labels: Tensor | None = None) -> None:
+    def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
         if inputs.any() and (inputs[inputs > 0] > len(self.facts["names"])).all():
             example = next(iter(self.facts["places"]))
             raise InputError(f'None of the terms is in the model\'s ontology. Give their ids, such as "{example}".')

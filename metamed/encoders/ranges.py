@@ -14,7 +14,7 @@ _FEWEST_VALUES = 50  # With fewer, training says too little about a column to re
 Values = NDArray[np.float32]
 
 
-class Units(Fitted):
+class Ranges(Fitted):
     """What each column's training values were like: their categories, their codes or their range."""
 
     def fit(self, inputs: Values, columns: Iterable[str], categories: Mapping[str, list[str]]) -> None:
@@ -24,7 +24,7 @@ class Units(Fitted):
             if len(values := _present(inputs[:, place])) >= _FEWEST_VALUES
         }
 
-    def check(self, inputs: Values, labels: NDArray[np.int64] | None) -> None:
+    def check_ranges(self, inputs: Values, labels: NDArray[np.int64] | None) -> None:
         """Refuse the columns that do not fit. A rare disease may put one class far out of range, so a support set's
         numbers are refused only if every class's are.
         """
@@ -41,13 +41,13 @@ class Units(Fitted):
                 "them as missing. If the values are right, show such a case in the support set, beside ordinary ones."
             )
 
-    def admit(self, inputs: Values) -> None:
+    def widen_ranges(self, inputs: Values) -> None:
         columns = {name: _present(inputs[:, known["place"]]) for name, known in self.facts.items()}
         self.facts = self.facts | {
             name: _widened(self.facts[name], each) for name, each in columns.items() if len(each)
         }
 
-    def doubts(self, inputs: Values) -> NDArray[np.bool_]:
+    def out_of_range(self, inputs: Values) -> NDArray[np.bool_]:
         strange = [_strange(inputs[:, known["place"]], known) for known in self.facts.values()]
         return np.any([np.zeros(len(inputs), bool), *strange], axis=0)
 

@@ -12,7 +12,7 @@ from metamed.core.modules import Fitted, device_of
 from metamed.core.registry import register
 from metamed.encoders.base import Encoder
 from metamed.encoders.pictures.base import as_floats
-from metamed.encoders.ranges import UNSEEN, Units
+from metamed.encoders.ranges import UNSEEN, Ranges
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
@@ -44,7 +44,7 @@ class Tabular(Encoder, Fitted):
 
     def __init__(self, network: nn.Module | None = None) -> None:
         Fitted.__init__(self, "sources", "levels", "mean", "scale")
-        self.network, self.units = network, Units()
+        self.network, self.units = network, Ranges()
         if network is not None:
             self.lr, self.steps = Encoder.lr, Encoder.steps
 
@@ -96,7 +96,7 @@ class Tabular(Encoder, Fitted):
         super()._load_from_state_dict(*args, **kwargs)
 
     def frame(self, cohort: Cohort) -> pd.DataFrame:
-        self.accept(cohort)
+        self.check_kind(cohort)
         if isinstance(cohort.source, TableRows):
             return cohort.source.select(cohort.rows, self.columns if self.facts else cohort.source.columns)
         assert isinstance(cohort.source, ArraySource)
@@ -141,18 +141,18 @@ class Tabular(Encoder, Fitted):
         self._standardise(inputs)
         self.units.fit(inputs.cpu().numpy(), self.columns, self.facts["categories"])
 
-    def check(self, inputs: Tensor, labels: Tensor | None = None) -> None:
-        self.units.check(inputs.cpu().numpy(), None if labels is None else labels.cpu().numpy())
+    def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
+        self.units.check_ranges(inputs.cpu().numpy(), None if labels is None else labels.cpu().numpy())
 
-    def admit(self, inputs: Tensor) -> None:
-        self.units.admit(inputs.cpu().numpy())
+    def widen_ranges(self, inputs: Tensor) -> None:
+        self.units.widen_ranges(inputs.cpu().numpy())
 
-    def doubts(self, inputs: Tensor) -> Tensor:
-        return torch.from_numpy(self.units.doubts(inputs.cpu().numpy())).to(inputs.device)
+    def out_of_range(self, inputs: Tensor) -> Tensor:
+        return torch.from_numpy(self.units.out_of_range(inputs.cpu().numpy())).to(inputs.device)
 
-    def appearance(self, inputs: Tensor) -> Tensor:
+    def plain_vectors(self, inputs: Tensor) -> Tensor:
         return ((self._features(inputs) - self.mean) * self.scale).nan_to_num()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        vectors = self.appearance(inputs).clamp(-5, 5) * self.log_weights.exp()[self.sources]
+        vectors = self.plain_vectors(inputs).clamp(-5, 5) * self.log_weights.exp()[self.sources]
         return vectors * (4 / len(self.sources) ** 0.5) if self.network is None else self.network(vectors)

@@ -12,7 +12,7 @@ from metamed.core.modules import clone
 from metamed.encoders.base import Encoder
 from metamed.evaluation.trials import Answers, Trial
 from metamed.learners.base import Learner
-from metamed.scorers.options import Choices
+from metamed.scorers.options import AdaptOptions
 from metamed.scorers.support import Example, Support
 from tasksets.cohort import Cohort
 from tasksets.inputs.base import Rows
@@ -27,7 +27,7 @@ class _Vectors(Encoder):
         return inputs
 
 
-class Rehearsal:
+class EmbeddedTrials:
     """Most learners only call their encoder, so its vectors can stand in for the inputs. Whether this one does is
     found by answering the first trial both ways. If they differ, every trial goes through `adapt`.
     """
@@ -68,7 +68,7 @@ class Rehearsal:
         support = self._all.take(self._rows.searchsorted(trial.support))
         queries = self._all.inputs[torch.from_numpy(self._rows.searchsorted(trial.query))]
         support = replace(support, pool=queries) if self.pooled else support
-        predictor = Predictor.adapted(self._twin, support, Choices(self.cohort.kind, self.keep_known))
+        predictor = Predictor.adapted(self._twin, support, AdaptOptions(self.cohort.kind, self.keep_known))
         return answers_of(predictor, queries, trial.calibrated)
 
     def _from_inputs(self, trial: Trial) -> Answers:

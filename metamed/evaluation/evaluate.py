@@ -12,7 +12,7 @@ from metamed.adaptation.predictor import Predictor
 from metamed.core import distributed
 from metamed.evaluation import methods, predictors
 from metamed.evaluation.guards import group_columns, measurable, refuse_seen, unaugmented
-from metamed.evaluation.report.figures import Questions
+from metamed.evaluation.report.figures import Breakdowns
 from metamed.evaluation.report.report import Report
 from metamed.evaluation.tasks import outcomes, overlap, protocols
 from metamed.evaluation.trials import Trial
@@ -87,16 +87,16 @@ def evaluate(
     if cohort.label_type != "class" and (idle := [f"{name}=" for name, value in asked.items() if value]):
         raise InputError(f'{listed(idle)} is for classes, and these labels are "{cohort.label_type}". Leave it out.')
     notes = [f"{counted(len(given) - len(cohort), 'unlabelled row')} took no part."] * (len(given) > len(cohort))
-    questions = Questions(
+    breakdowns = Breakdowns(
         (), group_columns(cohort, by), (), by_class("prevalence", prevalence), by_class("threshold", threshold)
     )
-    settings: dict[str, Any] = {"columns": dict(cohort.reading.columns), "prevalence": questions.prevalence}
+    settings: dict[str, Any] = {"columns": dict(cohort.reading.columns), "prevalence": breakdowns.prevalence}
     if isinstance(learner, Predictor):
-        return predictors.report_on(cohort, learner, questions, settings, notes, overlays)
-    if questions.thresholds:
+        return predictors.report_on(cohort, learner, breakdowns, settings, notes, overlays)
+    if breakdowns.thresholds:
         raise InputError("threshold= is for a predictor. Evaluate what adapt returned, or leave it out.")
-    if questions.prevalence:
-        shares_of(questions.prevalence, cohort.classes)
+    if breakdowns.prevalence:
+        shares_of(breakdowns.prevalence, cohort.classes)
     training = {name: value for name, value in (training or {}).items() if value is not None}
     if taken := {"seed", "device", "run"} & set(training):
         raise InputError(f"evaluate sets {listed(taken)} for each training itself. Leave it out of training=.")
@@ -134,10 +134,10 @@ def evaluate(
             protocols.new_sites(cohort, learners, draws, train_on, training, notes),
         )
     elif keep_known:
-        questions = replace(questions, known=methods.known_to_all(learners))
+        breakdowns = replace(breakdowns, known=methods.known_to_all(learners))
         title, trials = (
             "New classes beside known ones",
-            protocols.added_classes(cohort, samplers, learners, questions.known, draws),
+            protocols.added_classes(cohort, samplers, learners, breakdowns.known, draws),
         )
     elif cohort.label_type == "class":
         notes += methods.ready(learners, cohort, seed)
@@ -152,9 +152,9 @@ def evaluate(
     settings["most queries"] = samplers[0].queries if samplers else draws.queries or 15
     if cohort.label_type == "class":
         settings["classes an episode"] = max(len(cohort.take(trial.query).classes) for trial in trials[:: draws.count])
-    questions = replace(questions, baselines=[name for name in trials[0].answers if name not in learners])
+    breakdowns = replace(breakdowns, baselines=[name for name in trials[0].answers if name not in learners])
     described = {name: [methods.described(each) for each in seeds] for name, seeds in learners.items()}
-    report = Report.of(title, cohort, trials, questions, described, settings, list(dict.fromkeys(notes)))
+    report = Report.of(title, cohort, trials, breakdowns, described, settings, list(dict.fromkeys(notes)))
     if cohort.label_type != "mask":
         return report
     first, shown = methods.each_of(learners)[0][1], trials[::-1][:overlays]

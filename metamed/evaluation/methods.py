@@ -60,7 +60,7 @@ def ready(learners: Learners, cohort: Cohort, seed: int) -> list[str]:
     """
     notes = []
     for name, learner in each_of(learners):
-        learner.aim_at(cohort)
+        learner.set_target(cohort)
         if learner.prior.named and (met := sorted(set(learner.known) & set(cohort.classes))):
             notes.append(f'"{name}" met these classes in training: {listed(met)}.')
         if learner.width or not learner.settle_encoder(cohort).settles_on_support:

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from metamed import storage
-from metamed.core.modules import Fitted, Part, device_of, evaluating
+from metamed.core.modules import Component, Fitted, device_of, evaluating
 from metamed.core.output import PathLike
 from metamed.core.registry import LEARNERS
 from metamed.encoders.base import Encoder
 from metamed.encoders.choice import EncoderLike, as_encoder, settled
-from metamed.learners.novelty import Familiarity
+from metamed.learners.novelty import Novelty
 from metamed.learners.prior import Prior
 from metamed.targets import TARGETS, Classes, Target
 from tasksets.cohort import Cohort
@@ -30,7 +30,7 @@ _OF_THE_TARGET = ("scales", "trust", "errors")
 _MOST_NUMBERS = 160_000_000  # How much of the training rows' features `fit` holds in memory.
 
 
-class Learner(Part):
+class Learner(Component):
     """A function from a few labelled examples to a predictor. Its parameters are the meta-parameters.
 
     A method writes `adapt` and `score`, and `build` if it has layers whose size depends on the encoder's.
@@ -55,7 +55,7 @@ class Learner(Part):
         self.encoder: Encoder = as_encoder(encoder)
         self.settings.pop("encoder", None)
         self.target: Target = Classes()
-        self.prior, self.familiarity, self.record = Prior(), Familiarity(), Fitted()
+        self.prior, self.familiarity, self.record = Prior(), Novelty(), Fitted()
         self.width = 0
 
     @property
@@ -109,7 +109,7 @@ class Learner(Part):
         if not isinstance(episode.support, Draw):
             return episode
         support, query = map(self.loaded, episode)
-        frame = self.target.frame(self, support)
+        frame = self.target.support_statistics(self, support)
         return Episode(self.target.pose(self, frame, support), self.target.pose(self, frame, query))
 
     def loaded(self, draw: Draw) -> Samples:
@@ -118,16 +118,16 @@ class Learner(Part):
         if draw.blend:
             partners, weights = draw.blend
             inputs = blended(inputs, self.encoder.prepare(partners.cohort, partners.views), weights)
-        return Samples(self.placed(inputs), self.placed(draw.y), classes=draw.classes)
+        return Samples(self.to_device(inputs), self.to_device(draw.y), classes=draw.classes)
 
-    def placed(self, tensor: Tensor) -> Tensor:
+    def to_device(self, tensor: Tensor) -> Tensor:
         """On the learner's device and, if it holds floats, in the learner's precision."""
         own = self.prior.weight
         queued = own.is_cuda and tensor.is_cpu  # From pinned memory, the copy joins the GPU's queue and nobody waits.
         tensor = tensor.contiguous().pin_memory() if queued else tensor
         return tensor.to(own.device, own.dtype if tensor.is_floating_point() else None, non_blocking=queued)
 
-    def aim_at(self, cohort: Cohort) -> None:
+    def set_target(self, cohort: Cohort) -> None:
         """Take the cohort's type of label, and forget what was known of another."""
         if cohort.label_type != self.target.name and cohort.kind != "location":
             like = self.prior.weight
@@ -138,11 +138,11 @@ class Learner(Part):
 
     def setup(self, cohort: Cohort) -> Self:
         """Settle the encoder and create all parameters, from the shape of the data. `fit` does this too."""
-        self.aim_at(cohort)
+        self.set_target(cohort)
         if not self.width:
             self.settle_encoder(cohort).setup(cohort)
             some = self.target.examples(self, cohort.take([0, -1])).take([0, -1])
-            self.size_to(self.encoder.to(device_of(self.prior)).prepare(some))
+            self.build_for(self.encoder.to(device_of(self.prior)).prepare(some))
         return self
 
     def settle_encoder(self, cohort: Cohort) -> Encoder:
@@ -150,14 +150,14 @@ class Learner(Part):
             raise InputError("The cohort is empty. Check its source, and any split or take that made it.")
         if not self.width:
             self.encoder = settled(self.encoder, cohort).train(self.training)
-        self.encoder.accept(cohort)
+        self.encoder.check_kind(cohort)
         return self.encoder
 
-    def size_to(self, inputs: Tensor) -> None:
+    def build_for(self, inputs: Tensor) -> None:
         """Build for the vectors that the encoder makes of these prepared inputs."""
         with evaluating(self):
             try:
-                vectors = self.encoder(self.placed(inputs))
+                vectors = self.encoder(self.to_device(inputs))
             except RuntimeError as error:
                 raise InputError(
                     f"The encoder fails on inputs of the shape {tuple(inputs.shape[1:])}: {error}. "
@@ -188,7 +188,7 @@ class Learner(Part):
             self.fit_prior(rows)
         sample = balanced_sample(rows, 2000 if self.encoder.estimates else 256)
         with evaluating(self):
-            self.familiarity.fit(self.embed(sample, self.encoder.appearance), self._class_numbers(sample))
+            self.familiarity.fit(self.embed(sample, self.encoder.plain_vectors), self._class_numbers(sample))
         self.fingerprints |= Fingerprints.of(seen)
         return self
 
@@ -197,14 +197,14 @@ class Learner(Part):
         if self.setup(cohort).encoder.estimates:
             sample = balanced_sample(cohort, _MOST_NUMBERS // self.encoder.prepare(cohort.take([0])).numel())
             with torch.no_grad():
-                self.encoder.fit(self.placed(self.encoder.prepare(sample)), self._class_numbers(sample))
+                self.encoder.fit(self.to_device(self.encoder.prepare(sample)), self._class_numbers(sample))
         if not self.target.exclusive:
             with evaluating(self):
                 self.target.fit(self, self._affordable(cohort))
 
     def _class_numbers(self, cohort: Cohort) -> Tensor:
         numbers = pd.factorize(cohort.column("label"))[0] * self.target.exclusive
-        return self.placed(torch.from_numpy(numbers))
+        return self.to_device(torch.from_numpy(numbers))
 
     def _affordable(self, cohort: Cohort) -> Cohort:
         # A network that is not cached makes each row costly, and its prior gains little from more.
@@ -213,7 +213,7 @@ class Learner(Part):
 
     def fit_prior(self, cohort: Cohort) -> None:
         sample = self._affordable(cohort)
-        y = self.placed(self.target.encode(sample.column("label"), sample.classes))
+        y = self.to_device(self.target.encode(sample.column("label"), sample.classes))
         with evaluating(self):
             self.prior.fit(self.embed(sample), y, self.target.weights(y), sample.classes, cohort.reading.named_labels)
 
@@ -222,7 +222,7 @@ class Learner(Part):
         whole = None  # Filled in place, since joining the batches would hold them all twice.
         for start in range(0, len(cohort), self.batch_rows):
             batch = cohort.take(np.arange(start, min(start + self.batch_rows, len(cohort))))
-            part = (function or self.encoder)(self.placed(self.encoder.prepare(batch)))
+            part = (function or self.encoder)(self.to_device(self.encoder.prepare(batch)))
             whole = part.new_empty(len(cohort), *part.shape[1:]) if whole is None else whole
             whole[start : start + len(part)] = part
         assert whole is not None

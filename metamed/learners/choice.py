@@ -4,7 +4,7 @@ import torch
 
 from metamed.core.modules import choose_device, clone, device_of
 from metamed.core.registry import LEARNERS
-from metamed.encoders.choice import EncoderLike, Pending, as_encoder
+from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, as_encoder
 from metamed.learners.base import Learner
 from tasksets.common.errors import InputError
 
@@ -27,7 +27,7 @@ def fresh_learner(
 
 
 def _give_encoder(learner: Learner, encoder: EncoderLike, window: str | None) -> None:
-    unsettled = isinstance(learner.encoder, Pending) and (encoder is None or learner.encoder.request is None)
+    unsettled = isinstance(learner.encoder, UnresolvedEncoder) and (encoder is None or learner.encoder.request is None)
     if not unsettled:
         raise InputError(
             "The learner has its encoder already. Leave out encoder= and window=, or give a learner's name."
@@ -35,6 +35,6 @@ def _give_encoder(learner: Learner, encoder: EncoderLike, window: str | None) ->
     if encoder is not None:
         learner.encoder = clone(as_encoder(encoder), device_of(learner))
     if window is not None:
-        if not isinstance(learner.encoder, Pending):
+        if not isinstance(learner.encoder, UnresolvedEncoder):
             raise InputError("The encoder is built already. Give window= to its constructor.")
         learner.encoder.requested["window"] = window

@@ -13,8 +13,8 @@ _MARGIN = 1.15
 _LEAST_RADIUS = 0.45
 
 
-class Familiarity(Fitted):
-    """A few centres of the training inputs' `Encoder.appearance`, and how far from them ordinary inputs lie."""
+class Novelty(Fitted):
+    """A few centres of the training inputs' `Encoder.plain_vectors`, and how far from them ordinary inputs lie."""
 
     centres: Tensor
     radius: Tensor

@@ -17,7 +17,7 @@ class Transfer(Learner):
     """Trains its encoder to tell all the training classes apart. An episode is no more than a batch to it."""
 
     def setup(self, cohort: Cohort) -> Self:
-        self.aim_at(cohort)
+        self.set_target(cohort)
         outputs = self.target.outputs(self.target.examples(self, cohort).column("label").dropna())
         if not set(outputs) <= set(self.record.facts.get("taught", [])):
             self.record.facts = self.record.facts | {"taught": outputs}
@@ -33,7 +33,7 @@ class Transfer(Learner):
         support, query = self.prepare(episode)
         if not set(support.classes) <= set(taught := self.record.facts["taught"]):
             raise InputError(f'"{self.name}" trains on fixed classes, and these episodes make theirs up. Use another.')
-        to_taught, y = self.placed(one_hot(support.classes, taught)), torch.cat([support.y, query.y])
+        to_taught, y = self.to_device(one_hot(support.classes, taught)), torch.cat([support.y, query.y])
         scores = self.classifier(self.encoder(self.encoder.join(support.inputs, query.inputs)))
         if self.target.exclusive:
             return self.target.loss(scores, y @ to_taught)

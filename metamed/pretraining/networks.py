@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from metamed.core.modules import clone, evaluating
 from metamed.core.registry import ENCODERS
 from metamed.encoders.base import Encoder
-from metamed.encoders.choice import EncoderLike, Pending
+from metamed.encoders.choice import EncoderLike, UnresolvedEncoder
 from metamed.encoders.pictures.base import PictureEncoder
-from metamed.encoders.pictures.self_supervised import SelfTaught
+from metamed.encoders.pictures.self_supervised import SelfSupervised
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 
@@ -18,12 +18,12 @@ def trainable_network(request: EncoderLike, cohort: Cohort, size: int | None, wi
     """A new network or a copy, set up for the cohort."""
     settings: dict[str, Any] = {key: value for key, value in {"size": size, "window": window}.items() if value}
     if isinstance(request, nn.Module):
-        request = request.unfrozen() if isinstance(request, SelfTaught) else clone(request)
+        request = request.unfrozen() if isinstance(request, SelfSupervised) else clone(request)
     elif request is None or request == "pretrained" or request not in ENCODERS:
         request, settings = request or "pretrained", settings | {"trainable": True}
     if isinstance(request, Encoder) and settings:
         raise InputError("The encoder is built already, with its own size and window. Leave them out.")
-    network = request if isinstance(request, Encoder) else Pending(request, **settings).resolve(cohort)
+    network = request if isinstance(request, Encoder) else UnresolvedEncoder(request, **settings).resolve(cohort)
     if isinstance(network, PictureEncoder) and network.keeps_inputs:
         network.setup(cohort)
         PictureEncoder.setup(network, cohort)  # A module of the user's would leave the size of arrays open.

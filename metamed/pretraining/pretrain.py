@@ -18,7 +18,7 @@ from metamed.core.modules import choose_device, evaluating, seeded
 from metamed.core.output import PathLike
 from metamed.encoders.choice import EncoderLike
 from metamed.encoders.pictures.base import PictureEncoder
-from metamed.encoders.pictures.self_supervised import SelfTaught
+from metamed.encoders.pictures.self_supervised import SelfSupervised
 from metamed.pretraining import outcome
 from metamed.pretraining.batches import Batch, Pictures
 from metamed.pretraining.networks import check_output, trainable_network
@@ -52,7 +52,7 @@ def pretrain(
     size: int | None = None,
     window: str | None = None,
     device: str | torch.device | None = None,
-) -> SelfTaught:
+) -> SelfSupervised:
     """Train a network on pictures alone, and return it as a frozen encoder. The arguments are left as they were.
 
     Labels take no part. `evaluate` refuses these patients afterwards, so split the test patients off first.
@@ -156,10 +156,10 @@ def _measured(network: PictureEncoder, pictures: Pictures, seed: int) -> dict[st
 
 
 @torch.no_grad()
-def _frozen(network: PictureEncoder, pictures: Pictures, recipe: Recipe, seed: int) -> SelfTaught:
+def _frozen(network: PictureEncoder, pictures: Pictures, recipe: Recipe, seed: int) -> SelfSupervised:
     """Until `train` has classes to whiten by, each picture with its views stands in for one."""
     rng = np.random.default_rng(seed)
-    taught = SelfTaught.of(network, pictures.load(np.arange(2), rng))
+    taught = SelfSupervised.of(network, pictures.load(np.arange(2), rng))
     batches = (Batch(pictures, rows, recipe, rng) for rows in _plain(pictures, seed))
     features = torch.cat(
         [torch.stack([taught.stem(each) for each in (b.pictures, b.view(), b.view())], dim=1) for b in batches]

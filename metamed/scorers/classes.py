@@ -49,7 +49,7 @@ def keeps_known(labels: Sequence[str], named: bool, learner: Learner, asked: boo
     return bool(known)
 
 
-def answered(learner: Learner, labels: Sequence[str], keep_known: bool, has_pool: bool) -> list[str]:
+def output_names(learner: Learner, labels: Sequence[str], keep_known: bool, has_pool: bool) -> list[str]:
     """The names of a predictor's outputs."""
     target, known = learner.target, learner.known if keep_known else []
     classes = sorted({*target.outputs(labels), *known})

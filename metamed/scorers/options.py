@@ -10,7 +10,7 @@ Prevalence = Mapping[str, float] | Literal["estimate"] | None
 
 
 @dataclass(frozen=True)
-class Choices:
+class AdaptOptions:
     """What `adapt` was asked, or decided, and `update` keeps to."""
 
     kind: str

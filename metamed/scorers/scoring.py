@@ -7,7 +7,7 @@ from torch import Tensor
 
 from metamed.core.algebra import class_means, squared_distances
 from metamed.learners.base import Learner, State
-from metamed.scorers.options import Choices
+from metamed.scorers.options import AdaptOptions
 from metamed.scorers.pool import with_negatives, with_pool
 from metamed.scorers.support import Support
 from metamed.scorers.trust import Site, trust_for
@@ -18,10 +18,10 @@ _GATE = 10.0  # From squared distances, in units of the spread within a class, t
 
 
 @torch.no_grad()
-def adapted_state(learner: Learner, support: Support, classes: Sequence[str], choices: Choices) -> State:
+def adapted_state(learner: Learner, support: Support, classes: Sequence[str], choices: AdaptOptions) -> State:
     """`classes` are the predictor's: the support set's, and with `keep_known` the prior's too."""
-    y, target = learner.placed(support.y(learner.target, classes)), learner.target
-    inputs, pool = learner.placed(support.inputs), None if support.pool is None else learner.placed(support.pool)
+    y, target = learner.to_device(support.y(learner.target, classes)), learner.target
+    inputs, pool = learner.to_device(support.inputs), None if support.pool is None else learner.to_device(support.pool)
     if not (choices.keep_known and target.exclusive):
         names = tuple(classes if choices.keep_known else [""] * len(classes))
         examples = Samples(inputs, y, pool, names)
@@ -29,10 +29,10 @@ def adapted_state(learner: Learner, support: Support, classes: Sequence[str], ch
             examples = with_pool(learner, examples, choices.pool_method)
         elif pool is not None:
             examples = with_negatives(learner, examples)
-        frame = target.frame(learner, examples)
+        frame = target.support_statistics(learner, examples)
         own = learner.adapt(target.pose(learner, frame, examples)) if len(y) else {}
         return prefixed("frame.", frame) | prefixed("learner.", own)
-    known = learner.placed(learner.target.encode(learner.prior.classes, classes)).argmax(dim=1)
+    known = learner.to_device(learner.target.encode(learner.prior.classes, classes)).argmax(dim=1)
     present = y.any(dim=0).nonzero()[:, 0]
     state = {"known": known, "present": present}
     if len(present) > 1:
@@ -57,10 +57,10 @@ def adapted_state(learner: Learner, support: Support, classes: Sequence[str], ch
 @torch.no_grad()
 def scores_of(learner: Learner, state: State, inputs: Tensor) -> Tensor:
     """Uncalibrated logits of prepared inputs, `[n, classes]`."""
-    inputs, own = learner.placed(inputs), under("learner.", state)
+    inputs, own = learner.to_device(inputs), under("learner.", state)
     if "known" not in state:
         scores = learner.score(own, inputs) if own or learner.target.exclusive else None
-        return learner.target.read(learner, under("frame.", state), inputs, scores)
+        return learner.target.decode(learner, under("frame.", state), inputs, scores)
     known, present, (learner_weight, scale) = state["known"], state["present"], state["trust"]
     features = learner.encoder(inputs)
     learned = features.new_zeros(len(inputs), len(known) + len(state.get("new", ())))

@@ -15,7 +15,7 @@ from torch import Tensor
 from metamed.core.modules import seeded
 from metamed.learners.base import Learner
 from metamed.scorers.classes import respelled, spelled_as
-from metamed.scorers.options import Choices
+from metamed.scorers.options import AdaptOptions
 from metamed.targets import Masks, Target
 from metamed.targets.masks import smallest_pieces
 from tasksets.cohort import Cohort
@@ -26,14 +26,14 @@ from tasksets.inputs.base import Rows
 
 class Example(NamedTuple):
     """Attributes:
-    ties: Digests that it shares with the examples of its patient, group or identical input. A file holds only the
+    unit_digests: Shared with the examples of its patient, group or identical input. A file holds only the
         numbers of the units that follow from them.
     soft: Its probability of each class, where raters disagree.
     description: True if it describes a class, and is no patient.
     """
 
     label: str
-    ties: tuple[str | None, ...]
+    unit_digests: tuple[str | None, ...]
     soft: Mapping[str, float] | None = None
     description: bool = False
 
@@ -58,7 +58,7 @@ class Support:
 
     @cached_property
     def units(self) -> Rows:
-        columns = zip(*(example.ties for example in self.examples), strict=True)
+        columns = zip(*(example.unit_digests for example in self.examples), strict=True)
         return (
             linked(*(pd.Series(column, dtype="str") for column in columns)) if self.examples else np.empty(0, np.intp)
         )
@@ -106,10 +106,12 @@ class Support:
         return {"inputs": self.inputs, "examples": examples, "pool": self.pool, "pieces": self.pieces}
 
     @classmethod
-    def restored(cls, values: Mapping[str, Any], ties: Sequence[Sequence[str | None]] | None) -> "Support":
-        """`ties` are from the run folder. Without them, the saved examples are tied only to each other."""
+    def restored(cls, values: Mapping[str, Any], unit_digests: Sequence[Sequence[str | None]] | None) -> "Support":
+        """`unit_digests` are from the run folder. Without them, the saved examples are tied only to each other."""
         examples = tuple(
-            Example(label, tuple(ties[row]) if ties else (f"saved {unit}", None, None), soft, description)
+            Example(
+                label, tuple(unit_digests[row]) if unit_digests else (f"saved {unit}", None, None), soft, description
+            )
             for row, (label, unit, soft, description) in enumerate(values["examples"])
         )
         return cls(values["inputs"], examples, values["pool"], values["pieces"])
@@ -117,15 +119,15 @@ class Support:
 
 def examples_of(cohort: Cohort, labels: Sequence[str], soft: Sequence[Mapping[str, float] | None]) -> list[Example]:
     columns = [cohort.known("patient").tolist(), cohort.known("group").tolist(), cohort.identities]
-    ties = (tuple(map(_digest, row)) for row in zip(*columns, strict=True))
-    return list(map(Example, labels, ties, soft))
+    unit_digests = (tuple(map(_digest, row)) for row in zip(*columns, strict=True))
+    return list(map(Example, labels, unit_digests, soft))
 
 
-def added(
+def extended(
     learner: Learner,
     support: Support,
     more: Cohort,
-    choices: Choices,
+    choices: AdaptOptions,
     classes: Sequence[str] = (),
     describe: bool = False,
 ) -> Support:
@@ -148,7 +150,7 @@ def added(
             encoder = learner.settle_encoder(more)
             inputs = encoder.setup_from_support(rows, support.inputs if support.examples else None)
             encoder.to(learner.prior.weight.device)
-            learner.size_to(inputs[:2])
+            learner.build_for(inputs[:2])
     known = [*(learner.known if choices.keep_known else ()), *classes]
     labels = respelled(rows, known, choices.rename)
     soft = [
@@ -158,8 +160,8 @@ def added(
     # One new class or patient, with nothing to compare it with, may differ from training because of the disease.
     cases = pd.factorize(rows.units if more.label_type == "number" else np.array(labels))[0]
     if cases.any() or labels[0] in learner.known or learner.encoder.keeps_inputs:
-        learner.encoder.check(inputs[-len(rows) :], torch.from_numpy(cases))
-    learner.encoder.admit(inputs[-len(rows) :])
+        learner.encoder.check_ranges(inputs[-len(rows) :], torch.from_numpy(cases))
+    learner.encoder.widen_ranges(inputs[-len(rows) :])
     examples = [example._replace(description=describe) for example in examples_of(rows, labels, soft)]
     found = smallest_pieces(more) if more.label_type == "mask" else {}
     pieces = {**support.pieces, **{name: min(each, support.pieces.get(name, 1)) for name, each in found.items()}}

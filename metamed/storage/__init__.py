@@ -11,7 +11,7 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from metamed.core.modules import Frozen, Part
+from metamed.core.modules import Component, Frozen
 from metamed.core.output import PathLike, replacing
 from metamed.core.registry import ENCODERS, LEARNERS
 from tasksets.common.errors import InputError
@@ -73,7 +73,7 @@ def describe(value: Any) -> Any:
     """A part as a tree of `{name, settings}`. A module that no registry knows leaves only its class's name."""
     if isinstance(value, Frozen):
         return describe(value.network)
-    if isinstance(value, Part) and (name := value.registry.name_of(value)):
+    if isinstance(value, Component) and (name := value.registry.name_of(value)):
         return {value.registry.what: name, "settings": {key: describe(each) for key, each in value.settings.items()}}
     if callable(value):
         return {"module": getattr(value, "__name__", type(value).__name__)}

@@ -19,8 +19,8 @@ Labels = Sequence[str] | Any  # A cohort's column will do.
 class Target(Fitted):
     """Poses a type of label as a task that any learner can take, and reads the learner's scores back.
 
-    A support set settles a `frame`, such as its mean. `pose` gives the learner its labels in that frame, and `read`
-    turns its scores into logits, or into numbers. `loss` and `aims` take posed labels and raw scores.
+    A support set settles a `frame`, such as its mean. `pose` gives the learner its labels in that frame, and `decode`
+    turns its scores into logits, or into numbers. `loss` and `least_squares_y` take posed labels and raw scores.
 
     Attributes:
         name: The cohort's `label_type`.
@@ -55,13 +55,13 @@ class Target(Fitted):
         """True for answers to questions. They weigh as often as they were given, or a rare one would rival "yes"."""
         return self.facts.get("as given", False)
 
-    def frame(self, learner: "Learner", support: Samples) -> Frame:
+    def support_statistics(self, learner: "Learner", support: Samples) -> Frame:
         return {}
 
     def pose(self, learner: "Learner", frame: Frame, samples: Samples) -> Samples:
         return samples
 
-    def read(self, learner: "Learner", frame: Frame, inputs: Tensor, scores: Tensor | None) -> Tensor:
+    def decode(self, learner: "Learner", frame: Frame, inputs: Tensor, scores: Tensor | None) -> Tensor:
         """`[n, outputs]`. There are no `scores` if the support set was empty."""
         assert scores is not None
         return scores
@@ -74,7 +74,7 @@ class Target(Fitted):
         """Of each example, `[n]`, with a mean of 1."""
         return y.new_ones(len(y))
 
-    def aims(self, y: Tensor) -> Tensor:
+    def least_squares_y(self, y: Tensor) -> Tensor:
         """What a least-squares fit should aim at for its predictions to serve as scores."""
         raise NotImplementedError
 
@@ -82,5 +82,5 @@ class Target(Fitted):
         raise NotImplementedError
 
     def accuracy(self, answers: Tensor, y: Tensor) -> Tensor:
-        """What validation chooses by, from what `read` and `encode` give. Higher is better."""
+        """What validation chooses by, from what `decode` and `encode` give. Higher is better."""
         raise NotImplementedError

@@ -38,7 +38,7 @@ class Classes(Target):
     def weights(self, y: Tensor) -> Tensor:
         return super().weights(y) if self.as_given else balancing(y)
 
-    def aims(self, y: Tensor) -> Tensor:
+    def least_squares_y(self, y: Tensor) -> Tensor:
         return 8 * y
 
     def loss(self, scores: Tensor, y: Tensor) -> Tensor:

@@ -48,14 +48,14 @@ class Findings(Target):
         seen = pd.DataFrame({"finding": patients.index.map(findings_in), "patient": patients.to_numpy()})
         counts = seen.explode("finding").explode("patient").groupby("finding").patient.nunique()
         known = sorted(counts.index[counts > 1])
-        x, y = learner.embed(cohort), learner.placed(self.encode(labels, known))
+        x, y = learner.embed(cohort), learner.to_device(self.encode(labels, known))
 
         def fitted(rows: Tensor) -> tuple[Tensor, Tensor]:
-            return ridge(x[rows], contrast(self.aims(_two_sided(y[rows]))), self.weights(y[rows]), _PENALTY)
+            return ridge(x[rows], contrast(self.least_squares_y(_two_sided(y[rows]))), self.weights(y[rows]), _PENALTY)
 
         held, folds = (
             torch.zeros_like(y),
-            learner.placed(torch.from_numpy(pd.factorize(cohort.column("patient"))[0] % 3)),
+            learner.to_device(torch.from_numpy(pd.factorize(cohort.column("patient"))[0] % 3)),
         )
         for fold in folds.unique() if known else ():
             weight, bias = fitted(folds != fold)
@@ -64,7 +64,7 @@ class Findings(Target):
         self.weight, self.bias = weight / spread, (bias - middle) / spread
         self.cases, self.facts = y.sum(dim=0), {"known": known}
 
-    def frame(self, learner: "Learner", support: Samples) -> Frame:
+    def support_statistics(self, learner: "Learner", support: Samples) -> Frame:
         """Each finding's place among the known ones, and the share that training has in its answer."""
         places = torch.from_numpy(pd.Index(self.known).get_indexer(list(support.classes))).to(support.y.device)
         before = torch.cat([self.cases, self.cases.new_zeros(1)])[places]
@@ -73,7 +73,7 @@ class Findings(Target):
     def pose(self, learner: "Learner", frame: Frame, samples: Samples) -> Samples:
         return replace(samples, y=_two_sided(samples.y))
 
-    def read(self, learner: "Learner", frame: Frame, inputs: Tensor, scores: Tensor | None) -> Tensor:
+    def decode(self, learner: "Learner", frame: Frame, inputs: Tensor, scores: Tensor | None) -> Tensor:
         share = frame["share"]
         own = share.new_zeros(len(inputs), len(share)) if scores is None else contrast(scores)
         if not share.any():
@@ -83,7 +83,7 @@ class Findings(Target):
     def link(self, logits: Tensor, shares: Tensor) -> Tensor:
         return (logits + shares.logit()).sigmoid()
 
-    def aims(self, y: Tensor) -> Tensor:
+    def least_squares_y(self, y: Tensor) -> Tensor:
         """Fisher's coding, with which least squares finds his discriminant."""
         return y / y.mean(dim=0)
 

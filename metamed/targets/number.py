@@ -43,18 +43,18 @@ class Number(Target):
         return torch.from_numpy(np.array(list(labels), np.float32))[:, None]
 
     def fit(self, learner: "Learner", cohort: Cohort) -> None:
-        y = learner.placed(self.encode(cohort.column("label")))
-        patients = learner.placed(torch.from_numpy(pd.factorize(cohort.column("patient"))[0]))
+        y = learner.to_device(self.encode(cohort.column("label")))
+        patients = learner.to_device(torch.from_numpy(pd.factorize(cohort.column("patient"))[0]))
         rest = y
         if learner.encoder.estimates:
-            x = learner.embed(cohort, learner.encoder.appearance)
+            x = learner.embed(cohort, learner.encoder.plain_vectors)
             self.weight = _trend(x, y, patients)
             rest = y - x @ self.weight
         self.bias, self.facts = _means(rest, patients).mean(dim=0), {"known": ["value"]}
         within, _ = _variances(rest, patients)
         self.unit = _usable((within if within > 1e-6 * rest.var(correction=0) else rest.var(correction=0)).sqrt())
 
-    def frame(self, learner: "Learner", support: Samples) -> Frame:
+    def support_statistics(self, learner: "Learner", support: Samples) -> Frame:
         rest = support.y - self._expected(learner, support.inputs) if len(support.y) else support.y
         offset = rest.mean(dim=0) if len(rest) else self.bias
         own = (rest - offset).square().sum().div(max(1, len(rest))).sqrt()
@@ -66,22 +66,22 @@ class Number(Target):
             samples, y=y if learner.regresses else torch.cat([-y, y], dim=1).clamp(-_WIDEST, _WIDEST).sigmoid()
         )
 
-    def read(self, learner: "Learner", frame: Frame, inputs: Tensor, scores: Tensor | None) -> Tensor:
+    def decode(self, learner: "Learner", frame: Frame, inputs: Tensor, scores: Tensor | None) -> Tensor:
         own = frame["offset"].new_zeros(len(inputs), 1) if scores is None else _single(scores)
         return self._expected(learner, inputs) + frame["offset"] + frame["unit"] * own
 
-    def aims(self, y: Tensor) -> Tensor:
+    def least_squares_y(self, y: Tensor) -> Tensor:
         return y if y.shape[1] == 1 else y.log()
 
     def loss(self, scores: Tensor, y: Tensor) -> Tensor:
         """Squared for small errors and absolute for large ones, so that gradient steps cannot run away."""
-        return (((_single(scores) - _single(self.aims(y))).square() + 1).sqrt() - 1).mean() / 2
+        return (((_single(scores) - _single(self.least_squares_y(y))).square() + 1).sqrt() - 1).mean() / 2
 
     def accuracy(self, answers: Tensor, y: Tensor) -> Tensor:
         return -(answers - y).abs().mean()
 
     def _expected(self, learner: "Learner", inputs: Tensor) -> Tensor | float:
-        return learner.encoder.appearance(inputs).detach() @ self.weight if self.weight.numel() else 0.0
+        return learner.encoder.plain_vectors(inputs).detach() @ self.weight if self.weight.numel() else 0.0
 
 
 def _trend(x: Tensor, y: Tensor, patients: Tensor) -> Tensor:

@@ -93,8 +93,8 @@ def _trials(learner: Learner, cohort: Cohort, name: str, seed: int) -> Iterator[
     outsider = clone(learner)
     outsider.fit_encoder(rest)
     outsider.fit_prior(rest)
-    inputs, features = outsider.placed(outsider.encoder.prepare(here)), outsider.embed(here)
-    y = outsider.placed(outsider.target.encode(here.column("label"), rest.classes))
+    inputs, features = outsider.to_device(outsider.encoder.prepare(here)), outsider.embed(here)
+    y = outsider.to_device(outsider.target.encode(here.column("label"), rest.classes))
     labels = y.argmax(dim=1).cpu().numpy()
     # A class with a patient or two would make the site's balanced accuracy mostly noise.
     scored = np.bincount(labels)[labels] >= min(8, np.sort(np.bincount(labels))[-2])

@@ -93,12 +93,12 @@ def _answers(learner: Learner, episodes: Episodes, adapts: bool = True) -> Itera
     for episode in episodes:
         support, query = map(learner.loaded, episode)
         kept = slice(None if adapts else 0)
-        frame = target.frame(
+        frame = target.support_statistics(
             learner, Samples(support.inputs[kept], support.y[kept], classes=("",) * support.y.shape[1])
         )
         scores = learner.score(learner.adapt(target.pose(learner, frame, support)), query.inputs)
         loss = target.loss(scores, target.pose(learner, frame, query).y)
-        yield loss, target.read(learner, frame, query.inputs, scores if adapts else None), query.y
+        yield loss, target.decode(learner, frame, query.inputs, scores if adapts else None), query.y
 
 
 def given(episodes: Episodes, cohort: Cohort) -> Validation:

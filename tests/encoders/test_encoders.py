@@ -156,7 +156,7 @@ def test_tables_with_gaps_categories_and_constants():
     cohort = mm.Cohort.read(frame, features=["age", "sex", "same"])
     encoder = mm.Ridge().fit(cohort).encoder
     expected = [[-(1.5**0.5), 1 / 3, -1 / 3, 0], [0, -2 / 3, 2 / 3, 0], [0, 1 / 3, -1 / 3, 0], [1.5**0.5, 0, 0, 0]]
-    assert encoder.appearance(encoder.prepare(cohort)).numpy() == pytest.approx(np.array(expected), abs=1e-6)
+    assert encoder.plain_vectors(encoder.prepare(cohort)).numpy() == pytest.approx(np.array(expected), abs=1e-6)
 
 
 OBO = """

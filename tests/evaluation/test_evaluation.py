@@ -9,7 +9,7 @@ from sklearn.metrics import balanced_accuracy_score, recall_score, roc_auc_score
 from toys import accuracy, blobs, first, mlp
 
 import metamed as mm
-from metamed.evaluation.embedded import Rehearsal
+from metamed.evaluation.embedded import EmbeddedTrials
 from metamed.evaluation.tasks.baselines import Pooled
 from metamed.evaluation.trials import Trial
 from metamed.learners.prior import PENALTY
@@ -191,7 +191,7 @@ def test_a_nearly_perfect_score_on_few_patients_stays_uncertain():
 def test_embedding_once_gives_the_answers_of_adapt(name, quick):
     cohort, trial = blobs(3, 8), Trial(4, np.arange(12), np.arange(12, 24), calibrated=True)
     learner = mm.LEARNERS[name](mlp()).fit(blobs(seed=1, prefix="d")).double().eval()
-    rehearsal = Rehearsal(learner, cohort, [trial], False, False)
+    rehearsal = EmbeddedTrials(learner, cohort, [trial], False, False)
     expected = mm.adapt(cohort.take(trial.support), learner).predict_proba(cohort.take(trial.query))
     np.testing.assert_allclose(rehearsal.answers(trial).chances, expected, atol=1e-12)
     assert rehearsal.quick == quick

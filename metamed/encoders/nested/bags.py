@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from metamed.core.modules import device_of, seeded
 from metamed.core.registry import register
-from metamed.encoders.choice import EncoderLike, Pending
+from metamed.encoders.choice import EncoderLike, UnresolvedEncoder
 from metamed.encoders.nested.base import Nested
 from metamed.encoders.pictures.pretrained import Pretrained
 from metamed.encoders.whitening import LENGTH
@@ -64,11 +64,11 @@ class Bag(Nested):
 
     @classmethod
     def for_cohort(cls, cohort: Cohort, inner: EncoderLike = None, **settings: Any) -> Self:
-        return cls(Pending(inner, **settings), cls.usual_pooling)
+        return cls(UnresolvedEncoder(inner, **settings), cls.usual_pooling)
 
     @property
     def settles_on_support(self) -> bool:
-        return self.estimates or isinstance(self.inner, Pending)
+        return self.estimates or isinstance(self.inner, UnresolvedEncoder)
 
     @property
     def batch_rows(self) -> int:
@@ -78,7 +78,7 @@ class Bag(Nested):
         if self.facts:
             return
         instances = self._instances(cohort)
-        if isinstance(self.inner, Pending) and self.inner.name_for(instances) == "pretrained":
+        if isinstance(self.inner, UnresolvedEncoder) and self.inner.name_for(instances) == "pretrained":
             side = max(instances.source.frames(instances.rows[0]).shape[1:3])  # type: ignore[attr-defined]
             self.inner = Pretrained(
                 size=min(224, max(56, 14 * round(side / 7))), pools=("mean", "core"), **self.inner.requested
@@ -121,7 +121,7 @@ class Bag(Nested):
         super()._load_from_state_dict(*args, **kwargs)
 
     def _bags(self, cohort: Cohort) -> Bags:
-        self.accept(cohort)
+        self.check_kind(cohort)
         assert isinstance(cohort.source, Bags)
         return cohort.source
 
@@ -170,17 +170,17 @@ class Bag(Nested):
         scales = [LENGTH * (each.sum() * len(widths) + 1e-8).rsqrt().expand_as(each) for each in variances]
         self.centre, self.scale = pooled.mean(dim=0), torch.cat(scales)
 
-    def check(self, inputs: Tensor, labels: Tensor | None = None) -> None:
-        self.inner.check(
+    def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
+        self.inner.check_ranges(
             self._present(inputs),
             None if labels is None else labels.repeat_interleave(inputs[..., 0].sum(dim=1).long()),
         )
 
-    def admit(self, inputs: Tensor) -> None:
-        self.inner.admit(self._present(inputs))
+    def widen_ranges(self, inputs: Tensor) -> None:
+        self.inner.widen_ranges(self._present(inputs))
 
-    def appearance(self, inputs: Tensor) -> Tensor:
-        return _mean(*self._each(inputs, self.inner.appearance))
+    def plain_vectors(self, inputs: Tensor) -> Tensor:
+        return _mean(*self._each(inputs, self.inner.plain_vectors))
 
     def _each(self, inputs: Tensor, function: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
         """Padding is never encoded: it would enter a batch norm's statistics."""

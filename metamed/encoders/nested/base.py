@@ -6,7 +6,7 @@ from torch import Tensor
 
 from metamed.core.modules import Fitted, device_of, evaluating
 from metamed.encoders.base import Encoder
-from metamed.encoders.choice import EncoderLike, Pending, as_encoder
+from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, as_encoder
 from tasksets.cohort import Cohort
 
 
@@ -19,9 +19,9 @@ class Nested(Encoder, Fitted):
         self._take_after_inner()
 
     def settle_inner(self, inputs: Cohort) -> None:
-        if isinstance(self.inner, Pending):
+        if isinstance(self.inner, UnresolvedEncoder):
             self.inner = self.settings["encoder"] = self.inner.resolve(inputs).train(self.training)
-        self.inner.accept(inputs)
+        self.inner.check_kind(inputs)
         self.inner.setup(inputs)
         self._take_after_inner()
         self.measure_inner(self.inner.to(device_of(self)).prepare(inputs.take([0, -1])))

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from metamed.core.modules import seeded
 from metamed.core.registry import register
-from metamed.encoders.choice import EncoderLike, Pending
+from metamed.encoders.choice import EncoderLike, UnresolvedEncoder
 from metamed.encoders.nested.base import Nested
 from metamed.encoders.whitening import LENGTH
 from metamed.stems.cache import FEATURES
@@ -50,7 +50,7 @@ class Question(Nested):
 
     @classmethod
     def for_cohort(cls, cohort: Cohort, inner: EncoderLike = None, **settings: Any) -> Self:
-        return cls(Pending(inner, **settings))
+        return cls(UnresolvedEncoder(inner, **settings))
 
     def setup(self, cohort: Cohort) -> None:
         if self.facts:
@@ -69,7 +69,7 @@ class Question(Nested):
         super()._load_from_state_dict(*args, **kwargs)
 
     def _pictures(self, cohort: Cohort) -> Cohort:
-        self.accept(cohort)
+        self.check_kind(cohort)
         assert isinstance(cohort.source, Questions)
         return Cohort.bare(cohort.source.pictures, cohort.rows)
 
@@ -98,12 +98,13 @@ class Question(Nested):
         if self.refit:  # An answer such as "yes" is no class of pictures, so they are centred and no more.
             self.inner.fit(self._picture(inputs), torch.arange(len(inputs), device=inputs.device))
 
-    def check(self, inputs: Tensor, labels: Tensor | None = None) -> None:
-        self.inner.check(self._picture(inputs))
+    def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
+        self.inner.check_ranges(self._picture(inputs))
 
-    def appearance(self, inputs: Tensor) -> Tensor:
+    def plain_vectors(self, inputs: Tensor) -> Tensor:
         return torch.cat(
-            [inputs[:, : self.reader.width], functional.normalize(self.inner.appearance(self._picture(inputs)))], dim=1
+            [inputs[:, : self.reader.width], functional.normalize(self.inner.plain_vectors(self._picture(inputs)))],
+            dim=1,
         )
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -69,7 +69,7 @@ class PictureEncoder(Encoder):
                 peaks = [np.abs(_scaled(each)).max() for each in stored if each.ndim > 2]
             self.peak = self.peak.new_tensor(max(peaks, default=0.0))
 
-    def check(self, inputs: Tensor, labels: Tensor | None = None) -> None:
+    def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
         if self.peak and not self.peak / 100 < (peak := inputs.abs().max().item()) < 30 * self.peak and peak:
             raise InputError(
                 f"These pictures have values up to {peak:.3g}, and the encoder's had up to {self.peak:.3g}. "
@@ -102,7 +102,7 @@ class PictureEncoder(Encoder):
         return ""
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
-        self.accept(cohort)
+        self.check_kind(cohort)
         source = cohort.source
         if isinstance(source, Arrays) and not self.stem_key:
             return apply_views(self.preprocess(channels_last(as_floats(source, cohort))), views)

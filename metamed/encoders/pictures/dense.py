@@ -144,7 +144,7 @@ class Dense(Pretrained):
                 found |= {key: each for key, each in computed.items() if key in keys}
         return {frame: _shaped(found[key]) for frame, key in zip(frames, keys, strict=True)}
 
-    def appearance(self, inputs: Tensor) -> Tensor:
+    def plain_vectors(self, inputs: Tensor) -> Tensor:
         return self(inputs)
 
     def forward(self, inputs: Tensor) -> Tensor:

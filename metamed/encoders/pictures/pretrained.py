@@ -149,7 +149,7 @@ class Pretrained(PictureEncoder):
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         self.whitening.fit(inputs, labels)
 
-    def appearance(self, inputs: Tensor) -> Tensor:
+    def plain_vectors(self, inputs: Tensor) -> Tensor:
         return self(inputs) if self.trainable else self.whitening.unit_parts(inputs, centred=False)
 
     def forward(self, inputs: Tensor) -> Tensor:

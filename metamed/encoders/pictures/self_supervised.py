@@ -32,7 +32,7 @@ def stages(network: PictureEncoder, pictures: Tensor) -> list[Tensor]:
 
 
 @register("self-taught")
-class SelfTaught(PictureEncoder):
+class SelfSupervised(PictureEncoder):
     """A frozen network that is read at several depths, cached and whitened, as the default encoder is.
 
     Args:
@@ -107,7 +107,7 @@ class SelfTaught(PictureEncoder):
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         self.whitening.fit(inputs, labels)
 
-    def appearance(self, inputs: Tensor) -> Tensor:
+    def plain_vectors(self, inputs: Tensor) -> Tensor:
         return self.whitening.unit_parts(inputs, centred=False)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -119,7 +119,7 @@ class SelfTaught(PictureEncoder):
         storage.write(path, storage.Stored("encoder", values))
 
     @staticmethod
-    def restored(stored: storage.Stored, modules: dict[str, Any]) -> "SelfTaught":
-        encoder: SelfTaught = storage.construct(stored.values["tree"], modules)
+    def restored(stored: storage.Stored, modules: dict[str, Any]) -> "SelfSupervised":
+        encoder: SelfSupervised = storage.construct(stored.values["tree"], modules)
         encoder.load_state_dict(stored.under("encoder."))
         return encoder.eval()

@@ -20,7 +20,7 @@ Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Questions:
+class Breakdowns:
     """What to compute beside the usual figures.
 
     Attributes:
@@ -41,8 +41,8 @@ class Questions:
 class Figures:
     """The figures of trials that have the same shots."""
 
-    def __init__(self, cohort: Cohort, trials: list[Trial], questions: Questions) -> None:
-        self.cohort, self.trials, self.questions = cohort, trials, questions
+    def __init__(self, cohort: Cohort, trials: list[Trial], breakdowns: Breakdowns) -> None:
+        self.cohort, self.trials, self.breakdowns = cohort, trials, breakdowns
         self.rows, examples = (np.concatenate([getattr(t, side) for t in trials]) for side in ("query", "support"))
         self.episodes, of_examples = (
             np.repeat(np.arange(len(trials)), [len(getattr(t, side)) for t in trials]) for side in ("query", "support")
@@ -72,8 +72,8 @@ class Figures:
             yield self._row(name, ACCURACY, "", self.design.share(seeds, everyone))
             if len(self.classes) > 1:
                 yield self._row(name, AUROC, "", self.design.share(self._seeds(name, self._auroc), everyone))
-            others = [*self.questions.baselines, *(m for m in self.methods if m not in self.questions.baselines)]
-            for other in others[: others.index(name)] if name not in self.questions.baselines else ():
+            others = [*self.breakdowns.baselines, *(m for m in self.methods if m not in self.breakdowns.baselines)]
+            for other in others[: others.index(name)] if name not in self.breakdowns.baselines else ():
                 yield self._row(name, GAIN, other, self.design.difference(seeds, accuracies[other]))
             yield from self._by_class(name)
             yield from self._by_group(name)
@@ -88,20 +88,20 @@ class Figures:
                 continue
             passes = self.design.share(self._seeds(name, self._called, label, others, False), others)
             yield self._row(name, "specificity", label, passes)
-            if share := self.questions.prevalence.get(label):
+            if share := self.breakdowns.prevalence.get(label):
                 yield self._row(name, "positive predictive value", label, _predictive(hits, passes, share))
                 yield self._row(name, "negative predictive value", label, _predictive(passes, hits, 1 - share))
 
     def _by_group(self, name: str) -> Iterator[Row]:
-        for column in self.questions.by:
+        for column in self.breakdowns.by:
             values = self.cohort.column(column).astype("str").fillna("(missing)").to_numpy(str)[self.rows]
             patients = pd.Series(self.design.units).groupby(values).transform("nunique")
             values = np.where(patients < _FEWEST_IN_A_GROUP, "(small groups)", values)
             for value in np.unique(values).tolist():
                 seeds = self._seeds(name, self._balanced_within, values == value)
                 yield self._row(name, f"{ACCURACY} by {column}", value, self.design.share(seeds, values == value))
-        if self.questions.known:
-            known = np.isin(self.truth, self.questions.known)
+        if self.breakdowns.known:
+            known = np.isin(self.truth, self.breakdowns.known)
             old, new = (self._seeds(name, self._accuracy, mask) for mask in (known, ~known))
             both = [_harmonic_mean(*pair) for pair in zip(old, new, strict=True)]
             for metric, seeds, mask in [
@@ -168,7 +168,7 @@ class Figures:
     def _called(self, name: str, seed: int, label: str, mask: Mask, wanted: bool) -> Statistic:
         """The share of these queries for which being called `label` is as `wanted`."""
         called = self.guesses(name, seed) == label
-        if label in (thresholds := self.questions.thresholds):
+        if label in (thresholds := self.breakdowns.thresholds):
             answers = (trial.answers[name][seed] for trial in self.trials)
             called = (
                 np.concatenate([each.chances[:, each.classes.index(label)] for each in answers]) >= thresholds[label]

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from metamed.core.output import PathLike, check_writable, replacing, write_csv
-from metamed.evaluation.report.figures import Figures, Questions
+from metamed.evaluation.report.figures import Breakdowns, Figures
 from metamed.evaluation.report.measures import Measures
 from metamed.evaluation.report.metrics import GAIN, WORDING, Wording
 from metamed.evaluation.trials import Trial
@@ -53,7 +53,7 @@ class Report:
         title: str,
         cohort: Cohort,
         trials: list[Trial],
-        questions: Questions,
+        breakdowns: Breakdowns,
         learners: dict[str, list[dict[str, Any]]],
         settings: dict[str, Any],
         notes: list[str],
@@ -63,7 +63,7 @@ class Report:
             some = [trial for trial in trials if trial.shots == shots]
             by_class = cohort.label_type == "class"
             by_shots[shots] = (
-                Figures(cohort, some, questions) if by_class else Measures(cohort, some, list(questions.baselines))
+                Figures(cohort, some, breakdowns) if by_class else Measures(cohort, some, list(breakdowns.baselines))
             )
         pairs = [
             ({"learner": name, "shots": shots}, each, name)

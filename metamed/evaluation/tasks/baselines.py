@@ -26,7 +26,7 @@ _MOST_SIDE = 32
 def plain_features(learner: Learner, inputs: Tensor) -> Tensor:
     """Prepared inputs as vectors, with nothing meta-learned: a frozen stem's features, a table's rows, or pixels."""
     if not learner.encoder.keeps_inputs or "picture" not in learner.encoder.kinds:
-        return learner.encoder.appearance(learner.placed(inputs)).cpu()
+        return learner.encoder.plain_vectors(learner.to_device(inputs)).cpu()
     if inputs.ndim == 4 and min(inputs.shape[2:]) > _MOST_SIDE:
         inputs = functional.adaptive_avg_pool2d(inputs, _MOST_SIDE)
     return inputs.flatten(1)

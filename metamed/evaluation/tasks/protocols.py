@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from metamed.adaptation.adapt import adapt
-from metamed.evaluation.embedded import Rehearsal, answers_of
+from metamed.evaluation.embedded import EmbeddedTrials, answers_of
 from metamed.evaluation.methods import Learners, are_trained, each_of, known_to_all, trained_on
 from metamed.evaluation.tasks import baselines
 from metamed.evaluation.trials import Answers, Trial, answered
@@ -82,8 +82,10 @@ def _trials(cohort: Cohort, samplers: Iterable[ClassEpisodes], draws: Draws, tas
 
 def _rehearsals(
     cohort: Cohort, trials: list[Trial], learners: Learners, keep_known: bool, draws: Draws
-) -> list[tuple[str, Rehearsal]]:
-    return [(name, Rehearsal(each, cohort, trials, keep_known, draws.transductive)) for name, each in each_of(learners)]
+) -> list[tuple[str, EmbeddedTrials]]:
+    return [
+        (name, EmbeddedTrials(each, cohort, trials, keep_known, draws.transductive)) for name, each in each_of(learners)
+    ]
 
 
 def new_classes(
@@ -162,7 +164,7 @@ def _new_site(
     pooled = rest and baselines.Pooled(first, rest, cohort.take(here))
     rehearsals, alone = (
         _rehearsals(cohort, trials, learners, True, draws),
-        Rehearsal(first, cohort, trials, False, False),
+        EmbeddedTrials(first, cohort, trials, False, False),
     )
 
     def ask(trial: Trial) -> Iterator[tuple[str, Answers]]:

@@ -25,7 +25,7 @@ class Ridge(Learner):
 
     def adapt(self, support: Samples) -> State:
         features, weights = self.encoder(support.inputs), self.target.weights(support.y)
-        weight, bias = ridge(features, self.target.aims(support.y), weights, self.log_penalty.exp())
+        weight, bias = ridge(features, self.target.least_squares_y(support.y), weights, self.log_penalty.exp())
         return {"weight": weight, "bias": bias}
 
     def score(self, state: State, inputs: Tensor) -> Tensor:

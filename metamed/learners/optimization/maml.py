@@ -145,7 +145,7 @@ class MAML(Learner):
     def fit_prior(self, cohort: Cohort) -> None:
         # The inner loop keeps no running moments, and the prior reads the encoder as it is.
         if self.has_norms:
-            sample = self.placed(self.encoder.prepare(balanced_sample(cohort, 128)))
+            sample = self.to_device(self.encoder.prepare(balanced_sample(cohort, 128)))
             torch.optim.swa_utils.update_bn([sample], self.encoder)
         super().fit_prior(cohort)
 
