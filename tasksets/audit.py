@@ -25,6 +25,13 @@ _MOST_CLASSES, _MOST_SITES = 40, 6
 _SHOTS = (1, 5, 10, 20)
 
 
+def refuse_give_aways(cohort: Cohort) -> None:
+    """Refuse a cohort with a feature that states the label, from which any learner would seem perfect."""
+    if reasons := give_aways(cohort):
+        columns = " ".join(f'Column "{name}" gives the label away: {reason}.' for name, reason in reasons.items())
+        raise InputError(f"{columns} Read the cohort with ignore= to leave it out, or name it in features= to keep it.")
+
+
 def give_aways(cohort: Cohort) -> dict[str, str]:
     """A table's features that all but state the label, each with the reason. Those named in `features` are left out."""
     source = cohort.source

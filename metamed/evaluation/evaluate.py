@@ -47,7 +47,7 @@ def evaluate(
     transductive: bool = False,
     baselines: bool = True,
     calibration: bool = True,
-    overlays: int = 6,
+    overlays: int = 0,
     threshold: Mapping[str, float] | None = None,
     prevalence: Mapping[str, float] | None = None,
     train_on: Cohort | None = None,
@@ -70,7 +70,7 @@ def evaluate(
         transductive: Give learners the queries as unlabelled inputs, as some papers do.
         baselines: Compare with plain methods too.
         calibration: Measure how far the probabilities can be believed. It adds five adaptations to some episodes.
-        overlays: For masks, how many reduced pictures with their outlines the report's page shows.
+        overlays: For masks, how many patients' pictures, reduced and outlined, the report's page shows.
         threshold: For a predictor: by class, the probability from which an input counts as positive.
         prevalence: Shares by class at which to give predictive values.
         train_on: The common classes, or the other sites. With `keep_known`, a quarter of its patients are tested.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tasksets.audit import refuse_give_aways
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
 from tasksets.fingerprints import Fingerprints
@@ -19,6 +20,7 @@ def measurable(cohort: Cohort) -> Cohort:
         )
     if not len(cohort.labelled()):
         raise InputError("The cohort has no labelled rows. Name the label column with label=.")
+    refuse_give_aways(cohort.labelled())
     return cohort.labelled()
 
 

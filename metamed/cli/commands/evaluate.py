@@ -44,7 +44,7 @@ def evaluate(
     threshold: Annotated[
         list[str] | None, Option(help="For a predictor: CLASS=PROBABILITY from which it is positive.")
     ] = None,
-    overlays: Annotated[int, Option(min=0, help="For masks, how many pictures the page shows.")] = 6,
+    overlays: Annotated[int, Option(min=0, help="For masks, how many patients' pictures the page shows.")] = 0,
     prevalence: Shares = None,
     seeds: Annotated[int, Option(min=1, help="How many times to train each named method.")] = 1,
     encoder: EncoderName = None,
