@@ -18,10 +18,11 @@ from tasksets.inputs.files.manifests import path_column, read_manifest
 from tasksets.inputs.nested.questions import asked
 from tasksets.inputs.npz import read_npz
 from tasksets.reading.assembly import ROLES, Draft, assemble
-from tasksets.reading.terms import read_terms, terms_column
+from tasksets.reading.terms import read_terms
 from tasksets.sheets.columns import Roles
 from tasksets.sheets.phenopackets import holds_packets, read_packets
 from tasksets.sheets.sheet import Sheet, read_sheet
+from tasksets.sheets.terms import terms_column
 
 _FOR_TABLES = ("features", "categories")
 _FOR_SHEETS = (*_FOR_TABLES, "path", "mask", "question", "raters", "terms", "ontology", "files", "sheet")

@@ -23,11 +23,11 @@ from tasksets.inputs.joined import join_sources
 from tasksets.inputs.npz import read_npz
 from tasksets.inputs.table import TableRows
 from tasksets.inputs.terms import Terms
-from tasksets.reading.terms import parse_terms
 from tasksets.scans.decode import name_of
 from tasksets.sheets.columns import Roles, matching
 from tasksets.sheets.phenopackets import read_packets
 from tasksets.sheets.sheet import Sheet, is_sheet, read_sheet
+from tasksets.sheets.terms import parse_terms
 from tasksets.sheets.values import ColumnType
 
 # The inputs, the columns that tell the user which row is which, and notes.

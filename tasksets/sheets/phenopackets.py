@@ -10,8 +10,8 @@ import pandas as pd
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.formats import files_under
 from tasksets.common.text import read_text
-from tasksets.reading.terms import observed
 from tasksets.sheets.sheet import Sheet
+from tasksets.sheets.terms import observed
 
 MOST_BYTES = 2**28
 

@@ -1,0 +1,93 @@
+"""Lists of ontology terms, as people write them in a cell."""
+
+import re
+from collections.abc import Iterable
+
+import pandas as pd
+
+from tasksets.common.errors import InputError, listed
+from tasksets.common.options import Options
+from tasksets.sheets.columns import Roles
+from tasksets.sheets.ontology import Ontology
+from tasksets.sheets.sheet import Sheet
+
+_ID = re.compile(r"\b([A-Za-z]{2,})[:_] ?([A-Z]?\d+)\b")
+_PLAIN = re.compile(r"[A-Z]+:\d+(\|[A-Z]+:\d+)*")
+_EXCLUDED = re.compile(r"[!-]|no|not|excluded|absent|negative")
+_DOUBT = re.compile(r"\b(no|not|non|excluded|absent|negative|without|denies|denied|ruled out)\b|^[!-]|\?")
+# In "excluded: A, B" and "NOT A, B", B may be either.
+_OPEN_ENDED = re.compile(
+    r"\b(?:excluded|absent|negative|not?)(?: *: *\w+[:_]\d+[^|;,\n]*[|;,\n]| +\w+[:_]\d+ *,) *\w+[:_]\d+", re.IGNORECASE
+)
+_NOTHING = {"na", "n/a", "nan", "none", "null", "-", "[]"}
+
+
+def terms_column(sheet: Sheet, roles: Roles, options: Options) -> str | None:
+    """The column that the user named, or one that is called like a column of terms and holds some."""
+    if roles.features and "terms" not in roles.taken:
+        return None
+    pattern = _ID.pattern if options.ontology else r"(?i)\bHP[:_] ?\d{7}"
+    found = [column for column in roles.spelled("terms") if sheet.text(column).str.count(pattern).any()]
+    if (column := roles.settle("terms", found)) is None and options.ontology:
+        raise InputError(f"Name the column of terms in {sheet.name} with terms=. It has {listed(sheet.cells)}.")
+    return column
+
+
+def parse_terms(cells: pd.Series, name: str, ontology: Ontology | None = None) -> list[tuple[str, ...]]:
+    """The observed ids in each cell. With an ontology, a term's name may stand for its id."""
+    by_name = dict(zip(map(str.casefold, ontology.names), ontology.ids, strict=True)) if ontology else {}
+    found = []
+    for row, cell in cells.fillna("").items():
+        try:
+            found.append(observed(cell.split("|")) if _PLAIN.fullmatch(cell) else _parse(cell, by_name))
+        except InputError as error:
+            raise InputError(f"Row {row} of {name} has {error}") from None
+    return found
+
+
+def observed(present: Iterable[str], excluded: Iterable[str] = ()) -> tuple[str, ...]:
+    absent = set(excluded)
+    return tuple(term for term in dict.fromkeys(present) if term not in absent)
+
+
+def _parse(cell: str, by_name: dict[str, str]) -> tuple[str, ...]:
+    if doubtful := _OPEN_ENDED.search(cell):
+        raise InputError(
+            f'"{doubtful[0]}", whose last term may be observed or excluded. Write "NOT A|NOT B" or "NOT A|B".'
+        )
+    present: list[str] = []
+    excluded: list[str] = []
+    for part in _parts(cell):
+        ids = [f"{prefix.upper()}:{number}" for prefix, number in _ID.findall(part)]
+        words = " ".join(re.sub(r"[\[\](){}'\":]", " ", _ID.sub(" ", part)).split()).casefold()
+        if not ids and part.casefold() in by_name:
+            present.append(by_name[part.casefold()])
+        elif not ids and words and part.casefold() not in _NOTHING:
+            raise InputError(f'"{part}" among its terms. Write each as an id, such as HP:0001250, with | between.')
+        elif _EXCLUDED.fullmatch(words):
+            excluded += ids
+        elif ids and _DOUBT.search(words.removeprefix("- ")) and by_name.get(words.strip("- ")) != ids[0]:
+            # "Absent speech" is a finding, and "absent seizures" is not.
+            raise InputError(
+                f'"{part}" among its terms, which may be observed or excluded. '
+                f'Write "{ids[0]}" if it was observed, and "NOT {ids[0]}" if it was not.'
+            )
+        else:
+            present += ids
+    return observed(present, excluded)
+
+
+def _parts(cell: str) -> list[str]:
+    """A name may hold a comma, so commas divide only where there are several ids."""
+    parts = []
+    for part in re.split(r"[|;\n]", cell):
+        if len(_ID.findall(part)) < 2:
+            parts.append(part)
+            continue
+        pieces = [""]
+        for piece in part.split(","):
+            if _ID.search(pieces[-1]) and _ID.search(piece):
+                pieces.append("")
+            pieces[-1] += " " + piece
+        parts += pieces
+    return [part.strip() for part in parts]
