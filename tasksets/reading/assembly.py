@@ -9,17 +9,18 @@ import pandas as pd
 
 from tasksets.cohort import Cohort, Reading, own_patients
 from tasksets.common.errors import InputError, counted, listed, unknown
-from tasksets.common.options import EACH_ROW, FromPath, LabelType, Options
-from tasksets.common.text import SPREADSHEET_ERROR, as_strings, in_one_piece, one_spelling
+from tasksets.common.options import EACH_ROW, FromPath, Options
+from tasksets.common.text import as_strings, in_one_piece
 from tasksets.inputs.base import Source
-from tasksets.labels.raters import combine_labels
-from tasksets.labels.text import SOFT, soft_labels, tidy_findings
-from tasksets.labels.times import NO_TIME, time_column
+from tasksets.labels import type_of_sheet
+from tasksets.labels.base import LabelType
+from tasksets.labels.names import in_one_spelling
+from tasksets.labels.number import NO_TIME
+from tasksets.labels.raters import SOFT, combine_labels, soft_labels
 from tasksets.reading.bags import in_bags
 from tasksets.sheets.values import Cells
 
 ROLES = ("label", "patient", "site", "group")
-_LIKE_NO_LABEL = {"na", "n/a", "nan", "null", "?", "-", "unknown"}
 
 
 @dataclass
@@ -48,14 +49,15 @@ class Draft:
 
 
 def assemble(draft: Draft, options: Options) -> Cohort:
-    roles = {role: _values(draft, role, getattr(options, role)) for role in ROLES[1:]}
+    roles = {role: _names(draft, role, getattr(options, role)) for role in ROLES[1:]}
     label_type = _label_type(draft, options)
     cells = Cells(draft.table, draft.name, draft.separator, options.decimal, options.dates)
-    labels, further = _typed_labels(draft, label_type, cells, options)
-    roles = {"label": _labels(draft, labels)} | roles
+    labels, further = _parsed_labels(draft, label_type, cells, options)
+    _check_labels(draft, labels, label_type)
+    roles = {"label": labels} | roles
     if options.bag:
-        roles["bag"] = _values(draft, "bag", options.bag)
-    if time := time_column(cells, label_type, options.time, draft.columns):
+        roles["bag"] = _names(draft, "bag", options.bag)
+    if time := label_type.time_column(cells, options.time, draft.columns):
         draft.columns["time"] = time
         if time != NO_TIME:
             further["time"] = cells.parse(time, "number")
@@ -70,38 +72,37 @@ def assemble(draft: Draft, options: Options) -> Cohort:
         columns={role: f"source {role}" for role in own}
     )
     table = pd.concat([pd.DataFrame(own), others], axis=1).reset_index(drop=True)
-    cohort = Cohort(
-        table, draft.source, Reading(known, draft.named_labels, draft.columns, tuple(draft.notes), label_type)
-    )
+    reading = Reading(known, draft.named_labels, draft.columns, tuple(draft.notes), label_type.name)
+    cohort = Cohort(table, draft.source, reading)
     return in_bags(cohort, draft.columns.get("bag", "bag")) if options.bag else cohort
 
 
 def _label_type(draft: Draft, options: Options) -> LabelType:
-    unlabelled = "label" not in draft.columns and "label" not in draft.found and not draft.raters
-    if options.label_type == "mask" and "mask" not in draft.columns:
-        raise InputError(f"{draft.name} has no column of masks. Name it with mask=.")
-    outlined = "mask" in draft.columns and (unlabelled or (options.mask and not options.label))
-    return options.label_type or ("mask" if outlined else "class")
+    has_labels = "label" in draft.columns or "label" in draft.found or bool(draft.raters)
+    masks_named = bool(options.mask and not options.label)
+    label_type = type_of_sheet(options.label_type, has_labels, "mask" in draft.columns, masks_named)
+    if (role := label_type.role) != "label":
+        if role not in draft.columns:
+            raise InputError(f"{draft.name} has no column of {role}s. Name it with {role}=.")
+        draft.columns.pop("label", None)
+    return label_type
 
 
-def _typed_labels(
+def _parsed_labels(
     draft: Draft, label_type: LabelType, cells: Cells, options: Options
 ) -> tuple[pd.Series, dict[str, pd.Series]]:
     """The labels as text in one form, and any further column that goes with them."""
-    if label_type == "mask":
-        draft.columns.pop("label", None)
-        draft.found["label"] = draft.table[draft.columns["mask"]]
-        return draft.found["label"], {}
     if draft.raters:
         labels, soft = soft_labels(combine_labels(draft.table[draft.raters]), len(draft.table))
         draft.found["label"] = labels.set_axis(draft.table.index)
         return draft.found["label"], {SOFT: soft.set_axis(draft.table.index)}
-    if label_type == "number" and "label" in draft.columns:
-        return cells.parse(draft.columns["label"], "number").astype("str"), {}
-    labels = _values(draft, "label", options.label)
-    if label_type == "number":
-        return Cells(labels.to_frame("label"), draft.name).parse("label", "number").astype("str"), {}
-    return (tidy_findings(labels, draft.name) if label_type == "multilabel" else labels), {}
+    if label_type.role not in draft.columns:
+        cells = Cells(_values(draft, "label", options.label).to_frame("label"), draft.name)
+    return label_type.parse(cells, draft.columns.get(label_type.role, "label"), draft.notes), {}
+
+
+def _names(draft: Draft, role: str, given: FromPath | None) -> pd.Series:
+    return in_one_spelling(_values(draft, role, given), role, draft.notes)
 
 
 def _values(draft: Draft, role: str, given: FromPath | None) -> pd.Series:
@@ -121,10 +122,6 @@ def _values(draft: Draft, role: str, given: FromPath | None) -> pd.Series:
         )
     else:
         raise unknown("column", given, draft.table.columns)
-    values, merged = one_spelling(values)
-    if merged:
-        pairs = ", ".join(f'"{old}" as "{new}"' for old, new in list(merged.items())[:5])
-        draft.notes.append(f"{counted(len(merged), 'other spelling')} of a {role} merged: {pairs}.")
     return values
 
 
@@ -155,20 +152,13 @@ def compiled(keyword: str, pattern: str, flags: int = 0) -> re.Pattern[str]:
         raise InputError(f'{keyword}="{pattern}" is not a valid pattern: {error}. Mend it.') from error
 
 
-def _labels(draft: Draft, labels: pd.Series) -> pd.Series:
-    classes = labels.dropna().unique()
-    labels = labels.mask(labels.isin([name for name in classes if re.fullmatch(SPREADSHEET_ERROR, name.lower())]))
-    if doubtful := [name for name in classes if name.lower() in _LIKE_NO_LABEL]:
-        draft.notes.append(
-            f"Read as a class: {listed(doubtful)}. Empty those cells if they mean that there is no label."
-        )
+def _check_labels(draft: Draft, labels: pd.Series, label_type: LabelType) -> None:
     if bare := int(labels.isna().sum()):
-        whole = "label" not in draft.columns and "label" not in draft.found
+        whole = label_type.role not in draft.columns and "label" not in draft.found
         hint = " No column is spelled like a label: name one with label=." if whole else ""
         draft.notes.append(f"{counted(bare, 'row')} with no label, kept as unlabelled.{hint}")
     if "path" in draft.found:
         _check_repeats(draft, labels)
-    return labels
 
 
 def _check_repeats(draft: Draft, labels: pd.Series) -> None:

@@ -8,7 +8,8 @@ from tasksets.cohort import STAND_IN, Cohort, Reading
 from tasksets.common.errors import InputError
 from tasksets.common.text import in_one_piece
 from tasksets.inputs.joined import join_sources
-from tasksets.labels.text import SOFT
+from tasksets.labels import LABEL_TYPES
+from tasksets.labels.raters import SOFT
 from tasksets.reading.assembly import ROLES
 
 
@@ -17,10 +18,8 @@ def combine(cohorts: Mapping[str, Cohort]) -> Cohort:
         raise InputError('Give combine the cohorts by name, as in {"skin": skin, "blood": blood}.')
     if odd := [name for name in cohorts if not isinstance(name, str) or not name or "/" in name]:
         raise InputError(f'"{odd[0]}" cannot name a data set. Use text with no "/" in it.')
-    if {cohort.label_type for cohort in cohorts.values()} != {"class"}:
-        raise InputError("combine keeps the classes of different sets apart, and these labels are not all classes.")
+    table = pd.concat([_marked(name, cohort) for name, cohort in cohorts.items()], ignore_index=True)
     source = join_sources([cohort.source.take(cohort.rows) for cohort in cohorts.values()])
-    table = pd.concat([_marked(name, cohort.table) for name, cohort in cohorts.items()], ignore_index=True)
     table = table.assign(**{role: in_one_piece(table[role]) for role in (*ROLES, "dataset")})
     reading = Reading(
         patients_known=all(cohort.reading.patients_known for cohort in cohorts.values()),
@@ -30,7 +29,8 @@ def combine(cohorts: Mapping[str, Cohort]) -> Cohort:
     return Cohort(table, source, reading)
 
 
-def _marked(name: str, table: pd.DataFrame) -> pd.DataFrame:
+def _marked(name: str, cohort: Cohort) -> pd.DataFrame:
+    table = cohort.table.assign(label=LABEL_TYPES[cohort.label_type].class_of(cohort.column("label"), "combined"))
     marked = {role: f"{name}/" + table[role] for role in ROLES}
     for role in ("patient", "group"):
         stand_ins = f"{STAND_IN}{name}/" + table[role].str.removeprefix(STAND_IN)

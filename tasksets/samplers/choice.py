@@ -12,12 +12,12 @@ from tasksets.samplers.organs import OrganEpisodes
 from tasksets.samplers.patients import PatientEpisodes
 from tasksets.samplers.samples import SampleEpisodes
 
+_SAMPLERS = ClassEpisodes, OrganEpisodes, PatientEpisodes, SampleEpisodes
+
 
 def usual_episodes(cohort: Cohort, options: Mapping[str, Any]) -> Episodes:
-    """Options that are None are left at their defaults. For numbers, a patient is the task if most have 3 records."""
-    sampler: Any = {"class": ClassEpisodes, "mask": OrganEpisodes}.get(cohort.label_type, SampleEpisodes)
-    if cohort.label_type == "number" and cohort.column("patient").value_counts().median() >= 3:
-        sampler = PatientEpisodes
+    """Options that are None are left at their defaults."""
+    sampler: Any = next(each for each in _SAMPLERS if each.suits(cohort))
     given, allowed = {name: each for name, each in options.items() if each is not None}, signature(sampler).parameters
     for name in set(given) - set(allowed):
         raise unknown(f"option of {sampler.__name__}", name, list(allowed)[1:])

@@ -46,6 +46,7 @@ class ClassEpisodes(Episodes):
     (torch.Size([6, 2]), torch.Size([8, 2]))
     """
 
+    label_types = ("class",)
     default_ways: int | None = 5
     _least, _ranges = Episodes._least | {"ways": 2}, ("ways", "shots")
 

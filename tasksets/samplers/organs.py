@@ -65,6 +65,8 @@ class OrganEpisodes(Episodes):
         locations: Points of each organ on each side.
     """
 
+    label_types = ("mask",)
+
     def __init__(
         self,
         cohort: Cohort,
@@ -77,8 +79,6 @@ class OrganEpisodes(Episodes):
         locations: int = 100,
     ) -> None:
         super().__init__(cohort, ways=ways, shots=shots, queries=queries, count=count, seed=seed, locations=locations)
-        if cohort.label_type != "mask":
-            raise InputError('OrganEpisodes need masks. Read the cohort with mask=, or label_type="mask".')
         self._masks, self.shots = cohort.column("label").tolist(), (shots or 1, shots or 1)
         rows = np.flatnonzero(cohort.column("label").notna())
         self._pool = Pool("", rows, pd.factorize(cohort.column("patient"))[0][rows], cohort.units[rows])

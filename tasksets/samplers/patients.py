@@ -5,7 +5,7 @@ import numpy as np
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
 from tasksets.episode import Draw, Episode
-from tasksets.labels.times import NO_TIME
+from tasksets.labels.number import NO_TIME
 from tasksets.samplers.base import Episodes
 
 
@@ -24,6 +24,8 @@ class PatientEpisodes(Episodes):
     ([0, 1], torch.Size([6, 1]))
     """
 
+    label_types = ("number",)
+
     def __init__(
         self,
         cohort: Cohort,
@@ -36,8 +38,8 @@ class PatientEpisodes(Episodes):
         ordered: bool | None = None,
     ) -> None:
         super().__init__(cohort, shots=shots, queries=queries, count=count, seed=seed, early=early, ordered=ordered)
-        if cohort.label_type != "number" or not 0 < early < 1:
-            raise InputError('PatientEpisodes need a cohort read with label_type="number", and early= between 0 and 1.')
+        if not 0 < early < 1:
+            raise InputError(f"early={early} must lie between 0 and 1.")
         column = cohort.reading.columns.get("time")
         self._ordered = column != NO_TIME if ordered is None else ordered
         if self._ordered and column in (None, NO_TIME):
@@ -64,6 +66,11 @@ class PatientEpisodes(Episodes):
                 f"No patient has {counted(wanted, 'labelled record')} and a later one; the most is {max([0, *spare])}. "
                 "Use fewer shots, or name the patients with patient=."
             )
+
+    @classmethod
+    def suits(cls, cohort: Cohort) -> bool:
+        """Only where most patients have 3 records."""
+        return super().suits(cohort) and cohort.column("patient").value_counts().median() >= 3
 
     def draw(self, index: int) -> Episode[Draw]:
         rng = np.random.default_rng([self.seed, index])

@@ -6,7 +6,7 @@ import pandas as pd
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
 from tasksets.episode import Draw, Episode
-from tasksets.labels.text import multi_hot
+from tasksets.labels import LABEL_TYPES
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.pools import Pool, choose_rows
 
@@ -24,6 +24,8 @@ class SampleEpisodes(Episodes):
         within: A column, such as "site". All of an episode's rows share one value of it.
     """
 
+    label_types = ("number", "multilabel")
+
     def __init__(
         self,
         cohort: Cohort,
@@ -35,8 +37,6 @@ class SampleEpisodes(Episodes):
         within: str | None = None,
     ) -> None:
         super().__init__(cohort, shots=shots, queries=queries, count=count, seed=seed, within=within)
-        if cohort.label_type not in ("number", "multilabel"):
-            raise InputError("SampleEpisodes are for numbers and findings. Use ClassEpisodes, or give label_type=.")
         labels, patients = cohort.column("label"), pd.factorize(cohort.column("patient"))[0]
         tasks = pd.DataFrame({"task": cohort.column(within) if within else 0, "label": labels}).dropna()
         members = [rows.to_numpy() for _, rows in sorted(tasks.groupby("task").groups.items())]
@@ -49,21 +49,17 @@ class SampleEpisodes(Episodes):
                 f"{counted(wanted, 'shot')} with 1 query need {wanted + 1} labelled patients, and the cohort allows "
                 f"{counted(most, 'shot')}. Use fewer, or add patients."
             )
-        if cohort.label_type == "number":
-            self._values = labels.to_numpy(np.float32, na_value=np.nan)[:, None]
-        else:
-            self._values = multi_hot(labels.fillna(""), cohort.classes)
+        self._values, self._names = LABEL_TYPES[cohort.label_type].matrix(labels)
 
     def draw(self, index: int) -> Episode[Draw]:
         rng = np.random.default_rng([self.seed, index])
-        pool, names = self._pools[rng.integers(len(self._pools))], self.cohort.classes or ("value",)
+        pool = self._pools[rng.integers(len(self._pools))]
         for _ in range(_ATTEMPTS):
             if (sides := choose_rows([pool], [self.shots[1]], self.queries, rng)) is None:
                 break
-            examples = self._values[sides[0][0]]
-            shown = np.flatnonzero(np.ptp(examples, axis=0)) if self.cohort.label_type == "multilabel" else [0]
+            shown = LABEL_TYPES[self.cohort.label_type].learnable(self._values[sides[0][0]])
             if len(shown):
-                outputs = tuple(names[place] for place in shown)
+                outputs = tuple(self._names[place] for place in shown)
                 support, query = (
                     Draw.valued(self.cohort, rows, self._values[rows][:, shown], outputs) for (rows,) in sides
                 )

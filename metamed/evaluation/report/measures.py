@@ -10,7 +10,7 @@ from metamed.evaluation.report.intervals import Floats, Statistic, design_of, pl
 from metamed.evaluation.report.metrics import ACCURACY, AUROC, COVERED, DICE, DISTANCE, ERROR, GAIN, WIDTH, WORDING, Row
 from metamed.evaluation.trials import Answers, Trial
 from tasksets.cohort import Cohort
-from tasksets.labels.text import multi_hot
+from tasksets.labels.findings import multi_hot
 
 _SHARES = (ACCURACY, AUROC, COVERED, DICE, "sensitivity", "specificity")
 

@@ -16,7 +16,7 @@ from metamed.evaluation.report.metrics import GAIN, WORDING, Wording
 from metamed.evaluation.trials import Trial
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
-from tasksets.labels.text import findings_in
+from tasksets.labels.findings import findings_in
 
 _MOST_CLASSES_SHOWN = 15
 

@@ -11,7 +11,7 @@ from metamed.evaluation.methods import Learners, each_of
 from metamed.evaluation.tasks import baselines, overlap
 from metamed.evaluation.trials import Answers, Trial, answered
 from tasksets.cohort import Cohort
-from tasksets.labels.text import NO_FINDING, multi_hot
+from tasksets.labels.findings import NO_FINDING, multi_hot
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.organs import OrganEpisodes
 

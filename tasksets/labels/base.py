@@ -1,0 +1,82 @@
+"""What every type of label offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from tasksets.common.errors import InputError
+from tasksets.inputs.base import Rows
+from tasksets.labels.counts import counts_by, grid
+from tasksets.sheets.values import Cells
+
+
+class LabelType(ABC):
+    """How labels of one type are read, listed and checked. A cohort's column `label` holds every type as text.
+
+    Where a method takes a `table`, it has the columns label, patient, site, group and unit.
+
+    Attributes:
+        name: What `label_type=` calls it.
+        role: The keyword of `Cohort.read` that names its column.
+    """
+
+    name: ClassVar[str]
+    role: ClassVar[str] = "label"
+
+    @abstractmethod
+    def parse(self, cells: Cells, column: str, notes: list[str]) -> pd.Series:
+        """A sheet's column as labels, missing where there is none. What was changed is added to `notes`."""
+
+    @abstractmethod
+    def of_array(self, labels: NDArray[Any]) -> Any:
+        """The labels in an array `[n]`."""
+
+    def time_column(self, cells: Cells, asked: str | None, taken: Mapping[str, str]) -> str | None:
+        """The column that orders a patient's rows. `taken` are the columns that have another role."""
+        if asked:
+            raise InputError('time= orders the rows of a regression. Add label_type="number", or leave it out.')
+        return None
+
+    def exploded(self, labels: pd.Series) -> pd.Series:
+        """Each class or finding that the labels name, under its row's index."""
+        return labels.iloc[:0]
+
+    def classes(self, labels: pd.Series) -> tuple[str, ...]:
+        """The classes or findings that occur, sorted."""
+        return tuple(sorted(self.exploded(labels).unique()))
+
+    def class_of(self, labels: pd.Series, purpose: str) -> pd.Series:
+        """Each row's one class. `purpose` says what for, as in "split by class"."""
+        raise InputError(f'Labels of the type "{self.name}" cannot be {purpose}, since a row has no one class.')
+
+    def renamed(self, labels: Sequence[str], names: Mapping[str, str]) -> list[str]:
+        """The labels with other names for some classes or findings."""
+        return list(labels)
+
+    def matrix(self, labels: pd.Series) -> tuple[NDArray[np.float32], tuple[str, ...]]:
+        """The labels as numbers `[n, outputs]`, and the outputs' names."""
+        raise NotImplementedError
+
+    def learnable(self, y: NDArray[np.float32]) -> Rows:
+        """The outputs that can be learned from these rows of `matrix`."""
+        return np.arange(y.shape[1])
+
+    def give_aways(self, features: pd.DataFrame, labels: pd.Series, patients: pd.Series) -> dict[str, str]:
+        """The features that all but state the label, each with the reason. All three share one index."""
+        return {}
+
+    def headline(self, classes: Sequence[str]) -> str:
+        """Such as "7 classes"."""
+        return f"{self.name}s as labels"
+
+    def summary(self, table: pd.DataFrame, patients_known: bool) -> dict[str, list[str]]:
+        """The lines that `metamed inspect` prints of the labels and sites, by heading."""
+        return {"Sites": grid(counts_by(table, "site", patients_known))}
+
+    def risks(self, table: pd.DataFrame) -> Iterator[str]:
+        """What in the spread of the labels could make a result false, in sentences."""
+        return iter(())
