@@ -77,6 +77,8 @@ class _Checks:
         self.learner, self.cohort = learner.eval(), cohort
         self.episodes = ClassEpisodes(cohort, queries=2)
         self.support, self.query = learner.prepare(self.episodes[0])
+        with torch.no_grad():  # A weight norm keeps the weight that it last computed, which is out of date.
+            learner.encoder(self.query.inputs)
 
     @torch.no_grad()
     def scores(self, learner: Learner, support: Samples | None = None) -> Tensor:

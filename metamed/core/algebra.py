@@ -1,7 +1,30 @@
 """Small formulas that several learners share."""
 
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
 import torch
 from torch import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def full_precision(function: F) -> F:
+    """Run it in float32 under `torch.autocast`, for solves and for differences of large sums."""
+
+    @wraps(function)
+    def run(first: Tensor, *rest: Any, **options: Any) -> Any:
+        if not torch.is_autocast_enabled(first.device.type):
+            return function(first, *rest, **options)
+        with torch.autocast(first.device.type, enabled=False):
+            return function(*map(_widened, (first, *rest)), **options)
+
+    return cast(F, run)
+
+
+def _widened(value: Any) -> Any:
+    return value.float() if isinstance(value, Tensor) and value.dtype in (torch.float16, torch.bfloat16) else value
 
 
 def class_means(features: Tensor, y: Tensor) -> Tensor:
@@ -9,11 +32,13 @@ def class_means(features: Tensor, y: Tensor) -> Tensor:
     return (y / y.sum(dim=0)).T @ features
 
 
+@full_precision
 def squared_distances(first: Tensor, second: Tensor) -> Tensor:
     """`[n, d]` and `[m, d]` to `[n, m]`. Unlike `torch.cdist`, it has a gradient at distance 0."""
     return first.square().sum(dim=1, keepdim=True) - 2 * first @ second.T + second.square().sum(dim=1)
 
 
+@full_precision
 def cosines(first: Tensor, second: Tensor) -> Tensor:
     """`[n, d]` and `[m, d]` to `[n, m]`."""
     return unit(first) @ unit(second).T
@@ -24,6 +49,7 @@ def unit(vectors: Tensor) -> Tensor:
     return vectors * (vectors.square().sum(dim=-1, keepdim=True) + 1e-12).rsqrt()
 
 
+@full_precision
 def attend_to_classes(similarities: Tensor, y: Tensor) -> Tensor:
     """The log of the mean attention that each class's examples get: `[queries, n]` and `[n, classes]` to
     `[queries, classes]`, up to a constant a query. The mean, not the sum, keeps a large class from winning by size.
@@ -32,6 +58,7 @@ def attend_to_classes(similarities: Tensor, y: Tensor) -> Tensor:
     return (attention @ (y / y.sum(dim=0))).log()
 
 
+@full_precision
 def ridge(
     features: Tensor, targets: Tensor, weights: Tensor, penalty: Tensor | float, overwrite: bool = False
 ) -> tuple[Tensor, Tensor]:

@@ -2,6 +2,8 @@
 
 import copy
 import inspect
+import random
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from threading import RLock
@@ -10,6 +12,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from metamed.core.registry import Registry
 from tasksets.common.errors import InputError
@@ -56,6 +59,14 @@ class Frozen(nn.Module):
         return super().train(False)
 
 
+class Drawn(nn.Sequential):
+    """Layers that a constructor fills with random weights, before any verb's seed is known. See `follow_seed`."""
+
+    def __init__(self, *layers: Any) -> None:
+        super().__init__(*layers)
+        self.drawn: int | None = checksum(self.state_dict().values())
+
+
 class Component(nn.Module):
     """A learner or an encoder. It remembers its constructor's arguments, from which a model file builds it again."""
 
@@ -76,6 +87,14 @@ class Component(nn.Module):
     @property
     def name(self) -> str:
         return self.registry.name_of(self) or type(self).__name__
+
+    def train(self, mode: bool = True) -> Self:
+        """Parts that their owner has frozen stay in eval mode, so that their running statistics are frozen too."""
+        super().train(mode)
+        for part in outside_frozen(self) if mode and not is_frozen(self) else ():
+            if is_frozen(part):
+                part.eval()
+        return self
 
     def _apply(self, fn: Any, recurse: bool = True) -> Self:
         probe = torch.empty(0, device=device_of(self), dtype=next(self.parameters(), torch.empty(0)).dtype)
@@ -99,8 +118,53 @@ def clone(module: M, device: torch.device | None = None, sharing: Iterable[objec
             shared.append(part)
         elif isinstance(part, Fitted):
             shared += [part.facts, *part.buffers(recurse=False)]
-    duplicate = copy.deepcopy(module, {id(each): each for each in shared})
+    # Weight norms and pruning leave a computed weight on their layer, which `deepcopy` refuses. Each call renews it.
+    held = (each for part in outside_frozen(module) for each in vars(part).values())
+    computed = {id(each): each.detach() for each in held if isinstance(each, Tensor) and not each.is_leaf}
+    duplicate = copy.deepcopy(module, computed | {id(each): each for each in shared})
     return duplicate.to(device) if moves else duplicate
+
+
+def follow_seed(module: M, seed: int) -> M:
+    """Draw its `Drawn` layers again from the seed, unless they have since been frozen, loaded, trained or edited."""
+    with seeded(seed):
+        for part in outside_frozen(module):
+            if isinstance(part, Drawn) and part.drawn == checksum(part.state_dict().values()):
+                part.drawn = None
+                for layer in part.modules():
+                    if hasattr(layer, "reset_parameters") and not is_frozen(layer):
+                        layer.reset_parameters()  # type: ignore[operator]
+    return module
+
+
+def checksum(tensors: Iterable[Tensor]) -> int:
+    """Of their values, on whichever device they are."""
+    total = 0
+    for tensor in tensors:
+        total = zlib.crc32(tensor.detach().cpu().float().contiguous().numpy().data, total)
+    return total
+
+
+def is_frozen(module: nn.Module) -> bool:
+    """Whether it has parameters, and none of them is trained."""
+    return not any(each.requires_grad for each in module.parameters()) and any(True for _ in module.parameters())
+
+
+def live_norms(module: nn.Module, frozen: bool = False) -> Iterator[_BatchNorm]:
+    """The batch norms whose moments follow the data: all but those of a frozen part that have running ones."""
+    frozen = frozen or is_frozen(module)
+    if isinstance(module, _BatchNorm) and not (frozen and module.track_running_stats):
+        yield module
+    for child in () if isinstance(module, Frozen) else module.children():
+        yield from live_norms(child, frozen)
+
+
+def measure_norms(module: nn.Module, batches: Iterable[Tensor]) -> None:
+    """Replace the running moments of its `live_norms` by those of these batches."""
+    norms = nn.ModuleList(live_norms(module))
+    norms.forward = module.__call__  # type: ignore[method-assign]
+    with evaluating(module):
+        torch.optim.swa_utils.update_bn(batches, norms)
 
 
 def trained_tensors(module: nn.Module) -> dict[str, Tensor]:
@@ -135,26 +199,48 @@ def choose_device(name: str | torch.device | None) -> torch.device:
         raise InputError(f'The device "{name}" cannot be used here. Use "cpu", or leave it out.') from error
 
 
+class Randomness:
+    """Where the global generators of torch, NumPy and Python stand. A Dataset's transform may use any of them."""
+
+    def __init__(self) -> None:
+        self._torch = [(each, each.get_state()) for each in _generators()]
+        self._numpy, self._python = np.random.get_state(), random.getstate()
+
+    def has_moved(self) -> bool:
+        still = [torch.equal(each.get_state(), state) for each, state in self._torch]
+        return not all(
+            [*still, *map(np.array_equal, np.random.get_state(), self._numpy), random.getstate() == self._python]
+        )
+
+    def restore(self) -> None:
+        for generator, state in self._torch:
+            generator.set_state(state)
+        np.random.set_state(self._numpy)
+        random.setstate(self._python)
+
+
 @contextmanager
 def seeded(*numbers: int) -> Iterator[None]:
-    """Make torch's randomness depend on these numbers alone, and put the caller's back afterwards."""
+    """Make all global randomness depend on these numbers alone, and put the caller's back afterwards."""
     if not all(isinstance(number, int | np.integer) and number >= 0 for number in numbers):
         raise InputError("The seed must be a whole number of at least 0.")
-    seed = int(np.random.SeedSequence(numbers).generate_state(1)[0])
+    for_torch, for_numpy, for_python = np.random.SeedSequence(numbers).generate_state(3).tolist()
     with _SEEDING:
-        states = [(generator, generator.get_state()) for generator in generators()]
+        before = Randomness()
         try:
-            for generator, _ in states:
-                generator.manual_seed(seed)
+            for generator in _generators():
+                generator.manual_seed(for_torch)
+            np.random.seed(for_numpy)
+            random.seed(for_python)
             yield
         finally:
-            for generator, state in states:
-                generator.set_state(state)
+            before.restore()
 
 
-def generators() -> list[torch.Generator]:
+def _generators() -> list[torch.Generator]:
     """All of torch's global sources of random numbers. CUDA's are there once it is in use."""
-    return [torch.default_generator, *torch.cuda.default_generators]
+    apple = [torch.mps._get_default_mps_generator()] if torch.backends.mps.is_available() else []
+    return [torch.default_generator, *torch.cuda.default_generators, *apple]
 
 
 @contextmanager

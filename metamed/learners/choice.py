@@ -2,7 +2,7 @@
 
 import torch
 
-from metamed.core.modules import choose_device, clone, device_of
+from metamed.core.modules import choose_device, clone, device_of, follow_seed
 from metamed.core.registry import LEARNERS
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, as_encoder
 from metamed.learners.base import Learner
@@ -14,8 +14,12 @@ def fresh_learner(
     encoder: EncoderLike = None,
     window: str | None = None,
     device: str | torch.device | None = None,
+    seed: int = 0,
 ) -> Learner:
-    """A new learner, or a copy that shares only frozen weights with the one given."""
+    """A new learner, or a copy that shares only frozen weights with the one given.
+
+    The seed settles the random weights of a built-in encoder that has not been used yet.
+    """
     if isinstance(learner, str):
         learner = LEARNERS.named(learner)()
     if not isinstance(learner, Learner):
@@ -23,7 +27,7 @@ def fresh_learner(
     learner = clone(learner, device_of(learner) if learner.width and device is None else choose_device(device))
     if encoder is not None or window is not None:
         _give_encoder(learner, encoder, window)
-    return learner
+    return learner if learner.width else follow_seed(learner, seed)
 
 
 def _give_encoder(learner: Learner, encoder: EncoderLike, window: str | None) -> None:

@@ -10,7 +10,9 @@ import torch
 from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn.functional import cross_entropy
-from toys import blobs, mlp
+from torch.nn.utils import parametrizations, prune
+from torch.utils.checkpoint import checkpoint
+from toys import blobs, mlp, same_weights
 
 import metamed as mm
 
@@ -237,3 +239,74 @@ def test_memory_stays_flat_over_a_thousand_steps():
     finally:
         gc.enable()
     assert alive[1] <= alive[0]
+
+
+def frozen(affine=True):
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Linear(8, 6), nn.BatchNorm1d(6, affine=affine), nn.Dropout(0.5))
+    network[1].running_mean.fill_(0.7)
+    network[1].running_var.fill_(3.0)
+    return network.requires_grad_(False)
+
+
+@pytest.mark.parametrize("name", ["protonet", "maml", "fomaml", "anil", "metasgd", "reptile", "finetune"])
+def test_a_frozen_part_stays_as_it_was_beside_a_trained_one(name):
+    network = nn.Sequential(frozen(), nn.Linear(6, 6), nn.BatchNorm1d(6))
+    trained = mm.train(blobs(), name, encoder=network, steps=2, validate=False).encoder.network
+    assert same_weights(trained[0], frozen()) and trained[2].running_mean.any()
+
+
+@pytest.mark.parametrize("affine", [True, False])
+@pytest.mark.parametrize("name", ["maml", "anil"])
+def test_the_inner_loop_sees_a_frozen_networks_own_features(name, affine):
+    network = frozen(affine)
+    learner, (support, query) = ready(mm.LEARNERS[name](network))
+    bare, _ = ready(mm.LEARNERS[name](nn.Identity(), inner_lr=learner.inner_lr), blobs(width=6))
+    scores = learner.score(learner.adapt(support), query.inputs)
+    features = frozen(affine).double().eval()
+    state = bare.adapt(mm.Samples(features(support.inputs), support.y))
+    torch.testing.assert_close(scores, bare.score(state, features(query.inputs)))
+
+
+REPARAMETRISED = {
+    "weight norm": nn.utils.weight_norm,
+    "parametrised weight norm": parametrizations.weight_norm,
+    "pruning": lambda layer: prune.l1_unstructured(layer, "weight", 0.3),
+}
+
+
+@pytest.mark.parametrize("change", REPARAMETRISED.values(), ids=REPARAMETRISED)
+@pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
+def test_a_layer_that_computes_its_weight(change):
+    network = mlp()
+    change(network[0])
+    mm.testing.check_learner(mm.MAML(network, inner_steps=2))
+    assert_matches_finite_differences(*ready(mm.MAML(network, inner_steps=2, inner_lr=0.5)))
+
+
+class Checkpointed(nn.Module):
+    def __init__(self, block, reentrant):
+        super().__init__()
+        self.block, self.reentrant = block, reentrant
+
+    def forward(self, x):
+        return self.block(x) if self.reentrant is None else checkpoint(self.block, x, use_reentrant=self.reentrant)
+
+
+def meta_gradient(block, reentrant, learner=mm.MAML):
+    torch.manual_seed(0)
+    made, episode = ready(learner(Checkpointed(block(), reentrant), inner_steps=3, inner_lr=0.5))
+    return gradient_of(made.loss(episode), list(made.parameters()))
+
+
+@pytest.mark.parametrize("learner", [mm.MAML, mm.FOMAML, mm.ANIL])
+@pytest.mark.parametrize("block", [mlp, normalising])
+def test_checkpointing_changes_no_meta_gradient(block, learner):
+    torch.testing.assert_close(meta_gradient(block, False, learner), meta_gradient(block, None, learner))
+
+
+@pytest.mark.parametrize(("block", "reentrant"), [(mlp, True), (Attending, False)])
+@pytest.mark.filterwarnings("ignore:None of the inputs")
+def test_checkpointing_that_cannot_be_differentiated_is_refused(block, reentrant):
+    with pytest.raises(mm.InputError, match=r"checkpointing.*recompute=True"):
+        meta_gradient(block, reentrant)

@@ -4,10 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from metamed.core.algebra import class_means
-from metamed.core.modules import outside_frozen
+from metamed.core.modules import live_norms, measure_norms
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State, balanced_sample
@@ -29,7 +28,8 @@ class MAML(Learner):
     the other gradient learners are settings of it.
 
     Departures: batch norms use the support set's moments for the queries too, so that queries cannot affect each
-    other; and every class starts from one shared vector (Ye and Chao, 2022), so that any number of classes will do.
+    other, and frozen ones keep their own; and every class starts from one shared vector (Ye and Chao, 2022), so that
+    any number of classes will do.
 
     Args:
         inner_steps: Gradient steps on the support set.
@@ -94,7 +94,7 @@ class MAML(Learner):
                 raise InputError(f'adapts="{pattern}" matches none of the trainable parameters: {listed(trainable)}.')
         self.adapted = [name for name in trainable if any(fnmatchcase(name, pattern) for pattern in self.adapts)]
         self.shared = nn.Parameter(torch.zeros(width + 1))  # The last entry is the bias.
-        self.has_norms = any(isinstance(part, _BatchNorm) for part in outside_frozen(self.encoder))
+        self.has_norms = any(live_norms(self.encoder))
         if self.inner_lr is None:  # An adaptive optimiser's step does not shrink with the gradient.
             self.inner_lr = self.encoder.inner_lr * (1 if self.inner_optimizer in (None, "sgd", "asgd") else 0.01)
         self.settings["inner_lr"] = self.inner_lr
@@ -146,7 +146,7 @@ class MAML(Learner):
         # The inner loop keeps no running moments, and the prior reads the encoder as it is.
         if self.has_norms:
             sample = self.to_device(self.encoder.prepare(balanced_sample(cohort, 128)))
-            torch.optim.swa_utils.update_bn([sample], self.encoder)
+            measure_norms(self.encoder, [sample])
         super().fit_prior(cohort)
 
     def _features(self, parameters: State, inputs: Tensor, moments: State) -> Tensor:

@@ -5,7 +5,6 @@ that share the learner's parameters, and if a copy fails, changes or draws rando
 the loop takes over. What is tried depends on sizes alone, never on timing, so runs reproduce.
 """
 
-import random
 import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
 
-from metamed.core.modules import clone, device_of, generators, outside_frozen
+from metamed.core.modules import Randomness, clone, device_of, outside_frozen
 from metamed.learners.base import Learner
 from metamed.learners.optimization.inner.functional import twice_differentiable
 from metamed.training.shortcuts.stacking import Loaded, numbers_in, shapes_of, summed_terms
@@ -92,7 +91,7 @@ class Shortcuts(ExitStack):
 
     def _attempt(self, jobs: list[list[Loaded]]) -> list[Future[Result]]:
         """Nothing, unless the loss proves pure."""
-        randomness = _Randomness()
+        randomness = Randomness()
         with suppress(Exception), warnings.catch_warnings():  # If the fault is the learner's, the loop will report it.
             warnings.filterwarnings("error", "There is a performance drop")  # vmap has no rule for an operation.
             while len(self._twins) < len(jobs):
@@ -132,26 +131,6 @@ class Shortcuts(ExitStack):
     def _result(self, terms: dict[str, Tensor], retain_graph: bool = False) -> Result:
         loss = terms["loss"] / self._batch
         return terms, torch.autograd.grad(loss, self._parameters, retain_graph=retain_graph, allow_unused=True)
-
-
-class _Randomness:
-    """Where the global generators of torch, NumPy and Python stand."""
-
-    def __init__(self) -> None:
-        self._torch = [(each, each.get_state()) for each in generators()]
-        self._numpy, self._python = np.random.get_state(), random.getstate()
-
-    def has_moved(self) -> bool:
-        still = [torch.equal(each.get_state(), state) for each, state in self._torch]
-        return not all(
-            [*still, *map(np.array_equal, np.random.get_state(), self._numpy), random.getstate() == self._python]
-        )
-
-    def restore(self) -> None:
-        for generator, state in self._torch:
-            generator.set_state(state)
-        np.random.set_state(self._numpy)
-        random.setstate(self._python)
 
 
 def _traces(modules: Sequence[nn.Module]) -> list[object]:

@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import CheckpointError, checkpoint
+
+from tasksets.common.errors import InputError
 
 Parameters = dict[str, Tensor]
 Objective = Callable[[Parameters], Tensor]
@@ -33,7 +35,13 @@ def linearised(function: Objective, parameters: Parameters) -> tuple[Tensor, Pul
 
     def pull_back(gradient: Tensor) -> Parameters:
         keeping = {"retain_graph": tracked, "create_graph": torch.is_grad_enabled()}
-        found = torch.autograd.grad(value, list(own.values()), gradient, materialize_grads=True, **keeping)
+        try:
+            found = torch.autograd.grad(value, list(own.values()), gradient, materialize_grads=True, **keeping)
+        except CheckpointError as error:  # Its second run picks fused attention, which has no second derivative.
+            raise InputError(
+                "The encoder's activation checkpointing cannot be differentiated twice. "
+                "Turn it off, and give the learner recompute=True."
+            ) from error
         return dict(zip(own, found, strict=True))
 
     return value if tracked else value.detach(), pull_back

@@ -1,7 +1,8 @@
 """Layers with the same values and derivatives as torch's, whose second derivatives are quicker on a CPU.
 
 For a convolution torch finds one by a kernel as large as the picture. For pooling and ReLU it keeps the inputs, and
-adds zeros to their gradient. And under vmap, the second derivatives of its fused norms are wrong (torch 2.14).
+adds zeros to their gradient. And under vmap, the second derivatives of its fused norms are wrong, as that of its weight
+norm always is (torch 2.14).
 """
 
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from metamed.learners.optimization.inner.derivatives import under_vmap
 
@@ -48,6 +50,16 @@ class _LayerNorm(nn.LayerNorm):
 
 
 STAND_INS: dict[type, type] = {each.__bases__[0]: each for each in (_Conv2d, _MaxPool2d, _ReLU, _LayerNorm)}
+
+
+class PlainWeightNorm(TorchFunctionMode):
+    """Within it, a weight norm is written out, since torch's second derivative takes the norm for a constant."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is not torch._weight_norm:
+            return function(*args, **kwargs or {})
+        direction, length, axis = args
+        return direction * (length / torch.norm_except_dim(direction, 2, axis))
 
 
 def positive(inputs: Tensor) -> Tensor:
