@@ -2,6 +2,8 @@
 
 import os
 import re
+import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -10,15 +12,31 @@ from tasksets.common.faults import damaged, decoding
 
 Format = Literal["picture", "tiff", "dicom", "nifti", "nrrd", "metaimage"]
 
-_PICTURES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".gif", ".jp2", ".pgm", ".ppm", ".tif", ".tiff")
+_PICTURES: tuple[str, ...] = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".bmp",
+    ".webp",
+    ".gif",
+    ".jp2",
+    ".pgm",
+    ".ppm",
+    ".tif",
+    ".tiff",
+)
+_PICTURES += (".heic", ".heif", ".hif")
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 SUFFIXES = (*_PICTURES, *DICOM_SUFFIXES, ".nii", ".nii.gz", ".hdr", ".nrrd", ".nhdr", ".mha", ".mhd")
 
+HEIC = rb".{4}ftyp(.{4}){0,8}?he(i[cxms]|v[cx])"  # Any of the brands that it lists.
 _SIGNATURES: dict[Format, bytes] = {
     # DICOM comes first, as its preamble may hold a TIFF header. With no preamble, a low tag of group 2 or 8 opens it.
     "dicom": rb".{128}DICM|(\x02\0|\x08\0)[\0-\x20]\0([A-Z]{2}|.\0\0\0)|\0\x08\0[\0-\x20][A-Z]{2}",
     "tiff": rb"II[*+]\0|MM\0[*+]",
-    "picture": rb"\x89PNG|\xff\xd8\xff|BM.{4}\0{4}|RIFF.{4}WEBP|GIF8[79]a|\0\0\0\x0cjP  |P[2356]\s+(#|\d+\s+\d)",
+    "picture": rb"\x89PNG|\xff\xd8\xff|BM.{4}\0{4}|RIFF.{4}WEBP|GIF8[79]a|\0\0\0\x0cjP  |P[2356]\s+(#|\d+\s+\d)|"
+    + HEIC,
     "nrrd": rb"NRRD000",
     "nifti": rb".{344}n[+i]1\0|.{4}n[+i]2\0",
 }
@@ -28,9 +46,13 @@ def _recognise(path: Path, start: bytes) -> Format | None:
     for name, signature in _SIGNATURES.items():
         if re.match(signature, start, re.DOTALL):
             return name
-    if path.name.lower().endswith((".nii", ".nii.gz")) and start.startswith(b"\x1f\x8b"):
-        return "nifti"
-    return "metaimage" if path.suffix.lower() in (".mha", ".mhd") and b"NDims" in start else None
+    if start.startswith(b"\x1f\x8b"):
+        with suppress(zlib.error):
+            if re.match(_SIGNATURES["nifti"], zlib.decompressobj(31).decompress(start, 348), re.DOTALL):
+                return "nifti"
+        return "nifti" if path.name.lower().endswith((".nii", ".nii.gz")) else None
+    named = path.suffix.lower() in (".mha", ".mhd")
+    return "metaimage" if (named or start.startswith(b"ObjectType")) and b"NDims" in start else None
 
 
 def _start(path: Path) -> bytes:
@@ -55,7 +77,7 @@ def format_of(path: Path) -> Format:
         raise damaged(path, "it does not start as a picture or a volume does")
     raise InputError(
         f'"{path}" is not a picture or a volume. '
-        "Give PNG, JPEG, TIFF, BMP, WebP, DICOM, NIfTI, NRRD or MetaImage files."
+        "Give PNG, JPEG, HEIC, TIFF, BMP, WebP, DICOM, NIfTI, NRRD or MetaImage files."
     )
 
 
@@ -107,13 +129,17 @@ def data_files(path: Path) -> list[Path]:
         return [path.with_suffix(".IMG" if path.suffix.isupper() else ".img")]
     if suffix not in (".mhd", ".mha", ".nhdr", ".nrrd"):
         return []
-    with decoding(path), path.open("rb") as file:
-        header = file.read(1 << 16)
-    if header.startswith(b"NRRD"):
-        header = re.split(rb"\r?\n\r?\n", header)[0]
-    field = re.search(rb"^(?:ElementDataFile\s*=|data ?file:)\s*(.*?)\s*$", header, re.MULTILINE)
-    if field is None or field[1].upper() == b"LOCAL":
+    field = re.search(r"^(?:ElementDataFile\s*=|data ?file:)\s*(.*?)\s*$", text_header(path), re.MULTILINE)
+    if field is None or field[1].upper() == "LOCAL":
         return []
-    if field[1].startswith(b"LIST") or re.search(rb"%\d*d", field[1]):
+    if field[1].startswith("LIST") or re.search(r"%\d*d", field[1]):
         raise InputError(f'"{path}" spreads its voxels over a list of files. Save the volume as one file.')
-    return [path.parent / os.fsdecode(field[1])]
+    return [path.parent / field[1]]
+
+
+def text_header(path: Path) -> str:
+    """The header of a NRRD or MetaImage file."""
+    with decoding(path), path.open("rb") as file:
+        start = file.read(1 << 20)
+    end = re.search(rb"\n\r?\n" if start.startswith(b"NRRD") else rb"ElementDataFile.*", start)
+    return start[: end.end() if end else None].decode(errors="surrogateescape")

@@ -1,16 +1,22 @@
 """Pictures and volumes in any format, behind one set of functions."""
 
 import itertools
-from collections.abc import Iterable
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
 from tasksets.common.errors import InputError
 from tasksets.common.faults import for_all
-from tasksets.common.formats import SUFFIXES, files_under, format_of, is_scan
-from tasksets.scans import dicom, pictures, series, tiff, volumes
+from tasksets.common.formats import SUFFIXES, data_files, files_under, format_of, is_scan
+from tasksets.scans import pictures, tiff, volumes
+from tasksets.scans.dicom import Header, pixels, read_header, series
 from tasksets.scans.geometry import Grid, Volume
 from tasksets.scans.scaling import WINDOWS, Pixels, between, check_window, not_ct, volume_range
 
@@ -23,6 +29,7 @@ __all__ = [
     "check_headers",
     "check_mask",
     "check_window",
+    "copy_into",
     "is_scan",
     "layout",
     "name_of",
@@ -35,32 +42,32 @@ Location = Path | tuple[Path, ...]  # A file, the folder of a DICOM series, or t
 LocationLike = str | PathLike[str] | Iterable[str | PathLike[str]]
 
 
-def read_image(path: str | PathLike[str], window: str | None = None) -> Pixels:
+def read_image(path: str | PathLike[str] | IO[bytes], window: str | None = None) -> Pixels:
     """A picture as a viewer shows it: `[height, width]` or `[height, width, 3]`, float32 from 0 to 1.
 
-    `window` names the range of Hounsfield units to show of a CT slice, one of `WINDOWS`.
+    `path` may be an open binary file. `window` names the Hounsfield units to show of a CT slice, one of `WINDOWS`.
     """
-    location = as_location(path)
-    if (count := layout(location)[0][0]) > 1:
-        raise InputError(
-            f'"{name_of(location)}" holds {count} frames or slices, not one picture. '
-            "Use read_volume for a volume; a cohort takes either as one sample."
-        )
-    picture = read_frames(location, window)[0]
+    with _located(path) as location:
+        if (count := layout(location)[0][0]) > 1:
+            raise InputError(
+                f'"{name_of(location)}" holds {count} frames or slices, not one picture. '
+                "Use read_volume for a volume; a cohort takes either as one sample."
+            )
+        picture = read_frames(location, window)[0]
     return picture[..., 0] if picture.shape[-1] == 1 else picture
 
 
-def read_volume(path: LocationLike) -> Volume:
+def read_volume(path: LocationLike | IO[bytes]) -> Volume:
     """A NIfTI, NRRD, MetaImage or enhanced DICOM file, or the folder of a DICOM series, in real units and RAS+."""
-    location = as_location(path)
-    name = name_of(location)
-    if headers := _dicom_headers(location):
-        return series.stack(name, headers).read()
-    if (form := format_of(name)) in ("picture", "tiff"):
-        raise InputError(
-            f'"{name}" is a picture, with no place in the patient. Use read_image, or convert it to NIfTI.'
-        )
-    return volumes.read(name, form)
+    with _located(path) as location:
+        name = name_of(location)
+        if headers := dicom_headers(location):
+            return series.stack(name, headers).read()
+        if (form := format_of(name)) in ("picture", "tiff"):
+            raise InputError(
+                f'"{name}" is a picture, with no place in the patient. Use read_image, or convert it to NIfTI.'
+            )
+        return volumes.read(name, form)
 
 
 def read_frames(location: Location, window: str | None = None) -> Pixels:
@@ -105,12 +112,41 @@ def as_location(location: LocationLike) -> Location:
     return files if len(files) > 1 else files[0]
 
 
+def copy_into(folder: Path, file: IO[bytes]) -> Path:
+    """An open binary file, such as an upload, saved whole in a new folder under `folder`, where it can be decoded."""
+    if not isinstance(file.read(0), bytes):
+        raise InputError('A picture is open as text. Open it with "rb".')
+    # Of a name that came with an upload, only what is harmless on any system is kept.
+    name = re.sub(r"[^\w.-]", "_", re.split(r"[/\\]", str(getattr(file, "name", "")))[-1])[-60:].strip(".")
+    path = Path(tempfile.mkdtemp(dir=folder), name or "upload")
+    if getattr(file, "seekable", bool)():
+        file.seek(0)
+    with path.open("wb") as copy:
+        shutil.copyfileobj(file, copy)
+    if data_files(path):
+        raise InputError(f'"{path.name}" keeps its voxels in another file. Give its path, or save the two as one file.')
+    return path
+
+
+@contextmanager
+def _located(path: Any) -> Iterator[Location]:
+    if not hasattr(path, "read"):
+        yield as_location(path)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = copy_into(Path(folder), path)
+        try:
+            yield copy
+        except InputError as error:
+            raise InputError(str(error).replace(str(copy), copy.name)) from error
+
+
 def name_of(location: Location) -> Path:
     """What to call an input in a message. Of a list of files, that is the first."""
     return location if isinstance(location, Path) else location[0]
 
 
-def _dicom_headers(location: Location) -> list[dicom.Header]:
+def dicom_headers(location: Location) -> list[Header]:
     """The checked headers of a DICOM file or series; none for another format."""
     if isinstance(location, tuple):
         for_all(_must_be_dicom, location)
@@ -119,7 +155,7 @@ def _dicom_headers(location: Location) -> list[dicom.Header]:
         return series.one_series(location, files_under(location))
     if format_of(location) != "dicom":
         return []
-    header = dicom.read_header(location)
+    header = read_header(location)
     header.check()
     return [header]
 
@@ -129,17 +165,18 @@ def _must_be_dicom(file: Path) -> None:
         raise InputError(f'"{file}" is not DICOM, so it is no part of a series. Give it as an input of its own.')
 
 
-def _is_stack(headers: list[dicom.Header]) -> bool:
+def is_stack(headers: list[Header]) -> bool:
+    """Whether these are the slices of a volume, as against a picture or a film."""
     return len(headers) > 1 or series.is_volume(headers[0])
 
 
 def layout(location: Location) -> tuple[tuple[int, ...], Grid | None]:
     """The `(frames, height, width)` that `read_frames` gives, and a volume's upright grid."""
     name = name_of(location)
-    if headers := _dicom_headers(location):
-        if not _is_stack(headers):
+    if headers := dicom_headers(location):
+        if not is_stack(headers):
             return headers[0].shape, None
-        grid = series.stack(name, headers).grid.upright(name)
+        grid = series.stack(name, headers).grid
     elif (form := format_of(name)) in ("picture", "tiff"):
         return (tiff if form == "tiff" else pictures).shape(name), None
     else:
@@ -149,18 +186,11 @@ def layout(location: Location) -> tuple[tuple[int, ...], Grid | None]:
 
 def _frames(location: Location, window: str | None) -> Pixels:
     name = name_of(location)
-    if headers := _dicom_headers(location):
-        first = headers[0]
-        if not _is_stack(headers):
-            return dicom.frames(first, window)
-        shown = _slices(name, series.stack(name, headers).read(), first.modality, window)
-        return 1 - shown if first.negative and window is None else shown
+    if headers := dicom_headers(location):
+        return series.stack(name, headers).frames(window) if is_stack(headers) else pixels.frames(headers[0], window)
     if (form := format_of(name)) not in ("picture", "tiff"):
-        return _slices(name, volumes.read(name, form), "", window)
+        volume = volumes.read(name, form)
+        return between(volume.slices(), *volume_range(name, volume.array, None, window))[..., None]
     if window is not None:
         raise not_ct(name, window, "is a plain picture")
     return (tiff if form == "tiff" else pictures).frames(name)
-
-
-def _slices(name: Path, volume: Volume, modality: str, window: str | None) -> Pixels:
-    return between(volume.slices(), *volume_range(name, volume.array, modality, window))[..., None]

@@ -1,5 +1,6 @@
 """Volumes and their grids, in one orientation."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,18 +17,44 @@ LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 @dataclass(frozen=True, eq=False)
+class Stored:
+    """How a file lays out its voxels.
+
+    Attributes:
+        shape: Their counts, with the axis that runs fastest in the file first.
+        affines: From their indices to RAS millimetres: the one that is used, then any that other programs take.
+        placed: Whether the file says where they lie in the patient. If not, the affine is a library's default.
+        nifti: The fields of a NIfTI header that say so.
+    """
+
+    shape: tuple[int, ...]
+    affines: Sequence[Affine]
+    placed: bool = True
+    nifti: Mapping[str, Any] | None = None
+
+    @classmethod
+    def flat(cls, shape: tuple[int, ...]) -> "Stored":
+        """Of a picture or film of `(frames, height, width)`."""
+        return cls(shape[::-1], [LPS_TO_RAS], placed=False)
+
+    @property
+    def affine(self) -> Affine:
+        return self.affines[0]
+
+
+@dataclass(frozen=True, eq=False)
 class Volume:
     """Voxels in real units, such as Hounsfield's.
 
     Attributes:
         array: `[x, y, z]`, running towards the patient's right, front and head (RAS+).
         affine: `[4, 4]`, from a voxel's index to RAS millimetres. Any tilt of the scan is kept here.
-        stored: The affine of the file that it came from, whose axes may run in another order.
+        stored: The layout of the file that it came from, whose axes may run in another order.
     """
 
     array: NDArray[Any]
     affine: Affine
-    stored: Affine | None = None
+    stored: Stored | None = None
 
     def as_nifti(self) -> Any:
         """A nibabel image with its voxels in the order of the file that it came from, so that the two overlay."""
@@ -35,9 +62,16 @@ class Volume:
         from nibabel.orientations import io_orientation, ornt_transform
 
         image = nibabel.Nifti1Image(self.array, self.affine, dtype=self.array.dtype)
-        if self.stored is not None:
-            image = image.as_reoriented(ornt_transform(io_orientation(self.affine), io_orientation(self.stored)))
-        image.set_qform(image.affine, "scanner")
+        if stored := self.stored:
+            image = image.as_reoriented(ornt_transform(io_orientation(self.affine), io_orientation(stored.affine)))
+            if stored.nifti and image.shape == stored.shape and np.allclose(image.affine, stored.affine, atol=1e-4):
+                # Programs choose differently between sform and qform. With the same two, each makes the same choice.
+                for field, value in stored.nifti.items():
+                    image.header[field] = value
+                return nibabel.Nifti1Image(image.dataobj, image.header.get_best_affine(), image.header)
+        axes = image.affine[:3, :3] / np.linalg.norm(image.affine[:3, :3], axis=0)
+        sheared = not np.allclose(axes.T @ axes, np.eye(3), atol=0.002)  # A qform cannot hold a tilted gantry.
+        image.set_qform(image.affine, "unknown" if sheared else "scanner", update_affine=False)
         image.set_sform(image.affine, "scanner")
         image.header.set_xyzt_units("mm")
         return image
@@ -49,29 +83,31 @@ class Volume:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """A volume's voxels as its file stores them: their counts, and the affine to RAS millimetres."""
+    """A volume's voxels, swapped and flipped to the nearest of RAS+: their counts, and the affine to millimetres."""
 
     shape: tuple[int, ...]
     affine: Affine
-    stored: Affine | None = None  # Of an upright grid: the affine that it had before.
+    stored: Stored
 
-    def upright(self, path: Path) -> "Grid":
-        """The grid with its axes swapped and flipped to the nearest of RAS+. Nothing is resampled."""
-        from nibabel.orientations import inv_ornt_aff
+    @classmethod
+    def upright(cls, path: Path, stored: Stored) -> "Grid":
+        """The grid of a file's voxels. Nothing is resampled."""
+        from nibabel.orientations import inv_ornt_aff, io_orientation
 
-        turn = self._turn(path)
-        shape = tuple(self.shape[axis] for axis in np.argsort(turn[:, 0]))
-        return Grid(shape, self.affine @ inv_ornt_aff(turn, self.shape), self.affine)
+        if not np.isfinite(stored.affine).all() or np.isnan(turn := io_orientation(stored.affine)).any():
+            raise InputError(f'"{path}" has no usable orientation: its affine is singular. Convert it again.')
+        shape = tuple(stored.shape[axis] for axis in np.argsort(turn[:, 0]))
+        return cls(shape, stored.affine @ inv_ornt_aff(turn, stored.shape), stored)
 
-    def volume(self, path: Path, stored: NDArray[Any]) -> Volume:
-        """The upright volume of these voxels."""
-        from nibabel.orientations import apply_orientation
+    def volume(self, voxels: NDArray[Any]) -> Volume:
+        """The upright volume of voxels that are in their stored order."""
+        from nibabel.orientations import apply_orientation, io_orientation
 
-        array = np.ascontiguousarray(apply_orientation(stored.reshape(self.shape), self._turn(path)), np.float32)
-        return Volume(array, self.upright(path).affine, self.affine)
+        array = apply_orientation(voxels.reshape(self.stored.shape), io_orientation(self.stored.affine))
+        return Volume(np.ascontiguousarray(array), self.affine, self.stored)
 
     def from_slices(self, slices: NDArray[Any]) -> Volume:
-        """The reverse of `Volume.slices`, on an upright grid."""
+        """The reverse of `Volume.slices`."""
         array = slices[:, ::-1, ::-1].transpose(np.argsort(_order(self.shape)))
         return Volume(np.ascontiguousarray(array), self.affine, self.stored)
 
@@ -83,12 +119,11 @@ class Grid:
         """The shape of `Volume.slices` on this grid."""
         return tuple(self.shape[axis] for axis in _order(self.shape))
 
-    def _turn(self, path: Path) -> NDArray[np.float64]:
-        from nibabel.orientations import io_orientation
-
-        if not np.isfinite(self.affine).all() or np.isnan(turn := io_orientation(self.affine)).any():
-            raise InputError(f'"{path}" has no usable orientation: its affine is singular. Convert it again.')
-        return turn
+    def slices_affine(self) -> Affine:
+        """From an index of `Volume.slices` to millimetres."""
+        _, height, width = self.slices_shape()
+        flips = np.array([[1, 0, 0, 0], [0, -1, 0, height - 1], [0, 0, -1, width - 1], [0, 0, 0, 1]])
+        return self.affine[:, [*_order(self.shape), 3]] @ flips
 
 
 def _order(shape: tuple[int, ...]) -> tuple[int, int, int]:

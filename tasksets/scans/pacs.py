@@ -11,8 +11,8 @@ import numpy as np
 from tasksets.common.errors import InputError
 from tasksets.common.faults import for_all
 from tasksets.common.formats import files_under, is_dicom
-from tasksets.scans import dicom, series
-from tasksets.scans.dicom import Header, Origin
+from tasksets.scans.dicom import series
+from tasksets.scans.dicom.header import Header, Origin, read_header
 
 NOT_DICOM, COPIES = "files that are not DICOM", "second copies of a slice"
 
@@ -55,7 +55,7 @@ def index_files(files: Iterable[str | PathLike[str]], *, loose: bool = False) ->
     their own if they are spread over several folders or were picked from here and there in the scan.
     """
     paths = list(dict.fromkeys(map(Path, files)))
-    found = for_all(lambda path: dicom.read_header(path) if is_dicom(path) else None, paths, "Reading DICOM headers")
+    found = for_all(lambda path: read_header(path) if is_dicom(path) else None, paths, "Reading DICOM headers")
     skipped = Counter(header.skip if header else NOT_DICOM for header in found if not header or header.skip)
     groups: dict[object, list[Header]] = {}
     for header in found:
@@ -77,8 +77,7 @@ def index_files(files: Iterable[str | PathLike[str]], *, loose: bool = False) ->
 def _series_key(header: Header) -> object:
     if header.modality not in _SLICED or len(header.planes) != 1 or header.channels > 1:
         return header.path
-    # Anonymisers blank UIDs, or give every patient the same.
-    return header.patient_id, header.study_uid, header.series_uid or (header.path.parent, header.description)
+    return header.series_key
 
 
 def _are_picked(headers: list[Header]) -> bool:

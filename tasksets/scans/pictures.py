@@ -1,19 +1,24 @@
-"""PNG, JPEG, BMP, WebP and their like, through Pillow."""
+"""PNG, JPEG, HEIC, BMP, WebP and their like, through Pillow."""
 
+import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile
+from PIL import ExifTags, Image, ImageSequence
 
+from tasksets.common.errors import InputError
 from tasksets.common.faults import damaged, decoding
+from tasksets.common.formats import HEIC
 from tasksets.common.limits import check_size, too_many_pixels
+from tasksets.scans import jpeg
 from tasksets.scans.scaling import Pixels, between, picture_range, to_three_channels
 
+_JPEG = ("JPEG", "MPO")
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "GIF", "JPEG2000", "PPM")
 
 
@@ -28,21 +33,29 @@ def frames(path: Path) -> Pixels:
     """`[frames, height, width, 1 or 3]`, from 0 to 1."""
     with _opened(path) as image:
         orientation = _orientation(image)
-        deep_channels = _deep_png_channels(path)
-        if deep_channels > 2:
-            stored = read_with_itk(path, "PNGImageIO")[None]
-        elif deep_channels == 2:
-            # ITK refuses these and Pillow drops the low bytes, unless told that a pixel's four bytes are RGBA.
-            image.tile = [tile._replace(args="RGBA") for tile in image.tile]
-            stored = np.asarray(image).view(">u2")[None]
-        else:
-            stored = np.stack([page(image, index) for index in range(_frame_count(image))])
+        if image.format in _JPEG:
+            jpeg.check(path.read_bytes())
+        stored = _pages(path, image, page)
     return show(path, upright(stored, orientation), alpha=stored.shape[-1] in (2, 4))
 
 
-def page(image: Image.Image, index: int) -> NDArray[Any]:
-    """One frame as `[height, width, channels]`: grey or RGB, then alpha if it has any."""
-    image.seek(index)
+def labels(path: Path) -> NDArray[Any]:
+    """A mask's values, `[frames, height, width, channels]`. Of a palette, they are the indices."""
+    with _opened(path) as image:
+        if image.format in (*_JPEG, "HEIF"):
+            raise lossy_mask(path, "HEIC" if image.format == "HEIF" else "JPEG")
+        orientation = _orientation(image)
+        # Pillow gives the later frames of a GIF in colour.
+        indexed = image.mode == "P" and not (image.format == "GIF" and _frame_count(image) > 1)
+        return upright(_pages(path, image, _indices if indexed else page), orientation)
+
+
+def lossy_mask(path: Path, compression: str) -> InputError:
+    return InputError(f'The mask "{path}" is a {compression}, which blurs its values. Save the original as PNG.')
+
+
+def page(image: Image.Image) -> NDArray[Any]:
+    """The current frame as `[height, width, channels]`: grey or RGB, then alpha if it has any."""
     if image.mode.startswith(("I", "F")):  # Converting these would clip them to 8 bits.
         return np.atleast_3d(np.asarray(image))
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
@@ -50,13 +63,6 @@ def page(image: Image.Image, index: int) -> NDArray[Any]:
     if image.has_transparency_data or (image.format == "GIF" and _frame_count(image) > 1):
         mode += "A"
     return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
-
-
-def read_with_itk(path: Path, decoder: str) -> NDArray[Any]:
-    """For colour at 16 bits, of which Pillow keeps the high 8: of a 12-bit camera's values, a mere 4."""
-    import SimpleITK
-
-    return SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(str(path), imageIO=decoder))
 
 
 def upright(stored: NDArray[Any], orientation: int) -> NDArray[Any]:
@@ -82,10 +88,10 @@ def show(path: Path, stored: NDArray[Any], *, alpha: bool, premultiplied: bool =
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+def _opened(path: Path) -> Iterator[Image.Image]:
     with decoding(path):
         try:
-            image = Image.open(path, formats=_FORMATS)
+            image = _heic(path) if re.match(HEIC, _start(path), re.DOTALL) else Image.open(path, formats=_FORMATS)
         except Image.DecompressionBombError as error:
             raise too_many_pixels(path) from error
         except Image.UnidentifiedImageError as error:
@@ -95,9 +101,34 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
             yield image
 
 
+def _heic(path: Path) -> Image.Image:
+    """The main picture, already upright. The larger pillow-heif is not used, as its wheels are under the GPL."""
+    try:
+        from pi_heif import HeifImageFile
+    except ImportError as error:
+        raise InputError(
+            f'"{path}" is a HEIC photo, which needs a decoder. Run: pip install "metamed[heic]", or export it as JPEG.'
+        ) from error
+    return HeifImageFile(path)
+
+
+def _pages(path: Path, image: Image.Image, read: Callable[[Image.Image], NDArray[Any]]) -> NDArray[Any]:
+    start = _start(path)
+    if start.startswith(b"\x89PNG") and start[24] == 16 and start[25]:
+        import imagecodecs
+
+        # Of colour at 16 bits Pillow keeps the high 8: of a 12-bit camera's values, a mere 4.
+        return imagecodecs.png_decode(path.read_bytes())[None]
+    return np.stack([read(each) for each in (ImageSequence.Iterator(image) if _frame_count(image) > 1 else [image])])
+
+
+def _indices(image: Image.Image) -> NDArray[Any]:
+    return np.asarray(image)[..., None]
+
+
 def _frame_count(image: Image.Image) -> int:
-    # The further pictures in a camera's JPEG are previews and depth maps.
-    return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+    # The further pictures in a camera's JPEG or HEIC are previews and depth maps.
+    return 1 if image.format in ("MPO", "HEIF") else getattr(image, "n_frames", 1)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -109,8 +140,6 @@ def _orientation(image: Image.Image) -> int:
     return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
 
 
-def _deep_png_channels(path: Path) -> int:
-    """The channels of a 16-bit PNG, by its colour type; 0 for any other file."""
+def _start(path: Path) -> bytes:
     with path.open("rb") as file:
-        start = file.read(26)
-    return {0: 1, 4: 2, 2: 3, 6: 4}[start[25]] if start.startswith(b"\x89PNG") and start[24] == 16 else 0
+        return file.read(64)

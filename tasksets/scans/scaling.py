@@ -53,31 +53,34 @@ def _finite(path: Path, values: NDArray[Any]) -> NDArray[Any]:
     return values[finite]
 
 
+def full_scale(highest: float) -> int:
+    """White at the least usual depth that holds this value, up to 16 bits."""
+    return next(scale for scale in _FULL_SCALES if highest <= scale)
+
+
 def picture_range(path: Path, values: NDArray[Any]) -> tuple[float, float]:
     """Black and white for a picture. Files do not say that they use 12 bits of 16, so the values tell the depth."""
     if values.dtype == np.uint8:
         return 0, 255
     finite = _finite(path, values)
     low, high = float(finite.min()), float(finite.max())
-    white = next((scale for scale in _FULL_SCALES if high <= scale), None)
-    if low < 0 or white is None:
+    if low < 0 or high > _FULL_SCALES[-1]:
         return low, high
+    white = full_scale(high)
     # Measurements on an offset, or in small units, would be a flat grey at full scale.
     narrow = 0 < high - low < white / (256 if white == 1 else 8)
     return (low, high) if narrow else (0, white)
 
 
-def volume_range(path: Path, values: NDArray[Any], modality: str, window: str | None) -> tuple[float, float]:
-    """Black and white for a volume. NIfTI and NRRD name no modality, so the values decide, for DICOM alike."""
+def volume_range(path: Path, values: NDArray[Any], hounsfield: bool | None, window: str | None) -> tuple[float, float]:
+    """Black and white for a volume. NIfTI and NRRD name no units, so `hounsfield` is None and the values decide."""
     finite = _finite(path, values)
     if window is not None:
-        if modality not in ("", "CT"):
-            raise not_ct(path, window, f"is {modality}")
         low, high = float(finite.min()), float(finite.max())
-        if not modality and (low >= 0 or high - low < 100):
+        if hounsfield is None and (low >= 0 or high - low < 100):
             raise not_ct(path, window, f"has values from {low:g} to {high:g}, where air would be -1000")
         return WINDOWS[window]
-    if modality in ("", "CT") and _holds_air(finite):
+    if hounsfield is not False and _holds_air(finite):
         return WINDOWS["wide"]
     low, high = np.percentile(finite, [0.5, 99.5])
     return (low, high) if low < high else (float(finite.min()), float(finite.max()))

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from tasksets.common.errors import InputError
 from tasksets.common.faults import damaged, decoding
 from tasksets.common.limits import check_size
 from tasksets.scans import pictures
-from tasksets.scans.scaling import Pixels
+from tasksets.scans.scaling import Pixels, between
 
-_WHITE_IS_ZERO, _GREY, _RGB = 0, 1, 2  # PhotometricInterpretation
+_WHITE_IS_ZERO, _GREY, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6  # PhotometricInterpretation
+_JPEG = (6, 7, 33007, 34892)  # Compression
 _PREMULTIPLIED, _ALPHA = 1, 2  # ExtraSamples
 
 
@@ -31,19 +32,34 @@ def frames(path: Path) -> Pixels:
     """`[frames, height, width, 1 or 3]`, from 0 to 1."""
     with _opened(path) as series:
         first = series.keyframe
-        plain = first.photometric in (_WHITE_IS_ZERO, _GREY, _RGB) and first.bitspersample in (8, 16, 32, 64)
-        if plain and _has_codec(first):
-            stored = _arranged(series.asarray(), _axes(series))
-        elif first.bitspersample == 16 and first.photometric == _RGB:
-            stored = _with_itk(path, series)
-        else:
+        plain = first.photometric in (_WHITE_IS_ZERO, _GREY, _RGB, _PALETTE)
+        if not plain and not (first.photometric == _YCBCR and first.compression in _JPEG):  # JPEG's come as RGB.
             return _with_pillow(path, series)
+        stored = _stored(path, series)
+        if first.photometric == _PALETTE:
+            # The entries should have 16 bits, and some programs write 8.
+            palette = first.colormap.T >> (8 if first.colormap.max() > 255 else 0)
+            stored = np.concatenate([palette.astype(np.uint8)[stored[..., 0].astype(np.intp)], stored[..., 1:]], -1)
+        elif isinstance(first.bitspersample, int) and first.bitspersample < 8:
+            stored = np.rint(255 * between(stored, 0, 2**first.bitspersample - 1)).astype(np.uint8)
         extra = first.extrasamples[0] if len(first.extrasamples) == 1 else None
-        stored = pictures.upright(stored, _orientation(series))
         # Saving an array, tifffile calls any fourth channel alpha, be it a stain.
         alpha = extra in (_PREMULTIPLIED, _ALPHA) and (series.kind != "shaped" or _is_outline(stored[..., -1]))
         shown = pictures.show(path, stored, alpha=alpha, premultiplied=extra == _PREMULTIPLIED)
         return 1 - shown if first.photometric == _WHITE_IS_ZERO else shown
+
+
+def labels(path: Path) -> NDArray[Any]:
+    """A mask's values, `[frames, height, width, channels]`: neither WhiteIsZero nor a palette is applied."""
+    with _opened(path) as series:
+        if series.keyframe.compression in _JPEG:
+            raise pictures.lossy_mask(path, "JPEG in TIFF")
+        stored = _stored(path, series)
+        if stored.shape[-1] > 1 and series.keyframe.photometric != _RGB and series.keyframe.extrasamples != (_ALPHA,):
+            raise InputError(
+                f'The mask "{path}" has {stored.shape[-1]} channels. Save it as one, with a number an organ.'
+            )
+        return stored
 
 
 @contextmanager
@@ -69,6 +85,15 @@ def _opened(path: Path) -> Iterator[Any]:
             raise InputError(f'"{path}" holds complex numbers. Save their magnitude.')
         check_size(path, *_sizes(series.shape, _axes(series)))
         yield series
+
+
+def _stored(path: Path, series: Any) -> NDArray[Any]:
+    """`[frames, height, width, channels]`, upright."""
+    import tifffile
+
+    if series.keyframe.compression not in tifffile.TIFF.DECOMPRESSORS:
+        raise _not_read(path, series.keyframe)
+    return pictures.upright(_arranged(series.asarray(), _axes(series)), _orientation(series))
 
 
 def _axes(series: Any) -> str:
@@ -102,41 +127,26 @@ def _is_outline(channel: NDArray[Any]) -> bool:
     return bool(2 * np.count_nonzero(channel == channel.max()) > np.count_nonzero(channel))
 
 
-def _has_codec(page: Any) -> bool:
-    """tifffile alone decodes plain and deflated pages. LZW and JPEG are in the libtiff of Pillow and of ITK."""
-    import tifffile
-
-    return page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in tifffile.TIFF.UNPREDICTORS
-
-
-def _no_codec(path: Path, page: Any) -> InputError:
+def _not_read(path: Path, page: Any) -> InputError:
     return InputError(
         f'"{path}" is a kind of TIFF that is not read ({page.samplesperpixel} channels of {page.bitspersample} bits, '
         f"{getattr(page.compression, 'name', page.compression)} compression). "
-        'Save it as uncompressed grey or RGB, or run "pip install imagecodecs".'
+        "Save it as uncompressed grey or RGB."
     )
 
 
-def _with_itk(path: Path, series: Any) -> NDArray[Any]:
-    if series.axes != "YXS" or _orientation(series) != 1:
-        raise _no_codec(path, series.keyframe)
-    return pictures.read_with_itk(path, "TIFFImageIO").reshape(1, *series.shape)
-
-
 def _with_pillow(path: Path, series: Any) -> Pixels:
-    """Pillow also resolves palettes and inks, and turns each page upright."""
+    """Inks and other colour spaces, which Pillow turns to RGB. It also turns each page upright."""
     first = series.keyframe
     try:
         image = Image.open(path, formats=["TIFF"])
     except Image.UnidentifiedImageError as error:
-        raise _no_codec(path, first) from error
+        raise _not_read(path, first) from error
     with image:
         if len(image.getbands()) < first.samplesperpixel or _axes(series) != series.axes:  # It would drop channels.
-            raise _no_codec(path, first)
-        pages = np.stack([pictures.page(image, page.index) for page in series.pages])
+            raise _not_read(path, first)
+        pages = np.stack([pictures.page(ImageSequence.Iterator(image)[page.index]) for page in series.pages])
     outer = [index for index, axis in enumerate(series.axes) if axis not in "YXS"]
     pages = pages.reshape(*(series.shape[index] for index in outer), *pages.shape[1:])
     stored = _arranged(pages, "".join(series.axes[index] for index in outer) + "YXS")
-    shown = pictures.show(path, stored, alpha=pages.shape[-1] in (2, 4))
-    # Pillow inverts such pages itself up to 8 bits only.
-    return 1 - shown if first.photometric == _WHITE_IS_ZERO and first.bitspersample > 8 else shown
+    return pictures.show(path, stored, alpha=pages.shape[-1] in (2, 4))

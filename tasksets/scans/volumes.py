@@ -2,41 +2,62 @@
 
 import gzip
 import math
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tasksets.common.errors import InputError
 from tasksets.common.faults import decoding
-from tasksets.common.formats import Format, data_files
+from tasksets.common.formats import Format, data_files, text_header
 from tasksets.common.limits import check_size
-from tasksets.scans.geometry import LPS_TO_RAS, Grid, Volume
+from tasksets.scans.geometry import LPS_TO_RAS, Affine, Grid, Stored, Volume
 
-_MILLIMETRES = {1: 1000.0, 3: 0.001}  # In NIfTI's metre and micron.
+_MILLIMETRES = {"m": 1e3, "cm": 10, "um": 1e-3, "\u03bcm": 1e-3, "micron": 1e-3, "nm": 1e-6}
+_PREFIXES = {"centi": "c", "micro": "u", "nano": "n", "": ""}
+_MILLIMETRES |= {
+    f"{long}{metre}": _MILLIMETRES[f"{short}m"] for long, short in _PREFIXES.items() for metre in ("meter", "metre")
+}
+_NIFTI_UNITS = {1: "m", 3: "um"}
+_NIFTI_PLACE = ["pixdim", "xyzt_units", "qform_code", "sform_code", "quatern_b", "quatern_c", "quatern_d"]
+_NIFTI_PLACE += [f"{field}_{axis}" for field in ("qoffset", "srow") for axis in "xyz"]
 
 
 def grid(path: Path, form: Format) -> Grid:
     """The upright grid, from the header."""
     with decoding(path):
         if form != "nifti":
-            return _itk_grid(path, _itk_reader(path, form)).upright(path)
+            return _itk_grid(path, _itk_reader(path, form))
         with _nifti(path) as image:
-            return _nifti_grid(path, image).upright(path)
+            return _nifti_grid(path, image)
 
 
 def read(path: Path, form: Format) -> Volume:
     with decoding(path):
         if form != "nifti":
-            import SimpleITK
-
             reader = _itk_reader(path, form)
-            found = _itk_grid(path, reader)
-            return found.volume(path, SimpleITK.GetArrayFromImage(reader.Execute()).T)
+            return _itk_grid(path, reader).volume(_itk_voxels(reader).astype(np.float32))
         with _nifti(path, verify=True) as image:
-            return _nifti_grid(path, image).volume(path, image.get_fdata(dtype=np.float32))
+            return _nifti_grid(path, image).volume(image.get_fdata(dtype=np.float32))
+
+
+def labels(path: Path, form: Format) -> tuple[Grid, list[NDArray[Any]], dict[str, str]]:
+    """A mask's grid, its layers' exact values as `[slices, height, width]`, and the fields of 3D Slicer's segments."""
+    with decoding(path):
+        if form == "nifti":
+            with _nifti(path, verify=True) as image:
+                found = _nifti_grid(path, image)
+                return found, [found.volume(np.asarray(image.dataobj)).slices()], {}
+        reader = _itk_reader(path, form)
+        # ITK does not decode the fields, and Slicer writes them as UTF-8.
+        fields = dict(re.findall(r"^(Segment\d+_\w+) ?:?= ?(.*?)\r?$", text_header(path), re.MULTILINE))
+        found = _itk_grid(path, reader, layered=bool(fields))
+        layers = _itk_voxels(reader).reshape(-1, *found.stored.shape)
+        return found, [found.volume(layer).slices() for layer in layers], fields
 
 
 def _three_axes(path: Path, lengths: tuple[int, ...], channels: int) -> tuple[int, ...]:
@@ -74,9 +95,30 @@ def _nifti_grid(path: Path, image: Any) -> Grid:
     stored = image.get_data_dtype()
     if stored.kind == "c":
         raise InputError(f'"{path}" holds complex numbers. Save their magnitude.')
-    unit = _MILLIMETRES.get(int(image.header["xyzt_units"]) % 8, 1.0)
-    shape = _three_axes(path, image.shape, len(stored.names or [0]))
-    return Grid(shape, np.diag([unit, unit, unit, 1]) @ image.affine)
+    header, shape = image.header, _three_axes(path, image.shape, len(stored.names or [0]))
+    unit = _in_millimetres([_NIFTI_UNITS.get(int(header["xyzt_units"]) % 8, "")] * 3)
+    fields = {field: header[field].copy() for field in _NIFTI_PLACE}
+    placed = bool(header["sform_code"] or header["qform_code"]) and len(image.shape) > 2
+    return Grid.upright(path, Stored(shape, [unit @ affine for affine in _nifti_affines(image)], placed, fields))
+
+
+def _nifti_affines(image: Any) -> list[Affine]:
+    """nibabel's, then the qform, which ITK often prefers. Some converters leave an sform of 1 mm whatever the size."""
+    header, affines = image.header, [image.affine]
+    if header["qform_code"]:
+        with suppress(ValueError):  # The quaternion is not one of a rotation.
+            affines.append(header.get_qform())
+    sizes, stated = np.linalg.norm(image.affine[:3, :3], axis=0), header["pixdim"][1:4]
+    if np.allclose(sizes, 1, atol=1e-4) and stated.all() and not np.allclose(stated, 1, atol=1e-3):
+        return affines[::-1] if len(affines) > 1 else [image.affine * [*stated, 1], image.affine]
+    return affines
+
+
+def _in_millimetres(units: list[str]) -> Affine:
+    """The scaling of three axes in these units. One that is no length counts as millimetres."""
+    return np.diag(
+        [*(_MILLIMETRES.get(unit.casefold().removesuffix("s"), 1.0) for unit in [*units, "", "", ""][:3]), 1]
+    )
 
 
 def _itk_reader(path: Path, form: Format) -> Any:
@@ -92,11 +134,24 @@ def _itk_reader(path: Path, form: Format) -> Any:
     return reader
 
 
-def _itk_grid(path: Path, reader: Any) -> Grid:
-    shape = _three_axes(path, reader.GetSize(), reader.GetNumberOfComponents())
+def _itk_voxels(reader: Any) -> NDArray[Any]:
+    """`[x, y, z]`, after any components."""
+    import SimpleITK
+
+    return SimpleITK.GetArrayFromImage(reader.Execute()).T
+
+
+def _itk_grid(path: Path, reader: Any, layered: bool = False) -> Grid:
+    shape = _three_axes(path, reader.GetSize(), 1 if layered else reader.GetNumberOfComponents())
+    check_size(path, *shape[::-1], reader.GetNumberOfComponents())
     axes = reader.GetDimension()
     used = min(axes, 3)
     affine = np.eye(4)
     affine[:used, :used] = (np.reshape(reader.GetDirection(), (axes, axes)) * reader.GetSpacing())[:used, :used]
     affine[:used, 3] = reader.GetOrigin()[:used]
-    return Grid(shape, LPS_TO_RAS @ affine)
+    affine, header = LPS_TO_RAS @ affine, text_header(path)
+    placed = re.search(r"^(space directions:|(TransformMatrix|Rotation|Orientation) *=)", header, re.MULTILINE)
+    # ITK ignores NRRD's units, so a mask that was drawn in it has the numbers without them.
+    units = re.search(r"^(?:space ?)?units: *(.*)", header, re.MULTILINE)
+    scaled = _in_millimetres(re.findall(r'"(.+?)"', units[1].replace('""', "")) if units else []) @ affine
+    return Grid.upright(path, Stored(shape, [scaled, affine], bool(placed) and axes > 2))

@@ -7,7 +7,7 @@ from pydicom import FileMetaDataset, uid
 
 from tasksets.common.errors import InputError
 from tasksets.scans.decode import read_volume
-from tasksets.scans.dicom import REPORT, SCOUT
+from tasksets.scans.dicom.header import REPORT, SCOUT
 from tasksets.scans.pacs import COPIES, NOT_DICOM, index_files, index_folder
 
 CT = hounsfield()

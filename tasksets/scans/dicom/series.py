@@ -1,9 +1,10 @@
 """DICOM slices as one volume, ordered by where they lie: names and instance numbers say nothing sure."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,47 +13,75 @@ from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.faults import for_all
 from tasksets.common.formats import is_dicom
 from tasksets.common.limits import check_size
-from tasksets.scans import dicom
-from tasksets.scans.dicom import Header, Plane
-from tasksets.scans.geometry import LPS_TO_RAS, Grid, Volume
+from tasksets.scans.dicom import pixels
+from tasksets.scans.dicom.header import Header, Plane, read_header
+from tasksets.scans.geometry import LPS_TO_RAS, Grid, Stored, Volume
+from tasksets.scans.scaling import Pixels, between, volume_range
 
 _SAME_PLACE = 0.001  # Millimetres.
 
 
 @dataclass(frozen=True)
 class Stack:
-    """Slices in order, each a file and a frame of it, on a grid of `[columns, rows, slices]`."""
+    """Slices in order, each a file and a frame of it, on a grid that is stored as `[columns, rows, slices]`."""
 
     name: Path
     slices: list[tuple[Header, int]]
     grid: Grid
 
     def read(self) -> Volume:
+        return self.grid.volume(self._gather(lambda header: pixels.real_values(header)[0], np.float32))
+
+    def labels(self) -> NDArray[Any]:
+        """A mask's values, `[slices, height, width]`."""
+        return self.grid.volume(self._gather(lambda header: pixels.labels(header)[..., 0], np.float64)).slices()
+
+    def frames(self, window: str | None) -> Pixels:
+        """`[slices, height, width, 1]`, from 0 to 1."""
+        headers, padding = [header for header, _ in self.slices], {}
+        for header in headers:
+            pixels.check_hounsfield(header, window)
+
+        def real(header: Header) -> Pixels:
+            values, padding[header.path] = pixels.real_values(header)
+            return values
+
+        values = self._gather(real, np.float32)
+        padded = self._gather(lambda header: padding[header.path], np.bool_)
+        content = values.T[~padded.T] if padded.any() and not padded.all() else values.T
+        black, white = volume_range(self.name, content, all(header.hounsfield for header in headers), window)
+        shown = between(self.grid.volume(values).slices(), black, white)[..., None]
+        return 1 - shown if headers[0].negative and window is None else shown
+
+    def _gather(self, read: Callable[[Header], NDArray[Any]], dtype: type) -> NDArray[Any]:
+        """`[columns, rows, slices]` of what `read` gives for each file."""
         places: dict[Path, list[int]] = {}
         for place, (header, _) in enumerate(self.slices):
             places.setdefault(header.path, []).append(place)
-        stored = np.empty(self.grid.shape[::-1], np.float32)
+        stored: NDArray[Any] = np.empty((len(self.slices), *self.slices[0][0].shape[1:]), dtype)
 
         def fill(own: list[int]) -> None:
-            stored[own] = dicom.real_values(self.slices[own[0]][0])[[self.slices[place][1] for place in own]]
+            stored[own] = read(self.slices[own[0]][0])[[self.slices[place][1] for place in own]]
 
         for_all(fill, places.values())
-        return self.grid.volume(self.name, stored.T)
+        return stored.T
 
 
 def one_series(name: Path, files: Sequence[Path]) -> list[Header]:
     """The headers of the only series among `files`, leaving out scouts, reports, copies and what is not DICOM."""
-    found = for_all(lambda file: dicom.read_header(file) if is_dicom(file) else None, files)
+    found = for_all(lambda file: read_header(file) if is_dicom(file) else None, files)
     images = [header for header in found if header and header.shape[1]]
     if not images:
         raise InputError(
             f'"{name}" holds no DICOM image. A folder stands for one DICOM series; name other files singly.'
         )
     headers = without_copies([header for header in images if not header.skip] or images)
-    series = Counter((header.series_uid, header.description) for header in headers)
-    if len(uids := {uid for uid, _ in series}) > 1:
-        names = (f"{text or uid} ({counted(count, 'file')})" for (uid, text), count in series.items())
-        raise InputError(f'"{name}" holds {len(uids)} DICOM series: {listed(names)}. Give each a folder of its own.')
+    if (patients := len({header.patient_id for header in headers})) > 1:
+        raise InputError(f'"{name}" holds DICOM series of {patients} patients. Give each series a folder of its own.')
+    if len(counts := Counter(header.series_key for header in headers)) > 1:
+        titles = {header.series_key: header.description or header.series_uid or header.path.name for header in headers}
+        names = (f"{titles[key]} ({counted(count, 'file')})" for key, count in counts.items())
+        raise InputError(f'"{name}" holds {len(counts)} DICOM series: {listed(names)}. Give each a folder of its own.')
     for_all(Header.check, headers)
     return headers
 
@@ -62,7 +91,7 @@ def without_copies(headers: Sequence[Header]) -> list[Header]:
     kept: dict[object, Header] = {}
     for header in headers:
         known = header.instance[0] and header.planes
-        kept.setdefault((header.series_uid, header.instance, header.planes) if known else header.path, header)
+        kept.setdefault((header.series_key, header.instance, header.planes) if known else header.path, header)
     return list(kept.values())
 
 
@@ -93,12 +122,24 @@ def stack(name: Path, headers: Sequence[Header]) -> Stack:
     check_size(name, len(slices), rows, columns)
     slices = [slices[index] for index in np.argsort(depths([header.planes[frame] for header, frame in slices]))]
     planes = [header.planes[frame] for header, frame in slices]
-    first, affine = planes[0], np.eye(4)
-    affine[:3, 0] = np.multiply(first.directions[:3], first.spacing[1])
-    affine[:3, 1] = np.multiply(first.directions[3:], first.spacing[0])
-    affine[:3, 2] = _step(name, planes, [header.path.name for header, _ in slices])
-    affine[:3, 3] = first.origin
-    return Stack(name, slices, Grid((columns, rows, len(slices)), LPS_TO_RAS @ affine))
+    step, normal = _step(name, planes, [header.path.name for header, _ in slices]), _normal(planes[0])
+    # ITK cannot hold the shear of a tilted gantry, and stacks such slices along their normal.
+    steps = (step, normal * np.linalg.norm(step), normal * (normal @ step))
+    stored = Stored((columns, rows, len(slices)), [_affine(planes[0], each) for each in steps])
+    return Stack(name, slices, Grid.upright(name, stored))
+
+
+def as_stored(header: Header) -> Stored:
+    """A picture's or film's pixels, which have a place in the patient only if they are one slice of a scan."""
+    if len(header.planes) != 1:
+        return Stored.flat(header.shape)
+    (plane,) = header.planes
+    return Stored(header.shape[::-1], [_affine(plane, _normal(plane) * (plane.thickness or 1))])
+
+
+def _affine(first: Plane, step: NDArray[np.float64]) -> NDArray[np.float64]:
+    along, down = np.reshape(first.directions, (2, 3)) * np.array(first.spacing)[::-1, None]
+    return LPS_TO_RAS @ np.vstack([np.column_stack([along, down, step, first.origin]), [0, 0, 0, 1]])
 
 
 def _normal(plane: Plane) -> NDArray[np.float64]:

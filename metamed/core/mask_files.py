@@ -1,0 +1,45 @@
+"""Saving a predicted mask."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from metamed.core.output import PathLike, replacing
+from tasksets.common.errors import InputError
+from tasksets.scans.geometry import Volume
+
+
+def write_mask(mask: Any, path: PathLike) -> None:
+    """Save a predicted mask: a `Volume` as `.nii.gz` or `.nii` on its input's grid, an array as `.png` or `.tif`."""
+    values = mask.array if isinstance(mask, Volume) else np.asarray(mask)
+    if values.min() < 0 or (values.dtype.kind == "f" and (values != np.rint(values)).any()):
+        raise InputError(f"{path} would be a mask, and these values are not whole numbers from 0. Threshold them.")
+    highest = int(values.max())
+    if isinstance(mask, Volume):
+        suffixes: tuple[str, ...] = (".nii.gz", ".nii")
+    else:
+        suffixes = (".png", ".tif") if values.ndim == 2 and highest < 2**24 else (".tif",)
+    if not str(path).endswith(suffixes):
+        raise InputError(f"This mask is saved as {' or '.join(suffixes)}, and {path} is not so named. Rename it.")
+    values = values.astype(next(kind for kind in ("u1", "u2", "i4", "i8") if highest <= np.iinfo(kind).max))
+    with replacing(path) as scratch:
+        if isinstance(mask, Volume):
+            replace(mask, array=values).as_nifti().to_filename(scratch)
+        else:
+            _write_picture(values, scratch)
+
+
+def _write_picture(values: NDArray[Any], file: Path) -> None:
+    import tifffile
+
+    if coloured := 2**16 <= values.max() < 2**24:  # The examples' masks were in colours.
+        values = (values[..., None] >> np.array([16, 8, 0])).astype(np.uint8)
+    if file.suffix == ".png":
+        Image.fromarray(values).save(file)
+    else:
+        axes = ("ZYXS" if coloured else "ZYX")[-values.ndim :]
+        tifffile.imwrite(file, values, photometric="rgb" if coloured else "minisblack", metadata={"axes": axes})

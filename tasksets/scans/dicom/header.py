@@ -1,0 +1,177 @@
+"""What a DICOM file's header says: whose it is, where it lies, and whether it can give pixels."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tasksets.common.errors import InputError
+from tasksets.common.faults import damaged, decoding
+from tasksets.common.formats import format_of
+from tasksets.common.limits import check_size
+from tasksets.scans.dicom.elements import numbers, of_frame, syntax_of, text
+
+SCOUT, REPORT = "scouts and localizers", "dose reports and other objects that are not images"
+
+_SCOUT = re.compile(r"\b(scout|locali[sz]er|topogram|surview|scanogram)", re.IGNORECASE)
+_DOSE_SHEET = re.compile(r"dose[ _]?(report|info|record|summary)|patient protocol", re.IGNORECASE)
+_NOT_IMAGES = ("SR", "PR", "KO", "DOC", "SEG", "REG", "RTDOSE", "RTSTRUCT", "RTPLAN", "RTRECORD")
+
+
+@dataclass(frozen=True)
+class Plane:
+    """Where a frame lies, in DICOM's LPS millimetres."""
+
+    origin: tuple[float, ...]  # The centre of the first pixel.
+    directions: tuple[float, ...]  # Along a row, then down a column.
+    spacing: tuple[float, ...]  # Between rows, then between columns.
+    thickness: float  # 0 where it is not given.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """Whose a picture is, and from which examination. Absent text is empty."""
+
+    patient_id: str = ""
+    accession: str = ""
+    study_uid: str = ""
+    series_uid: str = ""
+    description: str = ""
+    modality: str = ""
+    institution: str = ""
+
+
+@dataclass(frozen=True)
+class Header(Origin):
+    """What is needed of a header, small enough to keep for every file of an export."""
+
+    path: Path
+    kind: str  # The name of the SOP class.
+    skip: str  # Why this is no sample (SCOUT or REPORT), or empty.
+    shape: tuple[int, int, int]  # Frames, rows, columns; no rows where there is no image.
+    channels: int
+    negative: bool
+    hounsfield: bool  # Whether its real values are in Hounsfield units.
+    cut_short: bool
+    unread_syntax: str  # The name of a compression that nothing here decodes, or empty.
+    planes: tuple[Plane, ...]  # One a frame, or none.
+    instance: tuple[str, str]  # UID and number.
+    series_key: tuple[object, ...]  # The same for the files of one series.
+
+    def check(self) -> None:
+        """Refuse a file that cannot give pixels."""
+        if not self.shape[1]:
+            raise InputError(f'"{self.path}" is not an image: it is {self.kind}, with no pixel data. Leave it out.')
+        check_size(self.path, *self.shape, self.channels)
+        if self.unread_syntax:
+            raise InputError(
+                f'"{self.path}" is compressed as {self.unread_syntax}, which is not read. Export it uncompressed.'
+            )
+        if self.cut_short:
+            raise damaged(self.path, "its pixel data is missing or incomplete")
+
+
+def read_header(path: Path) -> Header:
+    import pydicom
+
+    format_of(path)  # Says what an empty file or a pointer is, which pydicom would take for an empty data set.
+    with decoding(path), path.open("rb") as file:
+        data = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+        sop_class = data.file_meta.get("MediaStorageSOPClassUID") or data.get("SOPClassUID")
+        kind = str(getattr(sop_class, "name", "")) or "a DICOM object"
+        shape = (int(data.get("NumberOfFrames") or 1), int(data.get("Rows") or 0), int(data.get("Columns") or 0))
+        if "Spectroscopy" in kind:
+            shape = (1, 0, 0)
+        if not shape[1] and ("Image Storage" in kind or not len(data)):
+            raise damaged(path, "it ends before its pixel data")
+        channels, syntax = int(data.get("SamplesPerPixel") or 1), syntax_of(data)
+        photometric = text(data, "PhotometricInterpretation")
+        # Reading stopped at the pixels, so what is left of the file must hold them.
+        bits = shape[0] * shape[1] * shape[2] * int(data.get("BitsAllocated") or 0)
+        needed = bits * (2 if photometric.endswith("422") else channels) // 8
+        left = path.stat().st_size - file.tell()
+        known = syntax.is_transfer_syntax and not syntax.is_deflated
+        return Header(
+            path=path,
+            kind=kind,
+            skip=_skip(data) if shape[1] else REPORT,
+            shape=shape,
+            channels=3 if photometric == "PALETTE COLOR" else channels,
+            negative=_is_negative(data),
+            hounsfield=_is_hounsfield(data),
+            cut_short=known and left < (1 if syntax.is_compressed else needed),
+            unread_syntax="" if _has_decoder(syntax) else syntax.name,
+            planes=_planes(data, shape[0]),
+            instance=(text(data, "SOPInstanceUID"), text(data, "InstanceNumber")),
+            series_key=_series_key(path, data),
+            patient_id=text(data, "PatientID"),
+            accession=text(data, "AccessionNumber"),
+            study_uid=text(data, "StudyInstanceUID"),
+            series_uid=text(data, "SeriesInstanceUID"),
+            description=text(data, "SeriesDescription"),
+            modality=text(data, "Modality").upper(),
+            institution=text(data, "InstitutionName"),
+        )
+
+
+def _has_decoder(syntax: Any) -> bool:
+    from pydicom.pixels import get_decoder
+
+    try:
+        get_decoder(syntax)
+    except NotImplementedError:
+        return False
+    return True
+
+
+def _skip(data: Any) -> str:
+    modality, kinds = text(data, "Modality").upper(), text(data, "ImageType").upper()
+    description = text(data, "SeriesDescription").replace("_", " ")
+    if modality in _NOT_IMAGES or _DOSE_SHEET.search(f"{description} {kinds}"):
+        return REPORT
+    # MR scanners seldom mark their localizers but by name.
+    named = modality in ("CT", "MR") and _SCOUT.search(description)
+    survey = modality == "MR" and description.lower().startswith("survey")
+    return SCOUT if "LOCALIZER" in kinds or named or survey else ""
+
+
+def _is_negative(data: Any) -> bool:
+    # The two say the same thing, and a radiograph often has both: inverting for each would undo it.
+    return text(data, "PhotometricInterpretation") == "MONOCHROME1" or text(data, "PresentationLUTShape") == "INVERSE"
+
+
+def _is_hounsfield(data: Any) -> bool:
+    """Screen captures, scouts and iodine maps carry the modality CT too, but not its units."""
+    if text(data, "Modality").upper() != "CT" or not text(data, "PhotometricInterpretation").startswith("MONO"):
+        return False
+    source = of_frame(data, 0, "PixelValueTransformationSequence")
+    tables = source.get("ModalityLUTSequence")
+    unit = (text(tables[0], "ModalityLUTType") if tables else text(source, "RescaleType")).upper()
+    if unit not in ("", "US"):  # US is "unspecified".
+        return unit == "HU" or unit.startswith("HOUNSFIELD")
+    # An original slice that names no unit is in Hounsfield's (PS3.3 C.8.2.1). Any other must be able to hold air.
+    intercept, kinds = numbers(source, "RescaleIntercept"), text(data, "ImageType").upper()
+    original = not unit and intercept and kinds.startswith("ORIGINAL") and "LOCALIZER" not in kinds
+    return bool(original or any(intercept) or tables or data.get("PixelRepresentation", 1))
+
+
+def _series_key(path: Path, data: Any) -> tuple[object, ...]:
+    """Anonymisers give every patient the same UIDs, or blank them. Then all else that tells series apart counts."""
+    key = [text(data, keyword) for keyword in ("PatientID", "StudyInstanceUID", "SeriesInstanceUID")]
+    others = ("PatientName", "AccessionNumber", "StudyDate", "Modality", "SeriesNumber", "SeriesDescription")
+    return tuple(key) if key[-1] else (*key, path.parent, *(text(data, keyword) for keyword in others))
+
+
+def _planes(data: Any, count: int) -> tuple[Plane, ...]:
+    if count > 1 and len(data.get("PerFrameFunctionalGroupsSequence") or ()) != count:
+        return ()
+    planes = []
+    for frame in range(count):
+        origin = numbers(of_frame(data, frame, "PlanePositionSequence"), "ImagePositionPatient")
+        directions = numbers(of_frame(data, frame, "PlaneOrientationSequence"), "ImageOrientationPatient")
+        measures = of_frame(data, frame, "PixelMeasuresSequence")
+        spacing = numbers(measures, "PixelSpacing")
+        if (len(origin), len(directions), len(spacing)) != (3, 6, 2) or not any(directions) or min(spacing) <= 0:
+            return ()
+        planes.append(Plane(origin, directions, spacing, abs((*numbers(measures, "SliceThickness"), 0)[0])))
+    return tuple(planes)

@@ -1,0 +1,161 @@
+"""One mask file's labels: its stored values, never a display of them, as whole numbers with 0 for the background."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tasksets.common.errors import InputError
+from tasksets.common.faults import decoding
+from tasksets.common.formats import format_of
+from tasksets.scans import pictures, tiff, volumes
+from tasksets.scans.decode import dicom_headers, is_stack
+from tasksets.scans.dicom import pixels, series
+from tasksets.scans.geometry import Stored
+from tasksets.scans.placement import Layout
+
+MOST_VALUES = 128
+Mask = NDArray[np.integer]  # int32, or int64 where the labels need it.
+
+
+@dataclass(frozen=True)
+class Outlines:
+    """A mask as its file has it.
+
+    Attributes:
+        values: `[frames, height, width]`, read-only.
+        organs: For each value but 0, its segment's name or its colour, or "" where the number is all there is.
+        segmented: Whether it is one of 3D Slicer's segmentations.
+        sharpened: Whether its edge was interpolated, and has been cut halfway.
+    """
+
+    values: Mask
+    organs: dict[int, str]
+    layout: Layout
+    segmented: bool
+    sharpened: bool
+
+
+def read_outlines(path: Path) -> Outlines:
+    names: dict[int, str] = {}
+    colours, headers = 0, dicom_headers(path)
+    if headers and is_stack(headers):
+        stack = series.stack(path, headers)
+        values, layout = stack.labels(), Layout.of(stack.grid)
+    elif headers or (form := format_of(path)) in ("picture", "tiff"):
+        stored = pixels.labels(headers[0]) if headers else (tiff if form == "tiff" else pictures).labels(path)
+        values, colours = _one_channel(path, stored)
+        layout = Layout(values.shape, series.as_stored(headers[0]) if headers else Stored.flat(values.shape))
+    else:
+        grid, layers, fields = volumes.labels(path, form)
+        with decoding(path):
+            values, names = _segments(path, layers, fields) if fields else (layers[0], {})
+        layout = Layout.of(grid)
+    mask, distinct, sharpened = _whole_numbers(path, values)
+    mask.flags.writeable = False
+    organs = {value: f"#{value * colours:06x}" if colours else names.get(value, "") for value in distinct}
+    return Outlines(mask, organs, layout, bool(names), sharpened)
+
+
+def _one_channel(path: Path, stored: NDArray[Any]) -> tuple[NDArray[Any], int]:
+    """The values, with a colour as 0xRRGGBB; and what they are multiplied by to give their colours, or 0."""
+    if stored.shape[-1] in (2, 4):
+        stored, opacity = stored[..., :-1], stored[..., -1:]
+        stored = stored * (opacity >= opacity.max() / 2)
+        if not stored.any() and opacity.min() < opacity.max():  # It was drawn in black on a clear layer.
+            stored = opacity
+    if stored.shape[-1] == 1:
+        return stored[..., 0], 0
+    if (stored == stored[..., :1]).all():
+        return stored[..., 0], 0x010101 if stored.dtype == np.uint8 else 0
+    if stored.shape[-1] != 3 or stored.dtype.kind == "f":
+        raise InputError(f'The mask "{path}" has {stored.shape[-1]} channels. Save it as one, with a number an organ.')
+    levels = stored >> 8 if stored.max() > 255 else stored
+    return levels.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32), 1
+
+
+def _segments(path: Path, layers: list[NDArray[Any]], fields: dict[str, str]) -> tuple[NDArray[Any], dict[int, str]]:
+    """3D Slicer's layers as one, and each value's name. Each layer numbers its own segments from 1."""
+    places = sorted({int(re.findall(r"\d+", key)[0]) for key in fields})
+    # Before version 4.11 each segment had a layer of its own.
+    own = [
+        (
+            int(fields.get(f"Segment{place}_Layer", place if len(layers) > 1 else 0)),
+            int(fields.get(f"Segment{place}_LabelValue", 1 if len(layers) > 1 else place + 1)),
+            fields.get(f"Segment{place}_Name", ""),
+        )
+        for place in places
+    ]
+    names = {value: name for layer, value, name in own if not layer}
+    values = layers[0].astype(np.int32) if len(layers) > 1 else layers[0]
+    for layer, value, name in own:
+        if layer:
+            region = layers[layer] == value
+            if under := values[region].max(initial=0):
+                raise InputError(
+                    f'In the mask "{path}", the segments "{names.get(under, under)}" and "{name}" overlap, and a voxel '
+                    "has one label. Subtract one from the other, or export them as one label map."
+                )
+            number = value if value not in names else max(names) + 1
+            values[region], names[number] = number, name
+    # Slicer's own names, such as Segment_2, say no more than the number does.
+    tidy = {value: " ".join(name.casefold().replace("_", " ").split()) for value, name in names.items()}
+    return values, {value: "" if re.fullmatch(r"segment ?\d*", name) else name for value, name in tidy.items()}
+
+
+def _whole_numbers(path: Path, values: NDArray[Any]) -> tuple[Mask, list[int], bool]:
+    """The mask, its values but 0, and whether its edge had to be sharpened."""
+    if values.dtype.kind in "bf":  # NaN marks the background in many maps.
+        values = np.nan_to_num(values, nan=0) if values.dtype.kind == "f" else values.astype(np.uint8)
+    distinct = np.union1d(values[values != 0], np.zeros(1, values.dtype))
+    rounded = np.rint(distinct) if values.dtype.kind == "f" else distinct
+    # Scaled storage leaves 2 as 1.99998, or in 8 bits as 2.1.
+    whole = len(np.unique(rounded)) == len(rounded) or np.abs(distinct - rounded).max() <= 0.02
+    # Labels that count up from 1 leave no whole number between them for an edge to take.
+    blurred = (not whole or (len(distinct) > 4 and distinct[-1] >= 128)) and _is_blurred(values, distinct)
+    if blurred and (sharp := _sharpened(values)) is not None:
+        return sharp, [int(sharp.max())], True
+    rounded = np.unique(rounded)
+    if blurred or not whole or len(rounded) > MOST_VALUES or rounded[0] < 0 or rounded[-1] >= 2**63:
+        raise InputError(
+            f'The mask "{path}" has {len(distinct):,} values from {distinct[0]:g} to {distinct[-1]:g}'
+            f"{', as interpolation leaves at edges' if blurred else ''}. A mask has up to {MOST_VALUES} whole numbers, "
+            "with 0 for the background. Resize masks by the nearest neighbour."
+        )
+    mask = (np.rint(values) if values.dtype.kind == "f" else values).astype(
+        np.int32 if rounded[-1] < 2**31 else np.int64
+    )
+    return mask, [int(value) for value in rounded[1:]], False
+
+
+def _is_blurred(values: NDArray[Any], distinct: NDArray[Any]) -> bool:
+    """Whether most values fill no patch anywhere and lie between a lower and a higher neighbour, as on a slope."""
+    from scipy import ndimage
+
+    (box,) = ndimage.find_objects((values != 0).astype(np.uint8))
+    values = values[tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box)]
+    values = values.astype(np.result_type(values, np.float32))
+    low, high = ndimage.minimum_filter(values, 3), ndimage.maximum_filter(values, 3)
+    sloping = np.setdiff1d(values[(low < values) & (values < high)], values[low == high])
+    on_slopes = np.isin(values, sloping)
+    steep = np.count_nonzero(on_slopes & (low < values) & (values < high)) > np.count_nonzero(on_slopes) / 2
+    return bool(steep and 2 * len(sloping) >= len(distinct) - 1)
+
+
+def _sharpened(values: NDArray[Any]) -> Mask | None:
+    """One organ cut at half of its level. None if there is more to the mask than an organ and its edge."""
+    from scipy import ndimage
+
+    upper = values[values > values.max() / 2]
+    levels, counts = np.unique(np.rint(upper.astype(float)), return_counts=True)
+    level = levels[counts.argmax()]
+    # A second organ is a plateau between the two levels.
+    values = values.astype(np.float32)
+    flat = values[ndimage.minimum_filter(values, 3) == ndimage.maximum_filter(values, 3)]
+    between = (np.abs(flat) > 0.05 * level) & (np.abs(flat - level) > 0.05 * level)
+    if level < 1 or between.any() or np.mean(np.abs(upper - level) <= 0.05 * level) < 1 / 3:
+        return None
+    return (values >= level / 2) * np.int32(level)

@@ -1,0 +1,100 @@
+"""Where a mask's pixels lie among its input's."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tasksets.scans.geometry import Affine, Grid, Stored
+
+Moves = NDArray[np.int64]  # [4, 4], from an index of a mask's frames to one of its input's.
+
+_TOLERANCE = 0.25  # Voxels.
+_REVERSED = np.eye(4)[[2, 1, 0, 3]]
+
+
+class MisfitError(Exception):
+    """Why a mask does not lie on its input, and the remedy."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A file's pixels as `[frames, height, width]`, and as it stores them. A picture or film has no grid."""
+
+    shape: tuple[int, ...]
+    stored: Stored
+    grid: Grid | None = None
+
+    @classmethod
+    def of(cls, grid: Grid) -> "Layout":
+        return cls(grid.slices_shape(), grid.stored, grid)
+
+    @property
+    def to_stored(self) -> Affine:
+        """From an index of the frames to one of the file."""
+        return np.rint(np.linalg.solve(self.stored.affine, self.grid.slices_affine())) if self.grid else _REVERSED
+
+
+def moves(mask: Layout, onto: Layout, cropped: bool = False) -> Moves:
+    """By their places in the patient or, where one has none, pixel for pixel as stored. Nothing is resampled.
+
+    `cropped` says that the mask's own program is known to cut masks to their extent.
+    """
+    if not mask.grid and not (mask.stored.placed and onto.stored.placed):
+        if onto.grid and onto.shape[0] > 1:
+            raise MisfitError("only one of them is a volume, with a shape in space. Save both as volumes.")
+        _same_shape(mask.shape, onto.shape, dropped=mask.shape[0] == onto.shape[0] == 1)
+        return np.eye(4, dtype=np.int64)
+    # Programs differ in which of a file's affines they take, and give the mask that one.
+    pairs = itertools.product(onto.stored.affines, mask.stored.affines)
+    found = [np.linalg.solve(theirs @ onto.to_stored, own @ mask.to_stored) for theirs, own in pairs]
+    # An array that was cut, padded or wrongly paired still has the whole scan's affine, which then says nothing.
+    copied = any(np.allclose(own, onto.stored.affine, atol=1e-4) for own in mask.stored.affines)
+    part = cropped or (onto.stored.placed and mask.stored.placed and not copied)
+    for each in found:
+        if _on_voxels(each, mask.shape):
+            extent = np.rint(each) @ _corners(mask.shape)
+            low, size = extent[:3].min(axis=1), np.ptp(extent[:3], axis=1) + 1
+            if not low.any() if (size == onto.shape).all() and not cropped else part:
+                return np.rint(each).astype(np.int64)
+    # A program that loads a lone slice as a picture gives its mask the origin 0.
+    if not (mask.stored.placed and onto.stored.placed) or not (onto.grid or mask.stored.affine[:3, 3].any()):
+        _same_shape(mask.stored.shape, onto.stored.shape)
+        return np.rint(np.linalg.solve(onto.to_stored, mask.to_stored)).astype(np.int64)
+    _same_shape(*((each.grid or each.stored).shape for each in (mask, onto)))
+    apart = np.abs((found[0] - np.eye(4)) @ _corners(mask.shape)).max()
+    raise MisfitError(
+        f"they differ in origin, spacing or orientation, by up to {apart:.1f} voxels. "
+        "Resample the mask onto the volume, or save it with the volume's affine."
+    )
+
+
+def moved(mask: NDArray[np.integer], by: Moves, shape: tuple[int, ...]) -> NDArray[np.integer]:
+    """The mask on its input's frames, which have this `shape`."""
+    own = np.nonzero(mask)
+    places = by[:3, :3] @ np.array(own) + by[:3, 3:]
+    if ((places < 0) | (places >= np.array(shape)[:, None])).any():
+        raise MisfitError("its outlines reach beyond the scan, which has another shape or origin. Check the pairing.")
+    placed = np.zeros(shape, mask.dtype)
+    placed[*places] = mask[own]
+    return placed
+
+
+def _corners(shape: tuple[int, ...]) -> NDArray[np.int64]:
+    return np.array(list(itertools.product(*((0, length - 1) for length in shape), [1]))).T
+
+
+def _on_voxels(affine: Affine, shape: tuple[int, ...]) -> bool:
+    """Whether it only swaps, flips and shifts whole voxels. The spacing of an axis of one voxel says nothing."""
+    whole = np.rint(affine)
+    steps = np.abs(whole[:3, :3][:, np.array(shape) > 1])
+    swaps = (steps.sum(axis=0) == 1).all() and (steps.sum(axis=1) <= 1).all()
+    return bool(swaps and np.abs((affine - whole) @ _corners(shape)).max() <= _TOLERANCE)
+
+
+def _same_shape(own: tuple[int, ...], wanted: tuple[int, ...], dropped: bool = False) -> None:
+    if own != wanted:
+        raise MisfitError(
+            f"its shape is {own[dropped:]}, not {wanted[dropped:]}. Resample the mask, or check the pairing."
+        )
