@@ -26,24 +26,24 @@ FIT = "mask fit"  # The column for what `fit_masks` finds.
 _WHITES = {1: ("", "#010101"), 255: ("", "#ffffff"), 65535: ("",)}  # How programs store a mask of yes and no.
 
 
-def fit_masks(inputs: Sequence[Location], paths: "pd.Series") -> tuple[dict[str, "pd.Series"], list[str]]:
+def fit_masks(inputs: Sequence[Location], paths: "pd.Series", notes: list[str]) -> dict[str, "pd.Series"]:
     """Check each input's mask, whose path may be missing. One error names all that are unusable or do not fit.
 
-    Returns:
-        The column `FIT`, if any mask has to be moved or renumbered, and notes for the user.
+    Gives the column `FIT`, if any mask has to be moved or renumbered. What was changed is added to `notes`.
     """
     import pandas as pd
 
     rows = np.flatnonzero(paths.notna())
     found = for_all(lambda row: _examined(inputs[row], Path(paths.iloc[row])), list(rows), "Checking masks")
-    numbers, notes = _numbers([organs for _, organs, _ in found])
+    numbers, said = _numbers([organs for _, organs, _ in found])
+    notes += said
     fits = pd.Series(None, paths.index, "str")
     for row, (fit, _, _), changes in zip(rows, found, numbers, strict=True):
         if fit or changes:
             fits.iloc[row] = json.dumps(fit | {"numbers": list(changes.items())})
     if count := sum(sharpened for _, _, sharpened in found):
         notes.append(f"{counted(count, 'mask')} with an interpolated edge, which was cut halfway.")
-    return {FIT: fits} if fits.notna().any() else {}, notes
+    return {FIT: fits} if fits.notna().any() else {}
 
 
 def mask_in(table: "pd.DataFrame", row: int) -> Mask:
