@@ -8,8 +8,6 @@ import pandas as pd
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.splits import linked
-from tasksets.inputs.table import TableRows
-from tasksets.inputs.terms import Terms
 from tasksets.labels import LABEL_TYPES
 
 
@@ -22,9 +20,8 @@ def refuse_give_aways(cohort: Cohort) -> None:
 
 def give_aways(cohort: Cohort) -> dict[str, str]:
     """A table's features that all but state the label, each with the reason. Those named in `features` are left out."""
-    if not isinstance(source := cohort.source, TableRows):
+    if (features := cohort.source.features(cohort.rows)).empty:
         return {}
-    features = source.frame.iloc[cohort.rows].drop(columns=list(source.named), errors="ignore").reset_index(drop=True)
     return LABEL_TYPES[cohort.label_type].give_aways(features, cohort.column("label"), cohort.column("patient"))
 
 
@@ -33,9 +30,9 @@ def describe(cohort: Cohort) -> str:
     table = pd.DataFrame({name: cohort.column(name) for name in ("label", "patient", "site", "group")})
     try:
         table["input"], unreadable = pd.Series(cohort.identities, dtype="str"), []
-        table["unit"] = cohort.units
+        table["case"], table["unit"] = pd.Series(cohort.source.cases(cohort.rows), dtype="str"), cohort.units
     except InputError as error:
-        table["input"], unreadable = None, str(error).splitlines()
+        table["input"], table["case"], unreadable = None, None, str(error).splitlines()
         table["unit"] = linked(table["patient"], table["group"])
     summary = LABEL_TYPES[cohort.label_type].summary(table, cohort.reading.patients_known)
     if 0 < (bare := int(table["site"].isna().sum())) < len(table):
@@ -60,11 +57,12 @@ def _item(text: str) -> str:
 
 
 def _headline(cohort: Cohort, table: pd.DataFrame) -> str:
-    noun = {"picture": "picture", "array": "array", "table": "table row", "terms": "term list"}.get(
-        cohort.kind, cohort.kind
-    )
     patients = counted(table["patient"].nunique(), "patient") if cohort.reading.patients_known else "patients unknown"
-    parts = [counted(len(cohort), noun), LABEL_TYPES[cohort.label_type].headline(cohort.classes), patients]
+    parts = [
+        counted(len(cohort), cohort.source.schema.noun),
+        LABEL_TYPES[cohort.label_type].headline(cohort.classes),
+        patients,
+    ]
     if not table["group"].equals(table["patient"]):
         parts.append(counted(table["group"].nunique(), "group"))
     if sites := table["site"].nunique():
@@ -77,13 +75,8 @@ def _headline(cohort: Cohort, table: pd.DataFrame) -> str:
 def _columns(cohort: Cohort) -> Iterator[str]:
     for role, column in cohort.reading.columns.items():
         yield f'{role + ":":<12}"{column}"'
-    if isinstance(source := cohort.source, TableRows):
-        for kind, title in [("number", "numbers:"), ("category", "categories:")]:
-            if names := [name for name, found in source.columns.items() if found == kind]:
-                yield f"{title:<12}{listed(names, 30)}"
-    if isinstance(source, Terms):
-        known = source.ontology
-        yield f"{'ontology:':<12}" + (f"{known.version} ({len(known.ids):,} terms)" if known else "none given")
+    for title, note in cohort.source.notes().items():
+        yield f"{title + ':':<12}{note}"
 
 
 def _risks(cohort: Cohort, table: pd.DataFrame) -> Iterator[str]:
@@ -94,11 +87,14 @@ def _risks(cohort: Cohort, table: pd.DataFrame) -> Iterator[str]:
         )
     elif len(table) > 1 and table["patient"].nunique() == 1:
         yield f'All samples have the patient "{table["patient"].iloc[0]}", as anonymisers leave it. Give patient=.'
-    copies = table[table["input"].notna() & table["input"].duplicated(keep=False)]
     names = cohort.column("path" if "path" in cohort.take([]).table else "patient")
-    remedies = [("patient", "They are kept on one side of every split."), ("label", "Mend the labels.")]
-    for column, remedy in remedies[: 1 if cohort.kind == "question" else 2]:
-        clashes = copies[copies.groupby("input")[column].transform("nunique") > 1].groupby("input", sort=False)
+    remedies = [
+        ("input", "patient", "They are kept on one side of every split."),
+        ("case", "label", "Mend the labels."),
+    ]
+    for same, column, remedy in remedies:
+        copies = table[table[same].notna() & table[same].duplicated(keep=False)]
+        clashes = copies[copies.groupby(same)[column].transform("nunique") > 1].groupby(same, sort=False)
         if clashes.ngroups:
             cases = [listed(names[rows.index], 3) for (_, rows), _ in zip(clashes, range(5), strict=False)]
             yield f"{counted(clashes.ngroups, 'input')} under two or more {column}s: {'; '.join(cases)}. {remedy}"

@@ -10,11 +10,13 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from tasksets.common.errors import InputError, unknown
-from tasksets.common.options import AnyPath, Dates, Decimal, FromPath, LabelType, Names, Options, names
+from tasksets.common.options import AnyPath, Dates, Decimal, FromPath, LabelTypeName, Names, Options, names
 from tasksets.common.splits import linked, split_rows, split_share
-from tasksets.inputs.arrays import Arrays, DatasetItems, as_array
-from tasksets.inputs.base import Kind, Rows, Source
-from tasksets.labels.text import SOFT, findings_in, labels_of_array, soft_labels
+from tasksets.inputs.arrays import Arrays, DatasetItems, as_array, checked
+from tasksets.inputs.base import SCHEMAS, Rows, Source
+from tasksets.inputs.schema import Schema
+from tasksets.labels import LABEL_TYPES, labels_of_array
+from tasksets.labels.raters import SOFT, soft_labels
 
 STAND_IN = "row "  # How a patient's id starts where none is known, and the row stands in for one.
 
@@ -30,13 +32,15 @@ class Reading:
         notes: What was skipped, merged or left unmatched, in sentences for the user.
         label_type: What the `label` column holds: a "class", a "number", the "|"-separated findings of "multilabel",
             or the path of a "mask".
+        audited: True once no feature was found to state the label, so that parts of the cohort need no such check.
     """
 
     patients_known: bool = True
     named_labels: bool = True
     columns: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    label_type: LabelType = "class"
+    label_type: str = "class"
+    audited: bool = False
 
 
 class Cohort:
@@ -64,8 +68,9 @@ class Cohort:
         cls,
         source: AnyPath | pd.DataFrame,
         *,
+        kind: str | None = None,
         label: str | None = None,
-        label_type: LabelType | None = None,
+        label_type: LabelTypeName | None = None,
         patient: FromPath | None = None,
         site: FromPath | None = None,
         group: FromPath | None = None,
@@ -93,6 +98,8 @@ class Cohort:
         their usual spellings don't settle it. `cohort.reading` says what was taken for what, and what was skipped.
 
         Args:
+            kind: The kind of input, where the columns leave it open: "picture", "question", "table", "terms" or a
+                plugin's. With `bag`, it is that of the instances.
             label: The column of classes. Rows with none are the unlabelled part of the cohort.
             label_type: "number" for regression, "multilabel" for several "|"-separated findings a row, or "mask" for
                 segmentation, which is the default where there are masks and no labels.
@@ -122,6 +129,7 @@ class Cohort:
         from tasksets.reading.cohorts import read_cohort
 
         options = Options(
+            kind=kind,
             label=label,
             label_type=label_type,
             patient=patient,
@@ -169,7 +177,7 @@ class Cohort:
         *,
         patients: ArrayLike | None = None,
         sites: ArrayLike | None = None,
-        label_type: LabelType | None = None,
+        label_type: LabelTypeName | None = None,
         bags: ArrayLike | None = None,
         times: ArrayLike | None = None,
     ) -> "Cohort":
@@ -187,11 +195,7 @@ class Cohort:
             raise InputError("The inputs differ in shape. Resize them, or use Cohort.from_dataset.") from error
         if array.ndim == 0 or array.dtype.kind not in "biuf":
             raise InputError("The inputs must be an array of numbers, a sample a row. For a table, use Cohort.read.")
-        # In a vector NaN is a missing value, which the table encoder allows for.
-        broken = np.argwhere(~np.isfinite(array) if array.ndim > 2 else np.isinf(array))
-        if len(broken):
-            raise InputError(f"Input {broken[0, 0]} holds a value that is not finite. Mend it or leave the row out.")
-        cohort = cls._in_memory(Arrays(array), labels, patients, sites, label_type)
+        cohort = cls._in_memory(Arrays(checked(array)), labels, patients, sites, label_type)
         if times is not None:
             table = cohort.table.assign(time=pd.to_numeric(_text("time", times, len(array))).astype(float))
             cohort = cls(table, cohort.source, replace(cohort.reading, columns={"time": "time"}))
@@ -216,7 +220,7 @@ class Cohort:
 
     @classmethod
     def _in_memory(
-        cls, source: Source, labels: Any, patients: Any, sites: Any, label_type: LabelType | None = None
+        cls, source: Source, labels: Any, patients: Any, sites: Any, label_type: LabelTypeName | None = None
     ) -> "Cohort":
         named = labels is not None and as_array(labels).dtype.kind not in "biuf"
         if labels is not None:
@@ -257,22 +261,32 @@ class Cohort:
         return pd.Series(values, dtype=values.dtype, name=name)
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> str:
         return self.source.kind
 
     @property
-    def label_type(self) -> LabelType:
+    def encoded_kind(self) -> str:
+        """The kind in which the samples reach an encoder. With masks, that is points within the pictures."""
+        return "location" if self.label_type == "mask" else self.kind
+
+    @property
+    def schema(self) -> Schema:
+        """What a model of this cohort needs of new inputs."""
+        return self.source.schema if self.encoded_kind == self.kind else SCHEMAS[self.encoded_kind]()
+
+    def identifiers(self) -> dict[str, Any]:
+        """The columns that say which sample is which in a table of predictions. The first is "input"."""
+        patients = {"patient": self.column("patient")} if self.reading.patients_known else {}
+        return self.source.identifiers(self.rows, self.table) | patients
+
+    @property
+    def label_type(self) -> str:
         return self.reading.label_type
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
         """The classes or findings that occur, sorted. Numbers and masks have none."""
-        if self.label_type in ("number", "mask"):
-            return ()
-        labels = self.column("label").dropna().unique()
-        if self.label_type == "multilabel":
-            labels = {finding for label in labels for finding in findings_in(label)}
-        return tuple(sorted(labels))
+        return LABEL_TYPES[self.label_type].classes(self.column("label"))
 
     @property
     def soft_labels(self) -> list[dict[str, float] | None]:
@@ -307,9 +321,7 @@ class Cohort:
 
     def followed_by(self, other: "Cohort") -> "Cohort":
         """These samples and then the other's, whose names of classes, patients and sites mean the same."""
-        from tasksets.inputs.joined import join_sources
-
-        source = join_sources([each.source.take(each.rows) for each in (self, other)])
+        source = self.source.take(self.rows).joined([other.source.take(other.rows)])
         known = self.reading.patients_known and other.reading.patients_known
         table = pd.concat([self.table, other.table], ignore_index=True)
         return Cohort(table, source, replace(self.reading, patients_known=known))
@@ -332,7 +344,7 @@ class Cohort:
         table = self.table.drop(columns=SOFT, errors="ignore")
         if isinstance(labels, pd.DataFrame):
             labels, table[SOFT] = soft_labels(labels, len(self))
-        table["label"] = _text("label", labels, len(self))
+        table["label"] = _text("label", LABEL_TYPES["class"].of_array(as_array(labels).reshape(-1)), len(self))
         reading = replace(self.reading, label_type="class", named_labels=as_array(labels).dtype.kind not in "biuf")
         return Cohort(table, self.source.take(self.rows), reading)
 
@@ -359,15 +371,13 @@ class Cohort:
         """
         if sum(each is not None for each in (classes, sites, share)) != 1:
             raise InputError("Give split either classes=, sites= or share=.")
-        if classes is not None and self.label_type != "class":
-            raise InputError(
-                f'Labels of the type "{self.label_type}" cannot be split by class. Split by sites or share.'
-            )
         if share is not None:
             rest, named = split_share(self.units, share, seed)
+        elif sites is not None:
+            rest, named = split_rows(self.column("site"), "site", sites, lambda: self.units)
         else:
-            column, what, wanted = ("label", "class", classes) if sites is None else ("site", "site", sites)
-            rest, named = split_rows(self.column(column), what, wanted, lambda: self.units)
+            labels = LABEL_TYPES[self.label_type].class_of(self.column("label"), "split by class")
+            rest, named = split_rows(labels, "class", classes, lambda: self.units)
         return self.take(rest), self.take(named)
 
     def __len__(self) -> int:
@@ -375,8 +385,7 @@ class Cohort:
 
     def __repr__(self) -> str:
         patients = self.column("patient").nunique()
-        labels = {"class": f"{len(self.classes)} classes", "multilabel": f"{len(self.classes)} findings"}
-        what = labels.get(self.label_type, f"{self.label_type}s")
+        what = LABEL_TYPES[self.label_type].headline(self.classes)
         return f"<Cohort: {len(self)} samples ({self.kind}), {what}, {patients} patients>"
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -9,10 +9,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError
 from tasksets.common.views import View, apply_views
-from tasksets.inputs.arrays import ArraySource
-from tasksets.inputs.base import PictureSource, Rows
+from tasksets.inputs.base import Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,16 +66,7 @@ class Draw:
     @property
     def inputs(self) -> Tensor:
         """The raw inputs, loaded now, for code outside metamed: arrays as stored, pictures as `[n, C, H, W]`."""
-        source, rows = self.cohort.source, self.cohort.rows
-        if isinstance(source, ArraySource):
-            stored = torch.from_numpy(source.stack(rows))
-            inputs = stored / 255 if stored.dtype == torch.uint8 and stored.ndim > 2 else stored.float()
-        else:
-            frames = [source.frames(row) for row in rows] if isinstance(source, PictureSource) else []
-            if len({each.shape for each in frames}) != 1 or len(frames[0]) != 1:
-                raise InputError("These inputs are not pictures of one size. Load them with learner.prepare(episode).")
-            inputs = torch.from_numpy(np.concatenate(frames)).movedim(-1, 1)
-        inputs = apply_views(inputs, self.views)
+        inputs = apply_views(torch.from_numpy(self.cohort.source.batch(self.cohort.rows)), self.views)
         return blended(inputs, self.blend[0].inputs, self.blend[1]) if self.blend else inputs
 
 

@@ -1,15 +1,15 @@
 """Writing the sheet that an expert fills in, and saying how it is read back."""
 
+import re
 import shlex
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from metamed.core.output import check_writable, csv_text, replacing
-from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
-from tasksets.inputs.table import TableRows
 
 
 def check_new(out: Path) -> None:
@@ -43,20 +43,11 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
                     cell.hyperlink = Path(cell.value).as_uri()
 
 
-def adapt_command(out: Path, options: dict[str, Any], columns: dict[str, Any]) -> str:
-    """With `options`, less those of a table whose `columns` are found without them."""
-    if columns and _columns_found(out) == columns:
-        options = {name: value for name, value in options.items() if name not in ("label", "features", "categories")}
-    words = ["metamed", "adapt", str(out)]
+def next_command(words: list[str], options: dict[str, Any], model: Path) -> str:
+    """The command that reads the filled sheet. It writes to `model`, numbered if a file has that name."""
     for name, value in options.items():
         for each in value if isinstance(value, list) else [value] * bool(value):
-            words += [f"--{name.replace('_', '-')}", str(each)]
-    return shlex.join([*words, "--out", "predictor.safetensors"])
-
-
-def _columns_found(sheet: Path) -> dict[str, Any] | None:
-    try:
-        source = Cohort.read(sheet).source
-    except InputError:  # A feature may be called like a label.
-        return None
-    return source.columns if isinstance(source, TableRows) else None
+            words = [*words, f"--{name.replace('_', '-')}", str(each)]
+    stem = re.sub(r"-\d+$", "", model.stem)
+    names = chain([model], (model.with_stem(f"{stem}-{number}") for number in count(2)))
+    return shlex.join(["metamed", *words, "--out", str(next(name for name in names if not name.exists()))])

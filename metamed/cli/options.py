@@ -21,10 +21,13 @@ Steps = Annotated[int | None, Option(help="Training steps. Default: what suits t
 Seed = Annotated[int, Option(min=0, help="All randomness derives from it.")]
 Device = Annotated[str | None, Option(help="cpu or cuda. Default: cuda where present.")]
 HeldOut = Annotated[float | None, Option(help="Keep this share of the patients out of training, in place of --novel.")]
-Plugins = Annotated[list[Path] | None, Option("--plugin", help="A Python file that registers a learner or an encoder.")]
+Plugins = Annotated[
+    list[Path] | None, Option("--plugin", help="A Python file of your own learners, encoders or inputs.")
+]
 Shares = Annotated[list[str] | None, Option(help="CLASS=SHARE, such as df=0.02. May be repeated.")]
 
 _READING = {
+    "kind": "The kind of input, where the columns leave it open: picture, question, table, terms or a plugin's.",
     "label": "The column of labels.",
     "label_type": "class, number, multilabel or mask.",
     "patient": "The column of patients, a pattern in the file names, or each-row.",

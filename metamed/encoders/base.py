@@ -12,10 +12,9 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
 from tasksets.fingerprints import Fingerprints
-from tasksets.inputs.base import Kind
-
-_KINDS = {"picture": "pictures", "array": "arrays", "table": "a table", "terms": "ontology terms", "bag": "bags"}
-_KINDS |= {"question": "pictures with questions", "location": "pictures to outline"}
+from tasksets.inputs.base import described
+from tasksets.inputs.schema import Schema
+from tasksets.reading.inputs import read_inputs
 
 
 class Encoder(Component):
@@ -25,7 +24,8 @@ class Encoder(Component):
     one. `forward` is the rest, which holds all that is fitted, trained or adapted.
 
     Attributes:
-        kinds: The inputs that it reads.
+        kinds: The kinds of input that it reads.
+        schema: What it needs of new inputs, once a learner has settled it.
         estimates: True if it has statistics to `fit`.
         keeps_inputs: True if `prepare` gives the pictures themselves, which no file may hold.
         settles_on_support: True if, untrained, it takes statistics from each support set.
@@ -34,7 +34,8 @@ class Encoder(Component):
     """
 
     registry = ENCODERS
-    kinds: ClassVar[tuple[Kind, ...]] = ("picture", "array")
+    kinds: ClassVar[tuple[str, ...]] = ("picture", "array")
+    schema: Schema | None = None
     estimates = False
     keeps_inputs = True
     lr, inner_lr, steps = 1e-3, 0.1, 1000
@@ -75,7 +76,7 @@ class Encoder(Component):
         """Count inputs like these, a support set's, as being in the right units from now on."""
 
     def out_of_range(self, inputs: Tensor) -> Tensor:
-        """For each input, whether `check_ranges` would refuse it if it came alone."""
+        """For each input, whether its values are too strange, or too few, for an answer to be trusted."""
         return torch.zeros(len(inputs), dtype=torch.bool, device=inputs.device)
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
@@ -93,9 +94,39 @@ class Encoder(Component):
         """Vectors `[n, d]` whose distances tell an input of another sort altogether from an ordinary one."""
         return self(inputs)
 
+    def schema_for(self, cohort: Cohort) -> Schema:
+        """The schema that it has, if the cohort is of that kind; or else the cohort's."""
+        return self.schema if self.schema and _kinds(self.schema) == _kinds(cohort.schema) else cohort.schema
+
+    def read(self, x: Any, **options: Any) -> Cohort:
+        """Paths, arrays, a DataFrame or a Cohort, as inputs for this encoder. `options` are those of `Cohort.read`."""
+        if self.schema is None and not isinstance(x, Cohort):
+            raise InputError("The encoder has not seen any data, so it cannot tell what these are. Give a Cohort.")
+        cohort = read_inputs(x, self.schema, **options)
+        self._check(self.schema.encoded_kind(cohort.source) if self.schema else cohort.encoded_kind)
+        return cohort
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self.schema:
+            destination[prefix + "schema"] = self.schema.to_json()
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        state, prefix = args[:2]
+        if prefix + "schema" in state:
+            self.schema = Schema.from_json(state.pop(prefix + "schema"))
+        super()._load_from_state_dict(*args, **kwargs)
+
     def check_kind(self, cohort: Cohort) -> None:
-        if (kind := "location" if cohort.label_type == "mask" else cohort.kind) not in self.kinds:
+        self._check(cohort.encoded_kind)
+
+    def _check(self, kind: str) -> None:
+        if kind not in self.kinds:
             raise InputError(
-                f'The encoder "{self.name}" reads {" or ".join(_KINDS[each] for each in self.kinds)}, and these inputs '
-                f"are {_KINDS[kind]}. Give it such inputs, or choose another encoder."
+                f'The encoder "{self.name}" reads {" or ".join(map(described, self.kinds))}, and these inputs '
+                f"are {described(kind)}. Give it such inputs, or choose another encoder."
             )
+
+
+def _kinds(schema: Schema) -> list[type[Schema]]:
+    return [type(schema), *(_kinds(schema.inner) if schema.inner else ())]

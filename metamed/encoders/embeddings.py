@@ -7,12 +7,10 @@ from torch import Tensor
 
 from metamed.core.registry import register
 from metamed.encoders.base import Encoder
-from metamed.encoders.pictures.base import as_floats
 from metamed.encoders.whitening import Whitening
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
-from tasksets.inputs.arrays import ArraySource
 
 
 @register("embeddings")
@@ -41,8 +39,7 @@ class Embeddings(Encoder):
 
     def _vectors(self, cohort: Cohort) -> Tensor:
         self.check_kind(cohort)
-        assert isinstance(cohort.source, ArraySource)
-        return torch.from_numpy(as_floats(cohort.source, cohort))
+        return torch.from_numpy(cohort.source.batch(cohort.rows))
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         vectors, length = self._vectors(cohort), sum(self.whitening.parts)

@@ -47,7 +47,7 @@ class Phenotypes(Encoder, Fitted):
             raise InputError("Terms need their ontology. Read the cohort with ontology=, an OBO file such as hp.obo.")
         places = {term: place for place, term in enumerate(ontology.ids, start=1)}
         places |= {old: places[new] for old, new in ontology.aliases.items()}
-        self.facts = {"places": places, "names": ontology.names, "column": cohort.source.column}
+        self.facts = {"places": places, "names": ontology.names}
         lines = [{}, *(_ancestry(term, ontology.parents) for term in range(len(ontology.ids)))]
         lines += [{place: 0} for place in range(len(lines), len(lines) + _SPARE)]
         self.ancestors = _padded([list(line) for line in lines]).to(device_of(self))
@@ -82,6 +82,10 @@ class Phenotypes(Encoder, Fitted):
         if inputs.any() and (inputs[inputs > 0] > len(self.facts["names"])).all():
             example = next(iter(self.facts["places"]))
             raise InputError(f'None of the terms is in the model\'s ontology. Give their ids, such as "{example}".')
+
+    def out_of_range(self, inputs: Tensor) -> Tensor:
+        """True for a patient with no observed term that the ontology has."""
+        return ~((inputs > 0) & (inputs <= len(self.facts["names"]))).any(dim=1)
 
     def forward(self, inputs: Tensor) -> Tensor:
         terms = self.ancestors[inputs].flatten(1).long()

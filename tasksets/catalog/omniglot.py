@@ -11,7 +11,8 @@ from tasksets.catalog.entry import Entry, fetch
 from tasksets.cohort import Cohort
 from tasksets.common.options import EACH_ROW, Options
 from tasksets.inputs.arrays import Arrays
-from tasksets.reading.assembly import Draft, assemble
+from tasksets.inputs.schema import Draft
+from tasksets.reading.assembly import assemble
 from tasksets.sheets.columns import Roles
 
 URL = "https://raw.githubusercontent.com/brendenlake/omniglot/master/python/{file}"

@@ -16,6 +16,7 @@ _DEFAULT_GB = 10
 _KEPT = 0.9  # The share of the limit that a full cache is cut to, so that it is not cut at every write.
 _LONGEST = 999_000_000  # SQLite refuses rows of 10^9 bytes.
 _SECONDS_APART = 60  # Uses closer together than this count as one, so that most reads write nothing.
+_TICK_NS = 20_000_000
 _DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
@@ -35,10 +36,19 @@ def size_limit() -> float:
     raise InputError(f'METAMED_CACHE_GB is "{given}". Set it to a number of gigabytes, such as 20 or 0.5.')
 
 
+def stamp(path: Path) -> tuple[int, ...]:
+    """What changes whenever the file does, for a memo's key. `cp -p` and unzip keep size and modification time."""
+    status, now = path.stat(), time.time_ns()
+    # File times advance in ticks, so a file that has just changed can change again and keep them.
+    unsettled = now if abs(now - status.st_ctime_ns) < _TICK_NS else 0
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, unsettled
+
+
 class DiskCache:
     """Bytes by key, in one SQLite file: a write is whole or absent, whoever else writes or is killed.
 
     Past `size_limit`, the entries that were used longest ago go. So any entry may be gone when it is next asked for.
+    With a limit of 0, `get` and `put` touch no file or folder.
     """
 
     def __init__(self, name: str) -> None:
@@ -51,6 +61,8 @@ class DiskCache:
     def get(self, keys: Sequence[str], values: bool = True) -> dict[str, bytes]:
         """The entries that exist, of those asked for; without `values`, as empty bytes. Both count as a use."""
         found: dict[str, bytes] = {}
+        if not size_limit():
+            return found
         with self._open() as database:
             for start in range(0, len(keys), _KEYS_PER_QUERY):
                 some = keys[start : start + _KEYS_PER_QUERY]
@@ -63,7 +75,8 @@ class DiskCache:
         return found
 
     def put(self, entries: Mapping[str, bytes]) -> None:
-        limit = size_limit()
+        if not (limit := size_limit()):
+            return
         fitting = {key: value for key, value in entries.items() if len(value) < min(_KEPT * limit, _LONGEST)}
         with self._open() as database:
             with database:

@@ -6,24 +6,26 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal, get_args
 
-from tasksets.common.errors import unknown
+from tasksets.common.errors import InputError, listed, unknown
 
 EACH_ROW = "each-row"
+ROLES = ("label", "patient", "site", "group")
 
 AnyPath = str | PathLike[str]
 FromPath = str | Callable[[Path], object]
 Names = str | Iterable[str]
 Decimal = Literal["point", "comma"]
 Dates = Literal["day-first", "month-first"]
-LabelType = Literal["class", "number", "multilabel", "mask"]
+LabelTypeName = Literal["class", "number", "multilabel", "mask"]
 
 
 @dataclass(frozen=True)
 class Options:
     """The keywords of `Cohort.read`, which describes them."""
 
+    kind: str | None = None
     label: str | None = None
-    label_type: LabelType | None = None
+    label_type: LabelTypeName | None = None
     patient: FromPath | None = None
     site: FromPath | None = None
     group: FromPath | None = None
@@ -46,12 +48,17 @@ class Options:
     dates: Dates | None = None
 
     def __post_init__(self) -> None:
-        if self.label_type not in (None, *get_args(LabelType)):
-            raise unknown("label type", self.label_type, get_args(LabelType))
+        if self.label_type not in (None, *get_args(LabelTypeName)):
+            raise unknown("label type", self.label_type, get_args(LabelTypeName))
         if self.decimal not in (None, "point", "comma"):
             raise unknown("decimal mark", self.decimal, ["point", "comma"])
         if self.dates not in (None, "day-first", "month-first"):
             raise unknown("order of dates", self.dates, ["day-first", "month-first"])
+
+    def refuse(self, what: str, *keywords: str) -> None:
+        """A keyword that would do nothing is a misunderstanding, which the user had better hear of."""
+        if idle := [f"{keyword}=" for keyword in keywords if getattr(self, keyword)]:
+            raise InputError(f"The source is read as {what}, so {listed(idle)} cannot apply. Leave that out.")
 
 
 def names(given: Names | None) -> tuple[str, ...]:

@@ -2,14 +2,16 @@
 
 import hashlib
 from abc import abstractmethod
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tasksets.common.errors import InputError
-from tasksets.inputs.base import Kind, PictureSource, Rows
+from tasksets.inputs.base import SCHEMAS, JoinedPictures, PictureSource, Rows, Source
+from tasksets.inputs.schema import Schema
 
 
 def as_array(value: Any) -> NDArray[Any]:
@@ -29,6 +31,13 @@ def channels_last(batch: NDArray[Any]) -> NDArray[Any]:
     return np.moveaxis(batch, 1, -1) if batch.shape[1] < batch.shape[3] else batch
 
 
+def checked(batch: NDArray[Any], first: int = 0) -> NDArray[Any]:
+    """The batch, if its numbers are finite. In a vector NaN is a missing value, which the table encoder allows for."""
+    if len(broken := np.argwhere(~np.isfinite(batch) if batch.ndim > 2 else np.isinf(batch))):
+        raise InputError(f"Input {first + broken[0, 0]} holds a value that is not finite. Mend it or leave it out.")
+    return batch
+
+
 @lru_cache(maxsize=64)
 def _heading(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     """Cached, since naming a dtype takes longer than hashing a short row."""
@@ -38,11 +47,31 @@ def _heading(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
 class ArraySource(PictureSource):
     """Arrays of any shape. Picture encoders read them as pictures; other networks get them as they are."""
 
-    kind: Kind = "array"
+    kind = "array"
 
     @abstractmethod
     def stack(self, rows: Rows) -> NDArray[Any]:
         """The inputs as stored, `[len(rows), ...]`."""
+
+    def load(self, row: int) -> NDArray[Any]:
+        return self.stack(np.array([row]))[0]
+
+    @cached_property
+    def schema(self) -> Schema:
+        return SCHEMAS[self.kind](list(self.load(0).shape) if len(self) else [])
+
+    def batch(self, rows: Rows) -> NDArray[np.float32]:
+        """With their values as given, but for pictures of bytes, which become 0 to 1."""
+        stored = self.stack(rows)
+        return np.divide(stored, 255 if stored.dtype == np.uint8 and stored.ndim > 2 else 1, dtype=np.float32)
+
+    def concatenate(self, sources: Sequence[Any]) -> Source:
+        if all(isinstance(source, ArraySource) for source in sources):
+            firsts = [source.load(0) for source in sources if len(source)]
+            # Stacking bytes with floats would change what their values mean.
+            if len({(first.shape, first.dtype) for first in firsts}) <= 1:
+                return JoinedArrays(sources)
+        return super().concatenate(sources)
 
     def keys(self, rows: Rows) -> list[str]:
         inputs = (self.stack(rows[i : i + 1]) for i in range(len(rows)))
@@ -98,3 +127,10 @@ class DatasetItems(ArraySource):
         if len(shapes := {item.shape for item in items}) > 1:
             raise InputError(f"The Dataset's inputs differ in shape: {sorted(shapes)[:3]}. Resize them in the Dataset.")
         return np.stack(items)
+
+
+class JoinedArrays(JoinedPictures, ArraySource):
+    """Arrays of one shape, which stay arrays."""
+
+    def stack(self, rows: Rows) -> NDArray[Any]:
+        return np.stack(self._gather(rows, lambda source, places: source.stack(places)))

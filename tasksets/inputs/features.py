@@ -7,7 +7,6 @@ import pandas as pd
 
 from tasksets.common.errors import InputError, listed
 from tasksets.common.options import Options
-from tasksets.inputs.table import TableRows
 from tasksets.sheets.columns import SPELLINGS, Roles, loose, named
 from tasksets.sheets.sheet import Sheet
 from tasksets.sheets.values import Cells
@@ -31,7 +30,7 @@ def cells_of(sheet: Sheet, options: Options, without: list[str] | None = None) -
     return Cells(frame, sheet.name, sheet.separator, options.decimal, options.dates)
 
 
-def read_features(sheet: Sheet, roles: Roles, options: Options) -> TableRows:
+def read_features(sheet: Sheet, roles: Roles, options: Options) -> tuple[pd.DataFrame, Cells]:
     """The columns named in `features`, or else all that have no other role and identify nobody."""
     for role in ("label", "patient", "group", "bag"):
         if (column := roles.taken.get(role)) in roles.features:
@@ -63,7 +62,7 @@ def read_features(sheet: Sheet, roles: Roles, options: Options) -> TableRows:
         sheet.notes.append(f"Not used, as identifiers or free text: {listed(identifiers)}. features= overrides this.")
     if empty:
         sheet.notes.append(f"Not used, as they are empty: {listed(empty)}.")
-    return TableRows(pd.DataFrame(features), frozenset(roles.features), cells)
+    return pd.DataFrame(features), cells
 
 
 def _identifies(values: pd.Series, patients: pd.Series | None) -> bool:

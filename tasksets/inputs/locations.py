@@ -3,19 +3,24 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tasksets.inputs.base import Kind, PictureSource, Rows, Source
+from tasksets.common.registry import register
+from tasksets.inputs.base import PictureSource, Rows, Source
+from tasksets.inputs.pictures import PictureSchema
 
 
 class Locations(Source):
     """`owners` holds each point's row of `pictures`. `points` is `[n, 3]`: frame, down and across, each from 0 to 1."""
 
-    kind: Kind = "location"
+    kind = "location"
 
     def __init__(self, pictures: PictureSource, owners: Rows, points: NDArray[np.float32]) -> None:
         self.pictures, self.owners, self.points = pictures, owners, points
 
     def __len__(self) -> int:
         return len(self.owners)
+
+    def load(self, row: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        return self.pictures.frames(self.owners[row]), self.points[row]
 
     def take(self, rows: Rows) -> "Locations":
         return Locations(self.pictures, self.owners[rows], self.points[rows])
@@ -29,6 +34,22 @@ class Locations(Source):
         """The picture's, so that all of its points stay on one side."""
         owners, places = np.unique(self.owners[rows], return_inverse=True)
         return np.array(self.pictures.identities(owners), object)[places].tolist()
+
+
+@register(Locations.kind)
+class LocationSchema(PictureSchema):
+    """A model of points is given whole pictures, and outlines them."""
+
+    default_encoder = timm_encoder = "dense"
+    description = "pictures to outline"
+    baggable = False
+
+    @classmethod
+    def claim(cls, *_: object, **__: object) -> None:
+        """A sheet holds pictures and their masks."""
+
+    def encoded_kind(self, source: Source) -> str:
+        return self.kind if isinstance(source, PictureSource) else source.kind
 
 
 def centres(voxels: NDArray[np.intp], shape: tuple[int, ...]) -> NDArray[np.float32]:

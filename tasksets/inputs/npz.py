@@ -13,7 +13,7 @@ from tasksets.common.errors import InputError, listed
 from tasksets.common.options import Options
 from tasksets.common.text import as_strings, check_size
 from tasksets.inputs.arrays import Arrays
-from tasksets.reading.assembly import Draft
+from tasksets.inputs.schema import Draft
 from tasksets.sheets.columns import Roles
 
 # The largest MedMNIST set, PathMNIST at 224 pixels, unpacks to 16 GB.

@@ -1,17 +1,29 @@
 """Rows of a table as inputs."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from tasksets.common.errors import InputError, listed
-from tasksets.inputs.base import Kind, Rows, Source
-from tasksets.sheets.columns import matching
-from tasksets.sheets.values import Cells, ColumnType
+from tasksets.common.options import Options
+from tasksets.common.registry import register
+from tasksets.common.text import as_strings
+from tasksets.inputs.base import Rows, Source
+from tasksets.inputs.features import cells_of, read_features
+from tasksets.inputs.schema import Draft, Schema, settle_roles
+from tasksets.sheets.columns import Roles, matching
+from tasksets.sheets.sheet import Sheet
+from tasksets.sheets.values import DATE, DATE_COLUMN, Cells, ColumnType
+
+# The column in which a labelling sheet names its features, so that none that the expert adds is taken for one.
+_LISTED = "suggestion features"
+_LONGEST_CELL = 32_767  # Excel's.
 
 
 class TableRows(Source):
@@ -21,14 +33,22 @@ class TableRows(Source):
     `cells` holds the sheet as it was written, since a few rows may look like another type than the whole column has.
     """
 
-    kind: Kind = "table"
+    kind = "table"
 
     def __init__(self, frame: pd.DataFrame, named: frozenset[str] = frozenset(), cells: Cells | None = None) -> None:
         self.frame, self.named, self.cells = frame, named, cells or Cells(frame.reset_index(drop=True))
+        self._written = self.cells.frame  # Shows how a column is spelled. Its rows need not be these.
         self._selected: tuple[object, pd.DataFrame] | None = None
 
     def __len__(self) -> int:
         return len(self.frame)
+
+    def load(self, row: int) -> pd.Series:
+        return self.frame.iloc[row]
+
+    @property
+    def schema(self) -> "TableSchema":
+        return TableSchema(self.columns)
 
     @property
     def columns(self) -> dict[str, ColumnType]:
@@ -63,6 +83,53 @@ class TableRows(Source):
             cells.frame = cells.frame.reset_index(drop=True)
         return TableRows(self.frame.iloc[rows].reset_index(drop=True), self.named, cells)
 
+    def concatenate(self, sources: Sequence["TableRows"]) -> "TableRows":
+        types = self.columns
+        for columns in (source.columns for source in sources):
+            if odd := [name for name in {*types, *columns} if types.get(name) != columns.get(name)]:
+                raise InputError(
+                    f"Tables need the same features in the same types, and these differ in {listed(sorted(odd))}. "
+                    "Read each with the same features= and categories=."
+                )
+        named = frozenset.intersection(*(source.named for source in sources))
+        joined = TableRows(pd.concat([source.frame for source in sources], ignore_index=True), named)
+        joined._written = self._written
+        return joined
+
+    def conformed(self, schema: Schema, keep: bool = False) -> "TableRows":
+        if not isinstance(schema, TableSchema):
+            return self
+        columns = (self.columns if keep else {}) | schema.columns
+        return TableRows(self.select(np.arange(len(self)), columns), self.named, self.cells)
+
+    def features(self, rows: Rows) -> pd.DataFrame:
+        return self.frame.iloc[rows].drop(columns=list(self.named), errors="ignore").reset_index(drop=True)
+
+    def notes(self) -> dict[str, str]:
+        titles = {"number": "numbers", "category": "categories"}
+        found = {title: [name for name, of in self.columns.items() if of == kind] for kind, title in titles.items()}
+        return {title: listed(names, 30) for title, names in found.items() if names}
+
+    def to_sheet(self, rows: Rows) -> dict[str, Any]:
+        """In spellings that can be read in one way only, and that a person can read."""
+        values: dict[str, Any] = {}
+        for name, column in self.frame.iloc[rows].reset_index(drop=True).items():
+            written = as_strings(self._written.get(name, column)).str.casefold()
+            if column.dtype.kind != "f":
+                values[name] = column
+            elif DATE_COLUMN.search(name) or written.str.fullmatch(DATE).any():
+                values[name] = pd.to_datetime(column, unit="D").dt.round("s").astype("str")
+            elif written.str.fullmatch("yes|y|true|no|n|false").any() and column.dropna().isin([0, 1]).all():
+                values[name] = column.map({1: "yes", 0: "no"})
+            else:
+                values[name] = column.convert_dtypes()
+        listing = json.dumps(self.columns, ensure_ascii=False)
+        return values | ({_LISTED: listing} if len(listing) <= _LONGEST_CELL else {})
+
+    def sheet_options(self, header: Sequence[str]) -> dict[str, Any]:
+        types = {} if _LISTED in header else self.columns
+        return {"kind": self.kind, "label": "label", "features": list(types), "categories": _categories(types)}
+
     def keys(self, rows: Rows) -> list[str]:
         by_name = self.frame.iloc[rows].sort_index(axis="columns")
         return pd.util.hash_pandas_object(by_name, index=False).astype(str).tolist()
@@ -78,3 +145,50 @@ class TableRows(Source):
             codes = pd.factorize(column, use_na_sentinel=False)[0]
             surprise -= np.log(np.bincount(codes)[codes] / len(self))
         return surprise > np.log(50 * max(len(self), 1) ** 2)
+
+
+@register(TableRows.kind)
+@dataclass(frozen=True)
+class TableSchema(Schema):
+    """Reads sheets, DataFrames and dicts that have these `columns`, each a "number" or a "category"."""
+
+    default_encoder = module_encoder = "table"
+    noun, description = "table row", "a table"
+    turn = 9  # Any sheet is a table.
+    columns: dict[str, ColumnType]
+
+    @classmethod
+    def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> Draft:
+        named = frozenset(roles.features)
+        if _LISTED in sheet.cells and not named:
+            types = _listed_features(sheet)
+            roles.features = [name for name in types if name in roles.free]
+            options = replace(options, categories=(*options.categories, *{*_categories(types)} & {*roles.features}))
+        settle_roles(roles, options)
+        options.refuse("a table with no column of files", "path", "files", "mask", "question", "series", "terms")
+        frame, cells = read_features(sheet, roles, options)
+        return Draft.of(TableRows(frame, named, cells), sheet, roles)
+
+    def read(self, x: Any, options: Options) -> Draft:
+        items = self.items(x := x.to_dict() if isinstance(x, pd.Series) else x)
+        if all(isinstance(item, Mapping) for item in items):
+            by_column = isinstance(x, Mapping) and any(map(pd.api.types.is_list_like, x.values()))
+            items = [pd.DataFrame(x if by_column else items)]
+        return Draft.joined(self._rows(self.sheet(item, options, list(self.columns)), options) for item in items)
+
+    def _rows(self, sheet: Sheet, options: Options) -> Draft:
+        untyped = TableRows(pd.DataFrame(index=range(len(sheet.cells))), cells=cells_of(sheet, options))
+        return Draft.unlabelled(untyped.conformed(self), sheet, options)
+
+
+def _categories(types: Mapping[str, ColumnType]) -> list[str]:
+    return [name for name, kind in types.items() if kind == "category"]
+
+
+def _listed_features(sheet: Sheet) -> dict[str, ColumnType]:
+    try:
+        return dict(json.loads(sheet.text(_LISTED).dropna().iloc[0]))
+    except (IndexError, TypeError, ValueError) as error:
+        raise InputError(
+            f'The column "{_LISTED}" of {sheet.name} no longer lists the features. Name them with features=.'
+        ) from error

@@ -1,17 +1,15 @@
 """What every reader ends with: the columns label, patient, site and group, and the notes on them."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
 from tasksets.cohort import Cohort, Reading, own_patients
 from tasksets.common.errors import InputError, counted, listed, unknown
-from tasksets.common.options import EACH_ROW, FromPath, Options
-from tasksets.common.text import as_strings, in_one_piece
-from tasksets.inputs.base import Source
+from tasksets.common.options import EACH_ROW, ROLES, FromPath, Options
+from tasksets.common.text import in_one_piece
+from tasksets.inputs.schema import Draft, compiled
 from tasksets.labels import type_of_sheet
 from tasksets.labels.base import LabelType
 from tasksets.labels.names import in_one_spelling
@@ -19,33 +17,6 @@ from tasksets.labels.number import NO_TIME
 from tasksets.labels.raters import SOFT, combine_labels, soft_labels
 from tasksets.reading.bags import in_bags
 from tasksets.sheets.values import Cells
-
-ROLES = ("label", "patient", "site", "group")
-
-
-@dataclass
-class Draft:
-    """A cohort as a reader found it.
-
-    Attributes:
-        table: The source's columns, indexed by the row numbers that messages give.
-        columns: The column of `table` for each role.
-        found: Values for the roles that came from elsewhere than a column, such as from DICOM headers.
-        folder: What a pattern's view of the paths starts from.
-        separator: The sheet's, which tells of its decimal mark.
-        raters: The columns that the labels are combined from.
-    """
-
-    source: Source
-    table: pd.DataFrame
-    name: str
-    columns: dict[str, str] = field(default_factory=dict)
-    found: dict[str, pd.Series] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    folder: Path | None = None
-    named_labels: bool = True
-    separator: str = ","
-    raters: list[str] = field(default_factory=list)
 
 
 def assemble(draft: Draft, options: Options) -> Cohort:
@@ -145,13 +116,6 @@ def _matches(role: str, pattern: str, paths: list[Path], folder: Path | None) ->
     return [match and ("-".join(filter(None, match.groups())) if match.groups() else match[0]) for match in matches]
 
 
-def compiled(keyword: str, pattern: str, flags: int = 0) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern, flags)
-    except re.error as error:
-        raise InputError(f'{keyword}="{pattern}" is not a valid pattern: {error}. Mend it.') from error
-
-
 def _check_labels(draft: Draft, labels: pd.Series, label_type: LabelType) -> None:
     if bare := int(labels.isna().sum()):
         whole = label_type.role not in draft.columns and "label" not in draft.found
@@ -193,8 +157,3 @@ def _patients(draft: Draft, patients: pd.Series, each_row: bool) -> tuple[pd.Ser
     if not bare.all():
         draft.notes.append(f"{counted(int(bare.sum()), 'file')} with no patient id, each taken for a patient.")
     return patients.fillna(own_patients(patients.index)), False
-
-
-def text_columns(values: Mapping[str, list[str]], index: pd.Index) -> dict[str, pd.Series]:
-    """Lists as columns, missing where empty."""
-    return {name: as_strings(pd.Series(cells, index=index, dtype=object)) for name, cells in values.items()}

@@ -6,11 +6,10 @@ import pandas as pd
 
 from tasksets.cohort import STAND_IN, Cohort, Reading
 from tasksets.common.errors import InputError
+from tasksets.common.options import ROLES
 from tasksets.common.text import in_one_piece
-from tasksets.inputs.joined import join_sources
 from tasksets.labels import LABEL_TYPES
 from tasksets.labels.raters import SOFT
-from tasksets.reading.assembly import ROLES
 
 
 def combine(cohorts: Mapping[str, Cohort]) -> Cohort:
@@ -19,14 +18,14 @@ def combine(cohorts: Mapping[str, Cohort]) -> Cohort:
     if odd := [name for name in cohorts if not isinstance(name, str) or not name or "/" in name]:
         raise InputError(f'"{odd[0]}" cannot name a data set. Use text with no "/" in it.')
     table = pd.concat([_marked(name, cohort) for name, cohort in cohorts.items()], ignore_index=True)
-    source = join_sources([cohort.source.take(cohort.rows) for cohort in cohorts.values()])
+    first, *rest = (cohort.source.take(cohort.rows) for cohort in cohorts.values())
     table = table.assign(**{role: in_one_piece(table[role]) for role in (*ROLES, "dataset")})
     reading = Reading(
         patients_known=all(cohort.reading.patients_known for cohort in cohorts.values()),
         named_labels=all(cohort.reading.named_labels for cohort in cohorts.values()),
         notes=tuple(f"{name}: {note}" for name, cohort in cohorts.items() for note in cohort.reading.notes),
     )
-    return Cohort(table, source, reading)
+    return Cohort(table, first.joined(rest), reading)
 
 
 def _marked(name: str, cohort: Cohort) -> pd.DataFrame:

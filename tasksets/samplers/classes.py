@@ -13,7 +13,7 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted, listed, unknown
 from tasksets.common.views import MODALITIES, View
 from tasksets.episode import Draw, Episode
-from tasksets.inputs.base import Rows
+from tasksets.inputs.base import Rows, described
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.pools import Pool, choose_rows
 
@@ -185,9 +185,9 @@ def _check_options(cohort: Cohort, options: dict[str, Any]) -> None:
     if options["augment"] not in (None, *MODALITIES):
         raise unknown("modality to augment", options["augment"], MODALITIES)
     changes = [name for name in ("rotations", "colours", "augment", "interpolate") if options[name]]
-    if changes and cohort.kind in ("table", "terms"):
+    if changes and not cohort.schema.augmentable:
         raise InputError(
-            f"{changes[0]}= is for pictures and arrays, and this cohort holds {cohort.kind}. Leave it out."
+            f"{changes[0]}= is for pictures and arrays, and this cohort holds {described(cohort.kind)}. Leave it out."
         )
     if len(cohort.classes) < 2:
         raise InputError(

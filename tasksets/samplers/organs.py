@@ -11,7 +11,7 @@ from scipy import ndimage
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
 from tasksets.episode import Draw, Episode
-from tasksets.inputs.base import PictureSource, Rows
+from tasksets.inputs.base import Rows
 from tasksets.inputs.locations import Locations, centres
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.pools import Pool, choose_rows
@@ -39,12 +39,10 @@ def points_of(mask: Mask, count: int, rng: np.random.Generator) -> Points:
 
 def located(cohort: Cohort, points: Sequence[Points]) -> Cohort:
     """A sample for each of the `points` of each picture, whose class is the mask's value."""
-    if not isinstance(cohort.source, PictureSource):
-        raise InputError("Only pictures and volumes can be outlined. Read a sheet that lists them beside their masks.")
     owners = np.arange(len(cohort)).repeat([len(values) for _, values in points])
     where, values = map(np.concatenate, zip(*points, strict=True))
     table = pd.DataFrame({name: cohort.column(name).array.take(owners) for name in ("patient", "site", "group")})
-    source = Locations(cohort.source, cohort.rows[owners], where)
+    source = Locations(cohort.source.as_pictures("Masks"), cohort.rows[owners], where)
     reading = replace(cohort.reading, named_labels=False, label_type="class")
     return Cohort(table.assign(label=pd.Series(values).astype("str")), source, reading)
 

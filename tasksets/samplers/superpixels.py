@@ -10,7 +10,6 @@ from scipy import ndimage
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.episode import Draw, Episode
-from tasksets.inputs.base import PictureSource
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.organs import drawn, points_of
 from tasksets.scans.masks import Mask
@@ -28,10 +27,11 @@ class SuperpixelEpisodes(Episodes):
     made_up, shots = True, (1, 1)
 
     def __init__(self, cohort: Cohort, *, count: int = 1000, seed: int = 0, locations: int = 100) -> None:
-        if not isinstance(cohort.source, PictureSource) or not len(cohort):
+        pictures = cohort.source.as_pictures("SuperpixelEpisodes").take(cohort.rows)
+        if not len(cohort):
             raise InputError("SuperpixelEpisodes need a cohort of pictures or volumes.")
         table = cohort.without_labels().table
-        cohort = Cohort(table, cohort.source.take(cohort.rows), replace(cohort.reading, label_type="mask"))
+        cohort = Cohort(table, pictures, replace(cohort.reading, label_type="mask"))
         super().__init__(cohort, count=count, seed=seed, locations=locations)
         self._regions = lru_cache(maxsize=256)(self._find_regions)
 
@@ -55,8 +55,7 @@ class SuperpixelEpisodes(Episodes):
         """By SLIC (Achanta et al., 2012). Regions with no structure, such as the air around a patient, are 0."""
         import SimpleITK
 
-        assert isinstance(self.cohort.source, PictureSource)
-        grey = self.cohort.source.frames(self.cohort.rows[row]).mean(axis=-1)
+        grey = self.cohort.source.as_pictures().frames(self.cohort.rows[row]).mean(axis=-1)
         grey = ndimage.zoom(grey, [min(1, _SIDE / side) for side in grey.shape], order=1)
         picture = SimpleITK.GetImageFromArray(100 * (grey if len(grey) > 1 else grey[0]))
         finder = SimpleITK.SLICImageFilter()

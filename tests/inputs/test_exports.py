@@ -66,10 +66,10 @@ def test_patient_folders_are_no_classes(export):
 
 
 def test_prediction_takes_an_export(export, tmp_path):
-    table = read_inputs(export, kind="picture").table
+    table = read_inputs(export).table
     assert table[["patient", "accession", "series"]].to_numpy().tolist() == [list(SERIES[i]) for i in (0, 2, 3, 4)]
     sheet = write(tmp_path / "a.csv", "accession\n003\n001\n")
-    assert values(read_inputs(sheet, kind="picture", files=export).table.patient) == ["p3", "p1"]
+    assert values(read_inputs(sheet, files=export).table.patient) == ["p3", "p1"]
 
 
 def test_a_sheet_of_study_folders_takes_a_choice_too(export, tmp_path):

@@ -4,6 +4,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -47,6 +48,7 @@ def test_take_survives_pickling_and_a_change_of_folder(tmp_path, monkeypatch):
 def test_keys_follow_the_bytes_and_read_them_once(tmp_path, monkeypatch):
     path = tmp_path / "a.bmp"
     picture(path)
+    time.sleep(0.03)  # A file is not trusted to stay as it is within a tick of the clock.
     first, copy = keys(path, shutil.copy(path, tmp_path / "b.bmp"))
     with monkeypatch.context() as patch:
         patch.delattr(Path, "open")

@@ -8,37 +8,41 @@ from PIL import Image
 
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
+from tasksets.inputs.pictures import ArraySchema, PictureSchema
+from tasksets.inputs.table import TableSchema
+from tasksets.inputs.terms import TermsSchema
 from tasksets.reading.inputs import read_inputs
 
 COLUMNS = {"age": "number", "ward": "category", "crp": "number"}
+PICTURES = PictureSchema()
 
 
 def test_a_cohort_is_taken_as_it_is():
     cohort = Cohort.from_arrays(np.eye(2))
-    assert read_inputs(cohort, kind="array") is cohort
+    assert read_inputs(cohort, ArraySchema([2])) is cohort
 
 
 def test_paths_keep_their_order_and_repeats(tmp_path):
     z, *_ = pictures(tmp_path, "z.png", "more/b.png", "more/a.png")
     sheet = write(tmp_path / "a.csv", "path,class,diagnosis,patient\nz.png,x,y,\nz.png,y,x,p1\n")
-    cohort = read_inputs([str(z), tmp_path / "more", sheet, z], kind="picture")
+    cohort = read_inputs([str(z), tmp_path / "more", sheet, z], PICTURES)
     assert [Path(path).stem for path in cohort.table.path] == ["z", "a", "b", "z", "z", "z"]
     assert [path.stem for path in cohort.source.locations] == ["z", "a", "b", "z", "z", "z"]
     assert (cohort.classes, cohort.table.patient[4]) == ((), "p1")
-    assert len(read_inputs(z, kind="picture")) == len(read_inputs(pd.Series([z]), kind="picture")) == 1
+    assert len(read_inputs(z, PICTURES)) == len(read_inputs(pd.Series([z]), PICTURES)) == 1
     with pytest.raises(InputError, match=r'"no\.png", "nor\.png"'):
-        read_inputs(["no.png", z, "nor.png"], kind="picture")
+        read_inputs(["no.png", z, "nor.png"], PICTURES)
 
 
 def test_a_sheet_of_one_column(tmp_path):
     pictures(tmp_path, "a, b.png")
-    assert len(read_inputs(write(tmp_path / "a.csv", "file\na, b.png\n"), kind="picture")) == 1
+    assert len(read_inputs(write(tmp_path / "a.csv", "file\na, b.png\n"), PICTURES)) == 1
 
 
 def test_arrays_and_pil_pictures():
-    assert read_inputs(np.zeros((3, 1, 8, 8)), kind="picture").source.frames(2).shape == (1, 8, 8, 1)
+    assert read_inputs(np.zeros((3, 1, 8, 8)), PICTURES).source.frames(2).shape == (1, 8, 8, 1)
     red = Image.new("RGB", (4, 6), "red")
-    source = read_inputs([red.convert("P"), red.convert("CMYK"), np.zeros((8, 8))], kind="picture").source
+    source = read_inputs([red.convert("P"), red.convert("CMYK"), np.zeros((8, 8))], PICTURES).source
     assert source.frames(0)[0, 0, 0].tolist() == source.frames(1)[0, 0, 0].tolist() == [1, 0, 0]
     assert source.frames(2).shape == (1, 8, 8, 1)
 
@@ -60,16 +64,21 @@ def test_arrays_and_pil_pictures():
 )
 def test_unfit_inputs(x, kind, message):
     with pytest.raises(InputError, match=message):
-        read_inputs(x, kind=kind, columns=COLUMNS)
+        read_inputs(
+            x,
+            {"picture": PICTURES, "array": ArraySchema([3]), "table": TableSchema(COLUMNS), "terms": TermsSchema()}[
+                kind
+            ],
+        )
 
 
 def test_one_row_reads_as_in_training(tmp_path):
     sheet = write(tmp_path / "a.csv", "Today's patients\nCRP;notes;Ward;Age;MRN\n;01/02/03;01;40,5;007\n")
     row = {"ward": "01", "age": 40.5, "crp": None}
     for x in (sheet, row, [row], pd.DataFrame([row]), pd.Series(row)):
-        cohort = read_inputs(x, kind="table", columns=COLUMNS)
+        cohort = read_inputs(x, TableSchema(COLUMNS))
         assert values(cohort.source.select(cohort.rows, COLUMNS).iloc[0]) == [40.5, "01", None]
-    assert values(read_inputs([sheet, sheet], kind="table", columns=COLUMNS).table.patient) == ["007", "007"]
+    assert values(read_inputs([sheet, sheet], TableSchema(COLUMNS)).table.patient) == ["007", "007"]
 
 
 def test_terms(tmp_path):
@@ -82,5 +91,5 @@ def test_terms(tmp_path):
         ([f"{one}|{two}", two], [(one, two), (two,)]),
         ([file, sheet, str(file.parent)], [(one,), (one, two), (two, one), (one,)]),
     ]:
-        assert read_inputs(x, kind="terms", terms_column="seen").source.terms == expected
-    assert read_inputs(file, kind="terms").table[["patient", "path"]].iloc[0].tolist() == ["a", str(file)]
+        assert read_inputs(x, TermsSchema("seen")).source.terms == expected
+    assert read_inputs(file, TermsSchema()).table[["patient", "path"]].iloc[0].tolist() == ["a", str(file)]

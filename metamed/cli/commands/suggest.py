@@ -29,18 +29,18 @@ def suggest(
     plugins: Plugins = None,
     reading: Reading,
 ) -> None:
-    """Write a sheet of the cases most worth labelling, for adapt to read once it is filled in."""
+    """Write a sheet of the cases most worth labelling, for adapt or update to read once it is filled in."""
     from metamed.cli import arguments, labelling
     from tasksets.reading.labelling_sheets import LabellingSheets
 
     labelling.check_new(out)
     arguments.run_plugins(plugins)
     model, cases = arguments.model(learner, device), arguments.read(pool, reading)
-    if Path(pool).is_dir() and cases.kind == "picture" and cases.column("label").notna().all():
+    if Path(pool).is_dir() and "label" not in cases.reading.columns and cases.column("label").notna().all():
         arguments.tell("Every picture lies in a folder, so the folders are not taken for classes.")
         cases = cases.without_labels()
     theirs = getattr(getattr(model, "learner", model), "encoder", None)
-    sheets = LabellingSheets(cases, theirs.columns if isinstance(theirs, mm.Tabular) else None)
+    sheets = LabellingSheets(cases, theirs and theirs.schema)
     if labelled:
         sheets.take_labels(labelled, reading if Path(labelled).is_dir() == Path(pool).is_dir() else {})
     if sheets.pool.column("label").notna().all():
@@ -49,11 +49,15 @@ def suggest(
     chosen = mm.suggest(sheets.pool, model, count=count, seed=seed, device=device, **settings)
     frame = sheets.frame(chosen)
     labelling.write_sheet(frame, out)
-    again = {"encoder": encoder, "weights": weights, "window": window, "plugin": plugins}
-    again |= {"learner": learner if isinstance(model, mm.Learner) else None}
-    again |= {name: reading.get(name) for name in ("ontology", "label_type")}
     blank = int(frame.label.isna().sum())
     print(f"Saved {out}: {counted(blank, 'case')} to label, and {len(frame) - blank:,} labelled before.")
     print('Fill in as much of its column "label" as you can. Then:')
-    hint = " --learner THE_SAME_AS_BEFORE" * (isinstance(model, mm.Predictor) and model.learner.trained)
-    print(f"  {labelling.adapt_command(out, sheets.options(frame.columns) | again, sheets.columns)}{hint}")
+    again = sheets.pool.source.sheet_options(list(frame)) | {"plugin": plugins}
+    again |= {name: reading.get(name) for name in ("ontology", "label_type")}
+    if isinstance(model, mm.Predictor):  # Adapting anew would drop its examples.
+        command = labelling.next_command(["update", learner, str(out)], again, Path(learner))
+    else:
+        again |= {"encoder": encoder, "weights": weights, "window": window}
+        again |= {"learner": learner if isinstance(model, mm.Learner) else None}
+        command = labelling.next_command(["adapt", str(out)], again, Path("predictor.safetensors"))
+    print(f"  {command}")

@@ -10,7 +10,7 @@ import pandas as pd
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.options import Options
 from tasksets.inputs.files.source import Files
-from tasksets.reading.assembly import Draft, compiled, text_columns
+from tasksets.inputs.schema import Draft, compiled, text_columns
 from tasksets.scans.decode import name_of
 from tasksets.scans.pacs import Series, index_folder
 from tasksets.sheets.columns import Roles
@@ -35,6 +35,11 @@ def chosen_series(found: list[Series], pattern: str | None, where: str) -> list[
     if not chosen:
         raise InputError(f'No series of {where} fits series="{pattern}". There are {_descriptions(found)}.')
     return chosen
+
+
+def count_series(found: list[Series]) -> int:
+    """Several samples may be of one series, as the photographs of two eyes are."""
+    return len({(each.patient_id, each.study_uid, each.series_uid or each.files, each.description) for each in found})
 
 
 def skipped_note(skipped: Mapping[str, int]) -> list[str]:
@@ -102,7 +107,7 @@ def join_export(sheet: Sheet, roles: Roles, options: Options) -> Draft:
 
 def _sub_rows(rows: pd.Index) -> list[str]:
     places = pd.Series(rows).groupby(rows).cumcount()
-    return [f"{row} (series {place + 1})" for row, place in zip(rows, places, strict=True)]
+    return [f"{row} (picture {place + 1})" for row, place in zip(rows, places, strict=True)]
 
 
 def _descriptions(found: list[Series]) -> str:
@@ -111,7 +116,7 @@ def _descriptions(found: list[Series]) -> str:
 
 
 def _check_choice(keys: pd.Series, matches: dict[int, list[Series]], name: str, pattern: str | None) -> None:
-    several = {row: found for row, found in matches.items() if len(found) > 1}
+    several = {row: found for row, found in matches.items() if count_series(found) > 1}
     if shared := [keys[row] for row, found in several.items() if len({series.patient_id for series in found}) > 1]:
         raise InputError(f'Several patients have the "{keys.name}" {listed(shared)}. Read each hospital by itself.')
     if several and pattern != ALL:

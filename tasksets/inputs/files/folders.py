@@ -10,7 +10,7 @@ from tasksets.common.formats import DICOM_SUFFIXES, SUFFIXES, files_under, is_di
 from tasksets.common.options import Options
 from tasksets.inputs.files.exports import chosen_series, header_columns, skipped_note
 from tasksets.inputs.files.source import Files
-from tasksets.reading.assembly import Draft, text_columns
+from tasksets.inputs.schema import Draft, text_columns
 from tasksets.scans.decode import name_of
 from tasksets.scans.pacs import Series, index_files
 from tasksets.sheets.sheet import is_sheet

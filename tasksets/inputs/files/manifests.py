@@ -10,10 +10,10 @@ from tasksets.common.errors import InputError, listed
 from tasksets.common.faults import for_all
 from tasksets.common.formats import DICOM_SUFFIXES, SUFFIXES, is_dicom
 from tasksets.common.options import Options
-from tasksets.inputs.files.exports import chosen_series
+from tasksets.inputs.files.exports import chosen_series, count_series
 from tasksets.inputs.files.paths import locate
 from tasksets.inputs.files.source import Files
-from tasksets.reading.assembly import Draft, text_columns
+from tasksets.inputs.schema import Draft, text_columns
 from tasksets.scans import dicom
 from tasksets.scans.decode import Location, check_mask, name_of
 from tasksets.scans.pacs import index_folder
@@ -28,11 +28,16 @@ def path_column(sheet: Sheet, roles: Roles, options: Options) -> str | None:
     """The column whose cells are the names of pictures, or else the one that is called like it."""
     if any(column.lower().endswith(SUFFIXES) for column in sheet.cells):
         raise InputError(f'{sheet.name} starts with {listed(sheet.cells, 4)}. Add a header, such as "path,label".')
-    if "path" not in roles.taken and (roles.features or "terms" in roles.taken):
-        return None
     masks = roles.spelled("mask")
-    spelled = [column for column in roles.spelled("path") if not _is_measured(column, sheet.cells[column])]
     with_files = [column for column in roles.free if column not in masks and _names_files(sheet.cells[column])]
+    if "path" not in roles.taken and (roles.features or "terms" in roles.taken):
+        if roles.features and with_files:
+            raise InputError(
+                f'features= would leave out the pictures that {sheet.name} lists in "{with_files[0]}". '
+                'For the pictures, leave out features=. For the columns alone, add kind="table".'
+            )
+        return None
+    spelled = [column for column in roles.spelled("path") if not _is_measured(column, sheet.cells[column])]
     # Of a path and a bare name for the same files, the path says more.
     likely = [column for column in with_files if column in spelled] or with_files or spelled
     with_folders = [column for column in likely if sheet.text(column).head(50).str.contains(r"[/\\]").any()]
@@ -103,6 +108,8 @@ def find_inputs(sheet: Sheet, column: str, options: Options) -> list[Location]:
 
 def _one_series(folder: Path, pattern: str) -> Location:
     found = chosen_series(index_folder(folder).series, pattern, f'"{folder}"')
+    if count_series(found) < len(found):
+        raise InputError(f'"{folder}" holds {len(found)} separate pictures. List each file in a row of its own.')
     if len(found) > 1:
         described = listed(series.description for series in found)
         raise InputError(f'"{folder}" has several series: {described}. Give series= a pattern that fits one.')

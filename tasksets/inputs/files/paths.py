@@ -1,6 +1,7 @@
 """Finding the files that a sheet names."""
 
 import os
+import posixpath
 import re
 import unicodedata
 from collections import defaultdict
@@ -54,12 +55,16 @@ class _Finder:
         self.moved: list[str] = []
 
     def find(self, name: str) -> list[Path]:
-        written = os.path.normpath(name.replace("\\", "/").removeprefix("file://"))
+        written = posixpath.normpath(name.replace("\\", "/").removeprefix("file://"))
         path = self.folder / written
         if os.path.exists(path) and written != ".":  # noqa: PTH110 - Path.exists raises where a name is too long
             return [path]
         if ".." in path.parts or path.is_absolute():
-            beside = [Path(f"{path}{suffix}") for suffix in SUFFIXES] if written.startswith(("..", "/")) else []
+            beside = (
+                [Path(f"{path}{suffix}") for suffix in SUFFIXES]
+                if written.startswith("..") or _ABSOLUTE.match(written)
+                else []
+            )
             if beside := list(filter(os.path.isfile, beside)):
                 return beside
         wanted = _parts(written)

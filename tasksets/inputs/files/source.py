@@ -1,44 +1,74 @@
 """Pictures and volumes that stay on disk until they are needed."""
 
 import hashlib
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
+from io import BytesIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from tasksets.common.cache import DiskCache
-from tasksets.common.errors import InputError
+from tasksets.common.cache import DiskCache, stamp
+from tasksets.common.errors import InputError, listed
 from tasksets.common.faults import decoding, for_all
 from tasksets.common.formats import data_files, files_under
-from tasksets.inputs.base import PictureSource, Rows
-from tasksets.scans.decode import Location, LocationLike, as_location, read_frames
+from tasksets.inputs.base import PictureSource, Rows, Source
+from tasksets.scans.decode import Location, LocationLike, as_location, copy_into, layout, name_of, read_frames
+from tasksets.scans.geometry import Grid
+from tasksets.scans.pacs import index_folder
 
 # Part of every key. Raise it when a file would decode differently, so that nothing cached of it is used again.
-_DECODING = "1"
+_DECODING = "2"
+_SERIES = "series UID"
 _SAVE_EVERY = 256
 _SMALL = 2**20
 _MANY = 1000  # Fewer keys than this are an episode's or a batch's, and not worth setting up a bar for.
 
 # Threads share these without a lock: two that race store the same value.
-_digests: dict[Path, tuple[tuple[int, int], str, list[Path]]] = {}
+_digests: dict[Path, tuple[tuple[int, ...], str, list[Path]]] = {}
 _identities: dict[str, str] = {}
 
 
 class Files(PictureSource):
-    """Each input is a file, the folder of a DICOM series, or a tuple of the files of one."""
+    """Each input is a file, the folder of a DICOM series, or a tuple of the files of one.
 
-    def __init__(self, locations: Iterable[LocationLike]) -> None:
+    `scratch` holds the temporary folders that the files lie in, which are erased once nothing holds them.
+    """
+
+    def __init__(self, locations: Iterable[LocationLike], scratch: object = None) -> None:
+        self._scratch = scratch
         self.locations: list[Location] = [
             location.absolute() if isinstance(location, Path) else tuple(file.absolute() for file in location)
             for location in map(as_location, locations)
         ]
 
+    @classmethod
+    def of_uploads(cls, uploads: Sequence[Any]) -> "Files":
+        """From open binary files or their bytes. They become private files, so that they are read as any file is."""
+        scratch = TemporaryDirectory(prefix="metamed-")
+        folders = [Path(scratch.name, str(number)) for number in range(len(uploads))]
+        for folder in folders:
+            folder.mkdir()
+        paths = map(copy_into, folders, (BytesIO(each) if isinstance(each, bytes) else each for each in uploads))
+        return cls(paths, scratch)
+
     def __len__(self) -> int:
         return len(self.locations)
 
     def take(self, rows: Rows) -> "Files":
-        return Files(self.locations[row] for row in rows)
+        return Files((self.locations[row] for row in rows), self._scratch)
+
+    def concatenate(self, sources: Sequence[Any]) -> Source:
+        if not all(isinstance(source, Files) for source in sources):
+            return super().concatenate(sources)
+        return Files((each for source in sources for each in source.locations), [each._scratch for each in sources])
+
+    def grid(self, row: int) -> Grid | None:
+        return layout(self.locations[row])[1]
 
     def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
         frames = read_frames(self.locations[row], window)
@@ -74,6 +104,38 @@ class Files(PictureSource):
                 cache.put(fresh)
         return [_identities[key or _key(location)] for location, key in zip(locations, keys, strict=True)]
 
+    def to_sheet(self, rows: Rows) -> dict[str, Any]:
+        """A DICOM series that shares its folder has no path: its first file's would be read as that slice alone."""
+        locations = [self.locations[row] for row in rows]
+        if not any(isinstance(each, tuple) for each in self.locations):
+            return {"path": [os.path.normpath(name_of(each)) for each in locations]}
+        found = index_folder(self._export).series
+        counts = pd.Series([series.series_uid for series in found]).value_counts()
+        named = {series.location: series for series in found if series.series_uid and counts[series.series_uid] == 1}
+        if nameless := [name_of(each) for each in locations if each not in named]:
+            raise InputError(
+                f"Some DICOM series share a folder, so the sheet has to name all cases by their series UID under "
+                f'"{self._export}", and {listed(nameless, 3)} has none of its own there. Give each series a folder.'
+            )
+        return {
+            "accession": [named[each].accession for each in locations],
+            _SERIES: [named[each].series_uid for each in locations],
+        }
+
+    def sheet_options(self, header: Sequence[str]) -> dict[str, Any]:
+        return {"files": str(self._export)} if _SERIES in header else {}
+
+    def sheet_keys(self, rows: Rows, patients: pd.Series) -> list[str]:
+        """Copies of a file are one case."""
+        return self.keys(rows)
+
+    @property
+    def _export(self) -> Path:
+        folders = {
+            each if isinstance(each, Path) and each.is_dir() else name_of(each).parent for each in self.locations
+        }
+        return Path(os.path.commonpath(folders))
+
 
 def _key(location: Location) -> str:
     if isinstance(location, tuple):
@@ -97,14 +159,13 @@ def _key_if_any(location: Location) -> str:
 
 def _digest(path: Path, with_data: bool = True) -> str:
     try:
-        status = path.stat()
+        now = stamp(path)
     except OSError:
         with decoding(path):  # Words the error. It is too slow to enter for every file.
             raise
-    stamp = (status.st_size, status.st_mtime_ns)
-    if (known := _digests.get(path)) is None or known[0] != stamp:
+    if (known := _digests.get(path)) is None or known[0] != now:
         with decoding(path), path.open("rb") as file:
-            known = _digests[path] = stamp, hashlib.file_digest(file, "sha256").hexdigest(), data_files(path)
+            known = _digests[path] = now, hashlib.file_digest(file, "sha256").hexdigest(), data_files(path)
     # The headers of two volumes are often the same bytes, and only their data files differ.
     return known[1] + "".join(_digest(file, with_data=False) for file in known[2] if with_data)
 

@@ -1,0 +1,162 @@
+"""Pictures, volumes and arrays as kinds of input."""
+
+import os
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tasksets.common.errors import InputError, listed
+from tasksets.common.options import Options
+from tasksets.common.registry import register
+from tasksets.inputs.arrays import Arrays, ArraySource, DatasetItems, as_array, checked
+from tasksets.inputs.base import Source
+from tasksets.inputs.files.exports import header_columns, join_export
+from tasksets.inputs.files.folders import plain_sample, samples_under
+from tasksets.inputs.files.manifests import find_inputs, path_column, read_manifest
+from tasksets.inputs.files.source import Files
+from tasksets.inputs.npz import read_npz
+from tasksets.inputs.schema import Draft, Schema, is_path, settle_roles
+from tasksets.scans.decode import name_of
+from tasksets.sheets.columns import Roles
+from tasksets.sheets.sheet import Sheet, is_sheet
+
+
+@register(Files.kind)
+class PictureSchema(Schema):
+    """Reads files, folders, sheets that list them, open files, PIL pictures and arrays.
+
+    Attributes:
+        shape: That of one input, by which a bare array is told from a batch. 0 stands for any length.
+    """
+
+    default_encoder: Any = "pretrained"
+    noun, description = "picture", "pictures"
+    turn, augmentable = 2, True
+    shape: Any = (0, 0, 3)
+
+    @classmethod
+    def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> Draft | None:
+        has_paths = path_column(sheet, roles, options) is not None
+        if not has_paths and not options.files:
+            return None
+        settle_roles(roles, options)
+        options.refuse("pictures", "features", "categories", "terms", "ontology")
+        return read_manifest(sheet, roles, options) if has_paths else join_export(sheet, roles, options)
+
+    def read(self, x: Any, options: Options) -> Draft:
+        items = self.items(x)
+        if all(hasattr(item, "read") or isinstance(item, bytes) for item in items):
+            files = Files.of_uploads(items)
+            return Draft(files, pd.DataFrame({"path": [name_of(each).name for each in files.locations]}))
+        if not all(is_path(item) or isinstance(item, pd.DataFrame) for item in items):
+            return Draft.bare(self._batch(x) if items[0] is x and not hasattr(x, "getbands") else _listed(items))
+        paths = [item for item in items if is_path(item)]
+        if missing := [path for path in paths if not os.path.exists(Path(path).expanduser())]:  # noqa: PTH110
+            raise InputError(f"There is no file or folder {listed(missing, 100)}. Check the path.")
+        drafts: list[Draft] = []
+        for plain, run in groupby(items, _is_plain):
+            some = list(run)
+            drafts += [_files(some, options)] if plain else [self._container(item, options) for item in some]
+        return Draft.joined(drafts)
+
+    def _container(self, item: Any, options: Options) -> Draft:
+        if is_path(item) and Path(item).suffix.lower() == ".npz":
+            return read_npz(Path(item).expanduser().absolute(), options)
+        sheet = self.sheet(item, options)
+        roles = Roles(sheet.cells, sheet.name, options)
+        if column := path_column(sheet, roles, options):
+            locations = find_inputs(sheet, column, options)
+            draft = Draft.unlabelled(Files(locations), sheet, options)
+            found = {"path": pd.array([str(name_of(location)) for location in locations], dtype="str")}
+        elif options.files:
+            draft = join_export(sheet, roles, options)
+            found = {role: draft.found[role] for role in ("path", "patient")}
+        else:
+            raise InputError(
+                f"This model takes pictures, and {sheet.name} has no column of files among {listed(sheet.cells)}. "
+                'Call that column "path".'
+            )
+        draft.table = draft.table.assign(**found)
+        return draft
+
+    def _batch(self, x: Any) -> Arrays:
+        array, shape = _numbers(as_array(x)), tuple(self.shape)
+        # A batch of grey pictures three pixels wide, or of just three, may as well be one colour picture.
+        last = array.shape[-1] in (3, 4) and (len(shape) > 2 or array.shape[-1:] != shape[-1:])
+        colour = array.ndim == 3 and (last or (len(array) == 3 and len(shape) > 2))
+        if len(shape) > 1 and (array.ndim == 2 or colour or array.shape == shape):
+            raise InputError(
+                f"An array of shape {array.shape} looks like one input, not a batch. Put one picture in a list, "
+                "as [x], and give a batch as list(x)."
+            )
+        return Arrays(array)
+
+
+@register(ArraySource.kind)
+@dataclass(frozen=True)
+class ArraySchema(PictureSchema):
+    """Arrays of any shape. A model of arrays that are pictures reads picture files too."""
+
+    noun, description = "array", "arrays"
+    shape: list[int]
+
+    @property
+    def default_encoder(self) -> str:
+        return "table" if len(self.shape) < 2 else "pretrained"
+
+    @classmethod
+    def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> None:
+        """No sheet holds arrays."""
+
+
+def _is_plain(item: Any) -> bool:
+    """Whether it is a picture's file or a folder, and no sheet or archive."""
+    if not is_path(item):
+        return False
+    return (path := Path(item).expanduser()).is_dir() or not (is_sheet(path) or path.suffix.lower() == ".npz")
+
+
+def _files(items: list[Any], options: Options) -> Draft:
+    samples, notes = [], []
+    for path in (Path(item).expanduser().absolute() for item in items):
+        found, skipped = (
+            samples_under(path, options.series, loose=True) if path.is_dir() else ([plain_sample(path)], [])
+        )
+        samples += found
+        notes += skipped
+    table = header_columns(samples, pd.RangeIndex(len(samples))).dropna(axis="columns", how="all")
+    return Draft(Files(sample.location for sample in samples), table, notes=notes)
+
+
+def _listed(items: list[Any]) -> Source:
+    if any(is_path(item) or hasattr(item, "read") for item in items):
+        raise InputError("The inputs are a mix of paths, open files or arrays. Give one kind at a time.")
+    arrays = [_pixels(item) for item in items]
+    if len({(array.shape, array.dtype) for array in arrays}) == 1:
+        return Arrays(_numbers(np.stack(arrays)))
+    return DatasetItems([_numbers(array[None], row) for row, array in enumerate(arrays)], np.arange(len(arrays)))
+
+
+def _numbers(batch: np.ndarray, first: int = 0) -> np.ndarray:
+    if batch.ndim < 2 or batch.dtype.kind not in "biuf":
+        raise InputError(
+            "The inputs must be paths, or arrays of numbers with a sample a row. Put one sample in a list."
+        )
+    return checked(batch, first)
+
+
+def _pixels(item: Any) -> np.ndarray:
+    if not hasattr(item, "getbands"):
+        return as_array(item)
+    from PIL import Image, ImageOps
+
+    picture = ImageOps.exif_transpose(item)
+    if picture.mode in ("L", "RGB", "F") or picture.mode.startswith("I"):
+        return np.asarray(picture)
+    # As an array, a palette picture is its indices, and CMYK looks like RGB with alpha.
+    colours = picture.convert("RGBA")
+    return np.asarray(Image.alpha_composite(Image.new("RGBA", colours.size, "black"), colours).convert("RGB"))
