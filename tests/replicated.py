@@ -13,6 +13,7 @@ from toys import blobs, mlp
 
 import metamed as mm
 from metamed.cli import main
+from metamed.training.callbacks import Callback
 from metamed.training.loop import Trainer
 
 
@@ -32,7 +33,18 @@ def noisy(seed):
     return nn.Sequential(mlp(seed=seed), nn.Tanh(), nn.BatchNorm1d(6), nn.Dropout(0.2))
 
 
-CASES = {  # The learner, and the batch.
+class StoppedByTheLast(Callback):
+    def on_step(self, state):
+        state.stop = state.step == 6 and int(os.environ.get("RANK", 1)) == 1
+
+
+OPEN = {
+    "optimizer": lambda weights: torch.optim.SGD(weights, 0.1, momentum=0.9),
+    "schedule": lambda optimizer, steps: torch.optim.lr_scheduler.StepLR(optimizer, 2, 0.5),
+    "callbacks": [StoppedByTheLast()],
+}
+CASES = {  # The learner, the batch, and further options.
+    "an own optimiser, and a stop in one process": (lambda seed: mm.ProtoNet(mlp(seed=seed)), 2, OPEN),
     "uneven shares with running statistics": (lambda seed: mm.ProtoNet(noisy(seed)), 3),
     "a process with no episode": (lambda seed: mm.ProtoNet(noisy(seed)), 1),
     "stacked episodes": (lambda seed: mm.MAML(mlp(seed=seed), inner_steps=2), 6),
@@ -41,9 +53,9 @@ CASES = {  # The learner, and the batch.
 
 
 def trained(case, folder, seed=0):
-    learner, batch = CASES[case]
+    learner, batch, *more = CASES[case]
     options = {"steps": 8, "batch": batch, "validate": batch == 1, "run": folder / case, "device": "cpu"}
-    state = mm.train(blobs(), learner(seed).double(), **options).state_dict()
+    state = mm.train(blobs(), learner(seed).double(), **options, **dict(*more)).state_dict()
     return {name: value.contiguous() for name, value in state.items() if isinstance(value, torch.Tensor)}
 
 
@@ -74,11 +86,11 @@ def die_in_step(step):
     """The second process kills itself, and the first checkpoints every step until then."""
     close = Trainer._close_step
 
-    def closing(self, terms):
+    def closing(self):
         self._next_save = 0
-        if self.step == step and not self.run.writes:
+        if self.state.step == step and not self.run.writes:
             os.kill(os.getpid(), signal.SIGKILL)
-        close(self, terms)
+        close(self)
 
     Trainer._close_step = closing
 

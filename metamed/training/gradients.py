@@ -13,6 +13,7 @@ from metamed.core.modules import device_of, seeded
 from metamed.learners.base import Learner, logged_terms
 from metamed.training.shortcuts.attempts import Shortcuts
 from metamed.training.shortcuts.stacking import numbers_in
+from metamed.training.updates import Updates
 
 _MOST_LOADED = 32_000_000  # Numbers that are loaded ahead of their use.
 
@@ -29,10 +30,12 @@ class Gradients(ExitStack):
     An item's randomness comes from the seed and its index alone.
     """
 
-    def __init__(self, module: nn.Module, item: Callable[[int], Any], batch: int, seed: int, plain: bool) -> None:
+    def __init__(
+        self, module: nn.Module, item: Callable[[int], Any], updates: Updates, batch: int, seed: int, plain: bool
+    ) -> None:
         super().__init__()
         self._module: Any = module
-        self._item, self._batch, self._seed = item, batch, seed
+        self._item, self._updates, self._batch, self._seed = item, updates, batch, seed
         # Once it has freed a block of this size, glibc keeps twice as much for the next episode. Otherwise it hands
         # each episode's memory back to the system, and has to fetch it again page by page.
         torch.empty(31 * 2**20, dtype=torch.uint8)
@@ -42,6 +45,7 @@ class Gradients(ExitStack):
         # A `prepare` of the author's own might change an episode again when `loss` calls it.
         if isinstance(module, Learner) and type(module).prepare is Learner.prepare and not plain:
             self._shortcuts = self.enter_context(Shortcuts(module, batch))
+            self._shortcuts.open &= updates.precision == torch.float32  # Autocast would not reach their threads.
         # An author's own `loss` may read the rows that were drawn, so the loop gives it those.
         self._takes_loaded = bool(self._shortcuts) and module.loss.__module__.startswith("metamed.")
 
@@ -83,6 +87,6 @@ class Gradients(ExitStack):
             yield from self._shortcuts.take(left, meanwhile)
         for item in (each for each in lot if each.number in left):
             with seeded(self._seed, item.number, 1), logged_terms() as terms:
-                loss = self._module.loss(item.loaded if self._takes_loaded else item.drawn)
-                (loss / self._batch).backward()
+                given = item.loaded if self._takes_loaded else item.drawn
+                loss = self._updates.differentiate(self._module.loss, given, self._batch)
             yield terms | {"loss": loss}

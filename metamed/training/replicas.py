@@ -20,7 +20,7 @@ class Replicas:
         plan: What all processes must agree on.
     """
 
-    def __init__(self, module: nn.Module, parameters: Sequence[Tensor], plan: dict[str, int]) -> None:
+    def __init__(self, module: nn.Module, parameters: Sequence[Tensor], plan: dict[str, object]) -> None:
         self._parameters = parameters
         self._buffers = {k: v for k, v in trained_tensors(module).items() if not isinstance(v, nn.Parameter)}
         self._norms = {f"{name}.": part for name, part in module.named_modules() if isinstance(part, _BatchNorm)}

@@ -10,11 +10,11 @@ from typing import Any
 
 import pandas as pd
 from filelock import FileLock, Timeout
-from torch import nn
+from torch import Tensor, nn
 
 from metamed import storage
 from metamed.core import distributed
-from metamed.core.modules import outside_frozen
+from metamed.core.modules import Component, Frozen, checksum, outside_frozen, seeded
 from metamed.core.output import PathLike, replacing
 from metamed.storage.provenance import private_folder
 from tasksets.cohort import Cohort
@@ -25,15 +25,33 @@ _OURS = "metamed-run"  # Marks a folder whose log may be replaced.
 
 
 def signature_of(module: nn.Module, settings: object, *cohorts: Cohort) -> str:
-    """A digest of all that a run's result depends on."""
-    digest = hashlib.sha256(json.dumps(settings, default=int).encode())
-    for part in outside_frozen(module):
-        for value in part.parameters(recurse=False):
-            digest.update(value.detach().cpu().numpy().tobytes())
-    for each in cohorts:
-        rows = each.table[["label", "patient", "site", "group"]].assign(key=each.source.keys(each.rows))
-        digest.update(pd.util.hash_pandas_object(rows, index=False).to_numpy().tobytes())
-    return digest.hexdigest()[:16]
+    """A digest of all that a run's result depends on, less what the same call may draw anew.
+
+    That is the trainable weights of a user's own module, which the checkpoint's replace, and inputs that are changed
+    at random whenever they are read.
+    """
+    parts = [part for part in outside_frozen(module) if not isinstance(part, Frozen)]
+    given = (each for part in parts if isinstance(part, Component) for each in part.settings.values())
+    own = (each for each in given if isinstance(each, nn.Module) and not isinstance(each, Component))
+    redrawn = {id(each) for network in own for each in network.parameters() if each.requires_grad}
+    tensors: list[Tensor] = [each for part in parts for each in part.parameters(recurse=False)]
+    # An encoder's own buffers hold what it has just read of the data.
+    tensors += [each for part in parts if not isinstance(part, Component) for each in part.buffers(recurse=False)]
+    weights = [[each.shape for each in tensors], checksum(each for each in tensors if id(each) not in redrawn)]
+    return _digest([settings, weights, list(map(_rows, cohorts))])
+
+
+def _rows(cohort: Cohort) -> list[int]:
+    with seeded(0):
+        keys = cohort.source.keys(cohort.rows)
+    with seeded(0):
+        steady = cohort.source.keys(cohort.rows[:64]) == keys[:64]  # A transform may have a generator of its own.
+    rows = cohort.table[["label", "patient", "site", "group"]].assign(key=keys if steady else "")
+    return pd.util.hash_pandas_object(rows, index=False).tolist()
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, default=int).encode()).hexdigest()[:16]
 
 
 @contextmanager
@@ -79,8 +97,9 @@ class Run:
         if self.writes:
             (self.folder / _ENDED).touch()
 
-    def resume(self) -> storage.Stored | None:
-        """The last checkpoint of an unfinished run, to which the log is cut back."""
+    def resume(self, settings: object) -> storage.Stored | None:
+        """The last checkpoint of an unfinished run, to which the log is cut back. `settings` join the signature."""
+        self.signature = _digest([self.signature, settings])
         values = distributed.from_first(self._read() if self.writes else {})
         return storage.Stored("checkpoint", values) if values else None
 

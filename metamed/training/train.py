@@ -1,8 +1,8 @@
 """The verb `train`."""
 
 import json
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 
 from metamed import storage
 from metamed.core import distributed
-from metamed.core.modules import seeded
+from metamed.core.modules import device_of, seeded
 from metamed.core.output import PathLike
 from metamed.encoders.choice import EncoderLike
 from metamed.interop.learn2learn import as_episodes
@@ -18,10 +18,12 @@ from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
 from metamed.storage.provenance import save_fingerprints
 from metamed.training import validation as held
+from metamed.training.callbacks import Callback
 from metamed.training.loop import Trainer
 from metamed.training.run import Run, signature_of
 from metamed.training.sites import learn_trust
-from tasksets.audit import give_aways
+from metamed.training.updates import MakeOptimizer, MakeSchedule, ordinary_autograd, precision_of
+from tasksets.audit import refuse_give_aways
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
 from tasksets.fingerprints import Fingerprints
@@ -40,6 +42,10 @@ def train(
     steps: int | None = None,
     batch: int | None = None,
     lr: float | None = None,
+    optimizer: MakeOptimizer | None = None,
+    schedule: MakeSchedule | None = None,
+    precision: str | torch.dtype | None = None,
+    callbacks: Sequence[Callback] = (),
     validate: Cohort | bool = True,
     run: PathLike | None = None,
     seed: int = 0,
@@ -55,9 +61,16 @@ def train(
         encoder: A name from `ENCODERS`, a timm name, or any module that gives one vector per input.
             By default one that suits the data.
         episodes: For a cohort, options of the sampler that suits its labels, such as `{"shots": 1}`.
+            For a combined cohort, each episode is of one data set unless `within` says otherwise.
         steps: Updates of the weights. By default one pass over given episodes, or a number that suits the encoder.
         batch: Episodes a step.
         lr: Adam's starting step size; by default one that suits the encoder and the learner.
+        optimizer: In place of Adam: `optimizer(parameters)` returns one of torch's.
+        schedule: `schedule(optimizer, steps)` returns one of torch's schedulers, which is stepped after every update.
+            By default Adam decays by a cosine, and your own optimiser keeps its step size.
+        precision: Of the loss's products: "float32", "bfloat16" or "float16". Weights, solves and validation stay in
+            float32. By default that of a `torch.autocast` around the call.
+        callbacks: Told of every step and validation, in every process. They may stop training.
         validate: True holds out classes, else a site, else patients; or give a cohort; or False. The weights that
             do best there are kept, the starting ones included.
         run: A folder for the log and checkpoints. The same call resumes from it.
@@ -66,42 +79,37 @@ def train(
         window: The named CT window for a default or named encoder, such as "lung".
         device: By default CUDA where present.
     """
-    learner = fresh_learner(learner, encoder, window, device)
-    batch = learner.batch if batch is None else batch
-    if not isinstance(validate, Cohort | bool):
-        raise InputError("validate takes True, False or a Cohort. Make one with cohort.split.")
-    if isinstance(data, Cohort):
-        drawn = usual_episodes(data.labelled(), {"seed": seed, **(episodes or {})})
-    elif episodes:
-        raise InputError("The data is episodes already. Give their options to the sampler, and leave out episodes=.")
-    else:
-        drawn = as_episodes(data)
-        steps = max(1, len(drawn) // max(1, batch)) if steps is None else steps
-    cohort = _seen(drawn)
-    _check(cohort, steps, batch, lr)
-    validation = held.given(drawn, validate) if isinstance(validate, Cohort) else None
-    if validate is True:
-        drawn, validation = held.hold_out(drawn, seed)
-
-    with seeded(seed):
-        learner.setup(cohort)
-    steps = learner.encoder.steps if steps is None else steps
-    plan: dict[str, Any] = {"steps": steps, "batch": batch, "lr": lr, "seed": seed, "episodes": drawn.options}
-    signature = _signature(learner, plan, cohort, validation) if run else ""
-    with Run(run, signature).claimed() if run else nullcontext() as folder:
+    learner = fresh_learner(learner, encoder, window, device, seed)
+    batch, precision = learner.batch if batch is None else batch, precision_of(precision, device_of(learner))
+    _check(steps, batch, lr, optimizer, callbacks, validate)
+    with ordinary_autograd(device_of(learner)), ExitStack() as stack:
+        with seeded(seed):
+            drawn = _episodes(data, episodes, seed)
+            refuse_give_aways(cohort := _seen(drawn))
+            validation = held.given(drawn, validate) if isinstance(validate, Cohort) else None
+            if validate is True:
+                drawn, validation = held.hold_out(drawn, seed)
+        with seeded(seed):
+            learner.setup(cohort)
+        if steps is None:
+            steps = learner.encoder.steps if isinstance(data, Cohort) else max(1, len(drawn) // batch)
+        plan: dict[str, Any] = {"steps": steps, "batch": batch, "lr": lr, "seed": seed, "episodes": drawn.options}
+        signature = _signature(learner, plan, cohort, validation) if run else ""
+        folder = stack.enter_context(Run(run, signature).claimed()) if run else None
         distributed.preload(learner.encoder, cohort)
         with seeded(seed):
             learner.fit_encoder(_seen(drawn))
-        measure = partial(validation.scores, learner) if validation else None
-        trainer = Trainer(learner, drawn.draw, _groups(learner, lr), steps, batch, seed, measure, folder)
-        trainer.train()
+        measure, groups = partial(validation.scores, learner) if validation else None, _groups(learner, lr)
+        state = Trainer(
+            learner, drawn.draw, groups, steps, batch, seed, measure, folder, callbacks, optimizer, schedule, precision
+        ).train()
 
         plan |= {"ways": drawn.ways, "shots": drawn.shots, "samples": len(cohort), "run": signature}
         by_class = cohort.label_type == "class" and not drawn.made_up
         scarce = (cohort.table.groupby("label").patient.nunique() < fewest_patients).sum() if by_class else 0
         plan |= {"fewest_patients": fewest_patients, "scarce_classes": scarce, "label_type": cohort.label_type}
-        plan |= {"kept_step": trainer.kept_step, "held_out": validation and validation.held_out}
-        plan |= {"validation": [{"step": step} | scores for step, scores in trainer.validation.items()]}
+        plan |= {"steps": state.step, "kept_step": state.kept_step, "held_out": validation and validation.held_out}
+        plan |= {"validation": [{"step": step} | scores for step, scores in state.validation.items()]}
         with seeded(seed):
             facts = {"training": plan, "scales": [], "errors": [], "trust": {}}
             if validation and not drawn.made_up:
@@ -145,14 +153,31 @@ def _by_task(drawn: Episodes, cohort: Cohort) -> Cohort:
     return cohort if column == "site" else cohort.with_column("site", cohort.column(column))
 
 
-def _check(cohort: Cohort, steps: int | None, batch: int, lr: float | None) -> None:
+def _check(
+    steps: int | None, batch: int, lr: float | None, optimizer: object, callbacks: object, validate: object
+) -> None:
     if (steps is not None and steps < 0) or batch < 1 or (lr is not None and not lr > 0):
         raise InputError("steps must be at least 0, batch at least 1, and lr above 0.")
-    if reasons := give_aways(cohort):
-        columns = " ".join(
-            f'Column "{name}" gives the label away: {reason.rstrip(".")}.' for name, reason in reasons.items()
-        )
-        raise InputError(f"{columns} Read the cohort with ignore= to leave it out, or name it in features= to keep it.")
+    if optimizer is not None and (lr is not None or not callable(optimizer)):
+        raise InputError("Give optimizer= as a function, such as lambda weights: SGD(weights, lr=0.1), and no lr=.")
+    if not isinstance(callbacks, Sequence) or not all(isinstance(each, Callback) for each in callbacks):
+        raise InputError("callbacks takes a list of objects. Derive their classes from Callback.")
+    if not isinstance(validate, Cohort | bool):
+        raise InputError("validate takes True, False or a Cohort. Make one with cohort.split.")
+
+
+def _episodes(data: Cohort | Episodes, options: Mapping[str, Any] | None, seed: int) -> Episodes:
+    if not isinstance(data, Cohort):
+        if options:
+            raise InputError(
+                "The data is episodes already. Give their options to the sampler, and leave out episodes=."
+            )
+        return as_episodes(data)
+    cohort, defaults = data.labelled(), dict[str, Any](seed=seed)
+    # Classes of different data sets are told apart by their modality, which teaches nothing.
+    if "dataset" in cohort.table and cohort.column("label").str.extract("^([^/]*)/")[0].eq(cohort.table.dataset).all():
+        defaults["within"] = "dataset"
+    return usual_episodes(cohort, defaults | dict(options or {}))
 
 
 def _groups(learner: Learner, lr: float | None) -> list[dict[str, Any]]:

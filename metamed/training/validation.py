@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from metamed.learners.base import Learner
 from metamed.targets import Number
 from metamed.targets.calibration import fitted_scale
-from metamed.training.loop import Scores
+from metamed.training.callbacks import Scores
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.splits import apart_from
@@ -22,7 +23,7 @@ from tasksets.samplers.base import Episodes
 from tasksets.samplers.classes import ClassEpisodes
 
 _EPISODES = 60
-_PLAIN = {"rotations": False, "colours": False, "interpolate": 0.0, "augment": None, "within": None, "unequal": False}
+_PLAIN = {"rotations": False, "colours": False, "interpolate": 0.0, "augment": None, "unequal": False}
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Validation:
         )
         if shots < episodes.shots[1] or ways < episodes.ways[1]:
             with suppress(InputError):  # Fewer shots were asked for than fit, but a class has none to give.
-                episodes = episodes.over(cohort, ways=ways, shots=shots)
+                episodes = episodes.over(cohort, ways=(2, ways) if episodes.options["within"] else ways, shots=shots)
         return cls(episodes, held_out)
 
     def scores(self, learner: Learner) -> Scores:
@@ -80,7 +81,7 @@ class Validation:
         cohort, scales = self.episodes.cohort, []
         for shots in sorted({1, self.episodes.shots[1]}):
             usable = cohort.take(~cohort.column("label").isin(self.episodes.left_out))
-            episodes = self.episodes.over(usable, ways=self.episodes.ways, shots=shots, count=_EPISODES // 2)
+            episodes = self.episodes.over(usable, ways=self.episodes.ways[1], shots=shots, count=_EPISODES // 2)
             _, *sides = zip(*_answers(learner, episodes), strict=True)
             scores, y = (torch.cat(each).cpu() for each in sides)
             scales.append((shots, fitted_scale(scores, y, min(100, len(set(cohort.units))))))
@@ -130,15 +131,26 @@ def _splits(episodes: Episodes, rng: np.random.Generator) -> Iterator[tuple[str,
             held = max(patients // 4, min(9, patients // 3), min(2, patients - 1))
             yield "patients", cohort.split(share=held / patients, seed=int(rng.integers(2**31)))
         return
-    classes = sorted(set(cohort.classes) - set(episodes.left_out))
-    if len(classes) >= 4:
-        count = int(np.clip(round(len(classes) / 5), 2, 100))
-        yield f"{count} classes", cohort.split(classes=rng.choice(classes, count, replace=False).tolist())
-    sizes = cohort.column("site").value_counts().sort_index().sort_values(kind="stable")
-    # Sites near the median first: the largest is missed most in training, and the smallest says least.
-    for site in sorted(sizes.index, key=lambda name: abs(sizes[name] - sizes.median()))[:5] if len(sizes) > 1 else ():
-        yield "a site", cohort.split(sites=[site])
+    within = episodes.options["within"]
+    if classes := _classes_to_hold(episodes, rng):
+        yield f"{len(classes)} classes", cohort.split(classes=classes)
+    for column in dict.fromkeys([within or "site", "site"]):
+        sizes = cohort.column(column).value_counts().sort_index().sort_values(kind="stable")
+        # Those near the median first: the largest is missed most in training, and the smallest says least.
+        for name in sorted(sizes.index, key=lambda name: abs(sizes[name] - sizes.median()))[: 5 * (len(sizes) > 1)]:
+            rest, held = apart_from(cohort.column(column).eq(name).to_numpy(), cohort.units)
+            yield f"a {column}", (cohort.take(rest), cohort.take(held))
     yield "patients", split_patients(cohort, 0.25, rng)
+
+
+def _classes_to_hold(episodes: ClassEpisodes, rng: np.random.Generator) -> list[str]:
+    """A fifth of the classes, and two at least. Where each belongs to one data set, that many of each set's."""
+    cohort, within = episodes.cohort, episodes.options["within"]
+    rows = pd.DataFrame({"label": cohort.column("label"), "task": cohort.column(within) if within else 0})
+    rows = rows[~rows.label.isin(episodes.left_out)].dropna().drop_duplicates()
+    tasks = [sorted(set(each)) for _, each in rows.label.groupby(rows.task if rows.label.is_unique else lambda _: 0)]
+    counts = (int(np.clip(round(len(each) / 5), 2, 100)) * (len(each) >= 4) for each in tasks)
+    return [name for each, n in zip(tasks, counts, strict=True) for name in rng.choice(each, n, replace=False).tolist()]
 
 
 def split_patients(cohort: Cohort, share: float, rng: np.random.Generator) -> tuple[Cohort, Cohort]:

@@ -18,6 +18,7 @@ from metamed.learners.optimization.inner.functional import call
 from metamed.training.gradients import Gradients
 from metamed.training.loop import Trainer
 from metamed.training.shortcuts import attempts as shortcuts
+from metamed.training.updates import Updates
 from tasksets.samplers.pools import Pool, choose_rows
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -48,6 +49,10 @@ def pictures(channels=1):
     return mm.Cohort.from_arrays(np.random.default_rng(0).random((30, channels, 17, 17)), np.arange(30) % 3)
 
 
+def updates_of(learner):
+    return Updates([{"params": list(learner.parameters())}], 1)
+
+
 def ready(learner, cohort):
     torch.manual_seed(0)
     learner.fit_encoder(cohort)
@@ -60,7 +65,7 @@ def ready(learner, cohort):
 def outcome(learner, episodes, batch, plain):
     """The logged terms, the gradients and the running statistics after two batches."""
     learner, _, _ = clone(learner), random.seed(0), np.random.seed(0)
-    with Gradients(learner, episodes.draw, batch, 0, plain) as gradients:
+    with Gradients(learner, episodes.draw, updates_of(learner), batch, 0, plain) as gradients:
         terms = [gradients.add(range(at, at + batch), range(at + batch, at + 2 * batch)) for at in (0, batch)]
     state = trained_tensors(learner).items()
     return terms, {name: each.grad if each.requires_grad else each for name, each in state}
@@ -168,10 +173,10 @@ def test_a_stacked_run_resumes_exactly(tmp_path, monkeypatch, two_threads):
     def train(run):
         return mm.train(blobs(), mm.MAML(mlp(), inner_steps=2), steps=6, batch=4, validate=False, run=run)
 
-    def close_until_step_3(self, terms):
+    def close_until_step_3(self):
         self._next_save = 0
-        close(self, terms)
-        if self.step == 3:
+        close(self)
+        if self.state.step == 3:
             raise KeyboardInterrupt
 
     unbroken, close = train(None), Trainer._close_step
@@ -193,7 +198,9 @@ def test_cuda_loads_the_next_step_ahead_from_pinned_memory(monkeypatch):
     learner, episodes, drawn, pinned = ready(mm.ProtoNet(mlp()), blobs()).cuda(), mm.ClassEpisodes(blobs()), [], []
     pin = torch.Tensor.pin_memory
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: pinned.append(self.shape) or pin(self))
-    with Gradients(learner, lambda index: drawn.append(index) or episodes.draw(index), 1, 0, False) as gradients:
+    with Gradients(
+        learner, lambda index: drawn.append(index) or episodes.draw(index), updates_of(learner), 1, 0, False
+    ) as gradients:
         gradients.add(range(1), range(1, 2))
         assert drawn == [0, 1] and len(pinned) >= 8
         gradients.add(range(1, 2), range(0))

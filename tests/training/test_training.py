@@ -186,3 +186,17 @@ def test_a_frozen_module_keeps_its_running_statistics():
 def test_trust_is_learned_over_the_episodes_column():
     cohort = blobs(3, 24).with_column("stain", ["a"] * 36 + ["b"] * 36)
     assert mm.train(mm.SiteEpisodes(cohort, by="stain", count=1), validate=False).record.facts["trust"]
+
+
+@pytest.mark.parametrize(("classes", "held_out"), [((6, 5), "4 classes"), ((3, 3), "a dataset")])
+def test_episodes_of_a_combined_cohort_keep_to_one_data_set(classes, held_out):
+    mixed, sets = [], {name: blobs(count, seed=count + ord(name)) for name, count in zip("ab", classes, strict=True)}
+
+    class Watching(mm.ProtoNet):
+        def loaded(self, draw):
+            mixed.append(draw.cohort.table.dataset.nunique() > 1)
+            return super().loaded(draw)
+
+    assert facts(mm.train(mm.Cohort.combine(sets), Watching(), steps=5))["held_out"] == held_out and not any(mixed)
+    mm.train(mm.Cohort.combine(sets), Watching(), steps=5, validate=False, episodes={"within": None})
+    assert any(mixed)

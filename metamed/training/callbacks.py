@@ -1,0 +1,125 @@
+"""Code that runs between the steps of training."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+from tqdm.auto import tqdm
+
+from metamed.core import distributed
+from metamed.core.output import PathLike
+from tasksets.common.errors import InputError
+
+Scores = dict[str, float]  # "accuracy" and "loss"
+
+
+@dataclass
+class TrainingState:
+    """Where training stands. A resumed run has the state that an unbroken one would.
+
+    Attributes:
+        module: The learner that is being trained.
+        step, steps: How many steps have been taken, and how many are planned.
+        terms: The last step's "loss", and the terms that it named with `Learner.logged`.
+        validation: The "accuracy" and "loss" at each step that was validated.
+        kept_step: The step whose weights would be kept if training ended now.
+        notes: For callbacks to keep what JSON can hold. It is part of the checkpoint.
+        stop: Set it, in any process, to end training at this step.
+    """
+
+    module: nn.Module
+    optimizer: torch.optim.Optimizer
+    steps: int
+    step: int = 0
+    terms: dict[str, float] = field(default_factory=dict)
+    validation: dict[int, Scores] = field(default_factory=dict)
+    kept_step: int = 0
+    notes: dict[str, Any] = field(default_factory=dict)
+    stop: bool = False
+
+    @property
+    def loss(self) -> float:
+        """The last step's, over all processes. Not a number before the first step."""
+        return self.terms.get("loss", float("nan"))
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the process that should write files and print. Callbacks run in all of them."""
+        return distributed.leads()
+
+
+class Callback:
+    """Override any of these methods, and give it to `train` in `callbacks=`."""
+
+    def on_start(self, state: TrainingState) -> None:
+        """Before the first step, or before the first step of a resumed run."""
+
+    def on_step(self, state: TrainingState) -> None:
+        """The weights have just moved. Validation and the checkpoint come next."""
+
+    def on_validation(self, state: TrainingState) -> None:
+        """`state.validation[state.step]` is new."""
+
+    def on_end(self, state: TrainingState) -> None:
+        """The module has the weights of `state.kept_step`."""
+
+    def close(self) -> None:
+        """Release what `on_start` opened. It is called after an error too."""
+
+
+class ProgressBar(Callback):
+    def on_start(self, state: TrainingState) -> None:
+        hidden = None if state.leads else True
+        self._bar = tqdm(None, "Training", state.steps, leave=False, disable=hidden, unit="step", initial=state.step)
+
+    def on_step(self, state: TrainingState) -> None:
+        self._bar.set_postfix(loss=f"{state.loss:.3f}", refresh=False)
+        self._bar.update()
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+@dataclass
+class EarlyStopping(Callback):
+    """Stop once `patience` validations in a row have not beaten the best accuracy."""
+
+    patience: int = 3
+
+    def on_step(self, state: TrainingState) -> None:
+        if not state.validation:
+            raise InputError("EarlyStopping needs validation. Leave out validate=False.")
+
+    def on_validation(self, state: TrainingState) -> None:
+        accuracies = [scores["accuracy"] for scores in state.validation.values()]
+        state.stop |= len(accuracies) - 1 - accuracies.index(max(accuracies)) >= self.patience
+
+
+@dataclass
+class TensorBoard(Callback):
+    """Write the loss, its named terms and the validation scores to a folder, for `tensorboard --logdir`."""
+
+    folder: PathLike
+
+    def on_start(self, state: TrainingState) -> None:
+        try:
+            from torch.utils.tensorboard import SummaryWriter
+        except ImportError as error:
+            raise InputError("The TensorBoard callback needs tensorboard. Run pip install tensorboard.") from error
+        # What an interrupted run wrote after its last checkpoint is hidden, since those steps are taken again.
+        self._writer = SummaryWriter(str(self.folder), purge_step=state.step + 1) if state.leads else None
+
+    def on_step(self, state: TrainingState) -> None:
+        self._write("training", state.terms, state.step)
+
+    def on_validation(self, state: TrainingState) -> None:
+        self._write("validation", state.validation[state.step], state.step)
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+
+    def _write(self, group: str, values: Scores, step: int) -> None:
+        for name, value in values.items() if self._writer else ():
+            self._writer.add_scalar(f"{group}/{name}", value, step)  # type: ignore[union-attr]

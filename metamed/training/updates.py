@@ -1,0 +1,131 @@
+"""From gradients to new weights: the optimiser, its schedule and the precision, and their part of a checkpoint."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
+
+from metamed.storage import Stored, prefixed
+from metamed.training.callbacks import Scores
+from tasksets.common.errors import InputError, unknown
+
+MakeOptimizer = Callable[[list[nn.Parameter]], Optimizer]
+MakeSchedule = Callable[[Optimizer, int], LRScheduler]
+PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_MOST_GRADIENT_NORM = 10.0
+
+
+def cosine_decay(optimizer: Optimizer, steps: int) -> LRScheduler:
+    return LambdaLR(optimizer, lambda step: (1 + math.cos(math.pi * step / max(1, steps))) / 2)
+
+
+def precision_of(name: str | torch.dtype | None, device: torch.device) -> torch.dtype:
+    """By default that of a `torch.autocast` around the call, or else float32."""
+    if name is None:
+        return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else torch.float32
+    if (name := str(name).removeprefix("torch.")) not in PRECISIONS:
+        raise unknown("precision", name, PRECISIONS)
+    return PRECISIONS[name]
+
+
+@contextmanager
+def ordinary_autograd(device: torch.device) -> Iterator[None]:
+    """Undo a `no_grad` or an `autocast` around the call."""
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False):
+        yield
+
+
+class Updates:
+    """By default Adam with a cosine decay. Gradients are clipped under any optimiser.
+
+    Args:
+        groups: Parameters with their step sizes, as torch's optimisers take them.
+        optimizer: Gets the parameters alone, since rates by group would override its own. It has no default schedule.
+        precision: Of the losses' products. The weights stay as they are.
+    """
+
+    def __init__(
+        self,
+        groups: Sequence[dict[str, Any]],
+        steps: int,
+        optimizer: MakeOptimizer | None = None,
+        schedule: MakeSchedule | None = None,
+        precision: torch.dtype = torch.float32,
+    ) -> None:
+        self.parameters = [each for group in groups for each in group["params"]]
+        self.precision, self._device = precision, self.parameters[0].device
+        self.optimizer = optimizer(list(self.parameters)) if optimizer else torch.optim.Adam(groups, fused=True)
+        if not isinstance(self.optimizer, Optimizer) or isinstance(self.optimizer, torch.optim.LBFGS):
+            raise InputError("optimizer(parameters) must return one of torch's optimisers that needs no closure.")
+        held = {id(each) for group in self.optimizer.param_groups for each in group["params"]}
+        if held.isdisjoint(map(id, self.parameters)):
+            raise InputError(
+                "train works on a copy of the learner. Make the optimiser from the parameters it is given."
+            )
+        schedule = schedule or (None if optimizer else cosine_decay)
+        self.schedule = schedule(self.optimizer, steps) if schedule else None
+        if schedule and getattr(self.schedule, "optimizer", None) is not self.optimizer:
+            raise InputError("schedule(optimizer, steps) must return one of torch's schedulers, for that optimiser.")
+        # Small gradients would vanish in float16.
+        self._scaler = torch.amp.GradScaler(self._device.type, enabled=precision == torch.float16)
+        self._scaler.scale(torch.zeros((), device=self._device))  # It starts at its first use, and a process may idle.
+
+    def settings(self) -> list[Any]:
+        """What a run must share with a checkpoint to resume from it. It is asked before the first step."""
+        parts = [*self.optimizer.param_groups, vars(self.schedule) if self.schedule else {}]
+        plain = [{k: each for k, each in part.items() if isinstance(each, int | float | str)} for part in parts]
+        return [type(self.optimizer).__name__, type(self.schedule).__name__, str(self.precision), plain]
+
+    def differentiate(self, loss_of: Callable[[Any], Tensor], item: Any, divisor: int) -> Tensor:
+        """Add the gradient of an item's loss over `divisor`, and return the loss."""
+        # Within another autocast, a cached cast would outlive the step that moves its weight.
+        with torch.autocast(self._device.type, self.precision, self.precision != torch.float32, cache_enabled=False):
+            loss = loss_of(item)
+        self._scaler.scale(loss / divisor).backward()
+        return loss
+
+    def take_step(self) -> bool:
+        """False if training has diverged. In float16 a step that overflows is skipped, and the scale lowered."""
+        self._scaler.unscale_(self.optimizer)
+        finite = nn.utils.clip_grad_norm_(self.parameters, _MOST_GRADIENT_NORM).isfinite()
+        if not finite and self._scaler.get_scale() <= 1:
+            return False
+        self._scaler.step(self.optimizer)
+        self._scaler.update()
+        self._advance()
+        return True
+
+    def hear(self, scores: Scores) -> None:
+        """Of a validation."""
+        if isinstance(self.schedule, ReduceLROnPlateau):
+            self.schedule.step(scores["accuracy" if self.schedule.mode == "max" else "loss"])
+
+    def _advance(self) -> None:
+        if self.schedule and not isinstance(self.schedule, ReduceLROnPlateau):
+            self.schedule.step()
+
+    def stored(self) -> dict[str, Any]:
+        saved, values = self.optimizer.state_dict(), {"scaler": self._scaler.state_dict()}
+        for number, moments in saved["state"].items():
+            values |= prefixed(f"moments.{number}.", moments)
+        for number, group in enumerate(saved["param_groups"]):
+            values |= prefixed(f"group.{number}.", group)
+        return values
+
+    def restore(self, stored: Stored, step: int, validation: dict[int, Scores]) -> None:
+        """A schedule's state may hold functions, which no file can, so its steps are taken again."""
+        with warnings.catch_warnings(action="ignore"):  # That the optimiser has taken no step.
+            for _ in range(step):
+                self._advance()
+        for scores in validation.values():
+            self.hear(scores)
+        moments = {number: stored.under(f"moments.{number}.") for number in range(len(self.parameters))}
+        groups = [stored.under(f"group.{number}.") for number in range(len(self.optimizer.param_groups))]
+        self.optimizer.load_state_dict({"state": {k: v for k, v in moments.items() if v}, "param_groups": groups})
+        self._scaler.load_state_dict(stored.values["scaler"])
