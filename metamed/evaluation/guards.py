@@ -6,7 +6,6 @@ from tasksets.audit import refuse_give_aways
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
 from tasksets.fingerprints import Fingerprints
-from tasksets.samplers.base import Episodes
 
 _MOST_GROUPS = 20
 
@@ -22,16 +21,6 @@ def measurable(cohort: Cohort) -> Cohort:
         raise InputError("The cohort has no labelled rows. Name the label column with label=.")
     refuse_give_aways(cohort.labelled())
     return cohort.labelled()
-
-
-def unaugmented(episodes: Episodes) -> Episodes:
-    if episodes.made_up:
-        raise InputError(
-            "These episodes make up their labels, so figures on them mean nothing. Give a labelled cohort."
-        )
-    if changes := [name for name in ("rotations", "colours", "interpolate", "augment") if episodes.options.get(name)]:
-        raise InputError(f"evaluate measures real inputs and classes. Leave {changes[0]}= out of these episodes.")
-    return episodes
 
 
 def group_columns(cohort: Cohort, by: str | Sequence[str]) -> list[str]:

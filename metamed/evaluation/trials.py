@@ -1,6 +1,7 @@
 """Episodes with each method's answers: what every figure of a report is computed from."""
 
 import json
+import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,17 +14,15 @@ from tqdm.auto import tqdm
 from metamed.core import distributed
 from tasksets.inputs.base import Rows
 
-Chances = NDArray[np.float64]
-
 
 class Answers(NamedTuple):
-    """One method's probabilities for an episode's queries, `[queries, classes]`.
+    """One method's answers to an episode's queries, `[queries, columns]`.
 
-    For a number, the columns are the prediction and its interval. For masks, each organ has two: Dice and distance.
+    For classes and findings the values are probabilities. Other tasks say what their columns are.
     """
 
     classes: list[str]
-    chances: Chances
+    values: NDArray[np.float64]
     calibrated: bool = False
 
 
@@ -31,7 +30,8 @@ class Answers(NamedTuple):
 class Trial:
     """`support` and `query` are rows of the evaluated cohort. `answers` has an entry a seed under each method.
 
-    Trials of one `task`, such as a site, are averaged first, and then the tasks weigh equally.
+    Trials of one `task`, such as a site, are averaged first, and then the tasks weigh equally. `number` counts
+    the episodes of one sampler.
     """
 
     shots: int
@@ -39,7 +39,18 @@ class Trial:
     query: Rows
     task: str = ""
     calibrated: bool = False
+    number: int = 0
+    base_seed: int = 0
     answers: dict[str, list[Answers]] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> tuple[str, int]:
+        return self.task, self.shots
+
+    @property
+    def seed(self) -> tuple[int, ...]:
+        """What settles a method's randomness here, whatever else is evaluated and in whichever process."""
+        return self.base_seed, zlib.crc32(self.task.encode()), self.shots, self.number
 
     def add(self, method: str, answers: Answers) -> None:
         self.answers.setdefault(method, []).append(answers)

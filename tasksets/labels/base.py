@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tasksets.common.errors import InputError
-from tasksets.inputs.base import Rows
+from tasksets.inputs.base import Rows, Source
 from tasksets.labels.counts import counts_by, grid
 from tasksets.sheets.values import Cells
 
@@ -22,10 +22,12 @@ class LabelType(ABC):
     Attributes:
         name: What `label_type=` calls it.
         role: The keyword of `Cohort.read` that names its column.
+        input_kind: The kind of input in which samples reach an encoder, if not their own.
     """
 
     name: ClassVar[str]
     role: ClassVar[str] = "label"
+    input_kind: ClassVar[str | None] = None
 
     @abstractmethod
     def parse(self, cells: Cells, column: str, notes: list[str]) -> pd.Series:
@@ -34,6 +36,10 @@ class LabelType(ABC):
     @abstractmethod
     def of_array(self, labels: NDArray[Any]) -> Any:
         """The labels in an array `[n]`."""
+
+    def further_columns(self, labels: pd.Series, source: Source, notes: list[str]) -> dict[str, pd.Series]:
+        """Any columns that say how the labels apply to their inputs, once the two are checked against each other."""
+        return {}
 
     def time_column(self, cells: Cells, asked: str | None, taken: Mapping[str, str]) -> str | None:
         """The column that orders a patient's rows. `taken` are the columns that have another role."""

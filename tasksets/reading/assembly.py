@@ -25,6 +25,7 @@ def assemble(draft: Draft, options: Options) -> Cohort:
     cells = Cells(draft.table, draft.name, draft.separator, options.decimal, options.dates)
     labels, further = _parsed_labels(draft, label_type, cells, options)
     _check_labels(draft, labels, label_type)
+    further |= label_type.further_columns(labels, draft.source, draft.notes)
     roles = {"label": labels} | roles
     if options.bag:
         roles["bag"] = _names(draft, "bag", options.bag)

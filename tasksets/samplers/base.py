@@ -63,6 +63,15 @@ class Episodes(Dataset[Episode[Draw]]):
         """The same kind of episodes from another cohort."""
         return type(self)(cohort, **self.options | changes)
 
+    def unaugmented(self, purpose: str) -> Self:
+        """These episodes, if their inputs and labels are the cohort's own. `purpose` is such as "saved"."""
+        if self.made_up:
+            raise InputError(f"These episodes make up their labels, and cannot be {purpose}. Give labelled rows.")
+        for name in ("rotations", "colours", "interpolate", "augment"):
+            if self.options.get(name):
+                raise InputError(f"Only real inputs and classes can be {purpose}. Leave {name}= out of these episodes.")
+        return self
+
     def __len__(self) -> int:
         return self.count
 

@@ -15,9 +15,9 @@ from tasksets.inputs.base import Rows
 from tasksets.inputs.locations import Locations, centres
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.pools import Pool, choose_rows
-from tasksets.scans.masks import Mask, read_mask
+from tasksets.scans.masks import Mask, mask_in
 
-Points = tuple[NDArray[np.float32], NDArray[np.int32]]  # Where they lie, and the mask's value there.
+Points = tuple[NDArray[np.float32], NDArray[np.integer]]  # Where they lie, and the mask's value there.
 BACKGROUND_POINTS = 6  # For each point of an organ.
 _BESIDE, _MARGIN = 3, 0.03  # So many of those lie within this share of the picture's width from an organ.
 
@@ -77,7 +77,7 @@ class OrganEpisodes(Episodes):
         locations: int = 100,
     ) -> None:
         super().__init__(cohort, ways=ways, shots=shots, queries=queries, count=count, seed=seed, locations=locations)
-        self._masks, self.shots = cohort.column("label").tolist(), (shots or 1, shots or 1)
+        self._table, self.shots = cohort.table, (shots or 1, shots or 1)
         rows = np.flatnonzero(cohort.column("label").notna())
         self._pool = Pool("", rows, pd.factorize(cohort.column("patient"))[0][rows], cohort.units[rows])
         if not len(rows) or self._pool.most_shots < self.shots[1]:
@@ -91,17 +91,17 @@ class OrganEpisodes(Episodes):
         rng = np.random.default_rng([self.seed, index, 0])
         for _ in range(100):
             sides = choose_rows([self._pool], [self.shots[1]], self.queries, rng)
-            if sides and any(read_mask(self._masks[row]).any() for row in sides[0][0]):
+            if sides and any(mask_in(self._table, row).any() for row in sides[0][0]):
                 return np.array(sides[0][0]), np.array(sides[1][0])
         raise InputError("Nearly all of the masks are empty. Check them, or leave out the pictures that show no organ.")
 
     def draw(self, index: int) -> Episode[Draw]:
         rng, sides = np.random.default_rng([self.seed, index, 1]), self.choose(index)
-        shown = np.unique(np.concatenate([np.unique(read_mask(self._masks[row])) for row in sides[0]]))
+        shown = np.unique(np.concatenate([np.unique(mask_in(self._table, row)) for row in sides[0]]))
         organs = sorted(rng.permutation(shown[shown > 0])[: self.options["ways"]].tolist())
 
         def side(rows: Rows) -> Draw:
-            masks, count = (read_mask(self._masks[row]) for row in rows), -(-self.options["locations"] // len(rows))
+            masks, count = (mask_in(self._table, row) for row in rows), -(-self.options["locations"] // len(rows))
             return drawn(
                 self.cohort, rows, [points_of(mask * np.isin(mask, organs), count, rng) for mask in masks], organs
             )

@@ -9,8 +9,8 @@ from sklearn.metrics import balanced_accuracy_score, recall_score, roc_auc_score
 from toys import accuracy, blobs, first, mlp
 
 import metamed as mm
+from metamed.evaluation.baselines import Pooled
 from metamed.evaluation.embedded import EmbeddedTrials
-from metamed.evaluation.tasks.baselines import Pooled
 from metamed.evaluation.trials import Trial
 from metamed.learners.prior import PENALTY
 
@@ -24,14 +24,14 @@ def test_a_predictors_figures_equal_scikit_learns():
     support, rest = first(blobs(3, 60, noise=2), 5)
     tested = rest.take((rest.table.label != "c0") | (rest.table.index < 60))
     predictor, truth = mm.adapt(support), tested.table.label
-    chances, guesses = predictor.predict_proba(tested), predictor.predict(tested)
+    probabilities, guesses = predictor.predict_proba(tested), predictor.predict(tested)
     report = mm.evaluate(tested, predictor, threshold={"c1": 0.2}, prevalence={"c1": 0.01})
     assert figure(report, "balanced accuracy").value == pytest.approx(100 * balanced_accuracy_score(truth, guesses))
-    assert figure(report, "AUROC").value == pytest.approx(100 * roc_auc_score(truth, chances, multi_class="ovr"))
+    assert figure(report, "AUROC").value == pytest.approx(100 * roc_auc_score(truth, probabilities, multi_class="ovr"))
     assert figure(report, "sensitivity", of="c0").value == pytest.approx(
         100 * recall_score(truth, guesses, average=None)[0]
     )
-    positive = pd.Series(chances[:, 1] >= 0.2).groupby(truth).mean()
+    positive = pd.Series(probabilities[:, 1] >= 0.2).groupby(truth).mean()
     hits, false_alarms = positive["c1"], positive[["c0", "c2"]].mean()
     assert figure(report, "sensitivity", of="c1").value == pytest.approx(100 * hits)
     assert figure(report, "specificity", of="c1").value == pytest.approx(100 * (1 - false_alarms))
@@ -122,7 +122,7 @@ def test_pooled_retraining_equals_retraining(width):
     y = pd.get_dummies([*rest.table.label, *labels[:5]]).to_numpy(float)
     reference = Ridge(PENALTY * known.var(0).sum()).fit(np.vstack([known, here[:5]]), y).predict(here[5:])
     answers = Pooled(learner, rest, site).answers(np.arange(5), labels[:5], np.arange(5, 30))
-    assert answers.chances == pytest.approx(torch.tensor(8 * reference).softmax(1).numpy(), abs=1e-5)
+    assert answers.values == pytest.approx(torch.tensor(8 * reference).softmax(1).numpy(), abs=1e-5)
 
 
 def test_known_and_new_classes_together():
@@ -191,7 +191,7 @@ def test_a_nearly_perfect_score_on_few_patients_stays_uncertain():
 def test_embedding_once_gives_the_answers_of_adapt(name, quick):
     cohort, trial = blobs(3, 8), Trial(4, np.arange(12), np.arange(12, 24), calibrated=True)
     learner = mm.LEARNERS[name](mlp()).fit(blobs(seed=1, prefix="d")).double().eval()
-    rehearsal = EmbeddedTrials(learner, cohort, [trial], False, False)
+    embedded = EmbeddedTrials(learner, cohort, [trial])
     expected = mm.adapt(cohort.take(trial.support), learner).predict_proba(cohort.take(trial.query))
-    np.testing.assert_allclose(rehearsal.answers(trial).chances, expected, atol=1e-12)
-    assert rehearsal.quick == quick
+    np.testing.assert_allclose(embedded.answers(trial).values, expected, atol=1e-12)
+    assert bool(embedded.quick) == quick

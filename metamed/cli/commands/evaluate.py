@@ -37,7 +37,7 @@ def evaluate(
     ways: Annotated[int | None, Option(help="Classes an episode.")] = None,
     shots: Annotated[str | None, Option(help="Examples a class, such as 1,5,10.")] = None,
     count: Annotated[int | None, Option(help="Episodes for each number of shots. Default: 200, for masks 20.")] = None,
-    report: Annotated[list[Path] | None, Option(help="An .html, .json or .csv file to write. May be repeated.")] = None,
+    report: Annotated[list[Path] | None, Option(help="An .html, .json, .csv or .tex file. May be repeated.")] = None,
     by: Annotated[list[str] | None, Option(help="A column to break the accuracy down by, such as sex.")] = None,
     new_site: Annotated[bool, Option("--new-site", help="Leave out each site in turn, and adapt to it.")] = False,
     keep_known: Annotated[bool, Option("--keep-known", help="Add the novel classes to the common ones.")] = False,

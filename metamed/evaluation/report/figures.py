@@ -79,6 +79,10 @@ class Figures:
             yield from self._by_group(name)
 
     def _by_class(self, name: str) -> Iterator[Row]:
+        # Who the other cases are decides how many false alarms there are, so they weigh as their prevalence says.
+        given = self.breakdowns.prevalence
+        left = max(1 - sum(given.values()), 1e-9) / max(1, len(set(self.classes) - set(given)))
+        mix = np.array([given.get(label, left) for label in self.classes])[self.codes]
         for code, label in enumerate(self.shown):
             own = self.codes == code
             others = ~own & np.isin(self.episodes, self.episodes[own])
@@ -86,7 +90,7 @@ class Figures:
             yield self._row(name, "sensitivity", label, hits)
             if not others.any():
                 continue
-            passes = self.design.share(self._seeds(name, self._called, label, others, False), others)
+            passes = self.design.share(self._seeds(name, self._called, label, others * mix, False), others)
             yield self._row(name, "specificity", label, passes)
             if share := self.breakdowns.prevalence.get(label):
                 yield self._row(name, "positive predictive value", label, _predictive(hits, passes, share))
@@ -120,23 +124,32 @@ class Figures:
                 )
                 where = {"shots": self.trials[0].shots, "task": [trial.task for trial in self.trials]}
                 yield pd.DataFrame(
-                    {"learner": name, "seed": seed, **where, "episode": range(len(accuracy)), ACCURACY: accuracy}
+                    {
+                        "learner": name,
+                        "seed": seed,
+                        **where,
+                        "episode": [trial.number for trial in self.trials],
+                        ACCURACY: accuracy,
+                    }
                 )
 
-    def confusion(self, name: str) -> dict[str, dict[str, float]]:
+    def diagnostics(self, name: str) -> dict[str, dict[str, Any]]:
+        return {"confusion": {"percent": self._confusion(name)}, "reliability": {"bins": self._reliability(name)}}
+
+    def _confusion(self, name: str) -> dict[str, dict[str, float]]:
         """For each true class, the percentage of its queries that were given to each class."""
         guesses = np.concatenate([self.guesses(name, seed) for seed in range(self.methods[name])])
         truth, weights = (np.tile(each, self.methods[name]) for each in (self.truth, self.weights))
         totals = pd.Series(weights).groupby([truth, guesses]).sum()
         return {label: (100 * totals[label] / totals[label].sum()).to_dict() for label in self.shown}
 
-    def reliability(self, name: str, bins: int = 10) -> list[dict[str, float]]:
+    def _reliability(self, name: str, bins: int = 10) -> list[dict[str, float]]:
         """From the least to the most confident answers: the probability that was stated, and the share right."""
         stated, right, weights = [], [], []
         for episode, trial in enumerate(self.trials):
             for answers in (each for each in trial.answers[name] if each.calibrated):
-                stated.append(answers.chances.max(axis=1))
-                right.append(np.array(answers.classes)[answers.chances.argmax(axis=1)] == self.labels[trial.query])
+                stated.append(answers.values.max(axis=1))
+                right.append(np.array(answers.classes)[answers.values.argmax(axis=1)] == self.labels[trial.query])
                 weights.append(self.weights[self.episodes == episode])
         if not stated:
             return []
@@ -155,7 +168,7 @@ class Figures:
 
     def _guesses(self, name: str, seed: int) -> NDArray[np.str_]:
         answers = (trial.answers[name][seed] for trial in self.trials)
-        return np.concatenate([np.array(each.classes)[each.chances.argmax(axis=1)] for each in answers])
+        return np.concatenate([np.array(each.classes)[each.values.argmax(axis=1)] for each in answers])
 
     def _accuracy(self, name: str, seed: int, mask: Mask) -> Statistic:
         return self.design.mean(self.guesses(name, seed) == self.truth, self.weights * mask, self.strata)
@@ -165,13 +178,13 @@ class Figures:
         weights = self.weights * mask / np.bincount(self.strata, self.weights * mask).clip(1e-300)[self.strata]
         return self.design.mean(self.guesses(name, seed) == self.truth, weights, self.strata)
 
-    def _called(self, name: str, seed: int, label: str, mask: Mask, wanted: bool) -> Statistic:
-        """The share of these queries for which being called `label` is as `wanted`."""
+    def _called(self, name: str, seed: int, label: str, mask: Mask | Floats, wanted: bool) -> Statistic:
+        """The share of the queries that `mask` marks or weighs for which being called `label` is as `wanted`."""
         called = self.guesses(name, seed) == label
         if label in (thresholds := self.breakdowns.thresholds):
             answers = (trial.answers[name][seed] for trial in self.trials)
             called = (
-                np.concatenate([each.chances[:, each.classes.index(label)] for each in answers]) >= thresholds[label]
+                np.concatenate([each.values[:, each.classes.index(label)] for each in answers]) >= thresholds[label]
             )
         return self.design.mean(called == wanted, self.weights * mask, self.strata)
 
@@ -181,14 +194,14 @@ class Figures:
         for trial, share in zip(self.trials, shares, strict=True):
             answers, truth = trial.answers[name][seed], self.labels[trial.query]
             labels = np.unique(truth)
-            # A class that a method cannot name has no chance at all.
+            # A class that a method cannot name gets no probability.
             places = {label: place for place, label in enumerate(answers.classes)}
-            chances = np.c_[answers.chances, np.zeros(len(truth))][
+            scores = np.c_[answers.values, np.zeros(len(truth))][
                 :, [places.get(label, -1) for label in labels.tolist()]
             ]
             own = truth[:, None] == labels
             sides = np.where(own, own.sum(axis=0), (~own).sum(axis=0))
-            parts.append((np.searchsorted(self.classes, labels), placements(chances, own), share / len(labels) / sides))
+            parts.append((np.searchsorted(self.classes, labels), placements(scores, own), share / len(labels) / sides))
         sums, weights = np.zeros((2, len(self.classes)))
         for codes, ranks, weight in parts:
             sums[codes] += (ranks * weight).sum(axis=0)

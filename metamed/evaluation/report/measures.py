@@ -1,16 +1,15 @@
 """From trials on numbers, findings or masks to a report's figures."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from metamed.evaluation.report.intervals import Floats, Statistic, design_of, placements
-from metamed.evaluation.report.metrics import ACCURACY, AUROC, COVERED, DICE, DISTANCE, ERROR, GAIN, WIDTH, WORDING, Row
+from metamed.evaluation.report.intervals import Floats, Statistic, design_of
+from metamed.evaluation.report.metrics import ACCURACY, AUROC, COVERED, DICE, ERROR, GAIN, Row, Wording
 from metamed.evaluation.trials import Answers, Trial
 from tasksets.cohort import Cohort
-from tasksets.labels.findings import multi_hot
 
 _SHARES = (ACCURACY, AUROC, COVERED, DICE, "sensitivity", "specificity")
 
@@ -28,9 +27,17 @@ class _Values(NamedTuple):
 class Measures:
     """The figures of trials that have the same shots. Episodes weigh equally, and then findings or organs."""
 
-    def __init__(self, cohort: Cohort, trials: list[Trial], baselines: list[str]) -> None:
+    def __init__(
+        self,
+        cohort: Cohort,
+        trials: list[Trial],
+        baselines: Sequence[str],
+        wording: Wording,
+        measure: Callable[[Answers, np.ndarray], dict[str, list[Floats]]],
+    ) -> None:
         self.cohort, self.trials, self.baselines = cohort, trials, baselines
-        self.design, self.lead = design_of(cohort, trials), WORDING[cohort.label_type].main[0]
+        self.wording, self.measure = wording, measure
+        self.design, self.lead = design_of(cohort, trials), wording.main[0]
         self.outputs = sorted(
             {name for trial in trials for seeds in trial.answers.values() for name in seeds[0].classes}
         )
@@ -46,9 +53,9 @@ class Measures:
                 if not all(by_seed):
                     continue
                 means = [Statistic.mean_of(list(each.values())) for each in by_seed]
-                if metric in WORDING[self.cohort.label_type].main:
+                if metric in self.wording.main:
                     yield self._row(name, metric, "", means, seeds[0][metric].parts)
-                if metric in WORDING[self.cohort.label_type].by_class:
+                if metric in self.wording.by_class:
                     for place in sorted(set.intersection(*map(set, by_seed))):
                         parts = [part[:, [place]] for part in seeds[0][metric].parts]
                         yield self._row(name, metric, self.outputs[place], [each[place] for each in by_seed], parts)
@@ -61,12 +68,17 @@ class Measures:
                 yield self.design.difference(*pair).row(name, self.trials[0].shots, GAIN, other, self.lead != ERROR)
 
     def episode_rows(self) -> Iterator[pd.DataFrame]:
+        numbers = np.array([trial.number for trial in self.trials])
         for name, seeds in self.values.items():
             for seed, values in enumerate(seeds):
                 parts = [pd.DataFrame(part).groupby(self.design.episodes).mean() for part in values[self.lead].parts]
                 figure = pd.concat(parts, axis=1).mean(axis=1).dropna() * (1 if self.lead == ERROR else 100)
-                where = {"learner": name, "seed": seed, "shots": self.trials[0].shots, "episode": figure.index}
+                where = {"learner": name, "seed": seed, "shots": self.trials[0].shots, "episode": numbers[figure.index]}
                 yield pd.DataFrame(where | {self.lead: figure})
+
+    def diagnostics(self, name: str) -> dict[str, dict[str, Any]]:
+        """Confusion and reliability need one class a row."""
+        return {}
 
     def _row(self, name: str, metric: str, of: str, seeds: list[Statistic], parts: list[Floats]) -> Row:
         counted = np.any([~np.isnan(part).all(axis=1) for part in parts], axis=0)
@@ -99,25 +111,8 @@ class Measures:
         }
 
     def _of_trial(self, answers: Answers, labels: np.ndarray) -> dict[str, list[Floats]]:
-        found, chances = {}, answers.chances
-        if self.cohort.label_type == "mask":
-            found = dict(zip((DICE, DISTANCE), ([half] for half in np.split(chances, 2, axis=1)), strict=True))
-        elif self.cohort.label_type == "number":
-            truth, (guess, *bounds) = labels.astype(float)[:, None], chances.T[:, :, None]
-            found = {ERROR: [np.abs(guess - truth)]}
-            if bounds:
-                found |= {
-                    COVERED: [1.0 * ((bounds[0] <= truth) & (truth <= bounds[1]))],
-                    WIDTH: [bounds[1] - bounds[0]],
-                }
-        else:
-            cases = multi_hot(labels, answers.classes) > 0
-            ranks, right = placements(chances, cases), (chances > 0.5) == cases
-            found = {AUROC: [np.where(side, ranks, np.nan) for side in (cases, ~cases)]}
-            found[ACCURACY] = [np.where(side, right, np.nan) for side in (cases, ~cases)]
-            found |= {"sensitivity": found[ACCURACY][:1], "specificity": found[ACCURACY][1:]}
         places = pd.Index(answers.classes).get_indexer(self.outputs)
         return {
             metric: [np.where(places >= 0, part[:, places], np.nan) for part in parts]
-            for metric, parts in found.items()
+            for metric, parts in self.measure(answers, labels).items()
         }

@@ -2,29 +2,30 @@
 
 import json
 import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
+from itertools import product
 from typing import Any
 
 import pandas as pd
 
 from metamed.core.output import PathLike, check_writable, replacing, write_csv
-from metamed.evaluation.report.figures import Breakdowns, Figures
+from metamed.evaluation.report import latex
+from metamed.evaluation.report.figures import Figures
 from metamed.evaluation.report.measures import Measures
-from metamed.evaluation.report.metrics import GAIN, WORDING, Wording
-from metamed.evaluation.trials import Trial
+from metamed.evaluation.report.metrics import GAIN, Wording
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
-from tasksets.labels.findings import findings_in
+from tasksets.labels import LABEL_TYPES
 
 _MOST_CLASSES_SHOWN = 15
 
 
 def check_report_path(path: PathLike) -> str:
     """The path's suffix, if a report can be written there."""
-    if (suffix := check_writable(path).suffix.lower()) not in (".html", ".json", ".csv"):
-        raise InputError(f"A report is saved as .html, .json or .csv, and {path} is none of them. Rename it.")
+    if (suffix := check_writable(path).suffix.lower()) not in (".html", ".json", ".csv", ".tex"):
+        raise InputError(f"A report is saved as .html, .json, .csv or .tex, and {path} is none of them. Rename it.")
     return suffix
 
 
@@ -45,6 +46,7 @@ class Report:
     versions: dict[str, str]
     notes: list[str]
     episodes: list[dict[str, Any]]
+    wording: Wording
     overlays: Sequence[str] = ()
 
     @classmethod
@@ -52,37 +54,29 @@ class Report:
         cls,
         title: str,
         cohort: Cohort,
-        trials: list[Trial],
-        breakdowns: Breakdowns,
+        wording: Wording,
+        by_shots: Mapping[int, Figures | Measures],
         learners: dict[str, list[dict[str, Any]]],
         settings: dict[str, Any],
         notes: list[str],
     ) -> "Report":
-        by_shots: dict[int, Figures | Measures] = {}
-        for shots in sorted({trial.shots for trial in trials}):
-            some = [trial for trial in trials if trial.shots == shots]
-            by_class = cohort.label_type == "class"
-            by_shots[shots] = (
-                Figures(cohort, some, breakdowns) if by_class else Measures(cohort, some, list(breakdowns.baselines))
-            )
-        pairs = [
-            ({"learner": name, "shots": shots}, each, name)
-            for shots, each in by_shots.items()
-            if isinstance(each, Figures)
-            for name in learners
-        ]
+        diagnostics: dict[str, list[dict[str, Any]]] = {"confusion": [], "reliability": []}
+        for (shots, figures), name in product(by_shots.items(), learners):
+            for part, values in figures.diagnostics(name).items():
+                diagnostics[part].append({"learner": name, "shots": shots} | values)
         versions = {name: version(name) for name in ("metamed", "torch", "timm", "numpy", "scikit-learn")}
         return cls(
             title,
             [row for each in by_shots.values() for row in each.table()],
-            [key | {"percent": each.confusion(name)} for key, each, name in pairs],
-            [key | {"bins": each.reliability(name)} for key, each, name in pairs],
+            diagnostics["confusion"],
+            diagnostics["reliability"],
             learners,
             _summary(cohort),
             {name: value for name, value in settings.items() if value != {}},
             versions | {"python": platform.python_version()},
-            notes,
+            list(dict.fromkeys(notes)),
             pd.concat([rows for each in by_shots.values() for rows in each.episode_rows()]).to_dict("records"),
+            wording,
         )
 
     def to_frame(self, episodes: bool = False) -> pd.DataFrame:
@@ -93,13 +87,14 @@ class Report:
         return pd.DataFrame(self.episodes if episodes else self.figures)
 
     def save(self, path: PathLike) -> None:
-        """Write `.html` (one page that needs no other file), `.json` (everything) or `.csv` (a row an episode)."""
+        """Write `.html` (one page that needs no other file), `.json` (everything), `.csv` (a row an episode) or
+        `.tex` (a table for a paper, with the first learner's paired gains).
+        """
         from metamed.evaluation.report.page import page
 
         if (suffix := check_report_path(path)) == ".csv":
             return write_csv(self.to_frame(episodes=True), path)
-        data = {name: value for name, value in asdict(self).items() if name != "overlays"}
-        text = page(self) if suffix == ".html" else json.dumps(data, indent=1, allow_nan=False, default=int)
+        text = {".html": page, ".json": _as_json, ".tex": _as_latex}[suffix](self)
         with replacing(path) as scratch:
             scratch.write_text(text, "utf-8")
 
@@ -107,22 +102,16 @@ class Report:
     def headline(self) -> str:
         counts = [counted(self.data[noun + "s"], noun) for noun in ("sample", "patient")]
         classes, noun = len(self.data["classes"]), self.wording.output
-        outputs = f", {counted(classes, noun, 'classes' if noun == 'class' else None)}" if classes else ""
+        outputs = f", {counted(classes, noun, self.wording.plural)}" if classes else ""
         return f"{self.title}: {counts[0]} of {counts[1]}{outputs}."
-
-    @property
-    def wording(self) -> Wording:
-        return WORDING[self.data["label_type"]]
 
     def grid(self, metrics: list[str], rows: list[str], columns: str, learners_only: bool = False) -> pd.DataFrame:
         """Some figures as text, such as "71.2 (66.0 to 75.9)", laid out by columns of `to_frame`."""
         frame = self.to_frame()
         frame = frame[frame.metric.isin(metrics) & (frame.learner.isin(self.learners) | (not learners_only))]
         frame = frame[(frame.of != "") == ("of" in [*rows, columns])]
-        form = "+" * (metrics == [GAIN]) + (".3g" if self.data["label_type"] == "number" else ".1f")
-        text = [
-            f"{v:{form}} ({low:{form}} to {high:{form}})" for v, low, high in frame[["value", "low", "high"]].to_numpy()
-        ]
+        form = "+" * (metrics == [GAIN]) + self.wording.digits
+        text = [with_interval(row, form) for row in frame.itertuples()]
         return frame.assign(text=text).pivot_table("text", rows, columns, aggfunc="first", sort=False).fillna("")
 
     def __str__(self) -> str:
@@ -144,11 +133,40 @@ class Report:
     __repr__ = __str__
 
 
+def _as_json(report: Report) -> str:
+    data = {name: value for name, value in asdict(report).items() if name not in ("wording", "overlays")}
+    return json.dumps(data, indent=1, allow_nan=False, default=int)
+
+
+def _as_latex(report: Report) -> str:
+    metric, first, frame = report.wording.main[0], next(iter(report.learners)), report.to_frame()
+    gains = frame[frame.metric == GAIN]
+    # A gain is listed once, under the later of two learners.
+    over_first = gains[gains.of == first]
+    turned = over_first.assign(
+        of=over_first.learner, value=-over_first.value, low=-over_first.high, high=-over_first.low
+    )
+    gains = pd.concat([gains[gains.learner == first], turned]).set_index(["shots", "of"])
+    rows, digits = [], report.wording.digits
+    for _, row in frame[(frame.metric == metric) & (frame.of == "")].iterrows():
+        key = row.shots, row.learner
+        gain = with_interval(gains.loc[key], "+" + digits) if key in gains.index else ""
+        rows.append([str(row.shots), row.learner, with_interval(row, digits), gain])
+    caption = (
+        f"{report.headline} {report.wording.units}, with 95% intervals over patients and seeds. "
+        "Gains are paired: all methods answered the same episodes."
+    )
+    return latex.table(["Shots", "Method", metric[0].upper() + metric[1:], f"Gain of {first}"], rows, caption, names=2)
+
+
+def with_interval(figure: Any, digits: str) -> str:
+    """Such as "71.2 (66.0 to 75.9)"."""
+    return f"{figure.value:{digits}} ({figure.low:{digits}} to {figure.high:{digits}})"
+
+
 def _summary(cohort: Cohort) -> dict[str, Any]:
     table = pd.DataFrame({name: cohort.column(name) for name in ("label", "patient", "site")})
-    outputs = table[table.label.isin(cohort.classes)]  # Numbers and the paths of masks are no classes.
-    if cohort.label_type == "multilabel":
-        outputs = table.assign(label=table.label.map(findings_in)).explode("label")
+    outputs = table.drop(columns="label").join(LABEL_TYPES[cohort.label_type].exploded(table.label), how="inner")
     counts = {"samples": ("patient", "size"), "patients": ("patient", "nunique")}
     by = {"classes": outputs.groupby("label"), "sites": table.groupby("site")}
     return {

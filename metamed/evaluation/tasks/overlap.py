@@ -14,7 +14,7 @@ from metamed.adaptation.masks import as_frames, grid_of
 from metamed.evaluation.trials import Answers
 from tasksets.cohort import Cohort
 from tasksets.inputs.base import PictureSource
-from tasksets.scans.masks import Mask, read_mask
+from tasksets.scans.masks import Mask, mask_in
 
 Region = NDArray[np.bool_]
 _COLOURS = np.array([(230, 159, 0), (86, 180, 233), (0, 158, 115), (240, 228, 66), (213, 94, 0), (204, 121, 167)])
@@ -24,8 +24,8 @@ _SEEN, _SHOWN = 128, 256  # A picture is reduced to the first size, which blurs 
 def measured(queries: Cohort, predictions: Iterable[Any], values: Sequence[str]) -> Answers:
     """For each query, every organ's Dice coefficient and then every organ's surface distance."""
     organs, rows = [value for value in values if value != "0"], []
-    for row, (path, prediction) in enumerate(zip(queries.column("label"), predictions, strict=True)):
-        truth, found, grid = read_mask(path), as_frames(prediction), grid_of(queries, row)
+    for row, prediction in enumerate(predictions):
+        truth, found, grid = mask_in(queries.table, row), as_frames(prediction), grid_of(queries, row)
         pairs = [(found == int(organ), truth == int(organ)) for organ in organs]
         spacing = grid.slices_spacing() if grid else (1.0, 1.0, 1.0)
         rows.append([*(dice(*pair) for pair in pairs), *(surface_distance(*pair, spacing) for pair in pairs)])
@@ -51,14 +51,14 @@ def surface_distance(first: Region, second: Region, spacing: Sequence[float]) ->
 
 def copied(support: Cohort, queries: Cohort) -> Iterator[Mask]:
     """The first example's mask, stretched over each query: what position alone tells."""
-    mask = read_mask(support.column("label")[0])
-    return (_stretched(mask, read_mask(path).shape) for path in queries.column("label"))
+    mask = mask_in(support.table, 0)
+    return (_stretched(mask, mask_in(queries.table, row).shape) for row in range(len(queries)))
 
 
 def overlay(query: Cohort, prediction: Any) -> str:
     """A PNG of the frame with most organs: the prediction in colour, and the true outlines in white."""
     assert isinstance(query.source, PictureSource)
-    truth, found = read_mask(query.column("label")[0]), as_frames(prediction)
+    truth, found = mask_in(query.table, 0), as_frames(prediction)
     frame = max(range(len(truth)), key=lambda each: (len(np.unique(truth[each])), np.count_nonzero(truth[each])))
     pixels = query.source.frames(query.rows[0])[frame] * np.ones(3)
     picture = Image.fromarray((255 * pixels).astype(np.uint8))

@@ -23,8 +23,9 @@ _MOST_SIDE = 32
 
 
 @torch.no_grad()
-def plain_features(learner: Learner, inputs: Tensor) -> Tensor:
-    """Prepared inputs as vectors, with nothing meta-learned: a frozen stem's features, a table's rows, or pixels."""
+def plain_features(learner: Learner, cohort: Cohort) -> Tensor:
+    """The inputs as vectors, with nothing meta-learned: a frozen stem's features, a table's rows, or pixels."""
+    inputs = learner.encoder.prepare(cohort)
     if not learner.encoder.keeps_inputs or "picture" not in learner.encoder.kinds:
         return learner.encoder.plain_vectors(learner.to_device(inputs)).cpu()
     if inputs.ndim == 4 and min(inputs.shape[2:]) > _MOST_SIDE:
