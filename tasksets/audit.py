@@ -13,7 +13,7 @@ from tasksets.labels import LABEL_TYPES
 
 def refuse_give_aways(cohort: Cohort) -> None:
     """Refuse a cohort with a feature that states the label, from which any learner would seem perfect."""
-    if reasons := give_aways(cohort):
+    if not cohort.reading.audited and (reasons := give_aways(cohort)):
         columns = " ".join(f'Column "{name}" gives the label away: {reason}.' for name, reason in reasons.items())
         raise InputError(f"{columns} Read the cohort with ignore= to leave it out, or name it in features= to keep it.")
 

@@ -1,6 +1,7 @@
 """What `evaluate` refuses, because the figures would be false or would single out patients."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tasksets.audit import refuse_give_aways
 from tasksets.cohort import Cohort
@@ -19,8 +20,10 @@ def measurable(cohort: Cohort) -> Cohort:
         )
     if not len(cohort.labelled()):
         raise InputError("The cohort has no labelled rows. Name the label column with label=.")
-    refuse_give_aways(cohort.labelled())
-    return cohort.labelled()
+    refuse_give_aways(labelled := cohort.take(cohort.column("label").notna()))
+    # In one of hundreds of support sets, an honest feature can sort the classes by chance.
+    labelled.reading = replace(labelled.reading, audited=True)
+    return labelled
 
 
 def group_columns(cohort: Cohort, by: str | Sequence[str]) -> list[str]:

@@ -13,7 +13,6 @@ from scipy import ndimage
 from metamed.adaptation.masks import as_frames, grid_of
 from metamed.evaluation.trials import Answers
 from tasksets.cohort import Cohort
-from tasksets.inputs.base import PictureSource
 from tasksets.scans.masks import Mask, mask_in
 
 Region = NDArray[np.bool_]
@@ -57,10 +56,9 @@ def copied(support: Cohort, queries: Cohort) -> Iterator[Mask]:
 
 def overlay(query: Cohort, prediction: Any) -> str:
     """A PNG of the frame with most organs: the prediction in colour, and the true outlines in white."""
-    assert isinstance(query.source, PictureSource)
     truth, found = mask_in(query.table, 0), as_frames(prediction)
     frame = max(range(len(truth)), key=lambda each: (len(np.unique(truth[each])), np.count_nonzero(truth[each])))
-    pixels = query.source.frames(query.rows[0])[frame] * np.ones(3)
+    pixels = query.source.as_pictures("Overlays").frames(query.rows[0])[frame] * np.ones(3)
     picture = Image.fromarray((255 * pixels).astype(np.uint8))
     picture.thumbnail((_SEEN, _SEEN))
     size = [max(1, round(side * _SHOWN / max(picture.size))) for side in picture.size]
