@@ -124,12 +124,11 @@ def files_under(folder: Path) -> list[Path]:
 
 def data_files(path: Path) -> list[Path]:
     """The files that hold the voxels of a detached header (.mhd, .nhdr, .hdr); none for any other file."""
-    suffix = path.suffix.lower()
-    if suffix == ".hdr":
+    if path.suffix.lower() == ".hdr":
         return [path.with_suffix(".IMG" if path.suffix.isupper() else ".img")]
-    if suffix not in (".mhd", ".mha", ".nhdr", ".nrrd"):
+    if _recognise(path, _start(path)) not in ("nrrd", "metaimage"):
         return []
-    field = re.search(r"^(?:ElementDataFile\s*=|data ?file:)\s*(.*?)\s*$", text_header(path), re.MULTILINE)
+    field = re.search(r"(?im)^\s*(?:ElementDataFile\s*[=:]|data ?file:)\s*(.*?)\s*$", text_header(path))
     if field is None or field[1].upper() == "LOCAL":
         return []
     if field[1].startswith("LIST") or re.search(r"%\d*d", field[1]):
@@ -141,5 +140,7 @@ def text_header(path: Path) -> str:
     """The header of a NRRD or MetaImage file."""
     with decoding(path), path.open("rb") as file:
         start = file.read(1 << 20)
-    end = re.search(rb"\n\r?\n" if start.startswith(b"NRRD") else rb"ElementDataFile.*", start)
+    end = re.search(rb"\n\r?\n" if start.startswith(b"NRRD") else rb"(?m)^\s*ElementDataFile\s*[=:].*", start)
+    if end is None and len(start) == 1 << 20:
+        raise damaged(path, "its header has no end")
     return start[: end.end() if end else None].decode(errors="surrogateescape")

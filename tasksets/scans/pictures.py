@@ -46,7 +46,7 @@ def labels(path: Path) -> NDArray[Any]:
             raise lossy_mask(path, "HEIC" if image.format == "HEIF" else "JPEG")
         orientation = _orientation(image)
         # Pillow gives the later frames of a GIF in colour.
-        indexed = image.mode == "P" and not (image.format == "GIF" and _frame_count(image) > 1)
+        indexed = image.mode in ("1", "P") and not (image.format == "GIF" and _frame_count(image) > 1)
         return upright(_pages(path, image, _indices if indexed else page), orientation)
 
 

@@ -47,22 +47,23 @@ def moves(mask: Layout, onto: Layout, cropped: bool = False) -> Moves:
         _same_shape(mask.shape, onto.shape, dropped=mask.shape[0] == onto.shape[0] == 1)
         return np.eye(4, dtype=np.int64)
     # Programs differ in which of a file's affines they take, and give the mask that one.
-    pairs = itertools.product(onto.stored.affines, mask.stored.affines)
+    pairs = list(itertools.product(onto.stored.affines, mask.stored.affines))
     found = [np.linalg.solve(theirs @ onto.to_stored, own @ mask.to_stored) for theirs, own in pairs]
     # An array that was cut, padded or wrongly paired still has the whole scan's affine, which then says nothing.
-    copied = any(np.allclose(own, onto.stored.affine, atol=1e-4) for own in mask.stored.affines)
-    part = cropped or (onto.stored.placed and mask.stored.placed and not copied)
+    copied = any(np.allclose(theirs, own, atol=1e-4) for theirs, own in pairs)
+    placed = onto.stored.placed and mask.stored.placed
     for each in found:
         if _on_voxels(each, mask.shape):
-            extent = np.rint(each) @ _corners(mask.shape)
-            low, size = extent[:3].min(axis=1), np.ptp(extent[:3], axis=1) + 1
-            if not low.any() if (size == onto.shape).all() and not cropped else part:
+            extent = (np.rint(each) @ _corners(mask.shape))[:3]
+            as_large, shifted = (np.ptp(extent, axis=1) + 1 == onto.shape).all(), extent.min(axis=1).any()
+            if cropped or (not shifted if as_large else placed and not copied):
                 return np.rint(each).astype(np.int64)
     # A program that loads a lone slice as a picture gives its mask the origin 0.
-    if not (mask.stored.placed and onto.stored.placed) or not (onto.grid or mask.stored.affine[:3, 3].any()):
+    if not placed or not (onto.grid or mask.stored.affine[:3, 3].any()):
         _same_shape(mask.stored.shape, onto.stored.shape)
         return np.rint(np.linalg.solve(onto.to_stored, mask.to_stored)).astype(np.int64)
-    _same_shape(*((each.grid or each.stored).shape for each in (mask, onto)))
+    if sorted(mask.shape) != sorted(onto.shape):
+        _same_shape(mask.stored.shape, onto.stored.shape)
     apart = np.abs((found[0] - np.eye(4)) @ _corners(mask.shape)).max()
     raise MisfitError(
         f"they differ in origin, spacing or orientation, by up to {apart:.1f} voxels. "

@@ -99,7 +99,9 @@ def _nifti_grid(path: Path, image: Any) -> Grid:
     unit = _in_millimetres([_NIFTI_UNITS.get(int(header["xyzt_units"]) % 8, "")] * 3)
     fields = {field: header[field].copy() for field in _NIFTI_PLACE}
     placed = bool(header["sform_code"] or header["qform_code"]) and len(image.shape) > 2
-    return Grid.upright(path, Stored(shape, [unit @ affine for affine in _nifti_affines(image)], placed, fields))
+    # nibabel ignores the unit, so a mask that was saved with this image's affine has the numbers without it.
+    affines = [*(unit @ affine for affine in _nifti_affines(image)), image.affine]
+    return Grid.upright(path, Stored(shape, affines, placed, fields))
 
 
 def _nifti_affines(image: Any) -> list[Affine]:

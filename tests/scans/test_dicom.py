@@ -1,6 +1,7 @@
 import io
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
@@ -242,3 +243,99 @@ def test_pydicoms_copies_of_one_picture_agree(capfd):
     assert capfd.readouterr().err == ""
     stored = SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(BUNDLED / "JPGExtended.dcm"))[0]
     assert_allclose(twelve_bits, stored / 1023, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["SS", "US"])
+@pytest.mark.parametrize("ends", [(-3000, -2000), (-2000, -3000)])
+def test_a_padding_range_does_not_set_the_range(tmp_path, kind, ends):
+    pixels = STORED.astype(np.int16)
+    pixels[0] = np.linspace(-3000, -2000, 40)
+    data = dataset(pixels)
+    for keyword, end in zip(("PixelPaddingValue", "PixelPaddingRangeLimit"), ends, strict=True):
+        data.add_new(keyword, kind, end % 65536 if kind == "US" else end)
+    assert_allclose(read_image(save(tmp_path / "a.dcm", data)), pixels.clip(0) / 4095, atol=1e-6)
+
+
+@pytest.mark.parametrize(("kind", "bits", "white"), [("u1", 8, 255), ("<u2", 8, 255), ("<u2", 16, 65535)])
+@pytest.mark.parametrize("count", [255, 1024, 65536])
+def test_palettes_of_any_length_and_depth(tmp_path, kind, bits, white, count):
+    palette = np.random.default_rng(0).integers(0, white // 8, (count, 3))  # Dark, so that a stretch would show.
+    palette[-1] = white
+    data = dataset(STORED, "PALETTE COLOR")
+    for colour, entries in zip(("Red", "Green", "Blue"), palette.T, strict=True):
+        data.add_new(f"{colour}PaletteColorLookupTableDescriptor", "US", [count % 65536, 100, bits])
+        data.add_new(f"{colour}PaletteColorLookupTableData", "OW", entries.astype(kind).tobytes())
+    expected = palette[np.clip(STORED.astype(int) - 100, 0, count - 1)] / white
+    assert_allclose(read_image(save(tmp_path / "a.dcm", data)), expected, atol=1e-6)
+
+
+def test_a_segmented_palette(tmp_path):
+    data = dataset((STORED >> 4).astype(np.uint8), "PALETTE COLOR")
+    for colour in ("Red", "Green", "Blue"):
+        data.add_new(f"{colour}PaletteColorLookupTableDescriptor", "US", [256, 0, 16])
+        ramp = np.array([0, 1, 0, 1, 255, 65535], "<u2")
+        data.add_new(f"Segmented{colour}PaletteColorLookupTableData", "OW", ramp.tobytes())
+    assert_allclose(read_image(save(tmp_path / "a.dcm", data))[..., 1], (STORED >> 4) / 255, atol=1e-4)
+
+
+def test_decimal_commas_are_points_and_other_text_is_no_rescale(tmp_path):
+    numbers = {"RescaleSlope": "0.5", "RescaleIntercept": "-10.25", "WindowCenter": "900.5", "WindowWidth": "1500.5"}
+    path = write(tmp_path / "a.dcm", STORED, **numbers)
+    expected, content = read_image(path), path.read_bytes()
+    for number in numbers.values():
+        content = content.replace(number.encode(), number.replace(".", ",").encode())
+    (tmp_path / "b.dcm").write_bytes(content)
+    assert_array_equal(read_image(tmp_path / "b.dcm"), expected)
+    (tmp_path / "c.dcm").write_bytes(content.replace(b"-10,25", b"-1,0,2"))
+    with pytest.raises(InputError, match='RescaleIntercept is "-1,0,2"'):
+        read_image(tmp_path / "c.dcm")
+
+
+@pytest.mark.parametrize("elements", [{"RescaleType": "HU"}, {"ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"]}])
+def test_unsigned_ct_may_be_in_hounsfield_units(tmp_path, elements):
+    path = write(tmp_path / "a.dcm", STORED, Modality="CT", RescaleSlope=1, RescaleIntercept=0, **elements)
+    assert_allclose(read_image(path, "angio"), np.clip(STORED / 600, 0, 1), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("said", "options", "bare"),
+    [
+        ("RGB", {"subsampling": "4:2:2"}, True),
+        ("RGB", {"subsampling": "4:4:4"}, False),
+        ("YBR_FULL", {"subsampling": "4:4:4"}, True),
+        ("YBR_FULL_422", {"keep_rgb": True}, True),
+        ("YBR_FULL_422", {"extra": b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\x01"}, True),
+    ],
+)
+def test_a_jpeg_streams_colour_space_outranks_the_header(tmp_path, said, options, bare):
+    rgb = np.uint8([[(200, 60, 50), (20, 160, 90)]]).repeat(32, 0).repeat(32, 1)
+    Image.fromarray(rgb).save(file := io.BytesIO(), "JPEG", quality=98, **options)
+    stream = file.getvalue()
+    stream = stream[:2] + stream[4 + stream[5] :] if bare else stream  # Less its first marker, JFIF's or Adobe's.
+    data = dataset(rgb, "RGB")
+    data.PhotometricInterpretation = said
+    shown = read_image(encapsulated(tmp_path / "a.dcm", data, uid.JPEGBaseline8Bit, [stream]))
+    assert np.abs(shown - rgb / 255).mean() < 0.01
+
+
+@pytest.mark.parametrize("said", ["YBR_RCT", "YBR_FULL", "RGB"])
+def test_jpeg_2000s_own_colour_transform_is_undone_once(tmp_path, said):
+    rgb = np.dstack([STORED >> 4, STORED[::-1] >> 4, STORED[:, ::-1] >> 4]).astype(np.uint8)
+    data = dataset(rgb, "RGB")
+    data.PhotometricInterpretation = said
+    stream = imagecodecs.jpeg2k_encode(rgb, codecformat="j2k", reversible=True, mct=True)
+    assert_allclose(read_image(encapsulated(tmp_path / "a.dcm", data, uid.JPEG2000Lossless, [stream])), rgb / 255, 1e-6)
+
+
+@pytest.mark.parametrize("fault", [bytes(256), b""])
+@pytest.mark.parametrize(
+    ("syntax", "bits"), [(uid.JPEGBaseline8Bit, 8), (uid.JPEGExtended12Bit, 12), (uid.JPEGLosslessSV1, 16)]
+)
+def test_a_jpeg_that_lost_a_sector_is_refused_and_a_padded_one_is_not(tmp_path, syntax, bits, fault):
+    pixels = (STORED >> 4).astype(np.uint8) if bits == 8 else STORED
+    whole = lossless_jpeg(pixels, 16) if bits == 16 else imagecodecs.jpeg8_encode(pixels, 100, bitspersample=bits)
+    padded, broken = whole[:-2] + bytes(64) + whole[-2:], whole[:900] + fault + whole[1156:]
+    shown = read_image(encapsulated(tmp_path / "a.dcm", dataset(pixels, bits=bits), syntax, [padded]))
+    assert_allclose(shown, STORED / 4095, atol=0.015)
+    with pytest.raises(InputError, match=r"damaged.*Corrupt JPEG"):
+        read_image(encapsulated(tmp_path / "b.dcm", dataset(pixels, bits=bits), syntax, [broken]))

@@ -1,9 +1,14 @@
+import io
+import shutil
 import struct
+import sys
 import warnings
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import SimpleITK
 import tifffile
@@ -15,7 +20,8 @@ from PIL import Image, ImageOps
 
 from tasksets.common import limits
 from tasksets.common.errors import InputError
-from tasksets.scans.decode import check_headers, check_mask, is_scan, read_frames, read_image
+from tasksets.scans.decode import check_headers, is_scan, layout, read_frames, read_image
+from tasksets.scans.masks import fit_masks
 
 RGB = np.random.default_rng(0).integers(0, 256, (20, 28, 3), dtype=np.uint8)
 GREY = RGB[..., 0]
@@ -91,7 +97,7 @@ def test_orientation_is_as_pillow_shows_it(tmp_path, orientation, suffix):
     with Image.open(path) as image:
         expected = np.asarray(ImageOps.exif_transpose(image))
     assert_allclose(read_image(path), expected / 255, atol=1e-6)
-    check_mask(path, saved(tmp_path / "mask.png", expected[..., 0]))
+    assert layout(path)[0] == (1, *expected.shape[:2])
 
 
 def test_alpha_is_laid_over_black(tmp_path):
@@ -227,7 +233,7 @@ def test_a_window_needs_ct_and_a_known_name(tmp_path):
 
 def test_a_mask_must_have_its_pictures_shape(tmp_path):
     with pytest.raises(InputError, match=r"\(28, 20\), not \(20, 28\)"):
-        check_mask(saved(tmp_path / "a.png", RGB), saved(tmp_path / "mask.png", GREY.T))
+        fit_masks([saved(tmp_path / "a.png", RGB)], pd.Series([saved(tmp_path / "mask.png", GREY.T > 99)]), [])
 
 
 def test_strays_are_told_from_scans(tmp_path):
@@ -246,3 +252,54 @@ def test_threads_leave_the_warning_filters_as_they_were(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(check_headers, [[path]] * 100))
     assert warnings.filters == before
+
+
+@pytest.mark.parametrize("compression", ["lzw", "packbits", "zstd"])
+@pytest.mark.parametrize("kind", [">u2", ">f4", "<i4"])
+def test_any_lossless_tiff_shows_as_its_plain_copy(tmp_path, compression, kind):
+    stack = (np.stack([RGB, RGB[::-1]]).astype(int) * 16).astype(kind)
+    tifffile.imwrite(tmp_path / "a.tif", stack, photometric="rgb", compression=compression, byteorder=kind[0])
+    assert_allclose(read_frames(tmp_path / "a.tif"), stack / 4095, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("mode", "compression"), [("RGB", "jpeg"), ("YCbCr", "jpeg"), ("CMYK", "tiff_lzw"), ("1", "group4")]
+)
+def test_tiffs_colours_are_pillows(tmp_path, mode, compression):
+    Image.fromarray(RGB).convert(mode).save(tmp_path / "a.tif", compression=compression)
+    with Image.open(tmp_path / "a.tif") as image:
+        assert_allclose(
+            read_image(tmp_path / "a.tif"), np.asarray(image.convert("L" if mode == "1" else "RGB")) / 255, atol=0.01
+        )
+
+
+def test_a_jpeg_that_lost_a_sector_is_refused(tmp_path):
+    whole = saved(tmp_path / "a.jpg", np.tile(RGB, (3, 3, 1)), quality=95).read_bytes()
+    (tmp_path / "b.jpg").write_bytes(whole[:1500] + bytes(512) + whole[2012:])
+    with pytest.raises(InputError, match=r"damaged.*Corrupt JPEG"):
+        read_image(tmp_path / "b.jpg")
+
+
+def test_an_open_file_is_read_and_named(tmp_path):
+    with saved(tmp_path / "a.png", RGB).open("rb") as file:
+        file.read(5)
+        assert_allclose(read_image(file), RGB / 255, atol=1e-6)
+    with (tmp_path / "a.png").open() as file, pytest.raises(InputError, match='"rb"'):
+        read_image(file)
+    with pytest.raises(InputError, match=r'^"upload" is empty'):
+        read_image(io.BytesIO())
+
+
+def test_heic_is_read_upright_or_named(tmp_path, monkeypatch):
+    """The photo is synthetic: 96 x 64, red on the left and blue on the right, and marked as turned by 90 degrees."""
+    path = Path(shutil.copy(Path(__file__).with_name("turned.heic"), tmp_path / "photo.jpg"))
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"HEIC.*metamed\[heic\].*JPEG"):
+        patch.setitem(sys.modules, "pi_heif", None)
+        read_image(path)
+    pytest.importorskip("pi_heif")
+    shown = read_image(path)
+    assert shown.shape == (96, 64, 3) and layout(path)[0] == (1, 96, 64)
+    assert_allclose(shown[[10, 85], 30] * 255, [(200, 30, 30), (30, 30, 200)], atol=6)
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(InputError, match="cut short"):
+        read_image(path)

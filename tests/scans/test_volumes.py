@@ -1,9 +1,12 @@
 import gzip
+import io
 import itertools
+import re
 import shutil
 
 import nibabel
 import numpy as np
+import pandas as pd
 import pytest
 import SimpleITK
 from dicom_files import AXIAL, hounsfield, item, write, write_series
@@ -13,7 +16,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 from tasksets.common.errors import InputError
-from tasksets.scans.decode import check_headers, check_mask, read_frames, read_image, read_volume
+from tasksets.scans.decode import check_headers, read_frames, read_image, read_volume
+from tasksets.scans.masks import fit_masks
 
 CT = hounsfield()  # [slices, rows, columns], as an axial series stores it.
 RAS = CT.T[::-1, ::-1]
@@ -67,7 +71,7 @@ def test_one_ct_in_every_form(tmp_path):
         assert_allclose(volume.affine, AFFINE, atol=1e-5)
         assert_allclose(read_frames(form)[..., 0], np.interp(CT, [-1000, 1000], [0, 1]), atol=1e-6)
         assert_allclose(read_frames(form, "soft_tissue")[..., 0], np.interp(CT, [-160, 240], [0, 1]), atol=1e-6)
-        check_mask(form, tmp_path / "a.nii")
+        assert not fit_masks([form], pd.Series([nifti(tmp_path / "mask.nii", np.uint8(RAS > 0))]), [])
 
 
 @given(st.permutations([0, 1, 2]), st.tuples(*[st.sampled_from([1, -1])] * 3), st.sampled_from(["nii", "nrrd"]))
@@ -210,4 +214,69 @@ def test_a_cine_of_one_plane_is_a_film(tmp_path):
 )
 def test_a_mask_off_its_volume_is_refused(tmp_path, array, affine, cause):
     with pytest.raises(InputError, match=cause):
-        check_mask(nifti(tmp_path / "a.nii"), nifti(tmp_path / "mask.nii", array, affine))
+        fit_masks([nifti(tmp_path / "a.nii")], pd.Series([nifti(tmp_path / "m.nii", np.uint8(array > 0), affine)]), [])
+
+
+@pytest.mark.parametrize(("unit", "size"), [("um", 0.001), ("µm", 0.001), ("microns", 0.001), ("cm", 10), ("mm", 1)])
+@pytest.mark.parametrize(
+    "geometry", ["space: RAS\nspace directions: (2,0,0) (0,3,0) (0,0,4)\nspace ", "spacings: 2 3 4\n"]
+)
+def test_nrrd_units_become_millimetres(tmp_path, unit, size, geometry):
+    header = (
+        f'NRRD0004\ntype: uchar\ndimension: 3\nsizes: 2 2 2\nencoding: raw\n{geometry}units: "{unit}" "{unit}" "{unit}"'
+    )
+    (tmp_path / "a.nrrd").write_bytes(header.encode() + b"\n\n" + bytes(8))
+    assert_allclose(read_volume(tmp_path / "a.nrrd").affine.diagonal()[:3], np.multiply([2, 3, 4], size))
+
+
+@pytest.mark.parametrize("qform", ["scanner", "unknown"])
+def test_a_placeholder_sform_gives_way_to_the_voxels_size(tmp_path, qform):
+    image = nibabel.Nifti1Image(RAS, None)
+    image.header.set_qform(AFFINE, qform)
+    image.header.set_sform(np.eye(4), "aligned")
+    image.to_filename(tmp_path / "a.nii")
+    assert_allclose(read_volume(tmp_path / "a.nii").affine.diagonal(), AFFINE.diagonal())
+
+
+def test_decimal_commas_in_a_series(tmp_path):
+    files = write_series(tmp_path, CT, [(0.25, 0.25, 2.5 * index) for index in range(5)])
+    expected = read_volume(tmp_path).affine
+    for file in files:
+        file.write_bytes(re.sub(rb"(?<![\d.])(\d+)\.(\d+)(?![\d.])", rb"\1,\2", file.read_bytes()))
+    assert b"0,5\\0,75" in file.read_bytes()
+    assert_allclose(read_volume(tmp_path).affine, expected)
+
+
+@pytest.mark.parametrize("keyword", ["PatientID", "PatientName", "SeriesNumber", "SeriesDescription"])
+def test_series_with_blank_uids_are_not_stacked_into_one(tmp_path, keyword):
+    write_series(tmp_path, CT, SeriesInstanceUID="", **{keyword: "1"})
+    assert_array_equal(read_volume(tmp_path).array, RAS)
+    write_series(tmp_path, CT, [(0, 0, 10 + 2 * n) for n in range(5)], "b", SeriesInstanceUID="", **{keyword: "2"})
+    with pytest.raises(InputError, match="folder of its own"):
+        read_volume(tmp_path)
+
+
+def test_a_ct_series_in_other_units_takes_no_window(tmp_path):
+    write_series(tmp_path, CT, RescaleType="MGML")
+    assert_allclose(read_frames(tmp_path)[..., 0], np.interp(CT, np.percentile(CT, [0.5, 99.5]), [0, 1]), atol=1e-5)
+    with pytest.raises(InputError, match="other units"):
+        read_frames(tmp_path, "lung")
+
+
+def test_a_series_padding_does_not_set_its_range(tmp_path):
+    padded = CT.copy()
+    padded[:, 0] = np.arange(-4000, -3992)
+    write_series(tmp_path, padded, Modality="MR", PixelPaddingValue=-3000, PixelPaddingRangeLimit=-2000)
+    expected = np.interp(padded, np.percentile(CT[:, 1:], [0.5, 99.5]), [0, 1])
+    assert_allclose(read_frames(tmp_path)[..., 0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("suffix", ["nii.gz", "nrrd", "mha", "nhdr", "mhd"])
+def test_an_open_file_with_no_name_is_read_unless_it_points_to_another(tmp_path, suffix):
+    SimpleITK.WriteImage(SimpleITK.GetImageFromArray(CT), tmp_path / f"a.{suffix}")
+    file = io.BytesIO((tmp_path / f"a.{suffix}").read_bytes())
+    if suffix in ("nhdr", "mhd"):
+        with pytest.raises(InputError, match="in another file"):
+            read_volume(file)
+    else:
+        assert_array_equal(read_volume(file).array, RAS)
