@@ -14,7 +14,7 @@ from scipy import ndimage
 from metamed.core.mask_files import write_mask
 from tasksets.common.errors import InputError
 from tasksets.scans.decode import Volume, read_frames, read_volume
-from tasksets.scans.masks import fit_masks, mask_in, read_mask
+from tasksets.scans.masks import FIT, fit_masks, mask_in, organs_in, read_mask, renumbered
 
 ORGANS = np.zeros((5, 12, 16), np.uint8)  # [slices, rows, columns]
 ORGANS[1:3, 2:6, 3:8], ORGANS[2:4, 7:10, 9:14] = 1, 2
@@ -271,6 +271,19 @@ def test_a_named_segment_keeps_one_number(tmp_path):
     assert_array_equal(same, [ORGANS] * 4)
     assert_array_equal(other, np.array([0, 3, 1])[ORGANS])
     assert notes == ['The organs are 1 "liver", 2 "left kidney", 3 "milz ä". 2 masks renumbered to match.']
+
+
+@pytest.mark.parametrize(
+    ("known", "numbers"),
+    [({1: "spleen", 7: "liver"}, [0, 7, 1]), ({2: "liver"}, [0, 2, 3]), ({1: "", 2: ""}, [0, 1, 2])],
+)
+def test_segments_take_the_numbers_that_are_known(tmp_path, known, numbers):
+    scan = itk(tmp_path / "a.nrrd", bright())
+    labels = pd.Series([None, str(slicer(tmp_path / "m.nrrd", ORGANS, ("liver", 1, 0), ("spleen", 2, 0)))])
+    table = pd.DataFrame({"label": labels} | fit_masks([scan, scan], labels, []))
+    table[FIT] = renumbered(table, known, [])
+    assert_array_equal(mask_in(table, 1), np.array(numbers)[ORGANS])
+    assert organs_in(table) == {numbers[1]: "liver", numbers[2]: "spleen"}
 
 
 def test_overlapping_segments_are_refused(tmp_path):

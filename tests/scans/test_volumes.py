@@ -17,7 +17,7 @@ from scipy.spatial.transform import Rotation
 
 from tasksets.common.errors import InputError
 from tasksets.scans.decode import check_headers, read_frames, read_image, read_volume
-from tasksets.scans.masks import fit_masks
+from tasksets.scans.masks import fit_masks, mask_in
 
 CT = hounsfield()  # [slices, rows, columns], as an axial series stores it.
 RAS = CT.T[::-1, ::-1]
@@ -71,7 +71,8 @@ def test_one_ct_in_every_form(tmp_path):
         assert_allclose(volume.affine, AFFINE, atol=1e-5)
         assert_allclose(read_frames(form)[..., 0], np.interp(CT, [-1000, 1000], [0, 1]), atol=1e-6)
         assert_allclose(read_frames(form, "soft_tissue")[..., 0], np.interp(CT, [-160, 240], [0, 1]), atol=1e-6)
-        assert not fit_masks([form], pd.Series([nifti(tmp_path / "mask.nii", np.uint8(RAS > 0))]), [])
+        labels = pd.Series([nifti(tmp_path / "mask.nii", np.uint8(RAS > 0))])
+        assert_array_equal(mask_in(pd.DataFrame({"label": labels} | fit_masks([form], labels, [])), 0), CT > 0)
 
 
 @given(st.permutations([0, 1, 2]), st.tuples(*[st.sampled_from([1, -1])] * 3), st.sampled_from(["nii", "nrrd"]))
