@@ -1,99 +1,160 @@
-"""Noticing a table column that is in other units, or coded in another way, than in training."""
+"""Noticing a table's value that is in other units, or coded in another way, than those seen before."""
 
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from scipy.special import stdtrit
+from torch import Tensor
 
 from metamed.core.modules import Fitted
-from tasksets.common.errors import InputError, listed
+from tasksets.common.errors import listed
 
-UNSEEN = -1  # The place of a category that training did not have.
-_FEWEST_VALUES = 50  # With fewer, training says too little about a column to refuse anything.
-Values = NDArray[np.float32]
+Values = NDArray[np.floating[Any]]
+Mask = NDArray[np.bool_]
+
+_FEWEST_VALUES = 50  # With fewer, training says too little about a column to refuse queries.
+_FEWEST_ROWS = 5  # So many patients are not all rare in the same way.
+_MOST_CODES = 8
+_FALSE_ALARMS = 0.02  # The share of ordinary rows that bounds from few values may flag.
 
 
 class Ranges(Fitted):
-    """What each column's training values were like: their categories, their codes or their range."""
+    """The values that are ordinary for each column. All methods take rows `[n, columns]`, NaN where missing.
 
-    def fit(self, inputs: Values, columns: Iterable[str], categories: Mapping[str, list[str]]) -> None:
-        self.facts = {
-            name: {"place": place} | _expectation(values, categories.get(name))
-            for place, name in enumerate(columns)
-            if len(values := _present(inputs[:, place])) >= _FEWEST_VALUES
-        }
+    Attributes:
+        bounds: `[3, columns]`: the least value, the least positive value and the greatest. They lie well outside the
+            values seen and are rounded, so that none is a patient's.
+        firm: `[columns]`: whether training had enough values of the column to refuse queries by.
+        facts: Under "codes" and "categories", by a column's place, all its values, if no others are to be expected.
+    """
 
-    def check_ranges(self, inputs: Values, labels: NDArray[np.int64] | None) -> None:
-        """Refuse the columns that do not fit. A rare disease may put one class far out of range, so a support set's
-        numbers are refused only if every class's are.
+    bounds: Tensor
+    firm: Tensor
+
+    def __init__(self) -> None:
+        super().__init__("bounds", "firm")
+
+    def fit(self, inputs: Values, categorical: Mask, training: bool) -> None:
+        """Learn the ranges from training's rows or, failing those, from a support set's."""
+        firm = ((~np.isnan(inputs)).sum(axis=0) >= _FEWEST_VALUES) & training
+        bounds = np.where(firm, _bounds_of_many(inputs), _bounds_of_few(inputs))
+        bounds[:, categorical] = np.nan
+        facts: dict[str, dict[str, list[float]]] = {"codes": {}, "categories": {}}
+        for place in np.flatnonzero(firm | categorical):
+            values, counts = np.unique(_present(inputs[:, place]), return_counts=True)
+            # Values seen only once say that there are more to come (Good, 1953).
+            if counts.sum() < 10 or (counts == 1).sum() > 0.01 * counts.sum():
+                continue
+            if categorical[place]:
+                facts["categories"][str(place)] = values[counts > 1].tolist()
+            elif 2 <= len(values) <= _MOST_CODES and not (values % 1).any():
+                facts["codes"][str(place)] = values[counts > 1].tolist()
+        self.facts = facts
+        self.bounds = torch.tensor(_rounded_outward(bounds), dtype=torch.float32, device=self.bounds.device)
+        self.firm = torch.tensor(firm, device=self.firm.device)
+
+    def outside(self, inputs: Values) -> Mask:
+        """For each value, whether it is out of the ordinary."""
+        if not self.bounds.numel():
+            return np.zeros(inputs.shape, bool)
+        low, least, high = self.bounds.numpy(force=True)
+        strange = (inputs < low) | (inputs > high) | ((inputs > 0) & (inputs < least))
+        for place, known in (self.facts["codes"] | self.facts["categories"]).items():
+            column = inputs[:, int(place), None]
+            strange[:, int(place)] = ~((column == known) | np.isnan(column)).any(axis=1)
+        return strange
+
+    def faults(self, inputs: Values, labels: NDArray[np.int64] | None) -> dict[int, str]:
+        """The places of the columns that do not fit as a whole, each with what is wrong.
+
+        A few strange queries may be rare patients. A rare disease may put a whole class of a support set, which has
+        `labels`, far out of range, so its numbers are at fault only if every class's are.
         """
-        faults = []
-        for name, known in self.facts.items():
-            column = inputs[:, known["place"]]
-            by_class = [column] if labels is None or "codes" in known else [column[labels == c] for c in set(labels)]
-            found = [_fault(values, known) for values in map(_present, by_class) if len(values)]
-            if found and all(found):
-                faults.append(f'Column "{name}" {found[0]}.')
-        if faults:
-            raise InputError(
-                f"{' '.join(faults)} Convert to the units and codes of the training data, or empty the cells to count "
-                "them as missing. If the values are right, show such a case in the support set, beside ordinary ones."
-            )
+        strange, faults = self.outside(inputs), {}
+        for place in np.flatnonzero(strange.any(axis=0)).tolist():
+            filled = ~np.isnan(inputs[:, place])
+            values, odd = inputs[filled, place], strange[filled, place]
+            codes, categories = (self.facts[name].get(str(place)) for name in ("codes", "categories"))
+            shifted = bool(codes) and any(np.isin(values + step, codes).all() for step in (-1, 1))
+            if labels is None:
+                rows = len({row.tobytes() for row in inputs[strange[:, place]][:1000]})
+                wrong = self.firm[place] and (rows >= 3 if shifted else rows >= _FEWEST_ROWS and odd.mean() > 0.4)
+            elif self.firm[place]:
+                groups = np.zeros(len(odd), int) if codes else labels[filled]
+                wrong = shifted or all(odd[groups == each].mean() > 0.4 for each in set(groups))
+            else:
+                wrong = self.bounds[1, place] > 0 and odd.all() and len(set(labels[filled])) > 1
+            if wrong and categories:
+                faults[place] = "holds other categories than training had"
+            elif wrong and codes:
+                faults[place] = f"holds the code {values[odd][0]:g}, and training had {listed(map(int, codes))}"
+            elif wrong:
+                low, least, high = self.bounds[:, place].tolist()
+                expected = f"{least if least > 0 else low:g} to {high:g}"
+                faults[place] = f"holds values such as {np.median(values[odd]):.4g}, where {expected} was expected"
+        return faults
 
-    def widen_ranges(self, inputs: Values) -> None:
-        columns = {name: _present(inputs[:, known["place"]]) for name, known in self.facts.items()}
-        self.facts = self.facts | {
-            name: _widened(self.facts[name], each) for name, each in columns.items() if len(each)
-        }
-
-    def out_of_range(self, inputs: Values) -> NDArray[np.bool_]:
-        strange = [_strange(inputs[:, known["place"]], known) for known in self.facts.values()]
-        return np.any([np.zeros(len(inputs), bool), *strange], axis=0)
+    def widen(self, inputs: Values) -> None:
+        """Make these values ordinary, and those near them."""
+        if not (strange := self.outside(inputs)).any():
+            return
+        bounds, facts = self.bounds.numpy(force=True).astype(float), {k: dict(v) for k, v in self.facts.items()}
+        for place in np.flatnonzero(strange.any(axis=0)):
+            values = inputs[strange[:, place], place].astype(float)
+            facts["categories"].pop(str(place), None)
+            if (codes := facts["codes"].pop(str(place), None)) and not (values % 1).any() and abs(values).max() < 20:
+                facts["codes"][str(place)] = sorted({*codes, *values.tolist()})
+            low, least, high = bounds[:, place]
+            margin = np.ptp([low, high, *values]) / 4
+            lowest = max(values.min() - margin, values.min() / 2 if values.min() > 0 else -np.inf)
+            widened = [min(low, lowest), min([least, *values[values > 0] / 2]), max(high, values.max() + margin)]
+            bounds[:, place] = _rounded_outward(np.array(widened)[:, None])[:, 0]
+        self.bounds, self.facts = self.bounds.new_tensor(bounds), facts
 
 
 def _present(values: Values) -> Values:
     return values[~np.isnan(values)]
 
 
-def _expectation(values: Values, categories: list[str] | None) -> dict[str, Any]:
-    distinct, counts = np.unique(values, return_counts=True)
-    # Values seen only once say that there are more to come (Good, 1953).
-    closed = (counts == 1).sum() <= 0.01 * len(values)
-    if categories is not None:
-        return {"categories": categories, "closed": bool(closed and UNSEEN not in distinct)}
-    if closed and 2 <= len(distinct) <= 8 and not (distinct % 1).any():
-        return {"codes": distinct.tolist()}
-    return {"range": np.quantile(values, [0.01, 0.99]).tolist()}
-
-
-def _strange(values: Values, known: dict[str, Any]) -> NDArray[np.bool_]:
-    if "categories" in known:
-        return (values == UNSEEN) & known["closed"]
-    if "codes" in known:
-        return ~np.isin(values, known["codes"]) & ~np.isnan(values)
-    low, high = known["range"]
+def _bounds_of_many(inputs: Values) -> Values:
+    """As far again beyond the 1st and 99th percentiles as those are apart. NaN, which bounds nothing, if they meet."""
+    last = (~np.isnan(inputs)).sum(axis=0) - 1
+    low, high = np.take_along_axis(np.sort(inputs, axis=0), np.rint([0.01 * last, 0.99 * last]).astype(int), axis=0)
+    width = np.where(low < high, high.astype(float) - low, np.nan)
     # A wrong unit is a factor, which takes a quantity that is always positive towards 0 and not below it.
-    least = max(low - (high - low), low / 2) if low > 0 else low - (high - low)
-    return ((values < least) | (values > high + (high - low))) & (low < high)
+    least = np.maximum(low - width, np.where(low > 0, low / 2, -np.inf))
+    return np.stack([least, 0 * width, high + width])
 
 
-def _fault(values: Values, known: dict[str, Any]) -> str | None:
-    strange = _strange(values, known)
-    shifted = "codes" in known and any(np.isin(values + step, known["codes"]).all() for step in (-1, 1))
-    if strange.mean() <= (0 if shifted else 0.4):
-        return None
-    if "categories" in known:
-        return f"holds other categories than training's {listed(known['categories'])}"
-    if "codes" in known:
-        return f"holds the code {values[strange][0]:g}, and training had {listed(map(int, known['codes']))}"
-    low, high = known["range"]
-    return f"holds values such as {np.median(values[strange]):.4g}, and in training ran from {low:.4g} to {high:.4g}"
+def _bounds_of_few(inputs: Values) -> Values:
+    """Student's prediction interval, of the values and, where all are positive, of their logarithms too."""
+    ordered = np.sort(inputs, axis=0).astype(float)
+    # Equal values, such as one patient's at each visit, tell little of how far others reach.
+    ordered[1:][ordered[1:] == ordered[:-1]] = np.nan
+    count, tail = (~np.isnan(ordered)).sum(axis=0), _FALSE_ALARMS / 2 / inputs.shape[1]
+    with np.errstate(all="ignore"):
+        reach = -stdtrit(count - 1, tail) * np.sqrt(1 + 1 / count)
+
+        def interval(values: Values) -> Values:
+            mean = np.nansum(values, axis=0) / count
+            half = reach * np.sqrt(np.nansum((values - mean) ** 2, axis=0) / (count - 1))
+            low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+            return np.stack([np.minimum(mean - half, 2 * low - high), np.maximum(mean + half, 2 * high - low)])
+
+        low, high = interval(ordered)
+        least, most = np.where(ordered[0] > 0, np.exp(interval(np.log(ordered)).clip(-60, 60)), [[0], [-np.inf]])
+        # Values that spread down to near 0, such as shares, may come nearer still.
+        mean, square = (np.nansum(ordered**power, axis=0) / count for power in (1, 2))
+        near_zero = (mean < 2.5 * np.sqrt(square - mean**2)) & (ordered[0] < mean / 4)
+        least = np.where(near_zero, np.minimum(least, tail * np.fmax.reduce(ordered).clip(0)), least)
+    return np.stack([low, least, np.maximum(high, most)])
 
 
-def _widened(known: dict[str, Any], values: Values) -> dict[str, Any]:
-    if "categories" in known:
-        return known | {"closed": known["closed"] and UNSEEN not in values}
-    if "codes" in known:
-        return known | {"codes": sorted({*known["codes"], *values.tolist()})}
-    return known | {"range": [min(known["range"][0], float(values.min())), max(known["range"][1], float(values.max()))]}
+def _rounded_outward(bounds: Values) -> Values:
+    """To steps of about a tenth of the range, but at least one digit."""
+    with np.errstate(all="ignore"):
+        step = 10 ** np.floor(np.log10(np.minimum((bounds[2] - bounds[0]) / 4, abs(bounds))))
+        upward = np.array([[-1], [-1], [1]])
+        return np.where(bounds == 0, 0, upward * np.ceil(upward * bounds / step - 1e-5) * step)

@@ -1,0 +1,102 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import metamed as mm
+from metamed.encoders.ranges import Ranges
+
+
+def ward(count, seed=0):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "patient": [f"p{seed}-{i}" for i in range(count)],
+            "label": np.resize(["ill", "well"], count),
+            "chol": rng.normal(240, 45, count).round(1),
+            "ecog": rng.choice(4, count),
+            "blood": rng.choice(["A", "B", "O"], count),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def trained():
+    return mm.adapt(mm.Cohort.read(ward(200)).take([]), mm.train(mm.Cohort.read(ward(200)), steps=0))
+
+
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize("training", [True, False])
+def test_no_file_names_a_category_of_one_patient(tmp_path, training, known):
+    frame = ward(8).assign(who=[f"Zebedee {letter}" for letter in "abcdefgh"])
+    visits = pd.concat([frame.assign(chol=frame.chol + visit) for visit in range(8)], ignore_index=True)
+    cohort = mm.Cohort.read(visits if known else visits.drop(columns="patient"), features=["who", "chol"])
+    (mm.train(cohort, steps=0) if training else mm.adapt(cohort)).save(tmp_path / "model.safetensors")
+    assert not any(b"zebedee" in file.read_bytes().lower() for file in tmp_path.iterdir() if file.is_file())
+
+
+def test_the_categories_of_one_shot_tell_its_classes_apart(tmp_path):
+    frame = pd.DataFrame({"skin": ["dry", "oily", "burnt"], "label": list("abc")})
+    mm.adapt(mm.Cohort.read(frame)).save(tmp_path / "p")
+    assert mm.load(tmp_path / "p").predict(pd.DataFrame({"skin": ["Burnt", "dry", "oily"]})) == list("cab")
+
+
+@settings(max_examples=8)
+@given(st.lists(st.sampled_from("abcdefghijklmnop"), min_size=16, max_size=16), st.integers(2, 15))
+def test_updating_equals_adapting_at_once(kinds, cut):
+    frame = ward(16).assign(blood=kinds)
+    cohort = mm.Cohort.read(frame, features=["chol", "blood"])
+    updated, whole = mm.adapt(cohort.take(range(cut))).update(cohort.take(range(cut, 16))), mm.adapt(cohort)
+    assert updated.scores(frame).numpy() == pytest.approx(whole.scores(frame).numpy(), abs=1e-5)
+    assert updated.learner.encoder.units.bounds[:, 0].equal(whole.learner.encoder.units.bounds[:, 0])
+
+
+@pytest.mark.parametrize(("column", "value"), [("ecog", 4), ("blood", "AB"), ("chol", 1500.0)])
+def test_a_rare_value_is_answered_and_flagged_alone_as_in_a_batch(trained, column, value):
+    batch = ward(30, seed=1)
+    batch.loc[0, column] = value
+    for rows in ([0], [0, 1], [0] * 9, list(range(30))):
+        assert trained.predict_proba(batch.iloc[rows])[0] == pytest.approx(trained.predict_proba(batch)[0], abs=1e-5)
+        assert trained.unusual(batch.iloc[rows])[0]
+
+
+def test_a_refusal_names_the_common_categories(trained):
+    with pytest.raises(mm.InputError, match='"blood" holds other categories .* "a", "b", "o"'):
+        trained.predict(ward(20).assign(blood="0 Rh+"))
+
+
+@pytest.mark.parametrize("factor", [1 / 38.67, 10])
+def test_other_units_are_caught_without_training(factor):
+    predictor, new = mm.adapt(mm.Cohort.read(ward(12))), ward(40, seed=1)
+    other = new.assign(chol=new.chol * factor)
+    assert predictor.unusual(other).all() and predictor.unusual(new).mean() < 0.2
+    with pytest.raises(mm.InputError, match='Column "chol"'):
+        predictor.update(mm.Cohort.read(other))
+
+
+def test_a_row_with_no_values_is_flagged(trained):
+    blank = pd.DataFrame({"chol": [None, 240], "ecog": [None, 1], "blood": [None, "A"]})
+    assert trained.unusual(blank).tolist() == mm.adapt(mm.Cohort.read(ward(12))).unusual(blank).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("draw", ["normal", "lognormal", "uniform"])
+@pytest.mark.parametrize(("rows", "columns"), [(4, 10), (10, 10), (30, 10), (30, 300)])
+def test_bounds_from_few_values_flag_few_ordinary_rows(draw, rows, columns):
+    values, shares = getattr(np.random.default_rng(0), draw), []
+    for _ in range(20):
+        (ranges := Ranges()).fit(values(size=(rows, columns)), np.zeros(columns, bool), training=False)
+        shares.append(ranges.outside(values(size=(100, columns))).any(axis=1).mean())
+    # A few uniform values look like those of a quantity that keeps away from 0.
+    assert np.mean(shares) < (0.15 if draw == "uniform" else 0.03)
+
+
+@given(st.integers(0, 1000), st.sampled_from([3, 20, 60]), st.booleans())
+def test_bounds_are_round_and_hold_what_was_shown(seed, rows, training):
+    rng, ranges = np.random.default_rng(seed), Ranges()
+    values = rng.normal([0, 240, 19_000], [1, 40, 300], (rows, 3)).astype("float32")
+    ranges.fit(values, np.zeros(3, bool), training)
+    ranges.widen(far := values[:1] * np.float32([37.3, 0.0137, -1]))
+    assert not ranges.outside(shown := np.concatenate([values, far])).any()
+    assert not np.isin(ranges.bounds, shown).any()
+    assert all(np.float32(f"{bound:.3g}") == bound for bound in ranges.bounds[:, :2].numpy().ravel())
