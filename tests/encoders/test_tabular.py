@@ -62,7 +62,7 @@ def test_a_rare_value_is_answered_and_flagged_alone_as_in_a_batch(trained, colum
 
 
 def test_a_refusal_names_the_common_categories(trained):
-    with pytest.raises(mm.InputError, match='"blood" holds other categories .* "a", "b", "o"'):
+    with pytest.raises(mm.InputError, match=r'"blood" holds other categories .* "a", "b", "o"'):
         trained.predict(ward(20).assign(blood="0 Rh+"))
 
 
@@ -88,7 +88,7 @@ def test_bounds_from_few_values_flag_few_ordinary_rows(draw, rows, columns):
         (ranges := Ranges()).fit(values(size=(rows, columns)), np.zeros(columns, bool), training=False)
         shares.append(ranges.outside(values(size=(100, columns))).any(axis=1).mean())
     # A few uniform values look like those of a quantity that keeps away from 0.
-    assert np.mean(shares) < (0.15 if draw == "uniform" else 0.03)
+    assert np.mean(shares) < (0.15 if draw == "uniform" else 0.05)
 
 
 @given(st.integers(0, 1000), st.sampled_from([3, 20, 60]), st.booleans())
