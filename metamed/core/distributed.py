@@ -21,6 +21,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, distributed
 
+from metamed.core.modules import own_gpu
 from tasksets.common.errors import InputError
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ def _group() -> Any:
     """A group of our own, since the caller's may not carry tensors of the CPU."""
     devices, backend = torch.cuda.device_count(), "gloo"
     if devices:
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % devices)
+        torch.cuda.set_device(own_gpu().index or 0)
     if devices >= int(os.environ.get("LOCAL_WORLD_SIZE", 1)) and distributed.is_nccl_available():
         backend = "cpu:gloo,cuda:nccl"  # NCCL refuses processes that share a device.
     if not distributed.is_initialized():

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import os
 import random
 import zlib
 from collections.abc import Iterable, Iterator
@@ -191,10 +192,18 @@ def device_of(module: nn.Module) -> torch.device:
     return next(module.parameters(), next(module.buffers(), torch.empty(0))).device
 
 
+def own_gpu() -> torch.device:
+    """Under `torchrun` each process has its own, or they take turns if there are too few."""
+    if "LOCAL_RANK" not in os.environ:
+        return torch.device("cuda")
+    return torch.device("cuda", int(os.environ["LOCAL_RANK"]) % max(1, torch.cuda.device_count()))
+
+
 def choose_device(name: str | torch.device | None) -> torch.device:
     """The named device; by default CUDA where there is one."""
     try:
-        return torch.empty(0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")).device
+        name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+        return torch.empty(0, device=own_gpu() if str(name) == "cuda" else name).device
     except (AssertionError, RuntimeError) as error:
         raise InputError(f'The device "{name}" cannot be used here. Use "cpu", or leave it out.') from error
 

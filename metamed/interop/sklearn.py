@@ -1,17 +1,21 @@
 """`adapt` as a scikit-learn classifier."""
 
+import copy
+import os
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from metamed.adaptation.adapt import adapt
 from metamed.learners.base import Learner
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
 from tasksets.reading.inputs import read_inputs
 
 
@@ -29,25 +33,48 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self.learner = learner
 
     def __sklearn_clone__(self) -> Self:
-        return type(self)(self.learner)  # `adapt` leaves the learner as it is, so clones may share it.
+        # `adapt` leaves the learner as it is, so clones share it. All else, such as requests for metadata, is as usual.
+        return BaseEstimator.__sklearn_clone__(copy.copy(self).set_params(learner="")).set_params(learner=self.learner)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.three_d_array = True
+        return tags
 
     def fit(self, X: Any, y: Any, patients: Any = None) -> Self:
+        y = column_or_1d(validate_data(self, y=y), warn=True)
         check_classification_targets(y)
+        inputs = self._inputs(X, reset=True)
+        check_consistent_length(inputs.table, y, patients)
         self.classes_, numbers = np.unique(y, return_inverse=True)
-        described = Cohort.from_arrays(np.arange(len(X)), numbers, patients=patients)
-        self.predictor_ = adapt(Cohort(described.table, _inputs(X).source), self.learner, keep_known=False)
+        if len(self.classes_) < 2:
+            raise InputError(f'y has one class, "{y[0]}". Add examples of another.')
+        described = Cohort.from_arrays(np.arange(len(y)), numbers, patients=patients)
+        self.predictor_ = adapt(Cohort(described.table, inputs.source), self.learner, keep_known=False)
         return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         check_is_fitted(self)
-        return self.predictor_.predict_proba(X)[:, np.argsort(np.array(self.predictor_.classes, int))]
+        order = np.argsort(np.array(self.predictor_.classes, int))
+        return self.predictor_.predict_proba(self._inputs(X, reset=False))[:, order]
 
     def predict(self, X: Any) -> NDArray[Any]:
-        check_is_fitted(self)
-        return self.classes_[np.array(self.predictor_.predict(X), int)]
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def _inputs(self, X: Any, reset: bool) -> Any:
+        """A cohort for `fit`, and afterwards what the predictor reads as it read the examples."""
+        if _are_paths(X):
+            return read_inputs(list(X))
+        named = isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
+        as_table = named if reset else hasattr(self, "feature_names_in_")
+        X = validate_data(self, X, reset=reset, skip_check_array=as_table, allow_nd=True, ensure_all_finite="allow-nan")
+        if not as_table:
+            return Cohort.from_arrays(X)
+        frame = pd.DataFrame(X).set_axis(self.feature_names_in_, axis=1)
+        return Cohort.read(frame, features=list(frame.columns)) if reset else frame
 
 
-def _inputs(X: Any) -> Cohort:
-    if isinstance(X, pd.DataFrame):
-        return Cohort.read(X, features=list(map(str, X.columns)))
-    return read_inputs(X, kind="array")
+def _are_paths(X: Any) -> bool:
+    flat = isinstance(X, list | tuple | pd.Series) or (isinstance(X, np.ndarray) and X.ndim == 1)
+    return flat and len(X) > 0 and all(isinstance(each, str | os.PathLike) for each in X)

@@ -2,6 +2,7 @@
 
 import torch
 
+from metamed.core import distributed
 from metamed.core.modules import choose_device, clone, device_of, follow_seed
 from metamed.core.registry import LEARNERS
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, as_encoder
@@ -24,7 +25,10 @@ def fresh_learner(
         learner = LEARNERS.named(learner)()
     if not isinstance(learner, Learner):
         raise InputError(f'{learner!r} is not a learner. Give a name such as "ridge", or what train or load returned.')
-    learner = clone(learner, device_of(learner) if learner.width and device is None else choose_device(device))
+    if learner.width and device is None:
+        # `learner.cuda()` puts every process's learner on the first GPU.
+        device = device_of(learner).type if distributed.size() > 1 else device_of(learner)
+    learner = clone(learner, choose_device(device))
     if encoder is not None or window is not None:
         _give_encoder(learner, encoder, window)
     return learner if learner.width else follow_seed(learner, seed)

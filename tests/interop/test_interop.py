@@ -2,13 +2,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.model_selection import cross_val_score
+from sklearn import config_context
+from sklearn.model_selection import GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
 from torch.nn.functional import cross_entropy
 from toys import blobs, first, mlp
 
 import metamed as mm
+from metamed.interop import sklearn as bridge
 
 
 def taskset(l2l, *transforms):
@@ -64,3 +67,28 @@ def test_the_classifier_takes_paths_and_a_trained_learner(lesions):
         [rare.source.locations[row] for row in support.rows], support.table.label
     )
     assert classifier.predict(paths).tolist() == mm.adapt(support, learner).predict(rare)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_classifier_passes_scikit_learns_own_checks():
+    check_estimator(mm.FewShotClassifier())
+
+
+def test_patients_are_routed_to_each_clone_which_shares_the_learner(monkeypatch):
+    seen = []
+    monkeypatch.setattr(bridge, "adapt", lambda *given, **more: seen.append(given) or mm.adapt(*given, **more))
+    cohort, learner = blobs(3, 4, each=2), mm.train(blobs(), steps=0, validate=False)
+    routed = dict.fromkeys(["groups", "patients"], cohort.table.patient)
+    with config_context(enable_metadata_routing=True):
+        model = mm.FewShotClassifier(learner).set_fit_request(patients=True)
+        cross_val_score(model, cohort.source.array, cohort.table.label, cv=GroupKFold(2), params=routed)
+    assert [(len(each), each.table.patient.nunique(), given is learner) for each, given in seen] == [(12, 6, True)] * 2
+
+
+def test_arrays_and_frames_stand_in_for_each_other():
+    x, y = blobs().source.array, blobs().table.label
+    frame = pd.DataFrame(x, columns=list("abcdefgh"))
+    for given, other in [(x, frame), (frame, x)]:
+        model = mm.FewShotClassifier().fit(given, y)
+        with pytest.warns(UserWarning, match="feature names"):
+            assert model.predict_proba(other) == pytest.approx(model.predict_proba(given))

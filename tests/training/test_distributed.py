@@ -23,6 +23,7 @@ import metamed as mm
 from metamed import storage
 from metamed.cli import app
 from metamed.core import distributed
+from metamed.core.modules import choose_device
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
@@ -109,3 +110,13 @@ def test_shares_follow_each_other_and_are_even(count, processes):
             shares.append(distributed.share(range(7, 7 + count)))
     assert [index for share in shares for index in share] == list(range(7, 7 + count))
     assert len(shares[0]) == -(-count // processes) and min(map(len, shares)) == count // processes
+
+
+@pytest.mark.parametrize(("rank", "gpus", "index"), [(0, 4, 0), (3, 4, 3), (3, 2, 1)])
+def test_each_process_takes_its_own_gpu_even_before_training(rank, gpus, index, monkeypatch):
+    monkeypatch.setenv("LOCAL_RANK", str(rank))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch, "empty", lambda _, device: SimpleNamespace(device=torch.device(device)))
+    found = [str(choose_device(name)) for name in (None, "cuda", "cuda:7", "cpu")]
+    assert found == [f"cuda:{index}", f"cuda:{index}", "cuda:7", "cpu"]

@@ -29,7 +29,7 @@ class Logistic(Transfer):
         scale = ((features - centre).square().sum(dim=1).mean() + 1e-8).rsqrt()
         # The solution lies in the span of the examples, which is far smaller than the features' space.
         basis = torch.linalg.qr((features - centre).T).Q * scale
-        x, y = ((features - centre) @ basis).double(), support.y.double()
+        x, y = ((features - centre) @ basis).cpu().double(), support.y.cpu().double()  # Apple's GPUs have no float64.
         weight, bias = torch.zeros_like(x.T @ y, requires_grad=True), torch.zeros_like(y[0], requires_grad=True)
         solver = torch.optim.LBFGS([weight, bias], max_iter=200, line_search_fn="strong_wolfe")
 
@@ -40,8 +40,8 @@ class Logistic(Transfer):
             return loss.detach()
 
         solver.step(objective)
-        coefficients = basis @ weight.detach().to(basis)
-        return {"weight": coefficients, "bias": bias.detach().to(basis) - centre @ coefficients}
+        coefficients = basis @ weight.detach().to(basis.dtype).to(basis)
+        return {"weight": coefficients, "bias": bias.detach().to(basis.dtype).to(basis) - centre @ coefficients}
 
     def score(self, state: State, inputs: Tensor) -> Tensor:
         return self.encoder(inputs) @ state["weight"] + state["bias"]
