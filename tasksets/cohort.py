@@ -14,7 +14,7 @@ from tasksets.common.options import AnyPath, Dates, Decimal, FromPath, LabelType
 from tasksets.common.splits import linked, split_rows, split_share
 from tasksets.inputs.arrays import Arrays, DatasetItems, as_array, checked
 from tasksets.inputs.base import SCHEMAS, Rows, Source
-from tasksets.inputs.schema import Schema
+from tasksets.inputs.schema import Draft, Schema
 from tasksets.labels import LABEL_TYPES, labels_of_array
 from tasksets.labels.raters import SOFT, soft_labels
 
@@ -156,6 +156,13 @@ class Cohort:
         return read_cohort(source, options)
 
     @classmethod
+    def from_draft(cls, draft: Draft, options: Options) -> "Cohort":
+        """From what a reader found, with its labels parsed and its patients, sites and groups settled."""
+        from tasksets.reading.assembly import assemble
+
+        return assemble(draft, options)
+
+    @classmethod
     def combine(cls, cohorts: Mapping[str, "Cohort"]) -> "Cohort":
         """Several cohorts as one, with their names in the column `dataset`.
 
@@ -267,7 +274,7 @@ class Cohort:
     @property
     def encoded_kind(self) -> str:
         """The kind in which the samples reach an encoder. With masks, that is points within the pictures."""
-        return "location" if self.label_type == "mask" else self.kind
+        return LABEL_TYPES[self.label_type].input_kind or self.kind
 
     @property
     def schema(self) -> Schema:

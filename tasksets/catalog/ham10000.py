@@ -6,7 +6,7 @@ from tasksets.catalog.entry import Entry, hold_out, own_folder
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.options import Options
-from tasksets.reading.cohorts import from_sheet
+from tasksets.inputs.schema import claimed
 from tasksets.sheets.sheet import read_sheet
 
 _CONTENTS = "HAM10000_metadata and the unpacked HAM10000_images folders, from doi:10.7910/DVN/DBW86T"
@@ -26,7 +26,8 @@ def _read(options: Options) -> Cohort:
     sheet.notes.append(
         "HAM10000 gives no patient ids. Each lesion stands in for one, though a patient may have several."
     )
-    return from_sheet(sheet, replace(options, label=options.label or "dx", patient=options.patient or "lesion_id"))
+    options = replace(options, label=options.label or "dx", patient=options.patient or "lesion_id")
+    return Cohort.from_draft(claimed(sheet, options), options)
 
 
 ENTRY = Entry(

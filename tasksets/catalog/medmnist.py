@@ -7,7 +7,6 @@ from tasksets.catalog.entry import Entry, fetch, hold_out
 from tasksets.cohort import Cohort
 from tasksets.common.options import Options
 from tasksets.inputs.npz import read_npz
-from tasksets.reading.assembly import assemble
 
 URL = "https://zenodo.org/records/10519652/files/{file}?download=1"
 _CITATION = (
@@ -295,7 +294,7 @@ def _read(family: str, name: str, size: int, options: Options) -> Cohort:
     file = fetch(URL.format(file=f"{name}.npz"), f"{name}.npz", SETS[family].md5[size], options)
     draft = read_npz(file, options, SETS[family].classes)
     draft.notes.append("MedMNIST gives no patient ids, and some of its sets have several pictures of a patient.")
-    return assemble(draft, replace(options, files=None))
+    return Cohort.from_draft(draft, replace(options, files=None))
 
 
 def _entry(family: str, size: int) -> Entry:

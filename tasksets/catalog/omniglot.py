@@ -12,7 +12,6 @@ from tasksets.cohort import Cohort
 from tasksets.common.options import EACH_ROW, Options
 from tasksets.inputs.arrays import Arrays
 from tasksets.inputs.schema import Draft
-from tasksets.reading.assembly import assemble
 from tasksets.sheets.columns import Roles
 
 URL = "https://raw.githubusercontent.com/brendenlake/omniglot/master/python/{file}"
@@ -103,7 +102,7 @@ def _read(options: Options) -> Cohort:
     source = Arrays(np.stack([drawings[key] for key in order]))
     draft = Draft(source, table, '"omniglot"', Roles(table, '"omniglot"', options).taken)
     draft.found["label"] = table["alphabet"] + "/" + table["character"]
-    return assemble(draft, replace(options, patient=options.patient or EACH_ROW))
+    return Cohort.from_draft(draft, replace(options, patient=options.patient or EACH_ROW))
 
 
 ENTRY = Entry(

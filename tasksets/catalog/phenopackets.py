@@ -5,7 +5,7 @@ from dataclasses import replace
 from tasksets.catalog.entry import Entry, own_folder
 from tasksets.cohort import Cohort
 from tasksets.common.options import Options
-from tasksets.reading.cohorts import from_packets
+from tasksets.inputs.terms import packets_draft
 
 _CONTENTS = "the JSON files of github.com/monarch-initiative/phenopacket-store, and hp.obo"
 
@@ -13,7 +13,8 @@ _CONTENTS = "the JSON files of github.com/monarch-initiative/phenopacket-store, 
 def _read(options: Options) -> Cohort:
     folder = own_folder("phenopackets", options, _CONTENTS)
     ontology = options.ontology or min(folder.rglob("hp.obo"), default=None)
-    return from_packets(folder, replace(options, files=None, ontology=ontology))
+    options = replace(options, files=None, ontology=ontology)
+    return Cohort.from_draft(packets_draft(folder, options), options)
 
 
 def _novel(cohort: Cohort) -> tuple[str, ...]:

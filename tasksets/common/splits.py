@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from tasksets.common.errors import InputError, unknown
-from tasksets.inputs.base import Rows
+
+Rows = NDArray[np.intp]
 
 
 def linked(*columns: pd.Series) -> Rows:

@@ -1,8 +1,10 @@
 """Inputs that are already arrays: in memory, or behind a torch Dataset."""
 
 import hashlib
+import random
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -74,7 +76,7 @@ class ArraySource(PictureSource):
         return super().concatenate(sources)
 
     def keys(self, rows: Rows) -> list[str]:
-        inputs = (self.stack(rows[i : i + 1]) for i in range(len(rows)))
+        inputs = (self.load(row)[None] for row in rows)
         return [hashlib.sha256(_heading(x.dtype, x.shape) + x.tobytes()).hexdigest()[:32] for x in inputs]
 
     def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
@@ -122,6 +124,11 @@ class DatasetItems(ArraySource):
     def take(self, rows: Rows) -> "DatasetItems":
         return DatasetItems(self.dataset, self.indices[rows])
 
+    def load(self, row: int) -> NDArray[Any]:
+        """The same each time, even under a random transform, so that its key knows it again."""
+        with nullcontext() if isinstance(self.dataset, list) else _fixed_randomness():
+            return super().load(row)
+
     def stack(self, rows: Rows) -> NDArray[Any]:
         items = [as_array(self.dataset[int(index)][0]) for index in self.indices[rows]]
         if len(shapes := {item.shape for item in items}) > 1:
@@ -129,8 +136,28 @@ class DatasetItems(ArraySource):
         return np.stack(items)
 
 
+@contextmanager
+def _fixed_randomness() -> Iterator[None]:
+    """Seed the global generators that a Dataset may draw from, and put them back afterwards."""
+    import torch
+
+    states = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+                seed(0)
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
 class JoinedArrays(JoinedPictures, ArraySource):
     """Arrays of one shape, which stay arrays."""
+
+    def load(self, row: int) -> NDArray[Any]:
+        number, place = self.places[row]
+        return self.sources[number].load(place)
 
     def stack(self, rows: Rows) -> NDArray[Any]:
         return np.stack(self._gather(rows, lambda source, places: source.stack(places)))

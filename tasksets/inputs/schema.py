@@ -161,6 +161,31 @@ class Schema:
         return sheet.text(found)
 
 
+def claimed(sheet: Sheet, options: Options) -> Draft:
+    """The sheet, read by the first kind that claims it."""
+    if options.raters and (options.label or options.label_type not in (None, "class")):
+        raise InputError("raters= gives the labels, which are classes. Leave out label= and label_type=.")
+    roles = Roles(sheet.cells, sheet.name, options)
+    drafts = (schema.claim(sheet, roles, options) for schema in schemas_for(options))
+    if (draft := next(filter(None, drafts), None)) is None:
+        raise InputError(
+            f'{sheet.name} has no inputs of the kind "{options.kind}" among its columns {listed(sheet.cells)}. '
+            "Name their column, or leave out kind=."
+        )
+    settle_roles(roles, options)
+    if options.group is None and (group := roles.taken.get("group")) and not options.terms:
+        draft.notes.append(f'Rows with one "{group}" stay on one side of a split. If that is not meant, ignore= it.')
+    draft.separator, draft.raters = sheet.separator, roles.raters
+    return draft
+
+
+def schemas_for(options: Options) -> list[type[Schema]]:
+    """The kinds to ask, in turn."""
+    if options.kind:
+        return [SCHEMAS[options.kind]]
+    return sorted(SCHEMAS.values(), key=lambda schema: schema.turn)
+
+
 def settle_roles(roles: Roles, options: Options) -> None:
     """Find the columns of label, patient, site and group, among those that the inputs have not taken."""
     for role in ROLES[bool(options.raters) :]:

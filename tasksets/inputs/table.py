@@ -46,7 +46,7 @@ class TableRows(Source):
     def load(self, row: int) -> pd.Series:
         return self.frame.iloc[row]
 
-    @property
+    @cached_property
     def schema(self) -> "TableSchema":
         return TableSchema(self.columns)
 

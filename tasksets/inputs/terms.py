@@ -3,7 +3,8 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,10 +13,10 @@ from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.options import Options
 from tasksets.common.registry import register
 from tasksets.inputs.base import Rows, Source
-from tasksets.inputs.schema import Draft, Schema, existing, is_path, settle_roles
+from tasksets.inputs.schema import Draft, Schema, claimed, existing, is_path, settle_roles
 from tasksets.sheets.columns import Roles, matching
 from tasksets.sheets.ontology import Ontology, read_ontology
-from tasksets.sheets.phenopackets import read_packets
+from tasksets.sheets.phenopackets import holds_packets, read_packets
 from tasksets.sheets.sheet import Sheet, is_sheet
 from tasksets.sheets.terms import parse_terms, terms_column
 
@@ -95,6 +96,11 @@ class TermsSchema(Schema):
         sheet.notes += _check(source, sheet.name)
         return Draft.of(source, sheet, roles)
 
+    @classmethod
+    def claim_path(cls, path: Path, options: Options) -> Draft | None:
+        holds = path.suffix.lower() == ".json" or (path.is_dir() and holds_packets(path))
+        return packets_draft(path, options) if holds else None
+
     def read(self, x: Any, options: Options) -> Draft:
         if any(map(_is_file, items := self.items(x))):
             return Draft.joined(self._file(item, options) for item in items)
@@ -111,6 +117,12 @@ class TermsSchema(Schema):
             if not matching(column, sheet.cells.columns):
                 column = Roles(sheet.cells, sheet.name, options).settle("terms") or column
         return Draft.unlabelled(Terms(parse_terms(self.cells(sheet, column), sheet.name), self.column), sheet, options)
+
+
+def packets_draft(path: Path, options: Options) -> Draft:
+    """A phenopacket's file, or a folder of them."""
+    sheet = read_packets([path], options.encoding)
+    return claimed(sheet, replace(options, terms="terms", label=options.label or "label"))
 
 
 def _is_file(item: Any) -> bool:

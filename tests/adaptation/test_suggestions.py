@@ -95,3 +95,29 @@ def test_series_that_share_a_folder_are_named_by_their_uids(metamed, tmp_path):
     said = metamed("suggest", "export", "--learner", "scans.safetensors", "--out", "a.xlsx")
     fill("a.xlsx", ["ill", "well", "well"])
     assert "well (new): 2 examples" in metamed(*printed_command(said))
+
+
+def rows(labels, prefix):
+    centres = np.array([{"a": (0, 0), "b": (5, 0), "c": (0, 5)}[label] for label in labels])
+    values = centres + np.random.default_rng(len(labels)).normal(size=centres.shape)
+    return pd.DataFrame(values.round(2), columns=["x", "y"]).assign(
+        patient=[prefix + str(n) for n in range(len(labels))]
+    )
+
+
+def test_an_experts_remarks_are_no_features(metamed):
+    rows("ab" * 8, "u").assign(ward=["1", "2"] * 8).to_csv("pool.csv", index=False)
+    metamed("suggest", "pool.csv", "--categories", "ward", "--count", 8, "--out", "one.csv")
+    sheet = pd.read_csv("one.csv").assign(label=list("ab" * 4), sure=[1, 0] * 4)
+    sheet.insert(1, "comment", ["clear", "ask again"] * 4)
+    sheet.to_csv("one.csv", index=False)
+    assert mm.Cohort.read("one.csv").schema.columns == {"x": "number", "y": "number", "ward": "category"}
+
+
+def test_labelled_cases_from_elsewhere_are_carried_in_the_pools_columns(metamed):
+    rows("ab" * 4, "u").assign(smoker="yes").to_csv("pool.csv", index=False)
+    rows("abc", "s").assign(label=list("abc"), smoker="no", extra=1.5).to_csv("old.csv", index=False)
+    metamed("suggest", "pool.csv", "--labelled", "old.csv", "--count", 2, "--out", "one.csv")
+    sheet = pd.read_csv("one.csv")
+    assert sheet.patient[2:].tolist() == ["s0", "s1", "s2"] and "extra" not in sheet
+    assert sheet.smoker.tolist() == ["yes", "yes", "no", "no", "no"]

@@ -149,3 +149,10 @@ def test_processes_share_a_cache_though_one_is_killed_while_writing(disk, monkey
         stored = dict(database.execute("SELECT key, value FROM entries"))
     assert {"a 24 3", "b 24 3"} & set(stored) and disk.file.stat().st_size <= 2e6
     assert all(raw == value(key, 64_000) and not key.startswith("half") for key, raw in stored.items())
+
+
+def test_a_cache_of_no_size_touches_no_folder(disk, monkeypatch, tmp_path):
+    monkeypatch.setenv("METAMED_CACHE", str(tmp_path / "absent"))
+    monkeypatch.setenv("METAMED_CACHE_GB", "0")
+    disk.put({"key": b"value"})
+    assert disk.get(["key"]) == {} and not (tmp_path / "absent").exists()

@@ -1,3 +1,5 @@
+import dicom_files
+import numpy as np
 import pytest
 from cohort_files import values, write
 from dicom_files import hounsfield, write_series
@@ -75,3 +77,13 @@ def test_prediction_takes_an_export(export, tmp_path):
 def test_a_sheet_of_study_folders_takes_a_choice_too(export, tmp_path):
     cohort = Cohort.read(write(tmp_path / "a.csv", "path,label\np2,flu\n"), files=export, series=r"\+C")
     assert [file.name[:2] for file in cohort.source.locations[0]] == ["s3"] * 5
+
+
+def test_the_photographs_of_one_series_are_each_a_sample(tmp_path):
+    for number in range(4):
+        ids = {"PatientID": f"p{number // 2}", "SeriesInstanceUID": f"1.2.{number // 2}", "SeriesDescription": "Fundus"}
+        dicom_files.write(tmp_path / f"export/{number}.dcm", np.full((4, 4), number, "uint8"), **ids)
+    sheet = write(tmp_path / "a.csv", "MRN,label\np0,flu\np1,gout\n")
+    for series in (None, "Fundus"):
+        cohort = Cohort.read(sheet, files=tmp_path / "export", series=series)
+        assert values(cohort.table.label) == ["flu", "flu", "gout", "gout"]

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import SimpleITK
 from dicom_files import hounsfield, write, write_series
@@ -18,7 +19,8 @@ from PIL import Image
 from tasksets.common.errors import InputError
 from tasksets.inputs.files import source as files
 from tasksets.inputs.files.source import Files
-from tasksets.scans.decode import check_mask, read_image, read_volume
+from tasksets.scans.decode import read_image, read_volume
+from tasksets.scans.masks import fit_masks
 
 
 def picture(path, seed=0):
@@ -132,9 +134,20 @@ def test_awkward_files_are_refused_with_the_cause(data):
     readers = {
         "image": read_image,
         "series": read_volume,
-        "mask": lambda mask: check_mask(mask.with_name("image.nii.gz"), mask),
+        "mask": lambda mask: fit_masks([mask.with_name("image.nii.gz")], pd.Series([str(mask)]), []),
     }
     for case in cases(data / "awkward" / "refused" / "expected.csv"):
         if case["kind"] in readers:
             with pytest.raises(InputError, match=f"(?i){case['words']}"):
                 readers[case["kind"]](data / "awkward" / case["path"])
+
+
+@pytest.mark.parametrize("wait", [0, 0.03])
+def test_a_file_replaced_by_one_of_the_same_size_and_time_has_a_new_key(tmp_path, wait):
+    path, found = tmp_path / "a.bmp", set()
+    for seed in range(3):
+        picture(path, seed)
+        os.utime(path, ns=(1, 1))
+        time.sleep(wait)
+        found |= {*keys(path)}
+    assert len(found) == 3

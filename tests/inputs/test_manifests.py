@@ -1,14 +1,19 @@
 import json
+import ntpath
+import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from cohort_files import pictures, values, write
 from dicom_files import hounsfield, write_series
 from dicom_files import write as write_dicom
+from PIL import Image
 
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
+from tasksets.inputs.files import paths
 
 GREY = np.arange(36, dtype=np.uint8).reshape(6, 6)
 
@@ -67,6 +72,9 @@ def test_a_volume_in_millilitres_is_no_file(tmp_path):
 def test_masks_must_fit(tmp_path):
     pictures(tmp_path, "a.png", "b.png", "masks/a.png")
     pictures(tmp_path, "masks/b.png", size=(5, 6))
+    for mask in tmp_path.glob("masks/*"):
+        with Image.open(mask) as noise:
+            noise.convert("L").point(lambda level: level > 127).save(mask)
     cohort = Cohort.read(write(tmp_path / "a.csv", "path,mask\na.png,masks/a.png\nb.png,\n"))
     assert values(cohort.table["mask"]) == [str(tmp_path / "masks/a.png"), None]
     with pytest.raises(InputError, match="shape"):
@@ -160,3 +168,27 @@ def test_the_awkward_sheets(data):
         assert [Path(path).resolve() for path in table.path] == [(folder / path).resolve() for path in truth["paths"]]
         assert table.label.str.casefold().tolist() == [label.casefold() for label in truth["labels"]], name
         assert (len(cohort.classes), list(table.patient), list(table.site)) == (3, truth["patients"], truth["sites"])
+
+
+def test_features_do_not_drop_the_pictures_unasked(tmp_path):
+    pictures(tmp_path, "a.png")
+    sheet = write(tmp_path / "a.csv", "path,label,age\na.png,flu,40\n")
+    with pytest.raises(InputError, match=r'pictures .* in "path".*kind="table"'):
+        Cohort.read(sheet, features="age")
+    for options in ({"kind": "table", "features": "age"}, {"kind": "table", "ignore": "path"}):
+        assert Cohort.read(sheet, **options).schema.columns == {"age": "number"}
+
+
+@pytest.mark.parametrize(("kind", "message"), [("terms", "no inputs of the kind"), ("tabel", 'mean "table"')])
+def test_a_kind_that_the_sheet_lacks(tmp_path, kind, message):
+    with pytest.raises(InputError, match=message):
+        Cohort.read(write(tmp_path / "a.csv", "label,age\nflu,40\n"), kind=kind)
+
+
+def test_another_machines_paths_are_found_on_windows(tmp_path, monkeypatch):
+    pictures(tmp_path, "a/1.png", "b/1.png")
+    sheet = write(tmp_path / "a.csv", "path,label\nD:\\old\\b\\1.png,flu\n/old/a/1.png,gout\n")
+    monkeypatch.setattr(
+        paths, "os", SimpleNamespace(path=SimpleNamespace(**vars(os.path) | {"normpath": ntpath.normpath}))
+    )
+    assert found(Cohort.read(sheet), tmp_path) == ["b/1.png", "a/1.png"]

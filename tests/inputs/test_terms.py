@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from cohort_files import OBO, packet, values, write, write_json
 
+import metamed as mm
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.sheets.ontology import Ontology, read_ontology
@@ -106,3 +107,11 @@ def test_the_published_patients(data):
     same = cohort.take(rows.get_indexer(packets.table.patient))
     assert packets.table[["label", "group"]].equals(same.table[["label", "group"]])
     assert packets.source.keys(packets.rows) == same.source.keys(same.rows)
+
+
+def test_a_patient_with_no_known_term_is_flagged(obo):
+    predictor = mm.adapt(Cohort.read(pd.DataFrame({"terms": [TWO, THREE], "label": ["a", "b"]}), ontology=obo))
+    patients = pd.DataFrame({"terms": ["", f"NOT {TWO}", "HP:0009999", f"{TWO}|HP:0009999", TWO]})
+    encoder = predictor.learner.encoder
+    assert encoder.out_of_range(encoder.prepare(encoder.read(patients))).tolist() == [True, True, True, False, False]
+    assert predictor.unusual(patients)[:3].all()

@@ -1,14 +1,22 @@
+import io
+import json
+import random
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from cohort_files import packet, pictures, values, write, write_json
 from PIL import Image
 
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
+from tasksets.inputs.nested.bags import BagSchema
+from tasksets.inputs.nested.questions import QuestionSchema
 from tasksets.inputs.pictures import ArraySchema, PictureSchema
+from tasksets.inputs.schema import Schema
 from tasksets.inputs.table import TableSchema
 from tasksets.inputs.terms import TermsSchema
 from tasksets.reading.inputs import read_inputs
@@ -93,3 +101,63 @@ def test_terms(tmp_path):
     ]:
         assert read_inputs(x, TermsSchema("seen")).source.terms == expected
     assert read_inputs(file, TermsSchema()).table[["patient", "path"]].iloc[0].tolist() == ["a", str(file)]
+
+
+@pytest.mark.parametrize(
+    ("trained", "given", "refused"),
+    [
+        (None, (3, 8, 8), True),
+        ([3, 8, 8], (3, 8, 8), True),
+        ([3, 8, 8], (3, 9, 9), True),
+        ([8, 8], (8, 8, 3), True),
+        ([2, 8, 8, 1], (2, 8, 8, 1), True),
+        ([8, 8], (3, 8, 8), False),
+        ([3, 8, 8], (5, 8, 8), False),
+        ([8, 3], (3, 9, 3), False),
+        ([3], (3, 3), False),
+    ],
+)
+def test_one_bare_input_is_no_batch(trained, given, refused):
+    schema = ArraySchema(trained) if trained else PICTURES
+    with pytest.raises(InputError, match="in a list") if refused else nullcontext():
+        assert len(read_inputs(np.zeros(given), schema)) == given[0]
+
+
+def test_open_files_are_read_as_files_and_leave_nothing_behind(tmp_path):
+    (path,) = pictures(tmp_path, "a.png")
+    upload, expected = io.BytesIO(path.read_bytes()), read_inputs(path, PICTURES).source.frames(0)
+    for x in (upload, [upload, path.read_bytes()]):
+        source = read_inputs(x, PICTURES).source.take(np.array([-1]))
+        assert np.array_equal(source.frames(0), expected)
+    copy = source.locations[0]
+    del source
+    assert not copy.exists()
+
+
+def test_a_dataset_with_a_random_transform_keeps_its_keys():
+    class Noisy:
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, row):
+            return torch.rand(4) + np.random.rand() + random.random() + row, row
+
+    source, rows = Cohort.from_dataset(Noisy()).source, np.arange(2)
+    state = torch.get_rng_state()
+    assert source.keys(rows) == source.keys(rows) and len(set(source.keys(rows))) == 2
+    assert state.equal(torch.get_rng_state()) and not np.array_equal(source.stack(rows), source.stack(rows))
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        PICTURES,
+        ArraySchema([2]),
+        TermsSchema("hpo"),
+        QuestionSchema(ArraySchema([3, 4, 4])),
+        BagSchema("slide", TableSchema(COLUMNS)),
+    ],
+)
+def test_a_schema_survives_json(schema):
+    again = Schema.from_json(json.loads(json.dumps(schema.to_json())))
+    assert (type(again), vars(again)) == (type(schema), vars(schema))

@@ -15,7 +15,7 @@ from tasksets.inputs.files.paths import locate
 from tasksets.inputs.files.source import Files
 from tasksets.inputs.schema import Draft, text_columns
 from tasksets.scans import dicom
-from tasksets.scans.decode import Location, check_mask, name_of
+from tasksets.scans.decode import Location, name_of
 from tasksets.scans.pacs import index_folder
 from tasksets.sheets.columns import Roles, loose
 from tasksets.sheets.sheet import Sheet
@@ -83,8 +83,6 @@ def read_manifest(sheet: Sheet, roles: Roles, options: Options) -> Draft:
     if mask := roles.settle("mask", spelled):
         names = sheet.text(mask)
         masks = locate(names, folder, sheet.name)
-        pairs = [(location, masks[name]) for location, name in zip(locations, names, strict=True) if name in masks]
-        for_all(lambda pair: check_mask(*pair), pairs, "Checking masks")
         table = table.assign(**{mask: names.map({name: str(file) for name, file in masks.items()}).astype("str")})
     wanted = [role for role in ("patient", "site") if role not in roles.taken and getattr(options, role) is None]
     if "patient" in wanted and any(headers := for_all(_header, paths, "Reading DICOM headers")):

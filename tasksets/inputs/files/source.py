@@ -2,10 +2,12 @@
 
 import hashlib
 import os
+import shutil
+import weakref
 from collections.abc import Iterable, Sequence
 from io import BytesIO
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from typing import Any
 
 import numpy as np
@@ -33,10 +35,18 @@ _digests: dict[Path, tuple[tuple[int, ...], str, list[Path]]] = {}
 _identities: dict[str, str] = {}
 
 
+class _Scratch:
+    """A private temporary folder, which is erased once nothing holds this."""
+
+    def __init__(self) -> None:
+        self.folder = Path(mkdtemp(prefix="metamed-"))
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+
+
 class Files(PictureSource):
     """Each input is a file, the folder of a DICOM series, or a tuple of the files of one.
 
-    `scratch` holds the temporary folders that the files lie in, which are erased once nothing holds them.
+    `scratch` keeps alive any temporary folders that the files lie in.
     """
 
     def __init__(self, locations: Iterable[LocationLike], scratch: object = None) -> None:
@@ -49,12 +59,9 @@ class Files(PictureSource):
     @classmethod
     def of_uploads(cls, uploads: Sequence[Any]) -> "Files":
         """From open binary files or their bytes. They become private files, so that they are read as any file is."""
-        scratch = TemporaryDirectory(prefix="metamed-")
-        folders = [Path(scratch.name, str(number)) for number in range(len(uploads))]
-        for folder in folders:
-            folder.mkdir()
-        paths = map(copy_into, folders, (BytesIO(each) if isinstance(each, bytes) else each for each in uploads))
-        return cls(paths, scratch)
+        scratch = _Scratch()
+        files = (BytesIO(each) if isinstance(each, bytes) else each for each in uploads)
+        return cls((copy_into(scratch.folder, file) for file in files), scratch)
 
     def __len__(self) -> int:
         return len(self.locations)
