@@ -15,7 +15,7 @@ from metamed.encoders.pictures.base import PictureEncoder
 from tasksets.cohort import Cohort
 from tasksets.common.distortions import DRAWS, Recipe, distorted
 from tasksets.common.errors import InputError
-from tasksets.inputs.base import PictureSource, Rows
+from tasksets.inputs.base import Rows
 
 _MOST_BYTES = 2**30  # Of resized pictures in memory. Others are read again when they are needed.
 
@@ -24,11 +24,10 @@ class Pictures:
     """A cohort's pictures at an encoder's size, from 0 to 1. All are read once now, so that none fails hours later."""
 
     def __init__(self, cohort: Cohort, encoder: PictureEncoder) -> None:
-        source, self.device = cohort.source, device_of(encoder)
-        assert isinstance(source, PictureSource)
+        source, self.device = cohort.source.as_pictures(), device_of(encoder)
 
         def read(place: int) -> Tensor:
-            return encoder.preprocess(source.frames(cohort.rows[place], encoder.window))
+            return encoder.pixels.preprocess(source.frames(cohort.rows[place], encoder.window))
 
         faults, largest = [], 1
         for place in tqdm(range(len(cohort)), "Reading", unit="sample", disable=None, delay=1, leave=False):

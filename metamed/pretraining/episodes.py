@@ -99,7 +99,7 @@ class ViewEpisodes(ClassEpisodes):
         seed: int = 0,
         views: int = 32,
     ) -> None:
-        if cohort.kind not in ("picture", "array") or len(set(cohort.units)) < 2:
+        if not cohort.schema.augmentable or len(set(cohort.units)) < 2:
             raise InputError("View episodes need pictures of 2 patients or more. For a table, use ClusterEpisodes.")
         if augment not in (None, *MODALITIES):
             raise unknown("modality to augment", augment, MODALITIES)

@@ -18,7 +18,7 @@ def spread(vectors: Tensor) -> Tensor:
 
 def variety(vectors: Tensor) -> dict[str, float]:
     """The `spread`, and the effective number of directions that share the variance (Roy and Vetterli, 2007)."""
-    variances = torch.linalg.svdvals((vectors - vectors.mean(dim=0)).double().cpu()).square()
+    variances = torch.linalg.svdvals((vectors - vectors.mean(dim=0)).cpu().double()).square()
     directions = torch.special.entr(variances / variances.sum().clamp(min=1e-30)).sum().exp()
     return {"spread": spread(vectors).item(), "directions": directions.item()}
 

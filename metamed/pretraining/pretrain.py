@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.optim.swa_utils import update_bn
 
 from metamed import storage
 from metamed.core import distributed
-from metamed.core.modules import choose_device, evaluating, seeded
+from metamed.core.modules import choose_device, evaluating, measure_norms, seeded
 from metamed.core.output import PathLike
 from metamed.encoders.choice import EncoderLike
 from metamed.encoders.pictures.base import PictureEncoder
 from metamed.encoders.pictures.self_supervised import SelfSupervised
+from metamed.encoders.trainable import check_output, trainable_network
 from metamed.pretraining import outcome
 from metamed.pretraining.batches import Batch, Pictures
-from metamed.pretraining.networks import check_output, trainable_network
 from metamed.storage.provenance import save_fingerprints
 from metamed.training.loop import Trainer
 from metamed.training.run import Run, signature_of
+from metamed.training.updates import ordinary_autograd
 from tasksets.cohort import Cohort
 from tasksets.common.distortions import RECIPES, Recipe
 from tasksets.common.errors import InputError, unknown
@@ -78,8 +78,8 @@ def pretrain(
     weights = _weights(objective, OBJECTIVES)
     _check(cohort, weights, augment, steps, batch, lr)
     cohort, by_patient = cohort.without_labels(), "simclr-patient" in weights
-    with seeded(seed):
-        network = trainable_network(encoder, cohort, size, window).to(choose_device(device))
+    with seeded(seed), ordinary_autograd(device := choose_device(device)):
+        network = trainable_network(encoder, cohort, size, window, seed).to(device)
         pictures = Pictures(cohort, network)
         sample = pictures.load(np.arange(2), np.random.default_rng(seed))
         check_output(network, sample)
@@ -98,8 +98,8 @@ def pretrain(
         {"params": [each for each in network.parameters() if each.requires_grad], "lr": lr or 3 * network.lr},
         {"params": list(module.heads.parameters()), "lr": _HEAD_RATE},
     ]
-    with Run(run, facts["run"]).claimed() if run else nullcontext() as folder:
-        Trainer(module, item, groups, steps, distributed.size(), seed, run=folder, after_step=module.after_step).train()
+    with Run(run, facts["run"]).claimed() if run else nullcontext() as folder, ordinary_autograd(device):
+        Trainer(module, item, groups, steps, distributed.size(), seed, run=folder, callbacks=[module]).train()
         with seeded(seed):
             after = _measured(network, pictures, seed)
             taught = _frozen(network, pictures, RECIPES[augment], seed)
@@ -150,7 +150,7 @@ def _plain(pictures: Pictures, seed: int) -> list[Rows]:
 def _measured(network: PictureEncoder, pictures: Pictures, seed: int) -> dict[str, float]:
     rng = np.random.default_rng(seed)
     # Batch norms have seen distorted pictures, or other data, and will be used on plain ones.
-    update_bn((pictures.load(rows, rng) for rows in _plain(pictures, seed)), network)
+    measure_norms(network, (pictures.load(rows, rng) for rows in _plain(pictures, seed)))
     with evaluating(network):
         return outcome.variety(torch.cat([network(pictures.load(rows, rng)) for rows in _plain(pictures, seed)[:8]]))
 
@@ -162,7 +162,10 @@ def _frozen(network: PictureEncoder, pictures: Pictures, recipe: Recipe, seed: i
     taught = SelfSupervised.of(network, pictures.load(np.arange(2), rng))
     batches = (Batch(pictures, rows, recipe, rng) for rows in _plain(pictures, seed))
     features = torch.cat(
-        [torch.stack([taught.stem(each) for each in (b.pictures, b.view(), b.view())], dim=1) for b in batches]
-    )
+        [
+            torch.stack([taught.prepare_pixels(each) for each in (b.pictures, b.view(), b.view())], dim=1)
+            for b in batches
+        ]
+    ).to(pictures.device)
     taught.fit(features.flatten(0, 1), torch.arange(len(features), device=features.device).repeat_interleave(3))
     return taught.eval()

@@ -1,139 +1,89 @@
-"""timm's networks, from the hub's local cache or a file."""
+"""Frozen networks for pictures, and the ways of running them."""
 
 import hashlib
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from metamed.core.modules import Frozen
-from tasksets.common.errors import InputError, unknown
+from metamed.core.modules import Frozen, device_of
+from metamed.stems.recipes import Recipe, examined
+from tasksets.common.cache import stamp
+
+PRECISIONS = {"float32": None, "float16": torch.float16, "bfloat16": torch.bfloat16}
+# On a core, a larger batch is no faster: its tensors outgrow what malloc reuses, and each costs fresh pages.
+_PIXELS_ON_A_CORE = 2 * 224**2
+_PIXELS_ON_A_GPU = 64 * 224**2
+_MOST_PICTURES = 128
+
+# From a network and pictures `[n, channels, size, size]` to tensors `[n, ...]`. Its `repr` must name all that it does.
+Reader = Callable[[Any, Tensor], list[Tensor]]
+
+
+class Runner(NamedTuple):
+    """A way to run a network.
+
+    Attributes:
+        key: Names the weights, the runtime and the precision.
+        run: From pictures on the CPU to the reader's tensors, as float32 on `device`.
+        batch: How many pictures it is best given at a time.
+    """
+
+    key: str
+    run: Callable[[Tensor], list[Tensor]]
+    batch: int
+    device: torch.device
 
 
 class Backbone(Frozen):
-    """A frozen timm network."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__(network)
-        self._widths: list[int] = []
+    """A frozen network for pictures."""
 
     @cached_property
     def digest(self) -> str:
-        digest = hashlib.sha256()
-        for name, value in self.network.state_dict().items():
-            digest.update(f"{name} {value.dtype}".encode())
-            digest.update(value.cpu().contiguous().numpy().data)
-        return digest.hexdigest()[:32]
+        return digest_of(self.network.state_dict())
 
-    def stages(
-        self, pictures: Tensor, chosen: list[int] | None = None, half: torch.dtype | None = None
-    ) -> list[Tensor]:
-        """Float32 maps `[n, width, h, w]` of the chosen stages, or the one `[n, width]` of a network that shows none.
+    def runner(self, recipe: Recipe, read: Reader, precision: str | None = None) -> Runner:
+        """By default in float16 on CUDA, and in float32 elsewhere."""
+        precision = precision or ("float16" if device_of(self).type == "cuda" else "float32")
+        return self.in_torch(read, recipe.size, precision)._replace(key=f"{self.digest} {recipe.key} {precision}")
 
-        Args:
-            pictures: Normalised, `[n, channels, size, size]`.
-            half: The type for mixed precision, which is given up where it overflows.
-        """
-        network: Any = self.network
-        pictures = pictures.to(next(network.parameters()))
-        # Entered even when off, so that a caller's own autocast cannot reach the cache.
-        with torch.autocast(pictures.device.type, half, enabled=bool(half)):
-            if hasattr(network, "forward_intermediates"):
-                found = network.forward_intermediates(pictures, indices=chosen, norm=True, intermediates_only=True)
-            else:
-                found = [network(pictures)]
-        if half and not all(each.isfinite().all() for each in found):
-            return self.stages(pictures, chosen)
-        return [each.float() for each in found]
-
-    def widths(self, channels: int, size: int) -> list[int]:
-        """The width of each of `stages`."""
-        from timm.models import VisionTransformer
-
-        if type(self.network) is VisionTransformer:
-            return [self.network.embed_dim] * len(self.network.blocks)
-        if not self._widths:  # timm's `feature_info` is wrong for some, such as SAM's encoder.
-            self._widths = [each.shape[1] for each in self.stages(torch.zeros(1, channels, size, size))]
-        return self._widths
+    def in_torch(self, read: Reader, size: int, precision: str = "float32") -> Runner:
+        device = device_of(self)
+        batch = min(
+            max((_PIXELS_ON_A_CORE if device.type == "cpu" else _PIXELS_ON_A_GPU) // size**2, 1), _MOST_PICTURES
+        )
+        return Runner(self.digest, partial(_run, self.network, read, PRECISIONS[precision]), batch, device)
 
 
-def configuration(model: str) -> Any:
-    """timm's record of a model. Only plain names pass: timm would fetch "hf-hub:…" even from a model file."""
-    import timm
-
-    try:
-        found = timm.models.get_pretrained_cfg(model) if timm.is_model(model) else None
-    except RuntimeError:  # The architecture exists, but not with that tag.
-        found = None
-    if found is None:
-        raise unknown("timm model", model, timm.list_pretrained())
-    return found
+def digest_of(tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name, value in sorted(tensors.items()):
+        digest.update(f"{name} {value.dtype}".encode())
+        digest.update(value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:32]
 
 
-def create(model: str, size: int, weights: Path | None) -> nn.Module:
-    """The network without its classifier; with random weights if none are given."""
-    import timm
-
-    known = configuration(model)
-    resized: dict[str, Any] = {"img_size": size} if known.fixed_input_size and size != known.input_size[-1] else {}
-    overlay = {"file": str(weights), "custom_load": False} if weights else None
-    try:
-        with _refusing_gaps():
-            return timm.create_model(model, bool(weights), num_classes=0, pretrained_cfg_overlay=overlay, **resized)
-    except (RuntimeError, SafetensorError) as error:
-        raise InputError(
-            f'{weights} does not hold weights of "{model}": {str(error)[:200]}. Name the model that they belong to.'
-        ) from error
+def _run(network: nn.Module, read: Reader, half: torch.dtype | None, pictures: Tensor) -> list[Tensor]:
+    """Mixed precision is given up where it overflows."""
+    pictures = pictures.to(next(network.parameters(), pictures), non_blocking=True)
+    with torch.autocast(pictures.device.type, half, enabled=bool(half)):
+        found = read(network, pictures)
+    if half and not all(each.isfinite().all() for each in found):
+        return _run(network, read, None, pictures)
+    return [each.float() for each in found]
 
 
-@contextmanager
-def _refusing_gaps() -> Iterator[None]:
-    """Once it has dropped a classifier, timm leaves at random whatever else a file lacks, and only logs that."""
-    logger = logging.getLogger("timm.models._builder")
-    level, shown = logger.level, logger.getEffectiveLevel()
-
-    def check(record: logging.LogRecord) -> bool:
-        if record.getMessage().startswith("Missing keys"):
-            raise RuntimeError(record.getMessage().partition(" discovered")[0])
-        return record.levelno >= shown
-
-    logger.setLevel(logging.INFO)
-    logger.addFilter(check)
-    try:
-        yield
-    finally:
-        logger.removeFilter(check)
-        logger.setLevel(level)
-
-
-def shared_backbone(model: str, size: int, weights: Path) -> Backbone:
-    return _shared_backbone(model, size, weights.absolute(), weights.stat().st_mtime_ns)
+def frozen(model: str, size: int | None, weights: Path | None) -> tuple[Recipe, Backbone]:
+    """Encoders that read the same file of weights share one network."""
+    if weights:
+        return _shared(model, size, weights.absolute(), stamp(weights))
+    return _shared.__wrapped__(model, size, None, ())
 
 
 @lru_cache(maxsize=2)
-def _shared_backbone(model: str, size: int, weights: Path, _version: int) -> Backbone:
-    return Backbone(create(model, size, weights))
-
-
-def local_weights(path: Path) -> Path:
-    if not path.is_file():
-        raise InputError(f"There is no weights file {path}. Check the path.")
-    if path.suffix != ".safetensors":
-        raise InputError(
-            f"{path} is not a .safetensors file, and other formats can run code when opened. "
-            "Convert it with safetensors.torch.save_file."
-        )
-    return path
-
-
-def repository(model: str) -> str:
-    """Where the model's weights are published."""
-    if not (found := configuration(model).hf_hub_id):
-        raise InputError(f'"{model}" has no published weights. Give weights=FILE, or weights=False for random ones.')
-    return found
+def _shared(model: str, size: int | None, weights: Path | None, _stamp: tuple[int, ...]) -> tuple[Recipe, Backbone]:
+    recipe, network = examined(model, size, weights)
+    return recipe, Backbone(network)

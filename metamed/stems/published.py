@@ -34,13 +34,30 @@ def fetch(repository: str, name: str, folder: PathLike) -> Path:
     return file
 
 
+def local_weights(path: Path) -> Path:
+    if not path.is_file():
+        raise InputError(f"There is no weights file {path}. Check the path.")
+    if path.suffix != ".safetensors":
+        raise InputError(
+            f"{path} is not a .safetensors file, and other formats can run code when opened. "
+            "Convert it with safetensors.torch.save_file."
+        )
+    return path
+
+
 def _downloaded(repository: str, name: str) -> Path:
     """The libraries' own loading would contact the hub every time."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import GatedRepoError
 
     try:
         cached = try_to_load_from_cache(repository, name)
         return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
+    except GatedRepoError as error:
+        raise InputError(
+            f'"{repository}" is gated: its authors decide who may download it. Ask for access at '
+            f"https://huggingface.co/{repository}, and once it is granted, run hf auth login or set HF_TOKEN."
+        ) from error
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
         raise InputError(
             f'"{repository}" is not on this machine, and its {name} could not be downloaded ({type(error).__name__}). '

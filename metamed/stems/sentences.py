@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from safetensors.torch import load_file
@@ -12,11 +13,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from metamed.core.modules import Frozen, device_of
+from metamed.stems.backbones import digest_of
+from metamed.stems.base import Parts, Stem
+from metamed.stems.encode import Inputs, encode
+from metamed.stems.layout import Layout, Part
 from metamed.stems.published import WEIGHTS, published_file
 from tasksets.common.errors import InputError
 
 DEFAULT_SENTENCES = "sentence-transformers/all-MiniLM-L6-v2"
 FILES = ("config.json", "tokenizer.json", WEIGHTS)
+_PADDED_TO = 16
 _SIZES = (
     *("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "hidden_act"),
     *("max_position_embeddings", "type_vocab_size", "layer_norm_eps", "pad_token_id"),
@@ -24,39 +30,64 @@ _SIZES = (
 
 
 class Sentences(Frozen):
-    """The mean of a BERT's token vectors (Reimers and Gurevych, 2019). Only BERT is built, whatever a file names.
+    """A BERT, which carries its `recipe`: its sizes and its tokenizer, as JSON can hold them."""
 
-    Args:
-        recipe: The network's sizes and the tokenizer, as JSON can hold them.
-    """
+    network: Any
 
-    def __init__(self, recipe: dict[str, Any]) -> None:
+    @classmethod
+    def of(cls, recipe: dict[str, Any]) -> Self:
+        """With random weights. Only BERT is built, whatever a file names."""
         try:
-            from tokenizers import Tokenizer
             from transformers import BertConfig, BertModel
         except ImportError as error:
             raise InputError("Questions need a sentence encoder. Run pip install transformers.") from error
-        sizes = {name: recipe["sizes"][name] for name in _SIZES}
-        super().__init__(BertModel(BertConfig(**sizes), add_pooling_layer=False))
-        self.recipe, self.width, self._tokenizer = recipe, sizes["hidden_size"], Tokenizer.from_str(recipe["tokenizer"])
-        self._tokenizer.enable_padding(pad_id=sizes["pad_token_id"])
-        self._tokenizer.enable_truncation(sizes["max_position_embeddings"])
+        sentences = cls(BertModel(BertConfig(**{name: recipe["sizes"][name] for name in _SIZES}), False))
+        sentences.network.recipe = recipe
+        return sentences
+
+    @property
+    def width(self) -> int:
+        return self.network.config.hidden_size
 
     @cached_property
-    def digest(self) -> str:
-        weights = (value.float().cpu().numpy().tobytes() for value in self.network.parameters())
-        return hashlib.sha256(json.dumps(self.recipe).encode() + b"".join(weights)).hexdigest()[:32]
+    def _stem(self) -> Stem:
+        return _MeanToken(self.network)
 
-    @torch.no_grad()
-    def forward(self, texts: list[str]) -> Tensor:
+    def forward(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors `[n, width]`, on the CPU."""
-        encoded = self._tokenizer.encode_batch(texts)
-        ids, used = (
-            torch.tensor([getattr(each, name) for each in encoded], device=device_of(self))
-            for name in ("ids", "attention_mask")
-        )
-        tokens = self.network(input_ids=ids, attention_mask=used).last_hidden_state
-        return functional.normalize((tokens * used[..., None]).sum(dim=1), dim=1).float().cpu()
+        return encode(Inputs(_Texts(texts), range(len(texts))), self._stem)
+
+
+class _Texts(list[str]):
+    def keys(self, rows: Iterable[int]) -> list[str]:
+        return [hashlib.sha256(self[row].encode()).hexdigest() for row in rows]
+
+
+class _MeanToken(Stem):
+    """The mean of a BERT's token vectors (Reimers and Gurevych, 2019)."""
+
+    on_disk = False
+
+    def __init__(self, network: Any) -> None:
+        from tokenizers import Tokenizer
+
+        config, self.network, self.device = network.config, network, device_of(network)
+        self.key = hashlib.sha256(f"{network.recipe} {digest_of(network.state_dict())}".encode()).hexdigest()[:32]
+        self.layout = Layout(sentence=Part((config.hidden_size,)))
+        self._tokenizer = Tokenizer.from_str(network.recipe["tokenizer"])
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(config.max_position_embeddings)
+
+    def load(self, source: _Texts, row: int) -> Tensor:
+        """`[1, length]` of token ids. Padding of -1 brings most sentences to one length, to share a batch."""
+        ids = self._tokenizer.encode(source[row]).ids
+        length = min(len(ids) + -len(ids) % _PADDED_TO, self.network.config.max_position_embeddings)
+        return torch.tensor([ids + [-1] * (length - len(ids))])
+
+    def __call__(self, pieces: Tensor) -> Parts:
+        ids = pieces.to(self.device)
+        tokens = self.network(input_ids=ids.clamp(min=0), attention_mask=(used := ids >= 0).long()).last_hidden_state
+        return {"sentence": functional.normalize((tokens * used[..., None]).sum(dim=1), dim=1).float().cpu()}
 
 
 @lru_cache(maxsize=1)
@@ -67,7 +98,7 @@ def published(model: str) -> Sentences:
     )
     try:
         sizes = json.loads(config.read_text("utf-8"))
-        sentences = Sentences(
+        sentences = Sentences.of(
             {"sizes": {name: sizes[name] for name in _SIZES}, "tokenizer": tokenizer.read_text("utf-8")}
         )
         found = {name.removeprefix("bert."): value for name, value in load_file(weights).items()}

@@ -38,12 +38,14 @@ def ahead(
         torch.set_num_threads(cores)
 
 
-def across_cores(function: Callable[[Item], Result], items: Iterable[Item]) -> AbstractContextManager[Iterator[Result]]:
+def across_cores(
+    function: Callable[[Item], Result], items: Iterable[Item], cores: int | None = None
+) -> AbstractContextManager[Iterator[Result]]:
     """`map(function, items)` with an item on each of torch's cores, so that no core waits for another between layers.
 
     Fewer items than cores share them out.
     """
-    cores, rest = torch.get_num_threads(), iter(items)
+    cores, rest = cores or torch.get_num_threads(), iter(items)
     first = list(islice(rest, cores))
     if len(first) < 2:
         return nullcontext(map(function, chain(first, rest)))

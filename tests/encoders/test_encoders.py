@@ -10,9 +10,9 @@ from PIL import Image
 from toys import accuracy, first
 
 import metamed as mm
-from metamed.encoders.pictures import base as pictures
+from metamed.encoders.pictures.stems import Features
 from metamed.encoders.whitening import LENGTH, Whitening
-from metamed.stems import cache
+from metamed.stems import cache, encode
 from tasksets.common.cache import cache_folder
 
 
@@ -28,9 +28,9 @@ def weights(tmp_path_factory):
 def encoded(monkeypatch, tmp_path):
     """Starts with empty caches, and counts the pictures that go through a stem."""
     monkeypatch.setenv("METAMED_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(pictures, "FEATURES", cache.FeatureCache())
-    counts, stem = [], mm.Pretrained.stem
-    monkeypatch.setattr(mm.Pretrained, "stem", lambda self, batch: counts.append(len(batch)) or stem(self, batch))
+    monkeypatch.setattr(encode, "FEATURES", cache.FeatureCache())
+    counts, stem = [], Features.__call__
+    monkeypatch.setattr(Features, "__call__", lambda self, batch: counts.append(len(batch)) or stem(self, batch))
     return counts
 
 
@@ -58,14 +58,14 @@ def test_the_stem_pools_timms_own_tokens(lesions, weights, offline):
     reference = timm.create_model("test_vit", pretrained=True, pretrained_cfg_overlay={"file": weights}, img_size=64)
     picture = torch.rand(1, 3, 64, 64)
     tokens = reference.eval().forward_features((picture - 0.5) / 0.5)[0, 1:].view(4, 4, -1)
-    features = frozen(lesions, weights=weights, depths=1, pools=("mean", "centre")).stem(picture)[0]
+    features = frozen(lesions, weights=weights, depths=1, pools=("mean", "centre")).prepare_pixels(picture)[0]
     assert torch.allclose(features, torch.cat([tokens.mean((0, 1)), tokens[1:3, 1:3].mean((0, 1))]), atol=1e-5)
 
 
 def test_features_are_cached_by_content_and_weights(lesions, weights, encoded, tmp_path, monkeypatch):
     some, encoder = lesions.take(range(6)), frozen(lesions, weights=weights)
     features = encoder.prepare(some)
-    monkeypatch.setattr(pictures, "FEATURES", cache.FeatureCache())
+    monkeypatch.setattr(encode, "FEATURES", cache.FeatureCache())
     (tmp_path / "a").mkdir()
     (copy := tmp_path / "a" / "copy.png").write_bytes(some.source.locations[0].read_bytes())
     assert torch.equal(encoder.prepare(some), features)
@@ -79,7 +79,7 @@ def test_features_are_cached_by_content_and_weights(lesions, weights, encoded, t
 
 def test_the_memory_cache_is_bounded():
     recent = cache.FeatureCache(most_bytes=100)
-    recent.put({str(key): torch.zeros(10) for key in range(5)}, on_disk=False)
+    recent.remember({str(key): bytes(40) for key in range(5)} | {"oversize": bytes(101)})
     assert list(recent.get(list("01234"), on_disk=False)) == ["3", "4"]
 
 
@@ -224,3 +224,26 @@ def test_casting_one_copy_leaves_a_shared_backbone_alone(lesions, weights):
     assert one.backbone is other.backbone
     one.double()
     assert {each.dtype for each in other.parameters()} == {torch.float32} and one.stem_key != other.stem_key
+
+
+def test_patterns_of_layers_do_not_count_as_trainable():
+    with pytest.raises(mm.InputError, match="trainable"):
+        mm.Pretrained("test_resnet", weights=False, trainable=["*layer4*"])
+
+
+def test_token_ids_reach_a_module_whole_and_counts_as_floats(tmp_path):
+    ids = np.random.default_rng(0).integers(0, 50, (12, 40))
+    cohort, table = mm.Cohort.from_arrays(ids, list("abc") * 4), torch.nn.EmbeddingBag(50, 8)
+    (predictor := mm.adapt(cohort, mm.ProtoNet(table))).save(tmp_path / "p")
+    assert torch.allclose(predictor.learner.embed(cohort), table(torch.tensor(ids)))
+    assert mm.load(tmp_path / "p", encoder=table).scores(ids) == pytest.approx(predictor.scores(ids))
+    linear = torch.nn.Linear(40, 8)
+    assert torch.allclose(mm.adapt(cohort, mm.ProtoNet(linear)).learner.embed(cohort), linear(torch.tensor(ids) * 1.0))
+
+
+@pytest.mark.parametrize("encoder", [lambda: mm.Conv4(width=4), lambda: mm.ResNet12(widths=(2, 2, 2, 2))])
+def test_the_seed_settles_a_network_from_scratch(lesions, encoder):
+    few = first(lesions, 3)[0]
+    runs = [mm.train(few, mm.ProtoNet(encoder()), steps=0, validate=False, seed=seed) for seed in (0, 0, 1)]
+    one, same, other = (next(each.encoder.parameters()) for each in runs)
+    assert torch.equal(one, same) and not torch.equal(one, other)

@@ -161,7 +161,7 @@ def test_a_saved_encoder_gives_the_same_vectors(kind, tmp_path, offline):
     encoder.save(tmp_path / "encoder.safetensors")
     loaded, others = mm.load(tmp_path / "encoder.safetensors", encoder=module()), blots(seed=1)
     pictures = torch.rand(3, 3, encoder.size, encoder.size)
-    torch.testing.assert_close(loaded.stem(pictures), encoder.stem(pictures))
+    torch.testing.assert_close(loaded.prepare_pixels(pictures), encoder.prepare_pixels(pictures))
     torch.testing.assert_close(vectors(loaded, others), vectors(encoder, others))
     assert not any(each.requires_grad for each in loaded.backbone.parameters())
     assert clone(loaded).settings["network"] is loaded.backbone

@@ -14,9 +14,10 @@ from torch.nn.functional import normalize
 from toys import first
 
 import metamed as mm
-from metamed.encoders.pictures import base as pictures
 from metamed.encoders.whitening import LENGTH, Whitening
-from metamed.stems import cache
+from metamed.stems import backbones, cache, encode
+from metamed.stems.base import Stem
+from metamed.stems.layout import Layout, Part
 from metamed.stems.workers import across_cores, ahead
 from tasksets.common.cache import DiskCache
 from tasksets.common.views import View
@@ -31,7 +32,7 @@ def forget(monkeypatch, tmp_path):
 
     def forget(most_bytes=2**30):
         monkeypatch.setenv("METAMED_CACHE", str(tmp_path / str(len(list(tmp_path.iterdir())))))
-        monkeypatch.setattr(pictures, "FEATURES", cache.FeatureCache(most_bytes))
+        monkeypatch.setattr(encode, "FEATURES", cache.FeatureCache(most_bytes))
         monkeypatch.setattr(files, "_identities", {})
 
     forget()
@@ -41,7 +42,7 @@ def forget(monkeypatch, tmp_path):
 @pytest.fixture
 def three_cores(monkeypatch):
     """And batches of two pictures, so that a few make several."""
-    monkeypatch.setattr(pictures, "_MOST_FRAMES", 2)
+    monkeypatch.setattr(backbones, "_MOST_PICTURES", 2)
     torch.set_num_threads(3)
     yield
     torch.set_num_threads(1)
@@ -73,7 +74,8 @@ def test_several_cores_give_the_plain_features(lesions, model, forget, three_cor
     some, encoder = lesions.take([0, 1, 2, 1, 3, 4, 5, 6]), frozen(lesions, model, depths=2)
     views = [View(modality="dermoscopy", number=number) for number in (0, 1, 2, 1, 0, 1, 2, 3)]
     frames = [
-        view.apply(encoder.preprocess(some.source.frames(row))) for row, view in zip(some.rows, views, strict=True)
+        view.apply(encoder.pixels.preprocess(some.source.frames(row)))
+        for row, view in zip(some.rows, views, strict=True)
     ]
     parts = plainly(encoder, torch.cat(frames))
     assert torch.allclose(encoder.prepare(some, views).double(), torch.cat(parts, dim=1), atol=2e-5)
@@ -84,14 +86,14 @@ def test_slices_of_volumes_that_share_a_batch_stay_apart(forget, three_cores):
     volumes = [np.random.default_rng(n).random((1, n, 64, 64, 1), dtype="float32") for n in (3, 1, 5, 2)]
     cohort = mm.Cohort.combine({str(n): mm.Cohort.from_arrays(each) for n, each in enumerate(volumes)})
     encoder = frozen(cohort, depths=2)
-    expected = [torch.cat(plainly(encoder, encoder.preprocess(each[0])), dim=1).mean(0) for each in volumes]
+    expected = [torch.cat(plainly(encoder, encoder.pixels.preprocess(each[0])), dim=1).mean(0) for each in volumes]
     assert torch.allclose(encoder.prepare(cohort).double(), torch.stack(expected), atol=2e-5)
 
 
 def test_a_network_that_shows_no_stages_gives_its_output(lesions, monkeypatch):
     monkeypatch.delattr(timm.models.ResNet, "forward_intermediates")
     encoder = frozen(lesions, "test_resnet")
-    assert encoder.whitening.parts == [encoder.stem(torch.rand(2, 3, 64, 64)).shape[1]] == [96]
+    assert encoder.whitening.parts == [encoder.prepare_pixels(torch.rand(2, 3, 64, 64)).shape[1]] == [96]
 
 
 @given(count=st.integers(0, 20), workers=st.integers(1, 4))
@@ -138,18 +140,18 @@ def test_a_cohort_larger_than_the_caches_gives_the_same_features(lesions, forget
 def test_a_callers_autocast_does_not_reach_the_cache(lesions):
     encoder, picture = frozen(lesions), torch.rand(1, 3, 64, 64)
     with torch.autocast("cpu"):
-        inside = encoder.stem(picture)
-    assert torch.equal(inside, encoder.stem(picture))
+        inside = encoder.prepare_pixels(picture)
+    assert torch.equal(inside, encoder.prepare_pixels(picture))
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float16", 0.02), ("bfloat16", 0.1)])
 def test_mixed_precision_has_its_own_key_and_survives_overflow(lesions, precision, tolerance):
     encoder, picture = frozen(lesions), torch.rand(1, 3, 64, 64)
-    key, exact, huge = encoder.stem_key, encoder.stem(picture), encoder.stem(1e6 * picture)
+    key, exact, huge = encoder.stem_key, encoder.prepare_pixels(picture), encoder.prepare_pixels(1e6 * picture)
     encoder.precision = precision
-    mixed = encoder.stem(picture)
+    mixed = encoder.prepare_pixels(picture)
     assert encoder.stem_key != key and mixed.dtype == torch.float32 and 0 < (mixed - exact).abs().max() < tolerance
-    assert precision == "bfloat16" or torch.equal(encoder.stem(1e6 * picture), huge)
+    assert precision == "bfloat16" or torch.equal(encoder.prepare_pixels(1e6 * picture), huge)
 
 
 def test_weights_that_fill_only_part_of_the_network_are_refused(lesions, tmp_path):
@@ -206,3 +208,54 @@ def test_a_predictor_saved_on_either_device_opens_on_the_other(lesions, tmp_path
     opened = mm.load(tmp_path / "p", device=there)
     assert {each.device.type for each in opened.learner.parameters()} == {there}
     assert opened.predict_proba(queries) == pytest.approx(predictor.predict_proba(queries), abs=0.03)
+
+
+class Counting(Stem):
+    """Of arrays `[pieces, 6, 4]`: their sum, and themselves in two stored types."""
+
+    key, batch = "counting", 2
+    layout = Layout(total=Part(()), half=Part((6, 4), torch.float16), levels=Part((6, 4), torch.uint8))
+
+    def __init__(self):
+        self.pieces = 0
+
+    def load(self, source, row):
+        return torch.from_numpy(source.array[row])
+
+    def __call__(self, pieces):
+        self.pieces += len(pieces)
+        return {"total": pieces.sum((1, 2)), "half": pieces, "levels": pieces}
+
+
+def test_parts_are_computed_together_and_cached_apart_in_their_types(forget, monkeypatch):
+    x = torch.randn(5, 3, 6, 4, generator=torch.Generator().manual_seed(0)) * torch.tensor([0.01, 1, 100, 0])
+    cohort, stem, mean = mm.Cohort.from_arrays(x.numpy()), Counting(), x.mean(1)
+    assert torch.allclose(encode.encode(cohort, stem, parts=["total"])[:, 0], mean.sum((1, 2)), atol=1e-3)
+    assert encode.FEATURES._recent.currsize == 5 * 4 and len(DiskCache("features")) == 15
+    cached = encode.encode(cohort, stem)
+    parts, step = stem.layout.split(cached), (mean.amax(1) - mean.amin(1))[:, None] / 255
+    assert stem.pieces == 15 and torch.equal(parts["half"], mean.half().float())
+    assert ((parts["levels"] - mean).abs() <= 0.501 * step).all()
+    assert encode.packed(cohort, stem)["levels"].shape == (5, 24 + 2 * 4 * 4)
+    forget()
+    assert torch.equal(encode.encode(cohort, stem, disk=False), cached) and not len(DiskCache("features"))
+
+
+@given(shapes=st.lists(st.lists(st.integers(1, 3), max_size=3), min_size=1, max_size=4), count=st.integers(0, 3))
+def test_a_layout_splits_what_it_joined_into_views(shapes, count):
+    layout = Layout({str(place): Part(tuple(shape)) for place, shape in enumerate(shapes)})
+    parts = {name: torch.rand(count, *part.shape) for name, part in layout.items()}
+    joined = layout.join(parts).clone()
+    views = layout.split(joined)
+    torch.testing.assert_close(views, parts)
+    joined.zero_()
+    assert not any(view.any() for view in views.values())
+
+
+def test_blanked_copies_are_prepared_as_such_pictures_would_be():
+    picture = torch.rand(1, 3, 32, 32)
+    copies = picture.repeat(2, 1, 1, 1)
+    copies[1, :, :16, 16:] = picture[0].flatten(1).median(1).values[:, None, None]
+    cohort = mm.Cohort.from_arrays(copies.numpy())
+    encoder = frozen(cohort, size=32)
+    assert torch.allclose(next(encoder.prepare_blanked(cohort, 2))[[0, 2]], encoder.prepare(cohort), atol=1e-5)

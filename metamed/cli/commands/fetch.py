@@ -15,16 +15,13 @@ def fetch(
     ] = None,
 ) -> None:
     """Download pretrained weights into a folder, to carry to a machine with no network."""
-    from metamed.encoders.pictures.pretrained import DEFAULT_MODEL
-    from metamed.stems import backbones, published, sentences
+    from metamed.stems import published, recipes, sentences
 
     for word in model or ["pictures"]:
-        name = {"pictures": DEFAULT_MODEL, "questions": sentences.DEFAULT_SENTENCES}.get(
+        name = {"pictures": recipes.DEFAULT_MODEL, "questions": sentences.DEFAULT_SENTENCES}.get(
             word, word.removeprefix("timm/")
         )
-        repository, files = (
-            (name, sentences.FILES) if "/" in name else (backbones.repository(name), [published.WEIGHTS])
-        )
+        repository, files = (name, sentences.FILES) if "/" in name else (recipes.repository(name), [published.WEIGHTS])
         for file in files:
             print(f"Saved {published.fetch(repository, file, folder)}.")
     print("Copy the folder to the other machine, and set METAMED_WEIGHTS to it there.")

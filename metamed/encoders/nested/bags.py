@@ -1,8 +1,9 @@
 """Bags of instances, such as a slide's patches, as one vector each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -14,13 +15,14 @@ from metamed.encoders.choice import EncoderLike, UnresolvedEncoder
 from metamed.encoders.nested.base import Nested
 from metamed.encoders.pictures.pretrained import Pretrained
 from metamed.encoders.whitening import LENGTH
+from metamed.stems.layout import Layout, Part
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 from tasksets.common.views import View
 from tasksets.inputs.nested.bags import Bags
 
 _USUAL = ("kernel", "spread")
-_HIDDEN, _WAVES, _MOST_TO_FIT = 64, 4096, 4000
+_HIDDEN, _WAVES, _MOST_TO_FIT, _INSTANCES_A_BATCH = 64, 4096, 4000, 256
 
 
 def _mean(vectors: Tensor, present: Tensor) -> Tensor:
@@ -79,27 +81,26 @@ class Bag(Nested):
             return
         instances = self._instances(cohort)
         if isinstance(self.inner, UnresolvedEncoder) and self.inner.name_for(instances) == "pretrained":
-            side = max(instances.source.frames(instances.rows[0]).shape[1:3])  # type: ignore[attr-defined]
+            side = max(instances.source.as_pictures().frames(instances.rows[0]).shape[1:3])
             self.inner = Pretrained(
                 size=min(224, max(56, 14 * round(side / 7))), pools=("mean", "core"), **self.inner.requested
             )
             self.settings["encoder"] = self.inner
         self.settle_inner(instances)
-        self.facts = self.facts | {"column": self._bags(cohort).column, "kind": instances.kind}
         self._build(self.facts["width"])
         if "kernel" in self.pooling and self.estimates:
             self.steps = 25  # It has only a few weights to learn, and each step is costly.
 
     def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
         self.setup(support)
-        before = None if earlier is None else self.unflattened(earlier[..., 1:][earlier[..., 0] > 0])
+        before = None if earlier is None else self._present(earlier)
+        sizes = [] if earlier is None else self._mask(earlier).sum(dim=1).tolist()
         prepared = self.inner.setup_from_support(self._instances(support), before)
         width = self.facts["width"]
         self.measure_inner(prepared[[0, -1]])
         if width != self.facts["width"]:
             self._build(self.facts["width"])
-        sizes = [] if earlier is None else earlier[..., 0].sum(dim=1).long().tolist()
-        inputs = _packed(prepared, sizes + self._bags(support).flat(support.rows)[1])
+        inputs = self._packed(prepared, sizes + self._bags(support).flat(support.rows)[1])
         if self.estimates:
             self._fit_pools(inputs.to(self.waves))
         return inputs
@@ -122,8 +123,7 @@ class Bag(Nested):
 
     def _bags(self, cohort: Cohort) -> Bags:
         self.check_kind(cohort)
-        assert isinstance(cohort.source, Bags)
-        return cohort.source
+        return cohort.source.as_bags()
 
     def _instances(self, cohort: Cohort) -> Cohort:
         bags = self._bags(cohort)
@@ -141,14 +141,34 @@ class Bag(Nested):
             raise InputError(
                 f"Each instance must have the shape {self.facts['shape']}, not {list(prepared.shape[1:])}."
             )
-        return _packed(prepared, self._bags(cohort).flat(cohort.rows)[1])
+        return self._packed(prepared, self._bags(cohort).flat(cohort.rows)[1])
 
     def join(self, first: Tensor, second: Tensor) -> Tensor:
         most = max(first.shape[1], second.shape[1])
         return torch.cat([functional.pad(each, (0, 0, 0, most - each.shape[1])) for each in (first, second)])
 
+    def prepare_instances(self, cohort: Cohort) -> tuple[Iterator[Tensor], list[int]]:
+        """Batches of all the bags' instances, each prepared as a bag of its own; and how many each bag has."""
+        instances = self._instances(cohort)
+        self.inner.preload(instances)
+        parts = np.array_split(instances.rows, len(instances.rows) // _INSTANCES_A_BATCH + 1)
+        prepared = (self.inner.prepare(Cohort.bare(instances.source, rows)) for rows in parts)
+        return (self._packed(each, [1] * len(each)) for each in prepared), self._bags(cohort).flat(cohort.rows)[1]
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(present=Part(()), instance=self.inner_part)
+
+    def _packed(self, instances: Tensor, sizes: list[int]) -> Tensor:
+        rows = self.layout.join({"present": torch.ones(len(instances)), "instance": instances})
+        return pad_sequence(list(rows.split(sizes)), batch_first=True)
+
+    def _mask(self, inputs: Tensor) -> Tensor:
+        """`[bags, most instances]`, false for padding."""
+        return self.layout.split(inputs)["present"] > 0
+
     def _present(self, inputs: Tensor) -> Tensor:
-        return self.unflattened(inputs[..., 1:][inputs[..., 0] > 0])
+        return self.layout.split(inputs)["instance"][self._mask(inputs)]
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         """What varies between a bag's instances may be just what tells its class, so no direction is damped."""
@@ -173,18 +193,24 @@ class Bag(Nested):
     def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
         self.inner.check_ranges(
             self._present(inputs),
-            None if labels is None else labels.repeat_interleave(inputs[..., 0].sum(dim=1).long()),
+            None if labels is None else labels.repeat_interleave(self._mask(inputs).sum(dim=1)),
         )
 
     def widen_ranges(self, inputs: Tensor) -> None:
         self.inner.widen_ranges(self._present(inputs))
+
+    def out_of_range(self, inputs: Tensor) -> Tensor:
+        """A bag is, if most of its instances are."""
+        present = self._mask(inputs)
+        strange = present.masked_scatter(present, self.inner.out_of_range(self._present(inputs)))
+        return 2 * strange.sum(dim=1) > present.sum(dim=1)
 
     def plain_vectors(self, inputs: Tensor) -> Tensor:
         return _mean(*self._each(inputs, self.inner.plain_vectors))
 
     def _each(self, inputs: Tensor, function: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
         """Padding is never encoded: it would enter a batch norm's statistics."""
-        present = inputs[..., 0] > 0
+        present = self._mask(inputs)
         vectors = function(self._present(inputs))
         return vectors.new_zeros(*present.shape, vectors.shape[1]).index_put((present,), vectors), present[..., None]
 
@@ -223,7 +249,3 @@ class _MaxBag(Bag):
 @register("bag-attention")
 class _AttentionBag(Bag):
     usual_pooling = ("attention",)
-
-
-def _packed(instances: Tensor, sizes: list[int]) -> Tensor:
-    return pad_sequence(list(functional.pad(instances.flatten(1), (1, 0), value=1).split(sizes)), batch_first=True)

@@ -7,6 +7,7 @@ from torch import Tensor
 from metamed.core.modules import Fitted, device_of, evaluating
 from metamed.encoders.base import Encoder
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, as_encoder
+from metamed.stems.layout import Part
 from tasksets.cohort import Cohort
 
 
@@ -31,8 +32,9 @@ class Nested(Encoder, Fitted):
             width = self.inner(prepared.to(device_of(self))).shape[1]
         self.facts = self.facts | {"shape": list(prepared.shape[1:]), "width": width}
 
-    def unflattened(self, rows: Tensor) -> Tensor:
-        return rows.unflatten(-1, self.facts["shape"])
+    @property
+    def inner_part(self) -> Part:
+        return Part(tuple(self.facts["shape"]))
 
     def _take_after_inner(self) -> None:
         inner: Any = self.inner

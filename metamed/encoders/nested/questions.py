@@ -1,6 +1,5 @@
 """A picture and a question about it, as one vector."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -13,7 +12,7 @@ from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder
 from metamed.encoders.nested.base import Nested
 from metamed.encoders.whitening import LENGTH
-from metamed.stems.cache import FEATURES
+from metamed.stems.layout import Layout, Part
 from metamed.stems.sentences import DEFAULT_SENTENCES, Sentences, published
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -57,7 +56,7 @@ class Question(Nested):
             return
         self.reader = published(self._sentences)
         self.settle_inner(self._pictures(cohort))
-        self.facts = self.facts | {"recipe": self.reader.recipe}
+        self.facts = self.facts | {"recipe": self.reader.network.recipe}
         with seeded(0):
             self.waves = torch.randn(self.reader.width + _REDUCED + 1, _FEATURES).to(self.waves)
             self.reduction = (torch.randn(self.facts["width"], _REDUCED) / _REDUCED**0.5).to(self.waves)
@@ -65,7 +64,7 @@ class Question(Nested):
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix = args[:2]
         if facts := state.get(prefix + "_extra_state"):
-            self.reader = Sentences(facts["recipe"]).to(self.log_sharpness)
+            self.reader = Sentences.of(facts["recipe"]).to(self.log_sharpness)
         super()._load_from_state_dict(*args, **kwargs)
 
     def _pictures(self, cohort: Cohort) -> Cohort:
@@ -80,19 +79,16 @@ class Question(Nested):
         """The question's vector, then the prepared picture."""
         if views:
             raise InputError("A changed picture may have another answer. Leave the augmentation out.")
-        pictures = self.inner.prepare(self._pictures(cohort)).flatten(1)
+        pictures = self.inner.prepare(self._pictures(cohort))
         texts = [" ".join(cohort.source.questions[row].split()) for row in cohort.rows]  # type: ignore[attr-defined]
-        keys = {text: hashlib.sha256(f"{self.reader.digest} {text}".encode()).hexdigest() for text in texts}
-        found = FEATURES.get(list(keys.values()), on_disk=False)
-        missing = sorted((text for text, key in keys.items() if key not in found), key=len)
-        for batch in (missing[start : start + 64] for start in range(0, len(missing), 64)):
-            computed = dict(zip(map(keys.__getitem__, batch), self.reader(batch), strict=True))
-            FEATURES.put(computed, on_disk=False)
-            found |= computed
-        return torch.cat([torch.stack([found[keys[text]] for text in texts]), pictures], dim=1)
+        return self.layout.join({"question": self.reader(texts), "picture": pictures})
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(question=Part((self.reader.width,)), picture=self.inner_part)
 
     def _picture(self, inputs: Tensor) -> Tensor:
-        return self.unflattened(inputs[:, self.reader.width :])
+        return self.layout.split(inputs)["picture"]
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         if self.refit:  # An answer such as "yes" is no class of pictures, so they are centred and no more.
@@ -102,15 +98,13 @@ class Question(Nested):
         self.inner.check_ranges(self._picture(inputs))
 
     def plain_vectors(self, inputs: Tensor) -> Tensor:
-        return torch.cat(
-            [inputs[:, : self.reader.width], functional.normalize(self.inner.plain_vectors(self._picture(inputs)))],
-            dim=1,
-        )
+        question, picture = self.layout.split(inputs).values()
+        return torch.cat([question, functional.normalize(self.inner.plain_vectors(picture))], dim=1)
 
     def forward(self, inputs: Tensor) -> Tensor:
         of_question, of_picture, phases = self.waves.split([self.reader.width, self.reduction.shape[1], 1])
         sharpness, count = self.log_sharpness.exp(), self.waves.shape[1]
-        angles = sharpness[0] * inputs[:, : self.reader.width] @ of_question + 10 * phases
+        angles = sharpness[0] * self.layout.split(inputs)["question"] @ of_question + 10 * phases
         if self.sees:  # A quarter of the waves see the question alone.
             picture = sharpness[1] * functional.normalize(self.inner(self._picture(inputs)) @ self.reduction)
             angles = angles + functional.pad(picture @ of_picture[:, count // 4 :], (count // 4, 0))

@@ -1,39 +1,22 @@
-"""What picture encoders share: loading, resizing, views, and the cache."""
+"""What picture encoders share: their size, their range of values, and preparing through a stem."""
 
-import time
-from collections import deque
-from collections.abc import Container, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, nullcontext
-from functools import partial
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, product
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
-from tqdm.auto import tqdm
 
-from metamed.core.modules import device_of
 from metamed.encoders.base import Encoder
-from metamed.stems.cache import FEATURES
-from metamed.stems.workers import across_cores, ahead
+from metamed.encoders.pictures.stems import Pixels
+from metamed.stems.encode import encode, preload
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError, counted, unknown
+from tasksets.common.errors import InputError, unknown
 from tasksets.common.views import View, apply_views
 from tasksets.inputs.arrays import Arrays, ArraySource, channels_last
 from tasksets.inputs.base import PictureSource
-from tasksets.inputs.files.source import Files
 from tasksets.scans.decode import WINDOWS
-
-# On a core, a larger batch is no faster: its tensors outgrow what malloc reuses, and each costs fresh pages.
-_PIXELS_ON_A_CORE = 2 * 224**2
-_PIXELS_ON_A_GPU = 64 * 224**2
-_MOST_FRAMES = 128
-_MOST_LOADERS = 4  # Each may hold a whole volume.
-_SECONDS_A_WRITE = 1  # Each write waits for the disk.
-# Raise this when a reader or `preprocess` changes what a file looks like, so that old features are not used.
-_PREPROCESSING = 1
 
 
 class PictureEncoder(Encoder):
@@ -65,8 +48,8 @@ class PictureEncoder(Encoder):
             some = cohort.take(np.arange(min(len(cohort), 16)))
             source, peaks = some.source, [1.0]
             if isinstance(source, ArraySource):
-                stored = (source.stack(np.array([row])) for row in some.rows)
-                peaks = [np.abs(_scaled(each)).max() for each in stored if each.ndim > 2]
+                arrays = (source.batch(np.array([row])) for row in some.rows)
+                peaks = [np.abs(each).max() for each in arrays if each.ndim > 2]
             self.peak = self.peak.new_tensor(max(peaks, default=0.0))
 
     def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
@@ -76,160 +59,70 @@ class PictureEncoder(Encoder):
                 "Scale them alike. Only files and uint8 arrays are divided by 255."
             )
 
-    def preprocess(self, frames: NDArray[np.float32]) -> Tensor:
-        """`[n, H, W, C]` to `[n, channels, size, size]`."""
-        pictures = torch.tensor(frames).movedim(-1, 1)
-        if self.size and pictures.shape[2:] != (self.size, self.size):
-            low, high = pictures.amin((1, 2, 3), keepdim=True), pictures.amax((1, 2, 3), keepdim=True)
-            pictures = functional.interpolate(pictures, self.size, mode="bicubic", antialias=True)
-            pictures = pictures.clamp(low.clamp(max=0), high.clamp(min=1))
-        if pictures.shape[1] == self.channels:
-            return pictures
-        if 1 not in (pictures.shape[1], self.channels):
-            raise InputError(
-                f"The pictures have {pictures.shape[1]} channels, and the encoder takes {self.channels}. "
-                f'Use encoder="conv4", which takes any number.'
-            )
-        return pictures.mean(dim=1, keepdim=True).expand(-1, self.channels, -1, -1)
+    @property
+    def pixels(self) -> Pixels:
+        """The preprocessing."""
+        return Pixels(self.channels, self.size or 0, self.window)
 
-    def stem(self, pictures: Tensor) -> Tensor:
-        """The frozen, deterministic stage. Empty unless `stem_key` is set."""
-        return pictures
+    def make_stem(self) -> Pixels:
+        """The frozen, deterministic stage, which for a network that trains is the preprocessing alone."""
+        return self.pixels
 
     @property
     def stem_key(self) -> str:
-        """Names all that the stem's output depends on, but for the input."""
-        return ""
+        return self.make_stem().key
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         self.check_kind(cohort)
-        source = cohort.source
-        if isinstance(source, Arrays) and not self.stem_key:
-            return apply_views(self.preprocess(channels_last(as_floats(source, cohort))), views)
-        keys = self._keys(cohort, views or [View()] * len(cohort))
-        found = FEATURES.get(keys, on_disk=bool(self.stem_key))
-        found |= dict(self._compute(cohort, keys, views, found))
-        return torch.stack([found[key] for key in keys])
+        if not self.keeps_inputs:
+            return encode(cohort, self.make_stem(), views)
+        if isinstance(source := cohort.source, Arrays) or (isinstance(source, ArraySource) and not self.size):
+            return apply_views(self.pixels.preprocess(channels_last(source.batch(cohort.rows))), views)
+        if not self.size:
+            raise InputError("The encoder has no size yet. Give it size=, or call learner.fit(cohort) first.")
+        return encode(cohort, self.pixels, views).unflatten(1, self.pixels.layout["pixels"].shape)
 
     def preload(self, cohort: Cohort) -> None:
-        if self.stem_key:
-            keys = self._keys(cohort, [View()] * len(cohort))
-            deque(self._compute(cohort, keys, None, FEATURES.stored(keys)), maxlen=0)
+        preload(cohort, self.make_stem())
 
-    def _keys(self, cohort: Cohort, views: Sequence[View]) -> list[str]:
-        recipe = f"{_PREPROCESSING} {self.stem_key} {self.channels} {self.size} {self.window} {cohort.kind}"
-        endings = {view: f" {recipe} {view[:]}" for view in set(views)}
-        return [key + endings[view] for key, view in zip(cohort.source.keys(cohort.rows), views, strict=True)]
+    def prepare_pixels(self, pictures: Tensor) -> Tensor:
+        """What `prepare` gives for pictures `[n, channels, size, size]` from 0 to 1. Nothing is cached."""
+        if self.keeps_inputs:
+            return pictures
+        stem = self.make_stem()
+        return torch.cat([stem.layout.join(stem.compute(some)) for some in pictures.split(stem.batch)])
 
-    def _compute(
-        self, cohort: Cohort, keys: list[str], views: Sequence[View] | None, done: Container[str]
-    ) -> Iterator[tuple[str, Tensor]]:
-        """Encode and cache what is not done. Bad files are named together at the end, so the others' work is kept."""
-        source = cohort.source
-        assert isinstance(source, PictureSource)
-        wanted = {key: (cohort.rows[i], views[i] if views else View()) for i, key in enumerate(keys) if key not in done}
-        if not wanted:
-            return
-        faults: list[str] = []
+    def stem(self, pictures: Tensor) -> Tensor:
+        return self.prepare_pixels(pictures)
 
-        def viewed(loaded: Iterable[Tensor | str]) -> Iterator[tuple[str, Tensor]]:
-            bar = tqdm(wanted.items(), "Encoding", unit="sample", disable=None, delay=1, leave=False)
-            for (key, (_, view)), frames in zip(bar, loaded, strict=True):
-                if isinstance(frames, str):
-                    faults.append(frames)
-                else:
-                    yield key, view.apply(frames)  # In this thread, since a view seeds torch's one generator.
+    def preprocess(self, frames: Tensor) -> Tensor:
+        return frames
 
-        load, rows = partial(self._load, source), [row for row, _ in wanted.values()]
-        # One thread cannot keep a GPU fed. A user's Dataset may not bear several.
-        prefetches = device_of(self).type == "cuda" and isinstance(source, Files)
-        loaders = min(torch.get_num_threads(), _MOST_LOADERS)
-        with (
-            ahead(load, rows, loaders) if prefetches else nullcontext(map(load, rows)) as loaded,
-            closing(self._encoded(viewed(loaded))) as encoded,
-        ):
-            yield from _cached(encoded, on_disk=bool(self.stem_key))
-        if lines := list(dict.fromkeys(faults)):
-            raise InputError("\n".join([f"{counted(len(lines), 'input')} cannot be read:"] * (len(lines) > 1) + lines))
+    def frames(self, source: PictureSource, row: int) -> Tensor:
+        return self.make_stem().load(source, row)
 
-    def _load(self, source: PictureSource, row: int) -> Tensor | str:
-        """Preprocessed frames, or what is wrong with the file."""
-        try:
-            frames = self.frames(source, row)
-        except InputError as error:
-            return str(error)
-        if len(frames) > 1 and not self.stem_key:
-            raise InputError(
-                f'The encoder "{self.name}" takes single pictures, and an input has {len(frames)} frames. '
-                "Use the default encoder, which pools over slices."
-            )
-        return self.preprocess(frames)
-
-    def frames(self, source: PictureSource, row: int) -> NDArray[np.float32]:
-        """One input, ready for `preprocess`. A network that trains gets an array's values as they were given."""
-        if isinstance(source, ArraySource) and not self.stem_key:
-            return channels_last(_scaled(source.stack(np.array([row]))))
-        return source.frames(row, self.window)
-
-    def _encoded(self, inputs: Iterable[tuple[str, Tensor]]) -> Generator[tuple[str, Tensor], None, None]:
-        """The stem's output for each input's frames. A volume's features are the mean of its slices'."""
-        if not self.stem_key:
-            yield from ((key, frames[0].contiguous()) for key, frames in inputs)
-            return
-        device = device_of(self)
-        waiting: deque[tuple[str, int]] = deque()
-
-        def slices() -> Iterator[Tensor]:
-            for key, frames in inputs:
-                waiting.append((key, len(frames)))
-                yield from frames
-
-        @torch.no_grad()
-        def encode(batch: Tensor) -> Tensor:
-            return self.stem(batch.to(device, non_blocking=True)).cpu()
-
-        batches = _batches(slices(), device)
-        finished: list[Tensor] = []
-        with across_cores(encode, batches) if device.type == "cpu" else ahead(encode, batches, 1) as results:
-            for result in results:
-                finished.extend(result)
-                while waiting and len(finished) >= waiting[0][1]:
-                    key, count = waiting.popleft()
-                    yield key, torch.stack(finished[:count]).mean(dim=0)
-                    del finished[:count]
-
-
-def _batches(frames: Iterator[Tensor], device: torch.device) -> Iterator[Tensor]:
-    pixels = _PIXELS_ON_A_CORE if device.type == "cpu" else _PIXELS_ON_A_GPU
-    for first in frames:
-        count = min(max(pixels // first[0].numel(), 1), _MOST_FRAMES)
-        batch = torch.stack([first, *islice(frames, count - 1)])
-        yield batch.pin_memory() if device.type == "cuda" else batch
-
-
-def _cached(entries: Iterable[tuple[str, Tensor]], on_disk: bool) -> Iterator[tuple[str, Tensor]]:
-    """Pass entries on, and put them into the cache, even those that came just before an error."""
-    fresh, written = {}, time.monotonic()
-    try:
-        for key, value in entries:
-            fresh[key] = value
-            if time.monotonic() > written + _SECONDS_A_WRITE:
-                FEATURES.put(fresh, on_disk)
-                fresh, written = {}, time.monotonic()
-            yield key, value
-    finally:
-        FEATURES.put(fresh, on_disk)
+    def prepare_blanked(self, cohort: Cohort, grid: int) -> Iterator[Tensor]:
+        """For each picture, `[1 + grid * grid, ...]` as prepared: the picture itself, then a copy with each square of
+        a grid in turn, row by row, in the picture's median colour."""
+        self.check_kind(cohort)
+        if not self.size:
+            raise InputError("Regions are for predictors of pictures. Use nearest to explain other predictions.")
+        if not 2 <= grid <= self.size:
+            raise InputError(f"grid={grid} must lie between 2 and the pictures' size, {self.size}.")
+        spans = [slice(*pair) for pair in pairwise(np.linspace(0, self.size, grid + 1).round().astype(int))]
+        for place, row in enumerate(cohort.rows):
+            if len(picture := self.make_stem().load(cohort.source.as_pictures(), row)) != 1:
+                raise InputError(f"Input {place} has {len(picture)} frames, and regions are for single pictures.")
+            copies, colour = picture.repeat(1 + grid * grid, 1, 1, 1), picture[0].flatten(1).median(dim=1).values
+            for copy, (down, across) in zip(copies[1:], product(spans, repeat=2), strict=True):
+                copy[:, down, across] = colour[:, None, None]
+            yield self.prepare_pixels(copies)
 
 
 def as_floats(source: ArraySource, cohort: Cohort) -> NDArray[np.float32]:
     """The cohort's arrays with their values as given, but for pictures of bytes, which become 0 to 1."""
-    return _scaled(source.stack(cohort.rows))
-
-
-def _scaled(stored: np.ndarray) -> NDArray[np.float32]:
-    return np.divide(stored, 255 if stored.dtype == np.uint8 and stored.ndim > 2 else 1, dtype=np.float32)
+    return source.batch(cohort.rows)
 
 
 def first_frames(cohort: Cohort) -> NDArray[np.float32]:
-    assert isinstance(cohort.source, PictureSource)
-    return cohort.source.frames(cohort.rows[0])
+    return cohort.source.as_pictures().frames(cohort.rows[0])

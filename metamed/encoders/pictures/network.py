@@ -1,13 +1,16 @@
 """A user's own torch module as an encoder."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from metamed.core.modules import evaluating
 from metamed.core.registry import register
-from metamed.encoders.pictures.base import PictureEncoder, as_floats
+from metamed.encoders.pictures.base import PictureEncoder
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View, apply_views
@@ -20,20 +23,40 @@ class Network(PictureEncoder):
 
     Arrays reach it in the shape that they were given in. Picture files reach it as `[n, channels, size, size]`, from
     0 to 1, at their own size up to 224 unless `size` is given.
+
+    Args:
+        integers: Hand arrays on as whole numbers, such as token ids. By default it does so if they are whole numbers
+            and the module refuses floats.
     """
 
     largest_size = 224
 
     def __init__(
-        self, network: nn.Module, channels: int = 3, size: int | None = None, window: str | None = None
+        self,
+        network: nn.Module,
+        channels: int = 3,
+        size: int | None = None,
+        window: str | None = None,
+        integers: bool = False,
     ) -> None:
         super().__init__(channels, size, window)
-        self.network = network
+        self.network, self.integers = network, integers
 
     def setup(self, cohort: Cohort) -> None:
         if cohort.kind == "picture":
             super().setup(cohort)
+        elif isinstance(cohort.source, ArraySource) and not self.integers:
+            some = cohort.source.stack(cohort.rows[:2])
+            self.integers = self.settings["integers"] = some.dtype.kind in "iu" and self._needs_integers(some)
         self.note_range(cohort)
+
+    def _needs_integers(self, some: np.ndarray) -> bool:
+        weight = next(self.network.parameters(), torch.empty(0))
+        for dtype in weight.dtype, torch.long:
+            with suppress(RuntimeError, IndexError, TypeError, ValueError), evaluating(self):
+                self.network(torch.tensor(some.astype(np.int64)).to(weight.device, dtype))
+                return dtype == torch.long
+        return False
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -43,12 +66,14 @@ class Network(PictureEncoder):
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         if cohort.kind == "array" and isinstance(cohort.source, ArraySource):
-            return apply_views(torch.from_numpy(as_floats(cohort.source, cohort)), views)
+            source, rows = cohort.source, cohort.rows
+            arrays = source.stack(rows).astype(np.int64) if self.integers else source.batch(rows)
+            return apply_views(torch.from_numpy(arrays), views)
         return super().prepare(cohort, views)
 
     def forward(self, inputs: Tensor) -> Tensor:
         try:
-            return self.network(inputs)
+            return self.network(inputs.long() if self.integers else inputs)
         except RuntimeError as error:
             if self.training or "shape" not in str(error):
                 raise

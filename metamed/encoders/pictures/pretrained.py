@@ -1,45 +1,21 @@
 """Any timm model as an encoder. Frozen, it is the default for pictures."""
 
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from metamed.core.modules import device_of
 from metamed.core.output import PathLike
 from metamed.core.registry import register
 from metamed.encoders.pictures.base import PictureEncoder
+from metamed.encoders.pictures.stems import POOLS, Features, Pixels, Pooled, Readout, stages_of
 from metamed.encoders.whitening import Whitening
-from metamed.stems import backbones
-from metamed.stems.published import published_file
+from metamed.stems import backbones, recipes
+from metamed.stems.published import local_weights
+from metamed.stems.recipes import DEFAULT_MODEL, Recipe
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
-
-DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
-_PRECISIONS = {"float32": None, "float16": torch.float16, "bfloat16": torch.bfloat16}
-
-
-def _middle(maps: Tensor, fraction: int) -> Tensor:
-    """The middle `1 / fraction` of the height and of the width."""
-    top, left = (side * (fraction - 1) // (2 * fraction) for side in maps.shape[2:])
-    return maps[:, :, top : maps.shape[2] - top, left : maps.shape[3] - left]
-
-
-def _spread(maps: Tensor) -> Tensor:
-    """The standard deviation over positions, several times faster than `Tensor.std`."""
-    return (maps - maps.mean(dim=(2, 3), keepdim=True)).square_().mean(dim=(2, 3)).sqrt()
-
-
-POOLS: dict[str, Callable[[Tensor], Tensor]] = {
-    "mean": lambda maps: maps.mean(dim=(2, 3)),
-    "centre": lambda maps: _middle(maps, 2).mean(dim=(2, 3)),
-    "core": lambda maps: _middle(maps, 4).mean(dim=(2, 3)),
-    "spread": _spread,
-    "centre spread": lambda maps: _spread(_middle(maps, 2)),
-}
 
 
 @register("pretrained")
@@ -57,9 +33,11 @@ class Pretrained(PictureEncoder):
         shrinkage: See `Whitening`.
         precision: Of a frozen model's products: "float32", "float16" or "bfloat16". By default float16 on CUDA, and
             float32 elsewhere.
+        recipe: How the network was built and read, which a model file records. Leave it out.
     """
 
     backbone: Any  # A `Backbone`, or if it is trainable timm's network itself.
+    recipe: Recipe
     whitening: Whitening
 
     def __init__(
@@ -75,76 +53,75 @@ class Pretrained(PictureEncoder):
         mirror: bool = False,
         shrinkage: float = 0.003,
         precision: str | None = None,
+        recipe: str | None = None,
     ) -> None:
-        self._known = backbones.configuration(model)
-        channels, _, native = self._known.input_size
-        super().__init__(channels, size or (native if native <= 288 else 224), window)
+        super().__init__(size=size, window=window)
+        if not recipe:
+            recipes.check_name(model)
+        if not isinstance(trainable, bool):
+            raise InputError(
+                f"trainable={trainable!r} is neither True nor False. To train chosen layers, give the learner the "
+                "network itself, with requires_grad off for the others."
+            )
         if depths < 1 or not pools or (size or 32) < 32:
             raise InputError("Pretrained needs a size of at least 32, and at least one depth and one pool.")
         for pool in set(pools) - set(POOLS):
             raise unknown("pool", pool, POOLS)
-        if precision not in (None, *_PRECISIONS):
-            raise unknown("precision", precision, _PRECISIONS)
+        if precision not in (None, *backbones.PRECISIONS):
+            raise unknown("precision", precision, backbones.PRECISIONS)
         self.model, self.trainable, self.precision = model, trainable, precision
         self.depths, self.pools, self.mirror, self.shrinkage = depths, tuple(pools), mirror, shrinkage
-        self._weights = weights if isinstance(weights, bool) else backbones.local_weights(Path(weights))
-        self.settings |= {"weights": False, "size": self.size}  # A model file holds the weights, and no path.
+        self._weights = weights if isinstance(weights, bool) else local_weights(Path(weights))
+        self.settings["weights"] = False  # A model file holds the weights, and no path.
         self.estimates, self.keeps_inputs = not trainable, trainable
         self.lr, self.inner_lr, self.steps = (2e-5, 1e-3, 300) if trainable else (5e-3, 0.3, 100)
 
     def setup(self, cohort: Cohort) -> None:
         self.note_range(cohort)
         if not hasattr(self, "backbone"):
-            weights = published_file(backbones.repository(self.model)) if self._weights is True else self._weights
-            self._build(weights or None)
+            weights = recipes.published_weights(self.model) if self._weights is True else self._weights
+            build = recipes.examined if self.trainable else backbones.frozen
+            self._hold(*build(self.model, self.size, weights or None))
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        state, prefix = args[:2]
         if not hasattr(self, "backbone"):
-            self._build(None)
-        else:
+            recipe, network = recipes.restored(self.model, self.size, self.settings["recipe"])
+            self._hold(recipe, network if self.trainable else backbones.Backbone(network))
+        elif any(name.startswith(f"{prefix}backbone.") for name in state):
             self.unshare()
         super()._load_from_state_dict(*args, **kwargs)
 
-    def _build(self, weights: Path | None) -> None:
-        assert self.size
-        if self.trainable:
-            self.backbone = backbones.create(self.model, self.size, weights)
-            return
-        if weights:
-            self.backbone = backbones.shared_backbone(self.model, self.size, weights)
-        else:
-            self.backbone = backbones.Backbone(backbones.create(self.model, self.size, None))
-        widths = self.backbone.widths(self.channels, self.size)
-        self._stages = sorted({math.ceil(len(widths) * (k + 1) / self.depths) - 1 for k in range(self.depths)})
-        pools = len(self.pools) if hasattr(self.backbone.network, "forward_intermediates") else 1
-        self.whitening = Whitening([widths[stage] for stage in self._stages for _ in range(pools)], self.shrinkage)
+    def _hold(self, recipe: Recipe, backbone: Any) -> None:
+        self.recipe, self.backbone, self.channels, self.size = recipe, backbone, recipe.channels, recipe.size
+        self.settings |= {"recipe": recipe.dumps(), "size": recipe.size}
+        if not self.trainable:
+            self._build()
 
-    def _normalised(self, pictures: Tensor) -> Tensor:
-        mean, spread = (pictures.new_tensor(each).view(-1, 1, 1) for each in (self._known.mean, self._known.std))
-        return (pictures - mean) / spread
+    def _build(self) -> None:
+        """The layers that follow a frozen network."""
+        self.whitening = Whitening(self._pooled.widths(self.recipe.shapes), self.shrinkage)
 
     @property
-    def _half(self) -> torch.dtype | None:
-        return _PRECISIONS[self.precision or ("float16" if device_of(self.backbone).type == "cuda" else "float32")]
-
-    def _parts(self, pictures: Tensor) -> list[Tensor]:
-        stages = self.backbone.stages(self._normalised(pictures), self._stages, self._half)
-        return stages if stages[0].ndim == 2 else [POOLS[pool](maps) for maps in stages for pool in self.pools]
-
-    def stem(self, pictures: Tensor) -> Tensor:
-        if self.trainable:
-            return pictures
-        sides = [pictures, pictures.flip(-1)] if self.mirror else [pictures]
-        return torch.stack([torch.cat(self._parts(side), dim=1) for side in sides]).mean(dim=0)
+    def _stages(self) -> list[int]:
+        return sorted({math.ceil(len(self.recipe.shapes) * (k + 1) / self.depths) - 1 for k in range(self.depths)})
 
     @property
-    def stem_key(self) -> str:
+    def _pooled(self) -> Pooled:
+        pools = ("mean",) if self.recipe.reading == "output" else self.pools
+        return Pooled(tuple((stage, pool) for stage in self._stages for pool in pools))
+
+    def _readouts(self) -> dict[str, Readout]:
+        return {"pooled": self._pooled}
+
+    def make_stem(self) -> Pixels:
         if not hasattr(self, "backbone"):
             raise InputError("The encoder has no weights yet. Call learner.fit(cohort) first, or use train or adapt.")
         if self.trainable:
-            return ""
-        key = f"{self.model} {self.backbone.digest} {self.depths} {self.pools} {self.mirror}"
-        return f"{key} {self._half}" if self._half else key
+            return self.pixels
+        readouts = self._readouts()
+        runner = self.backbone.runner(self.recipe, self.recipe.stages(stages_of(readouts)), self.precision)
+        return Features(self.pixels, runner, self.recipe.shapes, readouts, self.mirror)
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         self.whitening.fit(inputs, labels)
@@ -153,4 +130,4 @@ class Pretrained(PictureEncoder):
         return self(inputs) if self.trainable else self.whitening.unit_parts(inputs, centred=False)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.backbone(self._normalised(inputs)) if self.trainable else self.whitening(inputs)
+        return self.backbone(self.recipe.stages().normalised(inputs)) if self.trainable else self.whitening(inputs)

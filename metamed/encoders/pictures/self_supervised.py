@@ -1,6 +1,7 @@
 """What `pretrain` returns: a network that has learned from unlabelled pictures, frozen."""
 
 import copy
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -12,7 +13,8 @@ from metamed.core.output import PathLike
 from metamed.core.registry import register
 from metamed.encoders.pictures.base import PictureEncoder
 from metamed.encoders.pictures.convnets import Conv4, ResNet12
-from metamed.encoders.pictures.pretrained import POOLS, Pretrained
+from metamed.encoders.pictures.pretrained import Pretrained
+from metamed.encoders.pictures.stems import Features, Pooled, short
 from metamed.encoders.whitening import Whitening
 from metamed.stems.backbones import Backbone
 from tasksets.cohort import Cohort
@@ -26,9 +28,14 @@ def stages(network: PictureEncoder, pictures: Tensor) -> list[Tensor]:
         for block in network.blocks:
             maps.append(block(maps[-1]))
         return maps[1:]
-    if isinstance(network, Pretrained) and (read := getattr(network.backbone, "forward_intermediates", None)):
-        return read(network._normalised(pictures), norm=True, intermediates_only=True)
+    if isinstance(network, Pretrained):
+        return network.recipe.stages()(network.backbone, pictures)
     return [network(pictures)[:, :, None, None]]
+
+
+def _chosen_stages(chosen: list[int], network: PictureEncoder, pictures: Tensor) -> list[Tensor]:
+    maps = stages(network, pictures)
+    return [maps[stage] for stage in chosen]
 
 
 @register("self-taught")
@@ -56,7 +63,7 @@ class SelfSupervised(PictureEncoder):
         shrinkage: float = 0.003,
     ) -> None:
         super().__init__(network.channels, network.size, network.window)
-        self.read, self.whitening, self.record = tuple(read), Whitening(parts, shrinkage), Fitted()
+        self._pooled, self.whitening, self.record = Pooled(tuple(read)), Whitening(parts, shrinkage), Fitted()
         self._hold(network)
 
     @classmethod
@@ -95,14 +102,12 @@ class SelfSupervised(PictureEncoder):
         network.fingerprints = self.fingerprints
         return network
 
-    def stem(self, pictures: Tensor) -> Tensor:
-        network: Any = self.backbone.network
-        maps = stages(network, pictures.to(self.peak))
-        return torch.cat([POOLS[pool](maps[at]) for at, pool in self.read], dim=1)
-
-    @property
-    def stem_key(self) -> str:
-        return f"{storage.describe(self.backbone)} {self.backbone.digest} {self.read}"
+    def make_stem(self) -> Features:
+        pooled = self._pooled
+        shapes = {stage: (width,) for stage, width in zip(pooled.stages, self.whitening.parts, strict=True)}
+        runner = self.backbone.in_torch(partial(_chosen_stages, sorted(shapes)), self.pixels.size)
+        key = f"{runner.key} {short(storage.describe(self.backbone))}"
+        return Features(self.pixels, runner._replace(key=key), shapes, {"pooled": pooled})
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         self.whitening.fit(inputs, labels)

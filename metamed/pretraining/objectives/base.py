@@ -13,6 +13,7 @@ from metamed.encoders.pictures.base import PictureEncoder
 from metamed.learners.base import Learner
 from metamed.pretraining.batches import Batch
 from metamed.pretraining.outcome import spread
+from metamed.training.callbacks import Callback, TrainingState
 
 HIDDEN, PROJECTED = 256, 128  # The heads' widths. The papers' thousands would cost more than a small network does.
 
@@ -51,7 +52,7 @@ class Objective(nn.Module):
         """Change whatever follows the weights without gradients."""
 
 
-class WeightedSum(nn.Module):
+class WeightedSum(nn.Module, Callback):
     """A network with its objectives. Each one's loss is logged, and so is the `spread` of the views' vectors."""
 
     logged: Any = Learner.logged
@@ -67,7 +68,7 @@ class WeightedSum(nn.Module):
             self.logged("spread", spread(step.vectors.detach()))
         return torch.stack(terms).sum()
 
-    def after_step(self) -> None:
+    def on_step(self, state: TrainingState) -> None:
         for objective in self.heads.values():
             assert isinstance(objective, Objective)
             objective.after_step(self.network)

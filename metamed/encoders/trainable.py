@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from metamed.core.modules import clone, evaluating
+from metamed.core.modules import clone, evaluating, follow_seed
 from metamed.core.registry import ENCODERS
 from metamed.encoders.base import Encoder
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder
@@ -14,11 +14,13 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 
 
-def trainable_network(request: EncoderLike, cohort: Cohort, size: int | None, window: str | None) -> PictureEncoder:
+def trainable_network(
+    request: EncoderLike, cohort: Cohort, size: int | None, window: str | None, seed: int
+) -> PictureEncoder:
     """A new network or a copy, set up for the cohort."""
     settings: dict[str, Any] = {key: value for key, value in {"size": size, "window": window}.items() if value}
     if isinstance(request, nn.Module):
-        request = request.unfrozen() if isinstance(request, SelfSupervised) else clone(request)
+        request = request.unfrozen() if isinstance(request, SelfSupervised) else follow_seed(clone(request), seed)
     elif request is None or request == "pretrained" or request not in ENCODERS:
         request, settings = request or "pretrained", settings | {"trainable": True}
     if isinstance(request, Encoder) and settings:

@@ -1,0 +1,165 @@
+"""The stems of picture encoders: resizing alone, and a frozen network whose maps are read out as named parts."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from metamed.stems.backbones import Runner
+from metamed.stems.base import Parts, Stem
+from metamed.stems.layout import Layout, Part
+from tasksets.common.errors import InputError
+from tasksets.inputs.arrays import ArraySource, channels_last
+from tasksets.inputs.base import PictureSource
+from tasksets.inputs.files.source import Files
+
+# Raise this when a reader or `preprocess` changes what a file looks like, so that old features are not used.
+_PREPROCESSING = 2
+Shapes = Sequence[tuple[int, ...]] | Mapping[int, tuple[int, ...]]  # By stage, `(width, h, w)`.
+
+
+def _middle(maps: Tensor, fraction: int) -> Tensor:
+    """The middle `1 / fraction` of the height and of the width."""
+    top, left = (side * (fraction - 1) // (2 * fraction) for side in maps.shape[2:])
+    return maps[:, :, top : maps.shape[2] - top, left : maps.shape[3] - left]
+
+
+def _spread(maps: Tensor) -> Tensor:
+    """The standard deviation over positions, several times faster than `Tensor.std`."""
+    return (maps - maps.mean(dim=(2, 3), keepdim=True)).square_().mean(dim=(2, 3)).sqrt()
+
+
+POOLS: dict[str, Callable[[Tensor], Tensor]] = {
+    "mean": lambda maps: maps.mean(dim=(2, 3)),
+    "centre": lambda maps: _middle(maps, 2).mean(dim=(2, 3)),
+    "core": lambda maps: _middle(maps, 4).mean(dim=(2, 3)),
+    "spread": _spread,
+    "centre spread": lambda maps: _spread(_middle(maps, 2)),
+}
+
+
+class Readout(Protocol):
+    """Makes one part of a network's maps."""
+
+    @property
+    def stages(self) -> Sequence[int]:
+        """Those that it reads."""
+
+    def part(self, shapes: Shapes) -> Part: ...
+
+    def __call__(self, maps: Mapping[int, Tensor]) -> Tensor:
+        """Maps `[n, width, h, w]` by stage to `[n, *part.shape]`."""
+
+
+class Pooled(NamedTuple):
+    """One vector: for each of `read` in turn, that stage's map under that one of `POOLS`."""
+
+    read: tuple[tuple[int, str], ...]
+
+    @property
+    def stages(self) -> list[int]:
+        return [stage for stage, _ in self.read]
+
+    def widths(self, shapes: Shapes) -> list[int]:
+        return [shapes[stage][0] for stage in self.stages]
+
+    def part(self, shapes: Shapes) -> Part:
+        return Part((sum(self.widths(shapes)),), key=short(self))
+
+    def __call__(self, maps: Mapping[int, Tensor]) -> Tensor:
+        return torch.cat([POOLS[pool](maps[stage]) for stage, pool in self.read], dim=1)
+
+
+class Pixels(Stem):
+    """Pictures at one size, `[channels, size, size]`, for a network that trains. They stay in memory alone."""
+
+    on_disk = False
+
+    def __init__(self, channels: int, size: int, window: str | None) -> None:
+        self.channels, self.size, self.window = channels, size, window
+        self.key = f"{_PREPROCESSING} {channels} {size} {window}"
+        self.layout = Layout(pixels=Part((channels, size, size)))
+
+    def preprocess(self, frames: NDArray[np.float32]) -> Tensor:
+        """`[n, H, W, C]` to `[n, channels, size, size]`."""
+        pictures = torch.tensor(frames).movedim(-1, 1)
+        if self.size and pictures.shape[2:] != (self.size, self.size):
+            low, high = pictures.amin((1, 2, 3), keepdim=True), pictures.amax((1, 2, 3), keepdim=True)
+            pictures = functional.interpolate(pictures, self.size, mode="bicubic", antialias=True)
+            pictures = pictures.clamp(low.clamp(max=0), high.clamp(min=1))
+        if pictures.shape[1] == self.channels:
+            return pictures
+        if 1 not in (pictures.shape[1], self.channels):
+            raise InputError(
+                f"The pictures have {pictures.shape[1]} channels, and the encoder takes {self.channels}. "
+                f'Use encoder="conv4", which takes any number.'
+            )
+        return pictures.mean(dim=1, keepdim=True).expand(-1, self.channels, -1, -1)
+
+    def load(self, source: PictureSource, row: int) -> Tensor:
+        """An array keeps its values as they were given."""
+        if isinstance(source, ArraySource):
+            return self.preprocess(channels_last(source.batch(np.array([row]))))
+        if len(frames := source.frames(row, self.window)) > 1:
+            raise InputError(
+                f"This encoder takes single pictures, and an input has {len(frames)} frames. "
+                "Use the default encoder, which pools over slices."
+            )
+        return self.preprocess(frames)
+
+    def loads_ahead(self, source: Any) -> bool:
+        return isinstance(source, Files)  # A user's Dataset may not bear several threads.
+
+    def __call__(self, pieces: Tensor) -> Parts:
+        return {"pixels": pieces}
+
+
+class Features(Pixels):
+    """What a frozen network sees in pictures. A volume's parts are the mean of its slices'.
+
+    Args:
+        pixels: The preprocessing.
+        runner: Gives the maps of `stages_of(readouts)`, in that order.
+        shapes: Of all the network's maps.
+        readouts: By the name of the part that each makes.
+        mirror: Average each part with that of the mirror image, whose maps are mirrored back.
+    """
+
+    on_disk = True
+
+    def __init__(
+        self, pixels: Pixels, runner: Runner, shapes: Shapes, readouts: Mapping[str, Readout], mirror: bool = False
+    ) -> None:
+        super().__init__(pixels.channels, pixels.size, pixels.window)
+        self.key = f"{self.key} {runner.key} {mirror}"
+        self.layout = Layout({name: readout.part(shapes) for name, readout in readouts.items()})
+        self._run, self.batch, self.device = runner.run, runner.batch, runner.device
+        self.readouts, self.mirror = readouts, mirror
+
+    def load(self, source: PictureSource, row: int) -> Tensor:
+        return self.preprocess(source.frames(row, self.window))
+
+    def __call__(self, pieces: Tensor) -> Parts:
+        parts = self._read_out(self._run(pieces))
+        if self.mirror:
+            others = self._read_out([each.flip(-1) for each in self._run(pieces.flip(-1))])
+            return {name: (part + others[name]) / 2 for name, part in parts.items()}
+        return parts
+
+    def _read_out(self, found: list[Tensor]) -> Parts:
+        maps = dict(zip(stages_of(self.readouts), found, strict=True))
+        return {name: readout(maps).cpu() for name, readout in self.readouts.items()}
+
+
+def stages_of(readouts: Mapping[str, Readout]) -> list[int]:
+    return sorted({stage for readout in readouts.values() for stage in readout.stages})
+
+
+def short(value: object) -> str:
+    """A digest of its `repr`, since every entry in the cache holds its own key."""
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
