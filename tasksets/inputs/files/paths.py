@@ -1,7 +1,6 @@
 """Finding the files that a sheet names."""
 
 import os
-import posixpath
 import re
 import unicodedata
 from collections import defaultdict
@@ -55,7 +54,8 @@ class _Finder:
         self.moved: list[str] = []
 
     def find(self, name: str) -> list[Path]:
-        written = posixpath.normpath(name.replace("\\", "/").removeprefix("file://"))
+        written = os.path.normpath(name.replace("\\", "/").removeprefix("file://"))
+        written = written.replace("\\", "/")  # On Windows, normpath has put backslashes back.
         path = self.folder / written
         if os.path.exists(path) and written != ".":  # noqa: PTH110 - Path.exists raises where a name is too long
             return [path]
