@@ -52,6 +52,20 @@ def in_one_piece(text: pd.Series) -> pd.Series:
     return text
 
 
+def stacked(frame: pd.DataFrame) -> pd.Series:
+    """Columns of text end to end. A call costs pandas more than a short column does, so wide sheets need this."""
+    arrays = (column.array.__arrow_array__(pyarrow.large_string()) for _, column in frame.items())
+    chunks = [chunk for array in arrays for chunk in getattr(array, "chunks", [array])]
+    return pd.Series(pd.array(pyarrow.chunked_array(chunks, pyarrow.large_string()), dtype="str"))
+
+
+def unstacked(text: pd.Series, like: pd.DataFrame) -> pd.DataFrame:
+    """Undo `stacked`."""
+    array, rows = in_one_piece(text).array, len(like)
+    columns = {name: array[place * rows : (place + 1) * rows] for place, name in enumerate(like.columns)}
+    return pd.DataFrame(columns, index=like.index, copy=False)
+
+
 def spread(values: pd.Series, codes: np.ndarray, like: pd.Series) -> pd.Series:
     """Undo `pd.factorize`: work on a long column is done once for each distinct value."""
     return pd.Series(values.array.take(codes, allow_fill=True), index=like.index, name=like.name)
@@ -64,11 +78,16 @@ def tidy(text: pd.Series) -> pd.Series:
     return text.str.replace("[\\s\u00a0\u202f\u3000]+", " ", regex=True).str.strip()
 
 
-def folded(text: pd.Series) -> pd.Series:
-    """What all spellings of a name share: "Flu " and "flu.", or "12" and "12.0", but not "012"."""
+def lowered(text: pd.Series) -> pd.Series:
+    """Tidy, in lower case, and with no full stop after a last word."""
     text = tidy(text)
     text = text.str.lower() if text.str.isascii().all() else text.str.normalize("NFKC").str.casefold()
-    return text.str.replace(r"^(-?\d+)\.0+$|([a-z])\.$", r"\1\2", regex=True)
+    return text.str.replace(r"([a-z])\.$", r"\1", regex=True)
+
+
+def folded(text: pd.Series) -> pd.Series:
+    """What all spellings of a name share: "Flu " and "flu.", or "12" and "12.0", but not "012"."""
+    return lowered(text).str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
 
 
 def one_spelling(column: pd.Series) -> tuple[pd.Series, dict[str, str]]:

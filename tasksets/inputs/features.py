@@ -7,7 +7,8 @@ import pandas as pd
 
 from tasksets.common.errors import InputError, listed
 from tasksets.common.options import Options
-from tasksets.sheets.columns import SPELLINGS, Roles, loose, named
+from tasksets.sheets.columns import PERSON_IDS, SPELLINGS, Roles, loose, named, repeats
+from tasksets.sheets.redcap import STRUCTURE
 from tasksets.sheets.sheet import Sheet
 from tasksets.sheets.values import Cells
 
@@ -16,13 +17,20 @@ _IDENTIFIERS = {
     *("name", "fullname", "firstname", "lastname", "surname", "givenname", "familyname", "patientname", "initials"),
     *("ssn", "email", "phone", "telephone", "address", "doi", "url", "split", "fold"),
     *("caseid", "sampleid", "recordid", "studyid", "visitid", "encounterid", "rowid"),
-}.union(*(SPELLINGS[role] for role in ("patient", "accession", "study_uid", "series_uid")))
+    *("forename", "nextofkin", "postcode", "zipcode", "mobile", "emailaddress", *map(loose, STRUCTURE)),
+}.union(PERSON_IDS, *(SPELLINGS[role] for role in ("patient", "accession", "study_uid", "series_uid")))
 _IDENTIFIER_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uid|uuid|guid|mrn|identifier)$|^id[\W_]|^unnamed: \d+$)|[a-z](ID|Id|UID)$"
+    r"(?i:(^|[\W_])(id|uid|uuid|guid|mrn|identifier)$|^id[\W_]|^unnamed: \d+$|^redcap_)|[a-z](ID|Id|UID)$"
     r"|(?i:^(case|record|sample|specimen|study|chart|nhs|phone|serial|insurance)[\W_]?(no\.?|nr\.?|num|number|#)$)"
+    r"|(?i:^(patient|pt|child|mother|father|doctor|physician|gp|maiden|middle)('?s)?[\W_]*(name|initials|address)$)"
 )
-# With fewer rows, values that all differ are no sign of anything.
+_REMARKS_NAME = re.compile(r"(?i)(^|[\W_])(notes?|comments?|remarks?|free[\W_]?text|narrative|memo)[\W_\d]*$")
+# Codes of diagnoses and of genes are shorter.
+_SERIAL = re.compile(r"[A-Za-z]{1,4}[ #/-]?\d{4,}[A-Za-z]?|\d{6,}|\d{3}[ -]\d{2,3}[ -]\d{4}|\S+@\S+\.\S+")
+_WORDS = re.compile(r"[^\W\d_](?:[^\W\d_]|[',.-])*(?: (?:[^\W\d_]|['.-])+)+")
+# With fewer rows, values that all differ are a weak sign.
 _ROWS_TO_TELL = 20
+_MOST_VISITS = 8  # Where patients are unknown, an id that has more rows than this on average is a category.
 
 
 def cells_of(sheet: Sheet, options: Options, without: list[str] | None = None) -> Cells:
@@ -40,20 +48,26 @@ def read_features(sheet: Sheet, roles: Roles, options: Options) -> tuple[pd.Data
     label = [roles.taken["label"]] if "label" in roles.taken else []
     cells = cells_of(sheet, options, without=[*roles.ignored, *label])
     categories = {named(name, sheet.cells.columns) for name in (*options.categories, *sheet.categories)}
-    features, identifiers, empty = {}, [], []
-    for column in roles.features or roles.free:
-        asked = bool(roles.features) or column in categories.difference(sheet.categories)
-        if not asked and (loose(column) in _IDENTIFIERS or _IDENTIFIER_NAME.search(column)):
-            identifiers.append(column)
-            continue
-        values = cells.parse(column, "category" if column in categories else None)
-        if not asked and values.isna().all():
-            empty.append(column)
-        elif not asked and _identifies(values, sheet.cells.get(roles.taken.get("patient"))):
-            identifiers.append(column)
-        else:
-            features[column] = values.array
-    if not features:
+    asked = set(roles.features) or categories.difference(sheet.categories)
+    candidates = roles.features or roles.free
+    identifiers = [column for column in candidates if column not in asked and _is_called_identifier(sheet, column)]
+    frame = cells.typed({c: "category" if c in categories else None for c in candidates if c not in identifiers})
+    empty = [column for column in frame.columns[frame.isna().all()] if column not in asked]
+    patients = sheet.cells.get(roles.taken.get("patient") or roles.taken.get("group"))
+    numbers, text = (
+        frame.select_dtypes(kind).drop(columns=[*asked, *empty], errors="ignore") for kind in ("number", "str")
+    )
+    identifiers += [
+        name for name, values in zip(numbers, numbers.to_numpy().T, strict=True) if _counts_off(values, patients)
+    ]
+    personal = {name: kind for name, values in text.items() if (kind := _personal(values, sheet, patients))}
+    if len(personal) + len(empty) == frame.shape[1]:
+        # Where nothing else is known of the patients, a few rows cannot show that these say nothing.
+        personal = {name: kind for name, kind in personal.items() if kind != "varied"}
+    roles.group_by(name for name, kind in personal.items() if kind == "id" and repeats(frame[name]))
+    identifiers += personal
+    features = frame.drop(columns=[*identifiers, *empty], errors="ignore").reset_index(drop=True)
+    if features.empty:
         raise InputError(
             f"{sheet.name} has no inputs among its columns {listed(sheet.cells)}. "
             "Name its column of files with path=, its PACS export with files=, or its features with features=."
@@ -62,24 +76,45 @@ def read_features(sheet: Sheet, roles: Roles, options: Options) -> tuple[pd.Data
         sheet.notes.append(f"Not used, as identifiers or free text: {listed(identifiers)}. features= overrides this.")
     if empty:
         sheet.notes.append(f"Not used, as they are empty: {listed(empty)}.")
-    return pd.DataFrame(features), cells
+    return features, cells
 
 
-def _identifies(values: pd.Series, patients: pd.Series | None) -> bool:
-    """Whether the values tell rows or patients apart, in a way that no measurement does."""
-    filled = values.dropna()
-    if len(filled) < _ROWS_TO_TELL:
+def _is_called_identifier(sheet: Sheet, column: str) -> bool:
+    if loose(column) in _IDENTIFIERS or _IDENTIFIER_NAME.search(column):
+        return True
+    # A "note" may be a grade too.
+    return bool(_REMARKS_NAME.search(column) and sheet.text(column).str.contains(r"[^\d\s.,+-]{3}").any())
+
+
+def _personal(values: pd.Series, sheet: Sheet, patients: pd.Series | None) -> str | None:
+    """Where text differs for most patients: whether it is an "id", "prose", or too "varied" for a few rows."""
+    distinct, rows = values.dropna().drop_duplicates(), values.count()
+    people = rows if patients is None else min(rows, patients.nunique())
+    differs = len(distinct) >= 0.6 * people
+    if not differs and (patients is not None or len(distinct) < 2 or rows > _MOST_VISITS * len(distinct)):
+        return None
+    written = sheet.text(str(values.name))[distinct.index[:200]].tolist()
+    if all(map(_SERIAL.fullmatch, written)):
+        return "id"
+    if not differs:
+        return None
+    words = np.median([len(cell.split()) for cell in written])
+    if words >= 6 or (words >= 3 and len(distinct) == people and (people >= 6 or 2 * rows < len(values))):
+        return "prose"
+    if len(distinct) >= max(4, people) and all(_WORDS.fullmatch(cell) and cell.istitle() for cell in written):
+        return "id"  # People's names.
+    return "prose" if len(distinct) >= _ROWS_TO_TELL else "varied" if len(distinct) > 10 else None
+
+
+def _counts_off(values: np.ndarray, patients: pd.Series | None) -> bool:
+    """Whether numbers tell rows or patients apart, in a way that no measurement does."""
+    filled = ~np.isnan(values)
+    if (values[filled] % 1).any() or len(distinct := np.unique(values[filled])) < _ROWS_TO_TELL:
         return False
-    distinct = filled.unique()
-    if values.dtype.kind != "f":
-        people = len(filled) if patients is None else min(len(filled), patients.nunique())
-        return len(distinct) >= max(_ROWS_TO_TELL, 0.6 * people)
-    if len(distinct) < _ROWS_TO_TELL or (distinct % 1).any():
-        return False
-    low, high = distinct.min(), distinct.max()
+    low, high = distinct[[0, -1]]
     counter = high - low < 1.2 * len(distinct)
     # Counts of platelets or viruses are as long, but rounded, or spread over several lengths.
     serial = low >= 1e6 and len(str(int(low))) == len(str(int(high))) and bool((distinct % 10).any())
-    if not (counter or serial) or len(distinct) == len(filled):
+    if not (counter or serial) or len(distinct) == filled.sum():
         return bool(counter or serial)
-    return patients is not None and np.array_equal(pd.factorize(filled)[0], pd.factorize(patients[values.notna()])[0])
+    return patients is not None and np.array_equal(pd.factorize(values[filled])[0], pd.factorize(patients[filled])[0])

@@ -17,7 +17,7 @@ from tasksets.common.text import as_strings
 from tasksets.inputs.base import Rows, Source
 from tasksets.inputs.features import cells_of, read_features
 from tasksets.inputs.schema import Draft, Schema, settle_roles
-from tasksets.sheets.columns import Roles, matching
+from tasksets.sheets.columns import Roles, matching_all
 from tasksets.sheets.sheet import Sheet
 from tasksets.sheets.values import DATE, DATE_COLUMN, Cells, ColumnType
 
@@ -53,7 +53,8 @@ class TableRows(Source):
     @property
     def columns(self) -> dict[str, ColumnType]:
         """The type of each feature."""
-        return {name: "number" if dtype.kind == "f" else "category" for name, dtype in self.frame.dtypes.items()}
+        types = zip(self.frame.columns.tolist(), self.frame.dtypes.tolist(), strict=True)
+        return {name: "number" if dtype.kind == "f" else "category" for name, dtype in types}
 
     def select(self, rows: Rows, columns: Mapping[str, ColumnType]) -> pd.DataFrame:
         """These rows of the named columns, in the named types, whatever this sheet alone would have suggested."""
@@ -63,19 +64,18 @@ class TableRows(Source):
         return selected[1].iloc[rows].reset_index(drop=True)
 
     def _typed(self, columns: Mapping[str, ColumnType]) -> pd.DataFrame:
-        found = {name: matching(name, self.cells.frame.columns) for name in columns}
+        found = matching_all(columns, self.cells.frame.columns.tolist())
         if missing := [name for name, column in found.items() if column is None]:
             raise InputError(
                 f"The model needs the column{'s' * (len(missing) > 1)} {listed(missing)}, not found among the features "
                 f"of {self.cells.name}. Add each, with empty cells where the value is unknown."
             )
-        own = self.columns
-        typed = {
-            name: (self.frame[column] if own.get(column) == columns[name] else self.cells.parse(column, columns[name]))
-            for name, column in found.items()
-            if column is not None
-        }
-        return pd.DataFrame({name: values.array for name, values in typed.items()}, index=range(len(self)))
+        own, types = self.columns, {str(column): columns[name] for name, column in found.items()}
+        ready = [column for column, kind in types.items() if own.get(column) == kind]
+        typed = self.frame[ready].reset_index(drop=True)
+        if rest := {column: kind for column, kind in types.items() if own.get(column) != kind}:
+            typed = pd.concat([typed, self.cells.typed(rest).reset_index(drop=True)], axis="columns")
+        return typed[list(found.values())].set_axis(list(found), axis="columns")
 
     def take(self, rows: Rows) -> "TableRows":
         cells = replace(self.cells, frame=self.cells.frame.iloc[rows])

@@ -3,11 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 import pandas as pd
 
 from tasksets.common.errors import InputError, listed, unknown
 from tasksets.common.options import Options
+from tasksets.common.text import as_strings
+from tasksets.sheets.redcap import record_column
 
 
 def _with(stems: str, endings: str) -> set[str]:
@@ -21,7 +24,8 @@ SPELLINGS = {
     | {"diagnoses", "classes", "findinglabels", "finaldiagnosis", *_LESSER_LABELS},
     "patient": _with("patient subject participant", "id no nr number code")
     | {"pid", "patid", "ptid", "subjid", "usubjid", "personid", "mrn", "medicalrecordnumber", "hospitalnumber"},
-    "site": _with("site hospital center centre clinic institution", "id name code"),
+    "site": _with("site hospital center centre clinic institution", "id name code")
+    | {"dataaccessgroup", "redcapdataaccessgroup"},
     "group": _with("group family", "id") | {"pmid", "slideid", "bag", "bagid"},
     "path": _with("file image img picture photo dicom volume", "s id name path file filename filepath index")
     | {"path", "paths", "relativepath", "scanpath", "scanfile", "seriespath"},
@@ -33,8 +37,15 @@ SPELLINGS = {
     "accession": _with("accession", "id no nr num number") | {"accno"},
 }
 _KNOWN = set().union(*SPELLINGS.values())
+# These may number patients, or else their examinations or whole trials. Rows that share one belong together either way.
+PERSON_IDS = _with("study case record person pt pat chart nhs hospital hosp unit client donor", "id no nr num number")
+PERSON_IDS -= {"study", "case", "record", "chart", "hospital", "hosp", "unit", "pt", "pat", "donor", "unitid"}
+PERSON_IDS |= {"patientname", "ptname", "fullname", "subjectname", "ssn"}
+_VAGUE_IDS = {"id", "name", "record"}
+_ID_ROLES = ("patient", "group", "bag", "accession")
 
 
+@lru_cache(2**16)
 def loose(name: str) -> str:
     """A column's name without case, spaces or punctuation. Signs stay: CD4+ is not CD4-."""
     return re.sub(r"[\s_.:#\"]+|-(?=\w)", "", unicodedata.normalize("NFKC", name).casefold())
@@ -45,12 +56,25 @@ def known_names(expected: Iterable[object]) -> set[str]:
     return _KNOWN | {loose(name) for name in expected if isinstance(name, str)}
 
 
+def count_known(row: Iterable[str], known: set[str]) -> int:
+    """How many of a row's cells are among the `known_names`."""
+    return len(known.intersection(loose(cell) for cell in row if cell in known or cell.strip("+-.,0123456789e")))
+
+
+def is_role(name: str) -> bool:
+    return loose(name) in _KNOWN
+
+
+def matching_all(names: Iterable[str], columns: Iterable[str]) -> dict[str, str | None]:
+    """For each name its column, or the only one that differs from it in case and spacing alone."""
+    exact, alike = set(columns), dict[str, str | None]()
+    for column in exact:
+        alike[loose(column)] = None if loose(column) in alike else column
+    return {name: name if name in exact else alike.get(loose(name)) for name in names}
+
+
 def matching(name: str, columns: Iterable[str]) -> str | None:
-    """The column of that name, or the only one that differs from it in case and spacing alone."""
-    if name in columns:
-        return name
-    alike = [column for column in columns if loose(column) == loose(name)]
-    return alike[0] if len(alike) == 1 else None
+    return name if name in columns else matching_all([name], columns)[name]
 
 
 def named(name: str, columns: Iterable[str]) -> str:
@@ -59,11 +83,16 @@ def named(name: str, columns: Iterable[str]) -> str:
     return column
 
 
+def repeats(column: pd.Series) -> bool:
+    return column.nunique() < column.count()
+
+
 class Roles:
     """Gives each column of a sheet at most one role by its spelling. What the user named comes first."""
 
     def __init__(self, cells: pd.DataFrame, sheet_name: str, options: Options) -> None:
-        self.cells, self.sheet_name = cells, sheet_name
+        self.cells, self.sheet_name, self._names = cells, sheet_name, cells.columns.tolist()
+        self._patients_given = bool(options.patient or options.bag)
         self.ignored = [named(name, cells.columns) for name in options.ignore]
         self.raters = [named(name, cells.columns) for name in options.raters]
         self.ignored += self.raters
@@ -74,18 +103,18 @@ class Roles:
                 self.taken[role] = named(str(name), cells.columns)
         for role in ("patient", "site", "group", "bag"):
             if isinstance(name := getattr(options, role), str) and (column := matching(name, cells.columns)):
-                self.taken[role] = column
+                self._take(role, column)
 
     @property
     def free(self) -> list[str]:
         used = {*self.taken.values(), *self.ignored, *self.features}
-        return [column for column in self.cells if column not in used]
+        return [column for column in self._names if column not in used]
 
     def spelled(self, role: str) -> list[str]:
         columns = self.free
         if role in ("patient", "site"):  # Either is still that when it has a second use.
-            shared = (*map(self.taken.get, ("group", "path", "bag")), *self.features)
-            columns += [column for column in self.cells if column in shared]
+            shared = {*map(self.taken.get, ("group", "path", "bag")), *self.features}
+            columns += [column for column in self._names if column in shared]
         if role == "label":
             columns += [column for column in self.features if loose(column) == "label"]
         return [column for column in columns if loose(column) in SPELLINGS[role]]
@@ -97,6 +126,8 @@ class Roles:
         found = self.spelled(role) if candidates is None else candidates
         if role == "label" and "label" in map(loose, found):
             found = [column for column in found if loose(column) not in _LESSER_LABELS]
+        if role == "patient" and not found and (record := record_column(self._names)) in self.free:
+            found = [str(record)]
         if role in ("patient", "site", "group"):
             found = [column for column in found if self.cells[column].notna().any()]
         if not all(self._agree(role, found[0], other) for other in found[1:]):
@@ -105,9 +136,30 @@ class Roles:
                 f'Choose one, as in {role}="{found[0]}".'
             )
         if found:
-            self.taken[role] = found[0]
+            self._take(role, found[0])
             self.ignored += found[1:]
+        elif role == "group":
+            vague = [name for name in self.free if loose(name) in _VAGUE_IDS and repeats(self.cells[name])]
+            self.group_by([*(name for name in self.free if loose(name) in PERSON_IDS), *vague])
         return self.taken.get(role)
+
+    def group_by(self, identifiers: Iterable[str]) -> None:
+        """Where no patients are known, keep together the rows that share an id: the coarsest of these columns."""
+        if not self._patients_given and not {"patient", "group"} & self.taken.keys():
+            counts = {column: self.cells[column].nunique() for column in identifiers}
+            if several := [column for column, count in counts.items() if count > 1]:
+                self._take("group", min(several, key=counts.__getitem__))
+
+    def _take(self, role: str, column: str) -> None:
+        if role in _ID_ROLES:
+            ids = as_strings(self.cells[column])
+            if (rounded := ids.str.fullmatch(r"\d([.,]\d+)?[Ee]\+\d+")).any():
+                raise InputError(
+                    f'Row {rounded.idxmax()} of {self.sheet_name} has "{ids[rounded.idxmax()]}" in "{column}": an id '
+                    "that was rounded to scientific notation, so that different ones look alike. Export the ids again, "
+                    "and keep them as text in Excel."
+                )
+        self.taken[role] = column
 
     def _agree(self, role: str, first: str, second: str) -> bool:
         one, other = self.cells[first], self.cells[second]

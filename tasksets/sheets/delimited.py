@@ -11,7 +11,7 @@ import pandas as pd
 
 from tasksets.common.errors import InputError
 from tasksets.common.text import read_text
-from tasksets.sheets.columns import loose
+from tasksets.sheets.columns import count_known, loose
 
 MOST_BYTES = 2**30
 _SEPARATORS = "\t;,|"
@@ -73,7 +73,10 @@ def _separator(head: list[str], known: set[str]) -> str:
         return "\x1f"  # A sheet of one column, whose cells may hold anything.
 
     def merit(separator: str) -> tuple[bool, int]:
-        lines = Counter(width for width in _widths(head, separator) if width > 1)
+        try:
+            lines = Counter(width for width in _widths(head, separator) if width > 1)
+        except csv.Error:  # It leaves a wide sheet's line as one cell, longer than any may be.
+            return False, 0
         return _has_header(head, known, separator), max(lines.values(), default=0)
 
     return max(_SEPARATORS, key=merit)
@@ -81,7 +84,7 @@ def _separator(head: list[str], known: set[str]) -> str:
 
 def _has_header(lines: list[str], known: set[str], separators: str = _SEPARATORS) -> bool:
     rows = (line.split(separator) for line in islice(lines, 20) for separator in separators)
-    return any(len(known.intersection(map(loose, row))) >= 2 for row in rows)
+    return any(len(row) > 1 and count_known(row, known) >= 2 for row in rows)
 
 
 def _check_quotes(path: Path, grid: pd.DataFrame, separator: str, lines: int) -> None:

@@ -10,7 +10,10 @@ from tasksets.common.options import AnyPath
 from tasksets.common.text import read_text
 
 MOST_BYTES = 2**29
-_TAG = re.compile(r"^(id|name|is_a|alt_id|is_obsolete|replaced_by): *(.*?) *$", re.MULTILINE)
+_TAG = re.compile(r"^[ \t]*(id|name|is_a|alt_id|is_obsolete|replaced_by):(.*)$", re.MULTILINE)
+# A value ends before its {qualifiers} and its "! comment", unless a backslash escapes their marks.
+_VALUE = re.compile(r'((?:\\.|[^\\!])*?)(?:\{(?:"(?:\\.|[^"\\])*"|\\.|[^"{}\\])*\}\s*)?(?:!.*|\\)?')
+_SPACES = {"n": " ", "t": " ", "W": " "}
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,10 +38,23 @@ class Ontology:
         return f"<Ontology {self.version}: {len(self.ids)} terms>"
 
 
+def term_id(text: str) -> str:
+    """An id with its prefix in capitals, since Orphanet:558 and ORPHANET:558 are one term."""
+    prefix, colon, local = text.strip().partition(":")
+    return f"{prefix.upper()}:{local}" if colon else prefix
+
+
 def read_ontology(path: AnyPath) -> Ontology:
     """Read an OBO file, such as the Human Phenotype Ontology's `hp.obo`."""
-    header, *stanzas = re.split(r"^\[", read_text(Path(path).expanduser(), MOST_BYTES), flags=re.MULTILINE)
-    terms = [tags for stanza in stanzas if stanza.startswith("Term]") and (tags := _tags(stanza))["id"]]
+    text = read_text(Path(path).expanduser(), MOST_BYTES)
+    header, *stanzas = re.split(r"^[ \t]*\[", text, flags=re.MULTILINE)
+    merged: dict[str, dict[str, list[str]]] = {}
+    for tags in (_tags(stanza) for stanza in stanzas if stanza.startswith("Term]")):
+        # Stanzas with one id describe one term.
+        if tags["id"] and (first := merged.setdefault(tags["id"][0], tags)) is not tags:
+            for tag, values in tags.items():
+                first[tag] = list(dict.fromkeys(first[tag] + values))
+    terms = merged.values()
     live = {term["id"][0]: term for term in terms if term["is_obsolete"] != ["true"]}
     if not live:
         raise InputError(f'"{path}" holds no terms. Give ontology= a file in OBO format, such as hp.obo.')
@@ -66,7 +82,11 @@ def read_ontology(path: AnyPath) -> Ontology:
 def _tags(stanza: str) -> dict[str, list[str]]:
     tags = defaultdict(list)
     for tag, value in _TAG.findall(stanza):
+        if tag == "name":
+            whole = _VALUE.fullmatch(value.strip()) if set(value) & set("{!") else None
+            value = re.sub(r"\\(.)", lambda mark: _SPACES.get(mark[1], mark[1]), whole[1] if whole else value).strip()
+        else:
+            value = term_id(re.split(r"[\s!{]", value.strip(), maxsplit=1)[0])
         if value:
-            # An id may be followed by {qualifiers} and a "! comment".
-            tags[tag].append(re.sub(r"\\(.)", r"\1", value) if tag == "name" else value.split()[0])
+            tags[tag].append(value)
     return tags

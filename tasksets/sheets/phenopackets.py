@@ -1,7 +1,9 @@
 """GA4GH phenopackets in JSON, as a sheet with a row for each."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +11,16 @@ import pandas as pd
 
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.formats import files_under
+from tasksets.common.splits import linked
 from tasksets.common.text import read_text
+from tasksets.sheets.ontology import term_id
 from tasksets.sheets.sheet import Sheet
 from tasksets.sheets.terms import observed
 
 MOST_BYTES = 2**28
+# The schema's enums, in the order of their numbers.
+_PROGRESS = ("UNKNOWN_PROGRESS", "IN_PROGRESS", "COMPLETED", "SOLVED", "UNSOLVED")
+_SEXES = ("UNKNOWN_SEX", "FEMALE", "MALE", "OTHER_SEX")
 
 
 def packet_files(folder: Path) -> list[Path]:
@@ -35,7 +42,12 @@ def read_packets(paths: Iterable[Path], encoding: str | None = None) -> Sheet:
     for path in paths:
         for file in packet_files(path) if path.is_dir() else [path]:
             try:
-                found = list(_rows(json.loads(read_text(file, MOST_BYTES, encoding))))
+                found = list(
+                    _rows(
+                        json.loads(read_text(file, MOST_BYTES, encoding), object_hook=_message),
+                        file.relative_to(path.parent).with_suffix("").as_posix(),
+                    )
+                )
             except InputError as error:
                 faults.append(str(error))
             except json.JSONDecodeError as error:
@@ -54,7 +66,12 @@ def read_packets(paths: Iterable[Path], encoding: str | None = None) -> Sheet:
     # Curators word one disease in several ways, and its id is what counts.
     wordings = cells.groupby("disease_id")["label"].agg(lambda labels: labels.mode().iloc[0])
     cells["label"] = cells["disease_id"].map(wordings).astype("str")
-    sheet = Sheet(cells.where(cells != ""), "the phenopackets", Path.cwd())
+    cells = cells.where(cells != "")
+    # Relatives belong together and so do one paper's patients, even where a family is in two papers.
+    family, paper = cells.pop("family"), cells["publication"]
+    together = linked(family, paper)
+    cells["group"] = paper.groupby(together).transform("first").fillna(family)
+    sheet = Sheet(cells, "the phenopackets", Path.cwd())
     if others:
         sheet.notes.append(f"{counted(len(others), 'JSON file')} skipped, as no phenopacket: {listed(others, 5)}.")
     if several := [row["patient"] for row in rows if "|" in row["disease_id"]]:
@@ -64,48 +81,62 @@ def read_packets(paths: Iterable[Path], encoding: str | None = None) -> Sheet:
     return sheet
 
 
-def _field(message: dict[str, Any], name: str, default: Any) -> Any:
-    """Protobuf's JSON may spell a field either way."""
-    snake = "".join("_" + letter.lower() if letter.isupper() else letter for letter in name)
-    return message.get(name) or message.get(snake) or default
+def _message(fields: dict[str, Any]) -> dict[str, Any]:
+    """By protobuf's rules for JSON, a field's name may have underscores, and null is as good as no field."""
+    return {_camel_case(name): value for name, value in fields.items() if value is not None}
 
 
-def _rows(document: Any, family: str = "", paper: str = "") -> Iterator[dict[str, str]]:
-    """A row for each packet of a packet, a family, a cohort or a list."""
+@lru_cache(1024)
+def _camel_case(name: str) -> str:
+    return re.sub("_([a-z])", lambda letter: letter[1].upper(), name)
+
+
+def _enum(message: dict[str, Any], field: str, names: tuple[str, ...]) -> str:
+    """It may be given by name or by number, and is the first where it is left out."""
+    value = message.get(field, 0)
+    return dict(enumerate(names)).get(int(value), names[0]) if str(value).isdigit() else str(value).upper()
+
+
+def _is_excluded(message: dict[str, Any]) -> bool:
+    # Version 1 of the schema says "negated".
+    flag = message.get("excluded", message.get("negated", False))
+    return {"true": True, "false": False}[str(flag).lower()]
+
+
+def _rows(document: Any, within: str, family: str = "", paper: str = "") -> Iterator[dict[str, str]]:
+    """A row for each packet of a packet, a family, a cohort or a list. `within` names what holds the document."""
     if isinstance(document, list):
-        for item in document:
-            yield from _rows(item, family, paper)
+        for place, item in enumerate(document, start=1):
+            yield from _rows(item, f"{within} {place}", family, paper)
     elif isinstance(document, dict):
-        references = _field(_field(document, "metaData", {}), "externalReferences", [])
-        cited = [reference.get("id", "") for reference in references]
+        cited = [reference.get("id", "") for reference in document.get("metaData", {}).get("externalReferences", [])]
         papers = [name for name in cited if name.upper().startswith("PMID")]
         paper = next(iter(papers or [name for name in cited if name.upper().startswith("DOI")]), paper)
-        if "proband" in document:
-            yield from _rows([document["proband"], *document.get("relatives", [])], document["id"], paper)
+        # A subject's id is "proband" or "II-1" in paper after paper, so it cannot stand for a packet's.
+        name = str(document.get("id") or within)
+        if "proband" in document or "relatives" in document:
+            yield from _rows([document.get("proband"), *document.get("relatives", [])], name, name, paper)
         elif "members" in document:
-            yield from _rows(document["members"], family, paper)
-        elif "subject" in document or _field(document, "phenotypicFeatures", None):
-            yield _row(document) | {"group": paper or family, "publication": paper}
+            yield from _rows(document["members"], name, family, paper)
+        elif "subject" in document or document.get("phenotypicFeatures"):
+            yield {"patient": name} | _row(document) | {"family": family, "publication": paper}
 
 
 def _row(packet: dict[str, Any]) -> dict[str, str]:
-    features = _field(packet, "phenotypicFeatures", [])
-    # Version 1 of the schema says "negated".
-    excluded = [feature["type"]["id"] for feature in features if feature.get("excluded") or feature.get("negated")]
+    features = [(term_id(each["type"]["id"]), _is_excluded(each)) for each in packet.get("phenotypicFeatures", [])]
+    excluded = [term for term, absent in features if absent]
     diagnosed = [
         each["diagnosis"]["disease"]
         for each in packet.get("interpretations", [])
-        if _field(each, "progressStatus", "SOLVED") in ("SOLVED", "COMPLETED")
+        if _enum(each, "progressStatus", _PROGRESS) in ("SOLVED", "COMPLETED")
         and "disease" in each.get("diagnosis", ())
     ]
-    present = [disease["term"] for disease in packet.get("diseases", []) if not disease.get("excluded")]
-    diseases = {term["id"]: term.get("label") or term["id"] for term in diagnosed or present}
+    present = [disease["term"] for disease in packet.get("diseases", []) if not _is_excluded(disease)]
+    diseases = {term_id(term["id"]): term.get("label") or term["id"] for term in diagnosed or present}
     return {
-        # A subject's id is "proband" or "II-1" in paper after paper.
-        "patient": str(packet["id"]),
         "label": next(iter(diseases.values())) if len(diseases) == 1 else "",
         "disease_id": "|".join(diseases),
-        "sex": str(packet.get("subject", {}).get("sex", "")).lower(),
-        "terms": "|".join(observed((feature["type"]["id"] for feature in features), excluded)),
+        "sex": _enum(packet.get("subject", {}), "sex", _SEXES).lower().replace("unknown_sex", ""),
+        "terms": "|".join(observed((term for term, _ in features), excluded)),
         "excluded_terms": "|".join(excluded),
     }

@@ -12,16 +12,17 @@ import pandas as pd
 
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.options import Options
-from tasksets.common.text import as_strings, check_size, in_one_piece, tidy
-from tasksets.sheets.columns import known_names, loose
+from tasksets.common.text import as_strings, check_size, stacked, tidy, unstacked
+from tasksets.sheets.columns import count_known, known_names
 from tasksets.sheets.delimited import read_delimited
+from tasksets.sheets.headers import find_header, first_rows
+from tasksets.sheets.redcap import COMPLETE, by_visit
 from tasksets.sheets.workbooks import MOST_CELLS, read_workbook
 
 _WORKBOOKS, _PARQUET, _REFUSED = (".xlsx", ".xlsm"), (".parquet", ".pq"), (".xls", ".ods", ".xlsb", ".numbers")
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *_WORKBOOKS, *_PARQUET, *_REFUSED)
 
 _FORMULA = r"'*[=+\-@\t\r]"
-_ROWS_TO_JUDGE_BY = 50
 
 
 @dataclass
@@ -63,6 +64,16 @@ def is_sheet(path: Path) -> bool:
 
 def read_sheet(source: Path | pd.DataFrame, options: Options, expected: Iterable[str] = ()) -> Sheet:
     """`expected` names columns that help to tell the header from what stands above it."""
+    sheet = _read(source, options, expected)
+    rows, sheet.cells = len(sheet.cells), by_visit(sheet.cells, sheet.name)
+    if len(sheet.cells) < rows:
+        sheet.notes.append(
+            f"The {rows:,} rows of REDCap's events and repeating forms were joined into {len(sheet.cells):,}."
+        )
+    return sheet
+
+
+def _read(source: Path | pd.DataFrame, options: Options, expected: Iterable[str]) -> Sheet:
     if isinstance(source, pd.DataFrame):
         if source.empty:
             raise InputError("The DataFrame is empty. Give at least one row.")
@@ -100,12 +111,15 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 def _from_frame(frame: pd.DataFrame, name: str, folder: Path, first_row: int) -> Sheet:
     levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
     frame = frame.reset_index(levels) if levels else frame
-    frame = frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
-    columns = [column if column.dtype.kind in "biufmM" else _clean(_joined(column)) for _, column in frame.items()]
-    cells = pd.DataFrame(dict(enumerate(columns)), index=frame.index)
-    sheet = _named(Sheet(cells, name, folder), pd.Series(list(map(str, frame.columns)), dtype="str"))
-    sheet.categories = tuple(sheet.cells.columns[[dtype.name == "category" for dtype in frame.dtypes]])
-    return sheet
+    names = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns.tolist()]
+    cells = frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame))).set_axis(range(len(names)), axis="columns")
+    types = frame.dtypes.tolist()
+    if places := [place for place, dtype in enumerate(types) if dtype.kind not in "biufmM"]:
+        text = _clean(pd.DataFrame({place: _joined(cells[place]) for place in places}, copy=False))
+        cells = pd.concat([cells.drop(columns=places), text], axis="columns").sort_index(axis="columns")
+    names = _tidy_names(names)
+    categories = tuple(names[place] for place in places if types[place].name == "category")
+    return _named(Sheet(cells, name, folder, categories=categories), names)
 
 
 def _joined(column: pd.Series) -> pd.Series:
@@ -115,61 +129,48 @@ def _joined(column: pd.Series) -> pd.Series:
     return as_strings(column)
 
 
-def _clean(column: pd.Series) -> pd.Series:
-    column = column.str.strip()
-    if column.str.startswith("'").any():
-        column = column.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
-    return in_one_piece(column.where(column != ""))
+def _clean(grid: pd.DataFrame) -> pd.DataFrame:
+    text = stacked(grid).str.strip()
+    if text.str.startswith("'").any():
+        text = text.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
+    return unstacked(text.where(text != ""), grid)
 
 
 def _filled(grid: pd.DataFrame) -> pd.DataFrame:
-    return pd.DataFrame({place: _clean(column) for place, column in grid.items()}).dropna(how="all")
-
-
-def _recognised(grid: pd.DataFrame, hints: set[str]) -> list[int]:
-    """For each of the first rows, how many of its cells are names that a column would have."""
-    rows = grid.head(_ROWS_TO_JUDGE_BY).to_numpy(na_value="")
-    return [len(hints.intersection(map(loose, row))) for row in rows]
+    return _clean(grid).dropna(how="all")
 
 
 def _only_table(grids: dict[str, pd.DataFrame], hints: set[str], name: str) -> pd.DataFrame:
     filled = {page: grid for page, grid in grids.items() if len(grid)}
-    likely = [page for page, grid in filled.items() if max(_recognised(grid, hints)) >= 2] or list(filled)
+    likely = [page for page, grid in filled.items() if any(count_known(row, hints) >= 2 for row in first_rows(grid))]
+    likely = likely or list(filled)
     if len(likely) > 1:
         raise InputError(f'{name} has the worksheets {listed(likely)}. Choose one, as in sheet="{likely[0]}".')
     return filled[likely[0]] if likely else pd.DataFrame()
-
-
-def _header_place(grid: pd.DataFrame, hints: set[str]) -> int:
-    """The row with the most known names, or else the first that is about as full as the rest."""
-    filled = grid.head(_ROWS_TO_JUDGE_BY).notna().sum(axis="columns").to_numpy()
-    known = np.array(_recognised(grid, hints))
-    usual = np.median(filled[len(filled) // 2 :])
-    first = int(np.argmax(filled >= max(usual - 1, min(usual, 2))))
-    best = int(known.argmax())
-    return best if known[best] >= 2 and known[best] > known[first] else first
 
 
 def _below_header(sheet: Sheet, hints: set[str]) -> Sheet:
     grid = sheet.cells
     if grid.empty:
         raise InputError(f"{sheet.name} is empty. Export it again.")
-    place = _header_place(grid, hints)
-    header, body = grid.iloc[place], grid.iloc[place + 1 :]
-    if place:
-        sheet.notes.append(f"Row {header.name} was taken for the header, and the rows above it were skipped.")
-    last = int(np.flatnonzero(header.notna())[-1])
+    names, top, below = find_header(grid, hints)
+    body = grid.iloc[below:]
+    if top or below > 1:
+        rows = (
+            f"Row {grid.index[top]} was"
+            if below == top + 1
+            else f"Rows {grid.index[top]} and {grid.index[top + 1]} were"
+        )
+        sheet.notes.append(f"{rows} taken for the header{', and the rows above it were skipped' * bool(top)}.")
+    last = int(np.flatnonzero(names)[-1])
     if len(beyond := body.iloc[:, last + 1 :].dropna(how="all")):
         raise InputError(
-            f"Row {beyond.index[0]} of {sheet.name} has a cell beyond the last column, {listed([header.iloc[last]])}. "
+            f"Row {beyond.index[0]} of {sheet.name} has a cell beyond the last column, {listed([names[last]])}. "
             "Name every column, and quote each cell that holds the separator."
         )
-    if header.count() > 1:
-        again = (body.iloc[:, last] == header.iloc[last]).to_numpy(copy=True)
-        again[again] = (body[again].fillna("") == header.fillna("")).all(axis="columns")
-        if again.any():
-            sheet.notes.append(f"{counted(int(again.sum()), 'repeat')} of the header skipped.")
-            body = body[~again]
+    if np.count_nonzero(names) > 1 and (again := _repeats_of(grid.iloc[top:below], body)):
+        sheet.notes.append(f"{counted(len(again), 'repeat')} of the header skipped.")
+        body = body.drop(index=again)
     if len(body) and body.iloc[-1].dropna().tolist() == ["```"]:
         body = body.iloc[:-1]
     if _ends_with_total(body):
@@ -177,9 +178,19 @@ def _below_header(sheet: Sheet, hints: set[str]) -> Sheet:
         body = body.iloc[:-1]
     if body.empty:
         raise InputError(f"{sheet.name} has a header and no rows. Export it again.")
-    kept = [place for place in body if pd.notna(header[place]) or body[place].notna().any()]
-    sheet.cells = body[kept]
-    return _named(sheet, header[kept].astype("str"))
+    kept = [place for place, name in enumerate(names) if name or body[place].notna().any()]
+    sheet.cells = body[kept] if len(kept) < len(names) else body
+    return _named(sheet, _tidy_names([names[place] for place in kept]))
+
+
+def _repeats_of(header: pd.DataFrame, body: pd.DataFrame) -> list[int]:
+    """The rows that a second export's header left, where it was appended."""
+    found = []
+    for names in first_rows(header):
+        last = int(np.flatnonzero(names)[-1])
+        if (alike := body[last] == names[last]).any():
+            found += body.index[alike][(body[alike].to_numpy(object, na_value="") == names).all(axis=1)].tolist()
+    return found
 
 
 def _ends_with_total(body: pd.DataFrame) -> bool:
@@ -193,9 +204,14 @@ def _ends_with_total(body: pd.DataFrame) -> bool:
     return bool(alone and not others.str.contains("[A-Za-z]{2}").any())
 
 
-def _named(sheet: Sheet, header: pd.Series) -> Sheet:
-    names = [name or f"Unnamed: {place}" for place, name in enumerate(tidy(header.fillna("")))]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
+def _tidy_names(names: list[str]) -> list[str]:
+    return [name or f"Unnamed: {place}" for place, name in enumerate(tidy(pd.Series(names, dtype="str")).tolist())]
+
+
+def _named(sheet: Sheet, names: list[str]) -> Sheet:
+    if twice := [name for name, count in Counter(names).items() if count > 1 and name != COMPLETE]:
         raise InputError(f"{sheet.name} has two columns called {listed(twice)}. Rename or remove one.")
     sheet.cells = sheet.cells.set_axis(names, axis="columns")
+    if COMPLETE in names:
+        sheet.cells = sheet.cells.drop(columns=COMPLETE)
     return sheet

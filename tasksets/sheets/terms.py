@@ -28,6 +28,8 @@ def terms_column(sheet: Sheet, roles: Roles, options: Options) -> str | None:
         return None
     pattern = _ID.pattern if options.ontology else r"(?i)\bHP[:_] ?\d{7}"
     found = [column for column in roles.spelled("terms") if sheet.text(column).str.count(pattern).any()]
+    # With an ontology, a column may hold names alone.
+    found = found or (roles.spelled("terms") if options.ontology else [])
     if (column := roles.settle("terms", found)) is None and options.ontology:
         raise InputError(f"Name the column of terms in {sheet.name} with terms=. It has {listed(sheet.cells)}.")
     return column

@@ -1,22 +1,23 @@
 """Cells as numbers, yes and no, dates or categories."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute
 
 from tasksets.common.errors import InputError
 from tasksets.common.options import Dates, Decimal
-from tasksets.common.text import SPREADSHEET_ERROR, as_strings, folded, spread
+from tasksets.common.text import SPREADSHEET_ERROR, as_strings, folded, lowered, spread, stacked, unstacked
 
 ColumnType = Literal["number", "category"]
 
+_DASHES = "\u2013\u2014"
 _NO_CATEGORY = rf"n/?a|nan|null|<na>|\?|{SPREADSHEET_ERROR}"
-_NO_NUMBER = rf"{_NO_CATEGORY}|n\.a|nat|[-.\x{{2013}}\x{{2014}}]+|unknown|missing|not done|not available"
+NO_NUMBER = rf"{_NO_CATEGORY}|n\.a|nat|[-.{_DASHES}]+|unknown|missing|not done|not available"
 _YES_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
 
 _DOUBTFUL_POINT = r"-?[1-9]\d?\d?\.\d{3}"
@@ -50,50 +51,92 @@ class Cells:
 
     def parse(self, column: str, wanted: ColumnType | None = None) -> pd.Series:
         """The column as float64 or as text; by default, as whichever it holds."""
+        return self.typed({column: wanted})[column]
+
+    def typed(self, wanted: Mapping[str, ColumnType | None]) -> pd.DataFrame:
+        """Like `parse`, for many columns. The common forms are read all at once, and only the rest one by one."""
+        types = dict(zip(self.frame.columns.tolist(), self.frame.dtypes.tolist(), strict=True))
+        amounts = [name for name, kind in wanted.items() if kind != "category" and not DATE_COLUMN.search(name)]
+        parts = [self._stored([name for name in amounts if types[name].kind in "biuf"])]
+        text = [name for name in amounts if isinstance(types[name], pd.StringDtype)]
+        for mark in ("point", "comma"):
+            if text and self.decimal in (None, mark):
+                parts.append(self._plain(text, mark))
+                text = [name for name in text if name not in parts[-1]]
+        text += [
+            name for name, kind in wanted.items() if kind == "category" and isinstance(types[name], pd.StringDtype)
+        ]
+        parts += self._words({name: wanted[name] for name in text}) if text else []
+        done = {name for part in parts for name in part.columns.tolist()}
+        rest = {name: self._one(name, kind) for name, kind in wanted.items() if name not in done}
+        return pd.concat([*parts, pd.DataFrame(rest, self.frame.index)], axis="columns")[list(wanted)]
+
+    def _stored(self, columns: list[str]) -> pd.DataFrame:
+        """A DataFrame's own numbers."""
+        numbers = self.frame[columns].to_numpy("float64", na_value=np.nan)
+        if len(infinite := np.argwhere(np.isinf(numbers))):
+            row, place = infinite[0]
+            raise self._fault(columns[place], self.frame.index[row], "which is not finite. Mend or empty the cell.")
+        return pd.DataFrame(numbers, self.frame.index, columns)
+
+    def _plain(self, columns: list[str], mark: Decimal) -> pd.DataFrame:
+        """The columns whose numbers can be read in one way only, with this decimal mark and no other."""
+        text, sign = stacked(self.frame[columns]), "." if mark == "point" else ","
+        text = text.mask(text.isin(["NA", "NaN", "nan"]))
+
+        def count(cells: pd.Series) -> np.ndarray:
+            return cells.to_numpy().reshape(len(columns), -1).sum(axis=1)
+
+        plain = text.str.fullmatch(_PLAIN.replace(r"\.", f"[{sign}]"))
+        fits = count(plain | text.isna()) == len(self.frame)
+        doubtful = count(text.str.fullmatch(_DOUBTFUL_POINT.replace(r"\.", f"[{sign}]")))
+        doubtful = fits & (doubtful > 0) & (doubtful == count(text.str.contains(sign, regex=False)))
+        if doubtful.any() and not (self.separator and (self.decimal or self._sheet_mark) == mark):
+            fits &= ~doubtful
+        text = text[fits.repeat(len(self.frame))]
+        numbers = _floats(text.str.replace(",", ".") if sign == "," else text).to_numpy()
+        return pd.DataFrame(numbers.reshape(fits.sum(), len(self.frame)).T, self.frame.index, pd.Index(columns)[fits])
+
+    def _words(self, wanted: Mapping[str, ColumnType | None]) -> list[pd.DataFrame]:
+        """The columns of yes and no, and those that are surely categories."""
+        frame, kinds = self.frame[list(wanted)], np.array(list(wanted.values()))
+        codes, found = pd.factorize(stacked(frame))
+        codes, values = codes.reshape(len(wanted), -1), folded(pd.Series(found)).str.replace("\u2212", "-")
+
+        def every(cells: pd.Series) -> np.ndarray:
+            return np.append(cells.to_numpy(), True)[codes].all(axis=1)
+
+        answers = (kinds != "category") & every(values.isin(_YES_NO) | values.str.fullmatch(NO_NUMBER))
+        words = (kinds == "category") | ((kinds != "number") & ~answers & every(~values.str.contains(r"\d")))
+        numbers = np.append(values.map(_YES_NO).to_numpy(float), np.nan)[codes[answers]]
+        text = values.mask(values.str.fullmatch(_NO_CATEGORY)).array.take(codes[words].ravel(), allow_fill=True)
+        return [
+            pd.DataFrame(numbers.T, frame.index, frame.columns[answers]),
+            unstacked(pd.Series(text), frame.loc[:, words]),
+        ]
+
+    def _one(self, column: str, wanted: ColumnType | None) -> pd.Series:
         cells = self.frame[column]
         if wanted != "category" and cells.dtype.kind == "M":
             return _days(pd.to_datetime(cells, utc=True))
         if wanted != "category" and cells.dtype.kind == "m":
             return cells / pd.Timedelta(days=1)
-        if wanted != "category" and cells.dtype.kind in "biuf" and not DATE_COLUMN.search(column):
-            numbers = cells.astype("float64")
-            if np.isinf(numbers).any():
-                raise self._fault(column, np.isinf(numbers).idxmax(), "which is not finite. Mend or empty the cell.")
-            return numbers
-        if wanted != "category" and (numbers := self._plain(column)) is not None:
-            return numbers
         codes, values = self._distinct(column)
-        if wanted == "category" or (wanted is None and self._holds_categories(values, codes)):
-            return spread(values.mask(values.str.fullmatch(_NO_CATEGORY)), codes, cells)
-        filled = values[~values.str.fullmatch(_NO_NUMBER)]
+        if wanted == "category" or (wanted is None and self._holds_categories(folded(_bare(values)), codes)):
+            return spread(folded(values).mask(values.str.fullmatch(_NO_CATEGORY)), codes, cells)
+        filled = values[~values.str.fullmatch(NO_NUMBER)]
         return spread(self._numbers(column, filled).reindex(values.index), codes, cells).astype("float64")
-
-    def _plain(self, column: str) -> pd.Series | None:
-        """The common case, quickly: numbers that can be read in one way only."""
-        cells = self.frame[column]
-        if cells.dtype != "str" or self.decimal == "comma" or DATE_COLUMN.search(column):
-            return None
-        text = pyarrow.array(cells)
-
-        def fit(pattern: str) -> int:
-            return pyarrow.compute.sum(pyarrow.compute.match_substring_regex(text, f"^{pattern}$")).as_py() or 0
-
-        if fit(_PLAIN) + text.null_count < len(text) or 0 < fit(_DOUBTFUL_POINT) == fit(r".*\..*"):
-            return None
-        return pd.Series(text.cast("float64").to_numpy(zero_copy_only=False), index=cells.index, name=column)
 
     def _distinct(self, column: str) -> tuple[np.ndarray, pd.Series]:
         """Each cell's place among the distinct values, and those values, indexed by the row where each first occurs."""
         codes, found = pd.factorize(as_strings(self.frame[column]))
         first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
         values = pd.Series(found, index=self.frame.index[first], dtype="str")
-        if not values.str.fullmatch(r"-?\d+(\.\d*[1-9])?").all():
-            values = folded(values).str.replace("\u2212", "-")
-        return codes, values
+        return codes, lowered(values).str.replace("\u2212", "-")
 
     @staticmethod
     def _holds_categories(values: pd.Series, codes: np.ndarray) -> bool:
-        filled = ~values.str.fullmatch(_NO_NUMBER)
+        filled = ~values.str.fullmatch(NO_NUMBER)
         counts = np.bincount(codes[codes >= 0], minlength=len(values))[filled]
         values = values[filled]
         if values.isin(_YES_NO).all():
@@ -118,6 +161,7 @@ class Cells:
             return values.map(_YES_NO).astype("float64")
         if values.str.fullmatch(DATE).sum() * 2 > len(values):
             return self._dates(column, values)
+        percent, values = values.str.endswith("%"), _bare(values)
         point, comma = _read(values, "point"), _read(values, "comma")
         written = pd.Series(True, values.index) if self.separator else self._typed_as_text(column, values)
         if self.decimal:
@@ -133,6 +177,9 @@ class Cells:
         ambiguous = written & (point != comma) & point.notna() & comma.notna()
         if ambiguous.any() and self._mark(column, values[written], ambiguous.idxmax()) == "comma":
             numbers = numbers.mask(ambiguous, comma)
+        if percent.any() and (others := numbers[~percent]).between(0, 1).all() and (others % 1).any():
+            remedy = "beside percentages, so it may be a share or a percentage. Write all the cells in one way."
+            raise self._fault(column, (others % 1).idxmax(), remedy)
         return _coded_dates(numbers) if DATE_COLUMN.search(column) else numbers
 
     def _typed_as_text(self, column: str, values: pd.Series) -> pd.Series:
@@ -146,18 +193,27 @@ class Cells:
 
     def _mark(self, column: str, values: pd.Series, row: object) -> str:
         """The decimal mark that the column shows, or else the sheet."""
-        marks = _marks(values) or (self._marks_elsewhere if self.separator else set())
-        if not marks and self.separator == "," and not values.str.contains(",").any():
-            return "point"
+        if not (marks := _marks(values)) and self.separator and self._sheet_mark:
+            # That a file is divided by commas says nothing of a comma inside quotes.
+            marks = {self._sheet_mark} if self._marks_elsewhere or not values.str.contains(",").any() else set()
         if len(marks) != 1:
             remedy = 'where the mark could be for decimals or for thousands. Give decimal="point" or decimal="comma".'
             raise self._fault(column, row, remedy)
         return next(iter(marks))
 
+    @property
+    def _sheet_mark(self) -> str | None:
+        marks = self._marks_elsewhere or ({"point"} if self.separator == "," else set())
+        return next(iter(marks)) if len(marks) == 1 else None
+
+    @cached_property
+    def _text(self) -> pd.Series:
+        """The distinct cells of the whole sheet."""
+        return stacked(self.frame.loc[:, self.frame.dtypes == "str"]).dropna().drop_duplicates()
+
     @cached_property
     def _marks_elsewhere(self) -> set[str]:
-        columns = (cells.dropna() for _, cells in self.frame.items() if cells.dtype == "str")
-        return set().union(*map(_marks, columns))
+        return _marks(_bare(self._text))
 
     def _dates(self, column: str, values: pd.Series) -> pd.Series:
         if (short := values.str.fullmatch(_SHORT_YEAR)).any():
@@ -185,8 +241,7 @@ class Cells:
 
     @cached_property
     def _order_elsewhere(self) -> Dates | None:
-        columns = [cells[cells.str.fullmatch(_YEAR_LAST)] for _, cells in self.frame.items() if cells.dtype == "str"]
-        return _order(pd.concat(columns)) if columns else None
+        return _order(self._text[self._text.str.fullmatch(_YEAR_LAST)])
 
     def _fault(self, column: str, row: object, remedy: str) -> InputError:
         return InputError(f'Row {row} of {self.name} has "{self.frame.at[row, column]}" in "{column}", {remedy}')
@@ -195,8 +250,18 @@ class Cells:
 def _read(values: pd.Series, mark: Decimal) -> pd.Series:
     """The numbers, or NaN where a value cannot be one with this decimal mark."""
     pattern, thousands = (_WITH_POINT, "[, ']") if mark == "point" else (_WITH_COMMA, "[. ']")
-    plain = values.where(values.str.fullmatch(pattern)).str.replace(thousands, "", regex=True).str.replace(",", ".")
-    return plain.astype("float64[pyarrow]").astype("float64")
+    return _floats(
+        values.where(values.str.fullmatch(pattern)).str.replace(thousands, "", regex=True).str.replace(",", ".")
+    )
+
+
+def _floats(text: pd.Series) -> pd.Series:
+    return text.astype("float64[pyarrow]").astype("float64")
+
+
+def _bare(values: pd.Series) -> pd.Series:
+    """60% is 60."""
+    return values.str.replace(r"(\d) ?%$", r"\1", regex=True) if values.str.endswith("%").any() else values
 
 
 def _marks(values: pd.Series) -> set[str]:

@@ -73,7 +73,14 @@ def _shown(cell: Any) -> str:
     value = cell.value
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
-    if type(value) in (int, float) and abs(value) < 1e15 and value == int(value):
+    if type(value) not in (int, float):
+        return str(value)
+    # A percent sign that is quoted or escaped is only printed. Any other multiplies by 100.
+    if "%" in cell.number_format and "%" in re.sub(r'"[^"]*"|[\\_*].|\[[^]]*]', "", cell.number_format):
+        return f"{100 * value:.15g}%"
+    if abs(value) >= 1e15:
+        return f"{value:.14E}"  # Excel keeps 15 digits.
+    if value == int(value):
         # A format such as 00000 is how Excel keeps an id's leading zeros.
         return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
     return str(value)

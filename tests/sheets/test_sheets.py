@@ -100,8 +100,8 @@ def test_a_misspelled_column_gets_a_suggestion(tmp_path):
 
 def test_rows_without_a_label_are_kept_and_counted(tmp_path):
     cohort = Cohort.read(write(tmp_path / "a.csv", "dx,x\nflu,1\n,2\n#N/A,3\nNA,4\n"))
-    assert values(cohort.table.label) == ["flu", None, None, "NA"]
-    assert "2 rows with no label" in " ".join(cohort.reading.notes)
+    assert values(cohort.table.label) == ["flu", None, None, None]
+    assert "3 rows with no label" in " ".join(cohort.reading.notes)
     assert "dx" not in cohort.without_labels().table
 
 

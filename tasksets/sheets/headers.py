@@ -1,0 +1,74 @@
+"""Finding a sheet's header, of one row or two, among its first rows."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from tasksets.sheets.columns import count_known, is_role
+from tasksets.sheets.values import DATE, NO_NUMBER
+
+_ROWS_TO_JUDGE_BY = 50
+_AMOUNT = re.compile(r"[<>]?[+-]?[\d.,]*\d(e[+-]?\d+)? ?%?", re.IGNORECASE)
+_MISSING = re.compile(NO_NUMBER, re.IGNORECASE)
+
+
+def first_rows(grid: pd.DataFrame) -> list[list[str]]:
+    """With "" for a blank cell."""
+    return grid.head(_ROWS_TO_JUDGE_BY).to_numpy(object, na_value="").tolist()
+
+
+def find_header(grid: pd.DataFrame, hints: set[str]) -> tuple[list[str], int, int]:
+    """Each column's name, or "", and the places of the header's first row and of the first row below it."""
+    rows = first_rows(grid)
+    place = _likeliest(rows, hints)
+    for top in range(max(place - 1, 0), min(place + 1, len(rows) - 2)):
+        if grid.index[top] + 1 == grid.index[top + 1] and _is_pair(*rows[top : top + 2], rows[top + 2 :], top < place):
+            return _joined(rows[top], rows[top + 1]), top, top + 2
+    return rows[place], place, place + 1
+
+
+def _likeliest(rows: list[list[str]], hints: set[str]) -> int:
+    """The row with the most known names, or else the first that is about as full as the rest."""
+    filled = np.array([len(row) - row.count("") for row in rows])
+    known = np.array([count_known(row, hints) for row in rows])
+    usual = np.median(filled[len(filled) // 2 :])
+    first = int(np.argmax(filled >= max(usual - 1, min(usual, 2))))
+    best = int(known.argmax())
+    return best if known[best] >= 2 and known[best] > known[first] else first
+
+
+def _is_pair(upper: list[str], lower: list[str], body: list[list[str]], lower_is_header: bool) -> bool:
+    """Whether both rows are the header, given that one of them is."""
+    own = [place for place, cell in enumerate(lower) if cell not in ("", upper[place])]
+    # Cells that are merged down repeat their name, and in a CSV file they leave a gap.
+    merged = any(above and above == cell for above, cell in zip(upper, lower, strict=True))
+    if lower_is_header:
+        names = [lower[place] for place in own]
+        return bool(own) and (merged or (len(set(names)) < len(names) and len(set(upper)) > 2))
+    if any(is_role(upper[place]) or _is_value(lower[place]) for place in own):
+        return False
+    columns = list(zip(*body, strict=True))
+    gap = any(above and not cell and all(below) for above, cell, below in zip(upper, lower, columns, strict=True))
+    over_amounts = any(_holds_amounts(columns[place]) for place in own)
+    spans = any(place - 1 in own for place in own if not upper[place])
+    return (merged and (spans or over_amounts)) or (gap and over_amounts)
+
+
+def _is_value(cell: str) -> bool:
+    return bool(_AMOUNT.fullmatch(cell) or _MISSING.fullmatch(cell) or re.fullmatch(DATE, cell.lower()))
+
+
+def _holds_amounts(cells: tuple[str, ...]) -> bool:
+    filled = [cell for cell in cells if cell and not _MISSING.fullmatch(cell)]
+    return bool(filled) and all(map(_AMOUNT.fullmatch, filled))
+
+
+def _joined(upper: list[str], lower: list[str]) -> list[str]:
+    """Under a heading that spans several columns, each has both names. Under any other, a cell is a unit."""
+    names, heading = [], ""
+    for above, cell, right, below_right in zip(upper, lower, [*upper[1:], "|"], [*lower[1:], ""], strict=True):
+        if above:
+            heading = above if cell not in ("", above) and below_right and not right else ""
+        names.append(f"{heading} {cell}" if heading and cell else above or cell)
+    return names

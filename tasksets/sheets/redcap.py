@@ -1,0 +1,67 @@
+"""REDCap's exports, which spread one record over a row for each event and for each instance of a repeating form."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from tasksets.common.errors import InputError, listed
+from tasksets.common.text import as_strings
+
+# As an export of raw data names them, and as one with labels does.
+_EVENT, _FORM, _INSTANCE = (
+    ("redcap_event_name", "Event Name"),
+    ("redcap_repeat_instrument", "Repeat Instrument"),
+    ("redcap_repeat_instance", "Repeat Instance"),
+)
+STRUCTURE = (*_EVENT, *_FORM, *_INSTANCE)
+COMPLETE = "Complete?"  # An export with labels has one such column for each form.
+
+
+def record_column(columns: Iterable[str]) -> str | None:
+    """Of an export, the column of records. It comes first, under any name, and REDCap's own come next."""
+    names = [name for name, _ in zip(columns, range(3), strict=False) if not name.startswith("Unnamed: ")]
+    if len(names) < 2 or names[0] in STRUCTURE:
+        return None
+    if names[1] == _EVENT[1]:  # Other sheets have events too.
+        return names[0] if names[0] == "Record ID" or names[-1] in _FORM else None
+    return names[0] if names[1].startswith("redcap_") or names[1] in _FORM else None
+
+
+def by_visit(cells: pd.DataFrame, name: str) -> pd.DataFrame:
+    """A row for each visit, or each instance of a form that repeats in it, with all that is known of it."""
+    if (column := record_column(cells.columns)) is None:
+        return cells
+    cells = cells.drop(columns=[each for each in cells if each.endswith("_complete")])
+    record, event, form, instance = (
+        next((as_strings(cells[each]).fillna("") for each in names if each in cells), pd.Series("", cells.index))
+        for names in ((column,), _EVENT, _FORM, _INSTANCE)
+    )
+    keys = pd.DataFrame({"record": record, "event": event, "form": form, "instance": instance})
+    if (record == "").any() or keys.duplicated().any():
+        return cells  # Someone has reshaped it.
+    # An instance with no form is one of a repeating event.
+    visit = keys.groupby([record, event, instance.where(form == "", "")], sort=False).ngroup()
+    repeats = pd.concat([visit, form], axis=1).duplicated(keep=False)
+    if (clash := form[repeats].groupby(visit).transform("nunique") > 1).any():
+        forms = form[repeats & (visit == visit[clash.idxmax()])].unique()
+        raise InputError(
+            f'In {name}, the record "{record[clash.idxmax()]}" has several instances of each of the repeating forms '
+            f"{listed(forms)}, and nothing says which belong together. Export it with one of those forms."
+        )
+    once = cells[~repeats].groupby(visit).first().reindex(visit).set_axis(cells.index)
+    kept = repeats | ~(visit.duplicated() | repeats.groupby(visit).transform("any"))
+    cells = cells.fillna(once)[kept]
+    return _across_events(cells, record[kept], event[kept], column)
+
+
+def _across_events(cells: pd.DataFrame, record: pd.Series, event: pd.Series, column: str) -> pd.DataFrame:
+    """A field that is asked for once, at one event, is the record's own, as a diagnosis or a year of birth is."""
+    event = event.str.replace(r"_arm_\d+$| \(Arm \d+:.*\)$", "", regex=True)
+    if event.nunique() < 2:
+        return cells
+    fields = cells.drop(columns=[column, *STRUCTURE, "redcap_data_access_group", "Data Access Group"], errors="ignore")
+    at_one_event = fields.notna().groupby(event).any().sum() <= 1
+    constant = fields.columns[at_one_event & (fields.groupby(record).nunique().max() <= 1)]
+    cells = cells.fillna(fields[constant].groupby(record).transform("first"))
+    adds = fields.drop(columns=constant).notna().any(axis="columns")
+    return cells[adds | ~(record.duplicated() | adds.groupby(record).transform("any"))]
