@@ -94,6 +94,10 @@ class Encoder(Component):
         """Vectors `[n, d]` whose distances tell an input of another sort altogether from an ordinary one."""
         return self(inputs)
 
+    def baseline_vectors(self, inputs: Tensor) -> Tensor:
+        """Vectors `[n, d]` with nothing meta-learned, for the baselines of `evaluate`."""
+        return self.plain_vectors(inputs)
+
     def schema_for(self, cohort: Cohort) -> Schema:
         """The schema that it has, if the cohort is of that kind; or else the cohort's."""
         return self.schema if self.schema and _kinds(self.schema) == _kinds(cohort.schema) else cohort.schema

@@ -19,7 +19,7 @@ from tasksets.inputs.files.folders import plain_sample, samples_under
 from tasksets.inputs.files.manifests import find_inputs, path_column, read_manifest
 from tasksets.inputs.files.source import Files
 from tasksets.inputs.npz import read_npz
-from tasksets.inputs.schema import Draft, Schema, is_path, settle_roles
+from tasksets.inputs.schema import Draft, Schema, is_path, is_upload, settle_roles
 from tasksets.scans.decode import name_of
 from tasksets.sheets.columns import Roles
 from tasksets.sheets.sheet import Sheet, is_sheet
@@ -49,7 +49,7 @@ class PictureSchema(Schema):
 
     def read(self, x: Any, options: Options) -> Draft:
         items = self.items(x)
-        if all(hasattr(item, "read") or isinstance(item, bytes) for item in items):
+        if all(map(is_upload, items)):
             files = Files.of_uploads(items)
             return Draft(files, pd.DataFrame({"path": [name_of(each).name for each in files.locations]}))
         if not all(is_path(item) or isinstance(item, pd.DataFrame) for item in items):
@@ -133,7 +133,7 @@ def _files(items: list[Any], options: Options) -> Draft:
 
 
 def _listed(items: list[Any]) -> Source:
-    if any(is_path(item) or hasattr(item, "read") for item in items):
+    if any(is_path(item) or is_upload(item) for item in items):
         raise InputError("The inputs are a mix of paths, open files or arrays. Give one kind at a time.")
     arrays = [_pixels(item) for item in items]
     if len({(array.shape, array.dtype) for array in arrays}) == 1:

@@ -132,7 +132,7 @@ class Schema:
         """What a user gave, as a list: one thing, or a list, Series or iterator of them."""
         if isinstance(x, pd.Series) or (isinstance(x, np.ndarray) and x.dtype.kind in "UO" and x.ndim == 1):
             x = x.tolist()
-        elif hasattr(x, "__next__") and not hasattr(x, "__len__") and not hasattr(x, "read"):
+        elif hasattr(x, "__next__") and not hasattr(x, "__len__") and not is_upload(x):
             x = list(x)
         if isinstance(x, list | tuple) and not x:
             raise InputError("There are no inputs. Give at least one.")
@@ -196,6 +196,11 @@ def settle_roles(roles: Roles, options: Options) -> None:
 
 def is_path(item: Any) -> bool:
     return isinstance(item, str | os.PathLike)
+
+
+def is_upload(item: Any) -> bool:
+    """Whether it is an open file or a file's bytes. A DataFrame may have a column called "read"."""
+    return isinstance(item, bytes) or callable(getattr(item, "read", None))
 
 
 def existing(item: Any) -> Path:

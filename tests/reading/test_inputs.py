@@ -45,6 +45,7 @@ def test_paths_keep_their_order_and_repeats(tmp_path):
 def test_a_sheet_of_one_column(tmp_path):
     pictures(tmp_path, "a, b.png")
     assert len(read_inputs(write(tmp_path / "a.csv", "file\na, b.png\n"), PICTURES)) == 1
+    assert len(read_inputs(pd.DataFrame({"file": [str(tmp_path / "a, b.png")], "read": ["normal"]}), PICTURES)) == 1
 
 
 def test_arrays_and_pil_pictures():
