@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from metamed.adaptation.adapt import adapt
     from metamed.adaptation.predictor import Predictor
     from metamed.adaptation.suggest import suggest
-    from metamed.core.output import write_mask
+    from metamed.core.mask_files import write_mask
     from metamed.core.registry import ENCODERS, LEARNERS, register
     from metamed.encoders import (
         Bag,
@@ -80,7 +80,7 @@ _HOMES = {
     "metamed.learners": "ANIL FOMAML MAML MANN FineTune HyperNetwork Learner LocalPrototypes Logistic "
     "MatchingNet MetaSGD ProtoNet RelationNet Reptile Ridge State Transformer",
     "metamed.loading": "load",
-    "metamed.core.output": "write_mask",
+    "metamed.core.mask_files": "write_mask",
     "metamed.pretraining.episodes": "ClusterEpisodes ViewEpisodes",
     "metamed.pretraining.pretrain": "pretrain",
     "metamed.core.registry": "ENCODERS LEARNERS register",

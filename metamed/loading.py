@@ -9,9 +9,9 @@ from metamed.adaptation.predictor import Predictor
 from metamed.core.modules import choose_device, clone, seeded
 from metamed.core.output import PathLike
 from metamed.encoders.pictures.self_supervised import SelfSupervised
-from metamed.learners.base import Learner
+from metamed.learners.saving import restored_learner
 from metamed.pretraining.outcome import summary
-from metamed.storage.provenance import folder_beside, load_fingerprints
+from metamed.storage.companion import companion_of, read_model, seen_by
 from metamed.training.train import kept_step
 from tasksets.common.errors import InputError, counted, listed
 
@@ -24,26 +24,21 @@ def load(
     """The `Learner`, `Predictor` or encoder that a file holds. This runs no code of the file's, and uses no network.
 
     Args:
-        run: The folder that `train`, `pretrain` or `save` was given, by which `evaluate` can refuse data already seen.
-            By default the one beside the file, if there is one.
+        run: The folder that `train`, `pretrain` or `save` was given. For a file that lacks its companion, it tells
+            `evaluate` exactly which data was seen. By default the one beside the file, if there is one.
         device: By default CUDA where present.
         modules: What the file cannot hold because no registry knows it, by its keyword, such as `encoder=module`.
             The modules' weights are replaced in copies.
     """
-    stored = _model_file(path)
-    modules, run = {key: _copy(each) for key, each in modules.items()}, run or folder_beside(path)
+    stored, modules = read_model(path), {key: _copy(each) for key, each in modules.items()}
     try:
-        if stored.kind == "encoder":
-            with seeded(0):
-                encoder = SelfSupervised.restored(stored, modules)
-            encoder.fingerprints, _ = load_fingerprints(run, encoder.record.facts.get("run"))
-            return encoder.to(choose_device(device))
         with seeded(0):
-            learner = Learner.restored(stored, modules)
-        learner.to(choose_device(device))
-        seen = stored.values if stored.kind == "predictor" else learner.record.facts.get("training", {})
-        learner.fingerprints, ties = load_fingerprints(run, seen.get("run"))
-        return learner if stored.kind == "learner" else Predictor.restored(stored, learner, ties)
+            model: Any = (SelfSupervised.restored if stored.kind == "encoder" else restored_learner)(stored, modules)
+        facts = {"predictor": stored.values, "encoder": model.record.facts}.get(stored.kind)
+        run_id = (facts or model.record.facts.get("training", {})).get("run")
+        model.fingerprints, unit_digests = seen_by(stored, path, run, run_id)
+        model.to(choose_device(device))
+        return Predictor.restored(stored, model, unit_digests) if stored.kind == "predictor" else model
     except InputError as error:
         raise InputError(f"{path} cannot be opened. {error}") from error
     except (KeyError, RuntimeError, TypeError, ValueError) as error:
@@ -57,22 +52,13 @@ def _copy(value: Any) -> Any:
     return clone(value) if isinstance(value, torch.nn.Module) else value
 
 
-def _model_file(path: PathLike) -> storage.Stored:
-    stored = storage.read(path)
-    if stored.kind not in ("learner", "predictor", "encoder"):
-        raise InputError(
-            f"{path} is a run's {stored.kind}, not a model. Name the file that train, adapt or pretrain wrote."
-        )
-    return stored
-
-
 def describe_file(path: PathLike) -> str:
     """What a model file holds, in words, without building it."""
-    stored = _model_file(path)
+    stored = read_model(path)
     values, tree = stored.values, stored.values["tree"]
     if stored.kind == "encoder":
         facts = values["encoder.record._extra_state"]
-        return _described(["An encoder.", f"Encoder: {_part(tree)}", summary(facts)], [_PRETRAINED])
+        return _described(["An encoder.", f"Encoder: {_part(tree)}", summary(facts)], [_PRETRAINED], stored, path)
     encoder = tree["settings"].pop("encoder")
     known = values["learner.prior._extra_state"].get("classes") or values["learner.target._extra_state"].get("known")
     of = f" of {listed(known)}" if known and values["target"] != "number" else ""
@@ -89,29 +75,32 @@ def describe_file(path: PathLike) -> str:
     if pretraining := values.get("learner.encoder.record._extra_state"):
         lines.append(summary(pretraining))
         derived.append(_PRETRAINED)
-    if training and training["fewest_patients"] < 2:
-        derived.append("the vector of any training patient who was alone in a class")
     if any(key.endswith("units._extra_state") for key in values):
         derived.append("the names of the table's columns and categories, and their usual ranges")
     if stored.kind == "predictor":
         lines.append("Examples: " + ", ".join(f"{name} {count}" for name, count in values["shots"].items() if count))
         lines.append(f"Answers with: {'a number' if values['target'] == 'number' else listed(values['shots'], 30)}")
-        derived.append(
-            "what the learner made of the support set, which holds the vector of any class's only example, "
-            "and for some learners of all"
-        )
-        if "support.inputs" in values:
-            what = {"table": "row of values", "terms": "terms"}.get(encoder.get("encoder"), "features")
-            unlabelled = ", and the same of the unlabelled inputs" * (values["support.pool"] is not None)
-            derived.append(
-                f"each support example's {what} and label{unlabelled}; save with updatable=False to drop these"
-            )
-    return _described(lines, derived)
+        derived.append("what the learner made of the support set, such as its classes' means")
+    return _described(lines, derived, stored, path)
 
 
-def _described(lines: list[str], derived: list[str]) -> str:
+def _described(lines: list[str], derived: list[str], stored: storage.Stored, path: PathLike) -> str:
+    values = stored.values
     lines = [*lines, "Derived from patients:", *(f"  - {each}" for each in derived or ["nothing"])]
-    return "\n".join([*(line.rstrip() for line in lines), "It holds no pictures, file paths or patient identifiers."])
+    lines.append("It holds no pictures, file paths or patient identifiers.")
+    if reasons := values.get("private"):
+        lines.append(f"Treat it as patient data, and keep it for its owner alone: {'; '.join(reasons)}.")
+    unlabelled = ", and the same of the unlabelled inputs" * (values.get("support.pool") is not None)
+    examples = f"each example's features or row of values, and its label{unlabelled}"
+    if "companion" not in values:
+        if "support.inputs" in values:
+            lines.append(f"It is of format 1, and holds {examples}. Load and save it to move those out.")
+    elif "fingerprints.hashes" in values:
+        held = f"{examples}; and " * ("support.inputs" in values)
+        lines.append(f"Do not hand on {companion_of(path)}, which has {held}hashes of the patients seen.")
+    else:
+        lines.append("Its companion file is not here, so it cannot be updated." * (stored.kind == "predictor"))
+    return "\n".join(line.rstrip() for line in lines if line)
 
 
 def _part(tree: dict[str, Any]) -> str:

@@ -1,12 +1,20 @@
-"""Digests by which data that a learner was trained on can be recognised."""
+"""Digests by which data that a model has seen can be recognised."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import bdtrc
 
 from tasksets.cohort import Cohort
+
+Hashes = NDArray[np.int64]
+Summary = NDArray[np.bool_]
+_LOAD = 0.7  # Keys for each bit of a summary, at most. A stranger's key then finds its bit set 3 to 5 times in 10.
+# How unlikely by chance a cohort's hits must be: if all of its keys hit, and if only many do.
+_ALL, _MANY = 1e-2, 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,21 +22,28 @@ class Fingerprints:
     """Hashes of inputs and of patients. A guessed id can be checked against them, so they stay out of model files.
 
     Attributes:
-        complete: False if more data was seen than they cover.
+        complete: False if more data was seen than `hashes` cover.
+        keys: Two hashes for each patient, of the id and of one input, from which a summary is made.
+        summaries: Crowded Bloom filters of such keys, for data whose hashes are not at hand. One is too coarse to
+            confirm any one patient, so a model file may hold it.
     """
 
-    hashes: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    hashes: Hashes = field(default_factory=lambda: np.empty(0, np.int64))
     complete: bool = True
+    keys: Hashes = field(default_factory=lambda: np.empty(0, np.int64))
+    summaries: tuple[Summary, ...] = ()
 
     @classmethod
     def of(cls, cohort: Cohort) -> "Fingerprints":
-        texts = list(_evidence(cohort).values())
+        evidence = _evidence(cohort)
+        texts = list(evidence.values())
         if "dataset" in cohort.table:  # A combined cohort's patients must be known by their own ids too.
             texts += [f"{what} " + cohort.known(what).str.split("/", n=1).str[-1] for what in ("patient", "group")]
-        return cls(np.unique(np.concatenate([_hashed(each) for each in texts])))
+        return cls(_united(map(_hashed, texts)), keys=_united(_keys(cohort, evidence)))
 
     def __or__(self, other: "Fingerprints") -> "Fingerprints":
-        return Fingerprints(np.union1d(self.hashes, other.hashes), self.complete and other.complete)
+        hashes, keys = np.union1d(self.hashes, other.hashes), np.union1d(self.keys, other.keys)
+        return Fingerprints(hashes, self.complete and other.complete, keys, self.summaries + other.summaries)
 
     def __deepcopy__(self, memo: object) -> "Fingerprints":
         return self
@@ -38,15 +53,52 @@ class Fingerprints:
         counts = {what: int(np.isin(_hashed(texts), self.hashes).sum()) for what, texts in _evidence(cohort).items()}
         return {what: count for what, count in counts.items() if count > (0.6 * len(cohort) if what == "row" else 0)}
 
+    def summarised(self) -> tuple[Summary, ...]:
+        """The summaries, with one of `keys` added.
+
+        Its size is a power of two and it has no salt, so that several files of the same patients err alike, and
+        confirm no more together than the finest does alone.
+        """
+        if not len(self.keys):
+            return self.summaries
+        bits = np.zeros(2 ** int(np.ceil(np.log2(len(self.keys) / _LOAD))), bool)
+        bits[self.keys % len(bits)] = True
+        return (*self.summaries, bits)
+
+    def probably_saw(self, cohort: Cohort) -> bool:
+        """Whether more of the cohort's patients, or of their inputs, are in a summary than chance explains."""
+        by_sort = _keys(cohort, _evidence(cohort)) if self.summaries else []
+        for bits in self.summaries:
+            for keys in (*by_sort, _united(by_sort)):
+                hits = int(bits[keys % len(bits)].sum())
+                if hits and bdtrc(hits - 1, len(keys), bits.mean()) < (_ALL if hits == 2 * len(by_sort[1]) else _MANY):
+                    return True
+        return False
+
 
 def _evidence(cohort: Cohort) -> dict[str, pd.Series]:
     texts = {"input": pd.Series(cohort.identities, dtype="str")}
     texts |= {what: f"{what} " + cohort.known(what) for what in ("patient", "group")}
     # Where neither tells, the same values under the same row number may. That can be chance, but not for most rows.
-    vague = np.flatnonzero(texts["input"].isna() & texts["patient"].isna())
-    keys = pd.Series(cohort.source.keys(cohort.rows[vague]), vague, dtype="str")
-    return texts | {"row": keys + cohort.column("patient") + cohort.column("label")}
+    return texts | {"row": _rows(cohort, texts["input"].isna() & texts["patient"].isna())}
 
 
-def _hashed(texts: pd.Series) -> NDArray[np.int64]:
+def _rows(cohort: Cohort, wanted: pd.Series) -> pd.Series:
+    rows = np.flatnonzero(wanted)
+    keys = pd.Series(cohort.source.keys(cohort.rows[rows]), rows, dtype="str")
+    return keys + cohort.column("patient") + cohort.column("label")
+
+
+def _keys(cohort: Cohort, evidence: dict[str, pd.Series]) -> list[Hashes]:
+    """The patients' ids, and one input of each. With all of a patient's inputs, a summary could confirm the patient."""
+    inputs = evidence["input"].fillna(_rows(cohort, evidence["input"].isna())).dropna()
+    chosen = pd.Series(_hashed(inputs), inputs.index).groupby(cohort.column("patient")).min()
+    return [np.unique(_hashed(evidence["patient"])), np.unique(chosen.to_numpy(np.int64))]
+
+
+def _united(parts: Iterable[Hashes]) -> Hashes:
+    return np.unique(np.concatenate(list(parts)))
+
+
+def _hashed(texts: pd.Series) -> Hashes:
     return pd.util.hash_pandas_object(texts.dropna(), index=False).to_numpy().view(np.int64)

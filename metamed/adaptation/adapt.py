@@ -6,16 +6,20 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from metamed.adaptation.classes import keeps_known
+from metamed.adaptation.examples import extended
 from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.spelling import spelled_as
+from metamed.core.modules import seeded
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
-from metamed.scorers.classes import keeps_known, spelled_as
-from metamed.scorers.options import AdaptOptions, Prevalence, as_prevalence
+from metamed.scorers.options import AdaptOptions, Prevalence, as_prevalence, as_renaming
 from metamed.scorers.pool import METHODS
-from metamed.scorers.support import Support, extended
+from metamed.scorers.support import Support
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
+from tasksets.common.options import Names, names
 
 _MOST_UNLABELLED = 2000
 
@@ -29,6 +33,7 @@ def adapt(
     descriptions: Cohort | None = None,
     keep_known: bool | None = None,
     rename: Mapping[str, str] | None = None,
+    new_classes: Names | None = None,
     prevalence: Prevalence = None,
     encoder: EncoderLike = None,
     window: str | None = None,
@@ -50,10 +55,11 @@ def adapt(
             example, and each patient who arrives counts as much as its description.
         keep_known: True adds the support set's classes to the known ones, and False uses its classes alone.
         rename: Other names for the support set's classes, such as the ones that training used.
+        new_classes: Labels that are classes of their own, though they look like misspellings of others.
         prevalence: Shares by class where the predictor will be used, or "estimate" to find them from `unlabelled`.
             By default classes weigh equally.
         encoder, window: For an untrained learner, as in `train`.
-        seed: For an untrained learner's starting weights, and for the choice among many unlabelled inputs.
+        seed: For an untrained learner's weights, any randomness in adapting, and the choice among many inputs.
         device: By default a trained learner's own, and CUDA where present for others.
     """
     if not isinstance(support, Cohort) or not all(
@@ -62,7 +68,7 @@ def adapt(
         raise InputError("adapt takes Cohorts. Make them with Cohort.read or Cohort.from_arrays.")
     if pool_method not in (None, *METHODS):
         raise unknown("way to use a pool", pool_method, METHODS)
-    learner = fresh_learner(learner or "ridge", encoder, window, device).eval()
+    learner = fresh_learner(learner or "ridge", encoder, window, device, seed).eval()
     if len(support) and not len(support.labelled()):
         raise InputError(
             "No row of the support set has a label. Name the label column with label=, or use class folders."
@@ -70,11 +76,10 @@ def adapt(
     if len(support):
         learner.set_target(support)
     for name, given in {"unlabelled": unlabelled, "descriptions": descriptions}.items():
-        if given is not None and learner.target.name != "class":
-            raise InputError(f'{name}= is for classes, and these labels are of the type "{learner.target.name}".')
-    rename = {str(old): str(new) for old, new in (rename or {}).items()}
-    for name in set(rename) - set(support.classes):
-        raise unknown("class in the support set", name, support.classes)
+        if given is not None:
+            learner.target.require(f"{name}=")
+
+    rename = as_renaming(rename, support)
     if descriptions is None:
         labels = spelled_as(support.classes, learner.known, rename) or ["unnamed"] * bool(len(support))
         named = bool(support.classes) and (support.reading.named_labels or bool(rename))
@@ -82,14 +87,17 @@ def adapt(
     elif keep_known or not descriptions.classes:
         raise InputError("descriptions= needs a label for each, and they are the classes. Leave out keep_known=True.")
     kind = (descriptions or support).kind
-    choices = AdaptOptions(kind, bool(keep_known), rename, as_prevalence(prevalence), seed, pool_method)
+    options = AdaptOptions(
+        kind, bool(keep_known), rename, as_prevalence(prevalence), seed, pool_method, names(new_classes)
+    )
     examples = Support(torch.empty(0))
     if descriptions is not None:
-        examples = extended(learner, examples, descriptions, choices, describe=True)
-    examples = extended(learner, examples, support, choices, examples.labels)
+        examples = extended(learner, examples, descriptions, options, describe=True)
+    examples = extended(learner, examples, support, options, examples.labels)
     if unlabelled is not None and len(unlabelled):
         some = np.random.default_rng(seed).permutation(len(unlabelled))[:_MOST_UNLABELLED]
         pool = learner.encoder.prepare(unlabelled.take(np.sort(some)))
         learner.encoder.check_ranges(pool)
         examples = replace(examples, pool=pool)
-    return Predictor.adapted(learner, examples, choices, cohorts=(support,))
+    with seeded(seed):
+        return Predictor.adapted(learner, examples, options, cohorts=(support,))

@@ -22,7 +22,7 @@ def covering(vectors: Tensor, weights: NDArray[np.float64], patients: Rows, aske
         asked: How many cases of each patient are labelled. Those with the fewest are chosen from.
     """
     size, vectors = len(weights), vectors - vectors.mean(dim=0)
-    products = (vectors[:size] @ vectors.T).double().cpu().numpy()
+    products = (vectors[:size] @ vectors.T).cpu().double().numpy()
     lengths = vectors.square().sum(dim=1).cpu().numpy()
     likeness, known = products[:, :size], products[:, size:].max(axis=1, initial=products.min())
     covered, turns = known.copy(), asked[patients].astype(float)

@@ -56,8 +56,8 @@ def suggest(
         raise InputError("The pool has no case without a label. Add some, or give pool.without_labels().")
     predictor = learner if isinstance(learner, Predictor) else None
     start = learner.learner if isinstance(learner, Predictor) else learner or "ridge"
-    learner = _ready(fresh_learner(start, encoder, window, device).eval(), pool.take(order), seed)
-    doubtful = predictor is not None and predictor.label_type == "class"
+    learner = _ready(fresh_learner(start, encoder, window, device, seed).eval(), pool.take(order), seed)
+    doubtful = predictor is not None and "predict_set" in predictor.target.offers
     if predictor and doubtful:
         free = free[_leads(predictor, pool.take(free)).argsort(kind="stable")]
     patients, chosen = pd.factorize(pool.column("patient"))[0], np.empty(0, np.intp)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,6 @@ from numpy.typing import NDArray
 from metamed.encoders import Tabular
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
-
-if TYPE_CHECKING:
-    from metamed.adaptation.predictor import Predictor
 
 Mask = NDArray[np.bool_]
 _MOST_ROWS, _MOST_CONDITIONS = 5000, 2000
@@ -60,7 +57,7 @@ class RuleList:
 
     rules: tuple[Rule, ...]
     prototypes: pd.DataFrame
-    predictor: "Predictor" = field(repr=False)
+    predictor: Any = field(repr=False)
 
     def predict(self, x: Any) -> list[str]:
         frame = _frame(self.predictor, self.predictor.read(x))
@@ -85,7 +82,7 @@ class RuleList:
         return "\n".join([*lines, "A missing value meets no condition."])
 
 
-def distil(predictor: "Predictor", cohort: Cohort, most: int) -> RuleList:
+def distil(predictor: Any, cohort: Cohort, most: int) -> RuleList:
     """Greedily: each rule, of one or two conditions, is the one whose rows are surest to be of one class."""
     if most < 1 or len(cohort) < 2 * _FEWEST_ROWS:
         raise InputError(f"Rules need most=1 or more, and {2 * _FEWEST_ROWS} rows at least. They need no labels.")
@@ -167,7 +164,7 @@ def _met(conditions: tuple[Condition, ...], frame: pd.DataFrame) -> Mask:
     return np.all([np.ones(len(frame), bool), *(each.met(frame) for each in conditions)], axis=0)
 
 
-def _frame(predictor: "Predictor", cohort: Cohort) -> pd.DataFrame:
+def _frame(predictor: Any, cohort: Cohort) -> pd.DataFrame:
     if not isinstance(encoder := predictor.learner.encoder, Tabular):
         raise InputError("Rules are for predictors of a table's rows. Use nearest to explain other predictions.")
     return encoder.frame(cohort)

@@ -7,7 +7,7 @@ from typing import Any
 
 import metamed as mm
 from metamed.cli.options import split_commas
-from metamed.core.output import check_writable
+from metamed.cli.outputs import check_output  # noqa: F401
 from metamed.encoders.choice import EncoderLike
 from metamed.encoders.pictures.pretrained import DEFAULT_MODEL
 from metamed.encoders.pictures.self_supervised import SelfSupervised
@@ -81,6 +81,7 @@ def learner(word: str, device: str | None) -> mm.Learner | str:
     return found
 
 
-def check_output(out: Path, *inputs: object) -> None:
-    if check_writable(out).exists() and any(Path(str(each)).exists() and out.samefile(str(each)) for each in inputs):
-        raise InputError(f"{out} is an input too, and would be lost. Choose another name for the output.")
+def predictor(file: Path, device: str | None) -> mm.Predictor:
+    if not isinstance(found := mm.load(file, device=device), mm.Predictor):
+        raise InputError(f"{file} is a learner, which has no task yet. Make a predictor from it with metamed adapt.")
+    return found

@@ -1,12 +1,12 @@
 """Writing a file whole or not at all."""
 
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from tasksets.common.errors import InputError
 
@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PathLike = str | os.PathLike[str]
+
+
+class PrivateModelWarning(UserWarning):
+    """A model file holds a patient's data, so it was saved for its owner alone."""
 
 
 def check_writable(path: PathLike) -> Path:
@@ -29,16 +33,51 @@ def check_writable(path: PathLike) -> Path:
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """A scratch file that takes the place of `path` once the block has ended well."""
-    file = check_writable(path)
+    with replacing_all([path]) as (scratch,):
+        yield scratch
+
+
+@contextmanager
+def replacing_all(paths: Sequence[PathLike], private: Sequence[PathLike] = ()) -> Iterator[list[Path]]:
+    """Scratch files that take the places of `paths`, once all are on the disk. A link is followed.
+
+    A file keeps the permissions and the group of the one that it replaces. Those in `private` are their owner's alone.
+    """
+    files = [check_writable(Path(path).resolve() if Path(path).is_symlink() else path) for path in paths]
+    file = files[-1]
     try:
-        with tempfile.TemporaryDirectory(prefix=".writing-", dir=file.parent) as folder:
-            scratch = Path(folder) / file.name
-            yield scratch
-            with scratch.open("r+b") as written:
-                os.fsync(written.fileno())
-            scratch.replace(file)
+        with ExitStack() as stack:
+            folders = (stack.enter_context(TemporaryDirectory(prefix=".writing-", dir=file.parent)) for file in files)
+            yield (scratches := [Path(folder, file.name) for folder, file in zip(folders, files, strict=True)])
+            for path, file, scratch in zip(paths, files, scratches, strict=True):
+                with scratch.open("r+b") as written:
+                    os.fsync(written.fileno())
+                if file.exists():
+                    _inherit_access(file, scratch)
+                if path in private:
+                    scratch.chmod(scratch.stat().st_mode & 0o600)
+            for file, scratch in zip(files, scratches, strict=True):
+                scratch.replace(file)
     except OSError as error:
         raise InputError(f"{file} cannot be written: {error.strerror or error}. Any earlier file is kept.") from error
+
+
+def _inherit_access(old: Path, new: Path) -> None:
+    shutil.copymode(old, new)
+    if (group := old.stat().st_gid) != new.stat().st_gid:
+        try:
+            shutil.chown(new, group=group)
+        except PermissionError:  # The group's rights must not pass to another group.
+            new.chmod(new.stat().st_mode & ~0o070)
+
+
+def private_folder(folder: PathLike) -> Path:
+    """Make a folder that only its owner may enter, unless it exists."""
+    try:
+        Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"The folder {folder} cannot be made: {error.strerror}. Choose another.") from error
+    return Path(folder)
 
 
 def csv_text(frame: "pd.DataFrame") -> str:
@@ -51,25 +90,3 @@ def csv_text(frame: "pd.DataFrame") -> str:
 def write_csv(frame: "pd.DataFrame", path: PathLike) -> None:
     with replacing(path) as scratch:
         scratch.write_text(csv_text(frame), "utf-8")
-
-
-def write_mask(mask: Any, path: PathLike) -> None:
-    """Save a predicted mask: a `Volume` as `.nii.gz` or `.nii` on its input's grid, an array as `.png` or `.tif`."""
-    import numpy as np
-    from PIL import Image
-
-    from tasksets.scans.geometry import Volume
-
-    values = mask.array if isinstance(mask, Volume) else np.asarray(mask)
-    suffixes = (".nii.gz", ".nii") if isinstance(mask, Volume) else (".png", ".tif")[values.ndim > 2 :]
-    if not str(path).endswith(suffixes):
-        raise InputError(f"This mask is saved as {' or '.join(suffixes)}, and {path} is neither. Rename it.")
-    values = values.astype(np.uint8 if values.max() < 2**8 else np.uint16 if values.max() < 2**16 else np.int32)
-    with replacing(path) as scratch:
-        if isinstance(mask, Volume):
-            replace(mask, array=values).as_nifti().to_filename(scratch)
-            return
-        if values.dtype == np.int32:  # The examples' masks were in colours.
-            values = (values[..., None] >> np.array([16, 8, 0])).astype(np.uint8)
-        first, *others = map(Image.fromarray, values if np.ndim(mask) > 2 else [values])
-        first.save(scratch, save_all=bool(others), append_images=others)

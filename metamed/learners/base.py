@@ -10,7 +10,6 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from metamed import storage
 from metamed.core.modules import Component, Fitted, device_of, evaluating
 from metamed.core.output import PathLike
 from metamed.core.registry import LEARNERS
@@ -18,7 +17,10 @@ from metamed.encoders.base import Encoder
 from metamed.encoders.choice import EncoderLike, as_encoder, settled
 from metamed.learners.novelty import Novelty
 from metamed.learners.prior import Prior
-from metamed.targets import TARGETS, Classes, Target
+from metamed.learners.saving import private_parts, stored_learner
+from metamed.storage import Stored
+from metamed.storage.companion import write_model
+from metamed.targets import Classes, Target, target_for
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.episode import Draw, Episode, Samples, blended
@@ -55,7 +57,7 @@ class Learner(Component):
         self.encoder: Encoder = as_encoder(encoder)
         self.settings.pop("encoder", None)
         self.target: Target = Classes()
-        self.prior, self.familiarity, self.record = Prior(), Novelty(), Fitted()
+        self.prior, self.novelty, self.record = Prior(), Novelty(), Fitted()
         self.width = 0
 
     @property
@@ -70,12 +72,12 @@ class Learner(Component):
     @property
     def trained(self) -> bool:
         """Whether it has been fitted to training rows."""
-        return bool(self.familiarity.centres.numel())
+        return bool(self.novelty.centres.numel())
 
     @property
     def known(self) -> list[str]:
         """The classes, findings or organs that it was trained on."""
-        return self.prior.classes if self.target.exclusive else self.target.known
+        return self.prior.classes or self.target.known
 
     @property
     def regresses(self) -> bool:
@@ -109,8 +111,8 @@ class Learner(Component):
         if not isinstance(episode.support, Draw):
             return episode
         support, query = map(self.loaded, episode)
-        frame = self.target.support_statistics(self, support)
-        return Episode(self.target.pose(self, frame, support), self.target.pose(self, frame, query))
+        statistics = self.target.support_statistics(self, support)
+        return Episode(self.target.pose(self, statistics, support), self.target.pose(self, statistics, query))
 
     def loaded(self, draw: Draw) -> Samples:
         """One side of an episode, with its labels not yet posed by the target."""
@@ -129,12 +131,9 @@ class Learner(Component):
 
     def set_target(self, cohort: Cohort) -> None:
         """Take the cohort's type of label, and forget what was known of another."""
-        if cohort.label_type != self.target.name and cohort.kind != "location":
-            like = self.prior.weight
-            self.target, self.prior = TARGETS[cohort.label_type]().to(like), Prior().to(like)
+        if (target := target_for(cohort, self.target)) is not self.target:
+            self.target, self.prior = target.to(self.prior.weight), Prior().to(self.prior.weight)
             self.record.facts = {key: each for key, each in self.record.facts.items() if key not in _OF_THE_TARGET}
-        if cohort.kind == "question" and self.target.exclusive:
-            self.target.facts = {"as given": True}
 
     def setup(self, cohort: Cohort) -> Self:
         """Settle the encoder and create all parameters, from the shape of the data. `fit` does this too."""
@@ -181,14 +180,12 @@ class Learner(Component):
         seen = cohort if made_up else cohort.labelled()
         self.fit_encoder(seen)
         rows = self.target.examples(self, seen)
-        if self.target.exclusive and not made_up:
-            patients = rows.column("patient").groupby(rows.column("label")).transform("nunique")
-            if not len(rows := rows.take(patients >= fewest_patients)):
-                raise InputError(f"No class has {fewest_patients} patients to learn from. Add patients, or use adapt.")
-            self.fit_prior(rows)
+        if not made_up and (known := self.target.prior_rows(rows, fewest_patients)):
+            self.fit_prior(rows := known)
         sample = balanced_sample(rows, 2000 if self.encoder.estimates else 256)
         with evaluating(self):
-            self.familiarity.fit(self.embed(sample, self.encoder.plain_vectors), self._class_numbers(sample))
+            classes, patients = self.target.strata(sample.column("label")), pd.factorize(sample.column("patient"))[0]
+            self.novelty.fit(self.embed(sample, self.encoder.plain_vectors), classes, patients)
         self.fingerprints |= Fingerprints.of(seen)
         return self
 
@@ -197,14 +194,10 @@ class Learner(Component):
         if self.setup(cohort).encoder.estimates:
             sample = balanced_sample(cohort, _MOST_NUMBERS // self.encoder.prepare(cohort.take([0])).numel())
             with torch.no_grad():
-                self.encoder.fit(self.to_device(self.encoder.prepare(sample)), self._class_numbers(sample))
-        if not self.target.exclusive:
-            with evaluating(self):
-                self.target.fit(self, self._affordable(cohort))
-
-    def _class_numbers(self, cohort: Cohort) -> Tensor:
-        numbers = pd.factorize(cohort.column("label"))[0] * self.target.exclusive
-        return self.to_device(torch.from_numpy(numbers))
+                classes = torch.from_numpy(self.target.strata(sample.column("label")))
+                self.encoder.fit(self.to_device(self.encoder.prepare(sample)), self.to_device(classes))
+        with evaluating(self):
+            self.target.fit(self, self._affordable(cohort))
 
     def _affordable(self, cohort: Cohort) -> Cohort:
         # A network that is not cached makes each row costly, and its prior gains little from more.
@@ -216,6 +209,8 @@ class Learner(Component):
         y = self.to_device(self.target.encode(sample.column("label"), sample.classes))
         with evaluating(self):
             self.prior.fit(self.embed(sample), y, self.target.weights(y), sample.classes, cohort.reading.named_labels)
+        fewest = sample.column("patient").groupby(sample.column("label")).nunique().min()
+        self.prior.facts = self.prior.facts | {"fewest_patients": min(2, int(fewest))}
 
     def embed(self, cohort: Cohort, function: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         """The encoder's vectors of a whole cohort, or another function of its prepared inputs, in batches."""
@@ -232,39 +227,9 @@ class Learner(Component):
     def batch_rows(self) -> int:
         return self.encoder.batch_rows
 
-    def stored(self) -> dict[str, Any]:
-        if LEARNERS.name_of(self) is None:
-            raise InputError(
-                f'{type(self).__name__} has no name to be saved under. Decorate it with @register("name").'
-            )
-        if not self.width:
-            raise InputError("The learner has not seen any data, so there is nothing to save. Train it first.")
-        tree = storage.describe(self)
-        tree["settings"]["encoder"] = storage.describe(self.encoder)
-        return {"tree": tree, "width": self.width, "target": self.target.name} | storage.prefixed(
-            "learner.", self.state_dict()
-        )
-
-    @staticmethod
-    def restored(stored: storage.Stored, modules: dict[str, Any]) -> "Learner":
-        learner: Learner = storage.construct(stored.values["tree"], modules)
-        precision = stored.values["learner.prior.weight"].dtype
-        # The encoder and the record come first, since the learner's layers are sized by them.
-        learner.encoder.to(precision).load_state_dict(stored.under("learner.encoder."))
-        learner.record.load_state_dict(stored.under("learner.record."))
-        learner.target = TARGETS[stored.values["target"]]()
-        learner.width = stored.values["width"]
-        learner.build(learner.width)
-        learner.to(precision)
-        own = {key: value for key, value in stored.under("learner.").items() if not key.startswith("encoder.")}
-        missing, unexpected = learner.load_state_dict(own, strict=False)
-        if faults := [key for key in missing if not key.startswith("encoder.")] + unexpected:
-            raise KeyError(", ".join(faults))
-        return learner.eval()
-
     def save(self, path: PathLike) -> None:
-        """Write one file, which `load` opens offline."""
-        storage.write(path, storage.Stored("learner", self.stored()))
+        """Write the model file, which `load` opens offline, and beside it the companion file, for its owner alone."""
+        write_model(path, Stored("learner", stored_learner(self)), self.fingerprints, private_parts(self))
 
 
 @contextmanager

@@ -1,10 +1,14 @@
 """Telling an input of another sort altogether from an ordinary one."""
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from metamed.core.algebra import class_means, squared_distances
 from metamed.core.modules import Fitted
+from metamed.encoders.base import Encoder
+from tasksets.inputs.base import Rows
 
 _MOST_CENTRES = 64
 # An ordinary input lies within this many times the distance that 95% of known ones keep to, ...
@@ -14,37 +18,56 @@ _LEAST_RADIUS = 0.45
 
 
 class Novelty(Fitted):
-    """A few centres of the training inputs' `Encoder.plain_vectors`, and how far from them ordinary inputs lie."""
+    """A few centres of known inputs' `Encoder.plain_vectors`, and how far from them ordinary inputs lie.
+
+    Its methods take those `vectors [n, d]`, with a number for each one's class and for its patient.
+    """
 
     centres: Tensor
     radius: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, **buffers: Tensor) -> None:
         super().__init__("centres", "radius")
+        self._buffers.update(buffers)
 
-    def fit(self, looks: Tensor, labels: Tensor) -> None:
-        self.centres = _centres(looks, labels)
-        self.radius = _radius(distances(looks, self.centres), looks)
+    def fit(self, vectors: Tensor, classes: Rows, patients: Rows) -> None:
+        centres = _centres(vectors, classes, patients)
+        self.centres = centres if len(centres) else vectors.mean(dim=0, keepdim=True)
+        self.radius = _radius(_distances(vectors, self.centres), vectors)
 
-    def with_support(self, looks: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """The centres and the radius for a predictor, which also finds its support set ordinary."""
-        centres = torch.cat([_centres(looks, labels), looks.mean(dim=0, keepdim=True)])
+    def with_support(self, vectors: Tensor, classes: Rows, patients: Rows) -> "Novelty":
+        """For a predictor, which also finds its support set ordinary."""
+        centres = torch.cat([_centres(vectors, classes, patients), mean := vectors.mean(dim=0, keepdim=True)])
         if self.centres.numel():
-            return torch.cat([self.centres, centres]), self.radius
+            centres = torch.cat([self.centres, centres])
+            # A class of one patient has no centre, so the radius has to reach it.
+            lone = torch.from_numpy(~_shared(classes, patients))
+            reach = _distances(vectors[lone], centres).max() * _MARGIN if lone.any() else self.radius
+            return Novelty(centres=centres, radius=torch.maximum(self.radius, reach))
         # Each example's distance from the mean of the others.
-        apart = (looks - centres[-1]).norm(dim=1) * len(looks) / max(1, len(looks) - 1)
-        return centres, _radius(apart, looks)
+        apart = (vectors - mean).norm(dim=1) * len(vectors) / max(1, len(vectors) - 1)
+        return Novelty(centres=centres, radius=_radius(apart, vectors))
+
+    def unusual(self, encoder: Encoder, inputs: Tensor) -> Tensor:
+        """For each prepared input, whether it is far from all centres or out of the encoder's ranges."""
+        return (_distances(encoder.plain_vectors(inputs), self.centres) > self.radius) | encoder.out_of_range(inputs)
 
 
-def distances(looks: Tensor, centres: Tensor) -> Tensor:
+def _distances(vectors: Tensor, centres: Tensor) -> Tensor:
     """To the nearest centre, `[n]`."""
-    return squared_distances(looks, centres).amin(dim=1).clamp(min=0).sqrt()
+    return squared_distances(vectors, centres).amin(dim=1).clamp(min=0).sqrt()
 
 
-def _centres(looks: Tensor, labels: Tensor) -> Tensor:
-    buckets = labels % _MOST_CENTRES
-    return class_means(looks, (buckets[:, None] == buckets.unique()).to(looks))
+def _shared(classes: Rows, patients: Rows) -> np.ndarray:
+    """Whether each row's centre has several patients. That of one patient would be that patient's record."""
+    return (pd.Series(patients).groupby(classes % _MOST_CENTRES).transform("nunique") > 1).to_numpy()
 
 
-def _radius(apart: Tensor, looks: Tensor) -> Tensor:
-    return torch.maximum(_MARGIN * apart.quantile(0.95), _LEAST_RADIUS * looks.norm(dim=1).mean())
+def _centres(vectors: Tensor, classes: Rows, patients: Rows) -> Tensor:
+    buckets = classes % _MOST_CENTRES
+    members = buckets[:, None] == np.unique(buckets[_shared(classes, patients)])
+    return class_means(vectors, torch.from_numpy(members).to(vectors))
+
+
+def _radius(apart: Tensor, vectors: Tensor) -> Tensor:
+    return torch.maximum(_MARGIN * apart.quantile(0.95), _LEAST_RADIUS * vectors.norm(dim=1).mean())

@@ -26,7 +26,7 @@ class Transfer(Learner):
         return super().setup(cohort)
 
     def build(self, width: int) -> None:
-        count = max(1, len(self.record.facts.get("taught", []))) * (1 if self.target.exclusive else 2)
+        count = max(1, len(self.record.facts.get("taught", []))) * self.target.sides
         self.classifier = nn.Linear(width, count, device=device_of(self.prior), dtype=self.prior.weight.dtype)
 
     def loss(self, episode: Episode[Any]) -> Tensor:
@@ -35,7 +35,4 @@ class Transfer(Learner):
             raise InputError(f'"{self.name}" trains on fixed classes, and these episodes make theirs up. Use another.')
         to_taught, y = self.to_device(one_hot(support.classes, taught)), torch.cat([support.y, query.y])
         scores = self.classifier(self.encoder(self.encoder.join(support.inputs, query.inputs)))
-        if self.target.exclusive:
-            return self.target.loss(scores, y @ to_taught)
-        # Findings and numbers have up to two columns each.
-        return self.target.loss((scores.unflatten(1, (2, -1)) @ to_taught.T).flatten(1)[:, : y.shape[1]], y)
+        return self.target.supervised_loss(scores, y, to_taught)

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from metamed.targets.weights import shares_of  # noqa: F401  # TEMPORARY
+from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 
 Prevalence = Mapping[str, float] | Literal["estimate"] | None
@@ -19,6 +21,7 @@ class AdaptOptions:
     prevalence: Prevalence = None
     seed: int = 0
     pool_method: str | None = None
+    new_classes: Sequence[str] = ()
 
 
 def by_class(option: str, given: Any) -> dict[str, float]:
@@ -33,14 +36,8 @@ def as_prevalence(given: Any) -> Prevalence:
     return "estimate" if isinstance(given, str) and given == "estimate" else by_class("prevalence", given) or None
 
 
-def shares_of(given: Mapping[str, float], classes: Sequence[str], exclusive: bool = True) -> dict[str, float]:
-    """A share for every class. Those not `given` divide what is left equally; a finding is as often there as not."""
-    for name in set(given) - set(classes):
-        raise unknown("class", name, classes)
-    if not exclusive and all(0 < share < 1 for share in given.values()):
-        return {name: given.get(name, 0.5) for name in classes}
-    rest, left = len(classes) - len(given), 1 - sum(given.values())
-    if not all(0 < share < 1 for share in given.values()) or (left <= 0 if rest else abs(left) > 0.02):
-        raise InputError(f"The prevalences {dict(given)} must each lie between 0 and 1, and sum to 1 over all classes.")
-    total = 1 if rest else 1 - left
-    return {name: given[name] / total if name in given else left / rest for name in classes}
+def as_renaming(given: Mapping[Any, Any] | None, support: Cohort) -> dict[str, str]:
+    rename = {str(old): str(new) for old, new in (given or {}).items()}
+    for name in set(rename) - set(support.classes) if rename else ():
+        raise unknown("class in the support set", name, support.classes)
+    return rename

@@ -1,6 +1,5 @@
 """A support set, as a predictor keeps it."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,24 +11,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from metamed.core.modules import seeded
-from metamed.learners.base import Learner
-from metamed.scorers.classes import respelled, spelled_as
-from metamed.scorers.options import AdaptOptions
-from metamed.targets import Masks, Target
-from metamed.targets.masks import smallest_pieces
-from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError
+from metamed.learners.base import Learner, State
+from metamed.scorers.repeats import repeat_visits
+from metamed.targets import Target
 from tasksets.common.splits import linked
+from tasksets.episode import Samples
 from tasksets.inputs.base import Rows
 
 
 class Example(NamedTuple):
-    """Attributes:
-    unit_digests: Shared with the examples of its patient, group or identical input. A file holds only the
-        numbers of the units that follow from them.
-    soft: Its probability of each class, where raters disagree.
-    description: True if it describes a class, and is no patient.
+    """What is known of a support example beside its input.
+
+    Attributes:
+        unit_digests: Digests of its patient, its group and its input, each None where it is not known.
+        soft: Its probability of each class, where raters disagree.
+        description: True if it describes a class, and is no patient.
     """
 
     label: str
@@ -44,24 +40,39 @@ class Support:
 
     Attributes:
         pool: Prepared unlabelled inputs from the same place.
-        pieces: For masks, see `smallest_pieces`.
+        label_statistics: See `Target.label_statistics`.
     """
 
     inputs: Tensor
     examples: tuple[Example, ...] = ()
     pool: Tensor | None = None
-    pieces: Mapping[str, float] = field(default_factory=dict)
+    label_statistics: State = field(default_factory=dict)
 
     @cached_property
     def labels(self) -> list[str]:
         return [example.label for example in self.examples]
 
     @cached_property
+    def patient_rows(self) -> Rows:
+        """The examples that are no descriptions."""
+        return np.flatnonzero([not example.description for example in self.examples])
+
+    @cached_property
     def units(self) -> Rows:
-        columns = zip(*(example.unit_digests for example in self.examples), strict=True)
-        return (
-            linked(*(pd.Series(column, dtype="str") for column in columns)) if self.examples else np.empty(0, np.intp)
-        )
+        """A number for each example, shared by those of one patient, group or input."""
+        columns = [pd.Series(each, dtype="str") for each in zip(*(e.unit_digests for e in self.examples), strict=True)]
+        return linked(*columns) if columns else np.empty(0, np.intp)
+
+    @torch.no_grad()
+    def likely_units(self, learner: Learner) -> Rows:
+        """`units`, with examples of unknown patients joined where they look like visits of one."""
+        rows = np.intersect1d(np.flatnonzero([not each.unit_digests[0] for each in self.examples]), self.patient_rows)
+        if len(rows) < 3:
+            return self.units
+        parts = self.take(rows).inputs.split(learner.batch_rows)
+        vectors = torch.cat([learner.encoder.plain_vectors(learner.to_device(part)).cpu() for part in parts])
+        visits = pd.Series(repeat_visits(vectors, learner.target.strata(self.labels)[rows]), rows)
+        return linked(pd.Series(self.units), visits.reindex(range(len(self.examples))))
 
     def y(self, target: Target, classes: Sequence[str]) -> Tensor:
         y = target.encode(self.labels, classes)
@@ -70,103 +81,44 @@ class Support:
             y[rows] = soft / soft.sum(dim=1, keepdim=True)
         return y
 
+    def samples(self, learner: Learner, classes: Sequence[str], named: bool = False) -> Samples:
+        """On the learner's device. Unless the classes are `named`, what training knew of them takes no part."""
+        pool = None if self.pool is None else learner.to_device(self.pool)
+        inputs, y = map(learner.to_device, (self.inputs, self.y(learner.target, classes)))
+        return Samples(inputs, y, pool, tuple(classes if named else [""] * len(classes)))
+
     def shots(self, target: Target, classes: Sequence[str]) -> dict[str, int]:
-        """The examples of each class; for masks, the patients."""
-        if isinstance(target, Masks):
-            counts = Counter(label for label, _ in set(zip(self.labels, self.units.tolist(), strict=True)))
-        elif target.exclusive:
-            counts = Counter(example.label for example in self.examples if not example.description)
-        else:
-            counts = Counter(name for label in self.labels for name in target.outputs([label]))
+        counts = target.shots([self.labels[row] for row in self.patient_rows], self.units[self.patient_rows])
         return {name: counts[name] for name in classes}
+
+    def patients(self, target: Target) -> Counter[str]:
+        """How many patients each output has. Where they are not known, groups and copies count as one."""
+        people = [self.examples[row].unit_digests[0] or self.units[row] for row in self.patient_rows]
+        pairs = zip(self.patient_rows, people, strict=True)
+        return Counter(name for name, _ in {(n, who) for row, who in pairs for n in target.outputs([self.labels[row]])})
 
     def take(self, rows: Rows) -> "Support":
         return replace(self, inputs=self.inputs[torch.from_numpy(rows)], examples=tuple(self.examples[i] for i in rows))
 
-    def folds(self, most: int, by_class: bool) -> list[Rows]:
-        """Rows to hold out in turn. Each fold takes whole patients, evenly from the classes, and empties no class."""
-        if not self.examples:
-            return []
-        classes = pd.factorize(np.array(self.labels))[0] * by_class
-        patients = ~np.array([example.description for example in self.examples])
-        first_class = pd.Series(classes[patients]).groupby(self.units[patients]).first()
-        turn = first_class.groupby(first_class).cumcount().reindex(self.units).to_numpy()
-        folds = []
+    def folds(self, most: int, units: Rows, strata: Rows) -> list[Rows]:
+        """Rows to hold out in turn. Each fold takes whole units, evenly from the strata, and empties no stratum."""
+        patients = np.isin(np.arange(len(units)), self.patient_rows)
+        first = pd.Series(strata[patients]).groupby(units[patients]).first()
+        turn, folds = first.groupby(first).cumcount().reindex(units).to_numpy(), []
         for fold in np.unique(turn[patients] % most):
             held = patients & (turn % most == fold)
-            needed = self.units[held & ~np.isin(classes, classes[~held])]
-            folds.append(np.flatnonzero(held & ~np.isin(self.units, needed)))
+            needed = units[held & ~np.isin(strata, strata[~held])]
+            folds.append(np.flatnonzero(held & ~np.isin(units, needed)))
         return [rows for rows in folds if len(rows)]
 
     def stored(self) -> dict[str, Any]:
-        units = self.units.tolist()
-        examples = [
-            (each.label, unit, each.soft, each.description) for each, unit in zip(self.examples, units, strict=True)
-        ]
-        return {"inputs": self.inputs, "examples": examples, "pool": self.pool, "pieces": self.pieces}
+        return {"inputs": self.inputs, "examples": self.examples, "pool": self.pool}
 
     @classmethod
-    def restored(cls, values: Mapping[str, Any], unit_digests: Sequence[Sequence[str | None]] | None) -> "Support":
-        """`unit_digests` are from the run folder. Without them, the saved examples are tied only to each other."""
+    def restored(cls, values: Mapping[str, Any], digests: Sequence[Sequence[str | None]] | None) -> "Support":
+        """`digests` are those that a run folder of format 1 kept, whose model file had none."""
         examples = tuple(
-            Example(
-                label, tuple(unit_digests[row]) if unit_digests else (f"saved {unit}", None, None), soft, description
-            )
-            for row, (label, unit, soft, description) in enumerate(values["examples"])
+            Example(label, tuple(digests[row] if digests else own), soft, description)
+            for row, (label, own, soft, description) in enumerate(values["examples"])
         )
-        return cls(values["inputs"], examples, values["pool"], values["pieces"])
-
-
-def examples_of(cohort: Cohort, labels: Sequence[str], soft: Sequence[Mapping[str, float] | None]) -> list[Example]:
-    columns = [cohort.known("patient").tolist(), cohort.known("group").tolist(), cohort.identities]
-    unit_digests = (tuple(map(_digest, row)) for row in zip(*columns, strict=True))
-    return list(map(Example, labels, unit_digests, soft))
-
-
-def extended(
-    learner: Learner,
-    support: Support,
-    more: Cohort,
-    choices: AdaptOptions,
-    classes: Sequence[str] = (),
-    describe: bool = False,
-) -> Support:
-    """`support` with the labelled rows of `more`. An untrained learner is set up from them, so give it a copy."""
-    if not isinstance(more, Cohort):
-        raise InputError("A support set is a Cohort. Make one with Cohort.read or Cohort.from_arrays.")
-    if not len(more := more.labelled()):
-        return support
-    if more.label_type != learner.target.name:
-        raise InputError(
-            f'These labels are of the type "{more.label_type}", and the others of the type "{learner.target.name}". '
-            "Read them with the same label_type=."
-        )
-    rows = learner.target.examples(learner, more)
-    if learner.trained:
-        inputs = learner.encoder.prepare(rows)
-        inputs = learner.encoder.join(support.inputs, inputs) if support.examples else inputs
-    else:
-        with seeded(choices.seed):
-            encoder = learner.settle_encoder(more)
-            inputs = encoder.setup_from_support(rows, support.inputs if support.examples else None)
-            encoder.to(learner.prior.weight.device)
-            learner.build_for(inputs[:2])
-    known = [*(learner.known if choices.keep_known else ()), *classes]
-    labels = respelled(rows, known, choices.rename)
-    soft = [
-        each and dict(zip(spelled_as(list(each), known, choices.rename), each.values(), strict=True))
-        for each in rows.soft_labels
-    ]
-    # One new class or patient, with nothing to compare it with, may differ from training because of the disease.
-    cases = pd.factorize(rows.units if more.label_type == "number" else np.array(labels))[0]
-    if cases.any() or labels[0] in learner.known or learner.encoder.keeps_inputs:
-        learner.encoder.check_ranges(inputs[-len(rows) :], torch.from_numpy(cases))
-    learner.encoder.widen_ranges(inputs[-len(rows) :])
-    examples = [example._replace(description=describe) for example in examples_of(rows, labels, soft)]
-    found = smallest_pieces(more) if more.label_type == "mask" else {}
-    pieces = {**support.pieces, **{name: min(each, support.pieces.get(name, 1)) for name, each in found.items()}}
-    return Support(inputs, (*support.examples, *examples), support.pool, pieces)
-
-
-def _digest(text: object) -> str | None:
-    return hashlib.sha256(text.encode()).hexdigest()[:16] if isinstance(text, str) else None
+        return cls(values["inputs"], examples, values["pool"])

@@ -52,6 +52,11 @@ def trust_for(learner: Learner, present: int) -> Trust:
     return Trust(**learned[case]) if case in learned else CAUTIOUS[case]
 
 
+def preferences(scores: Tensor) -> Tensor:
+    """Probabilities less their mean, so that classes that the learner was not shown are neither helped nor harmed."""
+    return scores.softmax(dim=1) - 1 / max(1, scores.shape[1])
+
+
 class Frame(NamedTuple):
     """A site's examples once a `shift` is undone: less `centre` they are `basis`, and the prior gives them `scores`."""
 

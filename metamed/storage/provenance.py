@@ -1,13 +1,13 @@
-"""Fingerprints of the data that a model has seen, kept in a folder of their own since they must not travel with it."""
+"""Fingerprints of the data that a model has seen, as a companion file or a run folder keeps them."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from metamed import storage
-from metamed.core.output import PathLike
-from tasksets.common.errors import InputError
+from metamed.core.output import PathLike, private_folder
+from metamed.storage.file import Stored, read, under, write
 from tasksets.fingerprints import Fingerprints
 
 
@@ -16,26 +16,26 @@ def folder_beside(model_file: PathLike) -> Path:
     return Path(model_file).with_suffix(".run")
 
 
-def private_folder(folder: PathLike) -> Path:
-    try:
-        Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"The run folder {folder} cannot be made: {error.strerror}. Choose another.") from error
-    return Path(folder)
+def stored_fingerprints(seen: Fingerprints) -> dict[str, Any]:
+    summaries = {f"summary.{number}": torch.from_numpy(bits) for number, bits in enumerate(seen.summaries)}
+    return {"hashes": torch.tensor(seen.hashes), "complete": seen.complete, "keys": torch.tensor(seen.keys)} | summaries
 
 
-def save_fingerprints(folder: PathLike, model: str, seen: Fingerprints, ties: Any = None) -> None:
-    """`model` is an id that the model's file holds too. `ties` are those of a predictor's `Support`."""
-    values = {"hashes": torch.tensor(seen.hashes), "complete": seen.complete, "ties": ties}
-    storage.write(_file(private_folder(folder), model), storage.Stored("fingerprints", values))
+def restored_fingerprints(values: dict[str, Any]) -> Fingerprints:
+    keys = values.get("keys", values["hashes"][:0])  # A run folder of format 1 has none.
+    summaries = tuple(bits.numpy() for bits in under("summary.", values).values())
+    return Fingerprints(values["hashes"].numpy(), values["complete"], keys.numpy(), summaries)
 
 
-def load_fingerprints(folder: PathLike, model: str | None) -> tuple[Fingerprints, Any]:
-    if not model or not _file(folder, model).is_file():
-        return Fingerprints(complete=False), None
-    values = storage.read(_file(folder, model)).values
-    return Fingerprints(values["hashes"].numpy(), values["complete"]), values["ties"]
+def save_fingerprints(folder: PathLike, run_id: str, seen: Fingerprints) -> None:
+    """Keep them in a run folder, under an id that the model's file holds too."""
+    write(_file(private_folder(folder), run_id), Stored("fingerprints", stored_fingerprints(seen)))
 
 
-def _file(folder: PathLike, model: str) -> Path:
-    return Path(folder) / f"fingerprints-{model}.safetensors"
+def read_fingerprints(folder: PathLike, run_id: str | None) -> dict[str, Any]:
+    """What a run folder has under this id; nothing if it is not there for this user to read."""
+    return read(_file(folder, run_id)).values if run_id and os.access(_file(folder, run_id), os.R_OK) else {}
+
+
+def _file(folder: PathLike, run_id: str) -> Path:
+    return Path(folder) / f"fingerprints-{run_id}.safetensors"

@@ -1,36 +1,99 @@
-"""What every target offers."""
+"""What every target offers, and what it may ask of a learner and of a predictor."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Protocol
 
+import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from metamed.core.modules import Fitted
+from metamed.encoders.base import Encoder
+from metamed.targets.calibration import Calibration, HeldOut
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
 from tasksets.episode import Samples
+from tasksets.inputs.base import Rows
 
-if TYPE_CHECKING:
-    from metamed.learners.base import Learner
-
-Frame = dict[str, Tensor]
+Tensors = dict[str, Tensor]
 Labels = Sequence[str] | Any  # A cohort's column will do.
 
 
-class Target(Fitted):
-    """Poses a type of label as a task that any learner can take, and reads the learner's scores back.
+class Embedder(Protocol):
+    """What a target uses of a learner."""
 
-    A support set settles a `frame`, such as its mean. `pose` gives the learner its labels in that frame, and `decode`
-    turns its scores into logits, or into numbers. `loss` and `least_squares_y` take posed labels and raw scores.
+    encoder: Encoder
+    most_examples: ClassVar[int]
+
+    @property
+    def regresses(self) -> bool: ...
+    def embed(self, cohort: Cohort, function: Callable[[Tensor], Tensor] | None = None) -> Tensor: ...
+    def to_device(self, tensor: Tensor) -> Tensor: ...
+
+
+class Model(Protocol):
+    """What a target uses of a predictor. Calibration is costly, so it is read only where it is needed."""
+
+    @property
+    def classes(self) -> list[str]: ...
+    @property
+    def scorer(self) -> Any: ...
+    @property
+    def options(self) -> Any: ...
+    @property
+    def calibration(self) -> Calibration: ...
+    @property
+    def prevalence(self) -> dict[str, float]: ...
+    def probabilities(self, scores: Tensor) -> Tensor: ...
+    def unusual(self, x: Any) -> Any: ...
+
+
+class Request(NamedTuple):
+    """What a table of predictions is to show.
+
+    Attributes:
+        names: What each input is called.
+        coverage: Of sets and intervals.
+        folder: Where answers that fit no cell are written.
+    """
+
+    names: pd.Series
+    coverage: float
+    folder: Path
+
+
+class Target(Fitted):
+    """All that depends on the type of label: how a learner is given it, and how its scores become answers.
+
+    A support set settles some statistics, such as its mean. `pose` gives the learner its labels relative to those, and
+    `decode` turns its scores into logits or numbers. `loss` and `least_squares_y` take posed labels and raw scores.
 
     Attributes:
         name: The cohort's `label_type`.
-        exclusive: Whether a row is of one class. Only such targets have a prior, prediction sets and use for a pool.
+        offers: The methods of a predictor and the options of `adapt` that apply to these labels.
+        keeps_known: Whether what training knew is kept beside any support set in an evaluation.
+        sides: How many columns a learner may be given for each output.
     """
 
     name: ClassVar[str]
-    exclusive: ClassVar[bool] = False
+    offers: ClassVar[frozenset[str]] = frozenset()
+    keeps_known: ClassVar[bool] = True
+    sides: ClassVar[int] = 2
+    validation_episodes: ClassVar[int] = 60
+    exclusive = property(lambda self: not self.keeps_known)  # TEMPORARY
 
-    def examples(self, learner: "Learner", cohort: Cohort) -> Cohort:
+    def require(self, what: str) -> None:
+        """Refuse a method or an option that is not among `offers`."""
+        if what not in self.offers:
+            usable = [each for each in ("predict", "predict_proba", "predict_interval") if each in self.offers]
+            remedy = "Leave it out" if what.endswith("=") else f"Use {' or '.join(usable)}"
+            raise InputError(f'{what} is not for labels of the type "{self.name}". {remedy}.')
+
+    # Labels
+
+    def examples(self, learner: Embedder, cohort: Cohort) -> Cohort:
         """The rows that a learner sees of labelled samples."""
         return cohort
 
@@ -39,39 +102,60 @@ class Target(Fitted):
         raise NotImplementedError
 
     def encode(self, labels: Labels, outputs: Sequence[str]) -> Tensor:
-        """`[n, outputs]`, float."""
+        """The labels as floats, `[n, outputs]`."""
         raise NotImplementedError
 
-    def fit(self, learner: "Learner", cohort: Cohort) -> None:
-        """Estimate what the training rows teach about all tasks."""
+    def strata(self, labels: Labels) -> Rows:
+        """A number for each label, shared by rows that should look alike: for classes, the class's."""
+        return np.zeros(len(labels), np.intp)
+
+    def case_numbers(self, labels: Labels, units: Callable[[], Rows]) -> Rows:
+        """A number for each example, shared by those that one disease could take out of the usual ranges together."""
+        return pd.factorize(np.array(labels))[0]
+
+    def shots(self, labels: Labels, units: Rows) -> Counter[str]:
+        """How many examples each output has."""
+        return Counter(name for label in labels for name in self.outputs([label]))
+
+    def output_names(self, labels: Labels, known: Sequence[str], has_pool: bool) -> list[str]:
+        """A predictor's outputs, from its examples and the `known` ones. Refuses those that pose no task."""
+        return sorted({*self.outputs(labels), *known})
+
+    def superseded(self, same_row: np.ndarray, same_input: np.ndarray) -> np.ndarray:
+        """Which earlier examples later ones replace, given those whose row, or whose whole input, came again."""
+        return same_row
+
+    def label_statistics(self, cohort: Cohort, earlier: Tensors) -> Tensors:
+        """What a predictor needs of its examples' labels that `examples` leaves out."""
+        return {}
+
+    # Training
 
     @property
     def known(self) -> list[str]:
         """The outputs that `fit` has learned of."""
         return self.facts.get("known", [])
 
-    @property
-    def as_given(self) -> bool:
-        """True for answers to questions. They weigh as often as they were given, or a rare one would rival "yes"."""
-        return self.facts.get("as given", False)
+    def fit(self, learner: Embedder, cohort: Cohort) -> None:
+        """Estimate what the training rows teach about all tasks."""
 
-    def support_statistics(self, learner: "Learner", support: Samples) -> Frame:
+    def prior_rows(self, rows: Cohort, fewest_patients: int) -> Cohort | None:
+        """Those of the `examples` that the learner's prior is fitted to, if these labels have one."""
+        return None
+
+    def support_statistics(self, learner: Embedder, support: Samples) -> Tensors:
         return {}
 
-    def pose(self, learner: "Learner", frame: Frame, samples: Samples) -> Samples:
+    def pose(self, learner: Embedder, statistics: Tensors, samples: Samples) -> Samples:
         return samples
 
-    def decode(self, learner: "Learner", frame: Frame, inputs: Tensor, scores: Tensor | None) -> Tensor:
-        """`[n, outputs]`. There are no `scores` if the support set was empty."""
+    def decode(self, learner: Embedder, statistics: Tensors, inputs: Tensor, scores: Tensor | None) -> Tensor:
+        """Logits or numbers, `[n, outputs]`. There are no `scores` if the support set was empty."""
         assert scores is not None
         return scores
 
-    def link(self, logits: Tensor, shares: Tensor) -> Tensor:
-        """Probabilities, where each output has this share."""
-        raise NotImplementedError
-
     def weights(self, y: Tensor) -> Tensor:
-        """Of each example, `[n]`, with a mean of 1."""
+        """Each example's weight, `[n]`, with a mean of 1."""
         return y.new_ones(len(y))
 
     def least_squares_y(self, y: Tensor) -> Tensor:
@@ -81,6 +165,57 @@ class Target(Fitted):
     def loss(self, scores: Tensor, y: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def supervised_loss(self, scores: Tensor, y: Tensor, places: Tensor) -> Tensor:
+        """The loss of scores for all training outputs, where `places [outputs, all]` marks those that `y` has."""
+        return self.loss((scores.unflatten(1, (self.sides, -1)) @ places.T).flatten(1)[:, : y.shape[1]], y)
+
     def accuracy(self, answers: Tensor, y: Tensor) -> Tensor:
         """What validation chooses by, from what `decode` and `encode` give. Higher is better."""
         raise NotImplementedError
+
+    @staticmethod
+    def accuracy_text(accuracy: float) -> str:
+        """What `accuracy` gave, for a sentence."""
+        return f"{accuracy:.1%}"
+
+    def fallback(self, answers: Callable[[int], tuple[Tensor, Tensor]], shots: int, patients: int) -> dict[str, Any]:
+        """Facts for `calibrate` to use where a support set has too few patients.
+
+        `answers(k)` gives the decoded answers and the labels of so many held-out `patients`, after `k <= shots` shots.
+        """
+        return {}
+
+    # Answers
+
+    def calibrate(self, model: Model, held_out: Callable[[], HeldOut], facts: Mapping[str, Any]) -> Calibration:
+        """From the support set's held-out scores, and the `facts` that training recorded."""
+        return Calibration()
+
+    def prevalence(self, asked: Mapping[str, float], outputs: Sequence[str]) -> dict[str, float]:
+        """The share of each output that probabilities assume, given those that were `asked` for."""
+        return {}
+
+    def link(self, logits: Tensor, shares: Tensor) -> Tensor:
+        """Probabilities from calibrated logits, where each output has this share."""
+        raise NotImplementedError
+
+    def centred(self, scores: Tensor) -> Tensor:
+        """The scores, less whatever in them has no bearing on the answer."""
+        return scores
+
+    def run(self, model: Model, cohort: Cohort) -> Any:
+        """What `answer` and `columns` take: for most labels the scores, `[n, outputs]`."""
+        return model.scorer.scores(cohort)
+
+    def answer(self, model: Model, scores: Any) -> Any:
+        """What `predict` returns."""
+        raise NotImplementedError
+
+    def columns(self, model: Model, cohort: Cohort, scores: Any, request: Request) -> pd.DataFrame:
+        """A table of predictions, with a row an input and a column `prediction`."""
+        raise NotImplementedError
+
+    def assumption(self, model: Model) -> str:
+        """What the probabilities assume, in a sentence."""
+        shares = ", ".join(f"{name} {share:.1%}" for name, share in model.prevalence.items())
+        return f"Probabilities assume {shares}." if shares else ""

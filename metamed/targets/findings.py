@@ -1,21 +1,22 @@
 """Any number of findings a sample."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from itertools import compress
+from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
 from metamed.core.algebra import ridge
-from metamed.targets.base import Frame, Labels, Target
+from metamed.targets.base import Embedder, Labels, Model, Request, Target, Tensors
+from metamed.targets.calibration import ROUNDING, Calibration, HeldOut, fitted_scale
+from metamed.targets.weights import check_shares
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError, listed
 from tasksets.episode import Samples
-from tasksets.labels.text import findings_in, multi_hot
-
-if TYPE_CHECKING:
-    from metamed.learners.base import Learner
+from tasksets.labels.findings import findings_in, label_of, multi_hot
 
 _PENALTY = 8.0
 
@@ -28,6 +29,7 @@ class Findings(Target):
     """
 
     name = "multilabel"
+    offers = frozenset({"predict", "predict_proba", "scores", "rank", "unusual", "nearest", "prevalence="})
     weight: Tensor  # [d, known]
     bias: Tensor
     cases: Tensor
@@ -41,7 +43,15 @@ class Findings(Target):
     def encode(self, labels: Labels, outputs: Sequence[str]) -> Tensor:
         return torch.from_numpy(multi_hot(labels, outputs))
 
-    def fit(self, learner: "Learner", cohort: Cohort) -> None:
+    def output_names(self, labels: Labels, known: Sequence[str], has_pool: bool) -> list[str]:
+        findings = super().output_names(labels, known, has_pool)
+        everywhere = set.intersection(*(set(findings_in(label)) for label in labels)) - set(known) if labels else ()
+        if everywhere or not findings:
+            cause = f"Every example has {listed(sorted(everywhere))}" if everywhere else "No example has a finding"
+            raise InputError(f"{cause}. Each finding needs examples with it, and examples without.")
+        return findings
+
+    def fit(self, learner: Embedder, cohort: Cohort) -> None:
         labels = cohort.column("label")
         # What is known of one patient alone would be that patient's record.
         patients = cohort.column("patient").groupby(labels).unique()
@@ -64,21 +74,23 @@ class Findings(Target):
         self.weight, self.bias = weight / spread, (bias - middle) / spread
         self.cases, self.facts = y.sum(dim=0), {"known": known}
 
-    def support_statistics(self, learner: "Learner", support: Samples) -> Frame:
+    def support_statistics(self, learner: Embedder, support: Samples) -> Tensors:
         """Each finding's place among the known ones, and the share that training has in its answer."""
         places = torch.from_numpy(pd.Index(self.known).get_indexer(list(support.classes))).to(support.y.device)
         before = torch.cat([self.cases, self.cases.new_zeros(1)])[places]
         return {"known": places, "share": before / (before + support.y.sum(dim=0)).clamp(min=1e-6)}
 
-    def pose(self, learner: "Learner", frame: Frame, samples: Samples) -> Samples:
+    def pose(self, learner: Embedder, statistics: Tensors, samples: Samples) -> Samples:
         return replace(samples, y=_two_sided(samples.y))
 
-    def decode(self, learner: "Learner", frame: Frame, inputs: Tensor, scores: Tensor | None) -> Tensor:
-        share = frame["share"]
+    def decode(self, learner: Embedder, statistics: Tensors, inputs: Tensor, scores: Tensor | None) -> Tensor:
+        share = statistics["share"]
         own = share.new_zeros(len(inputs), len(share)) if scores is None else contrast(scores)
         if not share.any():
             return own
-        return torch.lerp(own, torch.addmm(self.bias, learner.encoder(inputs), self.weight)[:, frame["known"]], share)
+        return torch.lerp(
+            own, torch.addmm(self.bias, learner.encoder(inputs), self.weight)[:, statistics["known"]], share
+        )
 
     def link(self, logits: Tensor, shares: Tensor) -> Tensor:
         return (logits + shares.logit()).sigmoid()
@@ -100,14 +112,45 @@ class Findings(Target):
         areas = (pairs * ordered).sum(dim=(0, 1)) / pairs.sum(dim=(0, 1))
         return areas.nanmean().nan_to_num(0.5)
 
+    def calibrate(self, model: Model, held_out: Callable[[], HeldOut], facts: Mapping[str, Any]) -> Calibration:
+        """A border for each finding, and one temperature for all."""
+        held, own = held_out(), 1 - model.scorer.state["statistics.share"].float().cpu()
+        y = held.y
+        shift, spread = borders(held.scores, y) if len(y) else (0, 1)
+        shift, spread = own * shift, spread**own
+        scores, sides = (held.scores - shift) / spread, torch.cat([1 - y, y], dim=1)
+        shares = sides / sides.sum(dim=0).clamp(min=1) * (y.any(dim=0) & ~y.all(dim=0)).repeat(2)
+        weights, scale = shares.unflatten(1, (2, -1)).sum(dim=1).flatten(), 1.0
+        if weights.any():
+            pairs, truth = (torch.stack(each, dim=2).flatten(0, 1) for each in [(0 * scores, scores), (1 - y, y)])
+            scale = fitted_scale(pairs, truth, len(set(held.units)), 1.5, weights / weights.mean())
+        return Calibration(scale / spread, shift)
+
+    def prevalence(self, asked: Mapping[str, float], outputs: Sequence[str]) -> dict[str, float]:
+        check_shares(asked, outputs)
+        return {name: asked.get(name, 0.5) for name in outputs}
+
+    def answer(self, model: Model, scores: Tensor) -> list[list[str]]:
+        return [list(compress(model.classes, row)) for row in (model.probabilities(scores) > 0.5).tolist()]
+
+    def columns(self, model: Model, cohort: Cohort, scores: Tensor, request: Request) -> pd.DataFrame:
+        columns = {"prediction": list(map(label_of, self.answer(model, scores))), "unusual": model.unusual(cohort)}
+        each = pd.DataFrame(model.probabilities(scores).numpy(), columns=[f"p({name})" for name in model.classes])
+        return pd.DataFrame(columns).join(each.round(4))
+
+    def assumption(self, model: Model) -> str:
+        even = "Probabilities assume that each finding is as often there as not."
+        return even if model.options.prevalence is None else super().assumption(model)
+
 
 def borders(scores: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """From held-out scores: for each finding, the midpoint between its two sides, and their spread. A finding that
-    lacks a side gets 0 and 1.
+    lacks a side, or whose scores are all tied, gets 0 and 1.
     """
     usable, counts = y.any(dim=0) & ~y.all(dim=0), y.sum(dim=0)
     cases, others = ((side * scores).sum(dim=0) / side.sum(dim=0).clamp(min=1) for side in (y, 1 - y))
-    spread = (scores.square().mean(dim=0) - scores.mean(dim=0).square()).clamp(min=1e-12).sqrt()
+    spread = scores.std(dim=0, correction=0)
+    usable &= spread > ROUNDING * scores.abs().amax(dim=0).clamp(min=1)
     # The mean of a few cases says little, so it is drawn towards the others'.
     middle = others + (cases - others).clamp(min=0) * counts / (counts + 1) / 2
     return middle.where(usable, 0), spread.where(usable, 1)

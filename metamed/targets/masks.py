@@ -1,19 +1,28 @@
 """A class for each pixel."""
 
-from typing import TYPE_CHECKING
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import ndimage
 from torch import Tensor
 
+from metamed.core.mask_files import write_mask
+from metamed.core.output import private_folder
+from metamed.targets.base import Embedder, Labels, Model, Request, Tensors
+from metamed.targets.calibration import Calibration, HeldOut
 from metamed.targets.classes import Classes
+from metamed.targets.outlines import as_frames, segment
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError, listed
+from tasksets.inputs.base import Rows
 from tasksets.samplers.organs import BACKGROUND_POINTS, located, points_of
-from tasksets.scans.masks import read_mask
-
-if TYPE_CHECKING:
-    from metamed.learners.base import Learner
+from tasksets.scans.geometry import Volume
+from tasksets.scans.masks import mask_in
 
 _POINTS = 600  # Of each organ, from all the masks together.
 _BACKGROUND_WEIGHT = 4.0  # In organs. With less, organs spill over their edges.
@@ -22,15 +31,39 @@ _BACKGROUND_WEIGHT = 4.0  # In organs. With less, organs spill over their edges.
 class Masks(Classes):
     """Points of the masks become rows, whose classes are the masks' values. The first is the background."""
 
-    name = "mask"
+    name, validation_episodes = "mask", 30
+    offers = frozenset({"predict", "--masks"})
 
-    def examples(self, learner: "Learner", cohort: Cohort) -> Cohort:
+    def examples(self, learner: Embedder, cohort: Cohort) -> Cohort:
         if cohort.kind == "location" or not len(cohort):
             return cohort
         most = min(_POINTS, learner.most_examples // (BACKGROUND_POINTS + 4))
-        paths, count = cohort.column("label"), max(most // len(cohort), min(most, 4))
-        masks = (read_mask(path) if isinstance(path, str) else np.zeros((1, 4, 4), np.int32) for path in paths)
+        table, count = cohort.table, max(most // len(cohort), min(most, 4))
+        outlined = enumerate(table["label"].notna())
+        masks = (mask_in(table, row) if has else np.zeros((1, 4, 4), np.int32) for row, has in outlined)
         return located(cohort, [points_of(mask, count, np.random.default_rng(0)) for mask in masks])
+
+    def shots(self, labels: Labels, units: Rows) -> Counter[str]:
+        """The patients that show each organ."""
+        return Counter(label for label, _ in set(zip(labels, units.tolist(), strict=True)))
+
+    def output_names(self, labels: Labels, known: Sequence[str], has_pool: bool) -> list[str]:
+        if len(values := sorted({*labels, *known})) < 2 or values[0] != "0":
+            raise InputError("The masks must show an organ, and some background, whose value is 0. Check them.")
+        return values
+
+    def superseded(self, same_row: np.ndarray, same_input: np.ndarray) -> np.ndarray:
+        return same_input
+
+    def label_statistics(self, cohort: Cohort, earlier: Tensors) -> Tensors:
+        """For each organ, its smallest piece's size over its largest's in any mask, stray specks apart."""
+        found = dict(earlier)
+        for mask in (mask_in(cohort.table, row) for row in range(len(cohort))):
+            for value in np.unique(mask[mask > 0]).tolist():
+                sizes = np.sort(np.bincount(ndimage.label(mask == value)[0].ravel())[1:])
+                ratio = sizes[sizes.cumsum() > 0.02 * sizes.sum()][0] / sizes[-1]
+                found[str(value)] = torch.tensor(min(float(ratio), float(found.get(str(value), 1))))
+        return found
 
     def weights(self, y: Tensor) -> Tensor:
         shares = y / y.sum(dim=0).clamp(min=1e-12)
@@ -42,13 +75,43 @@ class Masks(Classes):
         called = torch.zeros_like(y).scatter(1, answers.argmax(dim=1, keepdim=True), 1)[:, 1:]
         return ((2 * (called * y[:, 1:]).sum(dim=0) + 1e-6) / ((called + y[:, 1:]).sum(dim=0) + 1e-6)).mean()
 
+    def fallback(self, answers: Callable[[int], tuple[Tensor, Tensor]], shots: int, patients: int) -> dict[str, Any]:
+        return {}
 
-def smallest_pieces(cohort: Cohort) -> dict[str, float]:
-    """For each organ, its smallest piece's size over its largest's in any mask, stray specks apart."""
-    found: dict[str, float] = {}
-    for mask in map(read_mask, cohort.column("label")):
-        for value in np.unique(mask[mask > 0]).tolist():
-            sizes = np.sort(np.bincount(ndimage.label(mask == value)[0].ravel())[1:])
-            ratio = sizes[sizes.cumsum() > 0.02 * sizes.sum()][0] / sizes[-1]
-            found[str(value)] = min(float(ratio), found.get(str(value), 1.0))
-    return found
+    def calibrate(self, model: Model, held_out: Callable[[], HeldOut], facts: Mapping[str, Any]) -> Calibration:
+        return Calibration()
+
+    def assumption(self, model: Model) -> str:
+        return ""
+
+    def run(self, model: Model, cohort: Cohort) -> Iterator[Any]:
+        """The masks, made as they are asked for."""
+        return segment(model.scorer, cohort)
+
+    def answer(self, model: Model, scores: Any) -> list[Any]:
+        return list(scores)
+
+    def columns(self, model: Model, cohort: Cohort, scores: Any, request: Request) -> pd.DataFrame:
+        """Write a mask for each input, and list them with each organ's size."""
+        rows = []
+        for stem, mask in zip(_free_names(request), scores, strict=True):
+            values, is_volume = as_frames(mask), isinstance(mask, Volume)
+            suffix = "nii.gz" if is_volume else "png" if len(values) == 1 else "tif"
+            write_mask(mask, file := private_folder(request.folder) / f"{stem}-predicted.{suffix}")
+            unit, size = ("millilitres", abs(np.linalg.det(mask.affine)) / 1000) if is_volume else ("pixels", 1)
+            sizes = {f"{unit} of {name}": size * (values == int(name)).sum() for name in model.classes[1:]}
+            rows.append({"prediction": str(file)} | sizes)
+        return pd.DataFrame(rows).round(2)
+
+
+def _free_names(request: Request) -> list[str]:
+    """What each input's mask is named after. One that is there already may be an expert's, so it is never replaced."""
+    stems = [Path(str(name).removesuffix(".gz")).stem for name in request.names]
+    if len({stem.casefold() for stem in stems}) < len(stems):
+        stems = [f"{number}-{stem}" for number, stem in enumerate(stems, start=1)]
+    there = {file.name.partition("-predicted.")[0] for file in request.folder.glob("*-predicted.*")}
+    if taken := sorted(there & set(stems)):
+        raise InputError(
+            f"{request.folder} has masks of {listed(taken, 3)} already. Move them, or choose another with --masks."
+        )
+    return stems

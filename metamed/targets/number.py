@@ -1,8 +1,9 @@
 """One number a sample."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,14 +11,14 @@ import torch
 from torch import Tensor
 
 from metamed.core.algebra import ridge
-from metamed.targets.base import Frame, Labels, Target
+from metamed.targets.base import Embedder, Labels, Model, Request, Target, Tensors
+from metamed.targets.calibration import Calibration, HeldOut
 from tasksets.cohort import Cohort
 from tasksets.episode import Samples
-
-if TYPE_CHECKING:
-    from metamed.learners.base import Learner
+from tasksets.inputs.base import Rows
 
 _PENALTY = 2.0
+_ENOUGH = 19  # Held-out patients, for a 95% interval.
 _WIDEST = 12.0  # In float32 the two sides of a larger number could not be told from 0 and 1.
 
 
@@ -29,6 +30,7 @@ class Number(Target):
     """
 
     name = "number"
+    offers = frozenset({"predict", "predict_interval", "scores", "unusual", "nearest"})
     weight: Tensor  # [d, 1]
     bias: Tensor
     unit: Tensor
@@ -42,7 +44,10 @@ class Number(Target):
     def encode(self, labels: Labels, outputs: Sequence[str] = ()) -> Tensor:
         return torch.from_numpy(np.array(list(labels), np.float32))[:, None]
 
-    def fit(self, learner: "Learner", cohort: Cohort) -> None:
+    def case_numbers(self, labels: Labels, units: Callable[[], Rows]) -> Rows:
+        return pd.factorize(units())[0]
+
+    def fit(self, learner: Embedder, cohort: Cohort) -> None:
         y = learner.to_device(self.encode(cohort.column("label")))
         patients = learner.to_device(torch.from_numpy(pd.factorize(cohort.column("patient"))[0]))
         rest = y
@@ -54,21 +59,21 @@ class Number(Target):
         within, _ = _variances(rest, patients)
         self.unit = _usable((within if within > 1e-6 * rest.var(correction=0) else rest.var(correction=0)).sqrt())
 
-    def support_statistics(self, learner: "Learner", support: Samples) -> Frame:
+    def support_statistics(self, learner: Embedder, support: Samples) -> Tensors:
         rest = support.y - self._expected(learner, support.inputs) if len(support.y) else support.y
         offset = rest.mean(dim=0) if len(rest) else self.bias
         own = (rest - offset).square().sum().div(max(1, len(rest))).sqrt()
         return {"offset": offset, "unit": torch.maximum(self.unit, own) if self.known else _usable(own)}
 
-    def pose(self, learner: "Learner", frame: Frame, samples: Samples) -> Samples:
-        y = (samples.y - self._expected(learner, samples.inputs) - frame["offset"]) / frame["unit"]
+    def pose(self, learner: Embedder, statistics: Tensors, samples: Samples) -> Samples:
+        y = (samples.y - self._expected(learner, samples.inputs) - statistics["offset"]) / statistics["unit"]
         return replace(
             samples, y=y if learner.regresses else torch.cat([-y, y], dim=1).clamp(-_WIDEST, _WIDEST).sigmoid()
         )
 
-    def decode(self, learner: "Learner", frame: Frame, inputs: Tensor, scores: Tensor | None) -> Tensor:
-        own = frame["offset"].new_zeros(len(inputs), 1) if scores is None else _single(scores)
-        return self._expected(learner, inputs) + frame["offset"] + frame["unit"] * own
+    def decode(self, learner: Embedder, statistics: Tensors, inputs: Tensor, scores: Tensor | None) -> Tensor:
+        own = statistics["offset"].new_zeros(len(inputs), 1) if scores is None else _single(scores)
+        return self._expected(learner, inputs) + statistics["offset"] + statistics["unit"] * own
 
     def least_squares_y(self, y: Tensor) -> Tensor:
         return y if y.shape[1] == 1 else y.log()
@@ -80,7 +85,46 @@ class Number(Target):
     def accuracy(self, answers: Tensor, y: Tensor) -> Tensor:
         return -(answers - y).abs().mean()
 
-    def _expected(self, learner: "Learner", inputs: Tensor) -> Tensor | float:
+    @staticmethod
+    def accuracy_text(accuracy: float) -> str:
+        return f"a mean error of {-accuracy:.3g}"
+
+    def fallback(self, answers: Callable[[int], tuple[Tensor, Tensor]], shots: int, patients: int) -> dict[str, Any]:
+        def errors(k: int) -> dict[str, Any]:
+            quantiles = np.quantile(torch.sub(*answers(k)).abs()[:, 0].tolist(), np.linspace(0, 1, 101)).tolist()
+            return {"shots": k, "quantiles": quantiles, "patients": patients}
+
+        return {"errors": [errors(k) for k in sorted({0, 1, 2, 3, 5, 10, 20, shots}) if k <= shots]}
+
+    def calibrate(self, model: Model, held_out: Callable[[], HeldOut], facts: Mapping[str, Any]) -> Calibration:
+        """From held-out errors, or from validation's with no more shots, if those are of more patients."""
+        held = held_out()
+        _, place, rows = np.unique(held.units, return_inverse=True, return_counts=True)
+        errors, weights = (held.scores - held.y).abs()[:, 0], torch.from_numpy(1 / rows[place])
+        usable = (each for each in facts.get("errors", []) if each["shots"] <= held.total)
+        validated = max(usable, key=itemgetter("shots"), default=None)
+        if validated and len(rows) < min(validated["patients"], _ENOUGH):
+            errors = torch.tensor(validated["quantiles"])
+            weights = torch.full_like(errors, validated["patients"] / len(errors), dtype=torch.float64)
+        if len(errors) > 1:
+            # A new patient may be as far off in all records as the worst one here is (Lee et al., 2023).
+            others = weights.index_fill(0, errors.argmax(), 0)
+            weights = (others * (weights.sum() - 1) / others.sum()).index_fill(0, errors.argmax(), 1)
+        return Calibration(conformity=-errors, weights=weights)
+
+    def answer(self, model: Model, scores: Tensor) -> np.ndarray:
+        return scores[:, 0].double().numpy()
+
+    def intervals(self, model: Model, scores: Tensor, coverage: float) -> np.ndarray:
+        """The lower and upper bounds, `[n, 2]`."""
+        return scores.double().numpy() + model.calibration.threshold(coverage) * np.array([1, -1])
+
+    def columns(self, model: Model, cohort: Cohort, scores: Tensor, request: Request) -> pd.DataFrame:
+        low, high = self.intervals(model, scores, request.coverage).T
+        columns = {"prediction": self.answer(model, scores), "low": low, "high": high}
+        return pd.DataFrame(columns | {"unusual": model.unusual(cohort)})
+
+    def _expected(self, learner: Embedder, inputs: Tensor) -> Tensor | float:
         return learner.encoder.plain_vectors(inputs).detach() @ self.weight if self.weight.numel() else 0.0
 
 

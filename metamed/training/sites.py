@@ -13,8 +13,7 @@ from tqdm.auto import tqdm
 
 from metamed.core.modules import clone
 from metamed.learners.base import Learner, balanced_sample
-from metamed.scorers.scoring import preferences
-from metamed.scorers.trust import Site, Trust, coverage
+from metamed.scorers.trust import Site, Trust, coverage, preferences
 from metamed.targets.calibration import fitted_scale
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -68,7 +67,9 @@ class SiteTrial:
 
 @torch.no_grad()
 def learn_trust(learner: Learner, cohort: Cohort, seed: int) -> dict[str, dict[str, Any]]:
-    """A `Trust` for each coverage of the known classes that the sites could show. Empty without two sites."""
+    """A `Trust` for each coverage of the known classes that two or more sites could show."""
+    if "unlabelled=" not in learner.target.offers:
+        return {}
     sites = cohort.column("site").value_counts().sort_index().nlargest(_MOST_SITES).index
     by_case = defaultdict(list)
     for name in tqdm(sites if len(sites) > 1 else [], "Leaving out sites", disable=None, delay=1, leave=False):

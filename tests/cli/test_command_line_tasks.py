@@ -36,7 +36,7 @@ def test_findings(metamed):
     metamed("predict", "p", "new.csv", "--out", "out.csv")
     found = pd.read_csv("out.csv").prediction.str.get_dummies("|")[["high", "wide"]]
     assert (found.to_numpy() == (pd.read_csv("new.csv") > 0)).mean().min() > 0.9
-    assert "is for labels of the type" in metamed("predict", "p", "new.csv", "--rules", 2, status=2)
+    assert "rules is not for labels of the type" in metamed("predict", "p", "new.csv", "--rules", 2, status=2)
 
 
 def test_bags(metamed):

@@ -9,8 +9,8 @@ import torch
 from toys import blobs, first, mlp
 
 import metamed as mm
-from metamed import storage
 from metamed.loading import describe_file
+from metamed.storage.companion import read_model
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def test_features_can_be_left_out(saved, tmp_path):
     predictor = mm.load(saved)
     predictor.save(tmp_path / "small", updatable=False)
     assert "row of values" in describe_file(saved) and "row of values" not in describe_file(tmp_path / "small")
-    assert not storage.read(tmp_path / "small").under("support.")
+    assert not read_model(tmp_path / "small").under("support.")
     assert (mm.load(tmp_path / "small").predict_proba(blobs()) == predictor.predict_proba(blobs())).all()
 
 
@@ -86,7 +86,8 @@ def test_a_failed_write_keeps_the_earlier_file(saved, monkeypatch):
     monkeypatch.setattr("os.fsync", full)
     with pytest.raises(mm.InputError, match="No space left"):
         predictor.save(saved, updatable=False)
-    assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+    assert saved.read_bytes() == before and mm.load(saved).support is not None
+    assert sorted(each.name for each in saved.parent.iterdir()) == [saved.name, f"{saved.name}.private"]
 
 
 def test_a_learner_in_double_precision_reopens(tmp_path):

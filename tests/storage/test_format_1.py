@@ -13,7 +13,7 @@ import timm
 import torch
 
 import metamed as mm
-from metamed import storage
+from metamed.storage.companion import read_model
 
 FOLDER = Path(__file__).parents[1] / "format_1"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text("utf-8"))
@@ -66,7 +66,7 @@ def test_a_file_gives_its_answers(name, tmp_path, offline):
         found = answers(each, INPUTS[case["inputs"]])
         for what, expected in case["answers"].items():
             np.testing.assert_allclose(found[what], expected, rtol=1e-3, atol=1e-3, err_msg=what)
-    before, after = (storage.read(file).values for file in (FOLDER / f"{name}.safetensors", tmp_path / "again"))
+    before, after = (read_model(file).values for file in (FOLDER / f"{name}.safetensors", tmp_path / "again"))
     tensors = {key: each for key, each in before.items() if isinstance(each, torch.Tensor)}
     torch.testing.assert_close({key: after[key] for key in tensors}, tensors, equal_nan=True)
 

@@ -38,9 +38,10 @@ def adapt(
     ] = None,
     keep_known: Annotated[bool | None, Option(help="Whether to answer with the training classes too.")] = None,
     rename: Annotated[list[str] | None, Option(help="YOURS=TRAINING'S, for a class with another name.")] = None,
+    new_class: Annotated[list[str] | None, Option(help="A label that only looks like a misspelling.")] = None,
     prevalence: Annotated[list[str] | None, Option(help="CLASS=SHARE, repeated; or estimate.")] = None,
     updatable: Annotated[
-        bool, Option(help="Keep the examples' features in the file, so that more can be added.")
+        bool, Option(help="Keep the examples' features in the companion file, so that more can be added.")
     ] = True,
     encoder: EncoderName = None,
     weights: Weights = None,
@@ -52,9 +53,9 @@ def adapt(
 ) -> None:
     """Make a predictor from a few labelled examples."""
     from metamed.cli import arguments, predictions
-    from metamed.storage.provenance import folder_beside
+    from metamed.cli.outputs import check_output
 
-    arguments.check_output(out, support, learner, unlabelled, descriptions, weights)
+    check_output(out, support, learner, unlabelled, descriptions, weights, replaces="predictor")
     arguments.run_plugins(plugins)
     start, described = arguments.learner(learner, device), None
     if descriptions:
@@ -64,7 +65,7 @@ def adapt(
     examples = described.take([]) if described and not support else arguments.read(str(support), reading)
     settings = arguments.encoder_options(encoder, weights, False, window)
     settings |= {"keep_known": keep_known, "rename": options.pairs("--rename", rename), "seed": seed, "device": device}
-    settings |= {"descriptions": described, "pool_method": pool_method}
+    settings |= {"descriptions": described, "pool_method": pool_method, "new_classes": new_class}
     if unlabelled:
         settings["unlabelled"] = predictions.read_like(examples, start, unlabelled, reading)
     settings["prevalence"] = (
@@ -72,5 +73,5 @@ def adapt(
     )
     predictor = mm.adapt(examples, start, **settings)
     summary = predictions.summary(predictor, examples.labelled())
-    predictor.save(out, updatable, run=folder_beside(out))
+    predictor.save(out, updatable)
     print(summary, f"Saved {out}.", sep="\n")

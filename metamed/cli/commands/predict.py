@@ -3,7 +3,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-import metamed as mm
 from metamed.cli import options
 from metamed.cli.app import app
 from metamed.cli.options import (
@@ -34,33 +33,36 @@ def predict(
 ) -> None:
     """Label new inputs: a row for each, with a `prediction` column."""
     from metamed.cli import arguments, predictions
+    from metamed.cli.outputs import check_output
     from metamed.core.modules import seeded
     from metamed.core.output import csv_text, write_csv
 
     for output in filter(None, (out, instances)):
-        arguments.check_output(output, file, support, *inputs)
+        check_output(output, file, support, *inputs, replaces="predictions")
+        if output.suffix.lower() in (".xlsx", ".xls", ".parquet", ".tsv", ".json"):
+            raise InputError(f"Predictions are written as CSV, which {output} would not be taken for. End it in .csv.")
+    if out and out == instances:
+        raise InputError(f"--out and --instances both name {out}. Choose two names.")
     arguments.run_plugins(plugins)
-    if not isinstance(predictor := mm.load(file, device=device), mm.Predictor):
-        raise InputError(f"{file} is a learner, which has no task yet. Make a predictor from it with metamed adapt.")
+    predictor = arguments.predictor(file, device)
+    for method, asked in {"--masks": masks, "rank": top, "nearest": support}.items():
+        if asked:
+            predictor.target.require(method)
     cohort = predictor.read(inputs, **predictions.for_inputs(reading))
     arguments.tell(*cohort.reading.notes)
     examples = arguments.read(support, reading) if support else None
-    if masks:
-        predictor.only_for("--masks", "mask")
     with seeded(seed):
         if rules:
             arguments.tell(str(predictor.rules(cohort, rules)))
         if instances:
             write_csv(predictions.instances(predictor, cohort), instances)
-        if predictor.label_type == "mask":
-            table = predictions.outlines(predictor, cohort, masks or Path(f"{(out or file).with_suffix('')}-masks"))
-        else:
-            table = predictions.table(predictor, cohort, coverage, top, examples)
+        folder = masks or Path(f"{(out or file).with_suffix('')}-masks")
+        table = predictions.table(predictor, cohort, coverage, folder, top, examples)
     if out:
         write_csv(table, out)
     else:
         print(csv_text(table), end="")
-    arguments.tell(f"{counted(len(table), 'prediction')}. {predictions.assumption(predictor)}".strip())
+    arguments.tell(f"{counted(len(table), 'prediction')}. {predictor.target.assumption(predictor)}".strip())
     if flagged := sum(table.get("unusual", ())):
         arguments.tell(
             f"Unlike anything in the examples or in training, so not to be trusted: {counted(flagged, 'input')}."

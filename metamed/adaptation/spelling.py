@@ -1,0 +1,64 @@
+"""One rule for the spelling of labels, in every verb."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
+from tasksets.labels import LABEL_TYPES
+
+
+def spelled_as(labels: Iterable[str], known: Sequence[str], rename: Mapping[str, str]) -> list[str]:
+    """The labels renamed, and in a known class's spelling where they differ from it only in case or spaces."""
+    spellings, exact = {_plain(name): name for name in known}, set(known)
+    renamed = (rename.get(label, label) for label in labels)
+    return [label if label in exact else spellings.get(_plain(label), label) for label in renamed]
+
+
+def respelled(cohort: Cohort, known: Sequence[str], rename: Mapping[str, str]) -> list[str]:
+    """A labelled cohort's labels, with each class or finding in them `spelled_as` the known ones."""
+    spelling = dict(zip(cohort.classes, spelled_as(cohort.classes, known, rename), strict=True))
+    return LABEL_TYPES[cohort.label_type].renamed(cohort.column("label").tolist(), spelling)
+
+
+def refuse_misspellings(doubtful: Collection[str], settled: Collection[str]) -> None:
+    """Refuse a `doubtful` label that is one slip of the keyboard from a `settled` one."""
+    near = defaultdict(list)
+    for name in settled if doubtful else ():
+        for variant in _shortened(_plain(name)):
+            near[variant].append(name)
+    for label in sorted(doubtful):
+        for name in (name for variant in _shortened(_plain(label)) for name in near[variant]):
+            if _is_slip(label, name):
+                raise InputError(
+                    f'The label "{label}" looks like a misspelling of "{name}". Mend it, or use '
+                    f'rename={{"{label}": "{name}"}}. If it is another class, use new_classes=["{label}"].'
+                )
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.split()).casefold()
+
+
+def _shortened(text: str) -> list[str]:
+    """Two texts that are one edit or one swap apart have one of these in common."""
+    return [text, *(text[:place] + text[place + 1 :] for place in range(len(text)))]
+
+
+def _is_slip(label: str, name: str) -> bool:
+    """Numbers, signs, Roman numerals and short codes, as in "type II", "ER+" and "AML", do tell classes apart."""
+    words = [re.findall(r"[^\W\d_]+|\d+|[+<>]|-(?!\w)", each) for each in (label, name)]
+    if len({"".join(each).casefold() for each in words}) == 1:
+        return [re.findall(r"\d+", each) for each in (label, name)] == [re.findall(r"\d+", name)] * 2
+    differing = [pair for pair in zip(*words, strict=False) if pair[0].casefold() != pair[1].casefold()]
+    if len(words[0]) != len(words[1]) or len(differing) != 1:
+        return False
+    short, long = sorted((word.casefold() for word in differing[0]), key=len)
+    if not (short + long).isalpha() or re.fullmatch("[ivx]+[a-z]?", long) or len(long) < 3:
+        return False
+    changed = sum(a != b for a, b in zip(short, long, strict=False))
+    if len(short) == len(long) and changed > 1:
+        return changed == 2 and sorted(short) == sorted(long)
+    is_code = any(word.isupper() for word in differing[0]) or short[0] != long[0] or len(short) == len(long) == 3
+    return len(long) > 5 or not is_code

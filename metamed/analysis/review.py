@@ -1,0 +1,61 @@
+"""How far a support set bears itself out."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from metamed.scorers.support import Support
+from metamed.targets.base import Model
+from metamed.targets.calibration import HeldOut
+from tasksets.common.errors import counted, listed
+
+
+@dataclass(frozen=True)
+class Review:
+    """How well a support set predicts itself. It prints as a short report.
+
+    Attributes:
+        classes: By class: whether it is `known` from training, its `examples`, how many were `held_out`, how many
+            of those were `right`.
+        doubtful: Examples that the others give to another class with a probability above 0.7: each one's `row` among
+            the labelled support examples, its `label`, what it `looks_like`, and that `probability`.
+    """
+
+    classes: pd.DataFrame
+    doubtful: pd.DataFrame
+
+    @classmethod
+    def of(cls, predictor: Model, support: Support, held_out: HeldOut) -> "Review":
+        rows, scorer = held_out.rows, predictor.scorer
+        probabilities, guesses = predictor.calibration.logits(held_out.scores).softmax(dim=1).max(dim=1)
+        held = pd.DataFrame(
+            {
+                "row": rows - sum(example.description for example in support.examples),
+                "label": [support.labels[row] for row in rows],
+                "looks_like": [predictor.classes[guess] for guess in guesses.tolist()],
+                "probability": probabilities.numpy(),
+            }
+        )
+        right = (held.label == held.looks_like).groupby(held.label)
+        known = scorer.learner.known if predictor.options.keep_known else []
+        classes = pd.DataFrame({"examples": pd.Series(scorer.shots), "held_out": right.size(), "right": right.sum()})
+        classes = classes.fillna(0).astype(int).assign(known=classes.index.isin(known))
+        doubtful = held[(held.label != held.looks_like) & (held.probability > 0.7)]
+        return cls(classes, doubtful.sort_values("probability", ascending=False, ignore_index=True))
+
+    def __str__(self) -> str:
+        lines = []
+        for name, row in self.classes[self.classes.examples > 0].iterrows():
+            estimate = (
+                f"{row.right} of {row.held_out} right when left out" if row.held_out else "too few patients to test"
+            )
+            origin = "known from training" if row.known else "new"
+            lines.append(f"{name} ({origin}): {counted(row.examples, 'example')}; {estimate}")
+        unshown = self.classes[self.classes.examples == 0]
+        for origin, rows in (
+            ("Known from training", unshown.known),
+            ("Known in other ways", ~unshown.known),
+        ):
+            if rows.any():
+                lines.append(f"{origin}, with no example here: {listed(unshown.index[rows])}")
+        return "\n".join(lines)

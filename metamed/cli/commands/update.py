@@ -1,0 +1,41 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from metamed.cli import options
+from metamed.cli.app import app
+from metamed.cli.options import Device, Plugins, Reading
+from tasksets.common.errors import counted
+
+
+@app.command()
+@options.reads_data
+def update(
+    file: Annotated[Path, Argument(help="A predictor's file, with its companion file beside it.")],
+    more: Annotated[str, Argument(help="Further or corrected cases: a sheet, or a folder of class folders.")],
+    *,
+    out: Annotated[Path, Option(help="The new predictor's file.")],
+    rename: Annotated[list[str] | None, Option(help="YOURS=THE PREDICTOR'S, for a class with another name.")] = None,
+    new_class: Annotated[list[str] | None, Option(help="A label that only looks like a misspelling.")] = None,
+    device: Device = None,
+    plugins: Plugins = None,
+    reading: Reading,
+) -> None:
+    """Add cases to a predictor, or correct their labels, and write a new one."""
+    from metamed.cli import arguments, predictions
+    from metamed.cli.outputs import check_output
+
+    check_output(out, file, more, replaces="predictor")
+    arguments.run_plugins(plugins)
+    old, cases = arguments.predictor(file, device), arguments.read(more, reading).labelled()
+    new = old.update(cases, rename=options.pairs("--rename", rename), new_classes=new_class)
+    changes = [
+        f"{name}: {counted(count, 'example')}, " + (f"from {old.shots[name]}." if name in old.shots else "and new.")
+        for name, count in new.shots.items()
+        if count != old.shots.get(name)
+    ]
+    changes += [f"{name}: no example is left." for name in old.shots if name not in new.shots]
+    summary = predictions.summary(new, cases)
+    new.save(out)
+    print(*changes or ["No count changed."], summary, f"Saved {out}.", sep="\n")

@@ -1,0 +1,53 @@
+"""Refusing an output that would destroy work."""
+
+import csv
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from metamed.core.output import check_writable
+from metamed.storage import kind_of
+from tasksets.common.errors import InputError
+
+_OWN_COLUMN = re.compile(
+    r"input|instance|patient|question|prediction|probability|unusual|possible|assumed prevalence|low|high"
+    r"|nearest examples|(p|score)\(.*\)|rank \d+.*|(millilitres|pixels) of \d+"
+)
+
+
+def _start(file: Path) -> str:
+    with file.open(encoding="utf-8-sig", errors="replace") as text:
+        return text.read(2**16)
+
+
+def _is_predictions(file: Path) -> bool:
+    """A column of someone's own, such as the true labels, makes it their work."""
+    header = next(csv.reader(_start(file).splitlines()), [])
+    return header[:1] == ["input"] and all(map(_OWN_COLUMN.fullmatch, header))
+
+
+def _is_report(file: Path) -> bool:
+    return bool(re.match(r'learner,seed,shots,|\{\s*"title":.*"figures":|[<%].*metamed', _start(file), re.DOTALL))
+
+
+# What is quick to make again, and so may be replaced by another of its sort. A trained model is not among them.
+_REPLACEABLE: dict[str, Callable[[Path], bool]] = {
+    "predictions": _is_predictions,
+    "predictor": lambda file: kind_of(file) == "predictor",
+    "report": _is_report,
+}
+
+
+def check_output(out: Path, *inputs: object, replaces: str | None = None) -> None:
+    """Refuse a file that cannot be written, that is one of the `inputs`, or that exists and is of another sort.
+
+    Args:
+        replaces: The sort of earlier output that may be replaced: "predictions", "predictor" or "report".
+    """
+    if not check_writable(out).exists():
+        return
+    if any(Path(str(each)).exists() and out.samefile(str(each)) for each in inputs):
+        raise InputError(f"{out} is an input too, and would be lost. Choose another name for the output.")
+    if out.stat().st_size and not (replaces and _REPLACEABLE[replaces](out)):
+        what = f"a {kind}" if (kind := kind_of(out)) else "something else than this command writes"
+        raise InputError(f"{out} holds {what}, which would be lost. Choose another name, or delete it first.")

@@ -1,0 +1,41 @@
+"""A learner as the values of a model file, and back."""
+
+from typing import Any
+
+from metamed import storage
+from metamed.core.registry import LEARNERS
+from metamed.targets import TARGETS
+from tasksets.common.errors import InputError
+
+
+def stored_learner(learner: Any) -> dict[str, Any]:
+    if LEARNERS.name_of(learner) is None:
+        raise InputError(f'{type(learner).__name__} has no name to be saved under. Decorate it with @register("name").')
+    if not learner.width:
+        raise InputError("The learner has not seen any data, so there is nothing to save. Train it first.")
+    tree = storage.describe(learner)
+    tree["settings"]["encoder"] = storage.describe(learner.encoder)
+    values = {"tree": tree, "width": learner.width, "target": learner.target.name}
+    return values | storage.prefixed("learner.", learner.state_dict())
+
+
+def private_parts(learner: Any) -> list[str]:
+    """Why a learner's own file holds a patient's data, if it does."""
+    return ["it knows a training class by one patient's vector"] * (learner.prior.facts.get("fewest_patients", 2) < 2)
+
+
+def restored_learner(stored: storage.Stored, modules: dict[str, Any]) -> Any:
+    """`modules` are those that no registry knows, by their keywords."""
+    learner = storage.construct(stored.values["tree"], modules)
+    precision = stored.values["learner.prior.weight"].dtype
+    # The encoder and the record come first, since the learner's layers are sized by them.
+    learner.encoder.to(precision).load_state_dict(stored.under("learner.encoder."))
+    learner.record.load_state_dict(stored.under("learner.record."))
+    learner.target, learner.width = TARGETS[stored.values["target"]](), stored.values["width"]
+    learner.build(learner.width)
+    learner.to(precision)
+    own = {key: value for key, value in stored.under("learner.").items() if not key.startswith("encoder.")}
+    missing, unexpected = learner.load_state_dict(own, strict=False)
+    if faults := [key for key in missing if not key.startswith("encoder.")] + unexpected:
+        raise KeyError(", ".join(faults))
+    return learner.eval()

@@ -1,0 +1,36 @@
+"""Finding a patient's repeated visits in a support set that does not say who is who."""
+
+import numpy as np
+import torch
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from tasksets.inputs.base import Rows
+
+_NEAREST = 0.5  # Two visits lie within this share of the usual distance within a class.
+_BY_CHANCE = 0.05  # The share of rows that may have a stranger as near.
+_MOST_ROWS = 3000  # Of a class. With more, a few repeats hardly matter.
+
+
+def repeat_visits(vectors: Tensor, strata: Rows) -> Rows:
+    """A number for each of `vectors [n, d]`, shared by those of one stratum that lie nearer than strangers would.
+
+    In `k` dimensions, a stranger falls within `r` times the usual distance about `r ** k` of the time, so the fewer
+    directions the rows vary in, the nearer two must be. Equal rows are left apart: they are codes that patients share,
+    or copies, which are known as such.
+    """
+    visits = np.arange(len(vectors))
+    members = [np.flatnonzero(strata == each) for each in np.flatnonzero(np.bincount(strata) > 1)]
+    centred = [vectors[rows].double() - vectors[rows].double().mean(dim=0) for rows in members]
+    if not any(each.any() for each in centred):
+        return visits
+    # The classes together show the directions and the usual distance better than one of a few patients does.
+    residuals = torch.cat(centred)[:_MOST_ROWS]
+    gram = residuals @ residuals.T
+    dimensions, usual = float(gram.trace() ** 2 / gram.square().sum()), (2 * gram.diagonal().mean()).sqrt()
+    for rows, own in zip(members, centred, strict=True):
+        if len(rows) <= _MOST_ROWS:
+            apart = torch.cdist(own, own, compute_mode="donot_use_mm_for_euclid_dist")
+            reach = usual * min(_NEAREST, (_BY_CHANCE / len(rows)) ** (1 / dimensions))
+            visits[rows] = rows[connected_components(((apart > 0) & (apart < reach)).numpy(), directed=False)[1]]
+    return visits
