@@ -53,11 +53,14 @@ if TYPE_CHECKING:
     from metamed.loading import load
     from metamed.pretraining.episodes import ClusterEpisodes, ViewEpisodes
     from metamed.pretraining.pretrain import pretrain
+    from metamed.training.callbacks import Callback, EarlyStopping, TensorBoard, TrainingState
     from metamed.training.train import train
     from tasksets.catalog import CATALOG
     from tasksets.cohort import Cohort
     from tasksets.common.errors import InputError
     from tasksets.episode import Episode, Samples
+    from tasksets.inputs.base import SCHEMAS, Source
+    from tasksets.inputs.schema import Draft, Schema
     from tasksets.labels.raters import combine_labels
     from tasksets.samplers.classes import ClassEpisodes
     from tasksets.samplers.organs import OrganEpisodes
@@ -85,6 +88,9 @@ _HOMES = {
     "metamed.pretraining.pretrain": "pretrain",
     "metamed.core.registry": "ENCODERS LEARNERS register",
     "metamed.training.train": "train",
+    "metamed.training.callbacks": "Callback EarlyStopping TensorBoard TrainingState",
+    "tasksets.inputs.base": "SCHEMAS Source",
+    "tasksets.inputs.schema": "Draft Schema",
     "tasksets.catalog": "CATALOG",
     "tasksets.cohort": "Cohort",
     "tasksets.episode": "Episode Samples",

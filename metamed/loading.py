@@ -111,5 +111,5 @@ def _part(tree: dict[str, Any]) -> str:
 
 
 def _settings(tree: dict[str, Any]) -> str:
-    shown = ", ".join(f"{key}={value}" for key, value in tree.get("settings", {}).items() if value not in (None, False))
+    shown = ", ".join(f"{key}={value}" for key, value in tree.get("settings", {}).items() if value and key != "recipe")
     return f"({shown})" if shown else ""

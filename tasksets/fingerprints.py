@@ -12,6 +12,7 @@ from tasksets.cohort import Cohort
 
 Hashes = NDArray[np.int64]
 Summary = NDArray[np.bool_]
+_SET = "^[^/]*/"  # How `Cohort.combine` starts an id.
 _LOAD = 0.7  # Keys for each bit of a summary, at most. A stranger's key then finds its bit set 3 to 5 times in 10.
 # How unlikely by chance a cohort's hits must be: if all of its keys hit, and if only many do.
 _ALL, _MANY = 1e-2, 1e-4
@@ -38,7 +39,9 @@ class Fingerprints:
         evidence = _evidence(cohort)
         texts = list(evidence.values())
         if "dataset" in cohort.table:  # A combined cohort's patients must be known by their own ids too.
-            texts += [f"{what} " + cohort.known(what).str.split("/", n=1).str[-1] for what in ("patient", "group")]
+            texts += [
+                f"{what} " + cohort.known(what).str.replace(_SET, "", regex=True) for what in ("patient", "group")
+            ]
         return cls(_united(map(_hashed, texts)), keys=_united(_keys(cohort, evidence)))
 
     def __or__(self, other: "Fingerprints") -> "Fingerprints":

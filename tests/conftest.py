@@ -63,10 +63,16 @@ def offline(monkeypatch):
 
 
 @pytest.fixture
-def metamed(monkeypatch, capsys, tmp_path, offline):
+def registries(monkeypatch):
+    """What a test registers is forgotten after it."""
+    for registry in (mm.LEARNERS, mm.ENCODERS, mm.SCHEMAS):
+        monkeypatch.setattr(registry, "_classes", dict(registry))
+
+
+@pytest.fixture
+def metamed(monkeypatch, capsys, tmp_path, offline, registries):
     """Runs a command in an empty folder, and gives what it printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(mm.LEARNERS, "_classes", {key: mm.LEARNERS[key] for key in mm.LEARNERS})
 
     def run(*words, status=0):
         monkeypatch.setattr(sys, "argv", ["metamed", *map(str, words)])

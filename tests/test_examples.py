@@ -15,6 +15,7 @@ EXPECTED = {
     "rare_disease": r"prediction: (lobed|oval) ",
     "new_site": r"not adapting: .* [3-7]\d%.*\nfive cases a class: .* [89]\d%(?s:.*)anaemia",
     "new_learner": "keeps the contract",
+    "new_kind": r"predicted: \['GAA'\]",
     "bags": r"predictor +(9\d|100)\.(?s:.*)atypical: True",
     "new_patient": r"ridge +[0-2]\.\d+ (?s:.*)support mean +[3-9]\.",
     "zero_shot": r"profiles: .*syndrome A.*\n.*: .*syndrome B",
@@ -38,12 +39,11 @@ def cells(data, folder):
 
 
 @pytest.mark.parametrize("name", sorted(file.stem for file in EXAMPLES.glob("*.py")))
-def test_example(name, monkeypatch, capsys, offline, request, tmp_path):
+def test_example(name, monkeypatch, capsys, offline, request, tmp_path, registries):
     if name in PRETRAINED:
         request.getfixturevalue("pretrained")
     argument = cells(request.getfixturevalue("data"), tmp_path) if name == "active_learning" else "2"
     monkeypatch.setattr(sys, "argv", [name, argument])
-    monkeypatch.setattr(mm.LEARNERS, "_classes", {key: mm.LEARNERS[key] for key in mm.LEARNERS})
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     assert re.search((EXPECTED | PRETRAINED)[name], capsys.readouterr().out)
 
@@ -54,7 +54,7 @@ def test_installed_packages_add_learners_through_entry_points(tmp_path, monkeypa
     (info / "METADATA").write_text("Name: theirs\nVersion: 1")
     (info / "entry_points.txt").write_text("[metamed.learners]\ntheirs = theirs:Theirs")
     monkeypatch.syspath_prepend(tmp_path)
-    assert type(mm.LEARNERS)("learner")["theirs"].__name__ == "Theirs"
+    assert type(mm.LEARNERS)("learner", "metamed.learners")["theirs"].__name__ == "Theirs"
 
 
 def test_every_public_name_resolves():

@@ -86,14 +86,20 @@ def adapt(
         keep_known = keeps_known(labels, named, learner, keep_known)
     elif keep_known or not descriptions.classes:
         raise InputError("descriptions= needs a label for each, and they are the classes. Leave out keep_known=True.")
-    kind = (descriptions or support).kind
     options = AdaptOptions(
-        kind, bool(keep_known), rename, as_prevalence(prevalence), seed, pool_method, names(new_classes)
+        keep_known=bool(keep_known),
+        rename=rename,
+        prevalence=as_prevalence(prevalence),
+        seed=seed,
+        pool_method=pool_method,
+        new_classes=names(new_classes),
     )
     examples = Support(torch.empty(0))
     if descriptions is not None:
         examples = extended(learner, examples, descriptions, options, describe=True)
     examples = extended(learner, examples, support, options, examples.labels)
+    if len(shown := descriptions or support):
+        learner.encoder.schema = learner.encoder.schema_for(shown)
     if unlabelled is not None and len(unlabelled):
         some = np.random.default_rng(seed).permutation(len(unlabelled))[:_MOST_UNLABELLED]
         pool = learner.encoder.prepare(unlabelled.take(np.sort(some)))

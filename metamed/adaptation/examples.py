@@ -44,7 +44,8 @@ def extended(
             "Read them with the same label_type=."
         )
     refuse_give_aways(more)
-    rows, known = target.examples(learner, more), [*(learner.known if options.keep_known else ()), *classes]
+    known = [*(learner.known if options.keep_known else ()), *classes]
+    rows = target.examples(learner, more := target.matched(more, known, support.label_statistics, []))
     examples = _examples(rows, known, options, describe)
     labels = [example.label for example in examples]
     if more.classes:

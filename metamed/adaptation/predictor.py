@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metamed.adaptation.examples import extended
-from metamed.adaptation.inputs import cohort_for
 from metamed.analysis import attribution, neighbours, ranking
 from metamed.analysis.privacy import reasons_for_privacy
 from metamed.analysis.review import Review
@@ -131,7 +130,9 @@ class Predictor:
     def unusual(self, x: Any) -> NDArray[np.bool_]:
         """True for each input that is unlike anything in the support set or in training. Ignore its prediction."""
         cohort = self._read_for("unusual", x)
-        return self.scorer.map(partial(self._novelty.unusual, self.scorer.encoder), cohort).bool().numpy()
+        return (
+            self.scorer.map(partial(self._novelty.unusual, self.scorer.encoder), cohort, checked=False).bool().numpy()
+        )
 
     def nearest(self, x: Any, support: Cohort, count: int = 3) -> pd.DataFrame:
         """The `count` examples of `support` most like each input: `input`, `row`, `similarity` and their columns."""
@@ -185,7 +186,7 @@ class Predictor:
         scorer = self.scorer
         values = stored_learner(self.learner) | prefixed("state.", scorer.state)
         values |= {"scorer": scorer.name, "shots": scorer.shots} | prefixed("labels.", scorer.label_statistics)
-        values |= {"choices": asdict(self.options), "prevalence": self.prevalence}
+        values |= {"options": asdict(self.options), "prevalence": self.prevalence}
         values |= prefixed("calibration.", vars(self.calibration))
         if "unusual" in self.target.offers:
             values |= prefixed("novelty.", dict(self._novelty.named_buffers()))
@@ -202,7 +203,7 @@ class Predictor:
         state = {name: learner.to_device(value) for name, value in stored.under("state.").items()}
         scorer = SCORERS[values["scorer"]](learner, values["shots"], state, stored.under("labels."))
         predictor = cls(
-            scorer, AdaptOptions(**values["choices"]), Support.restored(kept, unit_digests) if kept else None
+            scorer, AdaptOptions(**values["options"]), Support.restored(kept, unit_digests) if kept else None
         )
         # These follow from the support set, which may be absent.
         vars(predictor).update(
@@ -242,7 +243,7 @@ class Predictor:
 
     def read(self, x: Any, **options: Any) -> Cohort:
         """`x` as a cohort of inputs for this predictor. `options` are keywords of `Cohort.read`."""
-        return cohort_for(self.learner.encoder, self.options.kind, x, **options)
+        return self.scorer.encoder.read(x, **options)
 
     chances = probabilities  # TEMPORARY
     choices = property(lambda self: self.options)  # TEMPORARY

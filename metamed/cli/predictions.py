@@ -3,18 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from metamed.adaptation.inputs import cohort_for
 from metamed.adaptation.predictor import Predictor
 from metamed.analysis.ranking import ranked
 from metamed.learners.base import Learner
 from metamed.targets.base import Request
 from tasksets.cohort import Cohort
 from tasksets.common.errors import counted, listed
-from tasksets.inputs.nested.questions import Questions
-from tasksets.reading.nested import read_inputs_like
+from tasksets.reading.inputs import read_inputs
 
 _OF_LABELLED = ("label", "label_type", "features", "categories", "mask", "raters", "time")
 
@@ -26,9 +23,8 @@ def for_inputs(reading: dict[str, Any]) -> dict[str, Any]:
 
 def read_like(examples: Cohort, learner: Learner | str, source: str, reading: dict[str, Any]) -> Cohort:
     """Unlabelled inputs, in the columns and types of a trained learner or else of the examples."""
-    if isinstance(learner, Learner):
-        return cohort_for(learner.encoder, examples.kind, source, **for_inputs(reading))
-    return read_inputs_like(examples, source, **for_inputs(reading))
+    schema = learner.encoder.schema_for(examples) if isinstance(learner, Learner) else examples.schema
+    return read_inputs(source, schema, **for_inputs(reading))
 
 
 def table(
@@ -48,7 +44,7 @@ def table(
         near = predictor.nearest(cohort, support)
         shown = _names(support).astype(str).iloc[near.row].to_numpy() + " (" + near.label.fillna("unlabelled") + ")"
         columns["nearest examples"] = shown.groupby(near.input).agg("|".join)
-    return pd.concat([pd.DataFrame(_inputs(cohort)), answers, pd.DataFrame(columns)], axis="columns")
+    return pd.concat([pd.DataFrame(cohort.identifiers()), answers, pd.DataFrame(columns)], axis="columns")
 
 
 def instances(predictor: Predictor, cohort: Cohort) -> pd.DataFrame:
@@ -75,15 +71,5 @@ def summary(predictor: Predictor, examples: Cohort) -> str:
     return "\n".join(lines)
 
 
-def _inputs(cohort: Cohort) -> dict[str, Any]:
-    columns: dict[str, Any] = {"input": _names(cohort)}
-    if isinstance(cohort.source, Questions):
-        columns["question"] = [cohort.source.questions[row] for row in cohort.rows]
-    return columns | ({"patient": cohort.column("patient")} if cohort.reading.patients_known else {})
-
-
 def _names(cohort: Cohort) -> pd.Series:
-    """Each input's path, its bag's name, or its number among the rows."""
-    if cohort.kind == "bag":
-        return cohort.column("bag")
-    return cohort.table.get("path", pd.Series(np.arange(1, len(cohort) + 1)))
+    return cohort.identifiers()["input"]

@@ -1,69 +1,7 @@
-"""Names for learners and encoders. A model file can ask for nothing but what is registered here."""
+"""Names for learners and encoders. A model file can ask for nothing but what is registered."""
 
-import importlib
-from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
-from importlib.metadata import entry_points
-from typing import Any, TypeVar
+from tasksets.common.registry import Registry, register
 
-from tasksets.common.errors import InputError, unknown
+LEARNERS, ENCODERS = Registry("learner", "metamed.learners"), Registry("encoder", "metamed.encoders")
 
-T = TypeVar("T", bound=type)
-
-
-class Registry(Mapping[str, type[Any]]):
-    """Name to class: metamed's own, those from `register`, and installed packages' entry points."""
-
-    def __init__(self, what: str) -> None:
-        self.what = what
-        self._classes: dict[str, type[Any]] = {}
-
-    @cached_property
-    def _plugins(self) -> dict[str, Any]:
-        importlib.import_module(f"metamed.{self.what}s")
-        return {point.name: point for point in entry_points(group=f"metamed.{self.what}s")}
-
-    def add(self, name: str, cls: type[Any]) -> None:
-        taken = self._classes.get(name, cls)
-        # A notebook cell that runs twice defines its class twice.
-        if (taken.__module__, taken.__qualname__) != (cls.__module__, cls.__qualname__):
-            raise InputError(f'The {self.what} name "{name}" belongs to {taken.__qualname__}. Choose another.')
-        self._classes[name] = cls
-
-    def named(self, name: str) -> type[Any]:
-        """Like indexing, with an error for users."""
-        if name not in self:
-            raise unknown(self.what, name, self)
-        return self[name]
-
-    def name_of(self, instance: object) -> str | None:
-        return next((name for name, cls in self._classes.items() if cls is type(instance)), None)
-
-    def __getitem__(self, name: str) -> type[Any]:
-        if name in self._plugins and name not in self._classes:
-            self._classes[name] = self._plugins[name].load()
-        return self._classes[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(sorted({*self._plugins, *self._classes}))
-
-    def __len__(self) -> int:
-        return len(list(iter(self)))
-
-    def __repr__(self) -> str:
-        return f"<{self.what}s: {', '.join(self)}>"
-
-
-LEARNERS, ENCODERS = Registry("learner"), Registry("encoder")
-
-
-def register(name: str) -> Callable[[T], T]:
-    """Give a `Learner` or `Encoder` class the name by which the verbs and model files know it."""
-
-    def decorate(cls: T) -> T:
-        if not isinstance(registry := getattr(cls, "registry", None), Registry):
-            raise InputError(f"{cls.__qualname__} cannot be registered. Derive it from Learner or Encoder.")
-        registry.add(name, cls)
-        return cls
-
-    return decorate
+__all__ = ["ENCODERS", "LEARNERS", "Registry", "register"]

@@ -74,14 +74,15 @@ class Scorer(nn.Module):
         """Logits `[n, outputs]` of a cohort's inputs."""
         return self.map(self, cohort).view(-1, len(self.classes))
 
-    def map(self, function: Callable[[Tensor], Tensor], cohort: Cohort) -> Tensor:
-        """A function of each of a cohort's inputs, which are prepared in batches of even size, and checked."""
+    def map(self, function: Callable[[Tensor], Tensor], cohort: Cohort, checked: bool = True) -> Tensor:
+        """A function of each prepared input of a cohort. If `checked`, inputs in other units are refused."""
         batches, results = -(-len(cohort) // self.learner.batch_rows), []
         if batches > 1:
             self.encoder.preload(cohort)
         for rows in np.array_split(np.arange(len(cohort)), batches) if batches else ():
             inputs = self.encoder.prepare(cohort.take(rows))
-            self.encoder.check_ranges(inputs)
+            if checked:
+                self.encoder.check_ranges(inputs)
             results.append(self._in_batches(function, inputs))
         return torch.cat(results) if results else torch.empty(0)
 

@@ -15,8 +15,8 @@ Prevalence = Mapping[str, float] | Literal["estimate"] | None
 class AdaptOptions:
     """What `adapt` was asked, or decided, and `update` keeps to."""
 
-    kind: str
-    keep_known: bool
+    kind: str = ""  # TEMPORARY
+    keep_known: bool = False
     rename: Mapping[str, str] = field(default_factory=dict)
     prevalence: Prevalence = None
     seed: int = 0

@@ -13,7 +13,7 @@ TARGETS: dict[str, type[Target]] = {each.name: each for each in (Classes, Findin
 def target_for(cohort: Cohort, current: Target) -> Target:
     """The `current` target if it suits the cohort's labels, or else a new one. Points of masks suit any."""
     target = current if cohort.label_type == current.name or cohort.kind == "location" else TARGETS[cohort.label_type]()
-    if cohort.kind == "question" and isinstance(target, Classes):
+    if not cohort.schema.has_prevalence and isinstance(target, Classes):
         target.facts = {"as given": True}
     return target
 

@@ -125,6 +125,10 @@ class Target(Fitted):
         """Which earlier examples later ones replace, given those whose row, or whose whole input, came again."""
         return same_row
 
+    def matched(self, cohort: Cohort, known: Sequence[str], statistics: Tensors, notes: list[str]) -> Cohort:
+        """The cohort with its labels coded as the `known` outputs and the earlier `label_statistics` code them."""
+        return cohort
+
     def label_statistics(self, cohort: Cohort, earlier: Tensors) -> Tensors:
         """What a predictor needs of its examples' labels that `examples` leaves out."""
         return {}

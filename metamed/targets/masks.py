@@ -22,8 +22,9 @@ from tasksets.common.errors import InputError, listed
 from tasksets.inputs.base import Rows
 from tasksets.samplers.organs import BACKGROUND_POINTS, located, points_of
 from tasksets.scans.geometry import Volume
-from tasksets.scans.masks import mask_in
+from tasksets.scans.masks import FIT, mask_in, organs_in, renumbered
 
+_NAMED = "named "  # Before a segment's name, in the label statistics.
 _POINTS = 600  # Of each organ, from all the masks together.
 _BACKGROUND_WEIGHT = 4.0  # In organs. With less, organs spill over their edges.
 
@@ -55,9 +56,15 @@ class Masks(Classes):
     def superseded(self, same_row: np.ndarray, same_input: np.ndarray) -> np.ndarray:
         return same_input
 
+    def matched(self, cohort: Cohort, known: Sequence[str], statistics: Tensors, notes: list[str]) -> Cohort:
+        organs = {int(value): "" for value in (*known, *statistics) if value.isdigit() and value != "0"}
+        organs |= {int(each): key.removeprefix(_NAMED) for key, each in statistics.items() if key.startswith(_NAMED)}
+        return cohort.with_column(FIT, renumbered(cohort.table, organs, notes))
+
     def label_statistics(self, cohort: Cohort, earlier: Tensors) -> Tensors:
-        """For each organ, its smallest piece's size over its largest's in any mask, stray specks apart."""
-        found = dict(earlier)
+        """Each named organ's number; and by number, the size of its smallest real piece over that of its largest."""
+        named = {_NAMED + name: torch.tensor(number) for number, name in organs_in(cohort.table).items() if name}
+        found = earlier | named
         for mask in (mask_in(cohort.table, row) for row in range(len(cohort))):
             for value in np.unique(mask[mask > 0]).tolist():
                 sizes = np.sort(np.bincount(ndimage.label(mask == value)[0].ravel())[1:])

@@ -11,11 +11,7 @@ from tqdm.auto import tqdm
 
 from metamed.encoders.pictures.dense import SIDE
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError
-from tasksets.inputs.base import PictureSource
-from tasksets.inputs.files.source import Files
 from tasksets.inputs.locations import Locations, centres
-from tasksets.scans.decode import layout
 from tasksets.scans.geometry import Grid, Volume
 from tasksets.scans.masks import Mask
 
@@ -25,8 +21,7 @@ _LARGEST_SPECK = 0.3  # Beside an organ's largest piece.
 
 def segment(scorer: Any, cohort: Cohort) -> Iterator[Volume | Mask]:
     """Every frame is scored, with no hint of where an organ lies."""
-    if not isinstance(source := cohort.source, PictureSource):
-        raise InputError("This predictor outlines pictures and volumes. Give it their paths, or arrays.")
+    source = cohort.source.as_pictures("Masks")
     values = np.array(scorer.classes).astype(np.int64)
     values = values.astype(np.int32) if values.max() < 2**31 else values
     smallest = [float(scorer.label_statistics.get(name, 0)) for name in scorer.classes]
@@ -41,13 +36,13 @@ def segment(scorer: Any, cohort: Cohort) -> Iterator[Volume | Mask]:
         scaled = grey / (grey.std() + 1e-6)
         labels = np.stack([_along_edges(*pair).argmax(axis=0) for pair in zip(smooth, scaled, strict=True)])
         mask = values[_without_specks(labels, smallest)]
-        grid = grid_of(cohort, place)
+        grid = source.grid(row)
         yield grid.from_slices(mask) if grid else mask[0] if len(mask) == 1 else mask
 
 
 def grid_of(cohort: Cohort, place: int) -> Grid | None:
     """A volume's geometry. A picture has none."""
-    return layout(cohort.source.locations[cohort.rows[place]])[1] if isinstance(cohort.source, Files) else None
+    return cohort.source.as_pictures("Masks").grid(cohort.rows[place])
 
 
 def as_frames(mask: Any) -> Mask:

@@ -16,9 +16,14 @@ from metamed.cli.options import (
 def inspect(
     source: Annotated[str | None, Argument(help="Data or a model file. With neither, lists the catalog.")] = None,
     *,
+    plugins: options.Plugins = None,
     reading: Reading,
 ) -> None:
     """What was read and what could make a result false, or what a model file holds."""
+    if plugins:
+        from metamed.cli.arguments import run_plugins
+
+        run_plugins(plugins)
     if source is None:
         from tasksets.catalog import listing
 

@@ -20,6 +20,7 @@ def migrate(kind: str, values: dict[str, Any]) -> dict[str, Any]:
         values["learner.prior._extra_state"] = values["learner.prior._extra_state"] | {"fewest_patients": fewest}
     if kind != "predictor":
         return values
+    values["options"] = {name: value for name, value in values["choices"].items() if name != "kind"}
     values["scorer"] = "prior" if "state.known" in values else "plain"
     if "state.pieces" in values:
         values |= {
