@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _IGNORE = ("ignore", None, Warning, re.compile(r"(PIL|pydicom|nibabel|tifffile)(\.|$)"), 0)
-_LOGGERS = tuple(map(logging.getLogger, ("nibabel.global", "tifffile", "imagecodecs")))
+_LOGGERS = tuple(map(logging.getLogger, ("nibabel.global", "pydicom", "tifffile", "imagecodecs")))
 
 
 def damaged(path: Path, detail: object) -> InputError:

@@ -55,14 +55,14 @@ def _recognise(path: Path, start: bytes) -> Format | None:
     return "metaimage" if (named or start.startswith(b"ObjectType")) and b"NDims" in start else None
 
 
-def _start(path: Path) -> bytes:
+def first_bytes(path: Path) -> bytes:
     with decoding(path), path.open("rb") as file:
         return file.read(1024)
 
 
 def format_of(path: Path) -> Format:
     """The format by content, since names lie. Raises `InputError` where there is none that is read."""
-    start = _start(path)
+    start = first_bytes(path)
     if found := _recognise(path, start):
         return found
     if not start:
@@ -83,7 +83,7 @@ def format_of(path: Path) -> Format:
 
 def is_dicom(path: Path) -> bool:
     """Whether the file is DICOM, or is so named and is nothing else."""
-    found = _recognise(path, _start(path))
+    found = _recognise(path, first_bytes(path))
     return found == "dicom" or (found is None and path.suffix.lower() in DICOM_SUFFIXES)
 
 
@@ -101,7 +101,7 @@ def is_scan(path: str | os.PathLike[str]) -> bool:
     # Bare voxels beside a header may start with any bytes, a signature's included.
     if name.endswith((".raw", ".zraw")) or (name.endswith(".img") and file.with_suffix(".hdr").exists()):
         return False
-    return file.is_file() and _recognise(file, _start(file)) is not None
+    return file.is_file() and _recognise(file, first_bytes(file)) is not None
 
 
 def files_under(folder: Path) -> list[Path]:
@@ -126,7 +126,7 @@ def data_files(path: Path) -> list[Path]:
     """The files that hold the voxels of a detached header (.mhd, .nhdr, .hdr); none for any other file."""
     if path.suffix.lower() == ".hdr":
         return [path.with_suffix(".IMG" if path.suffix.isupper() else ".img")]
-    if _recognise(path, _start(path)) not in ("nrrd", "metaimage"):
+    if _recognise(path, first_bytes(path)) not in ("nrrd", "metaimage"):
         return []
     field = re.search(r"(?im)^\s*(?:ElementDataFile\s*[=:]|data ?file:)\s*(.*?)\s*$", text_header(path))
     if field is None or field[1].upper() == "LOCAL":

@@ -1,6 +1,5 @@
 """Pictures and volumes in any format, behind one set of functions."""
 
-import itertools
 import re
 import shutil
 import tempfile
@@ -17,7 +16,7 @@ from tasksets.common.faults import for_all
 from tasksets.common.formats import SUFFIXES, data_files, files_under, format_of, is_scan
 from tasksets.scans import pictures, tiff, volumes
 from tasksets.scans.dicom import Header, pixels, read_header, series
-from tasksets.scans.geometry import Grid, Volume
+from tasksets.scans.geometry import Geometry, Volume
 from tasksets.scans.scaling import WINDOWS, Pixels, between, check_window, not_ct, volume_range
 
 __all__ = [
@@ -26,8 +25,6 @@ __all__ = [
     "Location",
     "Volume",
     "as_location",
-    "check_headers",
-    "check_mask",
     "check_window",
     "copy_into",
     "is_scan",
@@ -48,7 +45,7 @@ def read_image(path: str | PathLike[str] | IO[bytes], window: str | None = None)
     `path` may be an open binary file. `window` names the Hounsfield units to show of a CT slice, one of `WINDOWS`.
     """
     with _located(path) as location:
-        if (count := layout(location)[0][0]) > 1:
+        if (count := layout(location).shape[0]) > 1:
             raise InputError(
                 f'"{name_of(location)}" holds {count} frames or slices, not one picture. '
                 "Use read_volume for a volume; a cohort takes either as one sample."
@@ -74,34 +71,6 @@ def read_frames(location: Location, window: str | None = None) -> Pixels:
     """Any picture, film or volume as `[frames, height, width, 1 or 3]`, float32 from 0 to 1."""
     check_window(window)
     return np.ascontiguousarray(_frames(location, window))
-
-
-def check_headers(locations: Iterable[LocationLike]) -> None:
-    """Raise one error that names every input which its header shows to be unreadable or over the limits."""
-    for_all(layout, list(dict.fromkeys(map(as_location, locations))), "Reading headers")
-
-
-def check_mask(picture_path: LocationLike, mask_path: LocationLike) -> None:
-    """Refuse a mask that does not lie on its picture's pixels or its volume's voxels. Reads headers alone."""
-    picture, mask = as_location(picture_path), as_location(mask_path)
-    (shape, grid), (mask_shape, mask_grid) = for_all(layout, [picture, mask])
-    both = f'The mask "{name_of(mask)}" does not fit "{name_of(picture)}"'
-    if grid and mask_grid:
-        shape, mask_shape = grid.shape, mask_grid.shape
-    elif shape[0] == mask_shape[0] == 1:
-        shape, mask_shape = shape[1:], mask_shape[1:]
-    elif grid or mask_grid:
-        raise InputError(f"{both}: only one of them is a volume, with a shape in space. Save both as volumes.")
-    if shape != mask_shape:
-        raise InputError(f"{both}: its shape is {mask_shape}, not {shape}. Resample the mask, or check the pairing.")
-    if grid and mask_grid:
-        corners = np.array(list(itertools.product(*((0, length) for length in shape), [1]))).T
-        apart = np.abs(np.linalg.solve(grid.affine, mask_grid.affine @ corners) - corners).max()
-        if apart > 0.25:
-            raise InputError(
-                f"{both}: they differ in origin, spacing or orientation, by up to {apart:.1f} voxels. "
-                "Resample the mask onto the volume, or save it with the volume's affine."
-            )
 
 
 def as_location(location: LocationLike) -> Location:
@@ -170,18 +139,14 @@ def is_stack(headers: list[Header]) -> bool:
     return len(headers) > 1 or series.is_volume(headers[0])
 
 
-def layout(location: Location) -> tuple[tuple[int, ...], Grid | None]:
-    """The `(frames, height, width)` that `read_frames` gives, and a volume's upright grid."""
+def layout(location: Location) -> Geometry:
+    """The shape that `read_frames` gives and where those pixels lie, from headers alone."""
     name = name_of(location)
     if headers := dicom_headers(location):
-        if not is_stack(headers):
-            return headers[0].shape, None
-        grid = series.stack(name, headers).grid
-    elif (form := format_of(name)) in ("picture", "tiff"):
-        return (tiff if form == "tiff" else pictures).shape(name), None
-    else:
-        grid = volumes.grid(name, form)
-    return grid.slices_shape(), grid
+        return Geometry.of(series.stack(name, headers).grid) if is_stack(headers) else series.flat(headers[0])
+    if (form := format_of(name)) in ("picture", "tiff"):
+        return Geometry.flat((tiff if form == "tiff" else pictures).shape(name))
+    return Geometry.of(volumes.grid(name, form))
 
 
 def _frames(location: Location, window: str | None) -> Pixels:

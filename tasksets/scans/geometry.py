@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,11 +31,6 @@ class Stored:
     affines: Sequence[Affine]
     placed: bool = True
     nifti: Mapping[str, Any] | None = None
-
-    @classmethod
-    def flat(cls, shape: tuple[int, ...]) -> "Stored":
-        """Of a picture or film of `(frames, height, width)`."""
-        return cls(shape[::-1], [LPS_TO_RAS], placed=False)
 
     @property
     def affine(self) -> Affine:
@@ -124,6 +119,30 @@ class Grid:
         _, height, width = self.slices_shape()
         flips = np.array([[1, 0, 0, 0], [0, -1, 0, height - 1], [0, 0, -1, width - 1], [0, 0, 0, 1]])
         return self.affine[:, [*_order(self.shape), 3]] @ flips
+
+
+class Geometry(NamedTuple):
+    """Any input's pixels as `[frames, height, width]`, and as its file stores them. Only a volume has a grid."""
+
+    shape: tuple[int, ...]
+    grid: Grid | None
+    stored: Stored
+
+    @classmethod
+    def of(cls, grid: Grid) -> "Geometry":
+        return cls(grid.slices_shape(), grid, grid.stored)
+
+    @classmethod
+    def flat(cls, shape: tuple[int, ...], affine: Affine | None = None) -> "Geometry":
+        """Of a picture or film. A lone slice of a scan has an `affine`, from its column, row and frame."""
+        return cls(shape, None, Stored(shape[::-1], [LPS_TO_RAS if affine is None else affine], affine is not None))
+
+    @property
+    def to_stored(self) -> Affine:
+        """From an index of the frames to one of the file."""
+        if self.grid is None:
+            return np.eye(4)[[2, 1, 0, 3]]
+        return np.rint(np.linalg.solve(self.stored.affine, self.grid.slices_affine()))
 
 
 def _order(shape: tuple[int, ...]) -> tuple[int, int, int]:

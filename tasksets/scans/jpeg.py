@@ -65,14 +65,14 @@ def _frame_header(segments: dict[int, slice]) -> tuple[int, slice]:
 
 
 def _is_ybr(stream: bytes, segments: dict[int, slice], said_ybr: bool) -> bool:
-    """A lossy encoder chooses the colour space, so what its stream shows of that outranks the container's word."""
+    """The encoder chooses the colour space, so what its stream shows of that outranks the container's word."""
     marker, frame = _frame_header(segments)
     names, sampling = stream[frame][6::3], stream[frame][7::3]
     jfif, adobe = (stream[segments.get(each, slice(0))] for each in (_JFIF, _ADOBE))
-    if marker == _LOSSLESS:
-        return said_ybr
     if names.upper() == b"RGB":
         return False
+    if marker == _LOSSLESS:  # It transforms no colours, and some encoders mark every stream as JFIF.
+        return said_ybr
     if adobe.startswith(b"Adobe") and len(adobe) >= 12:
         return adobe[11] != 0
     return said_ybr or jfif.startswith(b"JFIF") or len(set(sampling)) > 1

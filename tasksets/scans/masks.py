@@ -13,11 +13,10 @@ import pandas as pd
 from tasksets.common.cache import stamp
 from tasksets.common.errors import InputError, counted
 from tasksets.common.faults import decoding, for_all
-from tasksets.scans.decode import Location, dicom_headers, is_stack, layout, name_of
-from tasksets.scans.dicom import series
-from tasksets.scans.geometry import Stored
+from tasksets.scans.decode import Location, layout, name_of
+from tasksets.scans.geometry import Geometry
 from tasksets.scans.outlines import Mask, read_outlines
-from tasksets.scans.placement import Layout, MisfitError, moved, moves
+from tasksets.scans.placement import MisfitError, moved, moves
 
 __all__ = ["FIT", "Mask", "fit_masks", "mask_in", "organs_in", "read_mask", "renumbered"]
 
@@ -75,7 +74,7 @@ def _read(path: Path, written: str, _version: object) -> Mask:
     fit, outlines = json.loads(written), read_outlines(path)
     mask = outlines.values
     if "moves" in fit:
-        if fit["from"] != _position(outlines.layout):
+        if fit["from"] != _position(outlines.geometry):
             raise InputError(f'The mask "{path}" has changed its shape or place. Read the cohort again.')
         mask = moved(mask, np.array(fit["moves"]), tuple(fit["to"]))
     if changes := [(value, number) for value, _, number in fit.get("organs", ()) if value != number]:
@@ -88,29 +87,20 @@ def _read(path: Path, written: str, _version: object) -> Mask:
 
 def _examined(location: Location, path: Path) -> tuple[dict[str, Any], bool]:
     """A mask's cell of `FIT`, and whether its edge was sharpened."""
-    onto, outlines = _layout(location), read_outlines(path)
+    onto, outlines = layout(location), read_outlines(path)
     fit: dict[str, Any] = {"organs": [(value, name, value) for value, name in outlines.organs.items()]}
     try:
-        by = moves(outlines.layout, onto, cropped=outlines.segmented)
-        if outlines.layout.shape != onto.shape or (by != np.eye(4)).any():
+        by = moves(outlines.geometry, onto, cropped=outlines.segmented)
+        if outlines.geometry.shape != onto.shape or (by != np.eye(4)).any():
             moved(outlines.values, by, onto.shape)
-            fit |= {"from": _position(outlines.layout), "to": onto.shape, "moves": by.tolist()}
+            fit |= {"from": _position(outlines.geometry), "to": onto.shape, "moves": by.tolist()}
     except MisfitError as error:
         raise InputError(f'The mask "{path}" does not fit "{name_of(location)}": {error}') from None
     return fit, outlines.sharpened
 
 
-def _position(mask: Layout) -> list[float]:
+def _position(mask: Geometry) -> list[float]:
     return [*mask.shape, *mask.stored.affine[:3, 3].round(3).tolist()]
-
-
-def _layout(location: Location) -> Layout:
-    if headers := dicom_headers(location):
-        if is_stack(headers):
-            return Layout.of(series.stack(name_of(location), headers).grid)
-        return Layout(headers[0].shape, series.as_stored(headers[0]))
-    shape, grid = layout(location)
-    return Layout.of(grid) if grid else Layout(shape, Stored.flat(shape))
 
 
 def _numbers(masks: list[dict[int, str]], notes: list[str]) -> list[dict[int, int]]:

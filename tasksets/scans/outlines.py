@@ -14,8 +14,7 @@ from tasksets.common.formats import format_of
 from tasksets.scans import pictures, tiff, volumes
 from tasksets.scans.decode import dicom_headers, is_stack
 from tasksets.scans.dicom import pixels, series
-from tasksets.scans.geometry import Stored
-from tasksets.scans.placement import Layout
+from tasksets.scans.geometry import Geometry
 
 MOST_VALUES = 128
 Mask = NDArray[np.integer]  # int32, or int64 where the labels need it.
@@ -34,7 +33,7 @@ class Outlines:
 
     values: Mask
     organs: dict[int, str]
-    layout: Layout
+    geometry: Geometry
     segmented: bool
     sharpened: bool
 
@@ -44,20 +43,20 @@ def read_outlines(path: Path) -> Outlines:
     colours, headers = 0, dicom_headers(path)
     if headers and is_stack(headers):
         stack = series.stack(path, headers)
-        values, layout = stack.labels(), Layout.of(stack.grid)
+        values, geometry = stack.labels(), Geometry.of(stack.grid)
     elif headers or (form := format_of(path)) in ("picture", "tiff"):
         stored = pixels.labels(headers[0]) if headers else (tiff if form == "tiff" else pictures).labels(path)
         values, colours = _one_channel(path, stored)
-        layout = Layout(values.shape, series.as_stored(headers[0]) if headers else Stored.flat(values.shape))
+        geometry = series.flat(headers[0]) if headers else Geometry.flat(values.shape)
     else:
         grid, layers, fields = volumes.labels(path, form)
         with decoding(path):
             values, names = _segments(path, layers, fields) if fields else (layers[0], {})
-        layout = Layout.of(grid)
+        geometry = Geometry.of(grid)
     mask, distinct, sharpened = _whole_numbers(path, values)
     mask.flags.writeable = False
     organs = {value: f"#{value * colours:06x}" if colours else names.get(value, "") for value in distinct}
-    return Outlines(mask, organs, layout, bool(names), sharpened)
+    return Outlines(mask, organs, geometry, bool(names), sharpened)
 
 
 def _one_channel(path: Path, stored: NDArray[Any]) -> tuple[NDArray[Any], int]:
@@ -108,25 +107,25 @@ def _segments(path: Path, layers: list[NDArray[Any]], fields: dict[str, str]) ->
 
 def _whole_numbers(path: Path, values: NDArray[Any]) -> tuple[Mask, list[int], bool]:
     """The mask, its values but 0, and whether its edge had to be sharpened."""
-    if values.dtype.kind in "bf":  # NaN marks the background in many maps.
-        values = np.nan_to_num(values, nan=0) if values.dtype.kind == "f" else values.astype(np.uint8)
+    # NaN marks the background in many maps.
+    values = values.astype(np.uint8) if values.dtype.kind == "b" else np.nan_to_num(values)
     distinct = np.union1d(values[values != 0], np.zeros(1, values.dtype))
     rounded = np.rint(distinct) if values.dtype.kind == "f" else distinct
     # Scaled storage leaves 2 as 1.99998, or in 8 bits as 2.1.
     whole = len(np.unique(rounded)) == len(rounded) or np.abs(distinct - rounded).max() <= 0.02
     # Labels that count up from 1 leave no whole number between them for an edge to take.
-    blurred = (not whole or (len(distinct) > 4 and distinct[-1] >= 128)) and _is_blurred(values, distinct)
+    blurred = (not whole or (len(distinct) > 3 and distinct[-1] >= 128)) and _is_blurred(values, distinct)
     if blurred and (sharp := _sharpened(values)) is not None:
         return sharp, [int(sharp.max())], True
     rounded = np.unique(rounded)
-    if blurred or not whole or len(rounded) > MOST_VALUES or rounded[0] < 0 or rounded[-1] >= 2**63:
+    if blurred or not whole or len(rounded) > MOST_VALUES or rounded[0] < 0 or int(rounded[-1]) >= 2**63:
         raise InputError(
             f'The mask "{path}" has {len(distinct):,} values from {distinct[0]:g} to {distinct[-1]:g}'
             f"{', as interpolation leaves at edges' if blurred else ''}. A mask has up to {MOST_VALUES} whole numbers, "
             "with 0 for the background. Resize masks by the nearest neighbour."
         )
     mask = (np.rint(values) if values.dtype.kind == "f" else values).astype(
-        np.int32 if rounded[-1] < 2**31 else np.int64
+        np.int32 if int(rounded[-1]) < 2**31 else np.int64
     )
     return mask, [int(value) for value in rounded[1:]], False
 
@@ -152,6 +151,7 @@ def _sharpened(values: NDArray[Any]) -> Mask | None:
     upper = values[values > values.max() / 2]
     levels, counts = np.unique(np.rint(upper.astype(float)), return_counts=True)
     level = levels[counts.argmax()]
+    level = next((white for white in (255, 65535) if abs(level - white) <= 0.05 * white), level)
     # A second organ is a plateau between the two levels.
     values = values.astype(np.float32)
     flat = values[ndimage.minimum_filter(values, 3) == ndimage.maximum_filter(values, 3)]

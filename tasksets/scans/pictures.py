@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageSequence
 
 from tasksets.common.errors import InputError
 from tasksets.common.faults import damaged, decoding
-from tasksets.common.formats import HEIC
+from tasksets.common.formats import HEIC, first_bytes
 from tasksets.common.limits import check_size, too_many_pixels
 from tasksets.scans import jpeg
 from tasksets.scans.scaling import Pixels, between, picture_range, to_three_channels
@@ -91,7 +91,7 @@ def show(path: Path, stored: NDArray[Any], *, alpha: bool, premultiplied: bool =
 def _opened(path: Path) -> Iterator[Image.Image]:
     with decoding(path):
         try:
-            image = _heic(path) if re.match(HEIC, _start(path), re.DOTALL) else Image.open(path, formats=_FORMATS)
+            image = _heic(path) if re.match(HEIC, first_bytes(path), re.DOTALL) else Image.open(path, formats=_FORMATS)
         except Image.DecompressionBombError as error:
             raise too_many_pixels(path) from error
         except Image.UnidentifiedImageError as error:
@@ -113,7 +113,7 @@ def _heic(path: Path) -> Image.Image:
 
 
 def _pages(path: Path, image: Image.Image, read: Callable[[Image.Image], NDArray[Any]]) -> NDArray[Any]:
-    start = _start(path)
+    start = first_bytes(path)
     if start.startswith(b"\x89PNG") and start[24] == 16 and start[25]:
         import imagecodecs
 
@@ -138,8 +138,3 @@ def _orientation(image: Image.Image) -> int:
     except (SyntaxError, ValueError, struct.error):  # Viewers show a picture whose EXIF block is broken.
         return 1
     return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
-
-
-def _start(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(64)

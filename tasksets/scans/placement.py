@@ -1,42 +1,22 @@
 """Where a mask's pixels lie among its input's."""
 
 import itertools
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tasksets.scans.geometry import Affine, Grid, Stored
+from tasksets.scans.geometry import Affine, Geometry
 
 Moves = NDArray[np.int64]  # [4, 4], from an index of a mask's frames to one of its input's.
 
 _TOLERANCE = 0.25  # Voxels.
-_REVERSED = np.eye(4)[[2, 1, 0, 3]]
 
 
 class MisfitError(Exception):
     """Why a mask does not lie on its input, and the remedy."""
 
 
-@dataclass(frozen=True)
-class Layout:
-    """A file's pixels as `[frames, height, width]`, and as it stores them. A picture or film has no grid."""
-
-    shape: tuple[int, ...]
-    stored: Stored
-    grid: Grid | None = None
-
-    @classmethod
-    def of(cls, grid: Grid) -> "Layout":
-        return cls(grid.slices_shape(), grid.stored, grid)
-
-    @property
-    def to_stored(self) -> Affine:
-        """From an index of the frames to one of the file."""
-        return np.rint(np.linalg.solve(self.stored.affine, self.grid.slices_affine())) if self.grid else _REVERSED
-
-
-def moves(mask: Layout, onto: Layout, cropped: bool = False) -> Moves:
+def moves(mask: Geometry, onto: Geometry, cropped: bool = False) -> Moves:
     """By their places in the patient or, where one has none, pixel for pixel as stored. Nothing is resampled.
 
     `cropped` says that the mask's own program is known to cut masks to their extent.
@@ -44,7 +24,7 @@ def moves(mask: Layout, onto: Layout, cropped: bool = False) -> Moves:
     if not mask.grid and not (mask.stored.placed and onto.stored.placed):
         if onto.grid and onto.shape[0] > 1:
             raise MisfitError("only one of them is a volume, with a shape in space. Save both as volumes.")
-        _same_shape(mask.shape, onto.shape, dropped=mask.shape[0] == onto.shape[0] == 1)
+        _same_shape(*(each.shape[1:] if mask.shape[0] == onto.shape[0] else each.shape for each in (mask, onto)))
         return np.eye(4, dtype=np.int64)
     # Programs differ in which of a file's affines they take, and give the mask that one.
     pairs = list(itertools.product(onto.stored.affines, mask.stored.affines))
@@ -94,8 +74,6 @@ def _on_voxels(affine: Affine, shape: tuple[int, ...]) -> bool:
     return bool(swaps and np.abs((affine - whole) @ _corners(shape)).max() <= _TOLERANCE)
 
 
-def _same_shape(own: tuple[int, ...], wanted: tuple[int, ...], dropped: bool = False) -> None:
+def _same_shape(own: tuple[int, ...], wanted: tuple[int, ...]) -> None:
     if own != wanted:
-        raise MisfitError(
-            f"its shape is {own[dropped:]}, not {wanted[dropped:]}. Resample the mask, or check the pairing."
-        )
+        raise MisfitError(f"its shape is {own}, not {wanted}. Resample the mask, or check the pairing.")

@@ -16,7 +16,8 @@ from pydicom.encaps import encapsulate
 from pydicom.pixels import apply_windowing
 
 from tasksets.common.errors import InputError
-from tasksets.scans.decode import check_headers, is_scan, read_frames, read_image
+from tasksets.common.faults import for_all
+from tasksets.scans.decode import is_scan, layout, read_frames, read_image
 
 STORED = np.random.default_rng(0).integers(0, 4096, (32, 40), dtype=np.uint16)
 BUNDLED = Path(pydicom.__file__).parent / "data" / "test_files"  # Read directly: pydicom's getters may download.
@@ -201,14 +202,14 @@ def test_no_preamble_meta_group_or_extension(tmp_path, implicit, little):
 def test_video_is_refused_by_name_from_the_header(tmp_path):
     path = encapsulated(tmp_path / "a.dcm", dataset(STORED), uid.MPEG4HP41, [b"film"])
     with pytest.raises(InputError, match=r"MPEG-4.*uncompressed"):
-        check_headers([path])
+        for_all(layout, [path])
 
 
 def test_size_is_refused_from_the_header(tmp_path):
     data = dataset(STORED)
     data.NumberOfFrames = 2_000_000
     with pytest.raises(InputError, match="the limit is 1,000,000,000"):
-        check_headers([save(tmp_path / "a.dcm", data)])
+        for_all(layout, [save(tmp_path / "a.dcm", data)])
 
 
 @given(st.floats(0, 0.98), st.booleans())
@@ -339,3 +340,11 @@ def test_a_jpeg_that_lost_a_sector_is_refused_and_a_padded_one_is_not(tmp_path, 
     assert_allclose(shown, STORED / 4095, atol=0.015)
     with pytest.raises(InputError, match=r"damaged.*Corrupt JPEG"):
         read_image(encapsulated(tmp_path / "b.dcm", dataset(pixels, bits=bits), syntax, [broken]))
+
+
+def test_a_damaged_rle_segment_is_refused(tmp_path):
+    data = dataset(STORED)
+    data.compress(uid.RLELossless)
+    data.PixelData = data.PixelData[:300] + b"\x90" * 128 + data.PixelData[428:]
+    with pytest.raises(InputError, match=r"damaged.*RLE"):
+        read_image(save(tmp_path / "a.dcm", data))

@@ -20,7 +20,8 @@ from PIL import Image, ImageOps
 
 from tasksets.common import limits
 from tasksets.common.errors import InputError
-from tasksets.scans.decode import check_headers, is_scan, layout, read_frames, read_image
+from tasksets.common.faults import for_all
+from tasksets.scans.decode import is_scan, layout, read_frames, read_image
 from tasksets.scans.masks import fit_masks
 
 RGB = np.random.default_rng(0).integers(0, 256, (20, 28, 3), dtype=np.uint8)
@@ -97,7 +98,7 @@ def test_orientation_is_as_pillow_shows_it(tmp_path, orientation, suffix):
     with Image.open(path) as image:
         expected = np.asarray(ImageOps.exif_transpose(image))
     assert_allclose(read_image(path), expected / 255, atol=1e-6)
-    assert layout(path)[0] == (1, *expected.shape[:2])
+    assert layout(path).shape == (1, *expected.shape[:2])
 
 
 def test_alpha_is_laid_over_black(tmp_path):
@@ -210,7 +211,7 @@ def test_all_bad_headers_are_named_at_once(tmp_path):
     png(tmp_path / "huge.png", RGB[:1], size=(60_000, 60_000))
     png(tmp_path / "allowed.png", RGB[:1], size=(10_000, 10_000))  # Pillow would warn of this one.
     with pytest.raises(InputError) as caught:
-        check_headers([*sorted(tmp_path.iterdir()), tmp_path / "absent.png"])
+        for_all(layout, [*sorted(tmp_path.iterdir()), tmp_path / "absent.png"])
     lines = str(caught.value).splitlines()
     causes = ["6 inputs", "0 bytes", "the limit is 150,000,000", "13,000 x 13,000", "web page", "LFS", "not exist"]
     assert [cause in line for cause, line in zip(causes, lines, strict=True)] == [True] * 7
@@ -250,7 +251,7 @@ def test_strays_are_told_from_scans(tmp_path):
 def test_threads_leave_the_warning_filters_as_they_were(tmp_path):
     path, before = png(tmp_path / "a.png", RGB[:1], size=(10_000, 10_000)), list(warnings.filters)
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(check_headers, [[path]] * 100))
+        list(pool.map(layout, [path] * 100))
     assert warnings.filters == before
 
 
@@ -298,7 +299,7 @@ def test_heic_is_read_upright_or_named(tmp_path, monkeypatch):
         read_image(path)
     pytest.importorskip("pi_heif")
     shown = read_image(path)
-    assert shown.shape == (96, 64, 3) and layout(path)[0] == (1, 96, 64)
+    assert shown.shape == (96, 64, 3) and layout(path).shape == (1, 96, 64)
     assert_allclose(shown[[10, 85], 30] * 255, [(200, 30, 30), (30, 30, 200)], atol=6)
     path.write_bytes(path.read_bytes()[:-40])
     with pytest.raises(InputError, match="cut short"):

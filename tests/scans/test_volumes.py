@@ -16,7 +16,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 from tasksets.common.errors import InputError
-from tasksets.scans.decode import check_headers, read_frames, read_image, read_volume
+from tasksets.common.faults import for_all
+from tasksets.scans.decode import layout, read_frames, read_image, read_volume
 from tasksets.scans.masks import fit_masks, mask_in
 
 CT = hounsfield()  # [slices, rows, columns], as an axial series stores it.
@@ -154,7 +155,7 @@ def test_what_is_no_3d_volume_is_refused_from_its_header(tmp_path):
     (tmp_path / "e.raw").unlink()
     nifti(tmp_path / "f.hdr", kind=nibabel.AnalyzeImage)
     with pytest.raises(InputError, match=r"(?s)3 values.*complex.*2 values.*8,000,000,000.*e\.raw.*left from right"):
-        check_headers(sorted(path for path in tmp_path.iterdir() if path.suffix != ".img"))
+        for_all(layout, sorted(path for path in tmp_path.iterdir() if path.suffix != ".img"))
 
 
 def test_copies_strays_and_an_overview_are_left_out(tmp_path):
@@ -174,7 +175,7 @@ def test_copies_strays_and_an_overview_are_left_out(tmp_path):
 def test_irregular_slices_are_refused(tmp_path, depths, cause):
     write_series(tmp_path, CT[: len(depths)], [(0, 0, depth) for depth in depths])
     with pytest.raises(InputError, match=cause):
-        check_headers([tmp_path])
+        for_all(layout, [tmp_path])
 
 
 def test_rounded_positions_are_regular(tmp_path):

@@ -1,6 +1,8 @@
 """One DICOM file's pixels: as stored, in real units, and as a viewer shows them."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -21,15 +23,13 @@ _COLOUR_TRANSFORM = re.compile(rb"\xff\x4f\xff\x51.{43,1000}?\xff\x52\0.....\x01
 
 def real_values(header: Header) -> tuple[Pixels, NDArray[np.bool_]]:
     """`[frames, rows, columns]` of a grey file in the modality's units, and which of them are padding."""
-    with decoding(header.path):
-        data, stored = _decode(header)
+    with _decoded(header) as (data, stored):
         return _rescaled(data, stored[..., 0], np.float32), _padding(data, stored[..., 0])
 
 
 def labels(header: Header) -> NDArray[Any]:
     """A mask's values, `[frames, rows, columns, 1 or 3]`: no window, inversion or palette is applied."""
-    with decoding(header.path):
-        data, stored = _decode(header)
+    with _decoded(header) as (data, stored):
         if (count := len(data.get("SegmentSequence") or ())) > 1:
             raise InputError(
                 f'"{header.path}" is a DICOM segmentation with frames for each of {count} segments. '
@@ -52,8 +52,7 @@ def check_hounsfield(header: Header, window: str | None) -> None:
 def frames(header: Header, window: str | None = None) -> Pixels:
     """`[frames, rows, columns, 1 or 3]`, from 0 to 1."""
     check_hounsfield(header, window)
-    with decoding(header.path):
-        data, stored = _decode(header)
+    with _decoded(header) as (data, stored):
         if header.channels > 1:
             return _colours(header, data, stored)
         values = _rescaled(data, stored[..., 0], np.float32)
@@ -63,6 +62,17 @@ def frames(header: Header, window: str | None = None) -> Pixels:
         if shown is None:
             shown = _unwindowed(header, data, stored[..., 0], values)
         return (1 - shown if header.negative else shown)[..., None]
+
+
+@contextmanager
+def _decoded(header: Header) -> Iterator[tuple[Any, NDArray[Any]]]:
+    with decoding(header.path) as logged:
+        decoded = _decode(header)
+        # pydicom takes whatever a damaged RLE segment gives too much for padding, of which there may be a byte or two.
+        for found, expected in re.findall(r"RLE segment.* (\d+) vs\. (\d+) bytes", "\n".join(logged)):
+            if int(found) > int(expected) + 2:
+                raise damaged(header.path, f"an RLE segment gives {found} bytes, not {expected}")
+        yield decoded
 
 
 def _decode(header: Header) -> tuple[Any, NDArray[Any]]:

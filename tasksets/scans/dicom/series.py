@@ -15,7 +15,7 @@ from tasksets.common.formats import is_dicom
 from tasksets.common.limits import check_size
 from tasksets.scans.dicom import pixels
 from tasksets.scans.dicom.header import Header, Plane, read_header
-from tasksets.scans.geometry import LPS_TO_RAS, Grid, Stored, Volume
+from tasksets.scans.geometry import LPS_TO_RAS, Geometry, Grid, Stored, Volume
 from tasksets.scans.scaling import Pixels, between, volume_range
 
 _SAME_PLACE = 0.001  # Millimetres.
@@ -129,12 +129,12 @@ def stack(name: Path, headers: Sequence[Header]) -> Stack:
     return Stack(name, slices, Grid.upright(name, stored))
 
 
-def as_stored(header: Header) -> Stored:
-    """A picture's or film's pixels, which have a place in the patient only if they are one slice of a scan."""
+def flat(header: Header) -> Geometry:
+    """Of a picture or film, which has a place in the patient only if it is one slice of a scan."""
     if len(header.planes) != 1:
-        return Stored.flat(header.shape)
+        return Geometry.flat(header.shape)
     (plane,) = header.planes
-    return Stored(header.shape[::-1], [_affine(plane, _normal(plane) * (plane.thickness or 1))])
+    return Geometry.flat(header.shape, _affine(plane, _normal(plane) * (plane.thickness or 1)))
 
 
 def _affine(first: Plane, step: NDArray[np.float64]) -> NDArray[np.float64]:
