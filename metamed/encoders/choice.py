@@ -6,6 +6,7 @@ from torch import nn
 
 from metamed.core.registry import ENCODERS
 from metamed.encoders.base import Encoder
+from metamed.stems.recipes import is_model
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 
@@ -18,12 +19,9 @@ class UnresolvedEncoder(Encoder):
     def __init__(self, request: EncoderLike, **settings: Any) -> None:
         super().__init__()
         self.request, self.requested = request, settings
-        if isinstance(request, str) and request not in ENCODERS:
-            import timm
-
-            if not timm.is_model(request):
-                raise unknown("encoder or timm model", request, ENCODERS)
-        elif not isinstance(request, str | nn.Module | None):
+        if isinstance(request, str) and request not in ENCODERS and not is_model(request):
+            raise unknown("encoder or timm model", request, ENCODERS)
+        if not isinstance(request, str | nn.Module | None):
             raise InputError(f'{request!r} is no encoder. Give a name, such as "conv4", or a torch module.')
 
     def resolve(self, cohort: Cohort) -> Encoder:

@@ -161,8 +161,8 @@ class TableSchema(Schema):
     def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> Draft:
         named = frozenset(roles.features)
         if _LISTED in sheet.cells and not named:
-            types = _listed_features(sheet)
-            roles.features = [name for name in types if name in roles.free]
+            types, free = _listed_features(sheet), set(roles.free)
+            roles.features = [name for name in types if name in free]
             options = replace(options, categories=(*options.categories, *{*_categories(types)} & {*roles.features}))
         settle_roles(roles, options)
         options.refuse("a table with no column of files", "path", "files", "mask", "question", "series", "terms")

@@ -1,6 +1,7 @@
 """Choosing cases to label, and the sheet that goes to the expert and back."""
 
 import shlex
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -121,3 +122,14 @@ def test_labelled_cases_from_elsewhere_are_carried_in_the_pools_columns(metamed)
     sheet = pd.read_csv("one.csv")
     assert sheet.patient[2:].tolist() == ["s0", "s1", "s2"] and "extra" not in sheet
     assert sheet.smoker.tolist() == ["yes", "yes", "no", "no", "no"]
+
+
+def test_the_next_command_keeps_a_predictors_examples(metamed):
+    mm.adapt(mm.Cohort.read(rows("abc" * 3, "s").assign(label=list("abc" * 3)))).save("old.safetensors")
+    Path("old-2.safetensors").touch()
+    rows("ab" * 8, "u").to_csv("pool.csv", index=False)
+    said = metamed("suggest", "pool.csv", "--learner", "old.safetensors", "--count", 4, "--out", "one.xlsx")
+    fill("one.xlsx", np.where(pd.read_excel("one.xlsx").x > 2.5, "b", "a").tolist())
+    metamed(*printed_command(said))
+    shots = mm.load("old-3.safetensors").shots
+    assert (shots["c"], sum(shots.values())) == (3, 13)

@@ -29,7 +29,7 @@ def path_column(sheet: Sheet, roles: Roles, options: Options) -> str | None:
     if any(column.lower().endswith(SUFFIXES) for column in sheet.cells):
         raise InputError(f'{sheet.name} starts with {listed(sheet.cells, 4)}. Add a header, such as "path,label".')
     masks = roles.spelled("mask")
-    with_files = [column for column in roles.free if column not in masks and _names_files(sheet.cells[column])]
+    with_files = [name for name, cells in sheet.cells[roles.free].items() if name not in masks and _names_files(cells)]
     if "path" not in roles.taken and (roles.features or "terms" in roles.taken):
         if roles.features and with_files:
             raise InputError(
@@ -63,8 +63,10 @@ def _ids_of_files(sheet: Sheet, roles: Roles, folder: Path) -> list[str]:
 
 
 def _names_files(column: pd.Series) -> bool:
-    some = column.dropna().head(50)
-    return column.dtype == "str" and some.str.lower().str.endswith(SUFFIXES).sum() * 2 > len(some)
+    if column.dtype != "str":
+        return False
+    some = column.array.dropna()[:50].to_numpy()  # Series methods would cost a wide table seconds.
+    return sum(cell.lower().endswith(SUFFIXES) for cell in some) * 2 > len(some)
 
 
 def _is_measured(name: str, column: pd.Series) -> bool:
