@@ -17,8 +17,8 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 import metamed as mm
-from metamed.encoders.pictures.pretrained import DEFAULT_MODEL
-from metamed.stems.recipes import published_weights
+from metamed.stems.origins import DEFAULT_MODEL, Origin
+from metamed.stems.published import WEIGHTS
 
 DATA_SET = "pbc-blood"
 EPISODES, WAYS, SHOTS, QUERIES = 600, 5, 5, 15
@@ -55,7 +55,7 @@ def with_easyfsl(data, batch):
     cohort = cells(data)
     files, weights = (
         [cohort.source.locations[row] for row in cohort.rows],
-        {"file": published_weights(DEFAULT_MODEL)},
+        {"file": Origin.of(DEFAULT_MODEL).file(WEIGHTS)},
     )
     with Clock().running() as clock:
         network = timm.create_model(DEFAULT_MODEL, True, num_classes=0, img_size=224, pretrained_cfg_overlay=weights)
@@ -131,7 +131,7 @@ def adapting_table(data):
 if __name__ == "__main__":
     tables = {"episodes": episodes_table, "adapting": adapting_table}
     data, names = arguments(__doc__, tables)
-    published_weights(DEFAULT_MODEL)
+    Origin.of(DEFAULT_MODEL).file(WEIGHTS)
     print(f"torch {torch.__version__}, threads: {torch.get_num_threads()}\n")
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"METAMED_CACHE": folder, "METAMED_CACHE_GB": ""}

@@ -2,16 +2,14 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from functools import cached_property, lru_cache, partial
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from metamed.core.modules import Frozen, device_of
-from metamed.stems.recipes import Recipe, examined
-from tasksets.common.cache import stamp
+from metamed.stems.recipes import Recipe
 
 PRECISIONS = {"float32": None, "float16": torch.float16, "bfloat16": torch.bfloat16}
 # On a core, a larger batch is no faster: its tensors outgrow what malloc reuses, and each costs fresh pages.
@@ -58,7 +56,7 @@ class Backbone(Frozen):
         return Runner(self.digest, partial(_run, self.network, read, PRECISIONS[precision]), batch, device)
 
 
-def digest_of(tensors: Mapping[str, Tensor]) -> str:
+def digest_of(tensors: Mapping[Any, Tensor]) -> str:
     digest = hashlib.sha256()
     for name, value in sorted(tensors.items()):
         digest.update(f"{name} {value.dtype}".encode())
@@ -74,16 +72,3 @@ def _run(network: nn.Module, read: Reader, half: torch.dtype | None, pictures: T
     if half and not all(each.isfinite().all() for each in found):
         return _run(network, read, None, pictures)
     return [each.float() for each in found]
-
-
-def frozen(model: str, size: int | None, weights: Path | None) -> tuple[Recipe, Backbone]:
-    """Encoders that read the same file of weights share one network."""
-    if weights:
-        return _shared(model, size, weights.absolute(), stamp(weights))
-    return _shared.__wrapped__(model, size, None, ())
-
-
-@lru_cache(maxsize=2)
-def _shared(model: str, size: int | None, weights: Path | None, _stamp: tuple[int, ...]) -> tuple[Recipe, Backbone]:
-    recipe, network = examined(model, size, weights)
-    return recipe, Backbone(network)

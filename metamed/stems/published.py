@@ -7,7 +7,7 @@ from pathlib import Path
 from metamed.core.output import PathLike, replacing
 from tasksets.common.errors import InputError
 
-WEIGHTS = "model.safetensors"
+WEIGHTS, CONFIG, PREPROCESSOR = "model.safetensors", "config.json", "preprocessor_config.json"
 
 
 def published_file(repository: str, name: str = WEIGHTS) -> Path:
@@ -48,7 +48,7 @@ def local_weights(path: Path) -> Path:
 def _downloaded(repository: str, name: str) -> Path:
     """The libraries' own loading would contact the hub every time."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import GatedRepoError
+    from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, LocalEntryNotFoundError
 
     try:
         cached = try_to_load_from_cache(repository, name)
@@ -59,6 +59,11 @@ def _downloaded(repository: str, name: str) -> Path:
             f"https://huggingface.co/{repository}, and once it is granted, run hf auth login or set HF_TOKEN."
         ) from error
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
+        if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
+            raise InputError(
+                f'"{repository}" has no {name}. Weights in other formats can run code when opened, so they are not '
+                "read. Build the model yourself, and give the module."
+            ) from error
         raise InputError(
             f'"{repository}" is not on this machine, and its {name} could not be downloaded ({type(error).__name__}). '
             f"Check the name. With no network here, run metamed fetch FOLDER --model {repository} elsewhere, copy "

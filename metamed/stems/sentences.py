@@ -17,11 +17,11 @@ from metamed.stems.backbones import digest_of
 from metamed.stems.base import Parts, Stem
 from metamed.stems.encode import Inputs, encode
 from metamed.stems.layout import Layout, Part
-from metamed.stems.published import WEIGHTS, published_file
+from metamed.stems.published import CONFIG, WEIGHTS, published_file
 from tasksets.common.errors import InputError
 
 DEFAULT_SENTENCES = "sentence-transformers/all-MiniLM-L6-v2"
-FILES = ("config.json", "tokenizer.json", WEIGHTS)
+FILES = (CONFIG, "tokenizer.json", WEIGHTS)
 _PADDED_TO = 16
 _SIZES = (
     *("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "hidden_act"),

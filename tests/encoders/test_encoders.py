@@ -123,12 +123,12 @@ def test_a_weights_path_is_not_saved(lesions, weights, tmp_path):
     assert b"private-folder" not in (tmp_path / "p").read_bytes()
 
 
-def test_pickled_weights_and_remote_names_are_refused(tmp_path, offline):
+def test_pickled_weights_and_unknown_names_are_refused(tmp_path, offline):
     (tmp_path / "w.pth").touch()
     with pytest.raises(mm.InputError, match="safetensors"):
         mm.Pretrained(weights=tmp_path / "w.pth")
     with pytest.raises(mm.InputError, match="no timm model"):
-        mm.Pretrained("hf-hub:someone/model")
+        mm.Pretrained("someones_model")
 
 
 def test_a_volume_is_the_mean_of_its_slices_in_the_saved_window(tmp_path, weights):

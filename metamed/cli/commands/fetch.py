@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -11,17 +12,21 @@ def fetch(
     folder: Annotated[Path, Argument(help="The folder to fill.")],
     model: Annotated[
         list[str] | None,
-        Option(help="pictures (the default), questions, a timm name or a sentence encoder's. May be repeated."),
+        Option(help="pictures (the default), questions, a timm name or one on the hub. May be repeated."),
     ] = None,
 ) -> None:
     """Download pretrained weights into a folder, to carry to a machine with no network."""
-    from metamed.stems import published, recipes, sentences
+    from metamed.stems.origins import DEFAULT_MODEL, Origin
+    from metamed.stems.published import CONFIG, PREPROCESSOR, WEIGHTS, fetch
+    from metamed.stems.sentences import DEFAULT_SENTENCES, FILES
 
     for word in model or ["pictures"]:
-        name = {"pictures": recipes.DEFAULT_MODEL, "questions": sentences.DEFAULT_SENTENCES}.get(
-            word, word.removeprefix("timm/")
-        )
-        repository, files = (name, sentences.FILES) if "/" in name else (recipes.repository(name), [published.WEIGHTS])
-        for file in files:
-            print(f"Saved {published.fetch(repository, file, folder)}.")
+        name = {"pictures": DEFAULT_MODEL, "questions": DEFAULT_SENTENCES}.get(word, word)
+        repository = Origin.of(name).repository
+        files = [WEIGHTS]
+        if "/" in name:  # Its configuration says what else it needs.
+            config = json.loads(fetch(repository, CONFIG, folder).read_text("utf-8"))
+            files += [] if "architecture" in config else FILES if config.get("model_type") == "bert" else [PREPROCESSOR]
+        for file in dict.fromkeys(files):
+            print(f"Saved {fetch(repository, file, folder)}.")
     print("Copy the folder to the other machine, and set METAMED_WEIGHTS to it there.")

@@ -49,7 +49,7 @@ class Dense(Pretrained):
 
     def __init__(
         self,
-        model: str = DEFAULT_MODEL,
+        model: PathLike | nn.Module = DEFAULT_MODEL,
         *,
         weights: PathLike | bool = True,
         size: int | None = None,

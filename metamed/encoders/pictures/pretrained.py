@@ -1,29 +1,30 @@
-"""Any timm model as an encoder. Frozen, it is the default for pictures."""
+"""Any pretrained network as an encoder. Frozen, it is the default for pictures."""
 
 import math
-from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
+from metamed import storage
 from metamed.core.output import PathLike
 from metamed.core.registry import register
 from metamed.encoders.pictures.base import PictureEncoder
 from metamed.encoders.pictures.stems import POOLS, Features, Pixels, Pooled, Readout, stages_of
 from metamed.encoders.whitening import Whitening
-from metamed.stems import backbones, recipes
-from metamed.stems.published import local_weights
-from metamed.stems.recipes import DEFAULT_MODEL, Recipe
+from metamed.stems.backbones import PRECISIONS
+from metamed.stems.origins import DEFAULT_MODEL, Origin
+from metamed.stems.recipes import Recipe
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 
 
 @register("pretrained")
 class Pretrained(PictureEncoder):
-    """A timm model. Frozen, it is read at several depths, cached and whitened; a volume is the mean of its slices.
+    """A pretrained network. Frozen, it is read at several depths, cached and whitened. A volume is its slices' mean.
 
     Args:
-        model: A timm name.
+        model: A timm name; the name or a folder of a timm or transformers model from the Hugging Face hub, such as
+            "hf-hub:owner/name"; or a module, which is copied.
         weights: True for the published ones, downloaded once; a `.safetensors` file; or False for random ones.
         trainable: Train the whole network, and use its own pooled output.
         depths: How many of its stages to read, evenly spaced and ending at the last.
@@ -36,13 +37,13 @@ class Pretrained(PictureEncoder):
         recipe: How the network was built and read, which a model file records. Leave it out.
     """
 
-    backbone: Any  # A `Backbone`, or if it is trainable timm's network itself.
+    backbone: Any  # A `Backbone`, or if it is trainable the network itself.
     recipe: Recipe
     whitening: Whitening
 
     def __init__(
         self,
-        model: str = DEFAULT_MODEL,
+        model: PathLike | nn.Module = DEFAULT_MODEL,
         *,
         weights: PathLike | bool = True,
         trainable: bool = False,
@@ -56,8 +57,7 @@ class Pretrained(PictureEncoder):
         recipe: str | None = None,
     ) -> None:
         super().__init__(size=size, window=window)
-        if not recipe:
-            recipes.check_name(model)
+        self._origin = Origin.of(model, weights, recorded=bool(recipe))
         if not isinstance(trainable, bool):
             raise InputError(
                 f"trainable={trainable!r} is neither True nor False. To train chosen layers, give the learner the "
@@ -67,29 +67,29 @@ class Pretrained(PictureEncoder):
             raise InputError("Pretrained needs a size of at least 32, and at least one depth and one pool.")
         for pool in set(pools) - set(POOLS):
             raise unknown("pool", pool, POOLS)
-        if precision not in (None, *backbones.PRECISIONS):
-            raise unknown("precision", precision, backbones.PRECISIONS)
-        self.model, self.trainable, self.precision = model, trainable, precision
+        if precision not in (None, *PRECISIONS):
+            raise unknown("precision", precision, PRECISIONS)
+        self.model, self.trainable, self.precision = self._origin.name, trainable, precision
         self.depths, self.pools, self.mirror, self.shrinkage = depths, tuple(pools), mirror, shrinkage
-        self._weights = weights if isinstance(weights, bool) else local_weights(Path(weights))
-        self.settings["weights"] = False  # A model file holds the weights, and no path.
+        self.settings |= {"model": self._origin.setting, "weights": False}  # A file holds the weights, and no path.
         self.estimates, self.keeps_inputs = not trainable, trainable
         self.lr, self.inner_lr, self.steps = (2e-5, 1e-3, 300) if trainable else (5e-3, 0.3, 100)
 
     def setup(self, cohort: Cohort) -> None:
         self.note_range(cohort)
         if not hasattr(self, "backbone"):
-            weights = recipes.published_weights(self.model) if self._weights is True else self._weights
-            build = recipes.examined if self.trainable else backbones.frozen
-            self._hold(*build(self.model, self.size, weights or None))
+            self._hold(*(self._origin.trainable if self.trainable else self._origin.frozen)(self.size))
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix = args[:2]
-        if not hasattr(self, "backbone"):
-            recipe, network = recipes.restored(self.model, self.size, self.settings["recipe"])
-            self._hold(recipe, network if self.trainable else backbones.Backbone(network))
-        elif any(name.startswith(f"{prefix}backbone.") for name in state):
-            self.unshare()
+        weights, recorded = storage.under(f"{prefix}backbone.", state), self.settings["recipe"]
+        if hasattr(self, "backbone"):
+            if weights:
+                self.unshare()
+        elif self.trainable:
+            self._hold(*self._origin.restored(self.size, recorded))
+        else:
+            self._hold(*self._origin.restored_frozen(self.size, recorded, weights))
         super()._load_from_state_dict(*args, **kwargs)
 
     def _hold(self, recipe: Recipe, backbone: Any) -> None:

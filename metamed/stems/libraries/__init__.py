@@ -1,10 +1,16 @@
 """Where networks for pictures come from, a file for each library.
 
-Each file has `design(model)`, which gives a `Design`, and `create(design, size, weights)`, which builds the network
-from that alone. A network shows its stages as timm's do, by `forward_intermediates`.
+Each file has `design`, which makes a `Design` of its JSON, and `create(design, size, weights)`, which builds
+the network from that alone. A network shows its stages as timm's do, by `forward_intermediates`.
 """
 
+import importlib
+import math
 from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from tasksets.common.errors import InputError
 
 
 class Design(NamedTuple):
@@ -23,3 +29,20 @@ class Design(NamedTuple):
     native: int
     mean: list[float]
     std: list[float]
+
+
+def library(name: str) -> Any:
+    """Imported only now, since each takes seconds."""
+    if name not in ("timm_models", "transformers_models"):
+        raise InputError(f'This metamed cannot build networks from "{name}". Upgrade metamed.')
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def as_map(found: Tensor) -> Tensor:
+    """A map `[n, width, h, w]` as it is, or from tokens `[n, count, width]` that end in a square grid."""
+    if found.ndim == 4:
+        return found
+    if found.ndim != 3:
+        raise ValueError(f"the shape {tuple(found.shape)} is neither of tokens nor of maps")
+    side = math.isqrt(int(found.shape[1]))
+    return found[:, -side * side :].unflatten(1, (side, side)).movedim(-1, 1)

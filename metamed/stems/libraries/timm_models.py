@@ -16,6 +16,10 @@ from tasksets.common.errors import unknown
 _RECORDED = ("input_size", "fixed_input_size", "mean", "std", "num_classes", "first_conv", "classifier", "label_offset")
 
 
+def is_model(name: str) -> bool:
+    return timm.is_model(name)
+
+
 def configuration(model: str) -> dict[str, Any]:
     """timm's own record of a model, in the form of its `config.json` on the hub."""
     try:

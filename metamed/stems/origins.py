@@ -1,0 +1,227 @@
+"""Where a network for pictures and its weights come from: timm, the Hugging Face hub, a folder, or a user's module."""
+
+import copy
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from metamed.core.modules import evaluating
+from metamed.core.output import PathLike
+from metamed.stems.backbones import Backbone, digest_of
+from metamed.stems.libraries import Design, library
+from metamed.stems.published import CONFIG, PREPROCESSOR, WEIGHTS, local_weights, published_file
+from metamed.stems.recipes import FAILURES, READINGS, Recipe
+from tasksets.common.cache import stamp
+from tasksets.common.errors import InputError
+
+DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
+_USUAL_SIZE, _LARGEST_SIZE = 224, 288
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A timm name.
+
+    Attributes:
+        name: What messages call it.
+        weights: True for its own, a `.safetensors` file, or False for random ones.
+    """
+
+    name: str
+    weights: Path | bool
+
+    @staticmethod
+    def of(model: PathLike | nn.Module, weights: PathLike | bool = True, recorded: bool = False) -> "Origin":
+        """Opens no connection. A name that a model file has `recorded` is not looked up."""
+        weights = weights if isinstance(weights, bool) else local_weights(Path(weights))
+        if isinstance(model, nn.Module):
+            if isinstance(weights, Path):
+                raise InputError("A module comes with its weights. Load them into it, and leave out weights=.")
+            return _Module(type(model).__name__, False, model)
+        if not isinstance(model, str | os.PathLike):
+            raise InputError(f"{model!r} is no model. Give a name, a folder or a torch module.")
+        if not isinstance(model, str) or (Path(model).name != model and Path(model).is_dir()):
+            return _Folder("./folder", weights, Path(model).absolute())  # A model file holds no path.
+        if _on_hub(model):
+            return _Hub(model, weights)
+        if not recorded:
+            library("timm_models").configuration(model)
+        return Origin(model, weights)
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+    @property
+    def setting(self) -> Any:
+        """What a model file says of it."""
+        return self.name
+
+    @property
+    def repository(self) -> str:
+        """Where its weights are published."""
+        if not (found := library("timm_models").configuration(self.name)["pretrained_cfg"].get("hf_hub_id")):
+            raise InputError(f'"{self.name}" has no published weights. Give weights=FILE, or False for random ones.')
+        return found
+
+    def file(self, name: str) -> Path:
+        return published_file(self.repository, name)
+
+    def trainable(self, size: int | None) -> tuple[Recipe, nn.Module]:
+        """A new network. By default a large one gets 224 pixels, if it runs at that size."""
+        recipe, network = self._examined(size, self._weights_file())
+        return recipe, network.requires_grad_().train()
+
+    def frozen(self, size: int | None) -> tuple[Recipe, Backbone]:
+        """Encoders that read the same file of weights share one network."""
+        weights = self._weights_file()
+        return _shared(self, size, weights, stamp(weights)) if weights else _shared.__wrapped__(self, size, None, ())
+
+    def restored(self, size: int | None, recorded: str | None) -> tuple[Recipe, nn.Module]:
+        """The network of a model file, to load its weights into. One of format 1 records its reading at most."""
+        if "design" in (fields := json.loads(recorded or "{}")):
+            return (recipe := Recipe.of(fields)), recipe.create()
+        if type(self) is not Origin:
+            raise InputError(f'It does not say how "{self.name}" is built. Save it again where it was made.')
+        return self._examined(size, None, [fields["reading"]] if fields else READINGS)
+
+    def restored_frozen(
+        self, size: int | None, recorded: str | None, weights: Mapping[str, Tensor]
+    ) -> tuple[Recipe, Backbone]:
+        recipe, network = self.restored(size, recorded)
+        return recipe, Backbone(network)
+
+    def _weights_file(self) -> Path | None:
+        return self.file(WEIGHTS).absolute() if self.weights is True else self.weights or None
+
+    def _designs(self) -> Iterator[Design]:
+        timm_models = library("timm_models")
+        yield timm_models.design(timm_models.configuration(self.name))
+
+    def _create(self, recipe: Recipe, weights: Path | None) -> nn.Module:
+        return recipe.create(weights)
+
+    def _examined(
+        self, size: int | None, weights: Path | None, readings: Sequence[str] = READINGS
+    ) -> tuple[Recipe, nn.Module]:
+        """The first design, size and reading at which the network runs."""
+        faults = []
+        for design in self._designs():
+            for side in [size] if size else [_USUAL_SIZE] * (design.native > _LARGEST_SIZE) + [design.native]:
+                try:
+                    network = self._create(Recipe(design, side), weights)
+                    return self._read(Recipe(design, side), network, readings), network
+                except InputError as error:
+                    faults.append(error)
+        raise min(faults, key=lambda fault: bool(fault.__cause__))  # One that ran says more than one that did not.
+
+    def _read(self, recipe: Recipe, network: Any, readings: Sequence[str]) -> Recipe:
+        if type(self) is Origin and type(network).__name__ == "VisionTransformer" and "normed" in readings:
+            shape = (network.embed_dim, *network.patch_embed.dynamic_feat_size((recipe.size, recipe.size)))
+            return replace(recipe, reading="normed", shapes=(shape,) * len(network.blocks))
+        for reading in readings:  # By running it, since timm's `feature_info` is wrong for some, such as SAM's encoder.
+            try:
+                maps = _probed(replace(recipe, reading=reading), network)
+                return replace(recipe, reading=reading, shapes=tuple(tuple(each.shape[1:]) for each in maps))
+            except (*FAILURES, AttributeError) as error:
+                fault = error
+        raise InputError(
+            f'"{recipe.design.architecture}" fails on pictures of {recipe.size} pixels: {str(fault)[:200]}. It must '
+            "give vectors, tokens or maps. Give another size=, or choose another model."
+        ) from fault
+
+
+@dataclass(frozen=True)
+class _Hub(Origin):
+    """A repository of timm's or of transformers'. Only its JSON and its safetensors are read."""
+
+    @property
+    def repository(self) -> str:
+        return self.name.removeprefix("hf-hub:").removeprefix("hf_hub:")
+
+    def _designs(self) -> Iterator[Design]:
+        try:
+            config = json.loads(self.file(CONFIG).read_text("utf-8"))
+            if "architecture" in config:
+                yield library("timm_models").design(config)
+            else:
+                preprocessor = json.loads(self.file(PREPROCESSOR).read_text("utf-8"))
+                yield library("transformers_models").design(config, preprocessor)
+        except InputError:
+            raise
+        except (OSError, KeyError, *FAILURES) as error:
+            raise InputError(
+                f"\"{self.name}\" is no model of timm's or transformers' for pictures: {error!r}. Build it yourself, "
+                "and give the module."
+            ) from error
+
+
+@dataclass(frozen=True)
+class _Folder(_Hub):
+    """A copy of such a repository, as `save_pretrained` writes."""
+
+    folder: Path
+
+    def file(self, name: str) -> Path:
+        if not (self.folder / name).is_file():
+            raise InputError(f"{self.folder} has no {name}. Save the model, and any image processor, there.")
+        return self.folder / name
+
+
+@dataclass(frozen=True)
+class _Module(Origin):
+    """A user's module, which is copied. It takes pixels from 0 to 1, unless it is timm's and says otherwise."""
+
+    module: nn.Module
+
+    @property
+    def setting(self) -> Any:
+        return type(self.module)
+
+    def restored(self, size: int | None, recorded: str | None) -> tuple[Recipe, nn.Module]:
+        """Its saved preprocessing holds, whatever the module that is given now says."""
+        recipe = Recipe.of(json.loads(recorded or ""))
+        return self._read(recipe, network := self._create(recipe, None), [recipe.reading]), network
+
+    def _designs(self) -> Iterator[Design]:
+        if known := getattr(self.module, "pretrained_cfg", None):
+            yield Design("", self.name, {}, known["input_size"][-1], list(known["mean"]), list(known["std"]))
+        for channels in 3, 1:
+            yield Design("", self.name, {}, _USUAL_SIZE, [0.0] * channels, [1.0] * channels)
+
+    def _create(self, recipe: Recipe, weights: Path | None) -> nn.Module:
+        return copy.deepcopy(self.module).to("cpu", torch.float32)
+
+    def _read(self, recipe: Recipe, network: Any, readings: Sequence[str]) -> Recipe:
+        """Weights do not say what a module's code does with them, so the cache also knows it by one output."""
+        recipe = super()._read(recipe, network, readings)
+        first, second = (digest_of(dict(enumerate(_probed(recipe, network)))) for _ in range(2))
+        if first != second:
+            raise InputError(f'"{self.name}" gives random outputs even in eval mode. Turn that off, or train it.')
+        return replace(recipe, design=recipe.design._replace(arguments={"output": first}))
+
+
+def is_model(name: str) -> bool:
+    """Whether `Origin.of` takes it, as far as can be told with no connection."""
+    return _on_hub(name) or Path(name).name != name or library("timm_models").is_model(name)
+
+
+def _on_hub(name: str) -> bool:
+    return "/" in name or name.startswith(("hf-hub:", "hf_hub:"))
+
+
+def _probed(recipe: Recipe, network: nn.Module) -> list[Tensor]:
+    with evaluating(network), torch.autocast("cpu", enabled=False):
+        return recipe.stages()(network, recipe.probe())
+
+
+@lru_cache(maxsize=2)
+def _shared(origin: Origin, size: int | None, weights: Path | None, _stamp: tuple[int, ...]) -> tuple[Recipe, Backbone]:
+    recipe, network = origin._examined(size, weights)
+    return recipe, Backbone(network)
