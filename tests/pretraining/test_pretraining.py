@@ -193,8 +193,9 @@ def test_patients_that_pretraining_saw_are_refused(tmp_path):
     for learner in [*learners, mm.load(tmp_path / "learner.safetensors")]:
         with pytest.raises(mm.InputError, match="figures would be false"):
             mm.evaluate(seen, learner, count=2)
-    alone = mm.Ridge(mm.load(file, run=tmp_path / "elsewhere"))
-    assert "could not be checked" in str(mm.evaluate(seen, alone, count=2, baselines=False, calibration=False))
+    (handed_on := tmp_path / "handed-on.safetensors").write_bytes(file.read_bytes())
+    with pytest.raises(mm.InputError, match="figures would be false"):
+        mm.evaluate(seen, mm.Ridge(mm.load(handed_on)), count=2)
     assert not any(secret.encode() in file.read_bytes() for secret in (str(tmp_path), "p0-"))
 
 

@@ -37,6 +37,7 @@ def pretrain(
 ) -> None:
     """Train an encoder on pictures without their labels, for --encoder. The same command resumes."""
     from metamed.cli import arguments
+    from metamed.cli.outputs import check_output
     from metamed.core import distributed
     from metamed.pretraining.outcome import summary
     from metamed.storage.provenance import folder_beside
@@ -44,7 +45,7 @@ def pretrain(
 
     with distributed.command():
         if distributed.leads():
-            arguments.check_output(out, data, weights, encoder)
+            check_output(out, data, weights, encoder)
         arguments.run_plugins(plugins)
         cohort, run = arguments.read(data, reading), folder_beside(out)
         common, _ = arguments.split(cohort, data, novel, held_out) or (cohort, None)

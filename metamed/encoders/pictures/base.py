@@ -15,7 +15,6 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 from tasksets.common.views import View, apply_views
 from tasksets.inputs.arrays import Arrays, ArraySource, channels_last
-from tasksets.inputs.base import PictureSource
 from tasksets.scans.decode import WINDOWS
 
 
@@ -91,15 +90,6 @@ class PictureEncoder(Encoder):
             return pictures
         stem = self.make_stem()
         return torch.cat([stem.layout.join(stem.compute(some)) for some in pictures.split(stem.batch)])
-
-    def stem(self, pictures: Tensor) -> Tensor:
-        return self.prepare_pixels(pictures)
-
-    def preprocess(self, frames: Tensor) -> Tensor:
-        return frames
-
-    def frames(self, source: PictureSource, row: int) -> Tensor:
-        return self.make_stem().load(source, row)
 
     def prepare_blanked(self, cohort: Cohort, grid: int) -> Iterator[Tensor]:
         """For each picture, `[1 + grid * grid, ...]` as prepared: the picture itself, then a copy with each square of

@@ -17,6 +17,7 @@ from metamed.encoders.pictures.pretrained import Pretrained
 from metamed.encoders.pictures.stems import Features, Pooled, short
 from metamed.encoders.whitening import Whitening
 from metamed.stems.backbones import Backbone
+from metamed.storage.companion import write_model
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 
@@ -119,9 +120,9 @@ class SelfSupervised(PictureEncoder):
         return self.whitening(inputs)
 
     def save(self, path: PathLike) -> None:
-        """Write one file, which `load` opens offline, and the commands take as `--encoder`."""
+        """Write a file, which `load` opens offline, and the commands take as `--encoder`."""
         values = {"tree": storage.describe(self)} | storage.prefixed("encoder.", self.state_dict())
-        storage.write(path, storage.Stored("encoder", values))
+        write_model(path, storage.Stored("encoder", values), self.fingerprints)
 
     @staticmethod
     def restored(stored: storage.Stored, modules: dict[str, Any]) -> "SelfSupervised":
