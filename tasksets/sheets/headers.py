@@ -46,9 +46,10 @@ def _is_pair(upper: list[str], lower: list[str], body: list[list[str]], lower_is
     if lower_is_header:
         names = [lower[place] for place in own]
         return bool(own) and (merged or (len(set(names)) < len(names) and len(set(upper)) > 2))
-    if any(is_role(upper[place]) or _is_value(lower[place]) for place in own):
-        return False
     columns = list(zip(*body, strict=True))
+    own = [place for place in own if lower[place] != "-"] or own  # A dash stands for no unit.
+    if any(is_role(upper[place]) or _is_value(lower[place]) or lower[place] in columns[place] for place in own):
+        return False
     gap = any(above and not cell and all(below) for above, cell, below in zip(upper, lower, columns, strict=True))
     over_amounts = any(_holds_amounts(columns[place]) for place in own)
     spans = any(place - 1 in own for place in own if not upper[place])
@@ -56,7 +57,7 @@ def _is_pair(upper: list[str], lower: list[str], body: list[list[str]], lower_is
 
 
 def _is_value(cell: str) -> bool:
-    return bool(_AMOUNT.fullmatch(cell) or _MISSING.fullmatch(cell) or re.fullmatch(DATE, cell.lower()))
+    return cell != "-" and bool(_AMOUNT.fullmatch(cell) or _MISSING.fullmatch(cell) or re.fullmatch(DATE, cell.lower()))
 
 
 def _holds_amounts(cells: tuple[str, ...]) -> bool:

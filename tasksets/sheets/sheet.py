@@ -87,10 +87,10 @@ def _read(source: Path | pd.DataFrame, options: Options, expected: Iterable[str]
     hints = known_names([*expected, *options.features, *given])
     if suffix in _WORKBOOKS:
         check_size(source, 2**30)
-        grids = {page: _filled(grid) for page, grid in read_workbook(source, options.sheet).items()}
+        grids = {page: _clean(grid) for page, grid in read_workbook(source, options.sheet).items()}
         return _below_header(Sheet(_only_table(grids, hints, name), name, folder, separator=""), hints)
     grid, separator = read_delimited(source, options.encoding, hints)
-    return _below_header(Sheet(_filled(grid), name, folder, separator), hints)
+    return _below_header(Sheet(_clean(grid), name, folder, separator), hints)
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
@@ -115,7 +115,7 @@ def _from_frame(frame: pd.DataFrame, name: str, folder: Path, first_row: int) ->
     cells = frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame))).set_axis(range(len(names)), axis="columns")
     types = frame.dtypes.tolist()
     if places := [place for place, dtype in enumerate(types) if dtype.kind not in "biufmM"]:
-        text = _clean(pd.DataFrame({place: _joined(cells[place]) for place in places}, copy=False))
+        text = _clean(pd.DataFrame({place: _joined(cells[place]) for place in places}, copy=False), blank_rows=True)
         cells = pd.concat([cells.drop(columns=places), text], axis="columns").sort_index(axis="columns")
     names = _tidy_names(names)
     categories = tuple(names[place] for place in places if types[place].name == "category")
@@ -129,15 +129,14 @@ def _joined(column: pd.Series) -> pd.Series:
     return as_strings(column)
 
 
-def _clean(grid: pd.DataFrame) -> pd.DataFrame:
+def _clean(grid: pd.DataFrame, blank_rows: bool = False) -> pd.DataFrame:
+    """Stripped, missing where blank, and by default without the rows that are blank throughout."""
     text = stacked(grid).str.strip()
     if text.str.startswith("'").any():
         text = text.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
-    return unstacked(text.where(text != ""), grid)
-
-
-def _filled(grid: pd.DataFrame) -> pd.DataFrame:
-    return _clean(grid).dropna(how="all")
+    filled = (text := text.where(text != "")).notna().to_numpy().reshape(grid.shape[::-1]).any(axis=0)
+    cells = unstacked(text, grid)
+    return cells if blank_rows or filled.all() else cells[filled]
 
 
 def _only_table(grids: dict[str, pd.DataFrame], hints: set[str], name: str) -> pd.DataFrame:

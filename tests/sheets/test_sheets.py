@@ -32,6 +32,8 @@ SAME = {
     "appended": CLEAN.replace("12,", "patient,label,weight\n12,"),
     "padded": CLEAN.replace("flu", "flu\0\0"),
     "fenced": f"```csv\n{CLEAN}```\n",
+    "units": CLEAN.replace("weight\n", "weight\n,,kg\n"),
+    "no units": CLEAN.replace("weight\n", "weight\n,,-\n"),
     "pandas index": ",patient,label,weight\n0,007,flu,70.5\n1,7,None,81\n2,12,flu,\n",
     "spellings": "Patient ID,Diagnosis,weight\n007,flu,70.5\n7,None,81\n12, Flu. ,\n",
 }
@@ -84,6 +86,9 @@ def test_other_encodings_must_be_named(tmp_path, encoding):
         ("diagnosis,class,x\na,b,1\n", '"diagnosis", "class" could each be the label'),
         ("patient,mrn,x\na,1,1\na,2,1\n", "could each be the patient"),
         ("patient,label,x\na,b,1\n\n,b,2\n", 'no patient in "patient": 4'),
+        ("patient,x\n2.03457E+11,1\n2.03457E+11,2\n", "Row 2 .* scientific notation"),
+        ('Study ID;x\nA7;1\n"2,03457E+11";2\n', "Row 3 .* scientific notation"),
+        ("patient,label,x\np,,soon\nq,a,1\nr,b,2\n", 'Row 2 .* "soon"'),
         ("a.png,flu\nb.png,gout\n", "Add a header"),
         ("version https://git-lfs.github.com/spec/v1\n", "LFS"),
     ],
@@ -138,6 +143,48 @@ def test_a_workbook_reads_as_it_is_shown(tmp_path):
     assert cohort.table[["patient", "label"]].to_numpy().tolist() == [["007", "flu"]] * 2
     assert values(cohort.source.frame["dose"]) == [1.234, 2]
     assert values(cohort.source.frame["seen"]) == [2, None]
+
+
+def test_a_workbook_s_percentages_are_the_numbers_that_it_shows(tmp_path):
+    forms = {"0%": 0.6, "0.0%": 0.075, "#,##0.00%;[Red]-0%": 1, '0"%"': 12, r"0\%": 13, "General": 62}
+    book = workbook(tmp_path / "a.xlsx", data=[["label", "ki67"], *(["a", value] for value in forms.values())])
+    for row, form in enumerate(forms, start=2):
+        book["data"].cell(row, 2).number_format = form
+    book.save(tmp_path / "a.xlsx")
+    assert values(Cohort.read(tmp_path / "a.xlsx").source.frame["ki67"]) == [60, 7.5, 100, 12, 13, 62]
+
+
+def test_an_id_too_long_for_excel_is_refused(tmp_path):
+    workbook(tmp_path / "a.xlsx", data=[["patient", "x"], [1234567890123450000, 1]])
+    with pytest.raises(InputError, match="rounded"):
+        Cohort.read(tmp_path / "a.xlsx")
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "patient,label,left,,right,,age\n,,near,far,near,far,",
+        "patient,label,left,,right,,age\npatient,label,near,far,near,far,age",
+        ",,left,,right,,\npatient,label,near,far,near,far,age",
+        "Eye study\n\npatient,label,left,,right,,age\n,,near,far,near,far,years",
+    ],
+)
+def test_a_header_of_two_rows(tmp_path, header):
+    rows = "".join(f"p{row},a,1,2,3,4,5\n" for row in range(4))
+    frame = Cohort.read(write(tmp_path / "a.csv", f"{header}\n{rows}")).source.frame
+    assert list(frame) == ["left near", "left far", "right near", "right far", "age"]
+    assert frame.to_numpy().tolist() == [[1, 2, 3, 4, 5]] * 4
+
+
+def test_a_first_row_with_gaps_is_no_header(tmp_path):
+    text = "skin,age,crp\ndry,,-\ndry,40,1\noily,50,2\n"
+    assert values(Cohort.read(write(tmp_path / "a.csv", text)).source.frame["skin"]) == ["dry", "dry", "oily"]
+
+
+def test_a_line_may_be_longer_than_a_cell_may(tmp_path):
+    names = [f"{'gene' * 200}{place}" for place in range(200)]
+    text = ",".join(names) + "\n" + ",".join(map(str, range(200))) + "\n"
+    assert Cohort.read(write(tmp_path / "a.csv", text)).source.frame.iloc[0].tolist() == list(range(200))
 
 
 def test_two_worksheets_need_a_choice(tmp_path):

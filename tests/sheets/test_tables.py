@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
+from tasksets.sheets.values import Cells
 
 
 @pytest.fixture
@@ -24,6 +25,9 @@ def column(tmp_path):
         (["1", "-2.5", "1e3", ""], [1, -2.5, 1000, None]),
         (["1.234", "2"], [1.234, 2]),
         (["1,5", "1.234", "1.234,5"], [1.5, 1234, 1234.5]),
+        (["250.000", "1.310", "2,5"], [250_000, 1310, 2.5]),
+        (["250.000", "2.5"], [250, 2.5]),
+        (["60%", "7,5 %", "62"], [60, 7.5, 62]),
         (["1,234", "2.5"], [1234, 2.5]),
         (["0,123", "1,234"], [0.123, 1.234]),
         (["1\u00a0234,5", "\u22123", "+.5"], [1234.5, -3, 0.5]),
@@ -52,6 +56,7 @@ def test_cells_read_as_what_they_mean(column, cells, expected):
         (["63", "70", "about 50"], 'Row 4 .* "about 50" in "x"'),
         (["1", "2"] * 20 + ["l"], 'Row 42 .* "l"'),
         (["63", "<5", "<5"], 'Row 3 .* "<5"'),
+        (["60%", "0.62"], "Row 3 .* share or a percentage"),
         (["63.5", "inf"], '"inf"'),
         (["1,234", "12"], 'Row 2 .* decimal="comma"'),
         (["01/02/2024", "03/03/2024"], 'Row 2 .* dates="day-first"'),
@@ -70,6 +75,7 @@ def test_options_settle_the_doubt(column):
     with pytest.raises(InputError, match="decimal="):
         column(["1.234"], ";")
     assert column(["1.234"], ";", decimal="comma") == [1234]
+    assert column(["250.000", "98.000"], ";", decimal="comma") == [250_000, 98_000]
     assert column(["1.234"], ";", decimal="point") == [1.234]
     assert column(["02/01/1970"], dates="day-first") == [1]
     assert column(["02/01/1970"], dates="month-first") == [31]
@@ -116,6 +122,68 @@ def test_identifiers_are_no_features():
     for column in ("label", "patient"):
         with pytest.raises(InputError, match=f'"{column}"'):
             Cohort.read(frame, features=[column, "age"])
+
+
+@pytest.mark.parametrize("visits", [1, 3])
+@pytest.mark.parametrize("count", [2, 6, 12])
+def test_names_numbers_and_notes_are_no_features_however_few_the_rows(count, visits):
+    people = pd.DataFrame(
+        {
+            "patient": range(count),
+            "Pt name": [f"x{i}" for i in range(count)],
+            "Remarks": ["ask again", *[None] * (count - 1)],
+            "ref": [f"RX{4400 + i}" for i in range(count)],
+            "contact": [f"{i}@example.org" for i in range(count)],
+            "story": [f"came in on day {i} with a cough" for i in range(count)],
+            "skin": np.resize(["dry", "very oily", "burnt"], count),
+            "icd": np.resize(["I21.4", "E11.9"], count),
+            "note": np.arange(count) % 3,
+        }
+    )
+    assert list(Cohort.read(pd.concat([people] * visits)).source.frame) == ["skin", "icd", "note"]
+
+
+def test_text_that_differs_in_every_row_is_kept_only_for_want_of_anything_else():
+    frame = pd.DataFrame({"ward": [f"ward {letter}" for letter in "abcdefghijkl"]})
+    assert list(Cohort.read(frame).source.frame) == ["ward"]
+    assert list(Cohort.read(frame.assign(age=50)).source.frame) == ["age"]
+    assert list(Cohort.read(pd.DataFrame({"who": ["Ann Lee", "Bo Ek", "Cy Ng", "Di Oz"], "x": 1})).source.frame) == [
+        "x"
+    ]
+
+
+@pytest.mark.parametrize("name", ["Study ID", "Hospital No", "case_number", "ID", "anything"])
+def test_ids_under_other_names_keep_their_rows_together(name):
+    frame = pd.DataFrame({name: ["A1001", "A1002", "A1001", "A1003"], "x": [1, 2, 3, 4]})
+    cohort = Cohort.read(frame)
+    assert (cohort.units.tolist(), list(cohort.source.frame)) == ([0, 1, 0, 2], ["x"])
+    assert not cohort.reading.patients_known
+    assert Cohort.read(frame, patient="each-row").units.tolist() == [0, 1, 2, 3]
+    assert Cohort.read(frame.assign(patient=list("pqrr"))).units.tolist() == [0, 1, 2, 2]
+
+
+CELLS = ["", "NA", "-", "1", "07", "-2.5", "2,5", "1.234", "1,234", "250.000", "1e3", "5%", "yes", "No", "dry", "3a"]
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(CELLS), min_size=2, max_size=2), min_size=1, max_size=3),
+    st.sampled_from([",", ";", ""]),
+    st.sampled_from([None, "point", "comma"]),
+    st.sampled_from([None, "number", "category"]),
+)
+def test_columns_read_at_once_equal_those_read_one_by_one(columns, separator, decimal, wanted):
+    frame = pd.DataFrame(dict(zip("abc", columns, strict=False)), dtype="str")
+    cells = Cells(frame.where(frame != ""), separator=separator, decimal=decimal)
+
+    def outcome(read):
+        try:
+            return {name: values(column) for name, column in read().items()}
+        except InputError:
+            return "refused"
+
+    assert outcome(lambda: cells.typed(dict.fromkeys(frame, wanted))) == outcome(
+        lambda: {name: cells._one(name, wanted) for name in frame}
+    )
 
 
 def test_a_short_sheet_gives_the_columns_in_the_types_of_training(tmp_path):
