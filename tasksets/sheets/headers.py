@@ -1,6 +1,7 @@
 """Finding a sheet's header, of one row or two, among its first rows."""
 
 import re
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -67,9 +68,13 @@ def _holds_amounts(cells: tuple[str, ...]) -> bool:
 
 def _joined(upper: list[str], lower: list[str]) -> list[str]:
     """Under a heading that spans several columns, each has both names. Under any other, a cell is a unit."""
-    names, heading = [], ""
+    names, heading, counts = [], "", Counter(lower)
     for above, cell, right, below_right in zip(upper, lower, [*upper[1:], "|"], [*lower[1:], ""], strict=True):
         if above:
             heading = above if cell not in ("", above) and below_right and not right else ""
-        names.append(f"{heading} {cell}" if heading and cell else above or cell)
+        # Where the upper row has headings alone, nothing shows where one ends, so it only tells twins apart.
+        if lower[0] and not upper[0] and counts[cell] == 1:
+            names.append(cell or above)
+        else:
+            names.append(f"{heading} {cell}" if heading and cell else above or cell)
     return names

@@ -88,7 +88,7 @@ def test_other_encodings_must_be_named(tmp_path, encoding):
         ("patient,label,x\na,b,1\n\n,b,2\n", 'no patient in "patient": 4'),
         ("patient,x\n2.03457E+11,1\n2.03457E+11,2\n", "Row 2 .* scientific notation"),
         ('Study ID;x\nA7;1\n"2,03457E+11";2\n', "Row 3 .* scientific notation"),
-        ("patient,label,x\np,,soon\nq,a,1\nr,b,2\n", 'Row 2 .* "soon"'),
+        ("patient,label,x\np,,soon\nq,a,63\nr,b,70\n", 'Row 2 .* "soon"'),
         ("a.png,flu\nb.png,gout\n", "Add a header"),
         ("version https://git-lfs.github.com/spec/v1\n", "LFS"),
     ],
