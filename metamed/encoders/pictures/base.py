@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from metamed.encoders.base import Encoder
 from metamed.encoders.pictures.stems import Pixels
@@ -83,6 +84,13 @@ class PictureEncoder(Encoder):
 
     def preload(self, cohort: Cohort) -> None:
         preload(cohort, self.make_stem())
+
+    def baseline_vectors(self, inputs: Tensor) -> Tensor:
+        """A frozen stem's features, or else the pixels, reduced to 32 a side."""
+        if not self.keeps_inputs:
+            return self.plain_vectors(inputs)
+        large = inputs.ndim == 4 and min(inputs.shape[2:]) > 32
+        return (functional.adaptive_avg_pool2d(inputs.cpu(), 32) if large else inputs).flatten(1)
 
     def prepare_pixels(self, pictures: Tensor) -> Tensor:
         """What `prepare` gives for pictures `[n, channels, size, size]` from 0 to 1. Nothing is cached."""

@@ -126,6 +126,9 @@ class Dense(Pretrained):
     def plain_vectors(self, inputs: Tensor) -> Tensor:
         return self(inputs)
 
+    def baseline_vectors(self, inputs: Tensor) -> Tensor:
+        return self(inputs)
+
     def forward(self, inputs: Tensor) -> Tensor:
         across, within, there, anywhere = self.log_sharpness.exp()
         placed = torch.cat([across[None], within.expand(2), there.expand(_LOOKS)])
