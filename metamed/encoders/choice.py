@@ -6,7 +6,7 @@ from torch import nn
 
 from metamed.core.registry import ENCODERS
 from metamed.encoders.base import Encoder
-from metamed.stems.recipes import is_model
+from metamed.stems.origins import is_model
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 
