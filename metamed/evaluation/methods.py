@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import starmap
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -45,7 +46,7 @@ class Methods:
             settled = isinstance(each, Learner) and each.width
             return fresh_learner(each, *((None, None) if settled else (encoder, window)), device, seed + number).eval()
 
-        named = _by_name(given)
+        named = by_name(given)
         estimators = {name: seeds for name, seeds in named.items() if all(map(is_estimator, seeds))}
         learners = {name: seeds for name, seeds in named.items() if name not in estimators}
         # Estimators work on a learner's vectors, so by themselves they get the default one beside them.
@@ -89,14 +90,19 @@ class Methods:
                     distributed.preload(learner.encoder, cohort)
         return notes
 
-    def trained_on(self, cohort: Cohort, seed: int) -> "Methods":
-        """With the untrained learners trained. The seeds under a name count up from `seed`."""
+    def trained_on(self, cohort: Cohort, seed: int, runs: Path | None = None) -> "Methods":
+        """With the untrained learners trained. The seeds under a name count up from `seed`.
+
+        With `runs`, each training has a run folder within it.
+        """
+
+        def trained(place: int, number: int, learner: Learner) -> Learner:
+            run = runs and runs / f"{place}-{number}"
+            return train(cohort, learner, seed=seed + number, run=run, device=device_of(learner), **self.training)
+
         learners = {
-            name: [
-                each if each.trained else train(cohort, each, seed=seed + n, device=device_of(each), **self.training)
-                for n, each in enumerate(seeds)
-            ]
-            for name, seeds in self.learners.items()
+            name: [each if each.trained else trained(place, number, each) for number, each in enumerate(seeds)]
+            for place, (name, seeds) in enumerate(self.learners.items())
         }
         return replace(self, learners=learners)
 
@@ -108,7 +114,7 @@ class Methods:
         }
 
 
-def _by_name(given: Any) -> dict[str, list[Any]]:
+def by_name(given: Any) -> dict[str, list[Any]]:
     named: dict[str, list[Any]] = {}
     if isinstance(given, Mapping):
         named = {str(name): _listed(seeds) for name, seeds in given.items()}

@@ -35,7 +35,7 @@ class FindingLabels(LabelType):
         return labels[labels != NO_FINDING].dropna().str.split("|").explode()
 
     def classes(self, labels: pd.Series) -> tuple[str, ...]:
-        return super().classes(labels.drop_duplicates())
+        return tuple(sorted({name for label in labels.dropna().unique() for name in findings_in(label)}))
 
     def renamed(self, labels: Sequence[str], names: Mapping[str, str]) -> list[str]:
         return [label_of(names.get(name, name) for name in findings_in(label)) for label in labels]

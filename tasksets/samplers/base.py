@@ -1,15 +1,21 @@
 """What every sampler offers."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from torch.utils.data import Dataset
 
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
+from tasksets.common.options import AnyPath
 from tasksets.episode import Draw, Episode
 from tasksets.inputs.base import Rows
+from tasksets.sheets.sheet import as_text
+
+SHEET_COLUMNS, SIDES = ("episode", "side", "row"), ("support", "query")
 
 
 class Episodes(Dataset[Episode[Draw]]):
@@ -50,6 +56,22 @@ class Episodes(Dataset[Episode[Draw]]):
         """Whether these are the usual episodes for the cohort."""
         return cohort.label_type in cls.label_types
 
+    @classmethod
+    def fault_in(cls, cohort: Cohort, support: Rows, query: Rows) -> str:
+        """Why these rows are no episode of this kind, as the end of a sentence; empty if they are one."""
+        shared = np.intersect1d(cohort.units[support], cohort.units[query]).size
+        return "has a patient, group or input on both sides" if shared else ""
+
+    @classmethod
+    def of_rows(cls, cohort: Cohort, support: Rows, query: Rows, rng: np.random.Generator) -> Episode[Draw]:
+        """The episode of this kind that has these rows."""
+        raise NotImplementedError
+
+    @classmethod
+    def counts(cls, side: Cohort) -> list[int]:
+        """The samples of one side as `shots` counts them: in all, or for each class."""
+        return [len(side)]
+
     def choose(self, index: int) -> tuple[Rows, Rows]:
         """The support and query samples of episode `index`, as rows of the cohort."""
         support, query = self.draw(index)
@@ -72,6 +94,28 @@ class Episodes(Dataset[Episode[Draw]]):
                 raise InputError(f"Only real inputs and classes can be {purpose}. Leave {name}= out of these episodes.")
         return self
 
+    def save(self, path: AnyPath) -> None:
+        """Write a CSV with a line for each sample of each episode, which `read_episodes` or another library can read.
+
+        Its columns are `episode`, `side`, `row` (the position in the cohort, from 0), `label`, `path` for files, and a
+        `digest` of the input. It replaces no file but an earlier sheet of episodes.
+        """
+        file, sides = Path(path), list(map(self.unaugmented("saved").choose, range(self.count)))
+        lines = [
+            (number, side, row)
+            for number, pair in enumerate(sides)
+            for side, rows in zip(SIDES, pair, strict=True)
+            for row in rows.tolist()
+        ]
+        frame = pd.DataFrame(lines, columns=SHEET_COLUMNS)
+        frame = frame.join(described_rows(self.cohort, frame["row"].to_numpy()).map(as_text))
+        try:
+            if file.is_file() and file.stat().st_size and not file.read_bytes().startswith(b"episode,side,row"):
+                raise InputError(f'"{file}" exists, and is no sheet of episodes. Choose another name.')
+            frame.to_csv(file, index=False, lineterminator="\n")
+        except OSError as error:
+            raise InputError(f'"{file}" cannot be written: {error.strerror or error}. Choose another place.') from error
+
     def __len__(self) -> int:
         return self.count
 
@@ -80,3 +124,14 @@ class Episodes(Dataset[Episode[Draw]]):
 
     def __getitem__(self, index: int) -> Episode[Draw]:
         return self.draw(range(self.count)[index])
+
+
+def described_rows(cohort: Cohort, rows: Rows) -> pd.DataFrame:
+    """What a sheet of episodes says of each row, by which another cohort's rows are told from it."""
+    distinct, places = np.unique(rows, return_inverse=True)
+    some = cohort.take(distinct)
+    # A mask's label is its path, which differs between machines.
+    columns = ["label"] * bool(cohort.classes) + ["path"] * ("path" in some.table)
+    # The letter keeps a spreadsheet from taking a digest for a number.
+    digests = pd.Series([each and "d" + each[:15] for each in some.identities], dtype="str")
+    return some.table[columns].assign(digest=digests).iloc[places].reset_index(drop=True)

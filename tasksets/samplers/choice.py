@@ -6,18 +6,28 @@ from typing import Any
 
 from tasksets.cohort import Cohort
 from tasksets.common.errors import unknown
+from tasksets.labels import LABEL_TYPES
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.classes import ClassEpisodes
 from tasksets.samplers.organs import OrganEpisodes
 from tasksets.samplers.patients import PatientEpisodes
 from tasksets.samplers.samples import SampleEpisodes
 
-_SAMPLERS = ClassEpisodes, OrganEpisodes, PatientEpisodes, SampleEpisodes
+SAMPLERS = ClassEpisodes, OrganEpisodes, PatientEpisodes, SampleEpisodes
+
+
+def usual_within(cohort: Cohort) -> str | None:
+    """The column of data sets, if `Cohort.combine` made the cohort. Classes of different sets are too easy to tell."""
+    if "dataset" not in cohort.take([]).table:
+        return None
+    marks = LABEL_TYPES[cohort.label_type].exploded(cohort.column("label")).str.replace("/.*", "", regex=True)
+    return "dataset" if len(marks) and marks.eq(cohort.column("dataset")[marks.index]).all() else None
 
 
 def usual_episodes(cohort: Cohort, options: Mapping[str, Any]) -> Episodes:
     """Options that are None are left at their defaults."""
-    sampler: Any = next(each for each in _SAMPLERS if each.suits(cohort))
+    options = {"within": usual_within(cohort), **options}
+    sampler: Any = next(each for each in SAMPLERS if each.suits(cohort))
     given, allowed = {name: each for name, each in options.items() if each is not None}, signature(sampler).parameters
     for name in set(given) - set(allowed):
         raise unknown(f"option of {sampler.__name__}", name, list(allowed)[1:])

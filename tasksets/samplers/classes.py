@@ -85,6 +85,27 @@ class ClassEpisodes(Episodes):
         ClassEpisodes.__init__(other, cohort, **self.options | changes)
         return other
 
+    @classmethod
+    def fault_in(cls, cohort: Cohort, support: Rows, query: Rows) -> str:
+        taught, asked = (set(cohort.take(rows).classes) for rows in (support, query))
+        if len(taught) < 2 or asked - taught:
+            return "needs examples of 2 or more classes, and of each class that it queries"
+        return super().fault_in(cohort, support, query)
+
+    @classmethod
+    def of_rows(cls, cohort: Cohort, support: Rows, query: Rows, rng: np.random.Generator) -> Episode[Draw]:
+        classes = pd.Index(cohort.take(support).column("label").unique())
+
+        def side(rows: Rows) -> Draw:
+            some = cohort.take(rows)
+            return Draw(some, rows, classes.get_indexer(some.column("label")), tuple(classes))
+
+        return Episode(side(support), side(query))
+
+    @classmethod
+    def counts(cls, side: Cohort) -> list[int]:
+        return side.column("label").value_counts().tolist()
+
     def draw(self, index: int) -> Episode[Draw]:
         rng = np.random.default_rng([self.seed, index])
         variants = self._tasks[_between(0, len(self._tasks) - 1, rng)]

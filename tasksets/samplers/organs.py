@@ -19,6 +19,7 @@ from tasksets.scans.masks import Mask, mask_in
 
 Points = tuple[NDArray[np.float32], NDArray[np.integer]]  # Where they lie, and the mask's value there.
 BACKGROUND_POINTS = 6  # For each point of an organ.
+_LOCATIONS = 100
 _BESIDE, _MARGIN = 3, 0.03  # So many of those lie within this share of the picture's width from an organ.
 
 
@@ -74,7 +75,7 @@ class OrganEpisodes(Episodes):
         queries: int = 1,
         count: int = 1000,
         seed: int = 0,
-        locations: int = 100,
+        locations: int = _LOCATIONS,
     ) -> None:
         super().__init__(cohort, ways=ways, shots=shots, queries=queries, count=count, seed=seed, locations=locations)
         self._table, self.shots = cohort.table, (shots or 1, shots or 1)
@@ -96,14 +97,25 @@ class OrganEpisodes(Episodes):
         raise InputError("Nearly all of the masks are empty. Check them, or leave out the pictures that show no organ.")
 
     def draw(self, index: int) -> Episode[Draw]:
-        rng, sides = np.random.default_rng([self.seed, index, 1]), self.choose(index)
-        shown = np.unique(np.concatenate([np.unique(mask_in(self._table, row)) for row in sides[0]]))
-        organs = sorted(rng.permutation(shown[shown > 0])[: self.options["ways"]].tolist())
+        rng, options = np.random.default_rng([self.seed, index, 1]), self.options
+        return self.of_rows(self.cohort, *self.choose(index), rng, options["ways"], options["locations"])
+
+    @classmethod
+    def of_rows(
+        cls,
+        cohort: Cohort,
+        support: Rows,
+        query: Rows,
+        rng: np.random.Generator,
+        ways: int | None = None,
+        locations: int = _LOCATIONS,
+    ) -> Episode[Draw]:
+        table = cohort.table
+        shown = np.unique(np.concatenate([np.unique(mask_in(table, row)) for row in support]))
+        organs = sorted(rng.permutation(shown[shown > 0])[:ways].tolist())
 
         def side(rows: Rows) -> Draw:
-            masks, count = (mask_in(self._table, row) for row in rows), -(-self.options["locations"] // len(rows))
-            return drawn(
-                self.cohort, rows, [points_of(mask * np.isin(mask, organs), count, rng) for mask in masks], organs
-            )
+            masks, count = (mask_in(table, row) for row in rows), -(-locations // len(rows))
+            return drawn(cohort, rows, [points_of(mask * np.isin(mask, organs), count, rng) for mask in masks], organs)
 
-        return Episode(side(sides[0]), side(sides[1]))
+        return Episode(side(support), side(query))

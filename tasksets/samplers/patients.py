@@ -5,6 +5,7 @@ import numpy as np
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
 from tasksets.episode import Draw, Episode
+from tasksets.inputs.base import Rows
 from tasksets.labels.number import NO_TIME
 from tasksets.samplers.base import Episodes
 
@@ -71,6 +72,15 @@ class PatientEpisodes(Episodes):
     def suits(cls, cohort: Cohort) -> bool:
         """Only where most patients have 3 records."""
         return super().suits(cohort) and cohort.column("patient").value_counts().median() >= 3
+
+    @classmethod
+    def fault_in(cls, cohort: Cohort, support: Rows, query: Rows) -> str:
+        taught, asked = cohort.take(support), cohort.take(query)
+        if len({*taught.column("patient"), *asked.column("patient")}) > 1 or np.intersect1d(support, query).size:
+            return "is not of one patient's different records"
+        column = cohort.reading.columns.get("time")
+        ordered = column == NO_TIME or (column and taught.column("time").max() < asked.column("time").min())
+        return "" if ordered else "has examples that are not known to be earlier than its queries"
 
     def draw(self, index: int) -> Episode[Draw]:
         rng = np.random.default_rng([self.seed, index])

@@ -6,6 +6,7 @@ import pandas as pd
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
 from tasksets.episode import Draw, Episode
+from tasksets.inputs.base import Rows
 from tasksets.labels import LABEL_TYPES
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.pools import Pool, choose_rows
@@ -49,7 +50,21 @@ class SampleEpisodes(Episodes):
                 f"{counted(wanted, 'shot')} with 1 query need {wanted + 1} labelled patients, and the cohort allows "
                 f"{counted(most, 'shot')}. Use fewer, or add patients."
             )
-        self._values, self._names = LABEL_TYPES[cohort.label_type].matrix(labels)
+
+    @classmethod
+    def fault_in(cls, cohort: Cohort, support: Rows, query: Rows) -> str:
+        label_type = LABEL_TYPES[cohort.label_type]
+        if not len(label_type.learnable(label_type.matrix(cohort.take(support).column("label"))[0])):
+            return "has no finding that some examples have and others lack"
+        return super().fault_in(cohort, support, query)
+
+    @classmethod
+    def of_rows(cls, cohort: Cohort, support: Rows, query: Rows, rng: np.random.Generator) -> Episode[Draw]:
+        label_type = LABEL_TYPES[cohort.label_type]
+        values, names = label_type.matrix(cohort.take(np.concatenate([support, query])).column("label"))
+        shown = label_type.learnable(values[: len(support)])
+        outputs, (taught, asked) = tuple(names[place] for place in shown), np.split(values[:, shown], [len(support)])
+        return Episode(Draw.valued(cohort, support, taught, outputs), Draw.valued(cohort, query, asked, outputs))
 
     def draw(self, index: int) -> Episode[Draw]:
         rng = np.random.default_rng([self.seed, index])
@@ -57,13 +72,9 @@ class SampleEpisodes(Episodes):
         for _ in range(_ATTEMPTS):
             if (sides := choose_rows([pool], [self.shots[1]], self.queries, rng)) is None:
                 break
-            shown = LABEL_TYPES[self.cohort.label_type].learnable(self._values[sides[0][0]])
-            if len(shown):
-                outputs = tuple(self._names[place] for place in shown)
-                support, query = (
-                    Draw.valued(self.cohort, rows, self._values[rows][:, shown], outputs) for (rows,) in sides
-                )
-                return Episode(support, query)
+            episode = self.of_rows(self.cohort, np.array(sides[0][0]), np.array(sides[1][0]), rng)
+            if episode.support.classes:
+                return episode
         raise InputError(
             f"No support set of {self.shots[1]} was found that differs in a finding and leaves a patient to query. "
             "Change shots=, or add patients."

@@ -22,6 +22,7 @@ def from_folders(labels, tmp_path):
 WAYS = {
     "sheet": from_sheet,
     "folders": from_folders,
+    "with_labels": lambda labels, _: mm.Cohort.from_arrays(np.eye(len(labels))).with_labels(labels),
     "arrays": lambda labels, _: mm.Cohort.from_arrays(np.eye(len(labels)), labels),
     "raters": lambda labels, _: mm.Cohort.read(pd.DataFrame({"a": labels, "b": labels, "x": 1.5}), raters=["a", "b"]),
     "findings": lambda labels, _: mm.Cohort.from_arrays(np.eye(len(labels)), labels, label_type="multilabel"),

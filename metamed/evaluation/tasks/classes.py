@@ -21,6 +21,7 @@ from metamed.training.validation import split_patients
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed, unknown
 from tasksets.samplers.base import Episodes
+from tasksets.samplers.choice import usual_within
 from tasksets.samplers.classes import ClassEpisodes
 
 _CALIBRATED = 40  # Calibration costs five more adaptations, so only this many episodes of each kind get it.
@@ -56,12 +57,13 @@ class NewClasses(Task):
 
     def default_samplers(self) -> list[Episodes]:
         cohort, asked, shots = self.cohort, self.request, self.request.shots
+        within = usual_within(cohort)
         if shots is None:
-            fitting = ClassEpisodes(cohort)
+            fitting = ClassEpisodes(cohort, within=within)
             cohort, shots = cohort.take(~cohort.column("label").isin(fitting.left_out)), sorted({1, fitting.shots[1]})
         options: Any = {"ways": asked.ways, "queries": asked.queries or 15, "count": self.count, "seed": asked.seed}
         # The most shots come first, so that a refusal names what does fit.
-        return [ClassEpisodes(cohort, shots=each, **options) for each in reversed(shots)][::-1]
+        return [ClassEpisodes(cohort, shots=each, within=within, **options) for each in reversed(shots)][::-1]
 
     def run(self, methods: Methods, train_on: Cohort | None) -> tuple[list[Trial], Methods]:
         self.notes += methods.set_up(self.cohort, self.request.seed, self.preloads)
@@ -143,7 +145,7 @@ class AddedClasses(NewClasses):
                 f"keep_known=True needs new patients of the known classes ({listed(methods.known_to_all)}) and of a "
                 "new class too. Evaluate on a cohort that has both."
             )
-        trials = self.trials([each.over(each.cohort, ways=len(each.cohort.classes)) for each in self.samplers])
+        trials = self.trials([each.over(each.cohort, within=None, ways=len(each.cohort.classes)) for each in self.samplers])
         for trial in trials:
             trial.support = trial.support[~known[trial.support]]
         return answered(trials, self.learned(methods, trials, keep_known=True)), methods
