@@ -22,7 +22,8 @@ def give_aways(cohort: Cohort) -> dict[str, str]:
     """A table's features that all but state the label, each with the reason. Those named in `features` are left out."""
     if (features := cohort.source.features(cohort.rows)).empty:
         return {}
-    return LABEL_TYPES[cohort.label_type].give_aways(features, cohort.column("label"), cohort.column("patient"))
+    patients = cohort.column("patient" if cohort.reading.patients_known else "group")
+    return LABEL_TYPES[cohort.label_type].give_aways(features, cohort.column("label"), patients)
 
 
 def describe(cohort: Cohort) -> str:

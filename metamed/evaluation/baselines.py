@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from scipy.special import softmax
 from torch import Tensor
-from torch.nn import functional
 
 from metamed.core.algebra import class_means, cosines
 from metamed.evaluation.trials import Answers, Trial
@@ -19,18 +18,12 @@ NEAREST, LOGISTIC, SITE = "nearest mean", "logistic regression", "site alone"
 UNADAPTED, ALONE, POOLED = "not adapting", "the new site alone", "pooled retraining"
 MEAN, COPIED = "support mean", "copying the mask"
 NAMES = (NEAREST, LOGISTIC, SITE, UNADAPTED, ALONE, POOLED, MEAN, COPIED)
-_MOST_SIDE = 32
 
 
 @torch.no_grad()
 def plain_features(learner: Learner, cohort: Cohort) -> Tensor:
     """The inputs as vectors, with nothing meta-learned: a frozen stem's features, a table's rows, or pixels."""
-    inputs = learner.encoder.prepare(cohort)
-    if not learner.encoder.keeps_inputs or "picture" not in learner.encoder.kinds:
-        return learner.encoder.plain_vectors(learner.to_device(inputs)).cpu()
-    if inputs.ndim == 4 and min(inputs.shape[2:]) > _MOST_SIDE:
-        inputs = functional.adaptive_avg_pool2d(inputs, _MOST_SIDE)
-    return inputs.flatten(1)
+    return learner.encoder.baseline_vectors(learner.to_device(learner.encoder.prepare(cohort))).cpu()
 
 
 def plain_answers(examples: Tensor, labels: np.ndarray, queries: Tensor) -> dict[str, Answers]:

@@ -69,7 +69,7 @@ class EmbeddedTrials:
         pool_method: str | None = None,
     ) -> None:
         self.learner, self.cohort, self.pooled = learner, cohort, pooled
-        self.options = AdaptOptions(cohort.kind, keep_known, pool_method=pool_method)
+        self.options = AdaptOptions(keep_known=keep_known, pool_method=pool_method)
         self.quick: set[tuple[str, int]] = set()
         rows = np.unique(np.concatenate([side for trial in trials for side in (trial.support, trial.query)]))
         if not 0 < len(rows) * learner.width <= _MOST_NUMBERS:
@@ -84,16 +84,16 @@ class EmbeddedTrials:
 
     def answers(self, trial: Trial) -> Answers:
         if trial.kind in self.quick:
-            with suppress(Exception), seeded(*trial.seed):
+            with suppress(Exception), seeded(trial.seed):
                 return self._from_vectors(trial)
-        with seeded(*trial.seed):
+        with seeded(trial.seed):
             return self._from_inputs(trial)
 
     def _agrees(self, trial: Trial) -> bool:
-        with seeded(*trial.seed):
+        with seeded(trial.seed):
             usual = self._from_inputs(trial).values
         self._embed(np.union1d(trial.support, trial.query))
-        with suppress(Exception), seeded(*trial.seed):
+        with suppress(Exception), seeded(trial.seed):
             return np.allclose(self._from_vectors(trial).values, usual, rtol=1e-3, atol=1e-6)
         return False
 
@@ -110,7 +110,8 @@ class EmbeddedTrials:
         support = self._all.take(self._rows.searchsorted(trial.support))
         queries = self._all.inputs[torch.from_numpy(self._rows.searchsorted(trial.query))]
         support = replace(support, pool=queries) if self.pooled else support
-        return answers_of(Predictor.adapted(self._twin, support, self.options), queries, trial.calibrated)
+        options = replace(self.options, seed=trial.seed)
+        return answers_of(Predictor.adapted(self._twin, support, options), queries, trial.calibrated)
 
     def _from_inputs(self, trial: Trial) -> Answers:
         support, queries = self.cohort.take(trial.support), self.cohort.take(trial.query)
@@ -120,11 +121,13 @@ class EmbeddedTrials:
             keep_known=self.options.keep_known,
             unlabelled=queries.without_labels() if self.pooled else None,
             pool_method=self.options.pool_method,
+            new_classes=support.classes,
+            seed=trial.seed,
         )
         return answers_of(predictor, predictor.learner.encoder.prepare(queries), trial.calibrated)
 
 
 def answers_of(predictor: Predictor, prepared: Tensor, calibrated: bool) -> Answers:
-    scores = predictor.score_prepared(prepared)
-    probabilities = predictor.chances(scores) if calibrated else scores.cpu().double().softmax(dim=1)
+    scores = predictor.scorer(prepared)
+    probabilities = predictor.probabilities(scores) if calibrated else scores.cpu().double().softmax(dim=1)
     return Answers(predictor.classes, probabilities.numpy(), calibrated)

@@ -1,7 +1,7 @@
 """The verb `evaluate`."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import torch
@@ -25,7 +25,7 @@ from tasksets.samplers.base import Episodes
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
-    Seeds = Learner | str | BaseEstimator | Sequence[Learner | str | BaseEstimator]
+    Seeds: TypeAlias = Learner | str | BaseEstimator | Sequence[Learner | str | BaseEstimator]
 
 
 @distributed.together()

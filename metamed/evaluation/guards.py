@@ -50,5 +50,12 @@ def refuse_seen(fingerprints: Fingerprints, cohort: Cohort, name: str) -> list[s
             f'"{name}" was trained on or adapted to the same {what} as {counted(count, "row")} of this cohort, so the '
             f"figures would be false. Evaluate on the other side of a cohort.split.{remedy}"
         )
-    note = f'"{name}" came without its run folder, so it may have seen these patients. That could not be checked.'
-    return [] if fingerprints.complete else [note]
+    if fingerprints.probably_saw(cohort):
+        raise InputError(
+            f'"{name}" was trained on or adapted to many of the same patients as this cohort has, by the coarse '
+            "summary in its file, so the figures would be false. Evaluate on other patients."
+        )
+    if fingerprints.complete:
+        return []
+    doubt = "Only a large overlap could be ruled out." if fingerprints.summaries else "That could not be checked."
+    return [f'"{name}" came without its companion file, so it may have seen some of these patients. {doubt}']

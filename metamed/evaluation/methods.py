@@ -43,8 +43,9 @@ class Methods:
         encoder, window = options.pop("encoder", None), options.pop("window", None)
 
         def fresh(number: int, each: Learner | str) -> Learner:
-            settled = isinstance(each, Learner) and each.width
-            return fresh_learner(each, *((None, None) if settled else (encoder, window)), device, seed + number).eval()
+            if isinstance(each, Learner) and each.width:
+                return fresh_learner(each, device=device).eval()
+            return fresh_learner(each, encoder, window, device, seed + number).eval()
 
         named = by_name(given)
         estimators = {name: seeds for name, seeds in named.items() if all(map(is_estimator, seeds))}

@@ -17,7 +17,10 @@ def report_on(task: Task, predictor: Predictor) -> Report:
         raise InputError(
             f'The predictor needs labels of the type "{predictor.label_type}". Read them with label_type=.'
         )
-    task.respell(predictor.classes, predictor.choices.rename)
+    task.cohort = predictor.target.matched(
+        task.cohort, predictor.classes, predictor.scorer.label_statistics, task.notes
+    )
+    task.respell(predictor.classes, predictor.options.rename)
     task.check_predictor(predictor)
     task.notes += refuse_seen(predictor.fingerprints, task.cohort, "predictor")
     task.settings |= {"threshold": task.request.threshold, "examples": predictor.shots}

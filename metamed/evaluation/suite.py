@@ -66,6 +66,9 @@ def run_suite(
         raise InputError(f"Several learners are called {listed(repeated)}. Give a dict with a name for each.")
     asked: dict[str, Any] = {"ways": ways, "shots": sorted(set(shots)), "count": count}
     splits = _splits(data, protocols, asked)
+    for file, start in [(Path(folder) / "table.csv", ",".join(_KEYS)), (Path(folder) / "table.tex", latex.MARK)]:
+        if file.is_file() and not file.read_bytes().startswith(start.encode()):
+            raise InputError(f'"{file}" is no table of a suite, and would be lost. Choose another folder.')
     try:
         (results := Path(folder) / "results").mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -48,9 +48,9 @@ class Trial:
         return self.task, self.shots
 
     @property
-    def seed(self) -> tuple[int, ...]:
+    def seed(self) -> int:
         """What settles a method's randomness here, whatever else is evaluated and in whichever process."""
-        return self.base_seed, zlib.crc32(self.task.encode()), self.shots, self.number
+        return zlib.crc32(f"{self.base_seed} {self.task} {self.shots} {self.number}".encode())
 
     def add(self, method: str, answers: Answers) -> None:
         self.answers.setdefault(method, []).append(answers)

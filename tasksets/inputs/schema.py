@@ -29,6 +29,7 @@ class Draft:
         folder: What a pattern's view of the paths starts from.
         separator: The sheet's, which tells of its decimal mark.
         raters: The columns that the labels are combined from.
+        label_type: The type that the source's labels have by their form.
     """
 
     source: Source
@@ -41,6 +42,7 @@ class Draft:
     named_labels: bool = True
     separator: str = ","
     raters: list[str] = field(default_factory=list)
+    label_type: str | None = None
 
     @classmethod
     def of(cls, source: Source, sheet: Sheet, roles: Roles) -> "Draft":

@@ -47,12 +47,12 @@ class NumberLabels(LabelType):
         return labels.to_numpy(np.float32, na_value=np.nan)[:, None], ("value",)
 
     def give_aways(self, features: pd.DataFrame, labels: pd.Series, patients: pd.Series) -> dict[str, str]:
-        rows = np.random.default_rng(0).permutation(labels.index)[:MOST_ROWS]
-        numbers = labels.loc[rows].astype(float)
-        ties = {
-            name: abs(pd.concat([values, numbers], axis=1).corr("spearman", FOR_AMOUNTS).iloc[0, 1])
-            for name, values in features.select_dtypes("number").loc[rows].items()
-        }
+        rows = np.random.default_rng(0).permutation(labels.dropna().index)[:MOST_ROWS]
+        frame = features.select_dtypes("number").loc[rows].dropna(axis=1, thresh=FOR_AMOUNTS)
+        # Each feature is compared with the labels' ranks among the rows that it has a value in.
+        numbers = np.where(frame.notna(), labels.loc[rows].to_numpy(float)[:, None], np.nan)
+        with np.errstate(invalid="ignore", divide="ignore"):  # A constant has no correlation.
+            ties = frame.rank().corrwith(pd.DataFrame(numbers, frame.index, frame.columns).rank()).abs()
         return {name: f"their rank correlation is {tie:.2f}" for name, tie in ties.items() if tie >= 0.95}
 
     def summary(self, table: pd.DataFrame, patients_known: bool) -> dict[str, list[str]]:

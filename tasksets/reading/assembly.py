@@ -52,7 +52,7 @@ def assemble(draft: Draft, options: Options) -> Cohort:
 def _label_type(draft: Draft, options: Options) -> LabelType:
     has_labels = "label" in draft.columns or "label" in draft.found or bool(draft.raters)
     masks_named = bool(options.mask and not options.label)
-    label_type = type_of_sheet(options.label_type, has_labels, "mask" in draft.columns, masks_named)
+    label_type = type_of_sheet(options.label_type or draft.label_type, has_labels, "mask" in draft.columns, masks_named)
     if (role := label_type.role) != "label":
         if role not in draft.columns:
             raise InputError(f"{draft.name} has no column of {role}s. Name it with {role}=.")

@@ -89,7 +89,9 @@ def test_seen_data_is_refused(tmp_path):
     with pytest.raises(mm.InputError, match="same input"):
         mm.evaluate(cohort, train_on=cohort)
     moved = (tmp_path / "l.safetensors").rename(tmp_path / "elsewhere.safetensors")
-    assert "without its run folder" in str(mm.evaluate(blobs(seed=1), mm.load(moved), count=2))
+    assert "without its companion file" in str(mm.evaluate(blobs(seed=1), mm.load(moved), count=2))
+    with pytest.raises(mm.InputError, match="coarse summary"):
+        mm.evaluate(cohort, mm.load(moved))
 
 
 def test_unknown_patients_are_refused():
@@ -164,7 +166,9 @@ def test_seen_data_is_refused_where_only_weak_signs_remain(tmp_path):
         with pytest.raises(mm.InputError, match="figures would be false"):
             mm.evaluate(seen, by)
     mm.train(blobs(), steps=0).save(tmp_path / "l")
-    assert "could not be checked" in str(mm.evaluate(blobs(), mm.adapt(blobs(seed=1), mm.load(tmp_path / "l"))))
+    predictor = mm.adapt(blobs(seed=1), mm.load((tmp_path / "l").rename(tmp_path / "alone")))
+    with pytest.raises(mm.InputError, match="coarse summary"):
+        mm.evaluate(blobs(), predictor)
 
 
 def test_known_classes_in_another_case_count_as_known():

@@ -43,10 +43,10 @@ def test_a_soft_label_counts_for_each_class_by_its_share(tmp_path):
     predictor = mm.adapt(cohort.with_labels(chances), "protonet")
     features = predictor.learner.embed(cohort).detach().numpy()
     expected = (chances / chances.sum()).to_numpy().T @ features
-    np.testing.assert_allclose(predictor.state["learner.prototypes"], expected, atol=1e-5)
+    np.testing.assert_allclose(predictor.scorer.state["learner.prototypes"], expected, atol=1e-5)
     mm.adapt(cohort.with_labels(chances).take(range(5)), "protonet").save(tmp_path / "p.safetensors")
     updated = mm.load(tmp_path / "p.safetensors").update(cohort.with_labels(chances).take([5]))
-    np.testing.assert_allclose(updated.state["learner.prototypes"], expected, atol=1e-5)
+    np.testing.assert_allclose(updated.scorer.state["learner.prototypes"], expected, atol=1e-5)
 
 
 def test_raters_columns_become_labels_and_are_no_features():

@@ -59,13 +59,14 @@ def evaluate(
 ) -> None:
     """Compare learners and plain baselines on the same episodes, or validate a predictor."""
     from metamed.cli import arguments
+    from metamed.cli.outputs import check_output
     from metamed.core import distributed
     from metamed.evaluation.report.report import check_report_path
 
     with distributed.command():
         for file in report or []:
             check_report_path(file)
-            arguments.check_output(file, data)
+            check_output(file, data, *learner or (), replaces="report")
         arguments.run_plugins(plugins)
         words = learner or ["ridge"]
         stems = [Path(word).stem for word in words]

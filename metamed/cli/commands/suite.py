@@ -10,7 +10,7 @@ from metamed.cli.options import Device, Plugins
 from tasksets.common.errors import InputError, unknown
 
 _MOST_BYTES = 1_000_000
-_SETTINGS = {"data": dict, "learners": list, "protocols": list, "shots": list, "training": dict}
+_SETTINGS: dict[str, type] = {"data": dict, "learners": list, "protocols": list, "shots": list, "training": dict}
 _SETTINGS |= dict.fromkeys(("ways", "count", "seeds"), int)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+MARK = "% Made by metamed."
 _COMMANDS = {"\\": "backslash", "^": "asciicircum", "~": "asciitilde", "<": "less", ">": "greater", "|": "bar"}
 _ESCAPES = str.maketrans(
     {letter: rf"\text{name}{{}}" for letter, name in _COMMANDS.items()}
@@ -32,5 +33,5 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], caption: str, na
     body = [r"\hline", line(header), r"\hline", *map(line, rows), r"\hline"]
     tabular = [rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}"]
     return "\n".join(
-        [r"\begin{table}", r"\centering", rf"\caption{{{escaped(caption)}}}", *tabular, r"\end{table}", ""]
+        [MARK, r"\begin{table}", r"\centering", rf"\caption{{{escaped(caption)}}}", *tabular, r"\end{table}", ""]
     )

@@ -10,6 +10,7 @@ import torch
 
 from metamed.adaptation.adapt import adapt
 from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.spelling import respelled
 from metamed.core.modules import seeded
 from metamed.evaluation import estimators
 from metamed.evaluation.guards import group_columns, measurable
@@ -22,7 +23,6 @@ from metamed.evaluation.report.report import Report
 from metamed.evaluation.request import Request
 from metamed.evaluation.trials import Answers, Trial, answered
 from metamed.learners.base import Learner
-from metamed.scorers.classes import respelled
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.samplers.base import Episodes
@@ -62,11 +62,12 @@ class Task(ABC):
         self.samplers = [self.request.episodes] if self.request.episodes else self.default_samplers()
         return train_on
 
-    def default_samplers(self) -> list[Episodes]:
+    def default_samplers(self) -> Sequence[Episodes]:
         """One for each number of shots."""
         asked = self.request
         options = {"ways": asked.ways, "queries": asked.queries, "count": self.count, "seed": asked.seed}
-        return [usual_episodes(self.cohort, options | {"shots": shots}) for shots in asked.shots or [None]]
+        by_shots = [options | {"shots": shots} for shots in asked.shots or ()]
+        return [usual_episodes(self.cohort, each) for each in by_shots or [options]]
 
     def run(self, methods: Methods, train_on: Cohort | None) -> tuple[list[Trial], Methods]:
         """The trials with every method's answers, and the methods that gave them."""
@@ -76,8 +77,8 @@ class Task(ABC):
             support, queries = self.support_of(trial), self.cohort.take(trial.query)
             predictors = []
             for name, learner in methods.each:
-                with seeded(*trial.seed):
-                    predictors.append(predictor := self.adapted(learner, support))
+                with seeded(trial.seed):
+                    predictors.append(predictor := _adapted(learner, support, trial.seed))
                     answers = self.answers(predictor, queries, self.outputs(predictors[0], support))
                 yield name, answers
             yield from self.outside_answers(methods, predictors[0].learner, support, queries, trial)
@@ -105,9 +106,6 @@ class Task(ABC):
     def support_of(self, trial: Trial) -> Cohort:
         return self.cohort.take(trial.support)
 
-    def adapted(self, learner: Learner, support: Cohort) -> Predictor:
-        return adapt(support, learner, keep_known=bool(learner.known))
-
     def outputs(self, predictor: Predictor, support: Cohort) -> list[str]:
         """Those that are measured in a trial."""
         return predictor.classes
@@ -134,7 +132,7 @@ class Task(ABC):
         for name, seeds in methods.estimators.items():
             for number, estimator in enumerate(seeds):
                 try:
-                    with seeded(*trial.seed, number):
+                    with seeded(trial.seed, number):
                         answers = self.estimated(estimator, examples, support, asked)
                 except InputError:
                     raise
@@ -173,7 +171,7 @@ class Task(ABC):
         others = [name for name in trials[0].answers if name not in methods.learners]
         self.breakdowns = replace(self.breakdowns, baselines=others)
         shown = (
-            (self.adapted(methods.first, self.support_of(trial)), self.cohort.take(trial.query[:1]))
+            (_adapted(methods.first, self.support_of(trial), trial.seed), self.cohort.take(trial.query[:1]))
             for trial in reversed(trials)
         )
         return self.report(self.title, trials, methods.described(), shown)
@@ -185,3 +183,8 @@ class Task(ABC):
         }
         report = Report.of(title, self.cohort, self.wording, by_shots, learners, self.settings, self.notes)
         return replace(report, overlays=self.overlays(shown))
+
+
+def _adapted(learner: Learner, support: Cohort, seed: int) -> Predictor:
+    keep_known = bool(learner.known) and learner.target.keeps_known
+    return adapt(support, learner, keep_known=keep_known, new_classes=support.classes, seed=seed)

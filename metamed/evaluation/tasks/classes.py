@@ -16,7 +16,7 @@ from metamed.evaluation.report.figures import Breakdowns, Figures
 from metamed.evaluation.report.metrics import ACCURACY, AUROC, Wording
 from metamed.evaluation.tasks.base import Named, Task
 from metamed.evaluation.trials import Answers, Trial, answered
-from metamed.scorers.options import shares_of
+from metamed.targets.weights import shares_of
 from metamed.training.validation import split_patients
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed, unknown
@@ -55,7 +55,7 @@ class NewClasses(Task):
             self.notes.append("Transductive: learners saw the queries, so an answer may depend on the other queries.")
         return super().plan(methods, train_on)
 
-    def default_samplers(self) -> list[Episodes]:
+    def default_samplers(self) -> Sequence[Episodes]:
         cohort, asked, shots = self.cohort, self.request, self.request.shots
         within = usual_within(cohort)
         if shots is None:
@@ -76,7 +76,9 @@ class NewClasses(Task):
             if not plain and not methods.estimators:
                 return
             support, queries, first = cohort.take(trial.support), cohort.take(trial.query), methods.first
-            first = first if first.width else adapt(support, first, keep_known=False).learner
+            first = (
+                first if first.width else adapt(support, first, keep_known=False, new_classes=support.classes).learner
+            )
             yield from self.outside_answers(methods, first, support, queries, trial)
             if plain:
                 examples, asked = (baselines.plain_features(first, side) for side in (support, queries))
@@ -145,7 +147,9 @@ class AddedClasses(NewClasses):
                 f"keep_known=True needs new patients of the known classes ({listed(methods.known_to_all)}) and of a "
                 "new class too. Evaluate on a cohort that has both."
             )
-        trials = self.trials([each.over(each.cohort, within=None, ways=len(each.cohort.classes)) for each in self.samplers])
+        trials = self.trials(
+            [each.over(each.cohort, within=None, ways=len(each.cohort.classes)) for each in self.samplers]
+        )
         for trial in trials:
             trial.support = trial.support[~known[trial.support]]
         return answered(trials, self.learned(methods, trials, keep_known=True)), methods

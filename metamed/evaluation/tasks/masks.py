@@ -4,7 +4,6 @@ from itertools import islice
 
 import numpy as np
 
-from metamed.adaptation.adapt import adapt
 from metamed.adaptation.predictor import Predictor
 from metamed.evaluation import baselines
 from metamed.evaluation.report.intervals import Floats
@@ -12,7 +11,6 @@ from metamed.evaluation.report.metrics import DICE, DISTANCE, Wording
 from metamed.evaluation.tasks import overlap
 from metamed.evaluation.tasks.base import Named, Shown, Task
 from metamed.evaluation.trials import Answers
-from metamed.learners.base import Learner
 from tasksets.cohort import Cohort
 
 
@@ -30,9 +28,6 @@ class SegmentationTask(Task):
         "predicted and the true organ. Surface distance is the mean distance between their borders; an organ that one "
         "of them lacks counts as the picture's diagonal. Organs count equally.",
     )
-
-    def adapted(self, learner: Learner, support: Cohort) -> Predictor:
-        return adapt(support, learner, keep_known=False)
 
     def answers(self, predictor: Predictor, queries: Cohort, outputs: list[str]) -> Answers:
         masks = (predictor.predict(queries.take([row]))[0] for row in range(len(queries)))

@@ -1,6 +1,6 @@
 """Testing on a number."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from metamed.evaluation.report.intervals import Floats
 from metamed.evaluation.report.metrics import COVERED, ERROR, WIDTH, Wording
 from metamed.evaluation.tasks.base import Named, Task
 from metamed.evaluation.trials import Answers, Trial
+from metamed.targets.number import Number
 from tasksets.cohort import Cohort
 
 _COVERAGE, _OUTPUTS = 0.9, ["value"]
@@ -38,7 +39,10 @@ class NumberTask(Task):
         return trials, methods
 
     def answers(self, predictor: Predictor, queries: Cohort, outputs: list[str]) -> Answers:
-        return Answers(_OUTPUTS, np.c_[predictor.predict(queries), predictor.predict_interval(queries, _COVERAGE)])
+        scores, target = predictor.scores(queries), cast(Number, predictor.target)
+        return Answers(
+            _OUTPUTS, np.c_[target.answer(predictor, scores), target.intervals(predictor, scores, _COVERAGE)]
+        )
 
     def baselines(self, first: Predictor, support: Cohort, queries: Cohort) -> Named:
         mean = support.column("label").astype(float).mean()

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from metamed.adaptation.masks import as_frames, grid_of
 from metamed.evaluation.trials import Answers
+from metamed.targets.outlines import as_frames, grid_of
 from tasksets.cohort import Cohort
 from tasksets.scans.masks import Mask, mask_in
 
