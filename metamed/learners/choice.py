@@ -1,10 +1,13 @@
 """From a name or an object to a learner that a verb may change."""
 
+import copy
+
 import torch
 
 from metamed.core import distributed
 from metamed.core.modules import choose_device, clone, device_of, follow_seed
 from metamed.core.registry import LEARNERS
+from metamed.encoders.base import Encoder
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, as_encoder
 from metamed.learners.base import Learner
 from tasksets.common.errors import InputError
@@ -32,6 +35,20 @@ def fresh_learner(
     if encoder is not None or window is not None:
         _give_encoder(learner, encoder, window)
     return learner if learner.width else follow_seed(learner, seed)
+
+
+class _Vectors(Encoder):
+    estimates = True
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return inputs
+
+
+def on_vectors(learner: Learner) -> Learner:
+    """A twin with the same weights, which takes the encoder's vectors. It serves if the learner only calls that."""
+    twin = copy.copy(learner)
+    twin._modules = learner._modules | {"encoder": _Vectors()}
+    return twin
 
 
 def _give_encoder(learner: Learner, encoder: EncoderLike, window: str | None) -> None:

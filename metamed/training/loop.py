@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -30,7 +31,9 @@ class Trainer:
 
     Attributes:
         groups, optimizer, schedule, precision: See `Updates`.
-        validate: Scores the module. The weights that do best are kept, the starting ones included.
+        validate: Gives the module's mean scores, and its accuracy in each of some fixed episodes.
+        margin: A step is kept only if its mean gain over the start exceeds this many standard deviations of the
+            episodes' gains. Of those steps the best is kept.
         plain: Take one item at a time, and no shortcut. This is the reference for tests and benchmarks.
     """
 
@@ -40,14 +43,14 @@ class Trainer:
     steps: int
     batch: int
     seed: int
-    validate: Callable[[], Scores] | None = None
+    validate: Callable[[], tuple[Scores, list[float]]] | None = None
     run: Run | None = None
     callbacks: Sequence[Callback] = ()
     optimizer: MakeOptimizer | None = None
     schedule: MakeSchedule | None = None
     precision: torch.dtype = torch.float32
+    margin: float = 0.0
     plain: bool = False
-    after_step: Callable[[], None] | None = None
 
     def __post_init__(self) -> None:
         self.updates = Updates(self.groups, self.steps, self.optimizer, self.schedule, self.precision)
@@ -55,6 +58,7 @@ class Trainer:
         self._callbacks = [ProgressBar(), *self.callbacks]
         self._tensors = trained_tensors(self.module)
         self._best: dict[str, Tensor] = {}
+        self._start: list[float] = []  # The validation episodes' accuracies at step 0.
         self._unlogged: list[dict[str, float]] = []
         self._next_save = 0.0
 
@@ -101,8 +105,6 @@ class Trainer:
                     "and check the inputs for extreme values."
                 )
             state.step += 1
-            if self.after_step:
-                self.after_step()
             self._tell("on_step")
 
     def _tell(self, event: str) -> None:
@@ -117,22 +119,29 @@ class Trainer:
         if not self.validate:
             state.kept_step = state.step
         elif state.stop or state.step == self.steps or state.step % max(25, self.steps // 8) == 0:
-            with evaluating(self.module), seeded(self.seed):
-                state.validation[state.step] = scores = distributed.from_first(self.validate())
-            entry |= prefixed("validation ", scores)
-            best = state.validation[state.kept_step]
-            if not self._best or (scores["accuracy"], -scores["loss"]) > (best["accuracy"], -best["loss"]):
-                state.kept_step, self._best = state.step, {k: v.detach().clone() for k, v in self._tensors.items()}
-            self.updates.hear(scores)
+            entry |= prefixed("validation ", self._validate(self.validate))
             self._tell("on_validation")
         if self.run and self.run.writes:
             self._unlogged.append(entry)
             if state.stop or state.step == self.steps or time.monotonic() >= self._next_save:
                 self._save(self.run)
 
+    def _validate(self, validate: Callable[[], tuple[Scores, list[float]]]) -> Scores:
+        with evaluating(self.module), seeded(self.seed):
+            scores, accuracies = distributed.from_first({"found": validate()})["found"]
+        state, self._start = self.state, self._start or accuracies
+        state.validation[state.step] = scores
+        best, gains = state.validation[state.kept_step], np.subtract(accuracies, self._start)
+        better = (scores["accuracy"], -scores["loss"]) > (best["accuracy"], -best["loss"])
+        if not self._best or (better and (not self.margin or gains.mean() > self.margin * gains.std())):
+            state.kept_step, self._best = state.step, {k: v.detach().clone() for k, v in self._tensors.items()}
+        self.updates.hear(scores)
+        return scores
+
     def _save(self, run: Run) -> None:
         start = time.monotonic()
         values = {name: getattr(self.state, name) for name in _CHECKPOINTED} | self.updates.stored()
+        values["start"] = self._start
         run.save(values | prefixed("now.", self._tensors) | prefixed("best.", self._best), self._unlogged)
         self._unlogged = []
         # As often as costs a twentieth of the time.
@@ -142,5 +151,5 @@ class Trainer:
         vars(self.state).update({name: stored.values[name] for name in _CHECKPOINTED})
         self.state.validation = {int(step): scores for step, scores in stored.values["validation"].items()}
         assign(self._tensors, stored.under("now."))
-        self._best = stored.under("best.")
+        self._best, self._start = stored.under("best."), stored.values["start"]
         self.updates.restore(stored, self.state.step, self.state.validation)

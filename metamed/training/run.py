@@ -15,8 +15,7 @@ from torch import Tensor, nn
 from metamed import storage
 from metamed.core import distributed
 from metamed.core.modules import Component, Frozen, checksum, outside_frozen, seeded
-from metamed.core.output import PathLike, replacing
-from metamed.storage.provenance import private_folder
+from metamed.core.output import PathLike, private_folder, replacing
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 

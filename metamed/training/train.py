@@ -10,13 +10,14 @@ import torch
 
 from metamed import storage
 from metamed.core import distributed
-from metamed.core.modules import device_of, seeded
+from metamed.core.modules import Drawn, device_of, outside_frozen, seeded
 from metamed.core.output import PathLike
 from metamed.encoders.choice import EncoderLike
 from metamed.interop.learn2learn import as_episodes
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
 from metamed.storage.provenance import save_fingerprints
+from metamed.targets import TARGETS
 from metamed.training import validation as held
 from metamed.training.callbacks import Callback
 from metamed.training.loop import Trainer
@@ -71,8 +72,8 @@ def train(
         precision: Of the loss's products: "float32", "bfloat16" or "float16". Weights, solves and validation stay in
             float32. By default that of a `torch.autocast` around the call.
         callbacks: Told of every step and validation, in every process. They may stop training.
-        validate: True holds out classes, else a site, else patients; or give a cohort; or False. The weights that
-            do best there are kept, the starting ones included.
+        validate: True holds out classes, else a site, else patients; or give a cohort; or False. The starting
+            weights are kept unless a later step does better there by more than the noise.
         run: A folder for the log and checkpoints. The same call resumes from it.
         fewest_patients: What a class needs for the learner to know it afterwards. With 1, a class of one patient
             puts that patient's features into the model file.
@@ -99,25 +100,25 @@ def train(
         distributed.preload(learner.encoder, cohort)
         with seeded(seed):
             learner.fit_encoder(_seen(drawn))
-        measure, groups = partial(validation.scores, learner) if validation else None, _groups(learner, lr)
-        state = Trainer(
-            learner, drawn.draw, groups, steps, batch, seed, measure, folder, callbacks, optimizer, schedule, precision
-        ).train()
+        options: dict[str, Any] = {"run": folder, "callbacks": callbacks, "optimizer": optimizer, "schedule": schedule}
+        trainer = Trainer(learner, drawn.draw, _groups(learner, lr), steps, batch, seed, precision=precision, **options)
+        if validation:
+            trainer.validate = partial(validation.scores, learner)
+            trainer.margin = validation.noise if _has_a_start(learner) else 0.0
+        state = trainer.train()
 
         plan |= {"ways": drawn.ways, "shots": drawn.shots, "samples": len(cohort), "run": signature}
-        by_class = cohort.label_type == "class" and not drawn.made_up
-        scarce = (cohort.table.groupby("label").patient.nunique() < fewest_patients).sum() if by_class else 0
-        plan |= {"fewest_patients": fewest_patients, "scarce_classes": scarce, "label_type": cohort.label_type}
         plan |= {"steps": state.step, "kept_step": state.kept_step, "held_out": validation and validation.held_out}
         plan |= {"validation": [{"step": step} | scores for step, scores in state.validation.items()]}
         with seeded(seed):
-            facts = {"training": plan, "scales": [], "errors": [], "trust": {}}
-            if validation and not drawn.made_up:
-                facts |= validation.calibration(learner)
-            if by_class:
+            facts: dict[str, Any] = {"scales": [], "errors": [], "trust": {}}
+            if not drawn.made_up:
+                facts |= validation.calibration(learner) if validation else {}
                 facts["trust"] = learn_trust(learner, _by_task(drawn, cohort), seed)
-            learner.record.facts = learner.record.facts | json.loads(json.dumps(facts, default=int))
             learner.fit(cohort, fewest_patients, drawn.made_up)
+        scarce = 0 if drawn.made_up else len(set(cohort.classes) - set(learner.known))
+        plan |= {"fewest_patients": fewest_patients, "scarce_classes": scarce, "label_type": cohort.label_type}
+        learner.record.facts = learner.record.facts | json.loads(json.dumps(facts | {"training": plan}, default=int))
         if isinstance(validate, Cohort):
             learner.fingerprints |= Fingerprints.of(validate.labelled())
         if run and distributed.leads():
@@ -129,18 +130,20 @@ def kept_step(training: dict[str, Any] | None) -> str:
     """Which weights a learner has, in a sentence, from its `record.facts["training"]`."""
     if not training:
         return "Not trained."
-    kept = f"Kept step {training['kept_step']} of {training['steps']}"
-    count = training["scarce_classes"]
-    scarce = f" It does not know {counted(count, 'class', 'classes')} of too few patients." if count else ""
-    accuracy = {each["step"]: each["accuracy"] for each in training["validation"]}
+    step, count = training["kept_step"], training["scarce_classes"]
+    kept = f"Kept step {step} of {training['steps']}"
+    more = f" It does not know {counted(count, 'class', 'classes')} of too few patients." if count else ""
+    text = TARGETS[training["label_type"]].accuracy_text
+    accuracy = {each["step"]: text(each["accuracy"]) for each in training["validation"]}
     if not accuracy:
-        return f"{kept}, without validation.{scarce}"
-    start, best = (
-        f"a mean error of {-value:.3g}" if training["label_type"] == "number" else f"{value:.1%}"
-        for value in (accuracy[0], accuracy[training["kept_step"]])
-    )
-    before = f" ({start} at step 0)" if training["kept_step"] else ", which no later step beat"
-    return f"{kept}: {best} on {training['held_out']} held out{before}.{scarce}"
+        return f"{kept}, without validation.{more}"
+    before = f" ({accuracy[0]} at step 0)" if step else ", which no later step clearly beat"
+    return f"{kept}: {accuracy[step]} on {training['held_out']} held out{before}.{more}"
+
+
+def _has_a_start(learner: Learner) -> bool:
+    """Whether its starting weights may be worth keeping. Those that a built-in network has just drawn are not."""
+    return learner.trained or not any(isinstance(part, Drawn) for part in outside_frozen(learner))
 
 
 def _seen(drawn: Episodes) -> Cohort:
@@ -173,11 +176,7 @@ def _episodes(data: Cohort | Episodes, options: Mapping[str, Any] | None, seed: 
                 "The data is episodes already. Give their options to the sampler, and leave out episodes=."
             )
         return as_episodes(data)
-    cohort, defaults = data.labelled(), dict[str, Any](seed=seed)
-    # Classes of different data sets are told apart by their modality, which teaches nothing.
-    if "dataset" in cohort.table and cohort.column("label").str.extract("^([^/]*)/")[0].eq(cohort.table.dataset).all():
-        defaults["within"] = "dataset"
-    return usual_episodes(cohort, defaults | dict(options or {}))
+    return usual_episodes(data.labelled(), {"seed": seed, **(options or {})})
 
 
 def _groups(learner: Learner, lr: float | None) -> list[dict[str, Any]]:

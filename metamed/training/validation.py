@@ -1,5 +1,6 @@
 """What `train` holds out, and what it measures there."""
 
+import statistics
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,19 +11,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from metamed.learners.base import Learner
-from metamed.targets import Number
-from metamed.targets.calibration import fitted_scale
+from metamed.learners.base import Learner, balanced_sample
+from metamed.learners.choice import on_vectors
+from metamed.targets import TARGETS
 from metamed.training.callbacks import Scores
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.splits import apart_from
-from tasksets.episode import Samples
+from tasksets.episode import Draw, Episode, Samples
 from tasksets.fingerprints import Fingerprints
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.classes import ClassEpisodes
 
-_EPISODES = 60
+Answers = tuple[Tensor, Tensor, Tensor]  # An episode's loss, answers and labels.
+_MOST_ROWS_A_CLASS = 120
+_MOST_NUMBERS = 100_000_000
 _PLAIN = {"rotations": False, "colours": False, "interpolate": 0.0, "augment": None, "unequal": False}
 
 
@@ -32,74 +35,88 @@ class Validation:
 
     episodes: Episodes
     held_out: str
+    new_classes: bool = False
 
     @classmethod
     def like(cls, training: Episodes, cohort: Cohort, held_out: str) -> "Validation":
+        count = TARGETS[cohort.label_type].validation_episodes
         if not isinstance(training, ClassEpisodes):
             try:
-                return cls(
-                    training.over(cohort, count=_EPISODES // 2 if cohort.label_type == "mask" else _EPISODES), held_out
-                )
+                return cls(training.over(cohort, count=count), held_out)
             except InputError:  # Too few patients for as many shots as in training.
-                return cls(training.over(cohort, count=_EPISODES, shots=None), held_out)
-        episodes = training.over(cohort, ways=None, shots=None, count=_EPISODES, **_PLAIN)
+                return cls(training.over(cohort, count=count, shots=None), held_out)
+        episodes = training.over(cohort, ways=None, shots=None, count=count, **_PLAIN)
         ways, shots = (
             min(own[1], other[0]) for own, other in [(episodes.ways, training.ways), (episodes.shots, training.shots)]
         )
-        if shots < episodes.shots[1] or ways < episodes.ways[1]:
-            with suppress(InputError):  # Fewer shots were asked for than fit, but a class has none to give.
-                episodes = episodes.over(cohort, ways=(2, ways) if episodes.options["within"] else ways, shots=shots)
-        return cls(episodes, held_out)
+        span = (2, ways) if episodes.options["within"] else ways  # So that no data set sits out.
+        usable = cohort.take(~cohort.column("label").isin(episodes.left_out))
+        episodes = episodes.over(usable, ways=span if ways < episodes.ways[1] else None, shots=shots)
+        return cls(episodes, held_out, set(cohort.classes).isdisjoint(training.cohort.classes))
 
-    def scores(self, learner: Learner) -> Scores:
+    @property
+    def noise(self) -> float:
+        """The standard error of a gain in accuracy, in standard deviations of the episodes' gains.
+
+        Episodes that share their classes or patients repeat each other, so only as many count as would fit side by
+        side. Two held-out classes are one observation, however many episodes they make.
+        """
+        cohort, rows = self.episodes.cohort, np.concatenate(self.episodes.choose(0))
+        sources = cohort.column("label").to_numpy() if self.new_classes else cohort.units
+        return min(len(set(sources)) / len(set(sources[rows])), len(self.episodes)) ** -0.5
+
+    def scores(self, learner: Learner) -> tuple[Scores, list[float]]:
+        """The means, and each episode's accuracy."""
         losses, answers, truths = zip(*_answers(learner, self.episodes), strict=True)
-        accuracies = list(map(learner.target.accuracy, answers, truths))
-        return {"accuracy": torch.stack(accuracies).mean().item(), "loss": torch.stack(losses).mean().item()}
+        accuracies = torch.stack(list(map(learner.target.accuracy, answers, truths)))
+        return {"accuracy": accuracies.mean().item(), "loss": torch.stack(losses).mean().item()}, accuracies.tolist()
 
     @torch.no_grad()
     def calibration(self, learner: Learner) -> dict[str, Any]:
         """What a predictor falls back on where its support set has too few patients to calibrate it."""
-        if isinstance(learner.target, Number):
-            most = self.episodes.shots[1]
-            return {
-                "errors": [
-                    self._errors(learner, shots) for shots in sorted({0, 1, 2, 3, 5, 10, 20, most}) if shots <= most
-                ]
-            }
-        return {"scales": self._scales(learner)} if isinstance(self.episodes, ClassEpisodes) else {}
+        cohort = self.episodes.cohort
 
-    def _errors(self, learner: Learner, shots: int) -> dict[str, Any]:
-        episodes, errors = self.episodes.over(self.episodes.cohort, shots=max(1, shots)), []
-        for _, answers, y in _answers(learner, episodes, adapts=shots > 0):
-            errors += (answers - y).abs()[:, 0].tolist()
-        quantiles = np.quantile(errors, np.linspace(0, 1, 101)).tolist()
-        return {"shots": shots, "quantiles": quantiles, "patients": len(set(episodes.cohort.units))}
+        def answers(shots: int) -> tuple[Tensor, Tensor]:
+            episodes = self.episodes.over(cohort, shots=max(1, shots))
+            found = [each[1:] for each in _answers(learner, episodes, adapts=shots > 0)]
+            ways = statistics.mode(y.shape[1] for _, y in found)
+            scores, y = zip(*(each for each in found if each[1].shape[1] == ways), strict=True)
+            return torch.cat(scores).cpu(), torch.cat(y).cpu()
 
-    def _scales(self, learner: Learner) -> list[tuple[int, float]]:
-        """For 1 shot and for more, the factor that calibrated the learner's scores here."""
-        assert isinstance(self.episodes, ClassEpisodes)
-        cohort, scales = self.episodes.cohort, []
-        for shots in sorted({1, self.episodes.shots[1]}):
-            usable = cohort.take(~cohort.column("label").isin(self.episodes.left_out))
-            episodes = self.episodes.over(usable, ways=self.episodes.ways[1], shots=shots, count=_EPISODES // 2)
-            _, *sides = zip(*_answers(learner, episodes), strict=True)
-            scores, y = (torch.cat(each).cpu() for each in sides)
-            scales.append((shots, fitted_scale(scores, y, min(100, len(set(cohort.units))))))
-        return scales
+        if "shots" not in self.episodes.options:
+            return {}
+        return learner.target.fallback(answers, self.episodes.shots[1], len(set(cohort.units)))
 
 
-def _answers(learner: Learner, episodes: Episodes, adapts: bool = True) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """For each episode: the loss, the answers, and the labels. What training knows of findings takes no part."""
-    target = learner.target
-    for episode in episodes:
-        support, query = map(learner.loaded, episode)
-        kept = slice(None if adapts else 0)
-        frame = target.support_statistics(
-            learner, Samples(support.inputs[kept], support.y[kept], classes=("",) * support.y.shape[1])
-        )
-        scores = learner.score(learner.adapt(target.pose(learner, frame, support)), query.inputs)
-        loss = target.loss(scores, target.pose(learner, frame, query).y)
-        yield loss, target.decode(learner, frame, query.inputs, scores if adapts else None), query.y
+def _answers(learner: Learner, episodes: Episodes, adapts: bool = True) -> Iterator[Answers]:
+    """Most learners only call their encoder, so each row can be embedded once. The first episode shows if this does."""
+    drawn = list(episodes)
+    yield (first := _answered(learner, *map(learner.loaded, drawn[0]), adapts))
+    twin, cohort = on_vectors(learner), episodes.cohort
+
+    def from_vectors(some: list[Episode[Draw]]) -> Iterator[Answers]:
+        rows = np.unique(np.concatenate([side.rows for episode in some for side in episode]))
+        vectors = learner.embed(cohort.take(rows))
+        for episode in some:
+            sides = (Samples(vectors[rows.searchsorted(side.rows)], learner.to_device(side.y)) for side in episode)
+            yield _answered(twin, next(sides), next(sides), adapts)
+
+    quick = False
+    if isinstance(episodes, ClassEpisodes) and len(cohort) * learner.width <= _MOST_NUMBERS:
+        with suppress(Exception):  # It reaches into its encoder, as MAML does.
+            quick = torch.allclose(next(from_vectors(drawn[:1]))[1], first[1], rtol=1e-3, atol=1e-4)
+    plain = (_answered(learner, learner.loaded(support), learner.loaded(query), adapts) for support, query in drawn[1:])
+    yield from from_vectors(drawn[1:]) if quick else plain
+
+
+def _answered(learner: Learner, support: Samples, query: Samples, adapts: bool) -> Answers:
+    """What training knows of findings takes no part."""
+    target, kept = learner.target, slice(None if adapts else 0)
+    shown = Samples(support.inputs[kept], support.y[kept], classes=("",) * support.y.shape[1])
+    frame, adapt = target.support_statistics(learner, shown), getattr(learner, "adapt_in_training", learner.adapt)
+    scores = learner.score(adapt(target.pose(learner, frame, support)), query.inputs)
+    loss = target.loss(scores, target.pose(learner, frame, query).y)
+    return loss, target.decode(learner, frame, query.inputs, scores if adapts else None), query.y
 
 
 def given(episodes: Episodes, cohort: Cohort) -> Validation:
@@ -133,7 +150,9 @@ def _splits(episodes: Episodes, rng: np.random.Generator) -> Iterator[tuple[str,
         return
     within = episodes.options["within"]
     if classes := _classes_to_hold(episodes, rng):
-        yield f"{len(classes)} classes", cohort.split(classes=classes)
+        others, named = cohort.split(classes=classes)
+        tasks = len(named.table[["label", within or "label"]].drop_duplicates())
+        yield f"{len(classes)} classes", (others, balanced_sample(named, _MOST_ROWS_A_CLASS * tasks))
     for column in dict.fromkeys([within or "site", "site"]):
         sizes = cohort.column(column).value_counts().sort_index().sort_values(kind="stable")
         # Those near the median first: the largest is missed most in training, and the smallest says least.
@@ -144,12 +163,12 @@ def _splits(episodes: Episodes, rng: np.random.Generator) -> Iterator[tuple[str,
 
 
 def _classes_to_hold(episodes: ClassEpisodes, rng: np.random.Generator) -> list[str]:
-    """A fifth of the classes, and two at least. Where each belongs to one data set, that many of each set's."""
+    """A fifth of the classes, or of a few a third. Where each belongs to one data set, that many of each set's."""
     cohort, within = episodes.cohort, episodes.options["within"]
     rows = pd.DataFrame({"label": cohort.column("label"), "task": cohort.column(within) if within else 0})
     rows = rows[~rows.label.isin(episodes.left_out)].dropna().drop_duplicates()
     tasks = [sorted(set(each)) for _, each in rows.label.groupby(rows.task if rows.label.is_unique else lambda _: 0)]
-    counts = (int(np.clip(round(len(each) / 5), 2, 100)) * (len(each) >= 4) for each in tasks)
+    counts = (min(100, max(round(n / 5), min(4, n // 3), 2)) * (n >= 4) for n in map(len, tasks))
     return [name for each, n in zip(tasks, counts, strict=True) for name in rng.choice(each, n, replace=False).tolist()]
 
 

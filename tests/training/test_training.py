@@ -14,6 +14,8 @@ from toys import blobs, mlp, same_weights
 
 import metamed as mm
 from metamed import storage
+from metamed.training import validation
+from metamed.training.loop import Trainer
 
 
 def facts(learner):
@@ -200,3 +202,46 @@ def test_episodes_of_a_combined_cohort_keep_to_one_data_set(classes, held_out):
     assert facts(mm.train(mm.Cohort.combine(sets), Watching(), steps=5))["held_out"] == held_out and not any(mixed)
     mm.train(mm.Cohort.combine(sets), Watching(), steps=5, validate=False, episodes={"within": None})
     assert any(mixed)
+
+
+@pytest.mark.parametrize(
+    ("gains", "margin", "kept"),
+    [
+        ([[3, -1], [1, 1]], 0, 25),  # Random weights: the best.
+        ([[3, -1], [0.5, 0.5]], 1, 50),  # A small gain that is certain, not a larger one that is noise.
+        ([[3, -1], [0, 0]], 1, 0),
+    ],
+)
+def test_a_step_is_kept_by_its_gain_against_the_noise(gains, margin, kept):
+    found = iter(({"accuracy": np.mean(each), "loss": 0.0}, each) for each in [[0, 0], *gains])
+    learner, episodes = mm.ProtoNet(mlp()).setup(blobs()), mm.ClassEpisodes(blobs())
+    groups = [{"params": list(learner.parameters())}]
+    assert (
+        Trainer(learner, episodes.draw, groups, 50, 1, 0, lambda: next(found), margin=margin).train().kept_step == kept
+    )
+
+
+@pytest.mark.parametrize(("classes", "noise"), [(2, 1), (20, 0.5)])
+def test_episodes_of_the_same_classes_count_as_one(classes, noise):
+    assert validation.given(mm.ClassEpisodes(blobs()), blobs(classes, seed=1, prefix="new")).noise == noise
+
+
+@pytest.mark.parametrize("learner", [mm.Ridge, mm.MAML, mm.ANIL])
+def test_validation_scores_are_those_of_the_plain_calls(learner):
+    made, held = learner(noisy()).fit(blobs()).eval(), validation.given(mm.ClassEpisodes(blobs()), blobs(3, seed=1))
+    with torch.no_grad():
+        loss = np.mean([made.loss(episode).item() for episode in held.episodes])
+        assert held.scores(made)[0]["loss"] == pytest.approx(loss, rel=1e-4)
+
+
+def test_the_seed_settles_a_built_in_encoder_but_not_weights_that_were_loaded():
+    pictures = mm.Cohort.from_arrays(np.random.default_rng(0).random((12, 1, 16, 16)), np.arange(12) % 2)
+
+    def start(encoder, seed):
+        return mm.train(pictures, encoder=encoder, steps=0, validate=False, seed=seed).encoder.blocks
+
+    loaded = mm.Conv4(1)
+    loaded.load_state_dict(mm.Conv4(1).state_dict())
+    assert same_weights(start(mm.Conv4(1), 3), start("conv4", 3))
+    assert not same_weights(start(mm.Conv4(1), 3), start(mm.Conv4(1), 4))
+    assert same_weights(start(loaded, 3), loaded.blocks)

@@ -49,6 +49,7 @@ def train(
 ) -> None:
     """Meta-train on the common classes. After an interruption, the same command resumes."""
     from metamed.cli import arguments
+    from metamed.cli.outputs import check_output
     from metamed.core import distributed
     from metamed.storage.provenance import folder_beside
     from metamed.training.run import reopened
@@ -56,7 +57,7 @@ def train(
 
     with distributed.command():
         if distributed.leads():
-            arguments.check_output(out, data, weights)
+            check_output(out, data, weights, learner, encoder)
         arguments.run_plugins(plugins)
         start, cohort = arguments.learner(learner, device), arguments.read(data, reading)
         common, _ = arguments.split(cohort, data, novel, held_out) or (cohort, None)

@@ -22,18 +22,22 @@ _CHECKPOINTING = {"grad_checkpointing", "gradient_checkpointing"}
 
 
 def call(
-    module: nn.Module, parameters: Mapping[str, Tensor], inputs: Tensor, moments: dict[str, Tensor] | None = None
+    module: nn.Module,
+    parameters: Mapping[str, Tensor],
+    inputs: Tensor,
+    moments: dict[str, Tensor] | None = None,
+    running: bool = False,
 ) -> Tensor:
     """`module(inputs)`, with `parameters` in place of its own.
 
     Batch norms use the inputs' own moments if `moments` is None. Otherwise they use those in it, and add the inputs'
-    where it has none. For a frozen norm, its running moments stand in for the inputs'.
+    where it has none. For a frozen norm, or for all with `running`, the running moments stand in for the inputs'.
 
     `functional_call` swaps parameters in and back out. That is wrong if threads share the module, or if activation
     checkpointing runs a part again later. So a copy of the module's skeleton gets them for good.
     """
     skeleton = _Skeleton({id(module.get_parameter(name)): each for name, each in parameters.items()}, moments)
-    twin = skeleton.of(module, "", False)
+    twin = skeleton.of(module, "", running)
     with PlainWeightNorm() if skeleton.has_weight_norm else nullcontext():
         outputs = twin(inputs)
     skeleton.finished.append(True)

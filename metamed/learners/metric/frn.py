@@ -1,0 +1,57 @@
+import torch
+from torch import Tensor, nn
+
+from metamed.core.algebra import full_precision, unit
+from metamed.core.registry import register
+from metamed.learners.base import Learner, State
+from tasksets.episode import Samples
+
+
+@register("frn")
+class FRN(Learner):
+    """A query belongs to the class from whose patch tokens ridge regression best rebuilds its own (Wertheimer et al.,
+    2021). An encoder without `tokens` gives one token an input: its vector.
+
+    Departures: tokens have length 1, and there is no auxiliary loss.
+    """
+
+    most_examples = 1000
+
+    def build(self, width: int) -> None:
+        self.log_penalty, self.log_gain = nn.Parameter(torch.tensor(0.0)), nn.Parameter(torch.tensor(0.0))
+        self.log_scale = nn.Parameter(torch.tensor(20.0).log())
+
+    def adapt(self, support: Samples) -> State:
+        tokens = self._tokens(support.inputs)
+        members = support.y.T.repeat_interleave(tokens.shape[1], dim=1)
+        return _savings(tokens.flatten(0, 1), members, self.log_penalty.exp(), self.log_gain.exp())
+
+    def score(self, state: State, inputs: Tensor) -> Tensor:
+        tokens = self._tokens(inputs)
+        z = tokens @ state["basis"].T if "basis" in state else tokens
+        errors = tokens.square().sum(dim=(1, 2))[:, None] - (z @ state["forms"][:, None] * z).sum(dim=(2, 3)).T
+        return -self.log_scale.exp() * errors / tokens.shape[1]
+
+    def _tokens(self, inputs: Tensor) -> Tensor:
+        """`[n, positions, d]`."""
+        tokens = getattr(self.encoder, "tokens", None)
+        return unit(tokens(inputs) if tokens else self.encoder(inputs)[:, None])
+
+
+@full_precision
+def _savings(tokens: Tensor, members: Tensor, penalty: Tensor, gain: Tensor) -> State:
+    """For each class a quadratic form: the part of a token's squared length that its reconstruction explains.
+
+    `tokens` is `[m, d]` and `members` `[classes, m]`. With fewer tokens than dimensions, it is a form of the products
+    with the tokens, which is smaller.
+    """
+    count, width = tokens.shape
+    eye = torch.eye(min(count, width)).to(tokens)
+    ridge = penalty * (members.sum(dim=1) / width)[:, None, None] * eye
+    if count >= width:
+        gram = (members[:, None] * tokens.T) @ tokens
+        hat = gain * torch.linalg.solve(gram + ridge, gram)
+        return {"forms": 2 * hat - hat @ hat}
+    gram = tokens @ tokens.T
+    core = gain * torch.linalg.solve(members[:, :, None] * gram + ridge, members[:, :, None] * eye)
+    return {"forms": 2 * core - core @ gram @ core, "basis": tokens}
