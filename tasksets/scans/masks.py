@@ -30,7 +30,7 @@ def fit_masks(inputs: Sequence[Location], paths: pd.Series, notes: list[str]) ->
     Gives the column `FIT`. What was changed is added to `notes`.
     """
     rows, fits = np.flatnonzero(paths.notna()), np.full(len(paths), None)
-    found = for_all(lambda row: _examined(inputs[row], Path(paths.iloc[row])), list(rows), "Checking masks")
+    found = for_all(lambda row: _examined(inputs[row], Path(paths.iloc[row])), rows.tolist(), "Checking masks")
     fits[rows] = [json.dumps(fit) for fit, _ in found]
     if count := sum(sharpened for _, sharpened in found):
         notes.append(f"{counted(count, 'mask')} with an interpolated edge, which was cut halfway.")

@@ -124,9 +124,8 @@ def _whole_numbers(path: Path, values: NDArray[Any]) -> tuple[Mask, list[int], b
             f"{', as interpolation leaves at edges' if blurred else ''}. A mask has up to {MOST_VALUES} whole numbers, "
             "with 0 for the background. Resize masks by the nearest neighbour."
         )
-    mask = (np.rint(values) if values.dtype.kind == "f" else values).astype(
-        np.int32 if int(rounded[-1]) < 2**31 else np.int64
-    )
+    kind: type[np.integer] = np.int32 if int(rounded[-1]) < 2**31 else np.int64
+    mask = (np.rint(values) if values.dtype.kind == "f" else values).astype(kind)
     return mask, [int(value) for value in rounded[1:]], False
 
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from numpy.typing import NDArray
 
-from tasksets.scans.geometry import Affine, Geometry
+from tasksets.scans.geometry import Geometry
 
 Moves = NDArray[np.int64]  # [4, 4], from an index of a mask's frames to one of its input's.
 
@@ -66,7 +66,7 @@ def _corners(shape: tuple[int, ...]) -> NDArray[np.int64]:
     return np.array(list(itertools.product(*((0, length - 1) for length in shape), [1]))).T
 
 
-def _on_voxels(affine: Affine, shape: tuple[int, ...]) -> bool:
+def _on_voxels(affine: NDArray[np.floating], shape: tuple[int, ...]) -> bool:
     """Whether it only swaps, flips and shifts whole voxels. The spacing of an axis of one voxel says nothing."""
     whole = np.rint(affine)
     steps = np.abs(whole[:3, :3][:, np.array(shape) > 1])

@@ -145,7 +145,7 @@ def _itk_voxels(reader: Any) -> NDArray[Any]:
 
 def _itk_grid(path: Path, reader: Any, layered: bool = False) -> Grid:
     shape = _three_axes(path, reader.GetSize(), 1 if layered else reader.GetNumberOfComponents())
-    check_size(path, *shape[::-1], reader.GetNumberOfComponents())
+    check_size(path, shape[2], shape[1], shape[0], reader.GetNumberOfComponents())
     axes = reader.GetDimension()
     used = min(axes, 3)
     affine = np.eye(4)

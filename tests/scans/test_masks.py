@@ -286,6 +286,16 @@ def test_segments_take_the_numbers_that_are_known(tmp_path, known, numbers):
     assert organs_in(table) == {numbers[1]: "liver", numbers[2]: "spleen"}
 
 
+def test_layers_as_slicer_writes_them(tmp_path):
+    header = (
+        "NRRD0004\ntype: unsigned char\ndimension: 4\nspace: left-posterior-superior\nsizes: 2 16 12 5\n"
+        "space directions: none (1,0,0) (0,1,0) (0,0,1)\nkinds: list domain domain domain\nencoding: raw\n"
+        "space origin: (0,0,0)\nSegment0_Name:=liver\nSegment1_Name:=spleen\n\n"
+    )
+    (tmp_path / "a.seg.nrrd").write_bytes(header.encode() + np.uint8(ORGANS[..., None] == [1, 2]).tobytes())
+    assert_array_equal(read_mask(tmp_path / "a.seg.nrrd"), ORGANS)
+
+
 def test_overlapping_segments_are_refused(tmp_path):
     layers = np.stack([ORGANS > 0, ORGANS == 2], axis=-1).astype(np.uint8)
     with pytest.raises(InputError, match='"liver" and "tumour" overlap'):
