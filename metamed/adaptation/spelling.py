@@ -50,12 +50,14 @@ def _is_slip(label: str, name: str) -> bool:
     """Numbers, signs, Roman numerals and short codes, as in "type II", "ER+" and "AML", do tell classes apart."""
     words = [re.findall(r"[^\W\d_]+|\d+|[+<>]|-(?!\w)", each) for each in (label, name)]
     if len({"".join(each).casefold() for each in words}) == 1:
-        return [re.findall(r"\d+", each) for each in (label, name)] == [re.findall(r"\d+", name)] * 2
+        return re.findall(r"\d+", label) == re.findall(r"\d+", name)
     differing = [pair for pair in zip(*words, strict=False) if pair[0].casefold() != pair[1].casefold()]
     if len(words[0]) != len(words[1]) or len(differing) != 1:
         return False
     short, long = sorted((word.casefold() for word in differing[0]), key=len)
     if not (short + long).isalpha() or re.fullmatch("[ivx]+[a-z]?", long) or len(long) < 3:
+        return False
+    if long == f"a{short}":  # As in "atypical" and "afebrile".
         return False
     changed = sum(a != b for a, b in zip(short, long, strict=False))
     if len(short) == len(long) and changed > 1:

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,6 +21,7 @@ class Trust(NamedTuple):
             classes shows how the site differs, without counting as evidence against the classes that it lacks.
         learner: The weight of the learner's own probabilities.
         align: How much of the shift between training and the site's unlabelled inputs to undo.
+        usual_shift: The `Site.sure_shift` of the training sites. A site that shows less is aligned less.
         reweigh: Whether examples that are typical of the unlabelled inputs weigh more.
         scale: From the joined scores to logits.
     """
@@ -29,6 +31,7 @@ class Trust(NamedTuple):
     typical: bool = False
     learner: float = 0.0
     align: float = 0.0
+    usual_shift: float = 0.0
     reweigh: bool = False
     scale: float = 6.0
 
@@ -83,15 +86,26 @@ class Site:
 
     def head(self, trust: Trust) -> tuple[Tensor, Tensor]:
         """The corrected classifier: `(weight [d, known], bias [known])`."""
-        frame, dual = self.frame(trust.align), self.dual(trust)
+        frame, dual = self.frame(trust), self.dual(trust)
         correction = frame.basis.T @ dual / self.spread
         bias = self.prior(-frame.shift[None])[0] + trust.offset * dual.sum(dim=0) - frame.centre @ correction
         return self.prior.weight + correction, bias
 
-    def frame(self, align: float) -> Frame:
-        if align not in self._frames:
+    def alignment(self, trust: Trust) -> float:
+        """How much of the pool's shift to undo.
+
+        Along the lines between the classes, a shift looks just like another prevalence. So it is believed only as far
+        as the site is also shifted in ways that no prevalence explains, and beyond the noise of so few inputs.
+        """
+        if self.pool is None or not trust.align:
+            return 0.0
+        noise = 2 / len(self.pool)
+        return trust.align * float(np.clip((self.sure_shift - noise) / max(trust.usual_shift - noise, noise), 0, 1))
+
+    def frame(self, trust: Trust) -> Frame:
+        if (align := self.alignment(trust)) not in self._frames:
             centre = self.prior.means.mean(dim=0)
-            shift = align * self._shift if self.pool is not None and align else torch.zeros_like(centre)
+            shift = align * self._shift if align else torch.zeros_like(centre)
             basis = self.features - centre - shift
             kernel, scores = basis @ basis.T / self.spread, self.prior(self.features - shift)
             self._frames[align] = Frame(shift, centre + shift, basis, kernel, scores)
@@ -101,7 +115,7 @@ class Site:
         """The regression's coefficient on each example, `[n, known]`."""
         if not len(self.y):
             return self.y
-        frame = self.frame(trust.align)
+        frame = self.frame(trust)
         aims = self._typical_scores if trust.typical else self.y
         weights = self._weights * (self._importance if self.pool is not None and trust.reweigh else 1)
         system = frame.kernel + trust.offset + (trust.penalty / weights).diag()
@@ -123,6 +137,17 @@ class Site:
         mean = self.pool.mean(dim=0)
         shares = (10 * self.prior(self.pool - mean + self.prior.means.mean(dim=0))).softmax(dim=1).mean(dim=0)
         return mean - shares @ self.prior.means
+
+    @cached_property
+    def sure_shift(self) -> float:
+        """The squared distance from the pool's mean to the nearest mixture of the classes' means, over the spread."""
+        from scipy.optimize import nnls
+
+        assert self.pool is not None
+        offsets = (self.prior.means - self.pool.mean(dim=0)).cpu().double().numpy() / self.spread**0.5
+        # The last equation makes the shares sum to 1.
+        shares, _ = nnls(np.vstack([offsets.T, np.full(len(offsets), 100)]), np.r_[np.zeros(offsets.shape[1]), 100])
+        return float(np.square(shares @ offsets).sum())
 
     @cached_property
     def shift_of_examples(self) -> Tensor:

@@ -19,7 +19,7 @@ _PRIVATE = ("support.", "fingerprints.")  # The values that go into the companio
 
 
 def companion_of(path: PathLike) -> Path:
-    return Path(f"{os.fspath(path)}.private")
+    return Path(f"{Path(path).resolve() if Path(path).is_symlink() else path}.private")
 
 
 def write_model(path: PathLike, model: Stored, seen: Fingerprints, reasons: Sequence[str] = ()) -> None:

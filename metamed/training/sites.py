@@ -37,18 +37,19 @@ class SiteTrial:
     queries: Tensor
     y: Tensor
     learned: Tensor
+    commonest: int = -1  # The class that makes up nearly all of the pool, if one does.
     _seen: dict[float, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     def scores(self, trust: Trust) -> Tensor:
         """As `Site.head` gives them, but from products that all settings share."""
-        if trust.align not in self._seen:
-            frame, prior = self.site.frame(trust.align), self.site.prior
+        if (align := self.site.alignment(trust)) not in self._seen:
+            frame, prior = self.site.frame(trust), self.site.prior
             kernel = (self.features @ frame.basis.T - frame.basis @ frame.centre) / self.site.spread
-            self._seen[trust.align] = (
+            self._seen[align] = (
                 (prior(self.features) - frame.shift @ prior.weight)[self.queries],
                 kernel[self.queries],
             )
-        known, kernel = self._seen[trust.align]
+        known, kernel = self._seen[align]
         return known + (kernel + trust.offset) @ self.site.dual(trust) + trust.learner * self.learned
 
     def accuracies(self, settings: list[Trust]) -> dict[tuple[object, ...], Tensor]:
@@ -110,14 +111,25 @@ def _trials(learner: Learner, cohort: Cohort, name: str, seed: int) -> Iterator[
             if present.sum() > 1:
                 state = outsider.adapt(Samples(inputs[rows], y[rows][:, present]))
                 learned[:, present] = preferences(outsider.score(state, inputs[queries]))
-            # A site's unlabelled cases come in any proportions.
-            chances = (rng.dirichlet(np.ones(y.shape[1])) / np.bincount(labels, minlength=y.shape[1]).clip(1))[labels]
-            pool = features[np.unique(rng.choice(len(here), 100, p=chances / chances.sum()))]
-            site = Site(outsider, features[rows], y[rows], pool)
-            yield SiteTrial((name, shots), site, features, torch.from_numpy(queries), y[queries], learned)
-            if shots == 1 and index % 3 == 0:  # The same pool, with no example at all.
-                unshown = Site(outsider, features[:0], y[:0], pool)
-                yield SiteTrial((name, 1), unshown, features, torch.from_numpy(queries), y[queries], 0 * learned)
+            commonest, pooled = _pool(labels, index, rng)
+            sides = features, torch.from_numpy(queries), y[queries]
+            yield SiteTrial(
+                (name, shots), Site(outsider, features[rows], y[rows], features[pooled]), *sides, learned, commonest
+            )
+            if shots == 1:  # The same pool, with no example at all.
+                unshown = Site(outsider, features[:0], y[:0], features[pooled])
+                yield SiteTrial((name, 1), unshown, *sides, 0 * learned, commonest)
+
+
+def _pool(labels: np.ndarray, index: int, rng: np.random.Generator) -> tuple[int, np.ndarray]:
+    """A site's unlabelled rows: in any proportions, or as at a referral centre nearly all of one class, which is named."""
+    counts = np.bincount(labels)
+    shares, commonest = rng.dirichlet(np.ones(len(counts))), -1
+    if index % 3:
+        commonest = int(rng.choice(np.flatnonzero(counts >= np.median(counts[counts > 0]) / 4)))
+        shares = 0.05 * shares + 0.95 * (np.arange(len(counts)) == commonest)
+    probabilities = (shares / counts.clip(1))[labels]
+    return commonest, np.unique(rng.choice(len(labels), 100, p=probabilities / probabilities.sum()))
 
 
 def _thinned(rows: np.ndarray, labels: np.ndarray, index: int, rng: np.random.Generator) -> np.ndarray:
@@ -129,12 +141,13 @@ def _thinned(rows: np.ndarray, labels: np.ndarray, index: int, rng: np.random.Ge
 
 
 def _choose(trials: list[SiteTrial]) -> Trust:
-    def best(current: Trust, others: Iterable[Trust]) -> Trust:
+    def best(current: Trust, others: Iterable[Trust], for_pools: bool = False) -> Trust:
+        """A pool's settings must beat the `current` ones, for each class that the pool may be full of."""
         settings = [current, *others]
         by_cell = defaultdict(list)
         for trial in trials:
-            for cell, accuracies in trial.accuracies([_UNMOVED, *settings]).items():
-                by_cell[cell].append(accuracies)
+            for cell, accuracies in trial.accuracies([current if for_pools else _UNMOVED, *settings]).items():
+                by_cell[cell, trial.commonest * for_pools].append(accuracies)
         accuracy = torch.stack([torch.stack(each).mean(dim=0) for each in by_cell.values()])
         gains = accuracy[:, 1:] - accuracy[:, :1]
         worth = torch.minimum(gains, _LOSS_AVERSION * gains).mean(dim=0)
@@ -149,5 +162,6 @@ def _choose(trials: list[SiteTrial]) -> Trust:
     scales = [
         fitted_scale(each.scores(trust).cpu(), each.y.cpu(), len(each.y)) for each in trials[:: len(trials) // 12 + 1]
     ]
-    trust = best(trust, (trust._replace(align=align) for align in (0.5, 1.0)))
-    return best(trust, [trust._replace(reweigh=True)])._replace(scale=float(np.median(scales)))
+    trust = trust._replace(usual_shift=float(np.median([each.site.sure_shift for each in trials])))
+    trust = best(trust, (trust._replace(align=align) for align in (0.5, 1.0)), for_pools=True)
+    return best(trust, [trust._replace(reweigh=True)], for_pools=True)._replace(scale=float(np.median(scales)))

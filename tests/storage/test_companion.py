@@ -1,0 +1,121 @@
+"""A model file can be handed on, and its companion keeps what is a patient's."""
+
+import os
+import shutil
+import stat
+
+import numpy as np
+import pandas as pd
+import pytest
+from toys import blobs, first
+
+import metamed as mm
+from metamed.core.output import PrivateModelWarning
+from metamed.loading import describe_file
+from tasksets.fingerprints import Fingerprints
+
+
+def patients(count, prefix, seed=0):
+    rng, labels = np.random.default_rng(seed), np.resize(["well", "ill"], count)
+    values = (rng.normal(size=(count, 6)) + (labels == "ill")[:, None]).astype("float32")
+    return mm.Cohort.from_arrays(values, labels, patients=[f"{prefix}{number}" for number in range(count)])
+
+
+def mode(file):
+    return stat.S_IMODE(os.stat(file).st_mode)
+
+
+def handed_on(file):
+    (elsewhere := file.parent / "elsewhere").mkdir(exist_ok=True)
+    return mm.load(shutil.copy(file, elsewhere))
+
+
+@pytest.fixture(autouse=True)
+def usual_mask():
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
+def test_the_model_file_alone_predicts_and_holds_no_row(tmp_path):
+    support, pool, new = patients(12, "s"), patients(20, "u", 1), patients(40, "n", 2)
+    predictor = mm.adapt(support, unlabelled=pool.without_labels())
+    predictor.save(file := tmp_path / "p")
+    rows = np.concatenate([support.source.array, pool.source.array])
+    assert not any(row.tobytes() in file.read_bytes() for row in rows)
+    assert all(row.tobytes() in (tmp_path / "p.private").read_bytes() for row in rows)
+    assert (mode(file), mode(tmp_path / "p.private")) == (0o644, 0o600)
+
+    alone = handed_on(file)
+    assert np.array_equal(alone.predict_proba(new), predictor.predict_proba(new))
+    assert np.array_equal(alone.unusual(new), predictor.unusual(new))
+    assert mm.evaluate(new, alone).to_frame().value[0] > 60
+    with pytest.raises(mm.InputError, match="same patients"):
+        mm.evaluate(support, alone)
+    with pytest.raises(mm.InputError, match="companion file"):
+        alone.update(new)
+
+
+def test_a_summary_survives_being_handed_on_twice(tmp_path):
+    mm.train(common := patients(60, "t"), steps=0).save(tmp_path / "l")
+    mm.adapt(support := patients(12, "s", 1), handed_on(tmp_path / "l")).save(tmp_path / "p")
+    for predictor in (mm.load(tmp_path / "p"), handed_on(tmp_path / "p")):
+        for seen in (common, support):
+            with pytest.raises(mm.InputError, match="same"):
+                mm.evaluate(seen, predictor)
+
+
+def test_a_summary_knows_a_cohort_and_no_single_patient():
+    seen, strangers = patients(500, "s"), patients(2000, "x", 1)
+    summary = Fingerprints(summaries=Fingerprints.of(seen).summarised())
+    (bits,) = summary.summaries
+    assert 0.28 < bits[Fingerprints.of(strangers).keys % len(bits)].mean() < 0.52
+    assert summary.probably_saw(seen.take(range(8))) and not summary.probably_saw(seen.take([0]))
+    assert summary.probably_saw(seen.take(range(60)).followed_by(strangers.take(range(60))))
+    assert not any(summary.probably_saw(strangers.take(rows)) for rows in np.arange(2000).reshape(50, 40))
+
+
+def test_another_models_companion_is_not_used(tmp_path):
+    for name, seed in (("a", 0), ("b", 1)):
+        mm.adapt(patients(8, name, seed)).save(tmp_path / name)
+    shutil.copy(tmp_path / "b.private", tmp_path / "a.private")
+    assert mm.load(tmp_path / "a").support is None
+
+
+@pytest.mark.parametrize(
+    ("learner", "shots", "reason"),
+    [("matching", 4, "each example"), ("local", 40, "each example"), ("ridge", 1, "one patient")],
+)
+def test_a_file_that_holds_a_patient_is_private(tmp_path, learner, shots, reason):
+    with pytest.warns(PrivateModelWarning, match=reason):
+        mm.adapt(patients(2 * shots, "s"), learner).save(file := tmp_path / "p")
+    assert mode(file) == 0o600 and reason in describe_file(file)
+    handed_on(file).save(tmp_path / "again")
+    assert mode(tmp_path / "again") == 0o600
+
+
+def test_a_class_of_one_patient_is_no_centre(tmp_path):
+    support = first(blobs(3), 4)[0]
+    support = support.take((support.table.label != "c2") | ~support.table.label.duplicated())
+    predictor = mm.adapt(support, mm.train(blobs(prefix="x", seed=1), steps=0))
+    lone = predictor.learner.embed(support.take(support.table.label == "c2"), predictor.learner.encoder.plain_vectors)
+    assert (predictor._novelty.centres - lone).norm(dim=1).min() > 0.1
+    assert not predictor.unusual(support.take(support.table.label == "c2")).any()
+
+
+def test_saving_keeps_permissions_and_links(tmp_path):
+    predictor = mm.adapt(patients(8, "s"))
+    predictor.save(file := tmp_path / "p")
+    file.chmod(0o640)
+    (link := tmp_path / "latest").symlink_to(file)
+    predictor.save(link)
+    assert mode(file) == 0o640 and link.is_symlink()
+    assert mm.load(link).support is not None and mm.load(file).support is not None
+
+
+def test_a_file_of_format_1_gives_up_its_rows_when_saved_again(tmp_path, request):
+    old = mm.load(request.path.parents[1] / "format_1" / "ridge.safetensors")
+    old.save(file := tmp_path / "p")
+    assert not any(row.numpy().tobytes() in file.read_bytes() for row in old.support.inputs)
+    more = mm.Cohort.read(pd.DataFrame({"a": [0.1], "b": [0.2], "sex": "f", "label": "x"}))
+    assert mm.load(file).update(more).shots == {"x": 11, "y": 10}
