@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from metamed.core.modules import Fitted, device_of
 from metamed.core.registry import register
 from metamed.encoders.base import Encoder
-from metamed.encoders.pictures.base import as_floats
 from metamed.encoders.ranges import Mask, Ranges, Values
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
@@ -114,7 +113,7 @@ class Tabular(Encoder, Fitted):
         if isinstance(cohort.source, TableRows):
             return cohort.source.select(cohort.rows, self.columns if self.facts else cohort.source.columns)
         assert isinstance(cohort.source, ArraySource)
-        values = as_floats(cohort.source, cohort)
+        values = cohort.source.batch(cohort.rows)
         values = values[:, None] if values.ndim == 1 else values
         if values.ndim != 2 or (self.facts and (values.shape[1] != len(self.columns) or self._categorical.any())):
             wanted = f"the model's {len(self.columns)} columns" if self.facts else "vectors"
