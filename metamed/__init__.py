@@ -29,13 +29,18 @@ if TYPE_CHECKING:
     )
     from metamed.evaluation.evaluate import evaluate
     from metamed.evaluation.report.report import Report
+    from metamed.evaluation.suite import run_suite
     from metamed.interop.learn2learn import as_batches
     from metamed.interop.sklearn import FewShotClassifier
     from metamed.learners import (
         ANIL,
+        FEAT,
         FOMAML,
+        FRN,
         MAML,
         MANN,
+        PMF,
+        TIM,
         FineTune,
         HyperNetwork,
         Learner,
@@ -66,6 +71,7 @@ if TYPE_CHECKING:
     from tasksets.samplers.organs import OrganEpisodes
     from tasksets.samplers.patients import PatientEpisodes
     from tasksets.samplers.samples import SampleEpisodes
+    from tasksets.samplers.saved import read_episodes
     from tasksets.samplers.sites import SiteEpisodes
     from tasksets.samplers.superpixels import SuperpixelEpisodes
     from tasksets.scans.decode import Volume, read_image, read_volume
@@ -78,10 +84,11 @@ _HOMES = {
     "metamed.encoders": "Bag Conv4 Dense Embeddings Encoder Network Phenotypes Pretrained Question ResNet12 Tabular",
     "metamed.evaluation.report.report": "Report",
     "metamed.evaluation.evaluate": "evaluate",
+    "metamed.evaluation.suite": "run_suite",
     "metamed.interop.learn2learn": "as_batches",
     "metamed.interop.sklearn": "FewShotClassifier",
-    "metamed.learners": "ANIL FOMAML MAML MANN FineTune HyperNetwork Learner LocalPrototypes Logistic "
-    "MatchingNet MetaSGD ProtoNet RelationNet Reptile Ridge State Transformer",
+    "metamed.learners": "ANIL FEAT FOMAML FRN MAML MANN PMF TIM FineTune HyperNetwork Learner "
+    "LocalPrototypes Logistic MatchingNet MetaSGD ProtoNet RelationNet Reptile Ridge State Transformer",
     "metamed.loading": "load",
     "metamed.core.mask_files": "write_mask",
     "metamed.pretraining.episodes": "ClusterEpisodes ViewEpisodes",
@@ -101,6 +108,7 @@ _HOMES = {
     "tasksets.samplers.organs": "OrganEpisodes",
     "tasksets.samplers.patients": "PatientEpisodes",
     "tasksets.samplers.samples": "SampleEpisodes",
+    "tasksets.samplers.saved": "read_episodes",
     "tasksets.samplers.sites": "SiteEpisodes",
     "tasksets.samplers.superpixels": "SuperpixelEpisodes",
     "tasksets.synthetic": "synthetic_lesions",

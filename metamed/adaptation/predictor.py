@@ -245,14 +245,6 @@ class Predictor:
         """`x` as a cohort of inputs for this predictor. `options` are keywords of `Cohort.read`."""
         return self.scorer.encoder.read(x, **options)
 
-    chances = probabilities  # TEMPORARY
-    choices = property(lambda self: self.options)  # TEMPORARY
-    score_prepared = property(lambda self: self.scorer)  # TEMPORARY
-    state = property(lambda self: self.scorer.state)  # TEMPORARY
-
-    def margin(self, coverage: float) -> float:  # TEMPORARY
-        return -self.calibration.threshold(coverage)
-
     def _read_for(self, method: str, x: Any) -> Cohort:
         self.target.require(method)
         return self.read(x)

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from metamed.targets.weights import shares_of  # noqa: F401  # TEMPORARY
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 
@@ -15,7 +14,6 @@ Prevalence = Mapping[str, float] | Literal["estimate"] | None
 class AdaptOptions:
     """What `adapt` was asked, or decided, and `update` keeps to."""
 
-    kind: str = ""  # TEMPORARY
     keep_known: bool = False
     rename: Mapping[str, str] = field(default_factory=dict)
     prevalence: Prevalence = None

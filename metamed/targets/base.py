@@ -82,7 +82,6 @@ class Target(Fitted):
     keeps_known: ClassVar[bool] = True
     sides: ClassVar[int] = 2
     validation_episodes: ClassVar[int] = 60
-    exclusive = property(lambda self: not self.keeps_known)  # TEMPORARY
 
     def require(self, what: str) -> None:
         """Refuse a method or an option that is not among `offers`."""

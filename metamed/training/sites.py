@@ -122,7 +122,7 @@ def _trials(learner: Learner, cohort: Cohort, name: str, seed: int) -> Iterator[
 
 
 def _pool(labels: np.ndarray, index: int, rng: np.random.Generator) -> tuple[int, np.ndarray]:
-    """A site's unlabelled rows: in any proportions, or as at a referral centre nearly all of one class, which is named."""
+    """A site's unlabelled rows: in any proportions, or as at a referral centre nearly all of the class returned."""
     counts = np.bincount(labels)
     shares, commonest = rng.dirichlet(np.ones(len(counts))), -1
     if index % 3:

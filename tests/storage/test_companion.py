@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ def patients(count, prefix, seed=0):
 
 
 def mode(file):
-    return stat.S_IMODE(os.stat(file).st_mode)
+    return stat.S_IMODE(Path(file).stat().st_mode)
 
 
 def handed_on(file):

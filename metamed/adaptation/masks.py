@@ -1,1 +1,0 @@
-from metamed.targets.outlines import as_frames, grid_of  # noqa: F401  # TEMPORARY

@@ -1,1 +1,0 @@
-from metamed.adaptation.spelling import respelled  # noqa: F401  # TEMPORARY
