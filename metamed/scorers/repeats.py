@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from scipy.sparse.csgraph import connected_components
+from scipy.special import gammaincinv
 from torch import Tensor
 
 from tasksets.inputs.base import Rows
@@ -15,7 +16,7 @@ _MOST_ROWS = 3000  # Of a class. With more, a few repeats hardly matter.
 def repeat_visits(vectors: Tensor, strata: Rows) -> Rows:
     """A number for each of `vectors [n, d]`, shared by those of one stratum that lie nearer than strangers would.
 
-    In `k` dimensions, a stranger falls within `r` times the usual distance about `r ** k` of the time, so the fewer
+    In `k` dimensions, strangers' squared distances are about chi-squared with `k` degrees of freedom, so the fewer
     directions the rows vary in, the nearer two must be. Equal rows are left apart: they are codes that patients share,
     or copies, which are known as such.
     """
@@ -31,6 +32,7 @@ def repeat_visits(vectors: Tensor, strata: Rows) -> Rows:
     for rows, own in zip(members, centred, strict=True):
         if len(rows) <= _MOST_ROWS:
             apart = torch.cdist(own, own, compute_mode="donot_use_mm_for_euclid_dist")
-            reach = usual * min(_NEAREST, (_BY_CHANCE / len(rows)) ** (1 / dimensions))
+            by_chance = (2 * gammaincinv(dimensions / 2, _BY_CHANCE / len(rows)) / dimensions) ** 0.5
+            reach = usual * min(_NEAREST, by_chance)
             visits[rows] = rows[connected_components(((apart > 0) & (apart < reach)).numpy(), directed=False)[1]]
     return visits

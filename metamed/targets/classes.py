@@ -18,8 +18,8 @@ from tasksets.common.errors import InputError, listed
 from tasksets.inputs.base import Rows
 
 _MOST_COLUMNS = 20  # With more classes, a table lists only the predicted one's probability.
-# Where no patient could test the probabilities, they count as one observation beside two imagined ones that are even.
-_UNTESTED = 2 / 3
+# Where no patient could test the probabilities, they count as one observation beside three even ones.
+_UNTESTED = 3 / 4
 
 
 def one_hot(labels: Labels, classes: Sequence[str]) -> Tensor:
