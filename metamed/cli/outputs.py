@@ -27,7 +27,9 @@ def _is_predictions(file: Path) -> bool:
 
 
 def _is_report(file: Path) -> bool:
-    return bool(re.match(r'learner,seed,shots,|\{\s*"title":.*"figures":|[<%].*metamed', _start(file), re.DOTALL))
+    return bool(
+        re.match(r'learner,seed,shots,|\{\s*"title":.*"figures":|[<%].*metamed', _start(file).lstrip(), re.DOTALL)
+    )
 
 
 # What is quick to make again, and so may be replaced by another of its sort. A trained model is not among them.
