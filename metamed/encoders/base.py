@@ -34,7 +34,7 @@ class Encoder(Component):
     """
 
     registry = ENCODERS
-    kinds: ClassVar[tuple[str, ...]] = ("picture", "array")
+    kinds: ClassVar[tuple[str, ...]] = ("picture", "array", "volume")
     schema: Schema | None = None
     estimates = False
     keeps_inputs = True

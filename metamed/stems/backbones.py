@@ -9,16 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from metamed.core.modules import Frozen, device_of
+from metamed.stems import runtime
 from metamed.stems.recipes import Recipe
+from metamed.stems.runtime import Reader
 
-PRECISIONS = {"float32": None, "float16": torch.float16, "bfloat16": torch.bfloat16}
+PRECISIONS = {"float32": None, "float16": torch.float16, "bfloat16": torch.bfloat16, "int8": None}
+_FEWEST_WEIGHTS = 2_000_000  # A smaller network is not worth converting.
 # On a core, a larger batch is no faster: its tensors outgrow what malloc reuses, and each costs fresh pages.
 _PIXELS_ON_A_CORE = 2 * 224**2
 _PIXELS_ON_A_GPU = 64 * 224**2
 _MOST_PICTURES = 128
-
-# From a network and pictures `[n, channels, size, size]` to tensors `[n, ...]`. Its `repr` must name all that it does.
-Reader = Callable[[Any, Tensor], list[Tensor]]
 
 
 class Runner(NamedTuple):
@@ -43,10 +43,24 @@ class Backbone(Frozen):
     def digest(self) -> str:
         return digest_of(self.network.state_dict())
 
+    @cached_property
+    def size(self) -> int:
+        """How many weights it has."""
+        return sum(each.numel() for each in self.parameters())
+
     def runner(self, recipe: Recipe, read: Reader, precision: str | None = None) -> Runner:
-        """By default in float16 on CUDA, and in float32 elsewhere."""
-        precision = precision or ("float16" if device_of(self).type == "cuda" else "float32")
+        """By default in float16 on CUDA, and on a CPU in int8, which other devices replace by float32."""
+        device = device_of(self)
+        if device.type == "cpu" and (precision == "int8" or (precision is None and self.size >= _FEWEST_WEIGHTS)):
+            key = f"{self.digest} {recipe.key} int8 {runtime.VERSION}"
+            return Runner(key, partial(self._in_runtime, f"{key} {read!r}", recipe, read), 1, device)
+        precision = precision or ("float16" if device.type == "cuda" else "float32")
+        precision = precision if PRECISIONS[precision] else "float32"
         return self.in_torch(read, recipe.size, precision)._replace(key=f"{self.digest} {recipe.key} {precision}")
+
+    def _in_runtime(self, key: str, recipe: Recipe, read: Reader, pictures: Tensor) -> list[Tensor]:
+        session = runtime.session_for(key, lambda: runtime.converted(self.network, read, recipe.probe()))
+        return runtime.run(session, pictures) if session else _run(self.network, read, None, pictures)
 
     def in_torch(self, read: Reader, size: int, precision: str = "float32") -> Runner:
         device = device_of(self)

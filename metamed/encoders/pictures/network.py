@@ -43,7 +43,7 @@ class Network(PictureEncoder):
         self.network, self.integers = network, integers
 
     def setup(self, cohort: Cohort) -> None:
-        if cohort.kind == "picture":
+        if cohort.kind != "array":
             super().setup(cohort)
         elif isinstance(cohort.source, ArraySource) and not self.integers:
             some = cohort.source.stack(cohort.rows[:2])

@@ -32,8 +32,8 @@ class Pretrained(PictureEncoder):
             (a quarter); the "spread" (standard deviation) of all, or the "centre spread".
         mirror: Average the features of each picture and its mirror image, at twice the cost.
         shrinkage: See `Whitening`.
-        precision: Of a frozen model's products: "float32", "float16" or "bfloat16". By default float16 on CUDA, and
-            float32 elsewhere.
+        precision: Of a frozen model's products: "int8", "float32", "float16" or "bfloat16". By default int8 on a
+            CPU, float16 on CUDA, and float32 elsewhere.
         recipe: How the network was built and read, which a model file records. Leave it out.
     """
 

@@ -20,6 +20,8 @@ from tasksets.inputs.files.source import Files
 
 # Raise this when a reader or `preprocess` changes what a file looks like, so that old features are not used.
 _PREPROCESSING = 2
+_MOST_TOKEN_BYTES = 200_000
+_averaged = functional.adaptive_avg_pool2d
 Shapes = Sequence[tuple[int, ...]] | Mapping[int, tuple[int, ...]]  # By stage, `(width, h, w)`.
 
 
@@ -73,6 +75,23 @@ class Pooled(NamedTuple):
 
     def __call__(self, maps: Mapping[int, Tensor]) -> Tensor:
         return torch.cat([POOLS[pool](maps[stage]) for stage, pool in self.read], dim=1)
+
+
+class Tokens(NamedTuple):
+    """Several stages' maps on one grid, `[h, w, width]`, stored in a byte a number. The grid is the coarsest of theirs,
+    and coarser still where that would take more than 200 kB."""
+
+    stages: tuple[int, ...]
+
+    def part(self, shapes: Shapes) -> Part:
+        width, (height, across) = sum(shapes[at][0] for at in self.stages), shapes[self.stages[-1]][1:]
+        shrink = min(1, (_MOST_TOKEN_BYTES / (height * across * width)) ** 0.5)
+        return Part((max(1, int(height * shrink)), max(1, int(across * shrink)), width), torch.uint8, short(self))
+
+    def __call__(self, maps: Mapping[int, Tensor]) -> Tensor:
+        grid = self.part({at: tuple(maps[at].shape[1:]) for at in self.stages}).shape[:2]
+        each = [maps[at] if maps[at].shape[2:] == grid else _averaged(maps[at], grid) for at in self.stages]
+        return torch.cat([one.movedim(1, -1) for one in each], dim=-1)
 
 
 class Pixels(Stem):
