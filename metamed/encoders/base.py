@@ -8,6 +8,7 @@ from torch import Tensor
 
 from metamed.core.modules import Component
 from metamed.core.registry import ENCODERS
+from metamed.encoders.occlusion import Occlusion
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
@@ -97,6 +98,10 @@ class Encoder(Component):
     def baseline_vectors(self, inputs: Tensor) -> Tensor:
         """Vectors `[n, d]` with nothing meta-learned, for the baselines of `evaluate`."""
         return self.plain_vectors(inputs)
+
+    def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
+        """The parts of a cohort's one input, for `explain`. A picture is cut into `grid` of them a side."""
+        raise InputError(f'The encoder "{self.name}" cannot cut its inputs into parts. Use nearest to explain them.')
 
     def schema_for(self, cohort: Cohort) -> Schema:
         """The schema that it has, if the cohort is of that kind; or else the cohort's."""

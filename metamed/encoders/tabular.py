@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from metamed.core.modules import Fitted, device_of
 from metamed.core.registry import register
 from metamed.encoders.base import Encoder
+from metamed.encoders.occlusion import Occlusion
 from metamed.encoders.ranges import Mask, Ranges, Values
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
@@ -134,6 +135,13 @@ class Tabular(Encoder, Fitted):
         if views:
             raise InputError("Rows of a table cannot be augmented as pictures are. Leave the augmentation out.")
         return self._coded(self.frame(cohort))
+
+    def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
+        """A column is removed by leaving it blank."""
+        frame = self.frame(sample)
+        row, cells = self._coded(frame), frame.iloc[0].items()
+        names = [f"{name} = {'missing' if pd.isna(v) else v if isinstance(v, str) else f'{v:g}'}" for name, v in cells]
+        return Occlusion(names, lambda removed: row.where(~removed, torch.nan))
 
     def _features(self, inputs: Tensor) -> Tensor:
         values = inputs[:, self.sources]

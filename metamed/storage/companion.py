@@ -4,6 +4,7 @@ import os
 import secrets
 import warnings
 from collections.abc import Sequence
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ def write_model(path: PathLike, model: Stored, seen: Fingerprints, reasons: Sequ
     values = model.values | prefixed("fingerprints.", stored_fingerprints(seen))
     private = {name: value for name, value in values.items() if name.startswith(_PRIVATE)}
     public = {name: value for name, value in values.items() if name not in private} | {"private": list(reasons)}
+    public["date"] = date.today().isoformat()
     public |= {f"seen.{number}": torch.from_numpy(bits) for number, bits in enumerate(seen.summarised())}
     with replacing_all([companion, path], [companion, *[path] * bool(reasons)]) as scratches:
         scratches[0].write_bytes(serialised(Stored("companion", private | tie)))

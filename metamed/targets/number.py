@@ -30,7 +30,20 @@ class Number(Target):
     """
 
     name = "number"
-    offers = frozenset({"predict", "predict_interval", "scores", "unusual", "nearest"})
+    offers = frozenset(
+        {
+            "predict",
+            "predict_interval",
+            "scores",
+            "unusual",
+            "nearest",
+            "explain",
+            "novelty",
+            "drift",
+            "export",
+            "per_patient=",
+        }
+    )
     weight: Tensor  # [d, 1]
     bias: Tensor
     unit: Tensor

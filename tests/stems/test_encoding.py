@@ -258,4 +258,8 @@ def test_blanked_copies_are_prepared_as_such_pictures_would_be():
     copies[1, :, :16, 16:] = picture[0].flatten(1).median(1).values[:, None, None]
     cohort = mm.Cohort.from_arrays(copies.numpy())
     encoder = frozen(cohort, size=32)
-    assert torch.allclose(next(encoder.prepare_blanked(cohort, 2))[[0, 2]], encoder.prepare(cohort), atol=1e-5)
+    assert torch.allclose(
+        encoder.occlusion(cohort, 2).without(torch.tensor([[0, 0, 0, 0], [0, 1, 0, 0]]) > 0),
+        encoder.prepare(cohort),
+        atol=1e-5,
+    )

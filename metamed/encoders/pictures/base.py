@@ -1,7 +1,7 @@
 """What picture encoders share: their size, their range of values, and preparing through a stem."""
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise, product
+from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from metamed.encoders.base import Encoder
+from metamed.encoders.occlusion import Occlusion, grid_boxes, squares
 from metamed.encoders.pictures.stems import Pixels
 from metamed.stems.encode import encode, preload
 from tasksets.cohort import Cohort
@@ -99,22 +100,22 @@ class PictureEncoder(Encoder):
         stem = self.make_stem()
         return torch.cat([stem.layout.join(stem.compute(some)) for some in pictures.split(stem.batch)])
 
-    def prepare_blanked(self, cohort: Cohort, grid: int) -> Iterator[Tensor]:
-        """For each picture, `[1 + grid * grid, ...]` as prepared: the picture itself, then a copy with each square of
-        a grid in turn, row by row, in the picture's median colour."""
-        self.check_kind(cohort)
+    def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
+        """A picture's squares; of a film, which is the mean of its frames, those frames."""
+        self.check_kind(sample)
         if not self.size:
-            raise InputError("Regions are for predictors of pictures. Use nearest to explain other predictions.")
-        if not 2 <= grid <= self.size:
-            raise InputError(f"grid={grid} must lie between 2 and the pictures' size, {self.size}.")
-        spans = [slice(*pair) for pair in pairwise(np.linspace(0, self.size, grid + 1).round().astype(int))]
-        for place, row in enumerate(cohort.rows):
-            if len(picture := self.make_stem().load(cohort.source.as_pictures(), row)) != 1:
-                raise InputError(f"Input {place} has {len(picture)} frames, and regions are for single pictures.")
-            copies, colour = picture.repeat(1 + grid * grid, 1, 1, 1), picture[0].flatten(1).median(dim=1).values
-            for copy, (down, across) in zip(copies[1:], product(spans, repeat=2), strict=True):
-                copy[:, down, across] = colour[:, None, None]
-            yield self.prepare_pixels(copies)
+            return super().occlusion(sample, grid)
+        stem, source, row = self.make_stem(), sample.source.as_pictures(), sample.rows[0]
+        pieces, shown = stem.load(source, row), source.frames(row, self.window)
+        if len(pieces) == 1:
+            return squares(pieces[0], self.prepare_pixels, grid, shown)
+        each = cache(lambda: self.prepare_pixels(pieces))
+
+        def without(removed: Tensor) -> Tensor:
+            return (~removed / (~removed).sum(dim=1, keepdim=True)) @ each()
+
+        names = [f"frame {number + 1}" for number in range(len(pieces))]
+        return Occlusion(names, without, shown, grid_boxes(len(pieces), 1, 1))
 
 
 def as_floats(source: ArraySource, cohort: Cohort) -> NDArray[np.float32]:
