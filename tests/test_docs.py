@@ -27,10 +27,12 @@ from targets.test_segmentation import AFFINE, phantom
 from toys import blobs, mlp
 
 import metamed as mm
+from metamed.core.modules import seeded
 from metamed.encoders.nested import questions
-from metamed.encoders.pictures import pretrained
 from metamed.evaluation import methods
-from metamed.stems import backbones, sentences
+from metamed.stems import origins, sentences
+from metamed.stems.libraries import timm_models
+from metamed.targets import Target
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -97,9 +99,10 @@ def files(tmp_path_factory):
     return folder
 
 
-@cache
-def tiny(size):
-    return timm.models.VisionTransformer(size, size // 4, num_classes=0, embed_dim=8, depth=12, num_heads=1)
+def tiny(design, size, weights):
+    """In place of every network of timm's."""
+    with seeded(0):
+        return timm.models.VisionTransformer(size, size // 4, num_classes=0, embed_dim=8, depth=12, num_heads=1)
 
 
 @pytest.fixture
@@ -107,11 +110,11 @@ def names(files, metamed, monkeypatch, tmp_path, bert):  # noqa: F811
     """What the pages take as given."""
     shutil.copytree(files, tmp_path, dirs_exist_ok=True)
     monkeypatch.setenv("METAMED_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(backbones, "create", lambda _, size, __: tiny(size))
-    monkeypatch.setattr(backbones, "shared_backbone", lambda _, size, __: backbones.Backbone(tiny(size)))
-    monkeypatch.setattr(pretrained, "published_file", lambda _: files / "resnet50.safetensors")
+    monkeypatch.setattr(timm_models, "create", tiny)
+    monkeypatch.setattr(origins, "_shared", cache(origins._shared.__wrapped__))
+    monkeypatch.setattr(origins, "published_file", lambda *_: files / "resnet50.safetensors")
     monkeypatch.setattr(questions, "published", lambda _: sentences.published(str(bert[0])))
-    monkeypatch.setattr("metamed.training.validation._EPISODES", 2)
+    monkeypatch.setattr(Target, "validation_episodes", 2)
     monkeypatch.setattr(mm.ClassEpisodes, "__iter__", lambda self: map(self.draw, range(min(self.count, 3))))
     for owner, verb in [(mm, "train"), (methods, "train"), (mm, "pretrain"), (mm, "evaluate")]:
         whole, cut = getattr(owner, verb), {"count": 2} if verb == "evaluate" else {"steps": 1}

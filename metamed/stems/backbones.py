@@ -3,15 +3,17 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from threading import Lock
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
-from metamed.core.modules import Frozen, device_of
+from metamed.core.modules import Frozen, device_of, seeded
 from metamed.stems import runtime
 from metamed.stems.recipes import Recipe
 from metamed.stems.runtime import Reader
+from tasksets.common.errors import InputError
 
 PRECISIONS = {"float32": None, "float16": torch.float16, "bfloat16": torch.bfloat16, "int8": None}
 _FEWEST_WEIGHTS = 2_000_000  # A smaller network is not worth converting.
@@ -19,6 +21,7 @@ _FEWEST_WEIGHTS = 2_000_000  # A smaller network is not worth converting.
 _PIXELS_ON_A_CORE = 2 * 224**2
 _PIXELS_ON_A_GPU = 64 * 224**2
 _MOST_PICTURES = 128
+_BUILDING = Lock()
 
 
 class Runner(NamedTuple):
@@ -38,6 +41,19 @@ class Runner(NamedTuple):
 
 class Backbone(Frozen):
     """A frozen network for pictures."""
+
+    @classmethod
+    def saved(cls, recipe: Recipe, weights: Mapping[str, Tensor]) -> "Backbone":
+        """From a model file. A large one is built only if torch must run it, since its library is slow to import."""
+        large = sum(each.numel() for each in weights.values()) >= _FEWEST_WEIGHTS
+        return cls(_Unbuilt(recipe, weights) if large else recipe.create())
+
+    def built(self) -> nn.Module:
+        """The network, ready to be called."""
+        with _BUILDING:
+            if isinstance(self.network, _Unbuilt):
+                self.network = self.network.built()
+            return self.network
 
     @cached_property
     def digest(self) -> str:
@@ -59,15 +75,37 @@ class Backbone(Frozen):
         return self.in_torch(read, recipe.size, precision)._replace(key=f"{self.digest} {recipe.key} {precision}")
 
     def _in_runtime(self, key: str, recipe: Recipe, read: Reader, pictures: Tensor) -> list[Tensor]:
-        session = runtime.session_for(key, lambda: runtime.converted(self.network, read, recipe.probe()))
-        return runtime.run(session, pictures) if session else _run(self.network, read, None, pictures)
+        session = runtime.session_for(key, lambda: runtime.converted(self.built(), read, recipe.probe()))
+        return runtime.run(session, pictures) if session else _run(self.built(), read, None, pictures)
 
     def in_torch(self, read: Reader, size: int, precision: str = "float32") -> Runner:
         device = device_of(self)
         batch = min(
             max((_PIXELS_ON_A_CORE if device.type == "cpu" else _PIXELS_ON_A_GPU) // size**2, 1), _MOST_PICTURES
         )
-        return Runner(self.digest, partial(_run, self.network, read, PRECISIONS[precision]), batch, device)
+        return Runner(self.digest, partial(_run, self.built(), read, PRECISIONS[precision]), batch, device)
+
+
+class _Unbuilt(nn.Module):
+    """A network's weights under their usual names, without its code."""
+
+    def __init__(self, recipe: Recipe, weights: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.recipe = recipe
+        for name, value in weights.items():
+            (*path, last), owner = name.split("."), cast(nn.Module, self)
+            for part in path:
+                owner = cast(nn.Module, owner._modules.setdefault(part, nn.Module()))
+            owner.register_parameter(last, nn.Parameter(value, requires_grad=False))
+
+    def built(self) -> nn.Module:
+        with seeded(0), torch.inference_mode(False):
+            network = self.recipe.create().requires_grad_(False).eval()
+            try:
+                network.load_state_dict(self.state_dict(), assign=True)
+            except RuntimeError as error:
+                raise InputError(f"The saved network is damaged: {str(error)[:200]}. Save it again.") from error
+            return network.to(device_of(self))
 
 
 def digest_of(tensors: Mapping[Any, Tensor]) -> str:

@@ -18,6 +18,7 @@ from metamed.stems.backbones import Backbone, digest_of
 from metamed.stems.libraries import Design, library
 from metamed.stems.published import CONFIG, PREPROCESSOR, WEIGHTS, local_weights, published_file
 from metamed.stems.recipes import FAILURES, READINGS, Recipe
+from metamed.storage import under
 from tasksets.common.cache import stamp
 from tasksets.common.errors import InputError
 
@@ -94,6 +95,8 @@ class Origin:
     def restored_frozen(
         self, size: int | None, recorded: str | None, weights: Mapping[str, Tensor]
     ) -> tuple[Recipe, Backbone]:
+        if "design" in (fields := json.loads(recorded or "{}")) and fields["design"][0]:
+            return (recipe := Recipe.of(fields)), Backbone.saved(recipe, under("network.", weights))
         recipe, network = self.restored(size, recorded)
         return recipe, Backbone(network)
 

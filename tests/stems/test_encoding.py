@@ -111,7 +111,7 @@ def test_a_failing_worker_leaves_no_thread_and_gives_the_cores_back(three_cores)
     assert set(threading.enumerate()) <= before and torch.get_num_threads() == 3
 
 
-def test_adapt_runs_the_network_and_decodes_once_a_picture(lesions, forget, monkeypatch):
+def test_a_picture_is_encoded_once_and_decoded_once_for_its_answer(lesions, forget, monkeypatch):
     support = first(lesions, 1)[0]
     expected = support.source.identities(support.rows)
     forget()
@@ -123,8 +123,11 @@ def test_adapt_runs_the_network_and_decodes_once_a_picture(lesions, forget, monk
         "forward_intermediates",
         lambda self, batch, **options: encoded.extend(batch) or stages(self, batch, **options),
     )
-    mm.adapt(support, encoder=mm.Pretrained("test_vit", weights=False, size=32), device="cpu")
-    assert len(decoded) == len(encoded) == len(support) and support.identities == expected
+    predictor = mm.adapt(support, encoder=mm.Pretrained("test_vit", weights=False, size=32), device="cpu")
+    assert len(encoded) == len(support) and support.identities == expected
+    forget(), decoded.clear(), encoded.clear()
+    predictor.predict(support)
+    assert len(decoded) == len(encoded) == len(support)
 
 
 def test_a_cohort_larger_than_the_caches_gives_the_same_features(lesions, forget, monkeypatch):
