@@ -35,6 +35,7 @@ class Classes(Target):
     offers = frozenset(
         {"predict", "predict_proba", "predict_set", "scores", "rank", "rules", "unusual", "nearest", "regions"}
         | {"review", "estimate_prevalence", "prevalence=", "unlabelled=", "descriptions="}
+        | {"explain", "novelty", "drift", "worth", "export", "per_patient=", "sensitivity=", "threshold="}
     )
 
     @property
