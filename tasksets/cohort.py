@@ -3,17 +3,18 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from inspect import signature
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from tasksets.common.errors import InputError, unknown
+from tasksets.common.errors import InputError, listed, unknown
 from tasksets.common.options import AnyPath, Dates, Decimal, FromPath, LabelTypeName, Names, Options, names
 from tasksets.common.splits import linked, split_rows, split_share
-from tasksets.inputs.arrays import Arrays, DatasetItems, as_array, checked
-from tasksets.inputs.base import SCHEMAS, Rows, Source
+from tasksets.inputs.arrays import Arrays, DatasetItems, as_array
+from tasksets.inputs.base import SCHEMAS, Rows, Source, described
 from tasksets.inputs.schema import Draft, Schema
 from tasksets.labels import LABEL_TYPES, labels_of_array
 from tasksets.labels.raters import SOFT, soft_labels
@@ -81,6 +82,10 @@ class Cohort:
         mask: str | None = None,
         bag: FromPath | None = None,
         question: str | None = None,
+        text: str | None = None,
+        leads: Names | None = None,
+        magnification: float | str | None = None,
+        tiles: int | None = None,
         time: str | None = None,
         raters: Names | None = None,
         terms: str | None = None,
@@ -94,12 +99,12 @@ class Cohort:
     ) -> "Cohort":
         """Read a sheet or DataFrame, class folders, a MedMNIST-style `.npz`, phenopackets or a catalog name.
 
-        A sheet with a column of files is a set of pictures; one without is a table. Columns need naming only where
-        their usual spellings don't settle it. `cohort.reading` says what was taken for what, and what was skipped.
+        A sheet with a column of files is a set of pictures, recordings or slides; one without is a table. Columns need
+        naming only where their usual spellings don't settle it. `cohort.reading` says what was taken for what.
 
         Args:
-            kind: The kind of input, where the columns leave it open: "picture", "question", "table", "terms" or a
-                plugin's. With `bag`, it is that of the instances.
+            kind: The kind of input, where the columns leave it open: "picture", "question", "table", "terms",
+                "signal", "text", "slide" or a plugin's. With `bag`, it is that of the instances.
             label: The column of classes. Rows with none are the unlabelled part of the cohort.
             label_type: "number" for regression, "multilabel" for several "|"-separated findings a row, or "mask" for
                 segmentation, which is the default where there are masks and no labels.
@@ -114,6 +119,11 @@ class Cohort:
             mask: The column of masks, each of which must fit its picture.
             bag: The column whose rows form one sample, such as a slide's patches; for files, given as `patient` is.
             question: The column of questions about the pictures. The labels are then the answers.
+            text: The column of notes.
+            leads: Of recordings, those to use. By default, those that at least half of them have.
+            magnification: At which slides are cut into tiles: by default 20, which is 0.5 micrometres a pixel; or
+                "scanned", for each file's own.
+            tiles: The most to take of a slide, spread evenly over its tissue. By default all.
             time: For numbers, the column that orders a patient's rows, or "none".
             raters: Columns of several raters' or rules' labels, which `combine_labels` makes one soft label of.
             terms: The column of ontology terms, which are then the only input.
@@ -142,6 +152,10 @@ class Cohort:
             mask=mask,
             bag=bag,
             question=question,
+            text=text,
+            leads=names(leads),
+            magnification=magnification,
+            tiles=tiles,
             time=time,
             raters=names(raters),
             terms=terms,
@@ -182,35 +196,38 @@ class Cohort:
         inputs: Any,
         labels: Any = None,
         *,
+        kind: str | None = None,
         patients: ArrayLike | None = None,
         sites: ArrayLike | None = None,
         label_type: LabelTypeName | None = None,
         bags: ArrayLike | None = None,
         times: ArrayLike | None = None,
+        **about: Any,
     ) -> "Cohort":
         """From a NumPy or torch array `[n, ...]` and `n` labels. With no `patients`, each row is one.
 
         Args:
+            kind: "signal" for `[n, leads, samples]` or a list of recordings, "volume" for `[n, depth, height, width]`,
+                or "text" for a list of notes. By default, vectors or pictures.
             label_type: By default "number" for labels with fractions, "multilabel" for a matrix of 0 and 1, and
                 otherwise "class".
             bags: For each row, the bag that it belongs to. A bag becomes one sample.
             times: Numbers that order a patient's rows.
+            about: What else is known of the kind. For signals: their `rate` in Hz, and their `leads` and `units`.
         """
-        try:
-            array = as_array(inputs).copy()
-        except ValueError as error:
-            raise InputError("The inputs differ in shape. Resize them, or use Cohort.from_dataset.") from error
-        if array.ndim == 0 or array.dtype.kind not in "biuf":
-            raise InputError("The inputs must be an array of numbers, a sample a row. For a table, use Cohort.read.")
-        cohort = cls._in_memory(Arrays(checked(array)), labels, patients, sites, label_type)
+        make = SCHEMAS.named(kind or Arrays.kind).of_arrays
+        if idle := [f"{name}=" for name in about if name not in signature(make).parameters]:
+            raise InputError(f"{listed(idle)} cannot apply to {described(kind or Arrays.kind)}. Check it, and kind=.")
+        source = make(inputs, **about)
+        cohort = cls._in_memory(source, labels, patients, sites, label_type)
         if times is not None:
-            table = cohort.table.assign(time=pd.to_numeric(_text("time", times, len(array))).astype(float))
+            table = cohort.table.assign(time=pd.to_numeric(_text("time", times, len(source))).astype(float))
             cohort = cls(table, cohort.source, replace(cohort.reading, columns={"time": "time"}))
         if bags is None:
             return cohort
         from tasksets.reading.bags import in_bags
 
-        return in_bags(cohort.with_column("bag", _text("bag", bags, len(array))), "bag")
+        return in_bags(cohort.with_column("bag", _text("bag", bags, len(source))), "bag")
 
     @classmethod
     def from_dataset(

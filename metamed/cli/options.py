@@ -27,7 +27,7 @@ Plugins = Annotated[
 Shares = Annotated[list[str] | None, Option(help="CLASS=SHARE, such as df=0.02. May be repeated.")]
 
 _READING = {
-    "kind": "The kind of input, where the columns leave it open: picture, question, table, terms or a plugin's.",
+    "kind": "The kind of input, where the columns leave it open: picture, table, signal, text, slide and so on.",
     "label": "The column of labels.",
     "label_type": "class, number, multilabel or mask.",
     "patient": "The column of patients, a pattern in the file names, or each-row.",
@@ -40,6 +40,10 @@ _READING = {
     "mask": "The column of masks.",
     "bag": "The column whose rows form one sample, or a pattern.",
     "question": "The column of questions about the pictures.",
+    "text": "The column of notes.",
+    "leads": "The recordings' leads to use: a,b.",
+    "magnification": "At which slides are cut into tiles, or scanned. Default: 20.",
+    "tiles": "The most tiles to take of a slide. Default: all of its tissue.",
     "time": "For numbers, the column that orders a patient's records, or none.",
     "raters": "Columns of several raters' labels, to be combined: a,b.",
     "terms": "The column of ontology terms.",
@@ -51,7 +55,7 @@ _READING = {
     "decimal": "point or comma, where 1.234 is in doubt.",
     "dates": "day-first or month-first, where 01/02/2024 is in doubt.",
 }
-_LISTS = ("features", "ignore", "categories", "raters")
+_LISTS = ("features", "ignore", "categories", "raters", "leads")
 
 
 def reads_data(command: Callable[..., None]) -> Callable[..., None]:

@@ -10,6 +10,8 @@ from metamed.encoders.pictures.dense import Dense
 from metamed.encoders.pictures.network import Network
 from metamed.encoders.pictures.pretrained import Pretrained
 from metamed.encoders.pictures.self_supervised import SelfSupervised
+from metamed.encoders.sequences.notes import Text
+from metamed.encoders.sequences.signals import Waveforms
 from metamed.encoders.tabular import Tabular
 
 __all__ = [
@@ -25,4 +27,6 @@ __all__ = [
     "ResNet12",
     "SelfSupervised",
     "Tabular",
+    "Text",
+    "Waveforms",
 ]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -11,6 +12,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from metamed.core.modules import Frozen, device_of
 from metamed.stems.backbones import digest_of
@@ -23,6 +25,7 @@ from tasksets.common.errors import InputError
 DEFAULT_SENTENCES = "sentence-transformers/all-MiniLM-L6-v2"
 FILES = (CONFIG, "tokenizer.json", WEIGHTS)
 _PADDED_TO = 16
+_PASSAGE = 128  # The tokens that sentence encoders are trained on at a time.
 _SIZES = (
     *("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "hidden_act"),
     *("max_position_embeddings", "type_vocab_size", "layer_norm_eps", "pad_token_id"),
@@ -40,7 +43,9 @@ class Sentences(Frozen):
         try:
             from transformers import BertConfig, BertModel
         except ImportError as error:
-            raise InputError("Questions need a sentence encoder. Run pip install transformers.") from error
+            raise InputError(
+                'Sentences need a library. Run pip install transformers, or for notes use encoder="text-ngrams".'
+            ) from error
         sentences = cls(BertModel(BertConfig(**{name: recipe["sizes"][name] for name in _SIZES}), False))
         sentences.network.recipe = recipe
         return sentences
@@ -52,6 +57,11 @@ class Sentences(Frozen):
     @cached_property
     def _stem(self) -> Stem:
         return _MeanToken(self.network)
+
+    @cached_property
+    def passages(self) -> Stem:
+        """The stem for a source of texts of any length."""
+        return _Passages(self.network)
 
     def forward(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors `[n, width]`, on the CPU."""
@@ -88,6 +98,25 @@ class _MeanToken(Stem):
         ids = pieces.to(self.device)
         tokens = self.network(input_ids=ids.clamp(min=0), attention_mask=(used := ids >= 0).long()).last_hidden_state
         return {"sentence": functional.normalize((tokens * used[..., None]).sum(dim=1), dim=1).float().cpu()}
+
+
+class _Passages(_MeanToken):
+    """The mean over a text's passages, which are of about one length. No token is left out."""
+
+    on_disk, batch = True, 16
+
+    def __init__(self, network: Any) -> None:
+        super().__init__(network)
+        self._tokenizer.no_truncation()
+        self._longest = min(_PASSAGE, network.config.max_position_embeddings)
+        self.key += f" passages of {self._longest}"
+
+    def load(self, source: Any, row: int) -> Tensor:
+        """`[passages, length]` of token ids, each between the marks of a start and an end."""
+        first, *ids, last = self._tokenizer.encode(source.load(row)).ids
+        passages = torch.tensor(ids, dtype=torch.long).tensor_split(max(1, math.ceil(len(ids) / (self._longest - 2))))
+        marked = [torch.tensor([first, *each.tolist(), last]) for each in passages]
+        return pad_sequence(marked, batch_first=True, padding_value=-1)
 
 
 @lru_cache(maxsize=1)

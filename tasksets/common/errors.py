@@ -1,7 +1,9 @@
 """The one error that users' files and settings raise, and help in wording it."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class InputError(ValueError):
@@ -26,3 +28,11 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> InputError:
     close = difflib.get_close_matches(str(name), options, n=1)
     hint = f' Did you mean "{close[0]}"?' if close else ""
     return InputError(f'There is no {what} "{name}".{hint} The choices are {listed(options, 20) or "none"}.')
+
+
+def optional(module: str, what: str, extra: str) -> Any:
+    """An optional library, which `what` need and which metamed's `extra` installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f'{what} need {module}. Run pip install "metamed[{extra}]".') from error

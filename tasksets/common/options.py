@@ -36,6 +36,10 @@ class Options:
     mask: str | None = None
     bag: FromPath | None = None
     question: str | None = None
+    text: str | None = None
+    leads: tuple[str, ...] = ()
+    magnification: float | str | None = None
+    tiles: int | None = None
     time: str | None = None
     raters: tuple[str, ...] = ()
     terms: str | None = None

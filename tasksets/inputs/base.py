@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Rows = NDArray[np.intp]
-_OWN = ("pictures", "locations", "table", "terms", "nested.bags", "nested.questions")
+_OWN: tuple[str, ...] = ("pictures", "locations", "table", "terms", "nested.bags", "nested.questions")
+_OWN += ("sequences.signals", "sequences.notes")
 SCHEMAS = Registry("schema", *(f"tasksets.inputs.{name}" for name in _OWN))
 
 
@@ -58,6 +59,10 @@ class Source(ABC):
     def cases(self, rows: Rows) -> list[str | None]:
         """Like `identities`, but shared only by inputs that must have the same label."""
         return self.identities(rows)
+
+    def blank(self, rows: Rows) -> NDArray[np.bool_]:
+        """True for each input that holds nothing to answer from, such as a patient with no observed term."""
+        return np.zeros(len(rows), bool)
 
     def joined(self, others: Sequence["Source"]) -> "Source":
         """These inputs and then the others'. Raises `InputError` where no one encoder could read them all."""

@@ -70,7 +70,8 @@ def read_features(sheet: Sheet, roles: Roles, options: Options) -> tuple[pd.Data
     if features.empty:
         raise InputError(
             f"{sheet.name} has no inputs among its columns {listed(sheet.cells)}. "
-            "Name its column of files with path=, its PACS export with files=, or its features with features=."
+            "Name its column of files with path=, that of notes with text=, its PACS export with files=, "
+            "or its features with features=."
         )
     if identifiers:
         sheet.notes.append(f"Not used, as identifiers or free text: {listed(identifiers)}. features= overrides this.")

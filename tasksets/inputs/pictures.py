@@ -47,6 +47,20 @@ class PictureSchema(Schema):
         options.refuse("pictures", "features", "categories", "terms", "ontology")
         return read_manifest(sheet, roles, options) if has_paths else join_export(sheet, roles, options)
 
+    @classmethod
+    def of_arrays(cls, inputs: Any) -> Source:
+        try:
+            array = as_array(inputs).copy()
+        except ValueError as error:
+            raise InputError("The inputs differ in shape. Resize them, or use Cohort.from_dataset.") from error
+        if array.ndim == 0 or array.dtype.kind not in "biuf":
+            raise InputError("The inputs must be an array of numbers, a sample a row. For a table, use Cohort.read.")
+        return Arrays(checked(array))
+
+    @property
+    def takes_files(self) -> bool:
+        return len(self.shape) > 1
+
     def read(self, x: Any, options: Options) -> Draft:
         items = self.items(x)
         if all(map(is_upload, items)):

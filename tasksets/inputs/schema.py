@@ -85,6 +85,7 @@ class Schema:
         augmentable: Whether the inputs can be flipped, rotated and distorted as pictures can.
         baggable: Whether they can be the instances of bags.
         has_prevalence: False where a class's share depends on the input, as that of an answer does on the question.
+        keywords: Those of `Cohort.read` that apply to this kind alone.
         inner: Of a kind that holds another, the other's schema.
     """
 
@@ -94,6 +95,7 @@ class Schema:
     noun, description = "input", ""
     turn = 0
     augmentable, baggable, has_prevalence = False, True, True
+    keywords: ClassVar[tuple[str, ...]] = ()
     inner: "Schema | None" = None
 
     @property
@@ -101,6 +103,21 @@ class Schema:
         if (name := SCHEMAS.name_of(self)) is None:
             raise InputError(f'{type(self).__name__} names no kind of input. Decorate it with @register("name").')
         return name
+
+    @property
+    def takes_files(self) -> bool:
+        """Whether an input is a file or a folder, with or without `fields`."""
+        return bool(self.inner and self.inner.takes_files)
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """What a form asks for beside any file: each column's name, and "number", "category" or "text"."""
+        return self.inner.fields if self.inner else {}
+
+    @property
+    def layers(self) -> list["Schema"]:
+        """This schema and those within it, the outermost first."""
+        return [self, *(self.inner.layers if self.inner else ())]
 
     @classmethod
     def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> Draft | None:
@@ -111,6 +128,11 @@ class Schema:
     def claim_path(cls, path: Path, options: Options) -> Draft | None:
         """Like `claim`, for a file or folder in a format of this kind's own."""
         return None
+
+    @classmethod
+    def of_arrays(cls, inputs: Any) -> Source:
+        """What `Cohort.from_arrays` holds. A kind may take further keywords."""
+        raise InputError(f"Arrays cannot hold {cls.description or 'this kind of input'}. Use Cohort.read.")
 
     def read(self, x: Any, options: Options) -> Draft:
         """New inputs like the training ones, from whatever a user gives `predict`. Labels take no part."""

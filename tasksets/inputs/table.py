@@ -157,6 +157,10 @@ class TableSchema(Schema):
     turn = 9  # Any sheet is a table.
     columns: dict[str, ColumnType]
 
+    @property
+    def fields(self) -> dict[str, str]:
+        return dict(self.columns)
+
     @classmethod
     def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> Draft:
         named = frozenset(roles.features)

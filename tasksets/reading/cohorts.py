@@ -24,7 +24,12 @@ def read_cohort(source: AnyPath | pd.DataFrame, options: Options) -> Cohort:
     if options.kind:
         SCHEMAS.named(options.kind)
     cohort = _read(source, options)
-    if options.kind and options.kind not in (cohort.kind, cohort.schema.inner and cohort.schema.inner.kind):
+    layers = cohort.source.schema.layers
+    own = {keyword for schema in layers for keyword in schema.keywords}
+    options.refuse(
+        described(cohort.kind), *(name for each in SCHEMAS.values() for name in each.keywords if name not in own)
+    )
+    if options.kind and options.kind not in (schema.kind for schema in layers):
         raise InputError(f'These inputs are {described(cohort.kind)}, not of the kind "{options.kind}". Check kind=.')
     return cohort
 

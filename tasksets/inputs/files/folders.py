@@ -53,12 +53,9 @@ def draft_of(samples: list[Series], name: str, notes: list[str], folder: Path | 
 def read_folder(folder: Path, options: Options) -> Draft:
     """A picture's class is the folder under `folder` that it lies in, at any depth. Those in none are unlabelled."""
     samples, notes = samples_under(folder, options.series, loose=True)
-    places = [sample.files[0].parent.relative_to(folder).parts for sample in samples]
     draft = draft_of(samples, f'"{folder}"', notes, folder)
-    if all(place and place[0].casefold() in _SPLITS for place in places):
-        draft.table["split"] = [place[0] for place in places]
-        places = [place[1:] for place in places]
-    labels = [place[0] if place else "" for place in places]
+    labels, splits = classes_of([sample.files[0] for sample in samples], folder)
+    draft.table = draft.table.join(splits)
     if _are_no_classes(folder, labels, samples):
         notes.append("The folders are not classes. To label the files, read a sheet, with files= for a PACS export.")
         labels = [""] * len(labels)
@@ -67,6 +64,15 @@ def read_folder(folder: Path, options: Options) -> Draft:
     draft.found |= text_columns({"label": labels}, draft.table.index)
     draft.found["input"] = pd.Series([str(name_of(sample.location).resolve()) for sample in samples], dtype="str")
     return draft
+
+
+def classes_of(files: list[Path], folder: Path) -> tuple[list[str], pd.DataFrame]:
+    """Each file's class, empty for none; and a table that has their `split` if such folders stand above the classes."""
+    places, table = [file.parent.relative_to(folder).parts for file in files], pd.DataFrame(index=range(len(files)))
+    if all(place and place[0].casefold() in _SPLITS for place in places):
+        table["split"] = [place[0] for place in places]
+        places = [place[1:] for place in places]
+    return [place[0] if place else "" for place in places], table
 
 
 def _are_no_classes(folder: Path, labels: list[str], samples: list[Series]) -> bool:

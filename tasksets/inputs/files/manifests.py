@@ -94,16 +94,22 @@ def read_manifest(sheet: Sheet, roles: Roles, options: Options) -> Draft:
     return Draft(Files(locations), table, sheet.name, roles.taken, found, sheet.notes, folder)
 
 
-def find_inputs(sheet: Sheet, column: str, options: Options) -> list[Location]:
+def named_files(sheet: Sheet, column: str, options: Options, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
+    """The file or folder that each row names."""
     names = sheet.text(column)
     if names.isna().any():
         rows = ", ".join(map(str, names.index[names.isna()][:20]))
         raise InputError(f'{sheet.name} names no file in "{column}" at row {rows}. Fill in or remove each such row.')
-    paths = locate(names, _folder(sheet, options), sheet.name)
+    paths = locate(names, _folder(sheet, options), sheet.name, suffixes)
+    return [paths[name] for name in names]
+
+
+def find_inputs(sheet: Sheet, column: str, options: Options) -> list[Location]:
+    paths = named_files(sheet, column, options)
     if options.series is None:
-        return [paths[name] for name in names]
-    located = {name: _one_series(path, options.series) if path.is_dir() else path for name, path in paths.items()}
-    return [located[name] for name in names]
+        return list(paths)
+    located = {path: _one_series(path, options.series) if path.is_dir() else path for path in dict.fromkeys(paths)}
+    return [located[path] for path in paths]
 
 
 def _one_series(folder: Path, pattern: str) -> Location:

@@ -15,9 +15,9 @@ from tasksets.common.formats import SUFFIXES, files_under
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
-def locate(names: pd.Series, folder: Path, sheet_name: str) -> dict[str, Path]:
-    """The file or series folder for each name. One error lists all that are missing."""
-    finder = _Finder(folder)
+def locate(names: pd.Series, folder: Path, sheet_name: str, suffixes: tuple[str, ...] = SUFFIXES) -> dict[str, Path]:
+    """The file or folder for each name, which may lack one of the `suffixes`. One error lists all missing ones."""
+    finder = _Finder(folder, suffixes)
     first = names.dropna().drop_duplicates()
     found = {name: finder.find(name) for name in first}
     if missing := [f'"{name}" (row {row})' for row, name in first.items() if not found[name]]:
@@ -49,7 +49,8 @@ def _parts(name: str) -> tuple[str, ...]:
 
 
 class _Finder:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, suffixes: tuple[str, ...]) -> None:
+        self.suffixes = suffixes
         self.folder = Path(os.path.abspath(folder))  # noqa: PTH100 - resolving would replace the names of links
         self.moved: list[str] = []
 
@@ -61,7 +62,7 @@ class _Finder:
             return [path]
         if ".." in path.parts or path.is_absolute():
             beside = (
-                [Path(f"{path}{suffix}") for suffix in SUFFIXES]
+                [Path(f"{path}{suffix}") for suffix in self.suffixes]
                 if written.startswith("..") or _ABSOLUTE.match(written)
                 else []
             )
@@ -93,7 +94,7 @@ class _Finder:
         start, files = len(str(self.folder)), files_under(self.folder)
         for file in files:
             *place, name = _parts(str(file)[start:])
-            stem = next((name.removesuffix(suffix) for suffix in SUFFIXES if name.endswith(suffix)), name)
+            stem = next((name.removesuffix(suffix) for suffix in self.suffixes if name.endswith(suffix)), name)
             for key in {name, stem}:
                 index[key].append((tuple(place), file))
         names = set(index)

@@ -80,13 +80,13 @@ class Files(PictureSource):
     def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
         frames = read_frames(self.locations[row], window)
         # This spares `identities` a second decoding. A large input would lose more by it whenever nobody asks.
-        if window is None and frames.size <= _SMALL and (key := _key(self.locations[row])) not in _identities:
+        if window is None and frames.size <= _SMALL and (key := key_of(self.locations[row])) not in _identities:
             _identities[key] = _identity(frames.copy())
         return frames
 
     def keys(self, rows: Rows) -> list[str]:
         """A digest of each input's bytes. After the first time, it costs a `stat` a file."""
-        return for_all(_key, [self.locations[row] for row in rows], "Reading files" if len(rows) >= _MANY else "")
+        return for_all(key_of, [self.locations[row] for row in rows], "Reading files" if len(rows) >= _MANY else "")
 
     def identities(self, rows: Rows) -> list[str | None]:
         """A digest of what each input shows, which its copies share whatever their format and header."""
@@ -97,7 +97,7 @@ class Files(PictureSource):
             _identities.update({key: value.decode() for key, value in cache.get(unknown).items()})
 
         def identify(location: Location) -> None:
-            if (key := _key(location)) not in _identities:
+            if (key := key_of(location)) not in _identities:
                 _identities[key] = _identity(read_frames(location))
                 fresh[key] = _identities[key].encode()
             if len(fresh) == _SAVE_EVERY:
@@ -109,7 +109,7 @@ class Files(PictureSource):
                 for_all(identify, left, "Looking for copies")
             finally:  # One bad file must not cost the work done on the others.
                 cache.put(fresh)
-        return [_identities[key or _key(location)] for location, key in zip(locations, keys, strict=True)]
+        return [_identities[key or key_of(location)] for location, key in zip(locations, keys, strict=True)]
 
     def to_sheet(self, rows: Rows) -> dict[str, Any]:
         """A DICOM series that shares its folder has no path: its first file's would be read as that slice alone."""
@@ -144,7 +144,17 @@ class Files(PictureSource):
         return Path(os.path.commonpath(folders))
 
 
-def _key(location: Location) -> str:
+def forget(folder: Path) -> None:
+    """Drop what is remembered of a folder's files, which are about to be deleted."""
+    if files := [file for file in files_under(folder) if file in _digests]:
+        for location in (folder, *files):
+            _identities.pop(_key_if_any(location), None)
+        for file in files_under(folder):
+            _digests.pop(file, None)
+
+
+def key_of(location: Location) -> str:
+    """A digest of the bytes of an input's files."""
     if isinstance(location, tuple):
         digests = for_all(_digest, location)
     else:
@@ -159,7 +169,7 @@ def _folder_digests(folder: Path) -> list[str]:
 def _key_if_any(location: Location) -> str:
     """Empty for a missing file, whose error can then wait to be raised with those of damaged ones."""
     try:
-        return _key(location)
+        return key_of(location)
     except InputError:
         return ""
 

@@ -1,0 +1,85 @@
+"""What the encoders of signals, notes and slides share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from metamed.core.modules import Fitted, device_of
+from metamed.encoders.base import Encoder
+from metamed.encoders.whitening import Whitening
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
+from tasksets.common.views import View
+
+
+class Summary(Encoder, Fitted):
+    """Reduces an input of any size to one vector of several parts, which it whitens.
+
+    A subclass writes `settle` and `summarise`. With no training, it takes its statistics from the support set.
+    """
+
+    estimates, keeps_inputs = True, False
+    lr, inner_lr, steps = 5e-3, 0.3, 100
+    whitening: Whitening
+
+    def __init__(self, shrinkage: float, *buffers: str) -> None:
+        Fitted.__init__(self, *buffers)
+        self.shrinkage = shrinkage
+
+    def settle(self, cohort: Cohort) -> dict[str, Any]:
+        """Its `facts`, among them "parts": the length of each part of a summary."""
+        raise NotImplementedError
+
+    def summarise(self, cohort: Cohort) -> Tensor:
+        """`[n, sum(parts)]`."""
+        raise NotImplementedError
+
+    def build(self) -> None:
+        """Create the layers that follow from the `facts`."""
+        self.whitening = Whitening(self.facts["parts"], self.shrinkage)
+
+    @property
+    def settles_on_support(self) -> bool:
+        return True
+
+    def setup(self, cohort: Cohort) -> None:
+        if not self.facts:
+            self.check_kind(cohort)
+            device, self.facts = device_of(self), self.settle(cohort)
+            self.build()
+            self.to(device)
+
+    def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
+        inputs = super().setup_from_support(support, earlier)
+        # As classes of one example each, they are centred and no direction is damped.
+        self.fit(inputs.to(self.whitening.log_weights), torch.arange(len(inputs), device=device_of(self)))
+        return inputs
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        state, prefix = args[:2]
+        if not self.facts and (facts := state.get(prefix + "_extra_state")):
+            self.facts = facts
+            self.build()
+            self.to(state[prefix + "whitening.log_weights"].dtype)
+        super()._load_from_state_dict(*args, **kwargs)
+
+    def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
+        self.check_kind(cohort)
+        if views:
+            raise InputError(f'The encoder "{self.name}" cannot augment its inputs. Leave the augmentation out.')
+        if not self.facts:
+            raise InputError(
+                "The encoder has not seen any data. Call learner.fit(cohort) first, or use train or adapt."
+            )
+        return self.summarise(cohort)
+
+    def fit(self, inputs: Tensor, labels: Tensor) -> None:
+        self.whitening.fit(inputs, labels)
+
+    def plain_vectors(self, inputs: Tensor) -> Tensor:
+        return self.whitening.unit_parts(inputs, centred=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.whitening(inputs)

@@ -1,0 +1,155 @@
+"""What kinds share whose inputs are files but no pictures: finding them in sheets, in folders and among uploads."""
+
+import os
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from tasksets.common.errors import InputError, listed
+from tasksets.common.faults import for_all
+from tasksets.common.formats import SUFFIXES, files_under
+from tasksets.common.options import Options
+from tasksets.inputs.base import Source
+from tasksets.inputs.files.folders import classes_of
+from tasksets.inputs.files.manifests import named_files
+from tasksets.inputs.files.source import Files
+from tasksets.inputs.schema import Draft, Schema, existing, is_path, is_upload, text_columns
+from tasksets.sheets.columns import Roles, loose
+from tasksets.sheets.sheet import Sheet, is_sheet
+
+_MOST_BESIDE = 5  # Files of data, annotations and the like for each input.
+
+
+class FileSchema(Schema):
+    """A kind whose inputs are a file each. It writes `of_files`.
+
+    Attributes:
+        suffixes: Those of its files. A sheet or a folder of such files is of this kind.
+        shared_suffixes: Those that are other kinds' too, and so count only with `kind=`.
+        spellings: What a column of its files may be called, beside "path" and "file".
+    """
+
+    turn = 1
+    suffixes: ClassVar[tuple[str, ...]]
+    shared_suffixes: ClassVar[tuple[str, ...]] = ()
+    spellings: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def takes_files(self) -> bool:
+        return True
+
+    @classmethod
+    def of_files(cls, files: Sequence[Path], options: Options, keep: object = None) -> Source:
+        """The source of these files. Its holding `keep` is what stops temporary ones from being erased."""
+        raise NotImplementedError
+
+    @classmethod
+    def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> Draft | None:
+        if roles.features or "terms" in roles.taken or not (column := cls._column(sheet, roles, bool(options.kind))):
+            return None
+        options.refuse(cls.description, "categories", "ontology", "mask", "question", "series")
+        roles.taken["path"], files = column, named_files(sheet, column, options, cls._all_suffixes())
+        found = text_columns(_places(files), sheet.cells.index)
+        return Draft(
+            cls.of_files(files, options), sheet.cells, sheet.name, roles.taken, found, sheet.notes, sheet.folder
+        )
+
+    @classmethod
+    def claim_path(cls, path: Path, options: Options) -> Draft | None:
+        if not path.is_dir():
+            if path.name.lower().endswith(cls.suffixes) and not is_sheet(path):
+                raise InputError(f'"{path}" is one {cls.noun}. Give a sheet that lists them, or class folders.')
+            return None
+        if not options.kind and not cls._fills(path):
+            return None
+        options.refuse(f"a folder of {cls.description}", "features", "path", "mask", "question", "raters", "text")
+        folder = Path(os.path.abspath(path))  # noqa: PTH100 - keeps links
+        files = cls._under(folder)
+        labels, table = classes_of(files, folder)
+        found = text_columns(_places(files) | {"label": labels}, table.index)
+        return Draft(cls.of_files(files, options), table, f'"{folder}"', found=found, folder=folder)
+
+    def read(self, x: Any, options: Options) -> Draft:
+        items = self.items(x)
+        if all(map(is_upload, items)):
+            uploads = Files.of_uploads(items)
+            files = [Path(str(each)) for each in uploads.locations]
+            return Draft(self.of_files(files, options, uploads), pd.DataFrame({"path": [each.name for each in files]}))
+        if not all(is_path(item) or isinstance(item, pd.DataFrame) for item in items):
+            raise InputError(f"This model takes {self.description}. Give files, folders, or a sheet that lists them.")
+        drafts: list[Draft] = []
+        for is_listing, run in groupby(items, self._is_listing):
+            if is_listing:
+                drafts += [self.read_sheet(self.sheet(item, options), options) for item in run]
+            else:
+                files = [file for found in for_all(self._files, run) for file in found]
+                drafts.append(Draft(self.of_files(files, options), pd.DataFrame({"path": list(map(str, files))})))
+        return Draft.joined(drafts)
+
+    def read_sheet(self, sheet: Sheet, options: Options) -> Draft:
+        if not (column := self._column(sheet, Roles(sheet.cells, sheet.name, options), certain=True)):
+            raise InputError(
+                f"This model takes {self.description}, and {sheet.name} has none among {listed(sheet.cells)}. "
+                'Call their column "path".'
+            )
+        files = named_files(sheet, column, options, self._all_suffixes())
+        draft = Draft.unlabelled(self.of_files(files, options), sheet, options)
+        draft.table = draft.table.assign(path=pd.array(list(map(str, files)), dtype="str"))
+        return draft
+
+    @classmethod
+    def _all_suffixes(cls) -> tuple[str, ...]:
+        return (*cls.suffixes, *cls.shared_suffixes)
+
+    @classmethod
+    def _column(cls, sheet: Sheet, roles: Roles, certain: bool) -> str | None:
+        """The column of files. Unless the kind is `certain`, a sheet that may list pictures is left to them."""
+        suffixes = cls._all_suffixes() if certain else cls.suffixes
+        given, spelled = roles.taken.get("path"), roles.spelled("path")
+        firsts = {name: str(cell) for name, cell in zip(sheet.cells, sheet.cells[:1].to_numpy(object)[0], strict=True)}
+        columns = [given] if given else roles.free
+        called = [name for name in columns if name in (given, *spelled) or loose(name) in cls.spellings]
+        found = [name for name in columns if firsts[name].lower().endswith(suffixes)] or [
+            name
+            for name in called
+            if any(os.path.isfile(sheet.folder / f"{firsts[name]}{each}") for each in suffixes)  # noqa: PTH113
+        ]
+        if certain:
+            return roles.settle("path", [name for name in found if name in called] or found or called)
+        others = any(each in spelled or firsts[each].lower().endswith(SUFFIXES) for each in {*columns} - {*found})
+        found = [name for name in found if name in called or os.path.isfile(sheet.folder / firsts[name])]  # noqa: PTH113
+        return roles.settle("path", found) if found and not others else None
+
+    @classmethod
+    def _fills(cls, folder: Path) -> bool:
+        """Whether its files are mainly of this kind, and none is a picture."""
+        own = others = 0
+        for _, folders, names in os.walk(folder):
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            if any(name.lower().endswith(SUFFIXES) or name.upper() == "DICOMDIR" for name in names):
+                return False
+            here = sum(name.lower().endswith(cls.suffixes) for name in names)
+            own, others = own + here, others + len(names) - here
+        return own > 1 and others <= _MOST_BESIDE * own
+
+    @classmethod
+    def _under(cls, folder: Path) -> list[Path]:
+        files = [file for file in files_under(folder) if file.name.lower().endswith(cls._all_suffixes())]
+        if not files:
+            raise InputError(f'"{folder}" holds no {cls.description} ({", ".join(cls._all_suffixes())}). Check it.')
+        return files
+
+    def _files(self, item: Any) -> list[Path]:
+        spelt = (Path(f"{item}{suffix}").expanduser() for suffix in ("", *self.suffixes))
+        path = (next(filter(os.path.exists, spelt), None) or existing(item)).absolute()
+        return self._under(path) if path.is_dir() else [path]
+
+    def _is_listing(self, item: Any) -> bool:
+        return not is_path(item) or (is_sheet(Path(item)) and not str(item).lower().endswith(self._all_suffixes()))
+
+
+def _places(files: Sequence[Path]) -> dict[str, list[str]]:
+    return {"path": list(map(str, files)), "input": list(map(os.path.realpath, files))}

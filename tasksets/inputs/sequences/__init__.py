@@ -1,0 +1,1 @@
+"""Kinds of input that run along time or along a page."""

@@ -1,0 +1,156 @@
+"""Free text, such as clinical notes and reports, as inputs."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tasksets.common.errors import InputError, counted
+from tasksets.common.faults import for_all
+from tasksets.common.options import Options
+from tasksets.common.registry import register
+from tasksets.common.text import read_text
+from tasksets.inputs.base import Rows, Source
+from tasksets.inputs.files.listings import FileSchema
+from tasksets.inputs.schema import Draft
+from tasksets.sheets.columns import Roles, loose, matching, named
+from tasksets.sheets.sheet import Sheet, is_sheet
+
+MAX_CHARACTERS = 1_000_000
+_EXCEL_CELL = 32_767
+_TELLING = 100  # Shorter notes, such as "No acute findings.", are the same for many patients.
+_CALLED = ("text", "note", "notes", "notetext", "report", "reporttext", "transcription", "narrative")
+
+
+class Notes(Source):
+    """A text each, with single spaces. `column` is what their sheet calls them."""
+
+    kind = "text"
+
+    def __init__(self, texts: Iterable[str], column: str = "text") -> None:
+        self.texts, self.column = list(texts), column
+
+    @classmethod
+    def checked(cls, texts: Iterable[Any], places: Iterable[str], column: str = "text") -> "Notes":
+        """`places` are what errors call each."""
+        return cls(for_all(lambda pair: _checked(*pair), zip(texts, places, strict=True)), column)
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    @property
+    def schema(self) -> "NoteSchema":
+        return NoteSchema(self.column)
+
+    def load(self, row: int) -> str:
+        return self.texts[row]
+
+    def take(self, rows: Rows) -> "Notes":
+        return Notes(map(self.load, rows), self.column)
+
+    def concatenate(self, sources: Sequence["Notes"]) -> "Notes":
+        return Notes((text for source in sources for text in source.texts), self.column)
+
+    def keys(self, rows: Rows) -> list[str]:
+        return [hashlib.sha256(self.texts[row].encode(errors="replace")).hexdigest()[:32] for row in rows]
+
+    def identities(self, rows: Rows) -> list[str | None]:
+        return [
+            key if len(self.texts[row]) >= _TELLING else None for row, key in zip(rows, self.keys(rows), strict=True)
+        ]
+
+    def notes(self) -> dict[str, str]:
+        words = [text.count(" ") + 1 for text in self.texts]
+        return {"words": f"{min(words):,} to {max(words):,} a note, median {np.median(words):,.0f}"} if words else {}
+
+    def to_sheet(self, rows: Rows) -> dict[str, Any]:
+        return {self.column: list(map(self.load, rows))}
+
+    def sheet_options(self, header: Sequence[str]) -> dict[str, Any]:
+        return {"text": self.column}
+
+
+@register(Notes.kind)
+@dataclass(frozen=True)
+class NoteSchema(FileSchema):
+    """Reads sheets with the `column`, text files, folders of them, and strings of several words."""
+
+    default_encoder = "text"
+    module_encoder = timm_encoder = default_encoder
+    noun, description = "note", "notes"
+    turn = 0  # So that `text=` comes before any files that the sheet lists.
+    suffixes, keywords = (".txt",), ("text",)
+    column: str = "text"
+
+    @property
+    def takes_files(self) -> bool:
+        return False
+
+    @property
+    def fields(self) -> dict[str, str]:
+        return {self.column: "text"}
+
+    @classmethod
+    def of_files(cls, files: Sequence[Path], options: Options, keep: object = None) -> Notes:
+        texts = for_all(lambda file: read_text(file, 4 * MAX_CHARACTERS, options.encoding), files)
+        return Notes.checked(texts, (f'"{file}"' for file in files))
+
+    @classmethod
+    def of_arrays(cls, inputs: Any) -> Notes:
+        texts = cls.items(inputs)
+        return Notes.checked(texts, (f"Note {row}" for row in range(len(texts))))
+
+    @classmethod
+    def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> Draft | None:
+        if roles.features:
+            return None
+        called = [named(options.text, sheet.cells)] if options.text else [n for n in roles.free if loose(n) in _CALLED]
+        if not options.text and (not called or options.path or not options.kind):
+            return super().claim(sheet, roles, options)
+        options.refuse("notes", "path", "categories", "files", "mask", "question", "series", "terms", "ontology")
+        column = str(roles.settle("text", called))
+        if sheet.text(column).str.fullmatch(r"(?i)\S+\.txt").all():
+            raise InputError(f'"{column}" names files. Read them with kind="text" and path="{column}".')
+        return Draft.of(cls(column)._of_sheet(sheet), sheet, roles)
+
+    def read(self, x: Any, options: Options) -> Draft:
+        items = self.items(x)
+        if any(map(_is_prose, items)):
+            return Draft.bare(self.of_arrays(items))
+        return super().read(items, options)
+
+    def read_sheet(self, sheet: Sheet, options: Options) -> Draft:
+        """A cell of the model's column is a note, whatever it looks like, and is never opened as a file."""
+        own = replace(self, column=options.text or self.column)
+        roles = Roles(sheet.cells, sheet.name, options)
+        if not matching(own.column, sheet.cells) and (options.path or roles.spelled("path")):
+            return super().read_sheet(sheet, options)
+        return Draft.unlabelled(own._of_sheet(sheet), sheet, options)
+
+    def _of_sheet(self, sheet: Sheet) -> Notes:
+        cells = self.cells(sheet, self.column)
+        if len(cut := cells.index[cells.str.len() == _EXCEL_CELL]):
+            sheet.notes.append(
+                f"{counted(len(cut), 'note')} of just {_EXCEL_CELL:,} characters, where Excel cuts a cell off: row "
+                f"{', '.join(map(str, cut[:20]))}. Export them again, as CSV or as text files."
+            )
+        return Notes.checked(cells.fillna(""), (f"Row {row} of {sheet.name}" for row in cells.index), self.column)
+
+
+def _checked(text: Any, place: str) -> str:
+    if not isinstance(text, str) or not (words := text.split()):
+        raise InputError(f"{place} has no text. Fill it in, or leave it out.")
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"{place} has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}. Split it.")
+    return " ".join(words)
+
+
+def _is_prose(item: Any) -> bool:
+    """Whether a string is a note itself. A word or two is likelier a mistyped path."""
+    if not isinstance(item, str) or os.path.exists(os.path.expanduser(item)) or is_sheet(Path(item)):  # noqa: PTH110, PTH111
+        return False
+    return len(item.split()) > 2 or not item.isascii()
