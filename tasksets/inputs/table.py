@@ -174,15 +174,20 @@ class TableSchema(Schema):
         return Draft.of(TableRows(frame, named, cells), sheet, roles)
 
     def read(self, x: Any, options: Options) -> Draft:
-        items = self.items(x := x.to_dict() if isinstance(x, pd.Series) else x)
-        if all(isinstance(item, Mapping) for item in items):
-            by_column = isinstance(x, Mapping) and any(map(pd.api.types.is_list_like, x.values()))
-            items = [pd.DataFrame(x if by_column else items)]
-        return Draft.joined(self._rows(self.sheet(item, options, list(self.columns)), options) for item in items)
+        sheets = (self.sheet(item, options, list(self.columns)) for item in self.items(as_frame(x)))
+        return Draft.joined(Draft.unlabelled(self.rows_of(sheet, options), sheet, options) for sheet in sheets)
 
-    def _rows(self, sheet: Sheet, options: Options) -> Draft:
-        untyped = TableRows(pd.DataFrame(index=range(len(sheet.cells))), cells=cells_of(sheet, options))
-        return Draft.unlabelled(untyped.conformed(self), sheet, options)
+    def rows_of(self, sheet: Sheet, options: Options) -> TableRows:
+        return TableRows(pd.DataFrame(index=range(len(sheet.cells))), cells=cells_of(sheet, options)).conformed(self)
+
+
+def as_frame(x: Any) -> Any:
+    """Rows or columns in dicts, or one row in a Series, as a DataFrame; anything else as a list."""
+    items = Schema.items(x := x.to_dict() if isinstance(x, pd.Series) else x)
+    if not all(isinstance(item, Mapping) for item in items):
+        return items
+    by_column = isinstance(x, Mapping) and any(map(pd.api.types.is_list_like, x.values()))
+    return pd.DataFrame(x if by_column else items)
 
 
 def _categories(types: Mapping[str, ColumnType]) -> list[str]:
