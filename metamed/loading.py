@@ -1,19 +1,23 @@
 """Opening a model file, and saying what it holds."""
 
+import re
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from metamed import storage
 from metamed.adaptation.predictor import Predictor
+from metamed.analysis import summary
 from metamed.core.modules import choose_device, clone, seeded
 from metamed.core.output import PathLike
 from metamed.encoders.pictures.self_supervised import SelfSupervised
 from metamed.learners.saving import restored_learner
-from metamed.pretraining.outcome import summary
+from metamed.pretraining import outcome
 from metamed.storage.companion import companion_of, read_model, seen_by
+from metamed.targets import TARGETS
 from metamed.training.train import kept_step
-from tasksets.common.errors import InputError, counted, listed
+from tasksets.common.errors import InputError
 
 _PRETRAINED = "weights and summaries of the pictures that it was pretrained on (means, directions of variation)"
 
@@ -55,52 +59,79 @@ def _copy(value: Any) -> Any:
 def describe_file(path: PathLike) -> str:
     """What a model file holds, in words, without building it."""
     stored = read_model(path)
+    lines = (f"{heading}: {text}" for heading, text in (_summary(stored) | _parts(stored)).items())
+    return "\n".join([*lines, *_companion(stored, path)])
+
+
+def summary_of(path: PathLike) -> dict[str, str]:
+    """The plain summary that `describe_file` opens with, by heading."""
+    return _summary(read_model(path))
+
+
+def model_card(path: PathLike) -> str:
+    """The description as Markdown (Mitchell et al., 2019). It names no path, and users' text in it stays text."""
+    stored = read_model(path)
+    sections = {"": Path(path).stem} | _summary(stored) | _parts(stored)
+    name, *texts = (re.sub(r"([\\`*_<>\[\]#|&~$])", r"\\\1", " ".join(each.split())) for each in sections.values())
+    body = (f"## {heading}\n\n{text}\n" for heading, text in zip(list(sections)[1:], texts, strict=True))
+    return "\n".join([f"# Model card: {name}\n", *body])
+
+
+def _summary(stored: storage.Stored) -> dict[str, str]:
+    values, derived = stored.values, []
+    if stored.kind == "encoder":
+        purpose = "An encoder of pictures, which train and adapt can build on."
+        opening, derived = {"Purpose": purpose, "Limits": summary.RESEARCH_ONLY}, [_PRETRAINED]
+    else:
+        kind, target = values.get("learner.encoder.schema", {}).get("kind", "array"), TARGETS[values["target"]]
+        known = values["learner.prior._extra_state"].get("classes") or values["learner.target._extra_state"].get(
+            "known"
+        )
+        training = values["learner.record._extra_state"].get("training", {})
+        opening = summary.of_learner(target, kind, known or [], training.get("samples", 0))
+        if training or known:
+            derived.append("weights and summaries of the training data (means, directions of variation, a classifier)")
+        if values.get("learner.encoder.record._extra_state"):
+            derived.append(_PRETRAINED)
+        if any(key.endswith("units._extra_state") for key in values):
+            derived.append("the names of the table's columns and categories, and their usual ranges")
+        if stored.kind == "predictor":
+            own = summary.of_predictor(target, kind, values["shots"], values.get("about", {}))
+            opening = own | ({"Training": opening["Training"]} if training else {})
+            derived.append("what the learner made of the examples, such as its classes' means, and how it scored them")
+    text = "; ".join(derived or ["nothing"])
+    text = f"{text[0].upper()}{text[1:]}. It holds no pictures, file paths or patient identifiers."
+    if reasons := values.get("private"):
+        text += f" Treat it as patient data, and keep it for its owner alone: {'; '.join(reasons)}."
+    return opening | {"Date": values.get("date", "not recorded"), "Derived from patients": text}
+
+
+def _parts(stored: storage.Stored) -> dict[str, str]:
     values, tree = stored.values, stored.values["tree"]
     if stored.kind == "encoder":
-        facts = values["encoder.record._extra_state"]
-        return _described(["An encoder.", f"Encoder: {_part(tree)}", summary(facts)], [_PRETRAINED], stored, path)
-    encoder = tree["settings"].pop("encoder")
-    known = values["learner.prior._extra_state"].get("classes") or values["learner.target._extra_state"].get("known")
-    of = f" of {listed(known)}" if known and values["target"] != "number" else ""
-    lines = [
-        f"A {stored.kind}.",
-        f"Learner: {tree['learner']} {_settings(tree)}",
-        f"Encoder: {_part(encoder)}",
-    ]
-    if training := values["learner.record._extra_state"].get("training"):
-        lines.append(f"Trained on {counted(training['samples'], 'sample')}{of}. {kept_step(training)}")
-    derived = ["weights and summaries of the training data (means, directions of variation, a classifier)"] * bool(
-        training or known
-    )
+        return {"Encoder": _part(tree), "Pretraining": outcome.summary(values["encoder.record._extra_state"])}
+    encoder, training = tree["settings"].pop("encoder"), values["learner.record._extra_state"].get("training")
+    parts = {
+        "Learner": f"{tree['learner']} {_settings(tree)}".strip() + (f". {kept_step(training)}" if training else "")
+    }
+    parts["Encoder"] = _part(encoder).strip()
     if pretraining := values.get("learner.encoder.record._extra_state"):
-        lines.append(summary(pretraining))
-        derived.append(_PRETRAINED)
-    if any(key.endswith("units._extra_state") for key in values):
-        derived.append("the names of the table's columns and categories, and their usual ranges")
-    if stored.kind == "predictor":
-        lines.append("Examples: " + ", ".join(f"{name} {count}" for name, count in values["shots"].items() if count))
-        lines.append(f"Answers with: {'a number' if values['target'] == 'number' else listed(values['shots'], 30)}")
-        derived.append("what the learner made of the support set, such as its classes' means")
-    return _described(lines, derived, stored, path)
+        parts["Pretraining"] = outcome.summary(pretraining)
+    return parts
 
 
-def _described(lines: list[str], derived: list[str], stored: storage.Stored, path: PathLike) -> str:
+def _companion(stored: storage.Stored, path: PathLike) -> list[str]:
     values = stored.values
-    lines = [*lines, "Derived from patients:", *(f"  - {each}" for each in derived or ["nothing"])]
-    lines.append("It holds no pictures, file paths or patient identifiers.")
-    if reasons := values.get("private"):
-        lines.append(f"Treat it as patient data, and keep it for its owner alone: {'; '.join(reasons)}.")
     unlabelled = ", and the same of the unlabelled inputs" * (values.get("support.pool") is not None)
     examples = f"each example's features or row of values, and its label{unlabelled}"
     if "companion" not in values:
-        if "support.inputs" in values:
-            lines.append(f"It is of format 1, and holds {examples}. Load and save it to move those out.")
-    elif "fingerprints.hashes" in values:
+        return [f"It is of format 1, and holds {examples}. Load and save it to move those out."] * (
+            "support.inputs" in values
+        )
+    if "fingerprints.hashes" in values:
         held = f"{examples}; and " * ("support.inputs" in values)
-        lines.append(f"Do not hand on {companion_of(path)}, which has {held}hashes of the patients seen.")
-    else:
-        lines.append("Its companion file is not here, so it cannot be updated." * (stored.kind == "predictor"))
-    return "\n".join(line.rstrip() for line in lines if line)
+        return [f"Do not hand on {companion_of(path)}, which has {held}hashes of the patients seen."]
+    return ["Its companion file is not here, so it cannot be updated."] * (stored.kind == "predictor")
 
 
 def _part(tree: dict[str, Any]) -> str:

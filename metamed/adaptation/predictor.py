@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metamed.adaptation.examples import extended
-from metamed.analysis import attribution, neighbours, ranking
+from metamed.analysis import attribution, decisions, neighbours, novelty, ranking, summary
+from metamed.analysis.drift import Drift, Reference, drift
 from metamed.analysis.privacy import reasons_for_privacy
-from metamed.analysis.review import Review
+from metamed.analysis.review import Review, worth
 from metamed.analysis.rules import RuleList, distil
 from metamed.core.modules import clone, seeded
 from metamed.core.output import PathLike
@@ -23,7 +24,7 @@ from metamed.learners.base import Learner
 from metamed.learners.novelty import Novelty
 from metamed.learners.saving import private_parts, stored_learner
 from metamed.scorers import SCORERS, Scorer
-from metamed.scorers.options import AdaptOptions, Prevalence, as_prevalence, as_renaming
+from metamed.scorers.options import AdaptOptions, Prevalence, as_prevalence, as_renaming, by_class
 from metamed.scorers.support import Support
 from metamed.storage import Stored, prefixed
 from metamed.storage.companion import write_model
@@ -46,15 +47,21 @@ class Predictor:
     options: AdaptOptions
     support: Support | None
     cohorts: tuple[Cohort, ...] = ()  # The support cohorts, by which `evaluate` knows them. Never saved.
+    purpose: str = ""  # What it is for, in its owner's words.
 
     @classmethod
     def adapted(
-        cls, learner: Learner, support: Support, options: AdaptOptions, cohorts: Iterable[Cohort] = ()
+        cls,
+        learner: Learner,
+        support: Support,
+        options: AdaptOptions,
+        cohorts: Iterable[Cohort] = (),
+        purpose: str = "",
     ) -> "Predictor":
         target, known = learner.target, learner.known if options.keep_known else []
         shots = support.shots(target, target.output_names(support.labels, known, support.pool is not None))
         scorer = next(each for each in SCORERS.values() if each.suits(learner, options))
-        predictor = cls(scorer.fit(learner, support, shots, options), options, support, tuple(cohorts))
+        predictor = cls(scorer.fit(learner, support, shots, options), options, support, tuple(cohorts), purpose)
         if options.prevalence is not None:
             target.require("prevalence=")
             _ = predictor.prevalence  # A wrong one is refused now, not at the first prediction.
@@ -84,12 +91,51 @@ class Predictor:
         """What it predicts: "class", "number", "multilabel" or "mask"."""
         return self.target.name
 
-    def predict(self, x: Any) -> Any:
+    def predict(
+        self,
+        x: Any,
+        *,
+        per_patient: bool = False,
+        sensitivity: Mapping[str, float] | None = None,
+        threshold: Mapping[str, float] | None = None,
+    ) -> Any:
         """For each input, the likeliest class; or a number, a list of findings, or a mask.
 
         Numbers come as one array. A volume's mask is a `Volume`, and a picture's an array `[height, width]`.
+
+        Args:
+            per_patient: Give a dict with one answer for each patient, from the mean of their inputs' scores.
+            sensitivity: For a class or a finding, the share of its cases that must be found: see `thresholds`.
+            threshold: For a class or a finding, the probability from which it is the answer.
         """
-        return self.target.answer(self, self.target.run(self, self.read(x)))
+        least, cohort = self.thresholds(sensitivity, threshold, per_patient), self.read(x)
+        if not per_patient:
+            return self.target.answer(self, decisions.decided(self, self.target.run(self, cohort), least))
+        patients, names = decisions.patients_of(cohort)
+        scores = decisions.decided(self, decisions.means_by(self.scorer.scores(cohort), patients), least)
+        return dict(zip(names, self.target.answer(self, scores), strict=True))
+
+    def thresholds(
+        self,
+        sensitivity: Mapping[str, float] | None,
+        threshold: Mapping[str, float] | None = None,
+        per_patient: bool = False,
+    ) -> dict[str, float]:
+        """The probabilities from which `predict`, given these keywords, answers with each class.
+
+        That for a sensitivity comes from the held-out examples. A sensitivity of 0.9 needs 9 patients of the class.
+        """
+        for option, given in {
+            "sensitivity=": sensitivity,
+            "threshold=": threshold,
+            "per_patient=": per_patient,
+        }.items():
+            if given is not None and given is not False:
+                self.target.require(option)
+        least, wanted = by_class("threshold", threshold), by_class("sensitivity", sensitivity)
+        if both := least.keys() & wanted.keys():
+            raise InputError(f"{listed(sorted(both))} has both a sensitivity and a threshold. Give one.")
+        return least | (decisions.thresholds(self.classes, self._cases, wanted, per_patient) if wanted else {})
 
     def predict_proba(self, x: Any) -> NDArray[np.float64]:
         """Calibrated probabilities `[n, classes]`, which assume `prevalence`."""
@@ -119,7 +165,7 @@ class Predictor:
         cohort = self._read_for("rank", x)
         return ranking.ranked(self.scorer, cohort, self.probabilities(self.scorer.scores(cohort)), top)
 
-    def instance_scores(self, x: Any) -> list[NDArray[np.float64]]:
+    def instance_scores(self, x: Any) -> list[Any]:
         """For each bag, `[instances, classes]`: the logits, or the number, that each instance would get by itself."""
         return attribution.instance_scores(self.scorer, self.read(x))
 
@@ -127,12 +173,32 @@ class Predictor:
         """A list of at most so many readable rules that imitates this predictor on rows of a table."""
         return distil(self, self._read_for("rules", x), most)
 
-    def unusual(self, x: Any) -> NDArray[np.bool_]:
-        """True for each input that is unlike anything in the support set or in training. Ignore its prediction."""
-        cohort = self._read_for("unusual", x)
-        return (
-            self.scorer.map(partial(self._novelty.unusual, self.scorer.encoder), cohort, checked=False).bool().numpy()
-        )
+    def novelty(self, x: Any) -> NDArray[np.float64]:
+        """A score for each input, which is higher if it is of none of the predictor's classes."""
+        cohort = self._read_for("novelty", x)
+        return self.scorer.map(self._novelty_of, cohort, checked=False).double().numpy()
+
+    def unusual(self, x: Any, false_alarms: float = 0.05) -> NDArray[np.bool_]:
+        """True for each input whose prediction is not to be trusted.
+
+        That is one of another sort altogether than the examples and the training data, or one whose `novelty` only a
+        share `false_alarms` of the known classes' inputs reach.
+        """
+        cohort, limit = self._read_for("unusual", x), novelty.limit(self._held_out_novelty, false_alarms)
+
+        def flags(inputs: Tensor) -> Tensor:
+            foreign = self._novelty.unusual(self.scorer.encoder, inputs).cpu()
+            return foreign | (self._novelty_of(inputs) > limit) if limit < np.inf else foreign
+
+        return self.scorer.map(flags, cohort, checked=False).bool().numpy()
+
+    def drift(self, x: Any, false_alarms: float = 0.01) -> Drift:
+        """Test whether a batch differs from the support set. Another mix of the same classes does not count."""
+        return drift(self.scorer, self._reference, self._read_for("drift", x), false_alarms)
+
+    def explain(self, x: Any, label: str | None = None, grid: int = 6) -> list[attribution.Explanation]:
+        """For each input, what in it speaks for its answer, or for `label`. A picture costs `grid ** 2` encodings."""
+        return list(attribution.explanations(self, self._read_for("explain", x), grid, label))
 
     def nearest(self, x: Any, support: Cohort, count: int = 3) -> pd.DataFrame:
         """The `count` examples of `support` most like each input: `input`, `row`, `similarity` and their columns."""
@@ -148,7 +214,12 @@ class Predictor:
     def review(self) -> Review:
         """How well the support set predicts itself, one patient of each class being left out at a time."""
         self.target.require("review")
-        return Review.of(self, self._kept_support("reviewed"), self._held_out(most_folds=25))
+        return Review.of(self, self._kept_support("reviewed"), self._held_out(most_folds=25), self.worth())
+
+    def worth(self) -> NDArray[np.float64]:
+        """Each labelled example's worth, in the order given. Below 0 it does harm, as one with a wrong label does."""
+        self.target.require("worth")
+        return worth(self, self._kept_support("reviewed"), self._tested)
 
     def estimate_prevalence(self, x: Any) -> dict[str, float]:
         """The share of each class among unlabelled inputs."""
@@ -174,14 +245,17 @@ class Predictor:
             prevalence=as_prevalence(prevalence) or options.prevalence,
         )
         support = extended(learner, support, more_support, options, self.classes)
-        return self.adapted(learner, support, options, (*self.cohorts, more_support))
+        return self.adapted(learner, support, options, (*self.cohorts, more_support), self.purpose)
 
-    def save(self, path: PathLike, updatable: bool = True, *, run: PathLike | None = None) -> None:
+    def save(
+        self, path: PathLike, updatable: bool = True, *, run: PathLike | None = None, purpose: str | None = None
+    ) -> None:
         """Write the model file, which `load` opens offline, and beside it the companion file, for its owner alone.
 
         Args:
             updatable: Keep the examples' features in the companion file, unless those are the pictures themselves.
             run: A folder for a further copy of the hashes by which `evaluate` knows the patients seen.
+            purpose: What it is for, in a sentence, which `inspect` and the clinician's page show.
         """
         scorer = self.scorer
         values = stored_learner(self.learner) | prefixed("state.", scorer.state)
@@ -189,7 +263,11 @@ class Predictor:
         values |= {"options": asdict(self.options), "prevalence": self.prevalence}
         values |= prefixed("calibration.", vars(self.calibration))
         if "unusual" in self.target.offers:
-            values |= prefixed("novelty.", dict(self._novelty.named_buffers()))
+            values |= prefixed("novelty.", dict(self._novelty.named_buffers())) | {
+                "held_out.novelty": self._held_out_novelty
+            }
+        values |= {"held_out.cases": self._cases} | prefixed("drift.", self._reference._asdict())
+        values["about"] = {"purpose": purpose or self.purpose, "accuracy": self.accuracy}
         if updatable and self.support and not scorer.encoder.keeps_inputs:
             values |= prefixed("support.", self.support.stored())
         if run:
@@ -202,9 +280,8 @@ class Predictor:
         values, kept = stored.values, stored.under("support.")
         state = {name: learner.to_device(value) for name, value in stored.under("state.").items()}
         scorer = SCORERS[values["scorer"]](learner, values["shots"], state, stored.under("labels."))
-        predictor = cls(
-            scorer, AdaptOptions(**values["options"]), Support.restored(kept, unit_digests) if kept else None
-        )
+        support, about = Support.restored(kept, unit_digests) if kept else None, values.get("about", {})
+        predictor = cls(scorer, AdaptOptions(**values["options"]), support, purpose=about.get("purpose", ""))
         # These follow from the support set, which may be absent.
         vars(predictor).update(
             prevalence=values["prevalence"],
@@ -212,6 +289,13 @@ class Predictor:
             _novelty=Novelty(**{name: learner.to_device(each) for name, each in stored.under("novelty.").items()}),
             _reasons_for_privacy=values["private"],
         )
+        if about:  # Format 1 has none of these.
+            vars(predictor).update(
+                accuracy=about["accuracy"],
+                _cases=values["held_out.cases"],
+                _reference=Reference(**stored.under("drift.")),
+                _held_out_novelty=values.get("held_out.novelty"),
+            )
         return predictor
 
     def __repr__(self) -> str:
@@ -231,7 +315,7 @@ class Predictor:
 
     @cached_property
     def calibration(self) -> Calibration:
-        return self.target.calibrate(self, partial(self._held_out, most_folds=5), self.learner.record.facts)
+        return self.target.calibrate(self, lambda: self._tested, self.learner.record.facts)
 
     @cached_property
     def fingerprints(self) -> Fingerprints:
@@ -261,13 +345,52 @@ class Predictor:
             return self.scorer.held_out(self._kept_support("calibrated"), self.options, most_folds)
 
     @cached_property
+    def _tested(self) -> HeldOut:
+        return self._held_out(most_folds=5)
+
+    def _can_test(self, offer: str) -> bool:
+        return offer in self.target.offers and self.support is not None and len(self.support.patient_rows) > 0
+
+    @cached_property
+    def accuracy(self) -> dict[str, float] | None:
+        """On its examples, each patient left out in turn: `value`, its 95% interval `low` to `high`, `patients`."""
+        return summary.measured(self.target, self._tested) if self._can_test("scores") else None
+
+    @cached_property
+    def _cases(self) -> Tensor:
+        return decisions.held_out_cases(self, self._tested) if self._can_test("sensitivity=") else torch.empty(0, 4)
+
+    @cached_property
+    def _held_out_novelty(self) -> Tensor:
+        return novelty.held_out_novelty(self.scorer, self._tested) if self._can_test("novelty") else torch.empty(0, 2)
+
+    def _novelty_of(self, inputs: Tensor) -> Tensor:
+        return novelty.novelty(self.scorer, self.scorer(inputs))
+
+    @torch.no_grad()
+    def _plain_vectors(self, inputs: Tensor) -> Tensor:
+        learner = self.learner
+        return torch.cat(
+            [learner.encoder.plain_vectors(learner.to_device(each)) for each in inputs.split(learner.batch_rows)]
+        )
+
+    @cached_property
     def _novelty(self) -> Novelty:
-        support, learner = self._kept_support("checked"), self.learner
+        support = self._kept_support("checked")
         if not support.labels:
-            return learner.novelty
-        with torch.no_grad():
-            vectors = learner.encoder.plain_vectors(learner.to_device(support.inputs))
-        return learner.novelty.with_support(vectors, self.target.strata(support.labels), support.units)
+            return self.learner.novelty
+        vectors = self._plain_vectors(support.inputs)
+        return self.learner.novelty.with_support(vectors, self.target.strata(support.labels), support.units)
+
+    @cached_property
+    def _reference(self) -> Reference:
+        if self.support is None or not self._can_test("drift"):
+            return Reference()
+        support, centres = self.support.take(self.support.patient_rows), self.learner.novelty.centres
+        others = centres if self.options.keep_known and 0 in self.shots.values() else centres[:0]
+        return Reference.of(
+            self._plain_vectors(support.inputs), self.target.strata(support.labels), support.units, others
+        )
 
     @cached_property
     def _reasons_for_privacy(self) -> list[str]:

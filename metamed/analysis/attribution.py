@@ -1,32 +1,107 @@
 """Which parts of an input count for its answer."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from metamed.encoders import Bag
-from metamed.encoders.pictures.base import PictureEncoder
+from metamed.encoders.occlusion import Occlusion
 from metamed.scorers import Scorer
 from metamed.targets.base import Model
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError
+from tasksets.common.errors import InputError, unknown
 
 
-def instance_scores(scorer: Scorer, cohort: Cohort) -> list[NDArray[np.float64]]:
-    """For each bag, the scores `[instances, outputs]` that each instance would get as a bag of its own."""
-    if not isinstance(scorer.encoder, Bag):
-        raise InputError("Instance scores are for predictors of bags. Read the examples with bag=.")
-    batches, sizes = scorer.encoder.prepare_instances(cohort)
-    scores = scorer.learner.target.centred(torch.cat(list(map(scorer, batches))))
-    return [part.double().numpy() for part in scores.split(sizes)]
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """What in one input speaks for an answer.
+
+    Attributes:
+        label: The class or finding that is explained; "value" for a number.
+        weights: By part, in the input's order: how far the label's score falls without it. A part with a negative
+            weight speaks against the label.
+        picture: The input as a viewer shows it, `[frames, height, width, channels]`, or None if it is no picture.
+        boxes: Where the first parts lie in the picture: see `Occlusion`.
+    """
+
+    label: str
+    weights: pd.Series
+    picture: NDArray[np.float32] | None = field(default=None, repr=False)
+    boxes: NDArray[np.float64] | None = field(default=None, repr=False)
+
+    @property
+    def heat(self) -> NDArray[np.float32] | None:
+        """The weights on the picture's pixels, `[frames, height, width]`. Parts that overlap are averaged."""
+        if self.picture is None or self.boxes is None:
+            return None
+        shape = np.array(self.picture.shape[:3])
+        total, count = np.zeros((2, *shape), np.float32)
+        starts, ends = np.rint(self.boxes * shape[:, None]).astype(int).transpose(2, 0, 1)
+        starts = np.minimum(starts, shape - 1)
+        for start, end, weight in zip(starts, np.maximum(ends, starts + 1), self.weights, strict=False):
+            total[box := tuple(map(slice, start, end))] += weight
+            count[box] += 1
+        return np.divide(total, count.clip(1), out=total)
+
+    def strongest(self, count: int = 10) -> pd.Series:
+        """The weightiest parts that the heat map does not show, whether they speak for the label or against it."""
+        rest = self.weights.iloc[0 if self.boxes is None else len(self.boxes) :]
+        return rest[rest != 0].sort_values(key=abs, ascending=False, kind="stable").head(count)
+
+
+def explanations(predictor: Model, cohort: Cohort, grid: int, label: str | None = None) -> Iterator[Explanation]:
+    """Occlusion (Zeiler and Fergus, 2014), which asks nothing of the learner or the network."""
+    scorer = predictor.scorer
+    if label is not None and label not in scorer.classes:
+        raise unknown("class", label, scorer.classes)
+    for row in range(len(cohort)):
+        parts, scores = scorer.encoder.occlusion(sample := cohort.take([row]), grid), scorer.scores(sample)
+        if label is not None:
+            output = scorer.classes.index(label)
+        else:
+            output = int(predictor.probabilities(scores).argmax()) if len(scorer.classes) > 1 else 0
+        weights = _weights(scorer, parts, scorer.learner.target.centred(scores)[0, output], output).double().numpy()
+        named = pd.Series(weights, pd.Index(parts.names, dtype="str", name="part"), name="weight")
+        yield Explanation(scorer.classes[output], named, parts.picture, parts.boxes)
+
+
+def _weights(scorer: Scorer, parts: Occlusion, whole: Tensor, output: int) -> Tensor:
+    if not len(parts.names):
+        return torch.empty(0)
+    places, leads = torch.arange(len(parts.names)), []
+    for some in places.split(scorer.learner.batch_rows):
+        scores = scorer(parts.without((some[:, None] == places) != parts.alone))
+        leads.append(scorer.learner.target.centred(scores)[:, output])
+    return torch.cat(leads) if parts.alone else whole - torch.cat(leads)
 
 
 def regions(predictor: Model, cohort: Cohort, grid: int) -> NDArray[np.float32]:
-    """Occlusion (Zeiler and Fergus, 2014), which asks nothing of the learner or the network."""
-    if not isinstance(encoder := predictor.scorer.encoder, PictureEncoder):
-        raise InputError("Regions are for predictors of pictures. Use nearest to explain other predictions.")
+    """The explanations of single pictures, as `[n, grid, grid]`."""
+    cohort.source.as_pictures("Regions")
     maps = np.zeros((len(cohort), max(grid, 0), max(grid, 0)), np.float32)
-    for place, scores in enumerate(map(predictor.scorer, encoder.prepare_blanked(cohort, grid))):
-        lead = scores[:, predictor.probabilities(scores[:1]).argmax()] - scores.mean(dim=1)
-        maps[place] = (lead[0] - lead[1:]).view(grid, grid).numpy()
+    for place, each in enumerate(explanations(predictor, cohort, grid)):
+        if each.picture is None or len(each.picture) > 1:
+            raise InputError(f"Input {place} is not a single picture, which regions are for. Use explain.")
+        maps[place] = each.weights.to_numpy()[: grid * grid].reshape(grid, grid)
     return maps
+
+
+def instance_scores(scorer: Scorer, cohort: Cohort) -> list[Any]:
+    """For each bag, the scores `[instances, outputs]` that each instance would get as a bag of its own.
+
+    Where the instances have places, as a slide's tiles do, that is a DataFrame with those as its index.
+    """
+    if (prepare_instances := getattr(scorer.encoder, "prepare_instances", None)) is None:
+        raise InputError("Instance scores are for predictors of bags. Read the examples with bag=.")
+    batches, places = prepare_instances(cohort)
+    scores = scorer.learner.target.centred(torch.cat(list(map(scorer, batches)))).double()
+    parts = scores.split([each if isinstance(each, int) else len(each) for each in places])
+    return [
+        part.numpy() if isinstance(where, int) else pd.DataFrame(part.numpy(), where, scorer.classes)
+        for part, where in zip(parts, places, strict=True)
+    ]

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from metamed.scorers.support import Support
 from metamed.targets.base import Model
@@ -25,7 +27,7 @@ class Review:
     doubtful: pd.DataFrame
 
     @classmethod
-    def of(cls, predictor: Model, support: Support, held_out: HeldOut) -> "Review":
+    def of(cls, predictor: Model, support: Support, held_out: HeldOut, values: NDArray[np.float64]) -> "Review":
         rows, scorer = held_out.rows, predictor.scorer
         probabilities, guesses = predictor.calibration.logits(held_out.scores).softmax(dim=1).max(dim=1)
         held = pd.DataFrame(
@@ -36,6 +38,7 @@ class Review:
                 "probability": probabilities.numpy(),
             }
         )
+        held["worth"] = values[held.row]
         right = (held.label == held.looks_like).groupby(held.label)
         known = scorer.learner.known if predictor.options.keep_known else []
         classes = pd.DataFrame({"examples": pd.Series(scorer.shots), "held_out": right.size(), "right": right.sum()})
@@ -59,3 +62,9 @@ class Review:
             if rows.any():
                 lines.append(f"{origin}, with no example here: {listed(unshown.index[rows])}")
         return "\n".join(lines)
+
+
+def worth(predictor: Model, support: Support, held_out: HeldOut) -> NDArray[np.float64]:
+    values = np.zeros(len(support.examples))
+    values[held_out.rows] = (predictor.scorer.learner.target.centred(held_out.scores) * held_out.y).sum(dim=1).numpy()
+    return values[support.patient_rows]

@@ -8,11 +8,13 @@ import metamed as mm
 from tasksets.common.errors import InputError
 from tasksets.synthetic import RARE_LESIONS
 
+PREDICTOR = "predictor.safetensors"
 _MARK = "README.txt"
 _ABOUT = "Made by metamed demo. The pictures are synthetic. The folder may be deleted.\n"
 
 
-def run_demo(folder: Path, steps: int, seed: int, device: str | None) -> None:
+def run_demo(folder: Path, steps: int, seed: int, device: str | None) -> tuple[mm.Predictor, mm.Cohort]:
+    """Returns the predictor, and the rare cases that it has not seen."""
     try:
         if folder.exists() and any(folder.iterdir()) and (folder / _MARK).read_text() != _ABOUT:
             raise FileExistsError
@@ -40,8 +42,10 @@ def run_demo(folder: Path, steps: int, seed: int, device: str | None) -> None:
     print("\n4. Adapting to three patients of each rare class, and labelling the other patients.")
     table = rare.table
     shown = table.patient.isin(table.drop_duplicates("patient").groupby("label").head(3).patient)
-    mm.adapt(rare.take(shown), learner).save(folder / "predictor.safetensors")
+    predictor = mm.adapt(rare.take(shown), learner)
+    predictor.save(folder / PREDICTOR, purpose="A demonstration on synthetic lesions, which resemble no real disease")
     others = rare.take(~shown)
-    right = np.array(mm.load(folder / "predictor.safetensors", device=device).predict(others)) == others.table.label
+    right = np.array(mm.load(folder / PREDICTOR, device=device).predict(others)) == others.table.label
     print(f"{right.sum()} of {len(right)} are right.\n\nOpen {folder / 'report.html'}, or try:")
-    print(f"  metamed predict {folder / 'predictor.safetensors'} {folder / 'data' / others.table.path[0]}")
+    print(f"  metamed predict {folder / PREDICTOR} {folder / 'data' / others.table.path[0]}")
+    return predictor, others

@@ -9,7 +9,12 @@ from typing import Any
 import pandas as pd
 
 from metamed.core.output import check_writable, csv_text, replacing
+from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
+from tasksets.common.options import Options
+from tasksets.reading.inputs import read_inputs
+from tasksets.reading.labelling_sheets import ID
+from tasksets.sheets.sheet import is_sheet, read_sheet
 
 
 def check_new(out: Path) -> None:
@@ -51,3 +56,15 @@ def next_command(words: list[str], options: dict[str, Any], model: Path) -> str:
     stem = re.sub(r"-\d+$", "", model.stem)
     names = chain([model], (model.with_stem(f"{stem}-{number}") for number in count(2)))
     return shlex.join(["metamed", *words, "--out", str(next(name for name in names if not name.exists()))])
+
+
+def read_examples(source: str, pool: Cohort, reading: dict[str, Any]) -> Cohort:
+    """Cases of the pool's kind, with any labels that they have. They may be on a sheet that was written of it."""
+    path = Path(source).expanduser()
+    header = read_sheet(path, Options(), [ID]).cells.columns if is_sheet(path) and "encoding" not in reading else []
+    if ID in header:
+        reading = pool.source.sheet_options(header)
+    elif path.is_file() and not is_sheet(path) and path.suffix != ".npz":
+        return read_inputs(source, pool.schema)
+    found = Cohort.read(source, **reading)
+    return Cohort(found.table, found.source.take(found.rows).conformed(pool.schema), found.reading)

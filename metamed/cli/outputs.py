@@ -10,8 +10,8 @@ from metamed.storage import kind_of
 from tasksets.common.errors import InputError
 
 _OWN_COLUMN = re.compile(
-    r"input|instance|patient|question|prediction|probability|unusual|possible|assumed prevalence|low|high"
-    r"|nearest examples|(p|score)\(.*\)|rank \d+.*|(millilitres|pixels) of \d+"
+    r"inputs?|instance|x|y|size|start|end|patient|question|prediction|probability|unusual|possible"
+    r"|assumed prevalence|low|high|nearest examples|(p|score)\(.*\)|rank \d+.*|(millilitres|pixels) of \d+"
 )
 
 
@@ -23,7 +23,7 @@ def _start(file: Path) -> str:
 def _is_predictions(file: Path) -> bool:
     """A column of someone's own, such as the true labels, makes it their work."""
     header = next(csv.reader(_start(file).splitlines()), [])
-    return header[:1] == ["input"] and all(map(_OWN_COLUMN.fullmatch, header))
+    return (header[:1] == ["input"] or header[:2] == ["patient", "inputs"]) and all(map(_OWN_COLUMN.fullmatch, header))
 
 
 def _is_report(file: Path) -> bool:

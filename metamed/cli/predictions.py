@@ -1,18 +1,22 @@
 """A predictor's answers as a table, and its summary as text."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from metamed.adaptation.predictor import Predictor
+from metamed.analysis.decisions import decided, means_by, patients_of
 from metamed.analysis.ranking import ranked
 from metamed.learners.base import Learner
 from metamed.targets.base import Request
 from tasksets.cohort import Cohort
-from tasksets.common.errors import counted, listed
+from tasksets.common.errors import InputError, counted, listed
 from tasksets.reading.inputs import read_inputs
 
+_FEWEST_FOR_DRIFT = 10
 _OF_LABELLED = ("label", "label_type", "features", "categories", "mask", "raters", "time")
 
 
@@ -28,12 +32,21 @@ def read_like(examples: Cohort, learner: Learner | str, source: str, reading: di
 
 
 def table(
-    predictor: Predictor, cohort: Cohort, coverage: float, folder: Path, top: int | None, support: Cohort | None
+    predictor: Predictor,
+    cohort: Cohort,
+    coverage: float,
+    folder: Path,
+    top: int | None,
+    support: Cohort | None,
+    least: dict[str, float],
+    per_patient: bool,
 ) -> pd.DataFrame:
     """A row for each input, which is scored once. Answers that fit no cell, such as masks, go into `folder`."""
     target, columns = predictor.target, dict[str, Any]()
     scores = target.run(predictor, cohort)
-    answers = target.columns(predictor, cohort, scores, Request(_names(cohort), coverage, folder))
+    if per_patient:
+        return _by_patient(predictor, cohort, scores, Request(_names(cohort), coverage, folder), least)
+    answers = _answers(predictor, cohort, scores, Request(_names(cohort), coverage, folder), least)
     ranking = ranked(predictor.scorer, cohort, predictor.probabilities(scores), top) if top else []
     for place, lines in enumerate(zip(*ranking, strict=True), start=1):
         columns[f"rank {place}"] = [line.label for line in lines]
@@ -47,10 +60,51 @@ def table(
     return pd.concat([pd.DataFrame(cohort.identifiers()), answers, pd.DataFrame(columns)], axis="columns")
 
 
+def _answers(
+    predictor: Predictor, cohort: Cohort, scores: Any, request: Request, least: dict[str, float]
+) -> pd.DataFrame:
+    answers = predictor.target.columns(predictor, cohort, scores, request)
+    if least:
+        forced = decided(predictor, scores, least)
+        answers.update(
+            predictor.target.columns(predictor, cohort, forced, request).filter(["prediction", "assumed prevalence"])
+        )
+        if "probability" in answers:
+            answers["probability"] = (
+                predictor.probabilities(scores).gather(1, forced.argmax(dim=1, keepdim=True)).numpy().round(4)
+            )
+            pairs = zip(answers.prediction, answers.possible, strict=True)
+            answers["possible"] = [kept if f"|{name}|" in f"|{kept}|" else f"{kept}|{name}" for name, kept in pairs]
+    return answers
+
+
+def _by_patient(
+    predictor: Predictor, cohort: Cohort, scores: Any, request: Request, least: dict[str, float]
+) -> pd.DataFrame:
+    """A patient is unusual if at least half of their inputs are."""
+    patients, names = patients_of(cohort)
+    firsts = cohort.take(np.unique(patients, return_index=True)[1])
+    answers = _answers(predictor, firsts, means_by(scores, patients), request, least)
+    answers["unusual"] = np.bincount(patients, predictor.unusual(cohort)) >= np.bincount(patients) / 2
+    return pd.DataFrame({"patient": names, "inputs": np.bincount(patients)}).join(answers)
+
+
+def cautions(predictor: Predictor, cohort: Cohort, table: pd.DataFrame, least: dict[str, float]) -> list[str]:
+    """What the reader of a table of predictions should know."""
+    lines = [f'"{name}" is the answer from a probability of {value:.4g}.' for name, value in least.items()]
+    if flagged := sum(table.get("unusual", ())):
+        lines.append(f"Unlike the examples and the training data, so not to be trusted: {counted(flagged, 'row')}.")
+    if len(cohort) >= _FEWEST_FOR_DRIFT:
+        with suppress(InputError):  # Not every predictor has examples enough for the test.
+            lines += [str(found)] if (found := predictor.drift(cohort)).shifted else []
+    return lines
+
+
 def instances(predictor: Predictor, cohort: Cohort) -> pd.DataFrame:
     """A row for each instance of each bag, numbered in the order given."""
     scores, columns = predictor.instance_scores(cohort), [f"score({name})" for name in predictor.classes]
-    frames = [pd.DataFrame(each, range(1, len(each) + 1), columns) for each in scores]
+    frames = [pd.DataFrame(each).set_axis(columns, axis="columns") for each in scores]
+    frames = [each.reset_index(drop=not any(each.index.names)).set_axis(range(1, len(each) + 1)) for each in frames]
     return pd.concat(frames, keys=list(_names(cohort)), names=["input", "instance"]).round(4).reset_index()
 
 

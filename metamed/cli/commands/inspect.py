@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 import metamed as mm
 from metamed.cli import options
@@ -9,6 +9,7 @@ from metamed.cli.app import app
 from metamed.cli.options import (
     Reading,
 )
+from tasksets.common.errors import InputError
 
 
 @app.command()
@@ -16,6 +17,9 @@ from metamed.cli.options import (
 def inspect(
     source: Annotated[str | None, Argument(help="Data or a model file. With neither, lists the catalog.")] = None,
     *,
+    card: Annotated[
+        Path | None, Option(metavar="FILE", help="For a model, save this as a model card, in Markdown.")
+    ] = None,
     plugins: options.Plugins = None,
     reading: Reading,
 ) -> None:
@@ -24,14 +28,24 @@ def inspect(
         from metamed.cli.arguments import run_plugins
 
         run_plugins(plugins)
+    is_model = source is not None and (source.endswith(".safetensors") or _starts_as_model_file(Path(source)))
+    if card and not is_model:
+        raise InputError("--card describes a model. Name the file that train or adapt wrote.")
     if source is None:
         from tasksets.catalog import listing
 
         print(listing())
-    elif source.endswith(".safetensors") or _starts_as_model_file(Path(source)):
-        from metamed.loading import describe_file
+    elif is_model:
+        from metamed.cli.outputs import check_output
+        from metamed.core.output import replacing
+        from metamed.loading import describe_file, model_card
 
         print(describe_file(source))
+        if card:
+            check_output(card, source)
+            with replacing(card) as scratch:
+                scratch.write_text(model_card(source), "utf-8")
+            print(f"Saved {card}.")
     else:
         from tasksets.audit import describe
 

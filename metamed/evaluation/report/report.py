@@ -3,20 +3,23 @@
 import json
 import platform
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from datetime import date
 from importlib.metadata import version
 from itertools import product
 from typing import Any
 
 import pandas as pd
 
+from metamed.analysis.summary import RESEARCH_ONLY
 from metamed.core.output import PathLike, check_writable, replacing, write_csv
 from metamed.evaluation.report import latex
 from metamed.evaluation.report.figures import Figures
 from metamed.evaluation.report.measures import Measures
 from metamed.evaluation.report.metrics import GAIN, Wording
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError, counted
+from tasksets.common.errors import InputError, counted, listed
+from tasksets.inputs.base import described
 from tasksets.labels import LABEL_TYPES
 
 _MOST_CLASSES_SHOWN = 15
@@ -48,6 +51,7 @@ class Report:
     episodes: list[dict[str, Any]]
     wording: Wording
     overlays: Sequence[str] = ()
+    date: str = field(default_factory=lambda: date.today().isoformat())
 
     @classmethod
     def of(
@@ -105,6 +109,28 @@ class Report:
         outputs = f", {counted(classes, noun, self.wording.plural)}" if classes else ""
         return f"{self.title}: {counts[0]} of {counts[1]}{outputs}."
 
+    @property
+    def summary(self) -> dict[str, str]:
+        """The report in plain sentences, by heading."""
+        frame, metric, data = self.to_frame(), self.wording.main[0], self.data
+        rows = frame[(frame.metric == metric) & (frame.of == "") & (frame.learner == next(iter(self.learners)))]
+        best = rows.loc[rows.shots.idxmax()]
+        patients = {name: each["patients"] for name, each in data["classes"].items()}
+        counts = [f"{name} {count:,}" for name, count in list(patients.items())[:_MOST_CLASSES_SHOWN]]
+        counts += [f"and {len(patients) - len(counts):,} more"] * (len(patients) > len(counts))
+        sites = f" at {counted(len(data['sites']), 'site')}" * bool(data["sites"])
+        shown = "some patients' pictures, in the overlays" if self.overlays else "no picture"
+        return {
+            "Purpose": f"A test of {listed(self.learners)} on {described(data['kind'])}, with patients kept apart.",
+            "Data": f"{counted(data['samples'], 'sample')} of {counted(data['patients'], 'patient')}{sites}."
+            + f" Patients by {self.wording.output}: {', '.join(counts)}." * bool(counts),
+            "Accuracy": f'"{best.learner}", {best.shots}-shot: {metric} {with_interval(best, self.wording.digits)}. '
+            f"{self.wording.units}, with the 95% interval.",
+            "Limits": f"{RESEARCH_ONLY} The figures hold for patients like these, and may be lower at another site.",
+            "Date": self.date,
+            "Derived from patients": f"Counts and figures. It holds {shown}, and no identifier or path.",
+        }
+
     def grid(self, metrics: list[str], rows: list[str], columns: str, learners_only: bool = False) -> pd.DataFrame:
         """Some figures as text, such as "71.2 (66.0 to 75.9)", laid out by columns of `to_frame`."""
         frame = self.to_frame()
@@ -122,7 +148,8 @@ class Report:
             tables[f"By {wording.output}:"] = self.grid(
                 wording.by_class, ["shots", "learner", "of"], "metric", learners_only=True
             )
-        parts = [f"{self.headline} {wording.units}, with 95% intervals over patients."]
+        parts = ["\n".join(f"{heading}: {text}" for heading, text in self.summary.items())]
+        parts.append(f"{self.headline} {wording.units}, with 95% intervals over patients.")
         for heading, table in tables.items():
             if len(table):
                 flat = table.rename_axis(columns=None).reset_index().rename(columns={"of": ""})

@@ -23,6 +23,7 @@ def update(
     reading: Reading,
 ) -> None:
     """Add cases to a predictor, or correct their labels, and write a new one."""
+    from metamed.analysis.summary import accuracy_text
     from metamed.cli import arguments, predictions
     from metamed.cli.outputs import check_output
 
@@ -36,6 +37,11 @@ def update(
         if count != old.shots.get(name)
     ]
     changes += [f"{name}: no example is left." for name in old.shots if name not in new.shots]
+    if "review" in new.target.offers and (again := sum(old.shots.values()) + len(cases) - sum(new.shots.values())):
+        changes.append(f"It had {counted(again, 'case')} already, and now has the new labels for those.")
+    if old.accuracy and new.accuracy:
+        before, after = (accuracy_text(new.target, each.accuracy) for each in (old, new))
+        changes.append(f"Each patient left out in turn, before: {before}.\nAnd now: {after}.")
     summary = predictions.summary(new, cases)
     new.save(out)
     print(*changes or ["No count changed."], summary, f"Saved {out}.", sep="\n")

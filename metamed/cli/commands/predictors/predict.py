@@ -22,6 +22,13 @@ def predict(
     out: Annotated[Path | None, Option(help="The CSV file to write. Default: print.")] = None,
     top: Annotated[int | None, Option(min=1, help="Add a ranked differential of this length.")] = None,
     coverage: Annotated[float, Option(help="Of the possible classes, or of a number's interval.")] = 0.9,
+    per_patient: Annotated[bool, Option("--per-patient", help="One answer a patient, from all their inputs.")] = False,
+    sensitivity: Annotated[
+        list[str] | None, Option(metavar="CLASS=SHARE", help="Find this share of a class's cases, such as mel=0.9.")
+    ] = None,
+    threshold: Annotated[
+        list[str] | None, Option(metavar="CLASS=P", help="Answer with a class from this probability.")
+    ] = None,
     support: Annotated[str | None, Option(help="The labelled examples, to name the nearest ones.")] = None,
     masks: Annotated[Path | None, Option(help="The folder to write masks to. Default: named after --out.")] = None,
     instances: Annotated[Path | None, Option(help="For bags, a CSV file to write each instance's scores to.")] = None,
@@ -48,6 +55,12 @@ def predict(
     for method, asked in {"--masks": masks, "rank": top, "nearest": support}.items():
         if asked:
             predictor.target.require(method)
+    if per_patient and (top or support):
+        raise InputError("--top and --support describe single inputs. Leave them out with --per-patient.")
+    wanted, given = (
+        options.pairs(*each, float) or None for each in [("--sensitivity", sensitivity), ("--threshold", threshold)]
+    )
+    least = predictor.thresholds(wanted, given, per_patient)
     cohort = predictor.read(inputs, **predictions.for_inputs(reading))
     arguments.tell(*cohort.reading.notes)
     examples = arguments.read(support, reading) if support else None
@@ -57,13 +70,10 @@ def predict(
         if instances:
             write_csv(predictions.instances(predictor, cohort), instances)
         folder = masks or Path(f"{(out or file).with_suffix('')}-masks")
-        table = predictions.table(predictor, cohort, coverage, folder, top, examples)
+        table = predictions.table(predictor, cohort, coverage, folder, top, examples, least, per_patient)
     if out:
         write_csv(table, out)
     else:
         print(csv_text(table), end="")
     arguments.tell(f"{counted(len(table), 'prediction')}. {predictor.target.assumption(predictor)}".strip())
-    if flagged := sum(table.get("unusual", ())):
-        arguments.tell(
-            f"Unlike anything in the examples or in training, so not to be trusted: {counted(flagged, 'input')}."
-        )
+    arguments.tell(*predictions.cautions(predictor, cohort, table, least))

@@ -1,0 +1,102 @@
+"""The verb `search`: more cases like these."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.suggest import ready_for
+from metamed.core import distributed
+from metamed.core.algebra import ridge
+from metamed.encoders.choice import EncoderLike
+from metamed.learners.base import Learner
+from metamed.learners.choice import fresh_learner
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError, listed, unknown
+
+_SAMPLE = 1000  # So many of the archive's inputs stand for what is ordinary in it.
+_AT_A_TIME = 4096
+_PENALTY = 2.0
+
+
+@torch.no_grad()
+def search(
+    examples: Cohort,
+    archive: Cohort,
+    learner: Learner | Predictor | str | None = None,
+    *,
+    top: int | None = 20,
+    like: str | None = None,
+    per_patient: bool = False,
+    encoder: EncoderLike = None,
+    window: str | None = None,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+) -> pd.DataFrame:
+    """The inputs of an archive that are most like the examples: each one's `row` in it and its `score`, best first.
+
+    The archive is read a batch at a time, and under `torchrun` each process reads a share. Its labels take no part.
+    A score is about 0 for an ordinary input of the archive, and about 1 for an example.
+
+    Args:
+        examples: A few cases of what is sought. They need no labels.
+        learner: From `train` or `load`, of which only the encoder is used; by default an untrained one.
+        top: How many to give; None for all.
+        like: Where the examples are of several classes, the one that is sought. The others show what is not.
+        per_patient: Give only the best input of each patient.
+        encoder, window: For an untrained learner, as in `train`.
+        seed: For the sample that is taken of a large archive.
+        device: By default a trained learner's own, and CUDA where present for others.
+    """
+    if not isinstance(examples, Cohort) or not isinstance(archive, Cohort):
+        raise InputError("search takes Cohorts. Make them with Cohort.read or Cohort.from_arrays.")
+    if not len(examples) or not len(archive):
+        raise InputError("search needs at least one example, and an archive that is not empty.")
+    if top is not None and (not isinstance(top, int | np.integer) or top < 1):
+        raise InputError(f"top={top} must be a whole number, at least 1.")
+    wanted, unwanted = _sides(examples, like)
+    sample = archive.take(np.random.default_rng(seed).permutation(len(archive))[:_SAMPLE])
+    start = learner.learner if isinstance(learner, Predictor) else learner or "ridge"
+    with distributed.together():
+        learner = ready_for(fresh_learner(start, encoder, window, device, seed).eval(), sample, seed)
+        distributed.preload(learner.encoder, sample)
+        weight, bias = _direction(*(learner.embed(each) for each in (wanted, sample, unwanted) if len(each)))
+        own = distributed.share(range(len(archive)))
+        scores = torch.empty(len(own))
+        for first in tqdm(range(0, len(own), _AT_A_TIME), "Searching", disable=None, delay=1, leave=False):
+            some = archive.take(np.array(own[first : first + _AT_A_TIME]))
+            scores[first : first + len(some)] = learner.embed(some, lambda x: learner.encoder(x) @ weight + bias)
+        scores = torch.cat([each["scores"] for each in distributed.exchange({"scores": scores})])
+    order = np.argsort(-scores.numpy(), kind="stable")
+    if per_patient:
+        order = order[~archive.column("patient").iloc[order].duplicated().to_numpy()]
+    return pd.DataFrame({"row": order[:top], "score": scores.double().numpy()[order[:top]]})
+
+
+def _sides(examples: Cohort, like: str | None) -> tuple[Cohort, Cohort]:
+    """The examples of what is sought, and those of what is not."""
+    if like is None:
+        if len(examples.classes) > 1:
+            raise InputError(
+                f"The examples are of the classes {listed(examples.classes)}. Name the one sought as like=."
+            )
+        return examples.labelled() or examples, examples.take([])
+    if like not in examples.classes:
+        raise unknown("class among the examples", like, examples.classes)
+    has = (examples := examples.labelled()).column("label").map(lambda label: like in (label, *label.split("|")))
+    return examples.take(has), examples.take(~has)
+
+
+def _direction(wanted: Tensor, *others: Tensor) -> tuple[Tensor, Tensor]:
+    """A linear score that tells the examples from the archive, and from cases known to be something else."""
+    vectors = torch.cat([wanted, *others])
+    y = (torch.arange(len(vectors), device=vectors.device) < len(wanted)).to(vectors)[:, None]
+    weights = torch.cat(
+        [torch.full_like(each[:, 0], len(wanted) / max(len(each), len(wanted))) for each in (wanted, *others)]
+    )
+    weight = ridge(vectors, y, weights, _PENALTY)[0][:, 0]
+    ordinary = others[0].mean(dim=0) @ weight
+    span = (wanted.mean(dim=0) @ weight - ordinary).clamp(min=1e-12)
+    return weight / span, -ordinary / span

@@ -1,0 +1,124 @@
+"""Whether a batch of new inputs has moved away from the support set."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import optimize, special
+from torch import Tensor
+
+from metamed.analysis.decisions import means_by
+from metamed.scorers import Scorer
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError, counted
+from tasksets.inputs.base import Rows
+
+_MOST_CLASSES, _MOST_ROWS = 64, 2000
+_LEAST_FREEDOM = 3  # Patients beyond the first of each class. Fewer say nothing of how patients vary.
+
+
+@dataclass(frozen=True)
+class Drift:
+    """A test of a batch against the support set. It prints as a sentence.
+
+    Attributes:
+        shifted: Whether no mix of the examples' classes explains the batch.
+        p_value: How often a batch from the examples' source would lie so far from every mix.
+        size: That distance, as a share of a patient's usual distance from the mean of their class.
+        patients: How many the batch has.
+    """
+
+    shifted: bool
+    p_value: float
+    size: float
+    patients: int
+
+    def __str__(self) -> str:
+        figures = f"({counted(self.patients, 'patient')}, p = {self.p_value:.2g}, size {self.size:.2f})"
+        if not self.shifted:
+            return f"These inputs are like some mix of the examples {figures}."
+        return f"These inputs differ from the examples {figures}. Check for a new device, protocol, unit or class."
+
+
+class Reference(NamedTuple):
+    """What the test needs of a support set, in the space of `Encoder.plain_vectors`. Empty if it is too small.
+
+    Attributes:
+        means: Of each class's patients, `[classes, d]`.
+        counts, spreads: For each class, its patients, and their mean squared distance from its true mean.
+        freedom: In how many directions patients vary, in effect; and how many patients that was estimated from.
+    """
+
+    means: Tensor = torch.empty(0)
+    counts: Tensor = torch.empty(0)
+    spreads: Tensor = torch.empty(0)
+    freedom: Tensor = torch.empty(0)
+
+    @classmethod
+    def of(cls, vectors: Tensor, classes: Rows, units: Rows, others: Tensor) -> "Reference":
+        """`others` are the centres `[m, d]` of classes that the predictor knows without examples."""
+        patients, pairs = pd.factorize(units * _MOST_CLASSES + classes % _MOST_CLASSES)
+        vectors, classes = means_by(vectors.cpu().double(), patients), pd.factorize(pairs % _MOST_CLASSES)[0]
+        means, counts = means_by(vectors, classes), torch.from_numpy(np.bincount(classes)).double()
+        residuals, freedom = vectors - means[classes], len(vectors) - len(means)
+        squares = residuals.square().sum(dim=1, keepdim=True)
+        if freedom < _LEAST_FREEDOM or not squares.sum() > 1e-12:
+            return cls()
+        pooled = squares.sum() / freedom
+        # A class's own few patients say little, so the pooled spread counts as three more.
+        spreads = (means_by(squares, classes)[:, 0] * counts + 3 * pooled) / (counts + 2)
+        if len(others):
+            means = torch.cat([means, others.cpu().double()])
+            counts = torch.cat([counts, counts.mean().expand(len(others))])
+            spreads = torch.cat([spreads, pooled.expand(len(others))])
+        some = residuals[np.random.default_rng(0).permutation(len(residuals))[:_MOST_ROWS]]
+        directions = _directions(some @ some.T, min(freedom, len(some)), vectors.shape[1])
+        return cls(means.float(), counts, spreads, torch.tensor([directions, freedom]))
+
+
+def _directions(gram: Tensor, freedom: int, width: int) -> float:
+    """tr(S)² / tr(S²), without the bias of few rows (Bai and Saranadasa, 1996)."""
+    trace, squares = gram.trace().item(), gram.square().sum().item()
+    unbiased = (squares - trace**2 / freedom) * freedom**2 / ((freedom - 1) * (freedom + 2))
+    return float(np.clip(trace**2 / max(unbiased, 1e-30), 1, width))
+
+
+def drift(scorer: Scorer, reference: Reference, cohort: Cohort, false_alarms: float) -> Drift:
+    """Dempster's (1958) test of two means in many dimensions, against the mix of classes that suits the batch best."""
+    if not 0 < false_alarms < 1:
+        raise InputError(f"false_alarms={false_alarms} must lie between 0 and 1, such as 0.01.")
+    if not len(reference.means):
+        raise InputError(
+            f"The test of drift needs examples that show how patients vary: {_LEAST_FREEDOM} patients beyond the "
+            "first of each class. Add examples."
+        )
+    if not len(cohort):
+        raise InputError("The batch is empty. Give at least one input.")
+    cohort = cohort.take(np.sort(np.random.default_rng(0).permutation(len(cohort))[:_MOST_ROWS]))
+    vectors = scorer.map(scorer.encoder.plain_vectors, cohort, checked=False).double()
+    patients = means_by(vectors, pd.factorize(cohort.column("patient"))[0])
+    gaps = reference.means.cpu().double() - patients.mean(dim=0)
+    gram, counts, spreads = (each.cpu().numpy() for each in (gaps @ gaps.T, reference.counts, reference.spreads))
+    # For shares s of the classes, s gram s is the squared distance, and s chance s is what chance alone would give.
+    chance = np.diag(spreads / counts) + (spreads[:, None] + spreads) / (2 * len(patients))
+    shares = _best_mix(gram, chance)
+    distance, expected = shares @ gram @ shares, shares @ chance @ shares
+    directions, freedom = reference.freedom.tolist()
+    p_value = float(special.fdtrc(directions, directions * freedom, max(distance, 0) / expected))
+    size = float(np.sqrt(max(distance - expected, 0) / (shares @ spreads)))
+    return Drift(p_value < false_alarms, p_value, size, len(patients))
+
+
+def _best_mix(gram: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    """The shares at which the distance is least, relative to chance."""
+
+    def ratio(shares: np.ndarray) -> tuple[float, np.ndarray]:
+        value = (shares @ gram @ shares) / (expected := shares @ chance @ shares)
+        return value, 2 * (gram @ shares - value * chance @ shares) / expected
+
+    starts = np.full(len(gram), 0.5), np.eye(len(gram))[(gram.diagonal() / chance.diagonal()).argmin()] + 1e-3
+    fits = [optimize.minimize(ratio, start, jac=True, bounds=[(1e-9, None)] * len(gram)) for start in starts]
+    best = min(fits, key=lambda fit: fit.fun).x
+    return best / best.sum()

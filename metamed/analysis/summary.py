@@ -1,0 +1,95 @@
+"""A model in plain sentences: what `inspect`, a model card and the clinician's page open with."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from metamed.targets import Target
+from metamed.targets.calibration import HeldOut
+from tasksets.common.errors import counted, listed
+from tasksets.inputs.base import described
+
+RESEARCH_ONLY = "This is research software and not a medical device. Do not base a patient's care on it."
+_MOST_ROWS, _BLOCKS, _MOST_NAMED, _FEW = 500, 20, 30, 20
+# By the type of label: what a predictor does, and what its accuracy is called.
+_WORDS = {
+    "class": ("Sorts {inputs} into {count:,} classes", "balanced accuracy"),
+    "multilabel": ("Looks for {count:,} findings in {inputs}", "mean AUROC"),
+    "number": ("Estimates a number from {inputs}", "mean error"),
+    "mask": ("Outlines structures in pictures or volumes", ""),
+}
+_OTHER_WORDS = ("Labels {inputs}", "accuracy")
+
+
+def measured(target: Target, held: HeldOut) -> dict[str, float] | None:
+    """The `value` of held-out accuracy, its 95% interval from `low` to `high`, and the `patients` that it rests on.
+
+    The variance is that of leaving out blocks of patients. A share gets Wilson's interval, which is never a point.
+    """
+    rows = np.random.default_rng(0).permutation(len(held.rows))[:_MOST_ROWS]
+    patients = pd.factorize(held.units[rows])[0]
+    if (count := len(set(patients))) < 3:
+        return None
+    blocks = min(count, _BLOCKS)
+    parts = [rows, *(rows[patients % blocks != block] for block in range(blocks))]
+    value, *others = (target.accuracy(held.scores[part], held.y[part]).item() for part in parts)
+    variance, quantile = (blocks - 1) * np.var(others), stdtrit(blocks - 1, 0.975)
+    if "predict_interval" in target.offers:  # Its accuracy is minus the error.
+        value, half = -value, quantile * variance**0.5
+        return {"value": value, "low": max(0.0, value - half), "high": value + half, "patients": count}
+    value = min(value, 1.0)
+    pull = quantile**2 / (
+        min(count, value * (1 - value) / variance) if variance > 1e-12 < value * (1 - value) else count
+    )
+    centre, half = (value + pull / 2) / (1 + pull), np.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
+    return {"value": value, "low": centre - half, "high": centre + half, "patients": count}
+
+
+def accuracy_text(target: Target | type[Target], found: Any) -> str:
+    """What `measured` found, for a sentence."""
+    digits = ".3g" if "predict_interval" in target.offers else ".0%"
+    value, low, high = (format(found[key], digits) for key in ("value", "low", "high"))
+    measure = _WORDS.get(target.name, _OTHER_WORDS)[1]
+    return f"{measure} {value} (95% interval {low} to {high}) on {counted(found['patients'], 'patient')}"
+
+
+def of_predictor(target: type[Target], kind: str, shots: Mapping[str, int], about: Mapping[str, Any]) -> dict[str, str]:
+    """By heading. `kind` is the inputs', and `about` has the `purpose` and the `accuracy` that the file records."""
+    does = _WORDS.get(target.name, _OTHER_WORDS)[0].format(
+        inputs=described(kind).replace("a table", "a table's rows"), count=len(shots)
+    )
+    is_number, counts = "predict_interval" in target.offers, {name: count for name, count in shots.items() if count}
+    examples = ", ".join(f"{name} {count:,}" for name, count in list(counts.items())[:_MOST_NAMED])
+    examples += f", and {len(counts) - _MOST_NAMED:,} more classes" * (len(counts) > _MOST_NAMED)
+    accuracy = "Not measured. Run metamed evaluate on patients that it has not seen."
+    if found := about.get("accuracy"):
+        text = accuracy_text(target, found)
+        accuracy = f"{text[0].upper()}{text[1:]} among its examples, each left out in turn. Others may be harder."
+    limits = [RESEARCH_ONLY, "Another hospital, device or protocol can make it wrong without warning."]
+    if "predict_set" in target.offers:
+        limits.append("It answers with one of its classes even for a case that has none of them.")
+    if few := [name for name, count in counts.items() if count < _FEW]:
+        limits.append(f"It had under {_FEW} examples{'' if is_number else ' of ' + listed(few, 5)}.")
+    return {
+        "Purpose": f"{about.get('purpose', '').strip().rstrip('.')}. {does}.".removeprefix(". "),
+        "Answers with": "a number" if is_number else listed(shots, _MOST_NAMED),
+        "Examples": f"{sum(counts.values()):,}" if is_number else examples or "none",
+        "Accuracy": accuracy,
+        "Limits": " ".join(limits),
+    }
+
+
+def of_learner(target: type[Target], kind: str, known: list[str], samples: int) -> dict[str, str]:
+    """By heading. `known` are its training classes."""
+    known = [] if "predict_interval" in target.offers else known
+    return {
+        "Purpose": f"A learner of {described(kind)}. Given a few labelled examples, adapt makes a predictor of it.",
+        "Training": f"Trained on {counted(samples, 'sample')}{f' of {listed(known)}' * bool(known)}."
+        if samples
+        else "None.",
+        "Accuracy": "It depends on the task. Run metamed evaluate on classes or sites that it has not seen.",
+        "Limits": f"{RESEARCH_ONLY} It may not carry over to another modality, hospital or device.",
+    }

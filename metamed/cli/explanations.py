@@ -1,0 +1,42 @@
+"""Explanations as files."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from tqdm.auto import tqdm
+
+from metamed.adaptation.predictor import Predictor
+from metamed.analysis.attribution import Explanation, explanations
+from metamed.analysis.heat_maps import overlaid
+from metamed.core.output import private_folder, write_csv
+from tasksets.cohort import Cohort
+from tasksets.inputs.base import PictureSource
+
+SHEET = "explanations.csv"
+
+
+def write(predictor: Predictor, cohort: Cohort, label: str | None, grid: int, folder: Path) -> int:
+    """A sheet with a row a part, and each heat map beside its picture. Returns how many of those there are."""
+    names, frames, maps = cohort.identifiers()["input"].astype(str), [], 0
+    predictor.scores(cohort)  # Bad inputs are named before anything is written.
+    found = tqdm(explanations(predictor, cohort, grid, label), "Explaining", len(cohort), disable=None, leave=False)
+    for place, (name, each) in enumerate(zip(names, found, strict=True)):
+        weights = each.weights.sort_values(ascending=False, kind="stable").round(4).reset_index()
+        frames.append(weights.assign(input=name, label=each.label)[["input", "label", "part", "weight"]])
+        if pictures := overlaid(each):
+            stem = private_folder(folder) / f"{place + 1}-{re.sub(r'[^a-zA-Z0-9_-]', '_', Path(name).stem)[:60]}"
+            Image.fromarray(np.hstack(list(map(np.asarray, pictures)))).save(stem.with_suffix(".png"))
+            _write_volume(each, cohort.take([place]), stem.with_suffix(".nii.gz"))
+            maps += 1
+    write_csv(pd.concat(frames), private_folder(folder) / SHEET)
+    return maps
+
+
+def _write_volume(explanation: Explanation, sample: Cohort, file: Path) -> None:
+    """The heat map on the scan's own grid, so that a viewer lays one over the other."""
+    grid = sample.source.grid(sample.rows[0]) if isinstance(sample.source, PictureSource) else None
+    if grid and (heat := explanation.heat) is not None and heat.shape == tuple(grid.slices_shape()):
+        grid.from_slices(heat).as_nifti().to_filename(file)

@@ -1,0 +1,1 @@
+"""A predictor over HTTP, with a page for clinicians. It needs the extra `serve`."""

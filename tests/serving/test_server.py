@@ -1,0 +1,149 @@
+import io
+import json
+import logging
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import dicom_files
+import numpy as np
+import pytest
+from PIL import Image
+from served import Client, served, ward
+from torch import nn
+from toys import blobs, first
+
+import metamed as mm
+from metamed.stems.cache import FEATURES
+from tasksets.inputs.files import source
+
+
+@pytest.fixture(scope="module")
+def pictures(lesions):
+    support, rest = first(lesions.split(classes=["plain", "ringed", "oval"])[1], 6)
+    frozen = nn.Sequential(nn.AvgPool2d(4), nn.Flatten())
+    predictor = mm.adapt(support, encoder=mm.Pretrained(frozen, size=32))
+    with served(predictor, most_megabytes=1) as client:
+        yield client, predictor, [rest.source.locations[row] for row in rest.rows[:12]]
+
+
+@pytest.fixture(scope="module")
+def table():
+    predictor = mm.adapt(mm.Cohort.read(ward(30)))
+    with served(predictor) as client:
+        yield client, predictor
+
+
+def upload(client, *files, **query):
+    parts = [("file", (each.name, each.read_bytes()) if isinstance(each, Path) else each) for each in files]
+    return client.post("/v1/predict", files=parts, params=query)
+
+
+def test_files_get_the_predictors_answers_and_a_bad_one_fails_alone(pictures):
+    client, predictor, paths = pictures
+    *answers, bad = upload(client, *paths, ("../<x>.png", b"no picture")).json()["answers"]
+    assert [each["prediction"] for each in answers] == predictor.predict(paths)
+    assert [each["possible"] for each in answers] == predictor.predict_set(paths)
+    assert [each["unusual"] for each in answers] == predictor.unusual(paths).tolist()
+    assert np.allclose([each["probability"] for each in answers], predictor.predict_proba(paths).max(1), atol=1e-4)
+    assert bad["input"] == "../<x>.png" and "damaged" in bad["error"] and tempfile.gettempdir() not in bad["error"]
+
+
+def test_nothing_of_a_request_is_kept(pictures, tmp_path, monkeypatch, caplog, capfd):
+    client, predictor, _ = pictures
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("METAMED_CACHE", str(tmp_path / "cache"))
+    Image.effect_noise((16, 16), 50).save(picture := io.BytesIO(), "PNG")
+    remembered = len(FEATURES._shared), len(source._digests), len(source._identities)
+    (answer,) = upload(client, ("Jane Doe.png", picture.getvalue()), explain=True).json()["answers"]
+    assert answer["explanation"]["heat_map"].startswith("data:image/jpeg")
+    assert remembered == (len(FEATURES._shared), len(source._digests), len(source._identities))
+
+    monkeypatch.setattr(type(predictor), "read", lambda _, paths: {}[paths[0].name])
+    with caplog.at_level(logging.INFO, "metamed"):
+        assert "KeyError" in upload(client, ("Jane.png", picture.getvalue())).json()["answers"][0]["error"]
+    assert "KeyError" in caplog.text and "Jane" not in caplog.text + "".join(capfd.readouterr())
+    assert not list(tmp_path.iterdir())
+
+
+def test_no_path_is_taken_from_a_client(pictures):
+    client, _, (path, *_) = pictures
+    header = f"NDims = 2\nDimSize = 4 4\nElementType = MET_UCHAR\nElementDataFile = {path}\n"
+    replies = [
+        client.post("/v1/predict", json={"rows": [{"path": str(path)}]}),
+        *(upload(client, (name, f"path\n{path}\n")) for name in ("list.csv", "list.txt", "list")),
+        upload(client, ("scan.mhd", "ObjectType = Image\n" + header)),
+    ]
+    assert all(set(answer) == {"input", "error"} for each in replies for answer in each.json()["answers"])
+    assert client.post("/v1/predict", files={"file": (None, str(path))}).status_code == 422
+
+
+def test_every_route_with_data_needs_the_token(pictures):
+    client = pictures[0]
+    described = client.get("/openapi.json", headers={"Authorization": None}).json()["paths"]
+    assert set(described["/v1/predict"]["post"]["requestBody"]["content"]) == {"multipart/form-data", "application/json"}
+    for path, methods in described.items():
+        for token in (None, "Bearer ", "Bearer wrong", "Bearer é"):
+            reply = client.request(next(iter(methods)), path, headers={"Authorization": token})
+            assert reply.status_code == (200 if path == "/health" else 401)
+    assert "default-src 'none'" in client.get("/", headers={"Authorization": None}).headers["Content-Security-Policy"]
+
+
+def test_uploads_past_the_limits_are_refused(pictures):
+    client, _, paths = pictures
+    assert upload(client, ("big.png", bytes(1_100_000))).status_code == 413
+    assert client.post("/v1/predict", data=(bytes(100_000) for _ in range(11))).status_code == 413
+    assert "1000" in upload(client, *[("a.png", b"")] * 1001).json()["detail"]
+    Image.new("1", (13_000, 13_000)).save(vast := io.BytesIO(), "PNG")
+    refused, answered = upload(client, ("vast.png", vast.getvalue()), paths[0]).json()["answers"]
+    assert "pixels" in refused["error"] and "prediction" in answered
+
+
+def test_a_series_is_one_input(pictures, tmp_path):
+    client, predictor, _ = pictures
+    files = dicom_files.write_series(tmp_path, dicom_files.hounsfield())
+    (answer,) = upload(client, *files, together=True).json()["answers"]
+    assert answer["probability"] == pytest.approx(predictor.predict_proba([tmp_path]).max(), abs=1e-4)
+
+
+def test_rows_as_json_or_as_a_sheet(table):
+    client, predictor = table
+    new = ward(7, seed=1)
+    rows, expected = json.loads(new.to_json(orient="records")), predictor.predict(new)
+    rows[4]["fever"] = "high"
+    answers = client.post("/v1/predict", json={"rows": rows}).json()["answers"]
+    assert [each.get("prediction") for each in answers] == [*expected[:4], None, *expected[5:]]
+    assert answers[4]["input"] == "row 5" and "fever" in answers[4]["error"]
+
+    answers = upload(client, ("new.csv", new.to_csv(sep=";", decimal=",", index=False)), explain=True).json()["answers"]
+    assert np.allclose([each["probability"] for each in answers], predictor.predict_proba(new).max(1), atol=1e-4)
+    assert answers[0]["explanation"]["parts"][0]["name"] == predictor.explain(new[:1])[0].strongest().index[0]
+    assert '"urate"' in client.post("/v1/predict", json={"rows": [{"fever": 1}]}).json()["answers"][0]["error"]
+    for body in ("{", "[]", '{"rows": []}', '{"rows": [{"fever": {}}]}'):
+        assert client.post("/v1/predict", data=body).status_code == 422
+
+
+def test_clients_at_once_get_their_own_answers(table):
+    client, predictor = table
+    new = ward(24, seed=2, noise=2)
+
+    def ask(row):
+        with Client(client.address) as own:
+            return own.post("/v1/predict", json={"rows": [row]}).json()["answers"][0]["probability"]
+
+    with ThreadPoolExecutor(8) as threads:
+        found = list(threads.map(ask, new.to_dict("records")))
+    assert np.allclose(found, predictor.predict_proba(new).max(1), atol=1e-4)
+
+
+def test_a_number_comes_with_its_interval():
+    frame = ward(30).drop(columns="label")
+    predictor = mm.adapt(mm.Cohort.read(frame, label="urate", label_type="number"))
+    with served(predictor) as client:
+        (answer,) = client.post("/v1/predict", json={"rows": frame[:1].to_dict("records")}).json()["answers"]
+    assert [answer["low"], answer["high"]] == pytest.approx(predictor.predict_interval(frame[:1])[0])
+
+
+def test_bare_arrays_cannot_be_served():
+    with pytest.raises(mm.InputError, match="bare arrays"), served(mm.adapt(blobs())):
+        pass
