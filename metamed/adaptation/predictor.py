@@ -275,6 +275,17 @@ class Predictor:
             save_fingerprints(run, values["run"], self.fingerprints)
         write_model(path, Stored("predictor", values), self.fingerprints, self._reasons_for_privacy)
 
+    def export(self, path: PathLike, cases: Any = None) -> float:
+        """Write one ONNX graph with the preprocessing, for pictures or a table. It gives what `predict_proba` does.
+
+        It is first checked on `cases`, or else on the examples or on synthetic inputs. Returns the largest difference.
+        """
+        from metamed.analysis.export.graph import export
+
+        self.target.require("export")
+        shown = self.cohorts if cases is None else (self.read(cases), *self.cohorts)
+        return export(self, path, shown, private=bool(self._reasons_for_privacy))
+
     @classmethod
     def restored(cls, stored: Stored, learner: Learner, unit_digests: Any) -> "Predictor":
         values, kept = stored.values, stored.under("support.")

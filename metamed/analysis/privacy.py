@@ -22,7 +22,7 @@ def _keeps_examples(scorer: Scorer, support: Support) -> bool:
     """Whether the learner's state grows with the examples. Its author has to declare nothing."""
     learner, sizes = scorer.learner, set()
     for count in (2, 4):
-        inputs = learner.to_device(support.inputs[torch.arange(count) % len(support.inputs)])
+        inputs = learner.to_device(support.inputs[torch.arange(count) % 2 % len(support.inputs)])
         y = learner.to_device((0.8 * torch.eye(2) + 0.1).repeat(count // 2, 1))
         with seeded(0):
             sizes.add(sum(each.numel() for each in learner.adapt(Samples(inputs, y)).values()))

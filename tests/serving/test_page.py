@@ -60,9 +60,14 @@ def test_files_are_answered_and_explained(page, expect, lesions, tmp_path):
         expect(page.locator(".answer h2")).to_have_text(predictor.predict([path]))
         expect(page.locator(".answer img")).to_have_count(2)
         page.wait_for_load_state()
-        assert page.evaluate("Promise.all([...document.images].map(i => i.decode().then(() => i.naturalWidth)))") == [512] * 2
+        assert (
+            page.evaluate("Promise.all([...document.images].map(i => i.decode().then(() => i.naturalWidth)))")
+            == [512] * 2
+        )
 
-        drop = "name => { const data = new DataTransfer(); data.items.add(new File(['no picture'], name)); return data }"
+        drop = (
+            "name => { const data = new DataTransfer(); data.items.add(new File(['no picture'], name)); return data }"
+        )
         page.dispatch_event("#drop", "drop", {"dataTransfer": page.evaluate_handle(drop, MARKUP)})
         expect(page.locator(".answer").first).to_contain_text(MARKUP)
         expect(page.locator(".answer .bad")).to_contain_text("is not a picture")
@@ -71,7 +76,9 @@ def test_files_are_answered_and_explained(page, expect, lesions, tmp_path):
 
 
 def test_a_row_is_filled_in_and_a_pool_is_labelled(page, expect, tmp_path):
-    frame, pool = (ward(*each, classes=(MARKUP, "gout")).rename(columns={"height": MARKUP}) for each in [(20, 0), (3, 1)])
+    frame, pool = (
+        ward(*each, classes=(MARKUP, "gout")).rename(columns={"height": MARKUP}) for each in [(20, 0), (3, 1)]
+    )
     predictor, sheet = mm.adapt(mm.Cohort.read(frame)), tmp_path / "labels.csv"
     with served(predictor, Labelling(predictor, predictor.read(pool), sheet), purpose=MARKUP) as client:
         page.goto(f"{client.address}/#token={TOKEN}")

@@ -81,7 +81,10 @@ def test_no_path_is_taken_from_a_client(pictures):
 def test_every_route_with_data_needs_the_token(pictures):
     client = pictures[0]
     described = client.get("/openapi.json", headers={"Authorization": None}).json()["paths"]
-    assert set(described["/v1/predict"]["post"]["requestBody"]["content"]) == {"multipart/form-data", "application/json"}
+    assert set(described["/v1/predict"]["post"]["requestBody"]["content"]) == {
+        "multipart/form-data",
+        "application/json",
+    }
     for path, methods in described.items():
         for token in (None, "Bearer ", "Bearer wrong", "Bearer é"):
             reply = client.request(next(iter(methods)), path, headers={"Authorization": token})

@@ -1,0 +1,95 @@
+"""Tracing a predictor, and checking the graph against it before it is written."""
+
+import io
+import json
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from onnx import compose, helper
+from torch import Tensor, nn
+
+from metamed.analysis.export.inputs import Inputs, inputs_of
+from metamed.analysis.summary import RESEARCH_ONLY
+from metamed.core.modules import clone
+from metamed.core.output import PathLike, check_writable, replacing_all
+from metamed.stems.runtime import OPSET
+from metamed.targets.base import Model
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
+
+# In probability, or as a share of a number's spread. It leaves room for the rounding of a predictor that runs in int8.
+_MOST_DIFFERENCE = 0.1
+_IR_VERSION = 9  # The oldest that has this set of operators, so that old runtimes open the file.
+
+
+def export(predictor: Model, path: PathLike, cases: Sequence[Cohort], private: bool) -> float:
+    """Returns the largest difference that the check found."""
+    check_writable(path)
+    own, cpu = predictor.scorer, torch.device("cpu")
+    state = {name: value.detach().cpu() for name, value in own.state.items()}
+    scorer = type(own)(clone(own.learner, cpu).requires_grad_(False).eval(), own.shots, state, own.label_statistics)
+    has_probabilities = "predict_proba" in scorer.learner.target.offers
+    answer: Callable[[Tensor], Tensor] = predictor.probabilities if has_probabilities else torch.clone
+    with torch.no_grad():
+        inputs = inputs_of(scorer.encoder, [each for each in cases if len(each)])
+        expected = np.concatenate([answer(own(prepared)).numpy() for _, prepared in inputs.probes])
+    name = "probabilities" if has_probabilities else "value"
+    try:
+        model = _joined(inputs, lambda raw: answer(scorer.logits(scorer.learner.to_device(inputs.prepare(raw)))), name)
+        notes = inputs.notes | {"classes": predictor.classes, "prevalence": predictor.prevalence}
+        helper.set_model_props(model, {key: json.dumps(value, ensure_ascii=False) for key, value in notes.items()})
+        session = _session(content := model.SerializeToString())
+        found = np.concatenate([session.run(None, feed)[0] for feed, _ in inputs.probes])
+    except Exception as error:  # Exporters and runtimes fail in many ways.
+        raise InputError(
+            f'The learner "{own.learner.name}" on "{own.encoder.name}" cannot be written as ONNX: '
+            f"{str(error).strip()[:300]} Use metamed serve."
+        ) from error
+    difference = float(np.abs(found - expected).max())
+    if not difference <= _MOST_DIFFERENCE * (1 if has_probabilities else expected.std()) + 1e-5 * abs(expected).max():
+        raise InputError(
+            f"The graph differs from the predictor by {difference:.3g}, so it was not saved. Use metamed serve."
+        )
+    with replacing_all([path], [path] * private) as (scratch,):
+        scratch.write_bytes(content)
+    return difference
+
+
+class _Traced(nn.Module):
+    """A function's tensors become the graph's constants, so no part that it leaves unused is written."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, one: Tensor) -> Tensor:
+        return self.function(one[None])[0].float()
+
+
+def _joined(inputs: Inputs, function: Callable[[Tensor], Tensor], name: str) -> onnx.ModelProto:
+    """The function is traced for one input and scanned over the batch, so no answer can depend on the others."""
+    sets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", 3)]
+    options: dict[str, Any] = {"opset_imports": sets, "ir_version": _IR_VERSION, "producer_name": "metamed"}
+    (raw,) = _session(helper.make_model(inputs.graph, **options).SerializeToString()).run(None, inputs.probes[0][0])
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        arguments: Any = _Traced(function).eval(), (torch.from_numpy(raw[0]),), (file := io.BytesIO())
+        torch.onnx.export(*arguments, opset_version=OPSET, dynamo=False)
+    body = compose.add_prefix_graph(onnx.load_from_string(file.getvalue()).graph, "each/", inplace=True)
+    nodes = [*inputs.graph.node, helper.make_node("Scan", ["raw"], [name], body=body, num_scan_inputs=1)]
+    width = body.output[0].type.tensor_type.shape.dim[0].dim_value or None
+    output = helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["n", width])
+    graph = helper.make_graph(nodes, "predictor", inputs.graph.input, [output], inputs.graph.initializer)
+    return helper.make_model(graph, doc_string=RESEARCH_ONLY, **options)
+
+
+def _session(graph: bytes) -> Any:
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])

@@ -1,0 +1,70 @@
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from encoders.test_bags import slides
+from served import ward
+from torch import nn
+from toys import blobs
+
+import metamed as mm
+
+
+def run(file, **feed):
+    onnx.checker.check_model(file)
+    return onnxruntime.InferenceSession(file).run(None, feed)[0]
+
+
+@pytest.mark.parametrize("learner", ["ridge", "maml", "matching"])
+def test_a_table_with_categories_and_gaps(learner, tmp_path):
+    support, new = ward(30).iloc[:, ::-1], ward(20, seed=1)
+    new.loc[0, "fever"], new.loc[1:3, "sex"] = np.nan, [None, "F", "other"]
+    predictor = mm.adapt(mm.Cohort.read(support), learner, prevalence={"flu": 0.1})
+    assert predictor.export(file := tmp_path / "p.onnx") < 1e-5
+    notes = {each.key: json.loads(each.value) for each in onnx.load(file).metadata_props}
+    feed = {
+        "numbers": new[notes["numbers"]].to_numpy("float32"),
+        "categories": new[["sex"]].to_numpy(object, na_value=""),
+    }
+    assert np.allclose(run(file, **feed), predictor.predict_proba(new), atol=1e-5)
+    assert notes["classes"] == predictor.classes and mm.__path__[0].encode() not in file.read_bytes()
+    assert (file.stat().st_mode & 0o077 == 0) == (learner == "matching")
+
+
+def test_a_loaded_predictor_needs_its_categories_named(tmp_path):
+    mm.adapt(mm.Cohort.read(ward(30))).save(tmp_path / "p")
+    with pytest.raises(mm.InputError, match='"sex".*cases='):
+        mm.load(tmp_path / "p").export(tmp_path / "p.onnx")
+    assert mm.load(tmp_path / "p").export(tmp_path / "p.onnx", ward(9)) < 1e-5
+
+
+def test_a_number_from_a_loaded_predictor(tmp_path):
+    frame = ward(30)[["fever", "height", "urate"]]
+    mm.adapt(mm.Cohort.read(frame, label="urate", label_type="number")).save(tmp_path / "p")
+    (predictor := mm.load(tmp_path / "p")).export(file := tmp_path / "p.onnx")
+    assert np.allclose(run(file, numbers=frame.to_numpy("float32")[:, :2])[:, 0], predictor.predict(frame), atol=1e-4)
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_pictures_of_any_size_in_any_batch(frozen, lesions, tmp_path):
+    network = nn.Sequential(nn.Conv2d(3, 6, 4, 4), nn.Tanh())
+    encoder = mm.Pretrained(network, size=32) if frozen else mm.Conv4(width=4, channels=1)
+    mm.adapt(lesions.split(classes=["plain", "ringed", "oval"])[1], encoder=encoder).export(file := tmp_path / "p.onnx")
+    predictor = mm.adapt(lesions.split(classes=["plain", "ringed", "oval"])[1], encoder=encoder)
+    for shape in (50, 70), (11, 9), (16, 16):
+        pictures = np.random.default_rng(0).integers(256, size=(3, *shape, 3), dtype=np.uint8)
+        assert np.allclose(run(file, pictures=pictures), predictor.predict_proba(pictures), atol=1e-3)
+
+
+def test_what_cannot_be_exported_is_refused_and_leaves_no_file(tmp_path):
+    class Untraceable(nn.Module):
+        def forward(self, rows):
+            return rows * rows.new_tensor(rows.tolist()).abs()
+
+    with pytest.raises(mm.InputError, match="bags cannot be exported"):
+        mm.adapt(mm.Cohort.read(slides(8)[0], bag="slide")).export(tmp_path / "p.onnx")
+    with pytest.raises(mm.InputError, match="differs from the predictor"):
+        mm.adapt(blobs(3), encoder=mm.Tabular(Untraceable())).export(tmp_path / "p.onnx")
+    assert not list(tmp_path.iterdir())
