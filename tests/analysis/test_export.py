@@ -22,7 +22,8 @@ def test_a_table_with_categories_and_gaps(learner, tmp_path):
     support, new = ward(30).iloc[:, ::-1], ward(20, seed=1)
     new.loc[0, "fever"], new.loc[1:3, "sex"] = np.nan, [None, "F", "other"]
     predictor = mm.adapt(mm.Cohort.read(support), learner, prevalence={"flu": 0.1})
-    assert predictor.export(file := tmp_path / "p.onnx") < 1e-5
+    file = tmp_path / "p.onnx"
+    assert predictor.export(file) < 1e-5
     notes = {each.key: json.loads(each.value) for each in onnx.load(file).metadata_props}
     feed = {
         "numbers": new[notes["numbers"]].to_numpy("float32"),
@@ -35,7 +36,7 @@ def test_a_table_with_categories_and_gaps(learner, tmp_path):
 
 def test_a_loaded_predictor_needs_its_categories_named(tmp_path):
     mm.adapt(mm.Cohort.read(ward(30))).save(tmp_path / "p")
-    with pytest.raises(mm.InputError, match='"sex".*cases='):
+    with pytest.raises(mm.InputError, match=r'"sex".*cases='):
         mm.load(tmp_path / "p").export(tmp_path / "p.onnx")
     assert mm.load(tmp_path / "p").export(tmp_path / "p.onnx", ward(9)) < 1e-5
 
