@@ -16,6 +16,7 @@ from tasksets.common.errors import InputError, counted
 from tasksets.inputs.base import Rows
 
 _MOST_CLASSES, _MOST_ROWS = 64, 2000
+_MOST_DIRECTIONS = 40  # With more, the test would notice the small errors of scales fitted to the examples themselves.
 _LEAST_FREEDOM = 3  # Patients beyond the first of each class. Fewer say nothing of how patients vary.
 
 
@@ -82,7 +83,7 @@ def _directions(gram: Tensor, freedom: int, width: int) -> float:
     """tr(S)² / tr(S²), without the bias of few rows (Bai and Saranadasa, 1996)."""
     trace, squares = gram.trace().item(), gram.square().sum().item()
     unbiased = (squares - trace**2 / freedom) * freedom**2 / ((freedom - 1) * (freedom + 2))
-    return float(np.clip(trace**2 / max(unbiased, 1e-30), 1, width))
+    return float(np.clip(trace**2 / max(unbiased, 1e-30), 1, min(width, _MOST_DIRECTIONS)))
 
 
 def drift(scorer: Scorer, reference: Reference, cohort: Cohort, false_alarms: float) -> Drift:

@@ -44,7 +44,7 @@ class Review:
         classes = pd.DataFrame({"examples": pd.Series(scorer.shots), "held_out": right.size(), "right": right.sum()})
         classes = classes.fillna(0).astype(int).assign(known=classes.index.isin(known))
         doubtful = held[(held.label != held.looks_like) & (held.probability > 0.7)]
-        return cls(classes, doubtful.sort_values("probability", ascending=False, ignore_index=True))
+        return cls(classes, doubtful.sort_values("worth", ignore_index=True))
 
     def __str__(self) -> str:
         lines = []

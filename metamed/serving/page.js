@@ -149,7 +149,7 @@ const formRow = () => Object.fromEntries([...new FormData($("form"))].map(([name
 
 function send(files, folders = []) {
   const row = model.takes_files && model.fields.length ? formRow() : undefined;
-  const loose = $("together").checked && files.length ? [{ files, together: true }] : files.map((file) => ({ files: [file] }));
+  const loose = $("together").checked && files.length ? [{ files, together: true }] : files.map((file) => ({ name: file.name, files: [file] }));
   answerAll([...folders, ...loose].map((each) => ({ ...each, row })));
 }
 

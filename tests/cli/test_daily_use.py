@@ -46,7 +46,7 @@ def test_the_summary_the_card_and_an_update(metamed, predictor):
     assert "flu 15, gout 15, well 15" in card and r"\<b\>" in card and "## Derived from patients" in card
     assert "would be lost" in metamed("inspect", "p.safetensors", "--card", "few.csv", status=2)
 
-    pd.concat([ward(2).assign(label="well"), ward(1, seed=5)]).to_csv("more.csv", index=False)
+    pd.concat([ward(45)[:2].assign(label="well"), ward(1, seed=5)]).to_csv("more.csv", index=False)
     changes = metamed("update", "p.safetensors", "more.csv", "--out", "q.safetensors")
     assert "well: 17 examples, from 15" in changes and "had 2 cases already" in changes and "on 46 patients" in changes
     assert mm.load("q.safetensors").purpose == "Fevers on <b>ward</b> 3"

@@ -31,7 +31,9 @@ def test_the_predictor_improves_and_is_the_one_that_update_gives(tmp_path):
             session.label(name, truth(session.case(name)).upper())
     state, sheet = session.state(), mm.Cohort.read(tmp_path / "labels.csv")
     assert state["labelled"] == len(sheet) == 24 and sheet.classes == ("flu", "gout", "well")
-    assert all(now > first for first, now in state["progress"].values()) and len(state["progress"]) == 2
+    assert all(now > first for first, now in state["progress"].values()) and len(state["progress"]) == 2, state[
+        "progress"
+    ]
     assert np.allclose(session.predictor.predict_proba(POOL), session.first.update(sheet).predict_proba(POOL))
     assert (tmp_path / "labels.csv").stat().st_mode & 0o077 == 0
 

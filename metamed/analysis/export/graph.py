@@ -78,14 +78,22 @@ def _joined(inputs: Inputs, function: Callable[[Tensor], Tensor], name: str) -> 
     (raw,) = _session(helper.make_model(inputs.graph, **options).SerializeToString()).run(None, inputs.probes[0][0])
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
+        torch.onnx.register_custom_op_symbolic("aten::copy", _copy, OPSET)
         arguments: Any = _Traced(function).eval(), (torch.from_numpy(raw[0]),), (file := io.BytesIO())
         torch.onnx.export(*arguments, opset_version=OPSET, dynamo=False)
     body = compose.add_prefix_graph(onnx.load_from_string(file.getvalue()).graph, "each/", inplace=True)
+    for order in (each.ints for node in body.node for each in node.attribute if each.name == "perm"):
+        order[:] = [axis % len(order) for axis in order]  # The exporter leaves `movedim`'s axes negative.
     nodes = [*inputs.graph.node, helper.make_node("Scan", ["raw"], [name], body=body, num_scan_inputs=1)]
     width = body.output[0].type.tensor_type.shape.dim[0].dim_value or None
     output = helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["n", width])
     graph = helper.make_graph(nodes, "predictor", inputs.graph.input, [output], inputs.graph.initializer)
     return helper.make_model(graph, doc_string=RESEARCH_ONLY, **options)
+
+
+def _copy(graph: Any, target: Any, source: Any, *_: Any) -> Any:
+    """The exporter lacks `Tensor.copy_`, by which the convolutional encoders change their memory's layout."""
+    return graph.op("CastLike", graph.op("Expand", source, graph.op("Shape", target)), target)
 
 
 def _session(graph: bytes) -> Any:

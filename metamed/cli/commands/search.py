@@ -47,7 +47,8 @@ def search(
         )
         # An example that lies in the archive is no find, and neither is its patient where patients are counted.
         seen = pd.Series(cases.source.keys(cases.rows)).isin(shown.source.keys(shown.rows))
-        seen[seen] = pd.notna(cases.take(seen).identities)  # Short rows may be alike by chance.
+        same = cases.take(seen)  # Short rows of two patients may be alike by chance.
+        seen[seen] = pd.notna(same.identities) | same.known("patient").isin(shown.known("patient").dropna()).to_numpy()
         if per_patient:
             seen = cases.column("patient").isin([*cases.column("patient")[seen], *shown.known("patient").dropna()])
         if not len(rest := seen.index[~seen]):
