@@ -11,6 +11,8 @@ from metamed.targets.base import Model
 from metamed.targets.calibration import HeldOut
 from tasksets.common.errors import counted, listed
 
+_MOST_LINES = 20  # With more classes, a review gives their totals.
+
 
 @dataclass(frozen=True)
 class Review:
@@ -48,7 +50,9 @@ class Review:
 
     def __str__(self) -> str:
         lines = []
-        for name, row in self.classes[self.classes.examples > 0].iterrows():
+        if len(shown := self.classes[self.classes.examples > 0]) > _MOST_LINES:
+            shown = shown.sum().to_frame(f"{len(shown):,} classes").T.assign(known=shown.known.all())
+        for name, row in shown.iterrows():
             estimate = (
                 f"{row.right} of {row.held_out} right when left out" if row.held_out else "too few patients to test"
             )

@@ -16,6 +16,8 @@ from tasksets.reading.inputs import read_inputs
 from tasksets.reading.labelling_sheets import ID
 from tasksets.sheets.sheet import is_sheet, read_sheet
 
+_LONGEST_CELL = 32_767
+
 
 def check_new(out: Path) -> None:
     if check_writable(out).exists():
@@ -36,6 +38,9 @@ def write_sheet(frame: pd.DataFrame, out: Path) -> None:
 
 
 def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
+    for name, column in frame.items():
+        if (longest := max(map(len, map(str, column)), default=0)) > _LONGEST_CELL:
+            raise InputError(f'A cell of "{name}" has {longest:,} characters, too many for Excel. End --out in .csv.')
     with pd.ExcelWriter(path, engine="openpyxl") as writer:
         frame.to_excel(writer, sheet_name="cases", index=False, freeze_panes=(1, 1))
         for name, cells in zip(frame, writer.sheets["cases"].columns, strict=True):

@@ -16,7 +16,7 @@ POOL = ward(60, seed=1)
 
 
 def labelling(sheet):
-    predictor = mm.adapt(mm.Cohort.read(ward(6)))
+    predictor = mm.adapt(mm.Cohort.read(ward(6, noise=3)))
     return Labelling(predictor, predictor.read(POOL), sheet)
 
 

@@ -37,7 +37,7 @@ def suggest(
     arguments.run_plugins(plugins)
     model, cases = arguments.model(learner, device), arguments.read(pool, reading)
     if Path(pool).is_dir() and "label" not in cases.reading.columns and cases.column("label").notna().all():
-        arguments.tell("Every picture lies in a folder, so the folders are not taken for classes.")
+        arguments.tell("Every file lies in a folder, so the folders are not taken for classes.")
         cases = cases.without_labels()
     theirs = getattr(getattr(model, "learner", model), "encoder", None)
     sheets = LabellingSheets(cases, theirs and theirs.schema)
