@@ -5,19 +5,39 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError
+from tasksets.common.errors import InputError, listed
 from tasksets.labels import LABEL_TYPES
+
+_WITH_ID = re.compile(r"(.+) \(([A-Za-z]+:\w+)\)")
 
 
 def spelled_as(labels: Iterable[str], known: Sequence[str], rename: Mapping[str, str]) -> list[str]:
-    """The labels renamed, and in a known class's spelling where they differ from it only in case or spaces."""
-    spellings, exact = {_plain(name): name for name in known}, set(known)
-    renamed = (rename.get(label, label) for label in labels)
-    return [label if label in exact else spellings.get(_plain(label), label) for label in renamed]
+    """The labels renamed, and in a known class's spelling where they differ from it only in case or spaces.
+
+    A class such as "Marfan syndrome (OMIM:154700)" is also known by its name alone, and by its id alone.
+    """
+    renamed, exact = [rename.get(label, label) for label in labels], set(known)
+    if exact.issuperset(renamed):
+        return renamed
+    meanings = _by_name_or_id(known) | {_plain(name): [name] for name in known}
+    found = [[label] if label in exact else meanings.get(_plain(label), [label]) for label in renamed]
+    for label, names in zip(renamed, found, strict=True):
+        if len(names) > 1:
+            raise InputError(
+                f'The label "{label}" may be {listed(names)}. Write its id instead, or add a column "disease_id".'
+            )
+    return [names[0] for names in found]
 
 
 def respelled(cohort: Cohort, known: Sequence[str], rename: Mapping[str, str]) -> list[str]:
-    """A labelled cohort's labels, with each class or finding in them `spelled_as` the known ones."""
+    """A labelled cohort's labels, with each class or finding in them `spelled_as` the known ones.
+
+    Where a label has one `disease_id`, and a known class has that too, their names need not agree.
+    """
+    if known and "disease_id" in cohort.take([]).table:
+        meanings, pairs = _by_name_or_id(known), cohort.table[["label", "disease_id"]].dropna().drop_duplicates()
+        ids = ((label, _plain(str(own))) for label, own in pairs.drop_duplicates("label", keep=False).to_numpy())
+        rename = {label: meanings[own][0] for label, own in ids if len(meanings.get(own, ())) == 1} | dict(rename)
     spelling = dict(zip(cohort.classes, spelled_as(cohort.classes, known, rename), strict=True))
     return LABEL_TYPES[cohort.label_type].renamed(cohort.column("label").tolist(), spelling)
 
@@ -35,6 +55,14 @@ def refuse_misspellings(doubtful: Collection[str], settled: Collection[str]) -> 
                     f'The label "{label}" looks like a misspelling of "{name}". Mend it, or use '
                     f'rename={{"{label}": "{name}"}}. If it is another class, use new_classes=["{label}"].'
                 )
+
+
+def _by_name_or_id(known: Sequence[str]) -> dict[str, list[str]]:
+    meanings = defaultdict(list)
+    for match in filter(None, map(_WITH_ID.fullmatch, dict.fromkeys(known))):
+        for part in match.groups():
+            meanings[_plain(part)].append(match[0])
+    return dict(meanings)
 
 
 def _plain(name: str) -> str:

@@ -2,12 +2,12 @@
 
 import textwrap
 
-from tasksets.catalog import ham10000, medmnist, omniglot, phenopackets
+from tasksets.catalog import ham10000, hpoa, medmnist, omniglot, phenopackets
 from tasksets.catalog.entry import Entry
 
 __all__ = ["CATALOG", "Entry", "listing"]
 
-CATALOG = {entry.name: entry for entry in (ham10000.ENTRY, phenopackets.ENTRY, omniglot.ENTRY, *medmnist.ENTRIES)}
+CATALOG = {entry.name: entry for entry in (ham10000.ENTRY, phenopackets.ENTRY, hpoa.ENTRY, omniglot.ENTRY, *medmnist.ENTRIES)}
 
 
 def listing() -> str:

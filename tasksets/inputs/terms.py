@@ -2,37 +2,48 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.options import Options
 from tasksets.common.registry import register
 from tasksets.inputs.base import Rows, Source
 from tasksets.inputs.schema import Draft, Schema, claimed, existing, is_path, settle_roles
+from tasksets.sheets.annotations import is_annotations, read_annotations
 from tasksets.sheets.columns import Roles, matching
 from tasksets.sheets.ontology import Ontology, read_ontology
 from tasksets.sheets.phenopackets import holds_packets, read_packets
 from tasksets.sheets.sheet import Sheet, is_sheet
-from tasksets.sheets.terms import parse_terms, terms_column
+from tasksets.sheets.terms import Signs, parse_terms, sheet_signs, terms_column
 
 # Among 10,580 published patients, those of different papers had up to 8 terms all alike.
 _TERMS_TO_TELL = 10
+_NOT_FOR_TERMS = ("features", "categories", "path", "files", "mask", "question", "series")
 
 
 class Terms(Source):
-    """The ids of the terms observed in each patient, as written; `ontology.aliases` gives their current ids."""
+    """Each patient's or disease's `Signs`, with the ids as written; `ontology.aliases` gives their current ids.
+
+    Attributes:
+        terms: The observed ids alone.
+        release: That of the annotations, where these are diseases' profiles.
+    """
 
     kind = "terms"
 
     def __init__(
-        self, terms: Sequence[tuple[str, ...]], column: str = "terms", ontology: Ontology | None = None
+        self, signs: Sequence[Signs], column: str = "terms", ontology: Ontology | None = None, release: str = ""
     ) -> None:
-        self.terms, self.column, self.ontology = list(terms), column, ontology
+        self.signs, self.column, self.ontology, self.release = list(signs), column, ontology, release
+        self.terms = [each.observed for each in signs]
 
     def __len__(self) -> int:
         return len(self.terms)
@@ -42,32 +53,37 @@ class Terms(Source):
 
     @property
     def schema(self) -> "TermsSchema":
-        return TermsSchema(self.column)
+        return TermsSchema(self.column, self.ontology)
 
     def take(self, rows: Rows) -> "Terms":
-        return Terms([self.terms[row] for row in rows], self.column, self.ontology)
+        return Terms([self.signs[row] for row in rows], self.column, self.ontology, self.release)
+
+    def blank(self, rows: Rows) -> NDArray[np.bool_]:
+        return np.array([not self.terms[row] for row in rows], bool)
 
     def keys(self, rows: Rows) -> list[str]:
-        return [hashlib.sha256("|".join(sorted(self.terms[row])).encode()).hexdigest()[:32] for row in rows]
+        return [_digest(_written(self.signs[row])) for row in rows]
 
     def identities(self, rows: Rows) -> list[str | None]:
-        pairs = zip(rows, self.keys(rows), strict=True)
-        return [key if len(self.terms[row]) >= _TERMS_TO_TELL else None for row, key in pairs]
+        """By the observed terms, since a copy may come without the excluded ones."""
+        return [_digest(self.terms[row]) if len(self.terms[row]) >= _TERMS_TO_TELL else None for row in rows]
 
     def concatenate(self, sources: Sequence["Terms"]) -> "Terms":
         ontologies = [source.ontology for source in sources if source.ontology]
         if any(ontology != ontologies[0] for ontology in ontologies):
             raise InputError("The cohorts were read with different ontologies. Give each the same ontology=.")
-        return Terms([terms for source in sources for terms in source.terms], self.column, next(iter(ontologies), None))
+        signs = [each for source in sources for each in source.signs]
+        return Terms(signs, self.column, next(iter(ontologies), None), max(source.release for source in sources))
 
     def notes(self) -> dict[str, str]:
         known = self.ontology
-        return {"ontology": f"{known.version} ({len(known.ids):,} terms)" if known else "none given"}
+        notes = {"ontology": f"{known.version} ({len(known.ids):,} terms)" if known else "none given"}
+        return notes | ({"annotations": self.release} if self.release else {})
 
     def to_sheet(self, rows: Rows) -> dict[str, Any]:
-        columns = {"terms": ["|".join(self.terms[row]) for row in rows]}
+        columns = {"terms": ["|".join(_written(self.signs[row])) for row in rows]}
         if self.ontology:
-            names = dict(zip(self.ontology.ids, self.ontology.names, strict=True))
+            names = self.ontology.name_by_id
             columns["term names"] = ["; ".join(names.get(term, term) for term in self.terms[row]) for row in rows]
         return columns
 
@@ -78,36 +94,61 @@ class Terms(Source):
 @register(Terms.kind)
 @dataclass(frozen=True)
 class TermsSchema(Schema):
-    """Reads phenopackets, lists of ids, and sheets that have the `column`, or another that is called like it."""
+    """Reads phenopackets, lists of terms, and sheets that have the `column`, or another that is called like it.
+
+    The `ontology` gives names their ids. It is saved by the encoder, which hands it back.
+    """
 
     default_encoder = "terms"
     noun, description = "term list", "ontology terms"
     turn, baggable = 3, False
     column: str = "terms"
+    ontology: Ontology | None = field(default=None, compare=False)
+
+    @property
+    def fields(self) -> dict[str, str]:
+        return {self.column: "text"}
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.kind, "settings": {"column": self.column}}
 
     @classmethod
     def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> Draft | None:
         if (column := terms_column(sheet, roles, options)) is None:
             return None
         settle_roles(roles, options)
-        options.refuse("terms", "features", "categories", "path", "files", "mask", "question", "series")
+        options.refuse("terms", *_NOT_FOR_TERMS)
         ontology = read_ontology(options.ontology) if options.ontology else None
-        source = Terms(parse_terms(sheet.text(column), sheet.name, ontology), column, ontology)
+        source = Terms(sheet_signs(sheet, sheet.text(column), options, ontology), column, ontology)
         sheet.notes += _check(source, sheet.name)
         return Draft.of(source, sheet, roles)
 
     @classmethod
     def claim_path(cls, path: Path, options: Options) -> Draft | None:
+        if is_annotations(path):
+            return annotations_draft(path, options)
         holds = path.suffix.lower() == ".json" or (path.is_dir() and holds_packets(path))
         return packets_draft(path, options) if holds else None
 
     def read(self, x: Any, options: Options) -> Draft:
-        if any(map(_is_file, items := self.items(x))):
-            return Draft.joined(self._file(item, options) for item in items)
-        # A flat list of single ids is one patient's, as one term is hardly a patient.
-        flat = all(isinstance(item, str) and item.count(":") == 1 for item in items)
-        cells = [item if isinstance(item, str) else "|".join(map(str, item)) for item in ([items] if flat else items)]
-        return Draft.bare(Terms(parse_terms(pd.Series(cells, dtype="str"), "the inputs"), self.column))
+        items = self.items(x)
+        if any(map(_is_file, items)) or not any(map(self._is_terms, items)):
+            draft = Draft.joined(self._file(item, options) for item in items)
+        else:
+            # A flat list of single terms is one patient's, as one term is hardly a patient.
+            flat = all(isinstance(item, str) and not re.search(r"[|;\n]|:.*:", item) for item in items)
+            cells = [each if isinstance(each, str) else "|".join(map(str, each)) for each in ([items] if flat else items)]
+            signs = parse_terms(pd.Series(cells, dtype="str"), "the inputs", self.ontology)
+            draft = Draft.bare(Terms(signs, self.column, self.ontology))
+        assert isinstance(draft.source, Terms)
+        draft.notes += _notes(draft.source)
+        return draft
+
+    def _is_terms(self, item: Any) -> bool:
+        """A text that is neither an id nor a name is taken for a mistyped path."""
+        if not isinstance(item, str) or re.search("[:|;]", item.removeprefix(os.path.splitdrive(item)[0])):
+            return True
+        return self.ontology is not None and item.strip().casefold() in self.ontology.id_by_name
 
     def _file(self, item: Any, options: Options) -> Draft:
         if is_path(item) and not is_sheet(path := existing(item)):
@@ -116,7 +157,8 @@ class TermsSchema(Schema):
             sheet, column = self.sheet(item, options, [self.column]), options.terms or self.column
             if not matching(column, sheet.cells.columns):
                 column = Roles(sheet.cells, sheet.name, options).settle("terms") or column
-        return Draft.unlabelled(Terms(parse_terms(self.cells(sheet, column), sheet.name), self.column), sheet, options)
+        signs = sheet_signs(sheet, self.cells(sheet, column), options, self.ontology)
+        return Draft.unlabelled(Terms(signs, self.column, self.ontology), sheet, options)
 
 
 def packets_draft(path: Path, options: Options) -> Draft:
@@ -125,22 +167,49 @@ def packets_draft(path: Path, options: Options) -> Draft:
     return claimed(sheet, replace(options, terms="terms", label=options.label or "label"))
 
 
+def annotations_draft(path: Path, options: Options) -> Draft:
+    """HPO's `phenotype.hpoa`, with a row for each disease."""
+    options.refuse("HPO's annotations", *_NOT_FOR_TERMS)
+    sheet, signs, release = read_annotations(path)
+    source = Terms(signs, ontology=read_ontology(options.ontology) if options.ontology else None, release=release)
+    notes = sheet.notes + _check(source, sheet.name)
+    return Draft(source, sheet.cells, sheet.name, {"label": "label", "patient": "disease_id"}, notes=notes)
+
+
 def _is_file(item: Any) -> bool:
-    if isinstance(item, str):
-        return ":" not in item.removeprefix(os.path.splitdrive(item)[0]) or os.path.exists(item)  # noqa: PTH110
-    return isinstance(item, os.PathLike | pd.DataFrame)
+    return os.path.exists(item) if isinstance(item, str) else isinstance(item, os.PathLike | pd.DataFrame)  # noqa: PTH110
+
+
+def _written(signs: Signs) -> list[str]:
+    return [*signs.observed, *(f"NOT {term}" for term in signs.excluded)]
+
+
+def _digest(terms: Sequence[str]) -> str:
+    return hashlib.sha256("|".join(sorted(terms)).encode()).hexdigest()[:32]
 
 
 def _check(source: Terms, name: str) -> list[str]:
-    """Notes on the terms that will count for nothing."""
-    notes = []
-    if bare := sum(not terms for terms in source.terms):
-        notes.append(f"{counted(bare, 'row')} with no observed term.")
-    if source.ontology:
-        used = set().union(*source.terms)
-        strangers = sorted(used - set(source.ontology.ids) - set(source.ontology.aliases))
-        if used and len(strangers) == len(used):
-            raise InputError(f"The ontology has none of the terms of {name}, such as {listed(strangers[:3])}.")
-        if strangers:
-            notes.append(f"{counted(len(strangers), 'term')} not in the ontology: {listed(strangers, 5)}.")
-    return notes
+    """The notes on labelled rows, whose ontology should be the one that their terms are from."""
+    used = set().union(*source.terms)
+    if source.ontology and used and used.isdisjoint(source.ontology.name_by_id):
+        raise InputError(f"The ontology has none of the terms of {name}, such as {listed(sorted(used)[:3])}.")
+    return _notes(source)
+
+
+def _notes(source: Terms) -> list[str]:
+    """On the terms that will not count as they are written."""
+    bare = sum(not terms for terms in source.terms)
+    notes = [f"{counted(bare, 'row')} with no observed term."] * bool(bare)
+    if (ontology := source.ontology) is None:
+        return notes
+    used = sorted({term for signs in source.signs for term in signs.observed + signs.excluded})
+    kinds: dict[str, list[str]] = {"not in the ontology": [], "replaced": [], "obsolete": []}
+    for term in used:
+        if term in ontology.aliases:
+            kinds["replaced"].append(f"{term} by {ontology.described(ontology.aliases[term])}")
+        elif term in ontology.retired:
+            others = " or ".join(map(ontology.described, ontology.retired[term]))
+            kinds["obsolete"].append(f"{term}, for which consider {others}" if others else term)
+        elif term not in ontology.name_by_id:
+            kinds["not in the ontology"].append(term)
+    return notes + [f"{counted(len(terms), 'term')} {kind}: {listed(terms, 5)}." for kind, terms in kinds.items() if terms]

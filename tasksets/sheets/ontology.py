@@ -1,18 +1,23 @@
 """An ontology's terms and their parents, from an OBO file."""
 
+import difflib
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from tasksets.common.errors import InputError
 from tasksets.common.options import AnyPath
 from tasksets.common.text import read_text
 
 MOST_BYTES = 2**29
-_TAG = re.compile(r"^[ \t]*(id|name|is_a|alt_id|is_obsolete|replaced_by):(.*)$", re.MULTILINE)
+_TAG = re.compile(r"^[ \t]*(id|name|is_a|alt_id|is_obsolete|replaced_by|consider|synonym):(.*)$", re.MULTILINE)
 # A value ends before its {qualifiers} and its "! comment", unless a backslash escapes their marks.
 _VALUE = re.compile(r'((?:\\.|[^\\!])*?)(?:\{(?:"(?:\\.|[^"\\])*"|\\.|[^"{}\\])*\}\s*)?(?:!.*|\\)?')
+# Broad, narrow and related synonyms mean something else than their term.
+_SYNONYM = re.compile(r'"((?:\\.|[^"\\])*)"\s+EXACT\b')
 _SPACES = {"n": " ", "t": " ", "W": " "}
 
 
@@ -26,6 +31,8 @@ class Ontology:
         parents: For each, the places in `ids` of the terms that it is a kind of.
         aliases: The live id for each alternative or replaced one.
         version: The release, where the file states one.
+        synonyms: The live id for each exact synonym that one term alone has, and for each replaced term's name.
+        retired: For each obsolete id with no replacement, the live ids that the file suggests.
     """
 
     ids: list[str]
@@ -33,6 +40,29 @@ class Ontology:
     parents: list[list[int]]
     aliases: dict[str, str]
     version: str = ""
+    synonyms: dict[str, str] = field(default_factory=dict)
+    retired: dict[str, list[str]] = field(default_factory=dict)
+
+    @cached_property
+    def name_by_id(self) -> dict[str, str]:
+        names = dict(zip(self.ids, self.names, strict=True))
+        return names | {old: names[new] for old, new in self.aliases.items()}
+
+    @cached_property
+    def id_by_name(self) -> dict[str, str]:
+        """By names and synonyms in lower case."""
+        return self.synonyms | dict(zip(map(str.casefold, self.names), self.ids, strict=True))
+
+    def described(self, term: str) -> str:
+        return f"{self.name_by_id[term]} ({term})"
+
+    def nearest(self, name: str) -> list[str]:
+        """Up to three terms that are spelled like `name`."""
+        close = difflib.get_close_matches(name.casefold(), self.id_by_name, n=6, cutoff=0.7)
+        return list(dict.fromkeys(self.described(self.id_by_name[each]) for each in close))[:3]
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # It never changes, and every copy of an encoder holds it.
 
     def __repr__(self) -> str:
         return f"<Ontology {self.version}: {len(self.ids)} terms>"
@@ -69,6 +99,11 @@ def read_ontology(path: AnyPath) -> Ontology:
         return term
 
     places = {term: place for place, term in enumerate(live)}
+    meanings = defaultdict(set)
+    for term, tags in merged.items():
+        old_names = [name.removeprefix("obsolete ") for name in tags["name"] if term not in live]
+        for name in tags["synonym"] + old_names if current(term) in live else ():
+            meanings[name.casefold()].add(current(term))
     version = re.search(r"^data-version: *(\S+)", header, re.MULTILINE)
     return Ontology(
         ids=list(live),
@@ -76,6 +111,12 @@ def read_ontology(path: AnyPath) -> Ontology:
         parents=[[places[up] for up in map(current, tags["is_a"]) if up in places] for tags in live.values()],
         aliases={old: current(old) for old in pointers if old not in live and current(old) in live},
         version=version[1] if version else "",
+        synonyms={name: min(ids) for name, ids in meanings.items() if len(ids) == 1},
+        retired={
+            term: [other for other in map(current, tags["consider"]) if other in live]
+            for term, tags in merged.items()
+            if current(term) not in live
+        },
     )
 
 
@@ -84,9 +125,15 @@ def _tags(stanza: str) -> dict[str, list[str]]:
     for tag, value in _TAG.findall(stanza):
         if tag == "name":
             whole = _VALUE.fullmatch(value.strip()) if set(value) & set("{!") else None
-            value = re.sub(r"\\(.)", lambda mark: _SPACES.get(mark[1], mark[1]), whole[1] if whole else value).strip()
+            value = _unescaped(whole[1] if whole else value)
+        elif tag == "synonym":
+            value = _unescaped(exact[1]) if (exact := _SYNONYM.match(value.strip())) else ""
         else:
             value = term_id(re.split(r"[\s!{]", value.strip(), maxsplit=1)[0])
         if value:
             tags[tag].append(value)
     return tags
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\(.)", lambda mark: _SPACES.get(mark[1], mark[1]), text).strip()

@@ -15,7 +15,7 @@ from tasksets.common.splits import linked
 from tasksets.common.text import read_text
 from tasksets.sheets.ontology import term_id
 from tasksets.sheets.sheet import Sheet
-from tasksets.sheets.terms import observed
+from tasksets.sheets.terms import Signs
 
 MOST_BYTES = 2**28
 # The schema's enums, in the order of their numbers.
@@ -137,6 +137,6 @@ def _row(packet: dict[str, Any]) -> dict[str, str]:
         "label": next(iter(diseases.values())) if len(diseases) == 1 else "",
         "disease_id": "|".join(diseases),
         "sex": _enum(packet.get("subject", {}), "sex", _SEXES).lower().replace("unknown_sex", ""),
-        "terms": "|".join(observed((term for term, _ in features), excluded)),
+        "terms": "|".join(Signs.of((term for term, _ in features), excluded).observed),
         "excluded_terms": "|".join(excluded),
     }
