@@ -13,7 +13,7 @@ from metamed.adaptation.spelling import spelled_as
 from metamed.core.modules import seeded
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
-from metamed.learners.choice import fresh_learner
+from metamed.learners.choice import fresh_learner, usual_learner
 from metamed.scorers.options import AdaptOptions, Prevalence, as_prevalence, as_renaming
 from metamed.scorers.pool import METHODS
 from metamed.scorers.support import Support
@@ -47,12 +47,13 @@ def adapt(
 
     Args:
         support: The examples. With none, the predictor is what training alone knows.
-        learner: From `train` or `load`; or a name, for an untrained one; by default "ridge".
+        learner: From `train` or `load`; or a name, for an untrained one; by default "ridge", and for
+            ontology terms "differential".
         unlabelled: More inputs from the same place; up to 2,000 are used. They sharpen new classes, and correct a new
             site's shift. Beside examples of one class they supply the negatives, which become the class "other".
         pool_method: How new classes use them: "propagation" (the default), "soft-kmeans", "self-training" or "none".
         descriptions: A typical case of each class, such as a disease's phenotype profile. A class needs no other
-            example, and each patient who arrives counts as much as its description.
+            example, and each patient who arrives counts as much as its description, or half as much as one of HPO's.
         keep_known: True adds the support set's classes to the known ones, and False uses its classes alone.
         rename: Other names for the support set's classes, such as the ones that training used.
         new_classes: Labels that are classes of their own, though they look like misspellings of others.
@@ -68,7 +69,7 @@ def adapt(
         raise InputError("adapt takes Cohorts. Make them with Cohort.read or Cohort.from_arrays.")
     if pool_method not in (None, *METHODS):
         raise unknown("way to use a pool", pool_method, METHODS)
-    learner = fresh_learner(learner or "ridge", encoder, window, device, seed).eval()
+    learner = fresh_learner(learner or usual_learner(descriptions or support), encoder, window, device, seed).eval()
     if len(support) and not len(support.labelled()):
         raise InputError(
             "No row of the support set has a label. Name the label column with label=, or use class folders."

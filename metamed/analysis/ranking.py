@@ -1,45 +1,161 @@
-"""A ranked differential for each input."""
+"""A ranked differential for each input, with the signs for and against each line."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
+from scipy.special import entr
 from torch import Tensor
 
 from metamed.encoders import Phenotypes
+from metamed.learners.terms.differential import MOST_PAIRS
+from metamed.learners.terms.evidence import Evidence
+from metamed.learners.terms.profiles import Profiles, Shares
 from metamed.scorers import Scorer
+from metamed.scorers.differential import DifferentialScorer
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.inputs.terms import Terms
+from tasksets.sheets.terms import Signs
+
+_TELLING = math.log(1.25)  # A sign speaks for or against a class if it is this much more or less likely there.
+_EXPECTED = 0.3  # An excluded sign speaks against a class that shows it this often.
+_LEADERS = 10  # The next sign is to tell so many apart.
 
 
-class Candidate(NamedTuple):
-    """One line of a ranked differential. `terms` are the patient's that speak for it, the weightiest first."""
-
+class _Line(NamedTuple):
     label: str
     probability: float
-    terms: tuple[str, ...] = ()
+    terms: tuple[str, ...]
+
+
+class Candidate(_Line):
+    """One line of a ranked differential. It unpacks as `label, probability, terms`.
+
+    Attributes:
+        terms: The patient's signs that speak for it, the weightiest first.
+        against: Those that speak against it: signs that it does not explain, then "NOT" the ones that it expects.
+        look_for: The sign of it that would best tell it from the other leaders, or "" if there is none.
+    """
+
+    against: tuple[str, ...]
+    look_for: str
+
+    def __new__(
+        cls, label: str, probability: float, terms: tuple[str, ...] = (), against: tuple[str, ...] = (), look_for: str = ""
+    ) -> Self:
+        line = super().__new__(cls, label, probability, terms)
+        line.against, line.look_for = against, look_for
+        return line
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, against={self.against!r}, look_for={self.look_for!r})"
 
 
 def ranked(scorer: Scorer, cohort: Cohort, probabilities: Tensor, top: int) -> list[list[Candidate]]:
+    """The `top` lines for each input; none for one that holds nothing."""
     if top < 1:
         raise InputError(f"top={top} must be at least 1.")
-    order = probabilities.sort(dim=1, descending=True, stable=True)
-    lines = enumerate(zip(order.indices[:, :top], order.values[:, :top], strict=True))
-    return [_candidates(scorer, cohort.take([row]), *line) for row, line in lines]
+    blank, rankings = cohort.source.blank(cohort.rows), []
+    for start in range(0, len(cohort), step := scorer.learner.batch_rows):
+        rows = start + np.flatnonzero(~blank[start : start + step])
+        leaders = [_leaders(probabilities[row].numpy(), max(top, _LEADERS)) for row in rows]
+        reasons = _Reasons(scorer, cohort.take(rows), leaders) if isinstance(cohort.source, Terms) and leaders else None
+        for number, (row, places) in enumerate(zip(rows, leaders, strict=True)):
+            chances = probabilities[row].numpy()[places]
+            further = reasons.of(number, places, chances) if reasons else [()] * len(places)
+            lines = zip(places[:top], chances.tolist(), further, strict=False)
+            rankings.append([Candidate(scorer.classes[place], chance, *why) for place, chance, why in lines])
+    found = iter(rankings)
+    return [[] if nothing else next(found) for nothing in blank]
 
 
-def _candidates(scorer: Scorer, sample: Cohort, places: Tensor, probabilities: Tensor) -> list[Candidate]:
-    """A term speaks for a class if, by itself, it ranks that class in the top tenth and above the average."""
-    encoder, terms = scorer.encoder, [tuple[str, ...]()] * len(places)
-    if isinstance(encoder, Phenotypes) and isinstance(sample.source, Terms):
-        observed = sample.source.terms[sample.rows[0]]
-        singly = scorer(torch.tensor([[0], *([encoder.place(term)] for term in observed)]))
-        gains = singly[1:] - singly[0]
-        gains = gains - gains.mean(dim=1, keepdim=True)
-        bar = gains.topk(max(1, gains.shape[1] // 10), dim=1).values[:, -1].clamp(min=1e-6)
-        terms = [
-            tuple(encoder.name_of(observed[i]) for i in gain.argsort(descending=True).tolist() if gain[i] >= bar[i])
-            for gain in gains[:, places].T
+def ranking_columns(rankings: list[list[Candidate]]) -> dict[str, list[Any]]:
+    """The rankings as columns of a sheet with a row for each input. A reason that no line gives has no column."""
+    cells = {
+        "": lambda line: line.label,
+        " probability": lambda line: round(line.probability, 4),
+        " terms": lambda line: "|".join(line.terms),
+        " against": lambda line: "|".join(line.against),
+        " look for": lambda line: line.look_for,
+    }
+    cells = {name: cell for name, cell in cells.items() if any(cell(line) != "" for each in rankings for line in each)}
+    return {
+        f"rank {place + 1}{name}": [cell(lines[place]) if lines else None for lines in rankings]
+        for place in range(max(map(len, rankings), default=0))
+        for name, cell in cells.items()
+    }
+
+
+def _leaders(probabilities: np.ndarray, count: int) -> np.ndarray:
+    """Tied classes stay in their order, as in `predict`."""
+    places = np.flatnonzero(probabilities >= np.sort(probabilities)[-count:][0])
+    return places[np.argsort(-probabilities[places], kind="stable")[:count]]
+
+
+class _Reasons:
+    """What the signs of some patients say of their leading classes."""
+
+    def __init__(self, scorer: Scorer, patients: Cohort, leaders: list[np.ndarray]) -> None:
+        assert isinstance(scorer.encoder, Phenotypes) and isinstance(patients.source, Terms)
+        self.encoder, self.signs = scorer.encoder, [patients.source.signs[row] for row in patients.rows]
+        self.places = np.unique([self.encoder.place(term) for each in self.signs for term in each.observed])
+        parts = torch.from_numpy(self.places).split(max(1, MOST_PAIRS // len(scorer.classes)))
+        self.weights = torch.cat([_weights(scorer, part) for part in parts]).numpy()
+        self.shares: Shares | None = None
+        if isinstance(scorer, DifferentialScorer):
+            some = torch.from_numpy(np.isin(np.arange(len(scorer.classes)), np.concatenate(leaders)))
+            self.shares, self.ancestors = Profiles.unpacked(scorer.profiles, some).shares, self.encoder.ancestors.cpu()
+
+    def of(self, patient: int, leaders: np.ndarray, probabilities: np.ndarray) -> list[tuple[Any, ...]]:
+        """For each of the `leaders`, the `Candidate`'s terms, against and look_for."""
+        signs, encoder = self.signs[patient], self.encoder
+        names = np.array([encoder.name_of(term) for term in signs.observed], object)
+        weights = self.weights[self.places.searchsorted(list(map(encoder.place, signs.observed)))[:, None], leaders].T
+        missing, wanted = self._from_profiles(signs, leaders, probabilities)
+        reasons = []
+        for own, absent, sign in zip(weights, missing, wanted, strict=True):
+            order = np.argsort(-own, kind="stable")
+            against = *names[order[own[order] < -_TELLING][::-1]], *absent
+            reasons.append((tuple(names[order[own[order] > _TELLING]]), against, sign))
+        return reasons
+
+    def _from_profiles(
+        self, signs: Signs, leaders: np.ndarray, probabilities: np.ndarray
+    ) -> tuple[list[list[str]], list[str]]:
+        """For each leader, the excluded signs that it expects, and the sign to look for."""
+        if self.shares is None:
+            return [[]] * len(leaders), [""] * len(leaders)
+        encoder, named, have = self.encoder, self.shares.named[leaders], self.shares.have[leaders]
+        observed, excluded = (np.array(list(map(encoder.place, each)), int) for each in signs[:2])
+        missing = [
+            [f"NOT {encoder.name_of(signs.excluded[i])}" for i in np.argsort(-own, kind="stable") if own[i] >= _EXPECTED]
+            for own in have[:, excluded].toarray()
         ]
-    lines = zip(places.tolist(), probabilities.tolist(), terms, strict=True)
-    return [Candidate(scorer.classes[place], probability, matching) for place, probability, matching in lines]
+        # What lies above an observed sign, or below an excluded one, is known already.
+        ancestors, terms = self.ancestors.numpy(), np.unique(named.indices)
+        known = np.isin(terms, ancestors[observed]) | np.isin(ancestors[terms], excluded).any(axis=1)
+        if not len(terms := terms[~known & (terms <= len(encoder.ontology.ids))]):
+            return missing, [""] * len(leaders)
+        shares, chances = have[:, terms].toarray(), probabilities / probabilities.sum()
+        expected = chances @ shares
+        gains = (_entropy(expected) - chances @ _entropy(shares)) * (shares > expected) * (named[:, terms] > 0).toarray()
+        best = [terms[own.argmax()] if own.max() > 1e-6 else 0 for own in gains]
+        return missing, [encoder.ontology.described(encoder.ontology.ids[at - 1]) if at else "" for at in best]
+
+
+@torch.no_grad()
+def _weights(scorer: Scorer, places: Tensor) -> Tensor:
+    """The log of how much likelier each term is in each class than in the average one, `[terms, classes]`."""
+    if isinstance(scorer, DifferentialScorer):
+        evidence = Evidence(scorer.learner.encoder, scorer.profiles, scorer.learner.to_device(places))
+        ratios = evidence.ratio(evidence.shares.have)
+        logs = (ratios / ratios.mean(dim=1, keepdim=True)).log()
+        return logs.where(evidence.denial < 0.5, logs.clamp(max=0) - 1).cpu()
+    singly = scorer(torch.cat([places.new_zeros(1), places])[:, None])
+    return (singly[1:] - singly[0]).log_softmax(dim=1) + math.log(len(scorer.classes))
+
+
+def _entropy(shares: np.ndarray) -> np.ndarray:
+    return entr(shares.clip(0, 1)) + entr(1 - shares.clip(0, 1))

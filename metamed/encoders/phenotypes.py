@@ -2,7 +2,11 @@
 
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -10,13 +14,19 @@ from torch.nn import functional
 from metamed.core.modules import Fitted, device_of
 from metamed.core.registry import register
 from metamed.encoders.base import Encoder
+from metamed.encoders.occlusion import Occlusion
 from metamed.encoders.whitening import LENGTH
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
-from tasksets.inputs.terms import Terms
+from tasksets.inputs.terms import Terms, TermsSchema
+from tasksets.sheets.ontology import Ontology
+from tasksets.sheets.terms import Signs
 
 _SPARE = 1024  # Places that terms newer than the ontology are hashed to, so that equal ones still match.
+_SKETCH = 512  # The length of the plain vectors.
+# A prepared term is its place plus a multiple of `_MARK`: 0 if observed, 1 if excluded, or 2 and a profile's percentage.
+_MARK = 2**23
 
 
 @register("terms")
@@ -24,7 +34,8 @@ class Phenotypes(Encoder, Fitted):
     """A place per term of the ontology. An observed term also counts for its ancestors, less with each step up, and
     terms that are rare in training weigh more. Both rates are meta-learned. Replaced ids count as their successors.
 
-    It saves the ontology's ids, names and ancestry, so prediction needs no OBO file.
+    It saves the ontology's ids, names and ancestry, so prediction needs no OBO file. The vectors leave out
+    excluded terms and frequencies, which `signs` gives.
     """
 
     kinds = ("terms",)
@@ -33,9 +44,12 @@ class Phenotypes(Encoder, Fitted):
     ancestors: Tensor  # [terms, most ancestors], itself included; padded with 0. Place 0 is no term.
     distances: Tensor  # The steps up to each.
     rarity: Tensor  # Inverse document frequency.
+    breadth: Tensor  # The share of all terms that are each one, or below it.
+    ontology: Ontology  # Without the parents.
 
     def __init__(self) -> None:
         Fitted.__init__(self, "ancestors", "distances", "rarity")
+        self.register_buffer("breadth", torch.empty(0), persistent=False)
         self.log_decay = nn.Parameter(torch.tensor(0.7).log())
         self.rarity_power = nn.Parameter(torch.tensor(0.5))
 
@@ -47,56 +61,130 @@ class Phenotypes(Encoder, Fitted):
             raise InputError("Terms need their ontology. Read the cohort with ontology=, an OBO file such as hp.obo.")
         places = {term: place for place, term in enumerate(ontology.ids, start=1)}
         places |= {old: places[new] for old, new in ontology.aliases.items()}
-        self.facts = {"places": places, "names": ontology.names}
         lines = [{}, *(_ancestry(term, ontology.parents) for term in range(len(ontology.ids)))]
         lines += [{place: 0} for place in range(len(lines), len(lines) + _SPARE)]
         self.ancestors = _padded([list(line) for line in lines]).to(device_of(self))
         self.distances = _padded([list(line.values()) for line in lines]).to(device_of(self), torch.uint8)
         self.rarity = (self.ancestors[:, 0] > 0).float()
+        facts = {"places": places, "names": ontology.names, "sketch": _SKETCH, "annotations": cohort.source.release}
+        self.set_extra_state(facts | {name: getattr(ontology, name) for name in ("version", "synonyms", "retired")})
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        """Keep the facts, and all that follows from them and the buffers."""
+        self.facts, terms, names = state, list(state["places"]), state["names"]
+        aliases = {old: terms[state["places"][old] - 1] for old in terms[len(names) :]}
+        further = {name: state[name] for name in ("version", "synonyms", "retired") if name in state}
+        self.ontology = Ontology(terms[: len(names)], names, [], aliases, **further)
+        if isinstance(self.schema, TermsSchema):
+            self.schema = replace(self.schema, ontology=self.ontology)
+        self.breadth = self.ancestors.flatten().bincount().to(self.rarity) / len(names)
+
+    @property
+    def width(self) -> int:
+        return len(self.rarity)
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
-        """The places of each sample's terms, `[n, most terms]`, padded with 0."""
+        """A whole number for each of a sample's terms, `[n, most terms]`, padded with 0. `signs` reads them."""
         self.check_kind(cohort)
         assert isinstance(cohort.source, Terms)
-        return _padded([sorted(set(map(self.place, cohort.source.terms[row]))) for row in cohort.rows])
+        return _padded([self._codes(cohort.source.signs[row]) for row in cohort.rows])
+
+    def _codes(self, signs: Signs) -> list[int]:
+        observed = map(self.place, signs.observed)
+        if signs.frequencies is None:
+            marks = dict.fromkeys(observed, 0) | dict.fromkeys(map(self.place, signs.excluded), 1)
+        else:
+            marks = dict.fromkeys(map(self.place, signs.excluded), 2)
+            marks |= {at: 2 + max(1, round(100 * each)) for at, each in zip(observed, signs.frequencies, strict=True)}
+        return sorted(place + mark * _MARK for place, mark in marks.items())
+
+    @staticmethod
+    def signs(inputs: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """For each term of prepared inputs: its row, its place, its frequency, and whether that is a profile's.
+
+        In a patient, the frequency is 1 or, for an excluded term, 0.
+        """
+        rows, columns = inputs.nonzero(as_tuple=True)
+        codes = inputs[rows, columns].long()
+        marks = codes // _MARK
+        return rows, codes % _MARK, torch.where(marks < 2, 1 - marks, (marks - 2) / 100), marks >= 2
+
+    @staticmethod
+    def observed(inputs: Tensor) -> Tensor:
+        """The places of prepared inputs' observed terms, with 0 for the excluded ones."""
+        marks = inputs // _MARK
+        return inputs % _MARK * ((marks == 0) | (marks > 2))
+
+    def lineage(self, places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For each ancestor of the terms at `places`, and each of those: which it is above, its place, the steps up."""
+        ancestors = self.ancestors[places]
+        owners, columns = ancestors.nonzero(as_tuple=True)
+        return owners, ancestors[owners, columns].long(), self.distances[places[owners], columns]
 
     def place(self, term: str) -> int:
         return self.facts["places"].get(term) or len(self.facts["names"]) + 1 + zlib.crc32(term.encode()) % _SPARE
 
     def name_of(self, term: str) -> str:
         """The term's name, or its id if the ontology lacks it."""
-        return self.facts["names"][self.place(term) - 1] if term in self.facts["places"] else term
+        return self.ontology.name_by_id.get(term, term)
+
+    def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
+        assert isinstance(sample.source, Terms)
+        signs, codes = sample.source.signs[sample.rows[0]], self.prepare(sample)[0]
+        names = {self.place(term): self.name_of(term) for term in signs.observed}
+        names |= {self.place(term): f"NOT {self.name_of(term)}" for term in signs.excluded}
+        if not signs.observed:
+            raise InputError("A patient with no observed term gets no diagnosis, so there is none to explain.")
+        return Occlusion([names[code % _MARK] for code in codes.tolist()], lambda removed: codes * ~removed)
 
     def join(self, first: Tensor, second: Tensor) -> Tensor:
         width = max(first.shape[1], second.shape[1])
         return torch.cat([functional.pad(each, (0, width - each.shape[1])) for each in (first, second)])
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
-        counts = torch.cat([self.ancestors[row[row > 0]].unique() for row in inputs]).bincount(
-            minlength=len(self.rarity)
-        )
+        rows, places, frequencies, _ = self.signs(inputs)
+        owners, above, _ = self.lineage(places[frequencies > 0])
+        pairs = (rows[frequencies > 0][owners] * self.width + above).unique()
+        counts = (pairs % self.width).bincount(minlength=self.width)
         rarity = ((len(inputs) + 2) / (counts + 1)).log()
         self.rarity = rarity * (self.ancestors[:, 0] > 0)
 
     def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
+        inputs = self.observed(inputs)
         if inputs.any() and (inputs[inputs > 0] > len(self.facts["names"])).all():
             example = next(iter(self.facts["places"]))
             raise InputError(f'None of the terms is in the model\'s ontology. Give their ids, such as "{example}".')
 
     def out_of_range(self, inputs: Tensor) -> Tensor:
         """True for a patient with no observed term that the ontology has."""
+        inputs = self.observed(inputs)
         return ~((inputs > 0) & (inputs <= len(self.facts["names"]))).any(dim=1)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        terms = self.ancestors[inputs].flatten(1).long()
-        rarity = self.rarity[terms]
-        weights = (self.log_decay * self.distances[inputs].flatten(1)).exp() * rarity.clamp(
-            min=1e-6
-        ) ** self.rarity_power
-        vectors = weights.new_zeros(len(inputs), len(self.rarity)).scatter_reduce(
-            1, terms, weights * (terms > 0), "amax"
-        )
-        return vectors * (LENGTH / vectors.norm(dim=1, keepdim=True).clamp(min=1e-6))
+        places = self.observed(inputs)
+        terms = self.ancestors[places].flatten(1).long()
+        weights = self._weights(terms, self.distances[places].flatten(1)) * (terms > 0)
+        return _scaled(weights.new_zeros(len(inputs), self.width).scatter_reduce(1, terms, weights, "amax"))
+
+    def plain_vectors(self, inputs: Tensor) -> Tensor:
+        """The vectors folded to a few hundred places, so that those of thousands of diseases fit in memory."""
+        if not (width := self.facts.get("sketch")):  # A file of format 1 has its centres at the full width.
+            return self(inputs)
+        rows, places, _, _ = self.signs(self.observed(inputs))
+        owners, above, steps = self.lineage(places)
+        folded = self.rarity.new_zeros(len(inputs) * width)
+        folded = folded.scatter_reduce(0, rows[owners] * width + above % width, self._weights(above, steps), "amax")
+        return _scaled(folded.view(len(inputs), width))
+
+    def baseline_vectors(self, inputs: Tensor) -> Tensor:
+        return self(inputs)
+
+    def _weights(self, terms: Tensor, steps: Tensor) -> Tensor:
+        return (self.log_decay * steps).exp() * self.rarity[terms].clamp(min=1e-6) ** self.rarity_power
+
+
+def _scaled(vectors: Tensor) -> Tensor:
+    return vectors * (LENGTH / vectors.norm(dim=1, keepdim=True).clamp(min=1e-6))
 
 
 def _ancestry(term: int, parents: list[list[int]]) -> dict[int, int]:
@@ -110,5 +198,7 @@ def _ancestry(term: int, parents: list[list[int]]) -> dict[int, int]:
 
 
 def _padded(rows: list[list[int]]) -> Tensor:
-    width = max(1, *map(len, rows))
-    return torch.tensor([row + [0] * (width - len(row)) for row in rows], dtype=torch.int32)
+    lengths = np.array([len(row) for row in rows], int)
+    padded = np.zeros((len(rows), lengths.max(initial=1)), np.int32)
+    padded[np.arange(padded.shape[1]) < lengths[:, None]] = list(chain.from_iterable(rows))
+    return torch.from_numpy(padded)

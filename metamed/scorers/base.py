@@ -10,10 +10,13 @@ from torch import Tensor, nn
 from metamed.encoders.base import Encoder
 from metamed.learners.base import Learner, State
 from metamed.scorers.options import AdaptOptions
-from metamed.scorers.support import Support
+from metamed.scorers.support import MANY_CLASSES, Support
 from metamed.targets.calibration import HeldOut
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
+from tasksets.inputs.base import Rows
+
+_MOST_FOLDS, _MOST_HELD = 5, 1000  # For many classes.
 
 
 class Scorer(nn.Module):
@@ -87,17 +90,34 @@ class Scorer(nn.Module):
         return torch.cat(results) if results else torch.empty(0)
 
     def held_out(self, support: Support, options: AdaptOptions, most_folds: int) -> HeldOut:
-        """The support examples that can be held out, each with its scores from the other patients."""
+        """The support examples that can be held out, each with its scores from the other patients.
+
+        Of many classes' examples, a sample is held out.
+        """
         units, scores = support.likely_units(self.learner), [torch.empty(0, len(self.classes))]
-        folds = support.folds(most_folds, units, self.learner.target.strata(support.labels))
+        target, many, testable = self.learner.target, len(self.classes) > MANY_CLASSES, None
+        folds = support.folds(min(most_folds, _MOST_FOLDS) if many else most_folds, units, target.strata(support.labels))
+        if many and sum(map(len, folds)) > _MOST_HELD:
+            names = set(target.outputs([support.labels[row] for row in np.concatenate(folds)]))
+            testable, folds = torch.tensor([name in names for name in self.classes]), _sample(folds, units, options.seed)
         for fold in folds:
             rest = support.take(np.setdiff1d(np.arange(len(units)), fold))
             scores.append(self.fit(self.learner, rest, self.shots, options)(support.take(fold).inputs).float())
         rows = np.concatenate([np.empty(0, np.intp), *folds])
-        y = support.y(self.learner.target, self.classes)[rows]
-        return HeldOut(rows, len(units), torch.cat(scores), y, units[rows])
+        y = support.take(rows).y(target, self.classes) if many else support.y(target, self.classes)[rows]
+        return HeldOut(rows, len(units), torch.cat(scores), y, units[rows], testable)
 
     @torch.no_grad()
     def _in_batches(self, function: Callable[[Tensor], Tensor], prepared: Tensor) -> Tensor:
         parts = prepared.split(self.learner.batch_rows)
         return torch.cat([function(self.learner.to_device(part)).cpu() for part in parts])
+
+
+def _sample(folds: list[Rows], units: Rows, seed: int) -> list[Rows]:
+    """The first folds, cut to whole units that have about `_MOST_HELD` rows together."""
+    turns, kept, room = np.random.default_rng(seed).permutation(units.max() + 1)[units], [], _MOST_HELD
+    for fold in folds:
+        if room > 0:
+            kept.append(fold[turns[fold] <= np.sort(turns[fold])[:room][-1]])
+            room -= len(kept[-1])
+    return kept

@@ -10,7 +10,7 @@ from metamed.learners.base import Learner, State
 from metamed.scorers.base import Scorer
 from metamed.scorers.options import AdaptOptions
 from metamed.scorers.pool import with_negatives, with_pool
-from metamed.scorers.support import Support
+from metamed.scorers.support import MANY_CLASSES, Support
 from metamed.storage import prefixed, under
 
 
@@ -21,7 +21,8 @@ class PlainScorer(Scorer):
 
     @classmethod
     def fitted_state(cls, learner: Learner, support: Support, classes: list[str], options: AdaptOptions) -> State:
-        examples, target = support.samples(learner, classes, named=options.keep_known), learner.target
+        sparse, target = learner.sparse_labels and len(classes) > MANY_CLASSES, learner.target
+        examples = support.samples(learner, classes, options.keep_known, sparse)
         if examples.unlabelled is not None and examples.y.any(dim=0).all():
             examples = with_pool(learner, examples, options.pool_method)
         elif examples.unlabelled is not None:

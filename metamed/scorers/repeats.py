@@ -1,6 +1,7 @@
 """Finding a patient's repeated visits in a support set that does not say who is who."""
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.sparse.csgraph import connected_components
 from scipy.special import gammaincinv
@@ -11,6 +12,7 @@ from tasksets.inputs.base import Rows
 _NEAREST = 0.5  # Two visits lie within this share of the usual distance within a class.
 _BY_CHANCE = 0.05  # The share of rows that may have a stranger as near.
 _MOST_ROWS = 3000  # Of a class. With more, a few repeats hardly matter.
+_MOST_RESIDUALS = 1000
 
 
 def repeat_visits(vectors: Tensor, strata: Rows) -> Rows:
@@ -21,12 +23,12 @@ def repeat_visits(vectors: Tensor, strata: Rows) -> Rows:
     or copies, which are known as such.
     """
     visits = np.arange(len(vectors))
-    members = [np.flatnonzero(strata == each) for each in np.flatnonzero(np.bincount(strata) > 1)]
+    members = [rows for rows in pd.Series(strata).groupby(strata).indices.values() if len(rows) > 1]
     centred = [vectors[rows].double() - vectors[rows].double().mean(dim=0) for rows in members]
     if not any(each.any() for each in centred):
         return visits
     # The classes together show the directions and the usual distance better than one of a few patients does.
-    residuals = torch.cat(centred)[:_MOST_ROWS]
+    residuals = torch.cat(centred[:_MOST_RESIDUALS])[:_MOST_RESIDUALS]
     gram = residuals @ residuals.T
     dimensions, usual = float(gram.trace() ** 2 / gram.square().sum()), (2 * gram.diagonal().mean()).sqrt()
     for rows, own in zip(members, centred, strict=True):
@@ -34,5 +36,6 @@ def repeat_visits(vectors: Tensor, strata: Rows) -> Rows:
             apart = torch.cdist(own, own, compute_mode="donot_use_mm_for_euclid_dist")
             by_chance = (2 * gammaincinv(dimensions / 2, _BY_CHANCE / len(rows)) / dimensions) ** 0.5
             reach = usual * min(_NEAREST, by_chance)
-            visits[rows] = rows[connected_components(((apart > 0) & (apart < reach)).numpy(), directed=False)[1]]
+            if (near := ((apart > 0) & (apart < reach)).numpy()).any():
+                visits[rows] = rows[connected_components(near, directed=False)[1]]
     return visits

@@ -18,6 +18,8 @@ from tasksets.common.splits import linked
 from tasksets.episode import Samples
 from tasksets.inputs.base import Rows
 
+MANY_CLASSES = 256  # With more, nothing is to hold a number for each example and class.
+
 
 class Example(NamedTuple):
     """What is known of a support example beside its input.
@@ -81,10 +83,17 @@ class Support:
             y[rows] = soft / soft.sum(dim=1, keepdim=True)
         return y
 
-    def samples(self, learner: Learner, classes: Sequence[str], named: bool = False) -> Samples:
-        """On the learner's device. Unless the classes are `named`, what training knew of them takes no part."""
+    def samples(self, learner: Learner, classes: Sequence[str], named: bool = False, sparse: bool = False) -> Samples:
+        """On the learner's device. Unless the classes are `named`, what training knew of them takes no part.
+
+        With `sparse`, `y` may be a sparse tensor.
+        """
         pool = None if self.pool is None else learner.to_device(self.pool)
-        inputs, y = map(learner.to_device, (self.inputs, self.y(learner.target, classes)))
+        if sparse and pool is None and not any(example.soft for example in self.examples):
+            y = learner.target.encode_sparse(self.labels, classes).to(learner.prior.weight)
+        else:
+            y = learner.to_device(self.y(learner.target, classes))
+        inputs = learner.to_device(self.inputs)
         return Samples(inputs, y, pool, tuple(classes if named else [""] * len(classes)))
 
     def shots(self, target: Target, classes: Sequence[str]) -> dict[str, int]:

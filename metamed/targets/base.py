@@ -104,6 +104,10 @@ class Target(Fitted):
         """The labels as floats, `[n, outputs]`."""
         raise NotImplementedError
 
+    def encode_sparse(self, labels: Labels, outputs: Sequence[str]) -> Tensor:
+        """The same, as a sparse tensor where nearly all of it would be 0."""
+        return self.encode(labels, outputs)
+
     def strata(self, labels: Labels) -> Rows:
         """A number for each label, shared by rows that should look alike: for classes, the class's."""
         return np.zeros(len(labels), np.intp)

@@ -21,6 +21,7 @@ class HeldOut(NamedTuple):
         rows: Their places in the support set, of `total` examples.
         scores, y: `[n, outputs]` each.
         units: A number for each, shared by a patient's.
+        testable: Where the rows are only a sample of those that can be held out, which outputs all of those have.
     """
 
     rows: np.ndarray
@@ -28,6 +29,7 @@ class HeldOut(NamedTuple):
     scores: Tensor
     y: Tensor
     units: np.ndarray
+    testable: Tensor | None = None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from metamed.targets.base import Labels, Model, Request, Target
 from metamed.targets.calibration import Calibration, HeldOut, fitted_scale, tied
@@ -18,14 +17,19 @@ from tasksets.common.errors import InputError, listed
 from tasksets.inputs.base import Rows
 
 _MOST_COLUMNS = 20  # With more classes, a table lists only the predicted one's probability.
+_MOST_POSSIBLE = 100  # A longer set is counted, as no cell could show it.
 # Where no patient could test the probabilities, they count as one observation beside three even ones.
 _UNTESTED = 3 / 4
 
 
 def one_hot(labels: Labels, classes: Sequence[str]) -> Tensor:
     """`[n, classes]`."""
+    return torch.zeros(len(labels), len(classes)).scatter_(1, _places(labels, classes)[:, None], 1.0)
+
+
+def _places(labels: Labels, classes: Sequence[str]) -> Tensor:
     places = {name: place for place, name in enumerate(classes)}
-    return functional.one_hot(torch.tensor([places[label] for label in labels], dtype=torch.long), len(classes)).float()
+    return torch.tensor([places[label] for label in labels], dtype=torch.long)
 
 
 class Classes(Target):
@@ -48,6 +52,10 @@ class Classes(Target):
 
     def encode(self, labels: Labels, outputs: Sequence[str]) -> Tensor:
         return one_hot(labels, outputs)
+
+    def encode_sparse(self, labels: Labels, outputs: Sequence[str]) -> Tensor:
+        where, shape = torch.stack([torch.arange(len(labels)), _places(labels, outputs)]), (len(labels), len(outputs))
+        return torch.sparse_coo_tensor(where, torch.ones(len(labels)), shape, check_invariants=True, is_coalesced=True)
 
     def strata(self, labels: Labels) -> Rows:
         return pd.factorize(np.array(labels, object))[0]
@@ -95,7 +103,7 @@ class Classes(Target):
     def calibrate(self, model: Model, held_out: Callable[[], HeldOut], facts: Mapping[str, Any]) -> Calibration:
         """One temperature, and the threshold of the sets."""
         held, expected = held_out(), model.scorer.expected_scale(facts)
-        y, tested = held.y, held.y.any(dim=0)
+        y, tested = held.y, held.y.any(dim=0) if held.testable is None else held.testable
         _, place, rows = np.unique(held.units, return_inverse=True, return_counts=True)
         # Scores of some classes alone would bend the scale towards being right about those.
         if tested.float().mean() > 0.5 and not tied(held.scores):
@@ -117,9 +125,15 @@ class Classes(Target):
     def centred(self, scores: Tensor) -> Tensor:
         return scores - scores.mean(dim=1, keepdim=True)
 
-    def answer(self, model: Model, scores: Tensor) -> list[str]:
+    def run(self, model: Model, cohort: Cohort) -> Tensor:
+        """An input that holds nothing, such as a patient with no observed term, gets NaN."""
+        blank = torch.from_numpy(cohort.source.blank(cohort.rows))
+        return super().run(model, cohort).masked_fill(blank[:, None], torch.nan)
+
+    def answer(self, model: Model, scores: Tensor) -> list[str | None]:
         best = (scores if model.options.prevalence is None else model.probabilities(scores)).argmax(dim=1)
-        return [model.classes[place] for place in best.tolist()]
+        pairs = zip(best.tolist(), scores[:, 0].isnan().tolist(), strict=True)
+        return [None if blank else model.classes[place] for place, blank in pairs]
 
     def sets(self, model: Model, scores: Tensor, coverage: float) -> list[list[str]]:
         """The classes to keep for each input, likeliest first (Sadinle et al., 2019; cross-conformal, Vovk, 2015)."""
@@ -132,15 +146,15 @@ class Classes(Target):
 
     def columns(self, model: Model, cohort: Cohort, scores: Tensor, request: Request) -> pd.DataFrame:
         answers, probabilities, count = self.answer(model, scores), model.probabilities(scores), len(model.classes)
-        sets = self.sets(model, scores, request.coverage)
+        sets = self.sets(model, scores.nan_to_num(), request.coverage)
         columns = {
             "prediction": answers,
             "probability": probabilities.amax(dim=1).numpy(),
             "unusual": model.unusual(cohort),
-            "possible": ["(any class)" if len(each) == count > _MOST_COLUMNS else "|".join(each) for each in sets],
+            "possible": [_cell(each, count) for each in sets],
         }
         if model.prevalence:
-            columns["assumed prevalence"] = [model.prevalence[name] for name in answers]
+            columns["assumed prevalence"] = [model.prevalence.get(name or "") for name in answers]
         if count <= _MOST_COLUMNS:
             columns |= {f"p({name})": each for name, each in zip(model.classes, probabilities.T.numpy(), strict=True)}
         return pd.DataFrame(columns).round(4)
@@ -148,3 +162,9 @@ class Classes(Target):
     def assumption(self, model: Model) -> str:
         even = model.prevalence and model.options.prevalence is None
         return "Probabilities assume that all classes are equally common." if even else super().assumption(model)
+
+
+def _cell(possible: Sequence[str], classes: int) -> str:
+    if len(possible) == classes > _MOST_COLUMNS:
+        return "(any class)"
+    return "|".join(possible) if len(possible) <= _MOST_POSSIBLE else f"({len(possible):,} classes)"

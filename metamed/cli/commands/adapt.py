@@ -28,13 +28,15 @@ def adapt(
     ] = None,
     *,
     out: Annotated[Path, Option(help="The predictor's file.")],
-    learner: Annotated[str, Option(help="A learner's file, or a method's name for an untrained one.")] = "ridge",
+    learner: Annotated[
+        str | None, Option(help="A learner's file, or a method's name. Default: ridge, or for terms differential.")
+    ] = None,
     unlabelled: Annotated[
         str | None, Option(help="Unlabelled inputs from the same place: a folder or a sheet.")
     ] = None,
     pool_method: Annotated[str | None, Option(help="How new classes use the unlabelled inputs.")] = None,
     descriptions: Annotated[
-        str | None, Option(help="A sheet with a typical case of each class, such as profiles.")
+        str | None, Option(help="A sheet with a typical case of each class, or HPO's phenotype.hpoa.")
     ] = None,
     keep_known: Annotated[bool | None, Option(help="Whether to answer with the training classes too.")] = None,
     rename: Annotated[list[str] | None, Option(help="YOURS=TRAINING'S, for a class with another name.")] = None,
@@ -57,7 +59,7 @@ def adapt(
 
     check_output(out, support, learner, unlabelled, descriptions, weights, replaces="predictor")
     arguments.run_plugins(plugins)
-    start, described = arguments.learner(learner, device), None
+    start, described = arguments.learner(learner, device) if learner else None, None
     if descriptions:
         described = arguments.read(descriptions, {name: reading[name] for name in _OF_DESCRIPTIONS if name in reading})
     if support is None and described is None:
@@ -67,7 +69,7 @@ def adapt(
     settings |= {"keep_known": keep_known, "rename": options.pairs("--rename", rename), "seed": seed, "device": device}
     settings |= {"descriptions": described, "pool_method": pool_method, "new_classes": new_class}
     if unlabelled:
-        settings["unlabelled"] = predictions.read_like(examples, start, unlabelled, reading)
+        settings["unlabelled"] = predictions.read_like(examples, start or "", unlabelled, reading)
     settings["prevalence"] = (
         "estimate" if prevalence == ["estimate"] else options.pairs("--prevalence", prevalence, float)
     )

@@ -1,0 +1,1 @@
+"""The learner for ontology terms, and the sparse profiles that it keeps."""

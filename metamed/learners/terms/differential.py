@@ -1,0 +1,143 @@
+"""A differential diagnosis from ontology terms."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from metamed.core.registry import register
+from metamed.encoders.base import Encoder
+from metamed.encoders.phenotypes import Phenotypes
+from metamed.learners.base import Learner, State
+from metamed.learners.terms.evidence import Evidence, lengths, mentioned
+from metamed.learners.terms.known import KnownClasses
+from metamed.learners.terms.profiles import Profiles, looked_up
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
+from tasksets.episode import Episode, Samples
+from tasksets.samplers.wide import WideEpisodes
+
+MOST_PAIRS = 2**18  # Of a term and a class, to weigh at a time.
+_FEATURES, _HIDDEN = 17, 32
+_START = [1.5, 2.5]  # The weights of the likelihood ratio and the cosine. They give calibrated logits with no training.
+_DENIED, _EXCLUDED = 0.5, 0.25  # Those of a term that the class lacks, and of one that the patient lacks.
+
+
+@register("differential")
+class Differential(Learner):
+    """Weighs each of a patient's terms against each class's profile, and adds the weights up.
+
+    A profile is the share of the class's examples that have each term; HPO's frequencies count as two patients.
+    Untrained, a term's weight is its likelihood ratio (Robinson et al., 2020) and its cosine with the profile. Episodes
+    train a small network to correct that. Time and memory grow in line with the classes.
+    """
+
+    encoder: Phenotypes
+    lr, steps, sampler, sparse_labels = 0.02, 300, WideEpisodes, True
+
+    @classmethod
+    def is_usual_for(cls, cohort: Cohort) -> bool:
+        return cohort.encoded_kind in Phenotypes.kinds and WideEpisodes.suits(cohort)
+
+    @property
+    def known(self) -> list[str]:
+        return self.training_classes.names if self.prior.facts else []
+
+    def set_target(self, cohort: Cohort) -> None:
+        if not self.is_usual_for(cohort):
+            raise InputError('The learner "differential" tells classes from ontology terms. Use another, such as "ridge".')
+        super().set_target(cohort)
+
+    def settle_encoder(self, cohort: Cohort) -> Encoder:
+        if not isinstance(encoder := super().settle_encoder(cohort), Phenotypes):
+            raise InputError('The learner "differential" needs the encoder "terms". Leave encoder= out.')
+        return encoder
+
+    def build(self, width: int) -> None:
+        self.encoder.requires_grad_(False)  # Its vectors serve novelty and search; scores do not use them.
+        self.training_classes = KnownClasses()
+        self.weights = nn.Parameter(torch.tensor(_START + [0.0] * (_FEATURES - len(_START))))
+        self.power = nn.Parameter(torch.tensor(0.5))
+        self.network = nn.Sequential(nn.Linear(_FEATURES, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, 1, bias=False))
+        nn.init.zeros_(self.network[-1].weight)
+
+    def fit_encoder(self, cohort: Cohort) -> None:
+        super().fit_encoder(cohort)
+        patients = cohort.column("patient").groupby(cohort.column("label")).transform("nunique")
+        self._remember(cohort.take(patients > 1))
+
+    def fit_prior(self, cohort: Cohort) -> None:
+        """The training classes' profiles take the place of a regression onto them."""
+        self._remember(cohort)
+        fewest = cohort.column("patient").groupby(cohort.column("label")).nunique().min()
+        self.prior.facts = {"named": cohort.reading.named_labels, "fewest_patients": min(2, int(fewest))}
+
+    def _remember(self, cohort: Cohort) -> None:
+        if len(cohort):
+            y = self.target.encode_sparse(cohort.column("label"), cohort.classes)
+            profiles = Profiles.of(self.encoder, self.to_device(self.encoder.prepare(cohort)), y)
+            self.training_classes.fit(profiles, cohort.classes, self.to_device)
+
+    def prepare(self, episode: Episode[Any]) -> Episode[Samples]:
+        """What was looked for in a published patient is the paper's checklist, so no query trains with it."""
+        support, query = super().prepare(episode)
+        return Episode(support, replace(query, inputs=self.encoder.observed(query.inputs)))
+
+    def adapt(self, support: Samples) -> State:
+        return self.state_of(Profiles.of(self.encoder, support.inputs, support.y), support.classes)
+
+    def state_of(self, profiles: Profiles, classes: Sequence[str]) -> State:
+        """A training class that is among the `classes` is no neighbour of itself, as a new class has none so near."""
+        have, named, asked, lack, _ = profiles.shares
+        either, breadth = mentioned(have, asked), self.encoder.breadth.cpu().numpy()
+        sizes = lengths(have, breadth), lengths(either, breadth), named.sum(axis=1), lack.sum(axis=1)
+        state = profiles.packed() | {"sizes": torch.from_numpy(np.stack(sizes))}
+        state |= self.training_classes.neighbours(either, ~pd.Index(self.training_classes.names).isin(classes))
+        return {name: self.to_device(each) for name, each in state.items()}
+
+    def score(self, state: State, inputs: Tensor) -> Tensor:
+        rows, places, frequencies, _ = self.encoder.signs(inputs)
+        seen, scores = frequencies > 0, self.weights.new_zeros(len(inputs), len(state["counts"]))
+        # Terms that say the same share one vote, and many terms say less than their sum, since they are correlated.
+        votes = 1 / self._overlap(rows[seen], places[seen]).clamp(min=1)
+        for chosen, own, weigh in (seen, votes, self._observed), (~seen, votes.new_ones(int((~seen).sum())), _excluded):
+            distinct, columns = places[chosen].unique(return_inverse=True)
+            totals = own.new_zeros(len(inputs)).index_add(0, rows[chosen], own)
+            weights = own * totals[rows[chosen]] ** -self.power
+            if len(distinct):
+                table = torch.cat([weigh(state, some) for some in distinct.split(max(1, MOST_PAIRS // scores.shape[1]))])
+                starts = torch.searchsorted(rows[chosen], torch.arange(len(inputs), device=rows.device))
+                scores = scores + functional.embedding_bag(
+                    columns, table.to(scores), starts, mode="sum", per_sample_weights=weights.to(scores)
+                )
+        return scores
+
+    def _observed(self, state: State, places: Tensor) -> Tensor:
+        """What each observed term says of each class, `[terms, classes]`."""
+        evidence = Evidence(self.encoder, state, places)
+        features = [evidence.log_ratio(evidence.shares.have), evidence.cosine(evidence.shares.have, 0)]
+        if trained := self.training_classes.names:
+            features += [*evidence.further(), *self.training_classes.features(state, evidence)]
+        pairs = torch.stack(torch.broadcast_tensors(*features)).flatten(1).T
+        weights = pairs @ self.weights[: len(features)] + (self.network(pairs)[:, 0] if trained else 0)
+        # The network is not shown a profile's denials, so it cannot learn to count them for the disease.
+        return weights.view_as(features[0]) - _DENIED * evidence.denial
+
+    def _overlap(self, rows: Tensor, places: Tensor) -> Tensor:
+        """For each term, the sum of its cosines with all of its patient's terms, by their narrower ancestors."""
+        owners, above, _ = self.encoder.lineage(places)
+        values = (-self.encoder.breadth[above].log() - 2).clamp(min=1e-3)
+        values = values * values.new_zeros(len(places)).index_add(0, owners, values.square()).rsqrt()[owners]
+        keys, entry = (rows[owners] * self.encoder.width + above).unique(return_inverse=True)
+        sums = values.new_zeros(len(keys)).index_add(0, entry, values)
+        return values.new_zeros(len(places)).index_add(0, owners, values * sums[entry])
+
+
+def _excluded(state: State, places: Tensor) -> Tensor:
+    """What each excluded term says of each class. It is not learned, and never speaks for one."""
+    return _EXCLUDED * torch.log1p(-0.8 * looked_up(state, places).have.square())

@@ -1,0 +1,63 @@
+"""The training classes' profiles, which tell what else a new class may show."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch.nn import functional
+
+from metamed.core.modules import Fitted
+from metamed.learners.terms.evidence import Evidence, mentioned
+from metamed.learners.terms.profiles import PACKED, Profiles, looked_up
+
+_NEIGHBOURS = 48
+
+
+class KnownClasses(Fitted):
+    """One patient shows few of a disease's signs. The training classes that are most like it suggest the others."""
+
+    rarity: Tensor  # [terms]
+    lengths: Tensor  # [classes]
+
+    def __init__(self) -> None:
+        super().__init__(*PACKED, "rarity", "lengths")
+
+    @property
+    def names(self) -> list[str]:
+        return self.facts.get("classes", [])
+
+    @property
+    def packed(self) -> dict[str, Tensor]:
+        return {name: getattr(self, name) for name in PACKED}
+
+    def fit(self, profiles: Profiles, names: Sequence[str], to_device: Callable[[Tensor], Tensor]) -> None:
+        rarity = np.log((len(names) + 1) / (profiles.shares.have.sum(axis=0) + 0.5))
+        lengths = np.sqrt(mentioned(profiles.shares.have, profiles.shares.asked) @ rarity + 1e-9)
+        values = profiles.packed() | {"rarity": torch.from_numpy(rarity), "lengths": torch.from_numpy(lengths)}
+        self._buffers.update({name: to_device(each) for name, each in values.items()})
+        self.facts = {"classes": list(names)}
+
+    def neighbours(self, shares: sparse.csr_array, others: np.ndarray) -> dict[str, Tensor]:
+        """For classes with these `mentioned` shares, the nearest of the `others` and their weights."""
+        if not self.names:
+            return {}
+        terms, usable = np.unique(shares.indices), torch.from_numpy(others)
+        places = torch.from_numpy(terms).long().to(self.rarity.device)
+        known = looked_up(self.packed, places)
+        vectors = mentioned(known.have.square(), known.asked.square()).sqrt() * self.rarity[places, None] / self.lengths
+        cosines = torch.from_numpy(shares[:, terms].sqrt() @ vectors.cpu().numpy())
+        weights, nearest = (cosines**3 * usable).topk(min(_NEIGHBOURS, len(self.names)), dim=1)
+        return {"others": usable, "nearest": nearest.int(), "nearness": functional.normalize(weights, p=1, dim=1)}
+
+    def features(self, state: Mapping[str, Tensor], evidence: Evidence) -> list[Tensor]:
+        """How much commoner each term is among a class's neighbours than among all; and how rare it is among all."""
+        have = looked_up(self.packed, evidence.places).have.square() * state["others"]
+        totals, count = have.sum(dim=1, keepdim=True), state["others"].sum()
+        near = functional.embedding_bag(
+            state["nearest"], have.T.contiguous(), mode="sum", per_sample_weights=state["nearness"]
+        )
+        ratios = (near.T + 0.01) / (totals / count.clamp(min=1) + 0.01)
+        rarity = ((count + 1) / (totals[evidence.own] + 0.3)).log()
+        return [evidence.mean(ratios.log().contiguous()), rarity / 3 - 1.5]

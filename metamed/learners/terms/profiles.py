@@ -1,0 +1,121 @@
+"""For each class, the share of its examples that have each term. Most are 0, so they are kept sparse."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from metamed.encoders.phenotypes import Phenotypes
+
+DESCRIPTION = 2.0  # How many patients a profile with frequencies counts as.
+_LEVELS = 255  # A share's root is kept as one byte.
+
+
+class Shares(NamedTuple):
+    """Five shares of a class's examples: sparse `[classes, terms]`, or their roots as tensors `[terms, classes]`.
+
+    Attributes:
+        have: Those with the term, or with one below it.
+        named: Those that name this very term.
+        asked: The patients in whom it, or one below it, was looked for and not found.
+        lack: The patients who are said to lack this very term.
+        denied: Those patients, and a profile that says NOT.
+    """
+
+    have: sparse.csr_array | Tensor
+    named: sparse.csr_array | Tensor
+    asked: sparse.csr_array | Tensor
+    lack: sparse.csr_array | Tensor
+    denied: sparse.csr_array | Tensor
+
+
+class Profiles(NamedTuple):
+    """The sparse `shares` of some classes, and the `counts [classes]` of examples behind them."""
+
+    shares: Shares
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, encoder: Phenotypes, inputs: Tensor, y: Tensor) -> "Profiles":
+        """From prepared examples and their labels `[n, classes]`, which may be sparse."""
+        rows, places, frequencies, described = (each.cpu().numpy() for each in encoder.signs(inputs))
+        distinct, columns = np.unique(places, return_inverse=True)
+        owners, above, _ = (each.cpu().numpy() for each in encoder.lineage(inputs.new_tensor(distinct)))
+        upwards = _matrix(1, owners, above, (len(distinct), encoder.width))
+        itself = _matrix(1, np.arange(len(distinct)), distinct, upwards.shape)
+
+        def examples(values: np.ndarray) -> sparse.csr_array:
+            return _matrix(values, rows, columns, (len(inputs), len(distinct)))
+
+        def any_below(values: np.ndarray) -> sparse.csr_array:
+            """The chance of at least one of the terms below, were they independent."""
+            return -(examples(np.log1p(-values * (1 - 1e-6))) @ upwards).expm1()
+
+        weights = np.ones(len(inputs))
+        weights[rows[described]] = DESCRIPTION
+        labels = y.detach().cpu().float().to_sparse().coalesce()
+        example, label = labels.indices().numpy()
+        members = _matrix(labels.values().numpy() * weights[example], label, example, tuple(y.shape[::-1]))
+        denied = frequencies == 0
+        lack = denied & ~described
+        parts = any_below(frequencies), examples(frequencies) @ itself, any_below(lack)
+        return cls.mean(members, Shares(*parts, examples(lack) @ itself, examples(denied) @ itself))
+
+    @classmethod
+    def mean(cls, members: sparse.csr_array, shares: Shares) -> "Profiles":
+        """`members [classes, rows]` says how many examples each row of `shares` counts as."""
+        counts = members.sum(axis=1)
+        means = sparse.diags_array(1 / counts.clip(1e-9)).tocsr() @ members
+        return cls(Shares(*(means @ each for each in shares)), counts)
+
+    def joined(self, other: "Profiles", places: np.ndarray) -> "Profiles":
+        """With the examples of `other`, whose classes have these `places` here, or -1 for none."""
+        classes, counts = np.r_[np.arange(len(self.counts)), places], np.r_[self.counts, other.counts]
+        rows = np.flatnonzero(classes >= 0)
+        members = _matrix(counts[rows], classes[rows], rows, (len(self.counts), len(classes)))
+        return self.mean(members, Shares(*map(sparse.vstack, zip(self.shares, other.shares, strict=True))))
+
+    def packed(self) -> dict[str, Tensor]:
+        """As tensors, in the order of the terms, so that a patient's terms are quick to look up."""
+        (classes, terms), parts = self.shares.have.shape, [each.tocoo() for each in self.shares]
+        keys, entry = np.unique(
+            np.concatenate([each.col.astype(np.int64) * classes + each.row for each in parts]), return_inverse=True
+        )
+        roots = np.zeros((len(keys), len(parts)), np.uint8)
+        which = np.repeat(np.arange(len(parts)), [each.nnz for each in parts])
+        roots[entry, which] = (np.concatenate([each.data for each in parts]).clip(0, 1) ** 0.5 * _LEVELS).round()
+        starts = np.r_[0, np.bincount(keys // classes, minlength=terms).cumsum()]
+        arrays = {"starts": starts.astype(np.int32), "classes": (keys % classes).astype(np.int32), "roots": roots}
+        return {name: torch.from_numpy(each) for name, each in (arrays | {"counts": np.float32(self.counts)}).items()}
+
+    @classmethod
+    def unpacked(cls, packed: Mapping[str, Tensor], some: Tensor | None = None) -> "Profiles":
+        """With `some`, a boolean for each class, the others' shares are left at 0."""
+        starts, classes, roots, counts = (packed[name].cpu().numpy() for name in PACKED)
+        entries = np.arange(len(classes)) if some is None else np.flatnonzero(some.cpu().numpy()[classes])
+        terms, shape = starts.searchsorted(entries, side="right") - 1, (len(counts), len(starts) - 1)
+        shares = (_matrix((each / _LEVELS) ** 2, classes[entries], terms, shape) for each in roots[entries].T)
+        return cls(Shares(*shares), counts)
+
+
+PACKED = ("starts", "classes", "roots", "counts")
+
+
+def looked_up(packed: Mapping[str, Tensor], places: Tensor) -> Shares:
+    """The roots of the shares of the terms at these `places`, `[terms, classes]` each."""
+    starts, counts = packed["starts"][places].long(), packed["counts"]
+    lengths = packed["starts"][places + 1] - starts
+    terms = torch.repeat_interleave(lengths)
+    entries = torch.arange(len(terms), device=terms.device) + (starts - lengths.cumsum(dim=0) + lengths)[terms]
+    roots = packed["roots"].new_zeros(len(places) * len(counts), len(Shares._fields))
+    roots[terms * len(counts) + packed["classes"][entries]] = packed["roots"][entries]
+    return Shares(*(each.to(counts.dtype).div_(_LEVELS).view(len(places), len(counts)) for each in roots.T))
+
+
+def _matrix(values: np.ndarray | int, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, ...]) -> sparse.csr_array:
+    data = np.broadcast_to(np.float32(values), rows.shape)
+    kept = data != 0
+    return sparse.csr_array((data[kept], (rows[kept], columns[kept])), shape=shape)

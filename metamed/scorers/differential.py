@@ -1,0 +1,45 @@
+"""Profiles of any number of classes: from descriptions, from patients, and from training."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from metamed.learners.base import Learner, State
+from metamed.learners.terms.differential import Differential
+from metamed.learners.terms.profiles import Profiles
+from metamed.scorers.options import AdaptOptions
+from metamed.scorers.plain import PlainScorer
+from metamed.scorers.support import Support
+from metamed.storage import prefixed, under
+
+
+class DifferentialScorer(PlainScorer):
+    """A known class is one more profile, which its new examples add to."""
+
+    name = "differential"
+    learner: Differential
+
+    @classmethod
+    def suits(cls, learner: Learner, options: AdaptOptions) -> bool:
+        return isinstance(learner, Differential)
+
+    @classmethod
+    def fitted_state(cls, learner: Learner, support: Support, classes: list[str], options: AdaptOptions) -> State:
+        if not options.keep_known:
+            return super().fitted_state(learner, support, classes, options)
+        assert isinstance(learner, Differential)
+        examples, known = support.samples(learner, classes, sparse=True), learner.training_classes
+        inputs = examples.inputs if support.examples else examples.inputs.int().view(0, 1)
+        places = pd.Index(classes).get_indexer(known.names)
+        profiles = Profiles.of(learner.encoder, inputs, examples.y).joined(Profiles.unpacked(known.packed), places)
+        return prefixed("learner.", learner.state_of(profiles, classes))
+
+    @property
+    def profiles(self) -> State:
+        """The learner's state."""
+        return under("learner.", self.state)
+
+    def expected_scale(self, facts: Mapping[str, Any]) -> float:
+        """The logits are calibrated as they are, unless validation found otherwise."""
+        return super().expected_scale(facts) or 1.0
