@@ -42,9 +42,8 @@ def arguments(description, choices):
 
 def read(data, name, **options):
     if name == "phenopackets":
-        return mm.Cohort.read(
-            data / name / "patients.csv", group="pmid", terms="terms", ontology=data / name / "hp.obo"
-        )
+        options = {"group": "pmid", "ontology": data / name / "hp.obo", "ignore": ["excluded_terms"]} | options
+        return mm.Cohort.read(data / name / "patients.csv", terms="terms", **options)
     if name == "heart-4sites":
         return mm.Cohort.read(data / name / "heart.csv", label="disease")
     return mm.Cohort.read(data / name / "manifest.csv", **_COLUMNS.get(name, {}), **options)

@@ -29,6 +29,8 @@ def _widened(value: Any) -> Any:
 
 def class_means(features: Tensor, y: Tensor) -> Tensor:
     """`[n, d]` and `[n, classes]` to `[classes, d]`."""
+    if y.is_sparse:
+        return y.T @ features / y.sum(dim=0).to_dense()[:, None]
     return (y / y.sum(dim=0)).T @ features
 
 
@@ -65,15 +67,18 @@ def ridge(
     """Weighted ridge regression with a free intercept: `(coefficients [d, outputs], intercepts [outputs])`.
 
     The penalty is relative to the features' total variance, so that one value suits encoders of any scale.
-    `overwrite` spares a copy of the features, and leaves them changed.
+    `overwrite` spares a copy of the features, and leaves them changed. The targets may be sparse.
     """
     shares, roots = weights / weights.sum(), weights.sqrt()[:, None]
-    centre, mean_target = shares @ features, shares @ targets
+    centre, mean_target = shares @ features, targets.T @ shares if targets.is_sparse else shares @ targets
     x = features.sub_(centre).mul_(roots) if overwrite else (features - centre) * roots
-    y = (targets - mean_target) * roots
     dual = len(x) < x.shape[1]
     gram = x @ x.T if dual else x.T @ x
     scaled = penalty * (gram.diagonal().sum() / weights.sum() + 1e-8)
     gram = gram.diagonal_scatter(gram.diagonal() + scaled)
-    coefficients = x.T @ torch.linalg.solve(gram, y) if dual else torch.linalg.solve(gram, x.T @ y)
+    if targets.is_sparse and not dual:  # The features are centred, so the targets need not be.
+        coefficients = torch.linalg.solve(gram, (targets.T @ (x * roots)).T)
+    else:
+        y = ((targets.to_dense() if targets.is_sparse else targets) - mean_target) * roots
+        coefficients = x.T @ torch.linalg.solve(gram, y) if dual else torch.linalg.solve(gram, x.T @ y)
     return coefficients, mean_target - centre @ coefficients

@@ -16,6 +16,7 @@ from metamed.evaluation.request import Request
 from metamed.evaluation.tasks import Task, task_for
 from metamed.interop.learn2learn import as_episodes
 from metamed.learners.base import Learner
+from metamed.learners.choice import usual_learner
 from metamed.scorers.options import by_class
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 @distributed.together()
 def evaluate(
     data: Cohort | Episodes,
-    learner: "Seeds | Mapping[str, Seeds] | Predictor" = "ridge",
+    learner: "Seeds | Mapping[str, Seeds] | Predictor | None" = None,
     *,
     ways: int | None = None,
     shots: int | Sequence[int] | None = None,
@@ -101,6 +102,7 @@ def evaluate(
     task = task_for(cohort, request)
     if isinstance(learner, Predictor):
         return predictors.report_on(task, learner)
+    learner = usual_learner(cohort) if learner is None else learner
     return _compare(task, Methods.of(learner, training, device, seed), train_on)
 
 

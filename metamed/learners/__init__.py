@@ -20,6 +20,7 @@ from metamed.learners.optimization.maml import MAML
 from metamed.learners.optimization.metasgd import MetaSGD
 from metamed.learners.optimization.pmf import PMF
 from metamed.learners.optimization.reptile import Reptile
+from metamed.learners.terms.differential import Differential
 
 __all__ = [
     "ANIL",
@@ -30,6 +31,7 @@ __all__ = [
     "MANN",
     "PMF",
     "TIM",
+    "Differential",
     "FineTune",
     "HyperNetwork",
     "Learner",

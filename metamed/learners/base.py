@@ -25,6 +25,7 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.episode import Draw, Episode, Samples, blended
 from tasksets.fingerprints import Fingerprints
+from tasksets.samplers.base import Episodes
 
 State = dict[str, Tensor]
 _TERMS: ContextVar[dict[str, Tensor] | None] = ContextVar("terms", default=None)
@@ -51,6 +52,9 @@ class Learner(Component):
     lr: ClassVar[float | None] = None  # The outer step size for the learner's own layers, if not the encoder's.
     batch: ClassVar[int] = 1  # Episodes a training step, by default.
     most_examples: ClassVar[int] = 20_000  # How many points of a mask it can adapt to in reasonable time.
+    steps: ClassVar[int | None] = None  # Training steps by default, if not the encoder's.
+    sampler: ClassVar[type[Episodes] | None] = None  # What it trains on by default, if not the labels' usual episodes.
+    sparse_labels: ClassVar[bool] = False  # Whether `adapt` also takes `y` as a sparse tensor, for many classes.
 
     def __init__(self, encoder: EncoderLike = None) -> None:
         super().__init__()
@@ -59,6 +63,11 @@ class Learner(Component):
         self.target: Target = Classes()
         self.prior, self.novelty, self.record = Prior(), Novelty(), Fitted()
         self.width = 0
+
+    @classmethod
+    def is_usual_for(cls, cohort: Cohort) -> bool:
+        """Whether it takes the place of "ridge" as the default for such a cohort."""
+        return False
 
     @property
     def fingerprints(self) -> Fingerprints:

@@ -10,7 +10,13 @@ from metamed.core.registry import LEARNERS
 from metamed.encoders.base import Encoder
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, as_encoder
 from metamed.learners.base import Learner
+from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
+
+
+def usual_learner(cohort: Cohort) -> str:
+    """The name of the learner to use where none is asked for."""
+    return next((name for name, learner in LEARNERS.items() if learner.is_usual_for(cohort)), "ridge")
 
 
 def fresh_learner(

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -31,7 +32,7 @@ class PriorScorer(Scorer):
     def fitted_state(cls, learner: Learner, support: Support, classes: list[str], options: AdaptOptions) -> State:
         examples = support.samples(learner, classes)
         inputs, y, pool = examples.inputs, examples.y, examples.unlabelled
-        known = learner.to_device(learner.target.encode(learner.prior.classes, classes)).argmax(dim=1)
+        known = learner.to_device(torch.from_numpy(pd.Index(classes).get_indexer(learner.prior.classes)))
         present = y.any(dim=0).nonzero()[:, 0]
         state = {"known": known, "present": present}
         if len(present) > 1:

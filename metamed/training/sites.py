@@ -95,6 +95,8 @@ def _trials(learner: Learner, cohort: Cohort, name: str, seed: int) -> Iterator[
     outsider = clone(learner)
     outsider.fit_encoder(rest)
     outsider.fit_prior(rest)
+    if not outsider.prior.classes:  # It keeps its training classes in a way of its own.
+        return
     inputs, features = outsider.to_device(outsider.encoder.prepare(here)), outsider.embed(here)
     y = outsider.to_device(outsider.target.encode(here.column("label"), rest.classes))
     labels = y.argmax(dim=1).cpu().numpy()

@@ -15,7 +15,7 @@ from metamed.core.output import PathLike
 from metamed.encoders.choice import EncoderLike
 from metamed.interop.learn2learn import as_episodes
 from metamed.learners.base import Learner
-from metamed.learners.choice import fresh_learner
+from metamed.learners.choice import fresh_learner, usual_learner
 from metamed.storage.provenance import save_fingerprints
 from metamed.targets import TARGETS
 from metamed.training import validation as held
@@ -36,7 +36,7 @@ from tasksets.samplers.sites import SiteEpisodes
 @distributed.together()
 def train(
     data: Cohort | Episodes,
-    learner: Learner | str = "ridge",
+    learner: Learner | str | None = None,
     *,
     encoder: EncoderLike = None,
     episodes: Mapping[str, Any] | None = None,
@@ -58,7 +58,7 @@ def train(
 
     Args:
         data: A cohort, or episodes from one.
-        learner: A name from `LEARNERS`, or an object.
+        learner: A name from `LEARNERS`, or an object. By default "ridge", and for ontology terms "differential".
         encoder: A name from `ENCODERS`, a timm name, or any module that gives one vector per input.
             By default one that suits the data.
         episodes: For a cohort, options of the sampler that suits its labels, such as `{"shots": 1}`.
@@ -80,12 +80,13 @@ def train(
         window: The named CT window for a default or named encoder, such as "lung".
         device: By default CUDA where present.
     """
+    learner = learner or usual_learner(data if isinstance(data, Cohort) else as_episodes(data).cohort)
     learner = fresh_learner(learner, encoder, window, device, seed)
     batch, precision = learner.batch if batch is None else batch, precision_of(precision, device_of(learner))
     _check(steps, batch, lr, optimizer, callbacks, validate)
     with ordinary_autograd(device_of(learner)), ExitStack() as stack:
         with seeded(seed):
-            drawn = _episodes(data, episodes, seed)
+            drawn = _episodes(data, episodes, seed, learner.sampler)
             refuse_give_aways(cohort := _seen(drawn))
             validation = held.given(drawn, validate) if isinstance(validate, Cohort) else None
             if validate is True:
@@ -93,7 +94,7 @@ def train(
         with seeded(seed):
             learner.setup(cohort)
         if steps is None:
-            steps = learner.encoder.steps if isinstance(data, Cohort) else max(1, len(drawn) // batch)
+            steps = (learner.steps or learner.encoder.steps) if isinstance(data, Cohort) else max(1, len(drawn) // batch)
         plan: dict[str, Any] = {"steps": steps, "batch": batch, "lr": lr, "seed": seed, "episodes": drawn.options}
         signature = _signature(learner, plan, cohort, validation) if run else ""
         folder = stack.enter_context(Run(run, signature).claimed()) if run else None
@@ -169,14 +170,14 @@ def _check(
         raise InputError("validate takes True, False or a Cohort. Make one with cohort.split.")
 
 
-def _episodes(data: Cohort | Episodes, options: Mapping[str, Any] | None, seed: int) -> Episodes:
+def _episodes(data: Cohort | Episodes, options: Mapping[str, Any] | None, seed: int, sampler: Any) -> Episodes:
     if not isinstance(data, Cohort):
         if options:
             raise InputError(
                 "The data is episodes already. Give their options to the sampler, and leave out episodes=."
             )
         return as_episodes(data)
-    return usual_episodes(data.labelled(), {"seed": seed, **(options or {})})
+    return usual_episodes(data.labelled(), {"seed": seed, **(options or {})}, sampler)
 
 
 def _groups(learner: Learner, lr: float | None) -> list[dict[str, Any]]:

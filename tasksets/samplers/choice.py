@@ -24,10 +24,10 @@ def usual_within(cohort: Cohort) -> str | None:
     return "dataset" if len(marks) and marks.eq(cohort.column("dataset")[marks.index]).all() else None
 
 
-def usual_episodes(cohort: Cohort, options: Mapping[str, Any]) -> Episodes:
+def usual_episodes(cohort: Cohort, options: Mapping[str, Any], sampler: Any = None) -> Episodes:
     """Options that are None are left at their defaults."""
     options = {"within": usual_within(cohort), **options}
-    sampler: Any = next(each for each in SAMPLERS if each.suits(cohort))
+    sampler = sampler or next(each for each in SAMPLERS if each.suits(cohort))
     given, allowed = {name: each for name, each in options.items() if each is not None}, signature(sampler).parameters
     for name in set(given) - set(allowed):
         raise unknown(f"option of {sampler.__name__}", name, list(allowed)[1:])

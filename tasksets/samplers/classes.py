@@ -150,7 +150,7 @@ class ClassEpisodes(Episodes):
         """Settle the ways, the shots and the classes that each task may draw from."""
         tasks = self._pools(units)
         self.shots = self._settle_shots(tasks)
-        fitting = [[pool for pool in pools if pool.most_shots >= self.shots[1]] for pools in tasks]
+        fitting = [[pool for pool in pools if self._fitting(pool)] for pools in tasks]
         variants = [list(product(pools, self._changes)) for pools in fitting]
         most = max(map(len, variants))
         asked = self.options["ways"]
@@ -164,6 +164,9 @@ class ClassEpisodes(Episodes):
             )
         self._tasks = [each for each in variants if len(each) >= (2 if asked is None else self.ways[0])]
         self.left_out = sorted(set(self.cohort.classes) - {pool.name for each in self._tasks for pool, _ in each})
+
+    def _fitting(self, pool: Pool) -> bool:
+        return pool.most_shots >= self.shots[1]
 
     def _pools(self, units: Rows) -> list[list[Pool]]:
         within = self.options["within"]

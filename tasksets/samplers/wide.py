@@ -1,26 +1,20 @@
 """Episodes of many classes, most of which have few patients."""
 
-from typing import Any
-
 import numpy as np
 
-from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.episode import Draw, Episode
-from tasksets.samplers.classes import ClassEpisodes, Span
+from tasksets.samplers.classes import ClassEpisodes
 from tasksets.samplers.pools import Pool
 
 
 class WideEpisodes(ClassEpisodes):
     """Like `ClassEpisodes`, but `shots` is the most that a class gives, so that any with two units takes part.
 
-    By default an episode has 40 ways, 1 to 5 shots, and 4 queries a class.
+    By default an episode has 40 ways and 1 to 5 shots.
     """
 
     default_ways = 40
-
-    def __init__(self, cohort: Cohort, *, shots: Span | None = None, queries: int = 4, **options: Any) -> None:
-        super().__init__(cohort, shots=shots, queries=queries, **options)
 
     def _fitting(self, pool: Pool) -> bool:
         return pool.most_shots > 0

@@ -14,6 +14,8 @@ class ProtoNet(Learner):
     Departure: the distances have a learned scale (Oreshkin et al., 2018), which a frozen encoder cannot supply.
     """
 
+    sparse_labels = True
+
     def build(self, width: int) -> None:
         self.log_scale = nn.Parameter(torch.tensor(0.2).log())
 

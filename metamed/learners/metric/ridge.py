@@ -15,6 +15,8 @@ class Ridge(Learner):
     the support set's features.
     """
 
+    sparse_labels = True
+
     @property
     def regresses(self) -> bool:
         return True

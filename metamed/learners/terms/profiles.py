@@ -52,7 +52,7 @@ class Profiles(NamedTuple):
 
         def any_below(values: np.ndarray) -> sparse.csr_array:
             """The chance of at least one of the terms below, were they independent."""
-            return -(examples(np.log1p(-values * (1 - 1e-6))) @ upwards).expm1()
+            return -(examples(np.log1p(values * (1e-6 - 1))) @ upwards).expm1()
 
         weights = np.ones(len(inputs))
         weights[rows[described]] = DESCRIPTION
