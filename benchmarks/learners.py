@@ -5,7 +5,7 @@ from common import RARE_CLASSES, arguments, common_and_rare, figure, print_heade
 import metamed as mm
 
 if __name__ == "__main__":
-    data, names = arguments(__doc__, mm.LEARNERS)
+    data, names = arguments(__doc__, [name for name in mm.LEARNERS if name != "differential"])
     # Sites play no part in episodes of new classes, and learning from them would only add time.
     tasks = {name: common_and_rare(data, name, ignore=["site"] * (name == "ham10000")) for name in RARE_CLASSES}
     print_header("Learner", *(f"{name}: step 0, trained (step kept)" for name in tasks))

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
         MANN,
         PMF,
         TIM,
+        Differential,
         FineTune,
         HyperNetwork,
         Learner,
@@ -87,7 +88,7 @@ _HOMES = {
     "metamed.evaluation.suite": "run_suite",
     "metamed.interop.learn2learn": "as_batches",
     "metamed.interop.sklearn": "FewShotClassifier",
-    "metamed.learners": "ANIL FEAT FOMAML FRN MAML MANN PMF TIM FineTune HyperNetwork Learner "
+    "metamed.learners": "ANIL FEAT FOMAML FRN MAML MANN PMF TIM Differential FineTune HyperNetwork Learner "
     "LocalPrototypes Logistic MatchingNet MetaSGD ProtoNet RelationNet Reptile Ridge State Transformer",
     "metamed.loading": "load",
     "metamed.core.mask_files": "write_mask",

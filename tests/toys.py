@@ -6,6 +6,9 @@ from torch import nn
 
 import metamed as mm
 
+# Those that take any kind of input.
+GENERAL_LEARNERS = sorted(set(mm.LEARNERS) - {"differential"})
+
 
 def blobs(classes=6, patients=12, each=1, width=8, noise=0.6, seed=0, sites=0, shift=0.0, prefix="c"):
     """Gaussian classes. Sites move all of their classes together, by `shift`."""

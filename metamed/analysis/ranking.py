@@ -43,7 +43,12 @@ class Candidate(_Line):
     look_for: str
 
     def __new__(
-        cls, label: str, probability: float, terms: tuple[str, ...] = (), against: tuple[str, ...] = (), look_for: str = ""
+        cls,
+        label: str,
+        probability: float,
+        terms: tuple[str, ...] = (),
+        against: tuple[str, ...] = (),
+        look_for: str = "",
     ) -> Self:
         line = super().__new__(cls, label, probability, terms)
         line.against, line.look_for = against, look_for
@@ -130,7 +135,11 @@ class _Reasons:
         encoder, named, have = self.encoder, self.shares.named[leaders], self.shares.have[leaders]
         observed, excluded = (np.array(list(map(encoder.place, each)), int) for each in signs[:2])
         missing = [
-            [f"NOT {encoder.name_of(signs.excluded[i])}" for i in np.argsort(-own, kind="stable") if own[i] >= _EXPECTED]
+            [
+                f"NOT {encoder.name_of(signs.excluded[i])}"
+                for i in np.argsort(-own, kind="stable")
+                if own[i] >= _EXPECTED
+            ]
             for own in have[:, excluded].toarray()
         ]
         # What lies above an observed sign, or below an excluded one, is known already.
@@ -140,7 +149,9 @@ class _Reasons:
             return missing, [""] * len(leaders)
         shares, chances = have[:, terms].toarray(), probabilities / probabilities.sum()
         expected = chances @ shares
-        gains = (_entropy(expected) - chances @ _entropy(shares)) * (shares > expected) * (named[:, terms] > 0).toarray()
+        gains = (
+            (_entropy(expected) - chances @ _entropy(shares)) * (shares > expected) * (named[:, terms] > 0).toarray()
+        )
         best = [terms[own.argmax()] if own.max() > 1e-6 else 0 for own in gains]
         return missing, [encoder.ontology.described(encoder.ontology.ids[at - 1]) if at else "" for at in best]
 

@@ -25,7 +25,7 @@ from tasksets.sheets.terms import Signs
 
 _SPARE = 1024  # Places that terms newer than the ontology are hashed to, so that equal ones still match.
 _SKETCH = 512  # The length of the plain vectors.
-# A prepared term is its place plus a multiple of `_MARK`: 0 if observed, 1 if excluded, or 2 and a profile's percentage.
+# A prepared term is its place plus a multiple of `_MARK`: 0 if observed, 1 if excluded, 2 + a profile's percentage.
 _MARK = 2**23
 
 

@@ -96,10 +96,15 @@ class Scorer(nn.Module):
         """
         units, scores = support.likely_units(self.learner), [torch.empty(0, len(self.classes))]
         target, many, testable = self.learner.target, len(self.classes) > MANY_CLASSES, None
-        folds = support.folds(min(most_folds, _MOST_FOLDS) if many else most_folds, units, target.strata(support.labels))
+        folds = support.folds(
+            min(most_folds, _MOST_FOLDS) if many else most_folds, units, target.strata(support.labels)
+        )
         if many and sum(map(len, folds)) > _MOST_HELD:
             names = set(target.outputs([support.labels[row] for row in np.concatenate(folds)]))
-            testable, folds = torch.tensor([name in names for name in self.classes]), _sample(folds, units, options.seed)
+            testable, folds = (
+                torch.tensor([name in names for name in self.classes]),
+                _sample(folds, units, options.seed),
+            )
         for fold in folds:
             rest = support.take(np.setdiff1d(np.arange(len(units)), fold))
             scores.append(self.fit(self.learner, rest, self.shots, options)(support.take(fold).inputs).float())

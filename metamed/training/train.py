@@ -94,7 +94,9 @@ def train(
         with seeded(seed):
             learner.setup(cohort)
         if steps is None:
-            steps = (learner.steps or learner.encoder.steps) if isinstance(data, Cohort) else max(1, len(drawn) // batch)
+            steps = (
+                (learner.steps or learner.encoder.steps) if isinstance(data, Cohort) else max(1, len(drawn) // batch)
+            )
         plan: dict[str, Any] = {"steps": steps, "batch": batch, "lr": lr, "seed": seed, "episodes": drawn.options}
         signature = _signature(learner, plan, cohort, validation) if run else ""
         folder = stack.enter_context(Run(run, signature).claimed()) if run else None

@@ -7,7 +7,9 @@ from tasksets.catalog.entry import Entry
 
 __all__ = ["CATALOG", "Entry", "listing"]
 
-CATALOG = {entry.name: entry for entry in (ham10000.ENTRY, phenopackets.ENTRY, hpoa.ENTRY, omniglot.ENTRY, *medmnist.ENTRIES)}
+CATALOG = {
+    entry.name: entry for entry in (ham10000.ENTRY, phenopackets.ENTRY, hpoa.ENTRY, omniglot.ENTRY, *medmnist.ENTRIES)
+}
 
 
 def listing() -> str:

@@ -137,7 +137,9 @@ class TermsSchema(Schema):
         else:
             # A flat list of single terms is one patient's, as one term is hardly a patient.
             flat = all(isinstance(item, str) and not re.search(r"[|;\n]|:.*:", item) for item in items)
-            cells = [each if isinstance(each, str) else "|".join(map(str, each)) for each in ([items] if flat else items)]
+            cells = [
+                each if isinstance(each, str) else "|".join(map(str, each)) for each in ([items] if flat else items)
+            ]
             signs = parse_terms(pd.Series(cells, dtype="str"), "the inputs", self.ontology)
             draft = Draft.bare(Terms(signs, self.column, self.ontology))
         assert isinstance(draft.source, Terms)
@@ -212,4 +214,6 @@ def _notes(source: Terms) -> list[str]:
             kinds["obsolete"].append(f"{term}, for which consider {others}" if others else term)
         elif term not in ontology.name_by_id:
             kinds["not in the ontology"].append(term)
-    return notes + [f"{counted(len(terms), 'term')} {kind}: {listed(terms, 5)}." for kind, terms in kinds.items() if terms]
+    return notes + [
+        f"{counted(len(terms), 'term')} {kind}: {listed(terms, 5)}." for kind, terms in kinds.items() if terms
+    ]

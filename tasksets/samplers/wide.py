@@ -34,7 +34,9 @@ class WideEpisodes(ClassEpisodes):
             # One unit is kept for the queries. A class sits out if others have taken the units that it needs.
             kept = next((unit for _, _, unit in rows if unit not in shown), None)
             free = {patient: (row, unit) for row, patient, unit in rows if unit != kept and unit not in asked}
-            if kept is not None and (own := list(free.values())[: rng.integers(1, shots + 1) if self.options["unequal"] else shots]):
+            if kept is not None and (
+                own := list(free.values())[: rng.integers(1, shots + 1) if self.options["unequal"] else shots]
+            ):
                 asked.add(kept)
                 shown.update(unit for _, unit in own)
                 chosen.append((variants[place], rows))

@@ -103,7 +103,9 @@ def _shares(rows: pd.DataFrame, name: str) -> pd.Series:
         stated=np.where(negated, 0, stated.to_numpy()[codes]),
         unstated=(text == "").to_numpy()[codes] & ~negated,
     )
-    each = lines.groupby(["database_id", "hpo_id"]).agg({"have": "sum", "of": "sum", "stated": "mean", "unstated": "any"})
+    each = lines.groupby(["database_id", "hpo_id"]).agg(
+        {"have": "sum", "of": "sum", "stated": "mean", "unstated": "any"}
+    )
     pooled = ((each.have + 0.5) / (each.of + 1)).where(each.have > 0)
     # One source that reports a sign outweighs another that did not find it.
     return pooled.fillna(each.stated.where(each.stated > 0)).fillna(each.unstated * _UNSTATED)

@@ -26,6 +26,7 @@ def test_the_ontology(obo):
         parents=[[], [0], [0, 1]],
         aliases={"HP:0000020": TWO, "HP:0000004": TWO, "HP:0000005": TWO},
         version="test/2025-01-01",
+        synonyms={"fit": TWO, "convulsion": TWO},
     )
     assert Ontology(**json.loads(json.dumps(dataclasses.asdict(ontology)))) == ontology
     with pytest.raises(InputError, match="OBO"):

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
-from toys import same_weights
+from toys import GENERAL_LEARNERS, same_weights
 
 import metamed as mm
 from metamed.core.modules import clone
@@ -168,7 +168,7 @@ def test_a_saved_encoder_gives_the_same_vectors(kind, tmp_path, offline):
     assert loaded.stem_key != taught(encoder=loaded).stem_key
 
 
-@pytest.mark.parametrize("name", mm.LEARNERS)
+@pytest.mark.parametrize("name", GENERAL_LEARNERS)
 def test_every_learner_accepts_it(name):
     learner = mm.train(blots(), name, encoder=taught(steps=0), steps=1, validate=False)
     assert len(mm.adapt(blots(seed=1), learner).predict(blots(4, seed=2))) == 8

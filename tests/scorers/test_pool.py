@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.semi_supervised import LabelSpreading
-from toys import accuracy, blobs, first
+from toys import GENERAL_LEARNERS, accuracy, blobs, first
 
 import metamed as mm
 from metamed.scorers.pool.propagation import propagation
@@ -58,7 +58,7 @@ def test_no_row_counts_for_more_than_an_example_and_no_class_for_more_than_its_a
     assert worth.min() >= 0 and worth.sum(dim=1).max() <= 1 + 1e-9 and worth.sum(dim=0).max() <= amount + 1e-9
 
 
-@pytest.mark.parametrize("name", sorted(mm.LEARNERS))
+@pytest.mark.parametrize("name", GENERAL_LEARNERS)
 def test_every_learner_takes_a_pool_and_answers_each_query_by_itself(name):
     support, others = first(blobs(3, 20, noise=0.4), 2)
     predictor = mm.adapt(support, name, unlabelled=others.take(range(30)).without_labels())

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import recall_score, roc_auc_score
+from toys import GENERAL_LEARNERS
 
 import metamed as mm
 
@@ -29,7 +30,7 @@ def test_another_separator_is_named():
         mm.Cohort.read(pd.DataFrame({"label": ["mass; effusion", "mass"], "age": [1, 2]}), label_type="multilabel")
 
 
-@pytest.mark.parametrize("name", list(mm.LEARNERS))
+@pytest.mark.parametrize("name", GENERAL_LEARNERS)
 def test_every_learner_finds_each_finding(name):
     (cohort, _), (others, truth) = films(80), films(seed=1)
     trained = mm.train(films(seed=2)[0], name, steps=2, episodes={"shots": 20, "queries": 20}, validate=False)

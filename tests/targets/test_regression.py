@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
+from toys import GENERAL_LEARNERS
 
 import metamed as mm
 
@@ -113,7 +114,7 @@ def test_intervals_are_unbounded_without_evidence():
     assert np.isfinite(mm.adapt(cohort).predict_interval(cohort)).all()
 
 
-@pytest.mark.parametrize("name", list(mm.LEARNERS))
+@pytest.mark.parametrize("name", GENERAL_LEARNERS)
 def test_every_learner_regresses(name):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(120, 3)).astype("float32")

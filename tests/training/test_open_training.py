@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn, optim
 from torch.optim import lr_scheduler
-from toys import blobs, mlp, same_weights
+from toys import GENERAL_LEARNERS, blobs, mlp, same_weights
 
 import metamed as mm
 from metamed.core.algebra import ridge
@@ -119,7 +119,7 @@ def test_a_run_from_another_trained_learner_is_not_resumed(tmp_path, every_step_
         mm.train(blobs(), other, steps=4, validate=False, run=tmp_path)
 
 
-@pytest.mark.parametrize("name", sorted(mm.LEARNERS))
+@pytest.mark.parametrize("name", GENERAL_LEARNERS)
 def test_every_learner_trains_in_bfloat16(name):
     network, seen = nn.Sequential(mlp(), nn.BatchNorm1d(6), nn.Linear(6, 6)), set()
     network[2].register_forward_hook(lambda *given: seen.add(given[2].dtype))

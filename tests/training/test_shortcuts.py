@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given, strategies
 from torch import nn
-from toys import blobs, mlp, same_weights
+from toys import GENERAL_LEARNERS, blobs, mlp, same_weights
 
 import metamed as mm
 from metamed.core.modules import clone, trained_tensors
@@ -79,7 +79,7 @@ def assert_as_plain(learner, cohort, batch=4, device="cpu", **options):
     assert any(each is not None and each.abs().max() > 1e-4 for each in plain[1].values())
 
 
-@pytest.mark.parametrize("name", sorted(mm.LEARNERS))
+@pytest.mark.parametrize("name", GENERAL_LEARNERS)
 def test_stacked_episodes_of_every_learner(name, jobs):
     assert_as_plain(mm.LEARNERS[name](mlp()), blobs())
     # The first two read the names of the classes, and the third has fused norms.

@@ -45,6 +45,7 @@ def adapt(
     updatable: Annotated[
         bool, Option(help="Keep the examples' features in the companion file, so that more can be added.")
     ] = True,
+    purpose: Annotated[str | None, Option(help="What it is for, in a sentence. inspect and the page show it.")] = None,
     encoder: EncoderName = None,
     weights: Weights = None,
     window: Window = None,
@@ -75,5 +76,5 @@ def adapt(
     )
     predictor = mm.adapt(examples, start, **settings)
     summary = predictions.summary(predictor, examples.labelled())
-    predictor.save(out, updatable)
+    predictor.save(out, updatable, purpose=purpose)
     print(summary, f"Saved {out}.", sep="\n")

@@ -62,19 +62,20 @@ def evaluate(
     from metamed.cli.outputs import check_output
     from metamed.core import distributed
     from metamed.evaluation.report.report import check_report_path
+    from metamed.learners.choice import usual_learner
 
     with distributed.command():
         for file in report or []:
             check_report_path(file)
             check_output(file, data, *learner or (), replaces="report")
         arguments.run_plugins(plugins)
-        words = learner or ["ridge"]
+        cohort = arguments.read(data, reading)
+        words = learner or [usual_learner(cohort)]
         stems = [Path(word).stem for word in words]
         models = {
             stem if stems.count(stem) == 1 else word: arguments.model(word, device)
             for stem, word in zip(stems, words, strict=True)
         }
-        cohort = arguments.read(data, reading)
         if new_site and (novel or held_out):
             raise InputError("--new-site keeps the classes and changes the site. Leave out --novel and --held-out.")
         whole = new_site or (keep_known and not held_out and not any(isinstance(each, str) for each in models.values()))

@@ -29,7 +29,9 @@ def train(
     out: Annotated[Path, Option(help="The learner's file. Its log and checkpoints go in a .run folder beside it.")],
     novel: Novel = None,
     held_out: options.HeldOut = None,
-    learner: Annotated[str, Option(help="A method's name, or a learner's file to train further.")] = "ridge",
+    learner: Annotated[
+        str | None, Option(help="A method's name, or a learner's file. Default: ridge, or for terms differential.")
+    ] = None,
     encoder: EncoderName = None,
     weights: Weights = None,
     trainable: Trainable = False,
@@ -59,7 +61,7 @@ def train(
         if distributed.leads():
             check_output(out, data, weights, learner, encoder)
         arguments.run_plugins(plugins)
-        start, cohort = arguments.learner(learner, device), arguments.read(data, reading)
+        start, cohort = arguments.learner(learner, device) if learner else None, arguments.read(data, reading)
         common, _ = arguments.split(cohort, data, novel, held_out) or (cohort, None)
         run, settings = folder_beside(out), arguments.encoder_options(encoder, weights, trainable, window)
         settings |= {

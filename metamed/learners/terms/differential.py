@@ -50,7 +50,9 @@ class Differential(Learner):
 
     def set_target(self, cohort: Cohort) -> None:
         if not self.is_usual_for(cohort):
-            raise InputError('The learner "differential" tells classes from ontology terms. Use another, such as "ridge".')
+            raise InputError(
+                'The learner "differential" tells classes from ontology terms. Use another, such as "ridge".'
+            )
         super().set_target(cohort)
 
     def settle_encoder(self, cohort: Cohort) -> Encoder:
@@ -110,7 +112,9 @@ class Differential(Learner):
             totals = own.new_zeros(len(inputs)).index_add(0, rows[chosen], own)
             weights = own * totals[rows[chosen]] ** -self.power
             if len(distinct):
-                table = torch.cat([weigh(state, some) for some in distinct.split(max(1, MOST_PAIRS // scores.shape[1]))])
+                table = torch.cat(
+                    [weigh(state, some) for some in distinct.split(max(1, MOST_PAIRS // scores.shape[1]))]
+                )
                 starts = torch.searchsorted(rows[chosen], torch.arange(len(inputs), device=rows.device))
                 scores = scores + functional.embedding_bag(
                     columns, table.to(scores), starts, mode="sum", per_sample_weights=weights.to(scores)

@@ -115,7 +115,9 @@ def looked_up(packed: Mapping[str, Tensor], places: Tensor) -> Shares:
     return Shares(*(each.to(counts.dtype).div_(_LEVELS).view(len(places), len(counts)) for each in roots.T))
 
 
-def _matrix(values: np.ndarray | int, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, ...]) -> sparse.csr_array:
+def _matrix(
+    values: np.ndarray | int, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, ...]
+) -> sparse.csr_array:
     data = np.broadcast_to(np.float32(values), rows.shape)
     kept = data != 0
     return sparse.csr_array((data[kept], (rows[kept], columns[kept])), shape=shape)
