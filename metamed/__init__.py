@@ -11,7 +11,10 @@ if TYPE_CHECKING:
     from metamed import testing
     from metamed.adaptation.adapt import adapt
     from metamed.adaptation.predictor import Predictor
+    from metamed.adaptation.search import search
     from metamed.adaptation.suggest import suggest
+    from metamed.analysis.attribution import Explanation
+    from metamed.analysis.drift import Drift
     from metamed.core.mask_files import write_mask
     from metamed.core.registry import ENCODERS, LEARNERS, register
     from metamed.encoders import (
@@ -80,6 +83,9 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "metamed.adaptation.predictor": "Predictor",
+    "metamed.adaptation.search": "search",
+    "metamed.analysis.attribution": "Explanation",
+    "metamed.analysis.drift": "Drift",
     "metamed.adaptation.suggest": "suggest",
     "metamed.adaptation.adapt": "adapt",
     "metamed.encoders": "Bag Conv4 Dense Embeddings Encoder Network Phenotypes Pretrained Question ResNet12 Tabular",

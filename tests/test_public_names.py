@@ -11,14 +11,14 @@ ANIL Bag CATALOG ClassEpisodes ClusterEpisodes Cohort Conv4 Dense ENCODERS Embed
 FewShotClassifier FineTune HyperNetwork InputError LEARNERS Learner LocalPrototypes Logistic MAML MANN MatchingNet
 MetaSGD Network OrganEpisodes PatientEpisodes Phenotypes Predictor Pretrained ProtoNet Question RelationNet Report
 Reptile ResNet12 Ridge SampleEpisodes Samples SiteEpisodes State SuperpixelEpisodes Tabular Transformer ViewEpisodes
-Volume adapt as_batches combine_labels evaluate load pretrain read_image read_volume register suggest
+Volume adapt as_batches combine_labels evaluate load pretrain read_image read_volume register search suggest
 synthetic_lesions testing train write_mask
 """
 MEMBERS = {
     "Cohort": "read from_arrays from_dataset combine table classes units take split labelled "
     "without_labels with_labels",
     "Predictor": "predict predict_proba predict_set predict_interval scores rank instance_scores rules unusual nearest "
-    "regions review estimate_prevalence prevalence update save",
+    "explain novelty drift worth export regions review estimate_prevalence prevalence update save",
     "Report": "to_frame save",
     "Learner": "build adapt score loss logged prepare fit embed save regresses",
     "Encoder": "setup fit prepare estimates keeps_inputs",

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metamed.adaptation.examples import extended
-from metamed.analysis import attribution, decisions, neighbours, novelty, ranking, summary
+from metamed.analysis import attribution, decisions, neighbours, ranking, summary
 from metamed.analysis.drift import Drift, Reference, drift
+from metamed.analysis.novelty import OpenSet
 from metamed.analysis.privacy import reasons_for_privacy
 from metamed.analysis.review import Review, worth
 from metamed.analysis.rules import RuleList, distil
@@ -176,7 +177,7 @@ class Predictor:
     def novelty(self, x: Any) -> NDArray[np.float64]:
         """A score for each input, which is higher if it is of none of the predictor's classes."""
         cohort = self._read_for("novelty", x)
-        return self.scorer.map(self._novelty_of, cohort, checked=False).double().numpy()
+        return self.scorer.map(partial(self._open_set.novelty, self.scorer), cohort, checked=False).double().numpy()
 
     def unusual(self, x: Any, false_alarms: float = 0.05) -> NDArray[np.bool_]:
         """True for each input whose prediction is not to be trusted.
@@ -184,11 +185,11 @@ class Predictor:
         That is one of another sort altogether than the examples and the training data, or one whose `novelty` only a
         share `false_alarms` of the known classes' inputs reach.
         """
-        cohort, limit = self._read_for("unusual", x), novelty.limit(self._held_out_novelty, false_alarms)
+        cohort, limit = self._read_for("unusual", x), self._open_set.limit(false_alarms)
 
         def flags(inputs: Tensor) -> Tensor:
             foreign = self._novelty.unusual(self.scorer.encoder, inputs).cpu()
-            return foreign | (self._novelty_of(inputs) > limit) if limit < np.inf else foreign
+            return foreign | (self._open_set.novelty(self.scorer, inputs) > limit) if limit < np.inf else foreign
 
         return self.scorer.map(flags, cohort, checked=False).bool().numpy()
 
@@ -214,12 +215,16 @@ class Predictor:
     def review(self) -> Review:
         """How well the support set predicts itself, one patient of each class being left out at a time."""
         self.target.require("review")
-        return Review.of(self, self._kept_support("reviewed"), self._held_out(most_folds=25), self.worth())
+        return Review.of(self, self._kept_support("reviewed"), self._reviewed)
 
     def worth(self) -> NDArray[np.float64]:
-        """Each labelled example's worth, in the order given. Below 0 it does harm, as one with a wrong label does."""
+        """Each labelled example's worth, in the order given: how far the other patients bear its label out.
+
+        It is the label's lead over the next class when the example's patient is left out, and below 0 for a label that
+        is probably wrong. An example that cannot be left out, as the only one of its class, gets 0.
+        """
         self.target.require("worth")
-        return worth(self, self._kept_support("reviewed"), self._tested)
+        return worth(self._kept_support("reviewed"), self._reviewed)
 
     def estimate_prevalence(self, x: Any) -> dict[str, float]:
         """The share of each class among unlabelled inputs."""
@@ -263,10 +268,9 @@ class Predictor:
         values |= {"options": asdict(self.options), "prevalence": self.prevalence}
         values |= prefixed("calibration.", vars(self.calibration))
         if "unusual" in self.target.offers:
-            values |= prefixed("novelty.", dict(self._novelty.named_buffers())) | {
-                "held_out.novelty": self._held_out_novelty
-            }
-        values |= {"held_out.cases": self._cases} | prefixed("drift.", self._reference._asdict())
+            values |= prefixed("novelty.", dict(self._novelty.named_buffers()))
+        values |= prefixed("open_set.", self._open_set._asdict()) | prefixed("drift.", self._reference._asdict())
+        values["cases"] = self._cases
         values["about"] = {"purpose": purpose or self.purpose, "accuracy": self.accuracy}
         if updatable and self.support and not scorer.encoder.keeps_inputs:
             values |= prefixed("support.", self.support.stored())
@@ -303,9 +307,9 @@ class Predictor:
         if about:  # Format 1 has none of these.
             vars(predictor).update(
                 accuracy=about["accuracy"],
-                _cases=values["held_out.cases"],
+                _cases=values["cases"],
                 _reference=Reference(**stored.under("drift.")),
-                _held_out_novelty=values.get("held_out.novelty"),
+                _open_set=OpenSet(**stored.under("open_set.")),
             )
         return predictor
 
@@ -359,6 +363,10 @@ class Predictor:
     def _tested(self) -> HeldOut:
         return self._held_out(most_folds=5)
 
+    @cached_property
+    def _reviewed(self) -> HeldOut:
+        return self._held_out(most_folds=25)
+
     def _can_test(self, offer: str) -> bool:
         return offer in self.target.offers and self.support is not None and len(self.support.patient_rows) > 0
 
@@ -372,11 +380,10 @@ class Predictor:
         return decisions.held_out_cases(self, self._tested) if self._can_test("sensitivity=") else torch.empty(0, 4)
 
     @cached_property
-    def _held_out_novelty(self) -> Tensor:
-        return novelty.held_out_novelty(self.scorer, self._tested) if self._can_test("novelty") else torch.empty(0, 2)
-
-    def _novelty_of(self, inputs: Tensor) -> Tensor:
-        return novelty.novelty(self.scorer, self.scorer(inputs))
+    def _open_set(self) -> OpenSet:
+        if self.support is None or not self._can_test("review"):
+            return OpenSet()
+        return OpenSet.of(self.scorer, self.support, lambda: self._tested)
 
     @torch.no_grad()
     def _plain_vectors(self, inputs: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """The verb `search`: more cases like these."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 import torch
@@ -9,7 +11,7 @@ from tqdm.auto import tqdm
 from metamed.adaptation.predictor import Predictor
 from metamed.adaptation.suggest import _ready as ready_for
 from metamed.core import distributed
-from metamed.core.algebra import ridge
+from metamed.core.algebra import unit
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
@@ -18,7 +20,7 @@ from tasksets.common.errors import InputError, listed, unknown
 
 _SAMPLE = 1000  # So many of the archive's inputs stand for what is ordinary in it.
 _AT_A_TIME = 4096
-_PENALTY = 2.0
+_SHRINKAGE = 0.1  # A direction that holds this share of the archive's variance counts half.
 
 
 @torch.no_grad()
@@ -62,12 +64,12 @@ def search(
     with distributed.together():
         learner = ready_for(fresh_learner(start, encoder, window, device, seed).eval(), sample, seed)
         distributed.preload(learner.encoder, sample)
-        weight, bias = _direction(*(learner.embed(each) for each in (wanted, sample, unwanted) if len(each)))
+        score = _scoring(*(learner.embed(each) for each in (wanted, sample, unwanted) if len(each)))
         own = distributed.share(range(len(archive)))
         scores = torch.empty(len(own))
         for first in tqdm(range(0, len(own), _AT_A_TIME), "Searching", disable=None, delay=1, leave=False):
             some = archive.take(np.array(own[first : first + _AT_A_TIME]))
-            scores[first : first + len(some)] = learner.embed(some, lambda x: learner.encoder(x) @ weight + bias)
+            scores[first : first + len(some)] = learner.embed(some, lambda x: score(learner.encoder(x)))
         scores = torch.cat([each["scores"] for each in distributed.exchange({"scores": scores})])
     order = np.argsort(-scores.numpy(), kind="stable")
     if per_patient:
@@ -89,14 +91,16 @@ def _sides(examples: Cohort, like: str | None) -> tuple[Cohort, Cohort]:
     return examples.take(has), examples.take(~has)
 
 
-def _direction(wanted: Tensor, *others: Tensor) -> tuple[Tensor, Tensor]:
-    """A linear score that tells the examples from the archive, and from cases known to be something else."""
-    vectors = torch.cat([wanted, *others])
-    y = (torch.arange(len(vectors), device=vectors.device) < len(wanted)).to(vectors)[:, None]
-    weights = torch.cat(
-        [torch.full_like(each[:, 0], len(wanted) / max(len(each), len(wanted))) for each in (wanted, *others)]
-    )
-    weight = ridge(vectors, y, weights, _PENALTY)[0][:, 0]
-    ordinary = others[0].mean(dim=0) @ weight
-    span = (wanted.mean(dim=0) @ weight - ordinary).clamp(min=1e-12)
-    return weight / span, -ordinary / span
+def _scoring(wanted: Tensor, ordinary: Tensor, unwanted: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+    """Fisher's discriminant between the examples and the archive (Hariharan et al., 2012), on directions from the
+    archive's mean, so that an input does not come first by being extreme."""
+    centre = ordinary.mean(dim=0)
+    sought, others = unit(wanted - centre).mean(dim=0), unit(ordinary - centre)
+    gap = sought - (usual := others.mean(dim=0))
+    if unwanted is not None:  # Their mean counts for more, the more of them there are.
+        gap -= len(unwanted) / (len(unwanted) + 2 * len(wanted)) * (unit(unwanted - centre).mean(dim=0) - usual)
+    others -= usual
+    gram = others @ others.T + _SHRINKAGE * len(others) * torch.eye(len(others)).to(others)
+    weight = gap - others.T @ torch.linalg.solve(gram, others @ gap)
+    weight /= ((sought - usual) @ weight).abs().clamp(min=1e-12)
+    return lambda vectors: (unit(vectors - centre) - usual) @ weight

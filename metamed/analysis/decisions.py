@@ -29,7 +29,7 @@ def patients_of(cohort: Cohort) -> tuple[Rows, pd.Index]:
 
 def means_by(values: Tensor, groups: Rows) -> Tensor:
     """The mean of `values [n, d]` in each of the groups, which are numbered from 0: `[groups, d]`."""
-    places = torch.as_tensor(groups, device=values.device)
+    places = torch.tensor(groups, device=values.device)
     counts = places.bincount()
     return values.new_zeros(len(counts), values.shape[1]).index_add_(0, places, values) / counts[:, None]
 

@@ -1,42 +1,93 @@
 """Telling an input of a class that the predictor never saw."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
+from metamed.core.algebra import class_means
 from metamed.scorers import Scorer
+from metamed.scorers.support import Support
 from metamed.targets.calibration import Calibration, HeldOut
+from metamed.targets.weights import balancing
 from tasksets.common.errors import InputError
 
-_FEWEST_PATIENTS = 8
+_FEWEST_PATIENTS, _MOST_CLASSES, _MOST_ROWS = 8, 64, 2000
+_PENALTY = 0.3
 
 
-def novelty(scorer: Scorer, scores: Tensor) -> Tensor:
-    """Minus the best class's lead (Vaze et al., 2022), `[n]`."""
-    return -scorer.learner.target.centred(scores).amax(dim=1).double()
+class OpenSet(NamedTuple):
+    """Scores an input by how little it is like any one class.
 
+    A classifier only compares its classes, and cannot say "none". So this is a ridge regression onto them with no
+    intercept, which gives 0 for all to an input that shares nothing with the examples. Where some classes have no
+    examples, or there are very many, it is minus the classifier's highest score (Vaze et al., 2022).
 
-def held_out_novelty(scorer: Scorer, held: HeldOut) -> Tensor:
-    """For each held-out example, its novelty and its share in its patient, `[n, 2]`."""
-    shares = 1 / pd.Series(held.units).groupby(held.units).transform("size").to_numpy(float)
-    return torch.stack([novelty(scorer, held.scores), torch.tensor(shares)], dim=1)
-
-
-def limit(held: Tensor, false_alarms: float) -> float:
-    """The novelty that this share of the known classes' new inputs will pass. Infinite with too few patients to say.
-
-    It is the conformal quantile where there are patients enough, and else Student's prediction bound.
+    Attributes:
+        weight: The regression's, `[d, classes]`, or empty.
+        reach: The mean squared length of the classes' means. An input far longer than that is novel too.
+        held: For each held-out example, its novelty and its share in its patient, `[n, 2]`.
     """
-    if not 0 <= false_alarms < 1:
-        raise InputError(f"false_alarms={false_alarms} must lie between 0 and 1, such as 0.05.")
-    values, shares = held.cpu().T
-    if (patients := shares.sum().item()) < _FEWEST_PATIENTS - 1e-6 or not false_alarms:
-        return np.inf
-    if (quantile := -Calibration(conformity=-values, weights=shares).threshold(1 - false_alarms)) < np.inf:
-        return quantile
-    mean = shares @ values / patients
-    spread = (shares @ (values - mean).square() / (patients - 1)).sqrt()
-    bound = mean + stdtrit(patients - 1, 1 - false_alarms) * spread * np.sqrt(1 + 1 / patients)
-    return max(bound.item(), values.max().item())
+
+    weight: Tensor = torch.empty(0)
+    reach: Tensor = torch.ones(())
+    held: Tensor = torch.empty(0, 2)
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, scorer: Scorer, support: Support, held_out: Callable[[], HeldOut]) -> "OpenSet":
+        if 0 in scorer.shots.values():  # The examples would say nothing of the other classes' false alarms.
+            return cls()
+        if len(scorer.classes) > _MOST_CLASSES:
+            return cls(held=_with_shares(_of_scores(scorer, (held := held_out()).scores), held.units))
+        learner, turns = scorer.learner, pd.Series(support.labels).groupby(support.labels).cumcount()
+        support = support.take(np.sort(turns.to_numpy().argsort(kind="stable")[:_MOST_ROWS]))
+        batches = support.inputs.split(learner.batch_rows)
+        vectors = torch.cat([learner.encoder(learner.to_device(each)).cpu() for each in batches])
+        y, gram = support.y(learner.target, scorer.classes).double(), (vectors @ vectors.T).double()
+        lengths, reach = gram.diagonal(), class_means(vectors, y.to(vectors)).square().sum(dim=1).mean() + 1e-12
+        inverse = torch.linalg.inv(gram + torch.diag((_PENALTY * lengths.mean() + 1e-12) / balancing(y)))
+        duals, fits, units = inverse @ y, y.clone(), support.likely_units(learner)
+        for rows in pd.Series(units).groupby(units).indices.values():  # Each patient left out, in closed form.
+            fits[rows] -= torch.linalg.solve(inverse[rows][:, rows], duals[rows])
+        has_others = pd.Series(units).groupby(support.labels).transform("nunique").to_numpy() > 1
+        rows = np.intersect1d(np.flatnonzero(has_others), support.patient_rows)
+        held = _with_shares((lengths / (2 * reach) - fits.amax(dim=1))[rows], units[rows])
+        return cls(vectors.T @ duals.to(vectors), reach, held)
+
+    def novelty(self, scorer: Scorer, inputs: Tensor) -> Tensor:
+        """Of prepared inputs on the learner's device, `[n]` on the CPU."""
+        if not self.weight.numel():
+            return _of_scores(scorer, scorer(inputs))
+        vectors = scorer.encoder(inputs).cpu()
+        return vectors.square().sum(dim=1) / (2 * self.reach) - (vectors @ self.weight).amax(dim=1)
+
+    def limit(self, false_alarms: float) -> float:
+        """The novelty that this share of the known classes' new inputs will pass; infinite with too few patients.
+
+        It is the conformal quantile where there are patients enough, and else Student's prediction bound.
+        """
+        if not 0 <= false_alarms < 1:
+            raise InputError(f"false_alarms={false_alarms} must lie between 0 and 1, such as 0.05.")
+        values, shares = self.held.T
+        if (patients := shares.sum().item()) < _FEWEST_PATIENTS - 1e-6 or not false_alarms:
+            return np.inf
+        if (quantile := -Calibration(conformity=-values, weights=shares).threshold(1 - false_alarms)) < np.inf:
+            return quantile
+        mean = shares @ values / patients
+        spread = (shares @ (values - mean).square() / (patients - 1)).sqrt()
+        bound = mean + stdtrit(patients - 1, 1 - false_alarms) * spread * np.sqrt(1 + 1 / patients)
+        return max(bound.item(), values.max().item())
+
+
+def _of_scores(scorer: Scorer, scores: Tensor) -> Tensor:
+    return -scorer.learner.target.centred(scores).amax(dim=1)
+
+
+def _with_shares(values: Tensor, units: np.ndarray) -> Tensor:
+    shares = 1 / pd.Series(units).groupby(units).transform("size").to_numpy(float)
+    return torch.stack([values.double(), torch.tensor(shares)], dim=1)

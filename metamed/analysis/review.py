@@ -22,14 +22,15 @@ class Review:
         classes: By class: whether it is `known` from training, its `examples`, how many were `held_out`, how many
             of those were `right`.
         doubtful: Examples that the others give to another class with a probability above 0.7: each one's `row` among
-            the labelled support examples, its `label`, what it `looks_like`, and that `probability`.
+            the labelled support examples, its `label`, what it `looks_like`, that `probability`, and its `worth`. The
+            least worthy come first.
     """
 
     classes: pd.DataFrame
     doubtful: pd.DataFrame
 
     @classmethod
-    def of(cls, predictor: Model, support: Support, held_out: HeldOut, values: NDArray[np.float64]) -> "Review":
+    def of(cls, predictor: Model, support: Support, held_out: HeldOut) -> "Review":
         rows, scorer = held_out.rows, predictor.scorer
         probabilities, guesses = predictor.calibration.logits(held_out.scores).softmax(dim=1).max(dim=1)
         held = pd.DataFrame(
@@ -40,7 +41,7 @@ class Review:
                 "probability": probabilities.numpy(),
             }
         )
-        held["worth"] = values[held.row]
+        held["worth"] = worth(support, held_out)[held.row]
         right = (held.label == held.looks_like).groupby(held.label)
         known = scorer.learner.known if predictor.options.keep_known else []
         classes = pd.DataFrame({"examples": pd.Series(scorer.shots), "held_out": right.size(), "right": right.sum()})
@@ -68,7 +69,9 @@ class Review:
         return "\n".join(lines)
 
 
-def worth(predictor: Model, support: Support, held_out: HeldOut) -> NDArray[np.float64]:
-    values = np.zeros(len(support.examples))
-    values[held_out.rows] = (predictor.scorer.learner.target.centred(held_out.scores) * held_out.y).sum(dim=1).numpy()
+def worth(support: Support, held_out: HeldOut) -> NDArray[np.float64]:
+    """The leave-one-out margin of each example that is a patient's."""
+    own, values = held_out.y.argmax(dim=1, keepdim=True), np.zeros(len(support.examples))
+    rivals = held_out.scores.scatter(1, own, -np.inf).amax(dim=1)
+    values[held_out.rows] = (held_out.scores.gather(1, own)[:, 0] - rivals).numpy()
     return values[support.patient_rows]

@@ -39,9 +39,9 @@ def run_demo(folder: Path, steps: int, seed: int, device: str | None) -> tuple[m
     report.save(folder / "report.html")
     print(report)
 
-    print("\n4. Adapting to three patients of each rare class, and labelling the other patients.")
+    print("\n4. Adapting to two patients of each rare class, and labelling the other patients.")
     table = rare.table
-    shown = table.patient.isin(table.drop_duplicates("patient").groupby("label").head(3).patient)
+    shown = table.patient.isin(table.drop_duplicates("patient").groupby("label").head(2).patient)
     predictor = mm.adapt(rare.take(shown), learner)
     predictor.save(folder / PREDICTOR, purpose="A demonstration on synthetic lesions, which resemble no real disease")
     others = rare.take(~shown)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from metamed.adaptation.predictor import Predictor
 from metamed.analysis.decisions import decided, means_by, patients_of
-from metamed.analysis.ranking import ranked
+from metamed.analysis.ranking import ranked, ranking_columns
 from metamed.learners.base import Learner
 from metamed.targets.base import Request
 from tasksets.cohort import Cohort
@@ -47,12 +47,8 @@ def table(
     if per_patient:
         return _by_patient(predictor, cohort, scores, Request(_names(cohort), coverage, folder), least)
     answers = _answers(predictor, cohort, scores, Request(_names(cohort), coverage, folder), least)
-    ranking = ranked(predictor.scorer, cohort, predictor.probabilities(scores), top) if top else []
-    for place, lines in enumerate(zip(*ranking, strict=True), start=1):
-        columns[f"rank {place}"] = [line.label for line in lines]
-        columns[f"rank {place} probability"] = [round(line.probability, 4) for line in lines]
-        if any(line.terms for each in ranking for line in each):
-            columns[f"rank {place} terms"] = ["|".join(line.terms) for line in lines]
+    if top:
+        columns |= ranking_columns(ranked(predictor.scorer, cohort, predictor.probabilities(scores), top))
     if support is not None:
         near = predictor.nearest(cohort, support)
         shown = _names(support).astype(str).iloc[near.row].to_numpy() + " (" + near.label.fillna("unlabelled") + ")"

@@ -1,7 +1,8 @@
 // The clinician's page. Text only ever enters it through `make` and `textContent`, so it stays text.
 
 const $ = (id) => document.getElementById(id);
-const percent = (share) => (share > 0.995 && share < 1 ? ">99%" : share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`);
+const percent = (share) => `${Math.round(100 * share)}%`;
+const chance = (share) => (share > 0.995 ? ">99%" : share < 0.005 ? "<1%" : percent(share));
 const number = (value) => (typeof value === "number" && !Number.isInteger(value) ? String(+value.toPrecision(5)) : String(value));
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 let model;
@@ -86,20 +87,19 @@ function why(sent, place) {
 
 function findings(answer) {
   const { possible, probabilities, low, high, file, prediction } = answer;
-  const others = possible?.filter((name) => name !== prediction);
-  const chips = others?.slice(0, 12).map((name) => make("span", name));
+  const chips = possible?.slice(0, 12).map((name) => make("span", name));
   const sizes = Object.entries(answer).filter(([name]) => /^(millilitres|pixels) of /.test(name));
   return [
     probabilities && section("How likely", probabilities.slice(0, 6).map(({ label, probability }) =>
-      meter(label, probability, percent(probability), (possible ? label === prediction : probability > 0.5) && "lead"))),
-    others && section("Cannot be ruled out", others.length
-      ? make("div.chips", chips, others.length > 12 && make("span", `and ${others.length - 12} more`))
-      : make("p.small", "None of its other classes.")),
+      meter(label, probability, chance(probability), (possible ? label === prediction : probability > 0.5) && "lead"))),
+    possible && section("Cannot be ruled out",
+      make("div.chips", chips, possible.length > 12 && make("span", `and ${possible.length - 12} more`)),
+      make("p.muted.small", "For about 9 cases in 10, the right class is on this list.")),
     "low" in answer && section("Likely range, for 9 cases in 10",
       make("p", low === null ? "It had too few examples to say." : `${number(low)} to ${number(high)}`)),
     sizes.length > 0 && section("Sizes", sizes.map(([name, size]) => make("p", `${number(size)} ${name}`))),
     file && withProperties("a.button", { download: prediction, href: `data:application/octet-stream;base64,${file}` }, "Save the mask"),
-    answer.unusual === false && section("Is it unusual?", make("p.small", "No. It is like the cases that the predictor knows.")),
+    answer.unusual === false && section("Is it unusual?", make("p.small", "Nothing was noticed, though a disease that it does not know can go unseen.")),
   ];
 }
 

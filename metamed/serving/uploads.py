@@ -86,7 +86,7 @@ def read_files(predictor: Predictor, path: Path, row: Row) -> Cohort:
     schema, files = schema_of(predictor), files_under(path) if path.is_dir() else [path]
     # A sheet would name other files of this machine.
     if any(is_sheet(file) or file.suffix.lower() == ".npz" for file in files):
-        raise InputError(f"This predictor takes {schema.description}. Send the files themselves, and no list of them.")
+        raise InputError(f"This predictor takes {schema.description}. Send those, and no text or sheet.")
     if (pixels := sum(map(_pixels, filter(is_scan, files)))) > MAX_PIXELS:
         raise InputError(f"It has {pixels:,} pixels in all, and the limit is {MAX_PIXELS:,}. Crop it or shrink it.")
     if schema.takes_files and schema.fields:

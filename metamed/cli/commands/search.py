@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import metamed as mm
 from metamed.cli import options
 from metamed.cli.app import app
 from metamed.cli.options import Device, EncoderName, Plugins, Reading, Seed, Weights, Window
@@ -31,7 +32,6 @@ def search(
     """Rank an archive for more cases like the examples, and write a sheet for an expert to label."""
     import pandas as pd
 
-    from metamed.adaptation.search import search as ranked
     from metamed.cli import arguments, labelling
     from metamed.core import distributed
     from tasksets.reading.labelling_sheets import LabellingSheets
@@ -54,7 +54,7 @@ def search(
         if not len(rest := seen.index[~seen]):
             raise InputError(f"{archive} holds nothing but the examples. Name a larger archive.")
         settings = arguments.encoder_options(encoder, weights, False, window) | {"seed": seed, "device": device}
-        found = ranked(shown, sheets.pool.take(rest), model, top=top, like=like, per_patient=per_patient, **settings)
+        found = mm.search(shown, sheets.pool.take(rest), model, top=top, like=like, per_patient=per_patient, **settings)
         frame = sheets.frame(rest[found.row].to_numpy()).assign(**{"search score": found.score.round(3)})
         if distributed.leads():
             labelling.write_sheet(frame, out)
