@@ -82,3 +82,14 @@ def ridge(
         y = ((targets.to_dense() if targets.is_sparse else targets) - mean_target) * roots
         coefficients = x.T @ torch.linalg.solve(gram, y) if dual else torch.linalg.solve(gram, x.T @ y)
     return coefficients, mean_target - centre @ coefficients
+
+
+@full_precision
+def left_out_scores(features: Tensor, targets: Tensor, penalty: float = 0.5) -> Tensor:
+    """What ridge regression on all other rows predicts for each, `[n, outputs]`, in closed form. The intercept is
+    nearly free, and the penalty is relative to the features' total variance."""
+    centred = features - features.mean(dim=0)
+    gram = centred @ centred.T
+    gram = gram / (gram.diagonal().mean() + 1e-8)
+    inverse = torch.linalg.inv(gram + 30 + penalty * torch.eye(len(gram)).to(gram))
+    return targets - inverse @ targets / inverse.diagonal()[:, None]

@@ -1,6 +1,6 @@
 """What every encoder offers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import torch
@@ -62,6 +62,9 @@ class Encoder(Component):
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         """Estimate statistics from prepared training rows and their class numbers."""
 
+    def teach_pooling(self, cohort: Cohort, teach: Callable[[Any, Cohort], None]) -> None:
+        """Call `teach` with each part of it that pools patch tokens, and with the cohort as that part sees it."""
+
     def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
         """With no training rows, settle from the support set what cannot be done without.
 
@@ -94,6 +97,10 @@ class Encoder(Component):
     def plain_vectors(self, inputs: Tensor) -> Tensor:
         """Vectors `[n, d]` whose distances tell an input of another sort altogether from an ordinary one."""
         return self(inputs)
+
+    def tokens(self, inputs: Tensor) -> Tensor:
+        """Vectors of places within each input, `[n, places, d]`. By default its one vector."""
+        return self(inputs)[:, None]
 
     def baseline_vectors(self, inputs: Tensor) -> Tensor:
         """Vectors `[n, d]` with nothing meta-learned, for the baselines of `evaluate`."""

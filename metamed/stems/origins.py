@@ -23,6 +23,7 @@ from tasksets.common.cache import stamp
 from tasksets.common.errors import InputError
 
 DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
+SHORT_NAMES = {"dinov2-base": "vit_base_patch14_dinov2.lvd142m"}
 _USUAL_SIZE, _LARGEST_SIZE = 224, 288
 
 
@@ -50,7 +51,7 @@ class Origin:
             raise InputError(f"{model!r} is no model. Give a name, a folder or a torch module.")
         if not isinstance(model, str) or (Path(model).name != model and Path(model).is_dir()):
             return _Folder("./folder", weights, Path(model).absolute())  # A model file holds no path.
-        if _on_hub(model):
+        if _on_hub(model := SHORT_NAMES.get(model, model)):
             return _Hub(model, weights)
         if not recorded:
             library("timm_models").configuration(model)
@@ -212,7 +213,7 @@ class _Module(Origin):
 
 def is_model(name: str) -> bool:
     """Whether `Origin.of` takes it, as far as can be told with no connection."""
-    return _on_hub(name) or Path(name).name != name or library("timm_models").is_model(name)
+    return name in SHORT_NAMES or _on_hub(name) or Path(name).name != name or library("timm_models").is_model(name)
 
 
 def _on_hub(name: str) -> bool:

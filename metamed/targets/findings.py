@@ -31,7 +31,7 @@ class Findings(Target):
     name = "multilabel"
     offers = frozenset(
         {"predict", "predict_proba", "scores", "rank", "unusual", "nearest", "prevalence="}
-        | {"explain", "novelty", "drift", "export", "per_patient=", "sensitivity=", "threshold="}
+        | {"explain", "drift", "export", "per_patient=", "sensitivity=", "threshold="}
     )
     weight: Tensor  # [d, known]
     bias: Tensor

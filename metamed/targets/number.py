@@ -38,7 +38,6 @@ class Number(Target):
             "unusual",
             "nearest",
             "explain",
-            "novelty",
             "drift",
             "export",
             "per_patient=",

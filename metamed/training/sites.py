@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from metamed.encoders.pictures.pooling import TokenPooling
 from metamed.core.modules import clone
 from metamed.learners.base import Learner, balanced_sample
 from metamed.scorers.trust import Site, Trust, coverage, preferences
@@ -93,6 +94,8 @@ def _trials(learner: Learner, cohort: Cohort, name: str, seed: int) -> Iterator[
     if not by_shots:
         return
     outsider = clone(learner)
+    for pooling in (each for each in outsider.modules() if isinstance(each, TokenPooling)):
+        pooling.mute()  # It has seen this site's labels, and would make the prior look better there than it is.
     outsider.fit_encoder(rest)
     outsider.fit_prior(rest)
     if not outsider.prior.classes:  # It keeps its training classes in a way of its own.

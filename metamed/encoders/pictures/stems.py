@@ -20,7 +20,7 @@ from tasksets.inputs.files.source import Files
 
 # Raise this when a reader or `preprocess` changes what a file looks like, so that old features are not used.
 _PREPROCESSING = 2
-_MOST_TOKEN_BYTES = 200_000
+_MOST_BYTES = 236_000  # Of a picture in the cache, which leaves room for what is learned from it.
 _averaged = functional.adaptive_avg_pool2d
 Shapes = Sequence[tuple[int, ...]] | Mapping[int, tuple[int, ...]]  # By stage, `(width, h, w)`.
 
@@ -79,19 +79,33 @@ class Pooled(NamedTuple):
 
 class Tokens(NamedTuple):
     """Several stages' maps on one grid, `[h, w, width]`, stored in a byte a number. The grid is the coarsest of theirs,
-    and coarser still where that would take more than 200 kB."""
+    and coarser still where that would not fit `_MOST_BYTES`."""
 
     stages: tuple[int, ...]
 
     def part(self, shapes: Shapes) -> Part:
         width, (height, across) = sum(shapes[at][0] for at in self.stages), shapes[self.stages[-1]][1:]
-        shrink = min(1, (_MOST_TOKEN_BYTES / (height * across * width)) ** 0.5)
+        room = max(_MOST_BYTES - 48 * width, 20_000)  # The fixed vectors and the tokens' ranges take the rest.
+        shrink = min(1, (room / (height * across * width)) ** 0.5)
         return Part((max(1, int(height * shrink)), max(1, int(across * shrink)), width), torch.uint8, short(self))
 
     def __call__(self, maps: Mapping[int, Tensor]) -> Tensor:
-        grid = self.part({at: tuple(maps[at].shape[1:]) for at in self.stages}).shape[:2]
+        grid = self.part({at: tuple(map(int, maps[at].shape[1:])) for at in self.stages}).shape[:2]
         each = [maps[at] if maps[at].shape[2:] == grid else _averaged(maps[at], grid) for at in self.stages]
         return torch.cat([one.movedim(1, -1) for one in each], dim=-1)
+
+
+class Grid(NamedTuple):
+    """Several stages' maps, averaged to `[side, side, width]`."""
+
+    stages: tuple[int, ...]
+    side: int
+
+    def part(self, shapes: Shapes) -> Part:
+        return Part((self.side, self.side, sum(shapes[at][0] for at in self.stages)), torch.float16, short(self))
+
+    def __call__(self, maps: Mapping[int, Tensor]) -> Tensor:
+        return torch.cat([_averaged(maps[at], self.side).movedim(1, -1) for at in self.stages], dim=-1)
 
 
 class Pixels(Stem):

@@ -10,7 +10,7 @@ from tasksets.episode import Samples
 @register("frn")
 class FRN(Learner):
     """A query belongs to the class from whose patch tokens ridge regression best rebuilds its own (Wertheimer et al.,
-    2021). An encoder without `tokens` gives one token an input: its vector.
+    2021). Give it `Pretrained(tokens=4)`; other encoders give one token an input, its vector.
 
     Departures: tokens have length 1, and there is no auxiliary loss.
     """
@@ -34,8 +34,7 @@ class FRN(Learner):
 
     def _tokens(self, inputs: Tensor) -> Tensor:
         """`[n, positions, d]`."""
-        tokens = getattr(self.encoder, "tokens", None)
-        return unit(tokens(inputs) if tokens else self.encoder(inputs)[:, None])
+        return unit(self.encoder.tokens(inputs))
 
 
 @full_precision

@@ -1,0 +1,118 @@
+"""Training the last quarter of a pretrained network's blocks, whole or by LoRA, on cached outputs of the rest."""
+
+import copy
+import math
+from threading import get_ident
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils import parametrize
+
+from metamed.core.modules import evaluating
+from metamed.encoders.pictures.stems import POOLS
+from metamed.encoders.whitening import Whitening
+from metamed.stems.layout import Part
+from metamed.stems.libraries import as_map
+from metamed.stems.recipes import FAILURES, Recipe, Stages
+from tasksets.common.errors import InputError
+
+_LORA_RANK = 8
+_POOLS = ("mean", "centre", "spread")
+
+
+class Cut(NamedTuple):
+    """Reads a network's `stages`, and after them what enters the block called `block`."""
+
+    stages: Stages
+    block: str
+
+    def __call__(self, network: Any, pictures: Tensor) -> list[Tensor]:
+        entering, thread = [], get_ident()
+
+        def note(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            if get_ident() == thread:  # Other threads run the same network.
+                entering.append(inputs[0].clone())
+
+        with network.get_submodule(self.block).register_forward_pre_hook(note):
+            return [*self.stages(network, pictures), entering[0]]
+
+
+class Entering(NamedTuple):
+    """The readout of what `Cut` adds, which counts as the stage after the last."""
+
+    stages: tuple[int]
+    shape: tuple[int, ...]
+    block: str
+
+    def part(self, shapes: object) -> Part:
+        return Part(self.shape, torch.float16, self.block)
+
+    def __call__(self, maps: Any) -> Tensor:
+        return maps[self.stages[0]]
+
+
+class Tail(nn.Module):
+    """Copies of the last blocks, from what enters them to one whitened vector a picture.
+
+    Args:
+        lora: Train a change of low rank to each weight (Hu et al., 2022), and not the weights themselves.
+    """
+
+    def __init__(self, network: nn.Module, recipe: Recipe, lora: bool, shrinkage: float) -> None:
+        super().__init__()
+        names, self.width = _last_blocks(network), recipe.shapes[-1][0]
+        self.blocks = nn.ModuleList(copy.deepcopy(network.get_submodule(name)) for name in names)
+        try:
+            with evaluating(network), evaluating(self):
+                entering = Cut(recipe.stages(), names[0])(network, recipe.probe().to(next(network.parameters())))[-1]
+                width = self.pooled(entering).shape[1]
+        except (*FAILURES, IndexError) as error:
+            raise InputError(
+                f'The last blocks of "{recipe.design.architecture}" cannot be run by themselves. Use '
+                'trainable="pooling", or True to train the whole network.'
+            ) from error
+        self.readout = Entering((len(recipe.shapes),), tuple(entering.shape[1:]), names[0])
+        self.whitening = Whitening([width // len(_POOLS)] * len(_POOLS), shrinkage)
+        self.blocks.requires_grad_(not lora)
+        for layer in [each for each in self.blocks.modules() if lora and isinstance(each, nn.Linear | nn.Conv2d)]:
+            parametrize.register_parametrization(layer, "weight", _LowRank(layer.weight))
+
+    def pooled(self, x: Tensor) -> Tensor:
+        for block in self.blocks:
+            x = found[0] if isinstance(found := block(x), tuple) else found
+        maps = as_map(x).movedim(1, -1) if x.ndim == 3 or x.shape[-1] != self.width else x  # Swin has the width last.
+        maps = functional.layer_norm(maps, maps.shape[-1:]).movedim(-1, 1)
+        spread = (maps.var(dim=(2, 3), correction=0) + 1e-8).sqrt()  # With a gradient where nothing varies.
+        return torch.cat([POOLS["mean"](maps), POOLS["centre"](maps), spread], dim=1)
+
+    def fit(self, entering: Tensor, labels: Tensor) -> None:
+        with evaluating(self):
+            self.whitening.fit(torch.cat([self.pooled(each) for each in entering.split(16)]), labels)
+
+    def forward(self, entering: Tensor) -> Tensor:
+        return self.whitening(self.pooled(entering))
+
+
+class _LowRank(nn.Module):
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        inputs = weight[0].numel()
+        self.down = nn.Parameter(torch.randn(_LORA_RANK, inputs).to(weight) / math.sqrt(inputs))
+        self.up = nn.Parameter(weight.new_zeros(len(weight), _LORA_RANK))
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return weight + (self.up @ self.down).view(weight.shape)
+
+
+def _last_blocks(network: nn.Module) -> list[str]:
+    """The names of the last quarter of the list of layers that has the most weights."""
+
+    def size(module: nn.Module) -> int:
+        return sum(each.numel() for each in module.parameters())
+
+    lists = {name: each for name, each in network.named_modules() if isinstance(each, nn.ModuleList | nn.Sequential)}
+    name = max(lists, key=lambda name: size(lists[name]), default=None)
+    blocks = [own for own, each in lists[name].named_children() if size(each)] if name is not None else []
+    return [f"{name}.{own}".lstrip(".") for own in blocks[len(blocks) * 3 // 4 :]]

@@ -1,0 +1,70 @@
+"""Further clinical labels, such as age and sex, learned beside the episodes (Caruana, 1997)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from metamed.core.algebra import left_out_scores
+from metamed.learners.base import Learner
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
+from tasksets.episode import Episode
+
+_WEIGHT = 0.3
+_MOST_CATEGORIES = 50
+
+
+class Auxiliary:
+    """Asks that ridge regression on an episode's other rows predicts each row's further labels.
+
+    That needs no layer of its own, so nothing of these labels is left in the learner. A missing value adds no loss.
+    """
+
+    def __init__(self, cohort: Cohort, columns: Sequence[str]) -> None:
+        if cohort.encoded_kind != cohort.kind:
+            raise InputError("auxiliary= labels whole samples, and masks are learned point by point. Leave it out.")
+        self._y = torch.from_numpy(np.hstack([_coded(cohort.column(name)) for name in columns])).float()
+        self._places = np.zeros(cohort.rows.max() + 1, np.intp)
+        self._places[cohort.rows] = np.arange(len(cohort))
+        self._columns = len(columns)
+
+    def loss(self, vectors: Tensor, rows: Cohort) -> Tensor:
+        """`vectors [n, d]` are those of these rows of the cohort."""
+        y = self._y[self._places[rows.rows]].to(vectors.device)
+        errors = (left_out_scores(vectors, y.nan_to_num()) - y.nan_to_num()) * y.isfinite()
+        return _WEIGHT * errors.square().sum(dim=1).mean() / self._columns
+
+
+class WithAuxiliary(nn.Module):
+    """A learner whose loss includes the further labels of each episode's queries."""
+
+    def __init__(self, learner: Learner, auxiliary: Auxiliary) -> None:
+        super().__init__()
+        self.learner, self.auxiliary = learner, auxiliary
+
+    def loss(self, episode: Episode[Any]) -> Tensor:
+        vectors = self.learner.encoder(self.learner.loaded(episode.query).inputs)
+        term = self.learner.logged("auxiliary", self.auxiliary.loss(vectors, episode.query.cohort))
+        return self.learner.loss(episode) + term
+
+
+def _coded(column: pd.Series) -> np.ndarray:
+    """A number, or an indicator a category, `[n, k]`: centred, with a total variance of 1, and NaN where missing."""
+    numbers = pd.to_numeric(column, errors="coerce")
+    if numbers.count() == column.count():
+        values = numbers.to_numpy(float, na_value=np.nan)[:, None]
+    elif column.nunique() <= _MOST_CATEGORIES:
+        values = pd.get_dummies(column.astype("str").str.casefold()).to_numpy(float, copy=True)
+        values[column.isna()] = np.nan
+    else:
+        raise InputError(
+            f'The auxiliary column "{column.name}" holds {column.nunique()} different texts. Name a column of '
+            f"numbers, or of at most {_MOST_CATEGORIES} categories."
+        )
+    if column.nunique() < 2:
+        raise InputError(f'The auxiliary column "{column.name}" does not vary, so it teaches nothing. Leave it out.')
+    return (values - np.nanmean(values, axis=0)) / np.nanvar(values, axis=0).sum() ** 0.5
