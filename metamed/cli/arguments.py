@@ -59,7 +59,7 @@ def encoder_options(
         encoder = found.unfrozen() if trainable else found
     elif weights or trainable:
         model = DEFAULT_MODEL if name in (None, "pretrained") else name
-        encoder = mm.Pretrained(model, weights=weights or True, trainable=trainable, window=window, **more)
+        encoder = mm.Pretrained(model, weights=weights or True, trainable=trainable or "pooling", window=window, **more)
         window, more = None, {}
     return {"encoder": encoder, "window": window, **more}
 

@@ -63,7 +63,11 @@ class PoolingTeacher:
             self.steps += steps
 
         if steps and len(rows) > 3:
+            before = self.steps
             self.learner.encoder.teach_pooling(self.cohort, teach)
+            if self.steps > before:  # The vectors may have grown longer.
+                with seeded(self.seed):
+                    self.learner.build_for(self.learner.encoder.prepare(part.take([0, -1])))
 
 
 def _reduced_tokens(encoder: Pretrained, pictures: Cohort, seed: int) -> Tensor:
@@ -81,7 +85,9 @@ def _reduced_tokens(encoder: Pretrained, pictures: Cohort, seed: int) -> Tensor:
                 drawn.append(encoder.patch_tokens(some).flatten(1, 2)[torch.arange(len(some))[:, None], places])
             pooling.start(torch.cat(drawn).flatten(0, 1))
         whole = torch.empty(len(pictures), len(pooling.radii), pooling.rank, dtype=torch.float16)
-        for some, place in zip(parts := batches(np.arange(len(pictures))), whole.split([*map(len, parts)]), strict=True):
+        for some, place in zip(
+            parts := batches(np.arange(len(pictures))), whole.split([*map(len, parts)]), strict=True
+        ):
             place.copy_(pooling.reduced(encoder.patch_tokens(some)))
     return whole
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from metamed.encoders.pictures.pooling import TokenPooling
 from metamed.core.modules import clone
+from metamed.encoders.pictures.pooling import TokenPooling
 from metamed.learners.base import Learner, balanced_sample
 from metamed.scorers.trust import Site, Trust, coverage, preferences
 from metamed.targets.calibration import fitted_scale

@@ -19,14 +19,17 @@ from metamed.learners.choice import fresh_learner, usual_learner
 from metamed.storage.provenance import save_fingerprints
 from metamed.targets import TARGETS
 from metamed.training import validation as held
+from metamed.training.auxiliary import Auxiliary, WithAuxiliary
 from metamed.training.callbacks import Callback
 from metamed.training.loop import Trainer
+from metamed.training.pooling import MOST_STEPS, STEPS_A_STEP, PoolingTeacher
 from metamed.training.run import Run, signature_of
 from metamed.training.sites import learn_trust
 from metamed.training.updates import MakeOptimizer, MakeSchedule, ordinary_autograd, precision_of
 from tasksets.audit import refuse_give_aways
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
+from tasksets.common.options import Names, names
 from tasksets.fingerprints import Fingerprints
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.choice import usual_episodes
@@ -47,6 +50,7 @@ def train(
     schedule: MakeSchedule | None = None,
     precision: str | torch.dtype | None = None,
     callbacks: Sequence[Callback] = (),
+    auxiliary: Names | None = None,
     validate: Cohort | bool = True,
     run: PathLike | None = None,
     seed: int = 0,
@@ -72,6 +76,7 @@ def train(
         precision: Of the loss's products: "float32", "bfloat16" or "float16". Weights, solves and validation stay in
             float32. By default that of a `torch.autocast` around the call.
         callbacks: Told of every step and validation, in every process. They may stop training.
+        auxiliary: Columns of further labels, such as age and sex, to learn beside the episodes. Later inputs need none.
         validate: True holds out classes, else a site, else patients; or give a cohort; or False. The starting
             weights are kept unless a later step does better there by more than the noise.
         run: A folder for the log and checkpoints. The same call resumes from it.
@@ -98,13 +103,21 @@ def train(
                 (learner.steps or learner.encoder.steps) if isinstance(data, Cohort) else max(1, len(drawn) // batch)
             )
         plan: dict[str, Any] = {"steps": steps, "batch": batch, "lr": lr, "seed": seed, "episodes": drawn.options}
+        plan |= {"auxiliary": names(auxiliary)} if auxiliary else {}
         signature = _signature(learner, plan, cohort, validation) if run else ""
         folder = stack.enter_context(Run(run, signature).claimed()) if run else None
         distributed.preload(learner.encoder, cohort)
+        further = Auxiliary(cohort, names(auxiliary)) if auxiliary else None
+        teacher = PoolingTeacher(learner, cohort, drawn.options.get("within"), seed, further)
+        lessons = 0 if drawn.made_up else min(STEPS_A_STEP * steps, MOST_STEPS)
+        # The pooling sees the held-out rows only once validation is over.
+        teacher.teach(_seen(drawn), lessons * 2 // 5 if validation else lessons)
         with seeded(seed):
             learner.fit_encoder(_seen(drawn))
         options: dict[str, Any] = {"run": folder, "callbacks": callbacks, "optimizer": optimizer, "schedule": schedule}
-        trainer = Trainer(learner, drawn.draw, _groups(learner, lr), steps, batch, seed, precision=precision, **options)
+        module = WithAuxiliary(learner, further) if further else learner
+        trainer = Trainer(module, drawn.draw, _groups(learner, lr), steps, batch, seed, precision=precision, **options)
+        trainer.state.module = learner
         if validation:
             trainer.validate = partial(validation.scores, learner)
             trainer.margin = validation.noise if _has_a_start(learner) else 0.0
@@ -118,6 +131,9 @@ def train(
             if not drawn.made_up:
                 facts |= validation.calibration(learner) if validation else {}
                 facts["trust"] = learn_trust(learner, _by_task(drawn, cohort), seed)
+        teacher.teach(cohort, lessons - teacher.steps)
+        plan |= {"pooling_steps": teacher.steps}
+        with seeded(seed):
             learner.fit(cohort, fewest_patients, drawn.made_up)
         scarce = 0 if drawn.made_up else len(set(cohort.classes) - set(learner.known))
         plan |= {"fewest_patients": fewest_patients, "scarce_classes": scarce, "label_type": cohort.label_type}
@@ -134,7 +150,8 @@ def kept_step(training: dict[str, Any] | None) -> str:
     if not training:
         return "Not trained."
     step, count = training["kept_step"], training["scarce_classes"]
-    kept = f"Kept step {step} of {training['steps']}"
+    kept = f"Learned its pooling in {training['pooling_steps']} episodes. " if training.get("pooling_steps") else ""
+    kept += f"Kept step {step} of {training['steps']}"
     more = f" It does not know {counted(count, 'class', 'classes')} of too few patients." if count else ""
     text = TARGETS[training["label_type"]].accuracy_text
     accuracy = {each["step"]: text(each["accuracy"]) for each in training["validation"]}

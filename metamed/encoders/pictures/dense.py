@@ -57,7 +57,9 @@ class Dense(Pretrained):
         precision: str | None = None,
         recipe: str | None = None,
     ) -> None:
-        super().__init__(model, weights=weights, trainable=False, size=size, window=window, precision=precision, recipe=recipe)
+        super().__init__(
+            model, weights=weights, trainable=False, size=size, window=window, precision=precision, recipe=recipe
+        )
         self.estimates, self.keeps_inputs = False, True
         self.lr, self.inner_lr, self.steps = 2e-2, 0.1, 60
         with seeded(0):

@@ -71,7 +71,9 @@ class TokenPooling(Fitted):
         self.facts = {"weights": list(weights), "key": digest_of(dict(self.named_buffers(recurse=False)))}
 
     def _hold(self, learned: Mapping[str, Tensor]) -> None:
-        self._buffers.update({name: each.detach().to(self.basis, copy=True).contiguous() for name, each in learned.items()})
+        self._buffers.update(
+            {name: each.detach().to(self.basis, copy=True).contiguous() for name, each in learned.items()}
+        )
 
     def mute(self) -> None:
         """Give its vectors no weight, for a test on rows whose labels it has seen."""
@@ -102,7 +104,7 @@ class TokenPooling(Fitted):
 
 
 def attend(learned: Mapping[str, Tensor], reduced: Tensor, radii: Tensor) -> tuple[Tensor, Tensor]:
-    """Tokens `[n, count, rank]` at squared `radii` to each head's mean and spread, and its attention `[n, heads, count]`.
+    """Tokens `[n, count, rank]` at squared `radii` to the heads' means and spreads, and their attention.
 
     The layer sees each token less its picture's mean: how a place differs, whatever the stain or the lighting.
     """
@@ -115,7 +117,7 @@ def attend(learned: Mapping[str, Tensor], reduced: Tensor, radii: Tensor) -> tup
 
 
 def matrix_root(matrices: Tensor, steps: int = 8) -> Tensor:
-    """Of positive semi-definite `[n, d, d]`, by Newton and Schulz's iteration. It needs products alone, so it exports."""
+    """Of positive semi-definite `[n, d, d]`, by Newton-Schulz iteration: products alone, so it exports."""
     eye = torch.from_numpy(np.eye(int(matrices.shape[-1]))).to(matrices)
     trace = (matrices * eye).sum(dim=(1, 2), keepdim=True).clamp(min=1e-12)
     root, inverse = matrices / trace, eye

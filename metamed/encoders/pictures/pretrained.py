@@ -7,23 +7,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tasksets.common.views import View
-from metamed.stems.layout import Layout, Part
-from metamed.stems.encode import encode, preload
-from metamed.encoders.pictures.tail import Cut, Tail
-from metamed.encoders.pictures.pooling import PoolingStem, TokenPooling
-from metamed.core.modules import Fitted
 from metamed import storage
+from metamed.core.modules import Fitted
 from metamed.core.output import PathLike
 from metamed.core.registry import register
 from metamed.encoders.pictures.base import PictureEncoder
+from metamed.encoders.pictures.pooling import PoolingStem, TokenPooling
 from metamed.encoders.pictures.stems import POOLS, Features, Grid, Pixels, Pooled, Readout, Tokens, stages_of
+from metamed.encoders.pictures.tail import Cut, Tail
 from metamed.encoders.whitening import Whitening
 from metamed.stems.backbones import PRECISIONS
+from metamed.stems.encode import encode, preload
+from metamed.stems.layout import Layout, Part
 from metamed.stems.origins import DEFAULT_MODEL, Origin
 from metamed.stems.recipes import Recipe
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
+from tasksets.common.views import View
 
 # By what is trainable: the outer and inner step sizes, and the steps.
 _TRAINING: dict[bool | str, tuple[float, float, int]] = {
