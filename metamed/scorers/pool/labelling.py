@@ -1,13 +1,16 @@
 """From a method's affinities to the rows that a learner adapts to, with the guards that all methods need."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from metamed.core.algebra import class_means, cosines
 from metamed.learners.base import Learner
+from metamed.scorers.pool.co_training import co_training
 from metamed.scorers.pool.propagation import propagation
+from metamed.scorers.pool.s3vm import s3vm
 from metamed.scorers.pool.self_training import self_training
 from metamed.scorers.pool.soft_kmeans import soft_kmeans
 from metamed.scorers.pool.steps import embedded, highest, joined, ridge_scores, room, shared_out
@@ -18,6 +21,8 @@ _AFFINITIES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "propagation": propagation,
     "soft-kmeans": soft_kmeans,
     "self-training": self_training,
+    "co-training": co_training,
+    "s3vm": s3vm,
 }
 METHODS = (*_AFFINITIES, "none")
 
@@ -38,7 +43,9 @@ def with_pool(learner: Learner, support: Samples, method: str | None) -> Samples
     near = highest(cosines(pool, class_means(examples, y)), max(1, _SHORTLIST // classes)).any(dim=1)
     rows = near.nonzero()[:, 0] if len(pool) > _SHORTLIST else torch.arange(len(pool), device=pool.device)
     vectors = torch.cat([examples, pool[rows]])
-    worth = shared_out(_AFFINITIES[method or "propagation"](vectors, y), amount)
+    if (affinities := _AFFINITIES[method or "propagation"]) is co_training:
+        affinities = partial(co_training, widths=getattr(learner.encoder, "view_widths", None))
+    worth = shared_out(affinities(vectors, y), amount)
     each = max(1, min(_MOST_A_CLASS, room(learner) // classes))
     kept = (highest(worth, each) & (worth > _LEAST_WORTH)).any(dim=1)
     # Learners fit a label as it is given, however doubtful. So they get the scores of a regression in which each row

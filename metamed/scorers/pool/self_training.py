@@ -1,9 +1,6 @@
 from torch import Tensor
 
-from metamed.scorers.pool.steps import highest, ridge_scores
-
-_ROUNDS = 3
-_MORE = 4  # How many more inputs each class may take with each round.
+from metamed.scorers.pool.steps import ROUNDS, ridge_scores, surest
 
 
 def self_training(vectors: Tensor, y: Tensor) -> Tensor:
@@ -13,8 +10,7 @@ def self_training(vectors: Tensor, y: Tensor) -> Tensor:
     and an input's affinity is the number of rounds that chose it.
     """
     chosen = votes = y.new_zeros(len(vectors) - len(y), y.shape[1])
-    for number in range(1, _ROUNDS + 1):
-        scores = ridge_scores(vectors, y, chosen / 2)
-        chosen = (highest(scores, _MORE * number) & highest(scores.T, 1).T).to(y)
+    for number in range(1, ROUNDS + 1):
+        chosen = surest(ridge_scores(vectors, y, chosen / 2), number)
         votes = votes + chosen
     return votes

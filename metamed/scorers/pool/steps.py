@@ -12,6 +12,8 @@ from tasksets.episode import Samples
 
 _PENALTY = 0.5  # The one that the ridge learner starts from.
 _MOST_ADDED = 400
+ROUNDS = 3  # Of guessing labels.
+_MORE = 4  # How many more inputs each class may take with each round.
 
 
 def embedded(learner: Learner, support: Samples) -> Tensor:
@@ -38,6 +40,11 @@ def highest(scores: Tensor, count: int) -> Tensor:
     """True for the `count` highest of each column."""
     places = scores.topk(min(count, len(scores)), dim=0).indices
     return torch.zeros_like(scores, dtype=torch.bool).scatter(0, places, True)
+
+
+def surest(scores: Tensor, round_number: int) -> Tensor:
+    """1 for the inputs that each class takes in a round, `[m, classes]`: its highest, if they score highest for it."""
+    return (highest(scores, _MORE * round_number) & highest(scores.T, 1).T).to(scores)
 
 
 def shared_out(affinities: Tensor, amount: float | Tensor) -> Tensor:
