@@ -48,6 +48,23 @@ def lesions(tmp_path_factory):
     return mm.synthetic_lesions(tmp_path_factory.mktemp("lesions"), patients=14, size=16)
 
 
+@pytest.fixture(scope="session")
+def bert(tmp_path_factory):
+    """A tiny sentence encoder with random weights: its folder, and itself."""
+    transformers = pytest.importorskip("transformers", reason="needs the extra metamed[questions]")
+    words = ["[PAD]", "[UNK]", "is", "it", "bright", "dark", "?"]
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    folder = tmp_path_factory.mktemp("bert")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    (model := transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes))).save_pretrained(folder)
+    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, "[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder, model.eval()
+
+
 @pytest.fixture
 def offline(monkeypatch):
     tried = []
@@ -66,7 +83,7 @@ def offline(monkeypatch):
 def registries(monkeypatch):
     """What a test registers is forgotten after it."""
     for registry in (mm.LEARNERS, mm.ENCODERS, mm.SCHEMAS):
-        monkeypatch.setattr(registry, "_classes", dict(registry))
+        monkeypatch.setattr(registry, "_classes", dict(registry) | registry._classes)
 
 
 @pytest.fixture

@@ -21,7 +21,6 @@ import torch
 from adaptation.test_suggestions import fill
 from cohort_files import OBO, packet, write, write_json
 from encoders.test_bags import slides
-from encoders.test_questions import bert  # noqa: F401
 from targets.test_regression import visits
 from targets.test_segmentation import AFFINE, phantom
 from toys import blobs, mlp
@@ -106,7 +105,7 @@ def tiny(design, size, weights):
 
 
 @pytest.fixture
-def names(files, metamed, monkeypatch, tmp_path, bert):  # noqa: F811
+def names(files, metamed, monkeypatch, tmp_path, bert):
     """What the pages take as given."""
     shutil.copytree(files, tmp_path, dirs_exist_ok=True)
     monkeypatch.setenv("METAMED_CACHE", str(tmp_path / "cache"))

@@ -21,18 +21,26 @@ _MOST_BYTES = 2**30  # Of resized pictures in memory. Others are read again when
 
 
 class Pictures:
-    """A cohort's pictures at an encoder's size, from 0 to 1. All are read once now, so that none fails hours later."""
+    """A cohort's pictures at an encoder's size, from 0 to 1. All are read once now, so that none fails hours later.
 
-    def __init__(self, cohort: Cohort, encoder: PictureEncoder) -> None:
+    Args:
+        captions: A vector for each picture's text, `[n, width]`.
+    """
+
+    def __init__(self, cohort: Cohort, encoder: PictureEncoder, captions: Tensor | None = None) -> None:
         source, self.device = cohort.source.as_pictures(), device_of(encoder)
+        self.captions = torch.empty(len(cohort), 0) if captions is None else captions
 
         def read(place: int) -> Tensor:
-            return encoder.pixels.preprocess(source.frames(cohort.rows[place], encoder.window))
+            frames = encoder.pixels.preprocess(source.frames(cohort.rows[place], encoder.window))
+            shown = frames.flatten(1).std(dim=1) > 1e-4  # Volumes are often padded with blank slices.
+            return frames[shown] if shown.any() else frames
 
-        faults, largest = [], 1
+        faults, largest, self._depths = [], 1, np.zeros(len(cohort), int)
         for place in tqdm(range(len(cohort)), "Reading", unit="sample", disable=None, delay=1, leave=False):
             try:
-                largest = max(largest, read(place).nbytes)
+                frames = read(place)
+                largest, self._depths[place] = max(largest, frames.nbytes), len(frames)
             except InputError as error:
                 faults.append(str(error))
         if faults:
@@ -43,6 +51,29 @@ class Pictures:
 
     def __len__(self) -> int:
         return len(self._patients)
+
+    @cached_property
+    def sample(self) -> Tensor:
+        """Two pictures, by which to size layers."""
+        return self.load(np.arange(2), np.random.default_rng(0))
+
+    def require_slices(self, count: int, objective: str) -> None:
+        if np.median(self._depths) < count:
+            raise InputError(
+                f"{objective} needs volumes of {count} slices or more, and most of these inputs have fewer. Use simclr."
+            )
+
+    def slices(self, rows: Rows, count: int, reach: float, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """`count` slices of each volume in their order, `[count, n, channels, size, size]`, and whether it has so many.
+
+        They lie within the share `reach` of its depth.
+        """
+        chosen = []
+        for frames in map(self._frames, rows.tolist()):
+            span = min(len(frames), max(count, round(reach * len(frames))))
+            places = rng.integers(len(frames) - span + 1) + np.sort(rng.choice(span, count, replace=span < count))
+            chosen.append(frames[places])
+        return torch.stack(chosen, dim=1).to(self.device), torch.tensor(self._depths[rows] >= count, device=self.device)
 
     def load(self, rows: Rows, rng: np.random.Generator) -> Tensor:
         """`[n, channels, size, size]`, with a slice at random of each volume."""
@@ -81,6 +112,15 @@ class Batch:
     def view(self, recipe: Recipe | None = None) -> Tensor:
         """A new distortion of each picture."""
         return distorted(self.pictures, recipe or self.recipe, self.uniform(DRAWS))
+
+    @property
+    def captions(self) -> Tensor:
+        return self.source.captions[self.rows].to(self.source.device)
+
+    def slice_views(self, count: int, reach: float = 1.0) -> tuple[Tensor, Tensor]:
+        """What `Pictures.slices` gives, distorted, as `[count * n, ...]`: every volume's first slice, and so on."""
+        slices, distinct = self.source.slices(self.rows, count, reach, self.rng)
+        return torch.cat([distorted(each, self.recipe, self.uniform(DRAWS)) for each in slices]), distinct
 
     def partner_view(self) -> Tensor:
         """A distortion of another picture of each one's patient."""

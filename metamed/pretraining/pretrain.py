@@ -13,7 +13,7 @@ import torch
 
 from metamed import storage
 from metamed.core import distributed
-from metamed.core.modules import choose_device, evaluating, measure_norms, seeded
+from metamed.core.modules import checksum, choose_device, evaluating, measure_norms, seeded
 from metamed.core.output import PathLike
 from metamed.encoders.choice import EncoderLike
 from metamed.encoders.pictures.base import PictureEncoder
@@ -21,13 +21,15 @@ from metamed.encoders.pictures.self_supervised import SelfSupervised
 from metamed.encoders.trainable import check_output, trainable_network
 from metamed.pretraining import outcome
 from metamed.pretraining.batches import Batch, Pictures
+from metamed.stems.sentences import DEFAULT_SENTENCES, published
 from metamed.storage.provenance import save_fingerprints
 from metamed.training.loop import Trainer
 from metamed.training.run import Run, signature_of
 from metamed.training.updates import ordinary_autograd
 from tasksets.cohort import Cohort
 from tasksets.common.distortions import RECIPES, Recipe
-from tasksets.common.errors import InputError, unknown
+from tasksets.common.errors import InputError, counted, unknown
+from tasksets.common.text import as_strings
 from tasksets.common.views import MODALITIES
 from tasksets.fingerprints import Fingerprints
 from tasksets.inputs.base import Rows
@@ -44,6 +46,8 @@ def pretrain(
     *,
     encoder: EncoderLike = "conv4",
     augment: str | None = None,
+    captions: str | None = None,
+    sentences: str = DEFAULT_SENTENCES,
     steps: int = 1000,
     batch: int = 64,
     lr: float | None = None,
@@ -58,11 +62,14 @@ def pretrain(
     Labels take no part. `evaluate` refuses these patients afterwards, so split the test patients off first.
 
     Args:
-        objective: "simclr", "simclr-patient", "byol", "vicreg", "rotation" or "restoration"; a sum such as
-            "simclr+restoration"; or weights by name.
+        objective: "simclr", "simclr-patient", "moco", "byol", "barlow", "vicreg", "rotation", "jigsaw" or
+            "restoration"; for volumes "simclr-slices" or "order"; for pictures with text "captions". Or a sum such as
+            "simclr+restoration", or weights by name.
         encoder: "conv4" or "resnet12", from random weights; a timm name, from its published ones; a trainable
             encoder or a module; or what `pretrain` returned, to go on from there.
         augment: The modality, which says what may change in a picture. By default only what is harmless in all.
+        captions: For the objective "captions", the column with each picture's text, such as its report.
+        sentences: The BERT that reads that text: its name on the Hugging Face hub, or a folder with its files.
         steps: Updates of the weights. With 0, only the statistics are estimated.
         batch: Pictures a step, in each process. A volume gives one slice at a time.
         lr: Adam's starting step size for the network; by default one that suits it.
@@ -77,14 +84,18 @@ def pretrain(
 
     weights = _weights(objective, OBJECTIVES)
     _check(cohort, weights, augment, steps, batch, lr)
+    if ("captions" in weights) != bool(captions):
+        raise InputError(
+            'The objective "captions" and captions=, the name of a column of text, go together. Give both.'
+        )
+    texts = _caption_vectors(cohort, captions, sentences) if captions else None
     cohort, by_patient = cohort.without_labels(), "simclr-patient" in weights
     with seeded(seed), ordinary_autograd(device := choose_device(device)):
         network = trainable_network(encoder, cohort, size, window, seed).to(device)
-        pictures = Pictures(cohort, network)
-        sample = pictures.load(np.arange(2), np.random.default_rng(seed))
-        check_output(network, sample)
+        pictures = Pictures(cohort, network, texts)
+        check_output(network, pictures.sample)
         before = _measured(network, pictures, seed)
-        module = WeightedSum(network, {name: OBJECTIVES[name](network, sample) for name in weights}, weights)
+        module = WeightedSum(network, {name: OBJECTIVES[name](network, pictures) for name in weights}, weights)
     module.to(pictures.device)
 
     def item(index: int) -> Batch:
@@ -93,7 +104,8 @@ def pretrain(
 
     facts: dict[str, Any] = {"objective": weights, "augment": augment, "steps": steps, "batch": batch, "lr": lr}
     facts |= {"seed": seed, "processes": distributed.size(), "samples": len(cohort)}
-    facts["run"] = signature_of(network, [storage.describe(network), facts], cohort) if run else ""
+    settings = [storage.describe(network), facts, *([checksum([pictures.captions])] if captions else [])]
+    facts["run"] = signature_of(network, settings, cohort) if run else ""
     groups = [
         {"params": [each for each in network.parameters() if each.requires_grad], "lr": lr or 3 * network.lr},
         {"params": list(module.heads.parameters()), "lr": _HEAD_RATE},
@@ -139,6 +151,18 @@ def _check(
         )
     if "rotation" in weights and RECIPES[augment].degrees == 180:
         warnings.warn(f"Pictures from {augment} have no up, so rotation has little to learn from.", stacklevel=4)
+
+
+def _caption_vectors(cohort: Cohort, column: str, sentences: str) -> torch.Tensor:
+    """Centred, as reports have much in common."""
+    if column not in cohort.table:
+        raise unknown("column", column, cohort.table.columns)
+    if (bare := (texts := as_strings(cohort.column(column))).isna()).any():
+        raise InputError(
+            f'The column "{column}" is empty for {counted(bare.sum(), "picture")}. Fill it in, or leave those out.'
+        )
+    vectors = published(str(sentences))(texts.tolist())
+    return vectors - vectors.mean(dim=0)
 
 
 def _plain(pictures: Pictures, seed: int) -> list[Rows]:

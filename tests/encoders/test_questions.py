@@ -8,23 +8,6 @@ from toys import accuracy
 import metamed as mm
 from metamed.stems.sentences import published
 
-transformers = pytest.importorskip("transformers", reason="needs the extra metamed[questions]")
-WORDS = ["[PAD]", "[UNK]", "is", "it", "bright", "dark", "?"]
-
-
-@pytest.fixture(scope="module")
-def bert(tmp_path_factory):
-    from tokenizers import Tokenizer, models, pre_tokenizers
-
-    folder = tmp_path_factory.mktemp("bert")
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-    (model := transformers.BertModel(transformers.BertConfig(vocab_size=len(WORDS), **sizes))).save_pretrained(folder)
-    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(WORDS)}, "[UNK]"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.save(str(folder / "tokenizer.json"))
-    return folder, model.eval()
-
 
 @pytest.fixture(scope="module")
 def sheet(tmp_path_factory):

@@ -19,7 +19,7 @@ from metamed.testing import check_learner
 from tasksets.common.distortions import DRAWS, RECIPES, Recipe, distorted
 
 pytest.importorskip("lightly", reason="needs the extra: pip install metamed[pretrain]")
-from metamed.pretraining.objectives import OBJECTIVES, base, byol
+from metamed.pretraining.objectives import OBJECTIVES, base
 
 
 def blots(patients=24, each=2, seed=0, side=16):
@@ -50,11 +50,12 @@ def log_of(run):
     return [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()][1:]
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
+@pytest.mark.parametrize("name", [name for name in OBJECTIVES if name not in ("simclr-slices", "order", "captions")])
 def test_each_objective_learns(name, tmp_path):
     encoder = taught(objective=name, steps=40, lr=0.01, run=tmp_path)
     losses = [entry[name] for entry in log_of(tmp_path)]
-    assert np.mean(losses[-5:]) < 0.95 * np.mean(losses[:3])
+    start = 2 * (name == "moco")  # Its queue holds random vectors until then.
+    assert np.mean(losses[-5:]) < 0.95 * np.mean(losses[start : start + 3])
     assert not torch.equal(next(encoder.backbone.parameters()), next(narrow().parameters()))
 
 
@@ -74,7 +75,7 @@ def test_the_result_depends_on_the_seed_and_not_on_labels():
 
 
 def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, monkeypatch, capsys):
-    options, loss, calls = {"objective": "byol+rotation", "steps": 6}, base.WeightedSum.loss, iter(range(100))
+    options, loss, calls = {"objective": "moco+jigsaw+rotation", "steps": 6}, base.WeightedSum.loss, iter(range(100))
 
     def interrupted(self, batch):
         if next(calls) == 4:
@@ -93,11 +94,12 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, monkeypatch, capsys):
 
 def test_byols_copy_follows_the_network():
     network = narrow()
-    objective, start = byol.BYOL(network, torch.rand(2, 3, 16, 16)), network.blocks[0][0].weight.detach().clone()
+    objective = OBJECTIVES["byol"](network, Pictures(blots(), network))
+    start = network.blocks[0][0].weight.detach().clone()
     network.blocks[0][0].weight.data += 1
     objective.after_step(network)
     assert not list(objective.follower.parameters())
-    torch.testing.assert_close(objective.follower[0].blocks[0][0].weight, start + 1 - byol.MOMENTUM)
+    torch.testing.assert_close(objective.follower[0].blocks[0][0].weight, start + 1 - base.MOMENTUM)
 
 
 def test_patients_pair_with_their_own_other_pictures():
@@ -205,6 +207,9 @@ def test_patients_that_pretraining_saw_are_refused(tmp_path):
         ({"objective": "simclear"}, 'Did you mean "simclr"'),
         ({"objective": {"byol": 0}}, "weights above 0"),
         ({"augment": "xray"}, "no modality"),
+        ({"objective": "order"}, "needs volumes of 3 slices"),
+        ({"objective": "captions"}, "go together"),
+        ({"objective": "captions", "captions": "report"}, "no column"),
         ({"batch": 1}, "at least 4"),
         ({"size": 32}, "built already"),
         ({"encoder": "self-taught"}, "comes from pretrain"),

@@ -18,8 +18,13 @@ def pretrain(
     novel: Novel = None,
     held_out: options.HeldOut = None,
     objective: Annotated[
-        str, Option(help="simclr, simclr-patient, byol, vicreg, rotation or restoration; or a sum such as a+b.")
+        str,
+        Option(
+            help="simclr, simclr-patient, moco, byol, barlow, vicreg, rotation, jigsaw, restoration; for volumes "
+            "simclr-slices or order; captions; or a sum such as a+b."
+        ),
     ] = "simclr",
+    captions: Annotated[str | None, Option(help="For that objective, the column with each picture's text.")] = None,
     encoder: Annotated[
         str, Option(help="conv4 or resnet12, from scratch; or a timm name or an encoder's file to go on from.")
     ] = "conv4",
@@ -50,7 +55,7 @@ def pretrain(
         cohort, run = arguments.read(data, reading), folder_beside(out)
         common, _ = arguments.split(cohort, data, novel, held_out) or (cohort, None)
         settings = arguments.encoder_options(encoder, weights, bool(weights), window, size=size)
-        settings |= {"augment": augment, "steps": steps, "batch": batch, "lr": lr}
+        settings |= {"augment": augment, "captions": captions, "steps": steps, "batch": batch, "lr": lr}
         taught = mm.pretrain(common, objective, run=run, seed=seed, device=device, **settings)
         if distributed.leads():
             with reopened(run):

@@ -1,6 +1,7 @@
 """What an objective is, and their sum as the module that the trainer trains."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,11 +12,12 @@ from torch import Tensor, nn
 from metamed.core.modules import evaluating
 from metamed.encoders.pictures.base import PictureEncoder
 from metamed.learners.base import Learner
-from metamed.pretraining.batches import Batch
+from metamed.pretraining.batches import Batch, Pictures
 from metamed.pretraining.outcome import spread
 from metamed.training.callbacks import Callback, TrainingState
 
 HIDDEN, PROJECTED = 256, 128  # The heads' widths. The papers' thousands would cost more than a small network does.
+MOMENTUM = 0.95  # Of a following copy. It is constant, and lower than the papers', since runs here are far shorter.
 
 
 @dataclass
@@ -39,17 +41,43 @@ class Step:
 class Objective(nn.Module):
     """A loss with the heads that it needs, which are thrown away afterwards."""
 
-    def __init__(self, network: PictureEncoder, sample: Tensor) -> None:
-        """`sample` is a few pictures, by which to size the heads."""
+    def __init__(self, network: PictureEncoder, pictures: Pictures) -> None:
         super().__init__()
         with evaluating(network):
-            self.width = network(sample).shape[1]
+            self.width = network(pictures.sample).shape[1]
 
     def forward(self, step: Step) -> Tensor:
         raise NotImplementedError
 
     def after_step(self, network: PictureEncoder) -> None:
         """Change whatever follows the weights without gradients."""
+
+
+class Followed(Objective):
+    """An objective with a copy of the network and its head, whose weights slowly follow theirs.
+
+    Args:
+        head: One of lightly's projection heads.
+    """
+
+    def __init__(self, network: PictureEncoder, pictures: Pictures, head: Callable[..., nn.Module]) -> None:
+        super().__init__(network, pictures)
+        self.head = head(self.width, HIDDEN, PROJECTED)
+        self.follower = copy.deepcopy(nn.Sequential(network, self.head))
+        # As buffers, its weights get no gradients and go into checkpoints.
+        for part in self.follower.modules():
+            for name, weight in list(part.named_parameters(recurse=False)):
+                delattr(part, name)
+                part.register_buffer(name, weight.detach())
+
+    def others(self, step: Step) -> Tensor:
+        """For each of the step's views, what the copy makes of the picture's other view."""
+        return self.follower(step.views).roll(len(step.views) // 2, dims=0)
+
+    @torch.no_grad()
+    def after_step(self, network: PictureEncoder) -> None:
+        for name, weight in nn.Sequential(network, self.head).named_parameters():
+            self.follower.get_buffer(name).lerp_(weight, 1 - MOMENTUM)
 
 
 class WeightedSum(nn.Module, Callback):

@@ -5,6 +5,7 @@ from torch.nn import functional
 from metamed.core.modules import evaluating
 from metamed.encoders.pictures.base import PictureEncoder
 from metamed.encoders.pictures.self_supervised import stages
+from metamed.pretraining.batches import Pictures
 from metamed.pretraining.objectives.base import HIDDEN, Objective, Step
 
 _GRID, _MASKED, _NOISE = 8, 0.4, 0.05
@@ -18,8 +19,9 @@ class Restoration(Objective):
     share of the pixels' variance that is left unexplained.
     """
 
-    def __init__(self, network: PictureEncoder, sample: Tensor) -> None:
-        super().__init__(network, sample)
+    def __init__(self, network: PictureEncoder, pictures: Pictures) -> None:
+        super().__init__(network, pictures)
+        sample = pictures.sample
         with evaluating(network):
             _, depth, _, positions = stages(network, sample)[-1].shape
         side = min(sample.shape[-1] // positions, _MOST_SIDE)

@@ -3,14 +3,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from metamed.encoders.pictures.base import PictureEncoder
+from metamed.pretraining.batches import Pictures
 from metamed.pretraining.objectives.base import Objective, Step
 
 
 class Rotation(Objective):
     """Tell by how many quarter turns a picture was turned (Gidaris et al., 2018). It needs pictures with an up."""
 
-    def __init__(self, network: PictureEncoder, sample: Tensor) -> None:
-        super().__init__(network, sample)
+    def __init__(self, network: PictureEncoder, pictures: Pictures) -> None:
+        super().__init__(network, pictures)
         self.head = nn.Linear(self.width, 4)
 
     def forward(self, step: Step) -> Tensor:

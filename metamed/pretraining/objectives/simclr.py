@@ -4,14 +4,15 @@ from lightly.models.modules import SimCLRProjectionHead
 from torch import Tensor
 
 from metamed.encoders.pictures.base import PictureEncoder
+from metamed.pretraining.batches import Pictures
 from metamed.pretraining.objectives.base import HIDDEN, PROJECTED, Objective, Step
 
 
 class SimCLR(Objective):
     """Two views of a picture must find each other among the batch's other views (Chen et al., 2020)."""
 
-    def __init__(self, network: PictureEncoder, sample: Tensor) -> None:
-        super().__init__(network, sample)
+    def __init__(self, network: PictureEncoder, pictures: Pictures) -> None:
+        super().__init__(network, pictures)
         self.head = SimCLRProjectionHead(self.width, HIDDEN, PROJECTED)
         self.contrast = NTXentLoss(temperature=0.2)
 
