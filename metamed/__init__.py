@@ -46,6 +46,7 @@ if TYPE_CHECKING:
         TIM,
         Differential,
         FineTune,
+        GeneratedExamples,
         HyperNetwork,
         Learner,
         LocalPrototypes,
@@ -94,8 +95,9 @@ _HOMES = {
     "metamed.evaluation.suite": "run_suite",
     "metamed.interop.learn2learn": "as_batches",
     "metamed.interop.sklearn": "FewShotClassifier",
-    "metamed.learners": "ANIL FEAT FOMAML FRN MAML MANN PMF TIM Differential FineTune HyperNetwork Learner "
-    "LocalPrototypes Logistic MatchingNet MetaSGD ProtoNet RelationNet Reptile Ridge State Transformer",
+    "metamed.learners": "ANIL FEAT FOMAML FRN MAML MANN PMF TIM Differential FineTune GeneratedExamples "
+    "HyperNetwork Learner LocalPrototypes Logistic MatchingNet MetaSGD ProtoNet RelationNet Reptile Ridge State "
+    "Transformer",
     "metamed.loading": "load",
     "metamed.core.mask_files": "write_mask",
     "metamed.pretraining.episodes": "ClusterEpisodes ViewEpisodes",

@@ -9,7 +9,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from metamed.adaptation.predictor import Predictor
-from metamed.adaptation.suggest import _ready as ready_for
+from metamed.adaptation.suggest import ready_for as ready_for
 from metamed.core import distributed
 from metamed.core.algebra import unit
 from metamed.encoders.choice import EncoderLike

@@ -7,17 +7,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metamed.adaptation.covering import covering
+from metamed.adaptation.policy import MOST_CANDIDATES, by_policy
 from metamed.adaptation.predictor import Predictor
 from metamed.core.modules import device_of, seeded
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError
+from tasksets.common.errors import InputError, unknown
 from tasksets.inputs.base import Rows
 
 # At most this many cases are compared at a time, and chosen or counted as labelled among them. It bounds the memory.
 _CANDIDATES, _AT_ONCE = 3000, 1000
+_POLICIES = ("rule", "learned")
 _DOUBT_POWER = 4  # A case weighs its rank in doubt, from 0 to 1, to this power.
 
 
@@ -27,6 +29,7 @@ def suggest(
     learner: Learner | Predictor | str | None = None,
     *,
     count: int,
+    policy: str = "rule",
     encoder: EncoderLike = None,
     window: str | None = None,
     seed: int = 0,
@@ -41,6 +44,8 @@ def suggest(
         pool: The cases. Those that have a label are skipped.
         learner: A predictor; or before there is one, a learner, of which only the encoder is used.
         count: How many to choose. If fewer are left, they are all returned.
+        policy: "rule", as above; or "learned", which asks about the cases that it expects to lower the error most.
+            That needs a predictor of classes that has kept its examples.
         encoder, window: For an untrained learner, as in `train`.
         seed: For the sample that is taken of a large pool.
         device: By default a trained learner's own, and CUDA where present for others.
@@ -49,6 +54,8 @@ def suggest(
         raise InputError("suggest takes a Cohort. Make one with Cohort.read or Cohort.from_arrays.")
     if not isinstance(count, int | np.integer) or count < 1:
         raise InputError(f"count={count} must be a whole number, at least 1.")
+    if policy not in _POLICIES:
+        raise unknown("policy", policy, _POLICIES)
     order = np.random.default_rng(seed).permutation(len(pool))
     has_label = pool.column("label").notna().to_numpy()[order]
     labelled, free = order[has_label], order[~has_label]
@@ -56,8 +63,9 @@ def suggest(
         raise InputError("The pool has no case without a label. Add some, or give pool.without_labels().")
     predictor = learner if isinstance(learner, Predictor) else None
     start = learner.learner if isinstance(learner, Predictor) else learner or "ridge"
-    learner = _ready(fresh_learner(start, encoder, window, device, seed).eval(), pool.take(order), seed)
+    learner = ready_for(fresh_learner(start, encoder, window, device, seed).eval(), pool.take(order), seed)
     doubtful = predictor is not None and "predict_set" in predictor.target.offers
+    y = _examples_y(predictor if doubtful else None) if policy == "learned" else None
     if predictor and doubtful:
         free = free[_leads(predictor, pool.take(free)).argsort(kind="stable")]
     patients, chosen = pd.factorize(pool.column("patient"))[0], np.empty(0, np.intp)
@@ -65,15 +73,19 @@ def suggest(
         done = np.concatenate([chosen, labelled])
         asked = np.bincount(patients[done], minlength=len(pool))
         turns = asked[patients[free]] + pd.Series(free).groupby(patients[free]).cumcount().to_numpy()
-        rows = free[np.sort(turns.argsort(kind="stable")[:_CANDIDATES])]
+        rows = free[np.sort(turns.argsort(kind="stable")[: _CANDIDATES if y is None else MOST_CANDIDATES])]
         vectors = _vectors(learner, pool.take(np.concatenate([rows, done[:_AT_ONCE]])), predictor)
-        weights = np.linspace(1, 1 / len(rows), len(rows)) ** (_DOUBT_POWER if doubtful else 0)
-        more = rows[covering(vectors, weights, patients[rows], asked, min(count - len(chosen), _AT_ONCE))]
+        wanted = min(count - len(chosen), _AT_ONCE)
+        if y is None:
+            weights = np.linspace(1, 1 / len(rows), len(rows)) ** (_DOUBT_POWER if doubtful else 0)
+            more = rows[covering(vectors, weights, patients[rows], asked, wanted)]
+        else:
+            more = rows[by_policy(vectors, y, patients[rows], asked, wanted)]
         chosen, free = np.concatenate([chosen, more]), free[~np.isin(free, more)]
     return chosen
 
 
-def _ready(learner: Learner, shuffled: Cohort, seed: int) -> Learner:
+def ready_for(learner: Learner, shuffled: Cohort, seed: int) -> Learner:
     """With an encoder for these cases. One that has seen no data takes its statistics from some of them."""
     with seeded(seed):
         encoder = learner.settle_encoder(shuffled)
@@ -81,6 +93,14 @@ def _ready(learner: Learner, shuffled: Cohort, seed: int) -> Learner:
         inputs = encoder.prepare(sample) if learner.width else encoder.setup_from_support(sample, None)
     encoder.to(device_of(learner.prior)).check_ranges(inputs)
     return learner
+
+
+def _examples_y(predictor: Predictor | None) -> Tensor:
+    if not (predictor and predictor.support and predictor.support.examples):
+        raise InputError(
+            'The policy "learned" needs a predictor of classes with its examples. Adapt one first, or use "rule".'
+        )
+    return predictor.support.y(predictor.target, predictor.classes)[:_AT_ONCE]
 
 
 def _leads(predictor: Predictor, cases: Cohort) -> NDArray[np.float64]:

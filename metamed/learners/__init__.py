@@ -1,11 +1,13 @@
 """Learners, one method per file. Importing this registers them."""
 
 from metamed.learners.base import Learner, State
+from metamed.learners.blackbox import format1  # noqa: F401
 from metamed.learners.blackbox.hypernetwork import HyperNetwork
 from metamed.learners.blackbox.mann import MANN
 from metamed.learners.blackbox.transformer import Transformer
 from metamed.learners.metric.feat import FEAT
 from metamed.learners.metric.frn import FRN
+from metamed.learners.metric.generated import GeneratedExamples
 from metamed.learners.metric.local import LocalPrototypes
 from metamed.learners.metric.logistic import Logistic
 from metamed.learners.metric.matching import MatchingNet
@@ -33,6 +35,7 @@ __all__ = [
     "TIM",
     "Differential",
     "FineTune",
+    "GeneratedExamples",
     "HyperNetwork",
     "Learner",
     "LocalPrototypes",

@@ -17,16 +17,16 @@ def silent(before: int, after: int) -> nn.Linear:
 class Cell(nn.Module):
     """An LSTM cell whose input can be projected for a whole sequence at once: the main cost, if it is wide."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, hidden: int = HIDDEN) -> None:
         super().__init__()
-        self.project, self.recur = nn.Linear(width, 4 * HIDDEN), nn.Linear(HIDDEN, 4 * HIDDEN, bias=False)
+        self.project, self.recur = nn.Linear(width, 4 * hidden), nn.Linear(hidden, 4 * hidden, bias=False)
 
     def forward(self, inputs: Tensor, state: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, Tensor]:
         """`[..., width]` and `(hidden, cell)` to the next `(hidden, cell)`."""
         return self.step(self.project(inputs), state)
 
     def step(self, projected: Tensor, state: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
-        hidden, cell = state or (torch.zeros_like(projected[..., :HIDDEN]),) * 2
+        hidden, cell = state or (torch.zeros_like(projected[..., : self.recur.in_features]),) * 2
         write, forget, candidate, show = (projected + self.recur(hidden)).chunk(4, dim=-1)
         cell = forget.sigmoid() * cell + write.sigmoid() * candidate.tanh()
         return show.sigmoid() * cell.tanh(), cell

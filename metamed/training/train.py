@@ -120,7 +120,7 @@ def train(
         trainer.state.module = learner
         if validation:
             trainer.validate = partial(validation.scores, learner)
-            trainer.margin = validation.noise if _has_a_start(learner) else 0.0
+            trainer.margin = validation.noise if _has_a_start(learner) and learner.needs_evidence else 0.0
         state = trainer.train()
 
         plan |= {"ways": drawn.ways, "shots": drawn.shots, "samples": len(cohort), "run": signature}

@@ -51,7 +51,9 @@ class Registry(Mapping[str, type[Any]]):
         return self._classes[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted({*self._plugins, *self._classes}))
+        """A class that is `retired` serves the files that name it, and is not listed."""
+        retired = {name for name, cls in self._classes.items() if getattr(cls, "retired", False)}
+        return iter(sorted({*self._plugins, *self._classes} - retired))
 
     def __len__(self) -> int:
         return len(list(iter(self)))

@@ -34,7 +34,7 @@ def assert_as_autograd(network, width=12, **options):
         {
             "first_order": strategies.booleans(),
             "multi_step": strategies.booleans(),
-            "head": strategies.sampled_from(["shared", "prototypes"]),
+            "head": strategies.sampled_from(["scaled", "shared", "prototypes"]),
             "step_sizes": strategies.sampled_from(["fixed", "layer", "element"]),
             "adapts": strategies.sampled_from(["*", "*weight"]),
         }

@@ -23,7 +23,8 @@ NAMES = [
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("encoder", [lambda: None, lambda: mm.Conv4(channels=1, width=4)], ids=["table", "conv4"])
 def test_contract(name, encoder):
-    options = {"inner_steps": 2} if issubclass(mm.LEARNERS[name], mm.MAML) or name == "pmf" else {}
+    options = {"inner_steps": 2} if name == "pmf" else {}
+    options |= {"inner_steps": 2, "test_steps": 2} if issubclass(mm.LEARNERS[name], mm.MAML) else {}
     check_learner(mm.LEARNERS[name](encoder(), **options))
 
 
@@ -40,7 +41,7 @@ def test_contract(name, encoder):
 )
 @pytest.mark.filterwarnings("ignore:Differentiable Rprop")
 def test_contract_with_inner_loop_options(options):
-    check_learner(mm.MAML(mlp(), inner_steps=2, **options))
+    check_learner(mm.MAML(mlp(), inner_steps=2, **{"test_steps": 2} | options))
 
 
 def test_contract_with_full_context():
@@ -55,7 +56,7 @@ def test_meta_training_helps_on_new_classes(name):
     cohort = mm.Cohort.from_arrays(np.hstack([signal.source.array, noise]), signal.table.label)
     common, rare = cohort.split(classes=cohort.classes[:5])
     torch.manual_seed(0)
-    options = {"inner_steps": 2, "inner_lr": 0.3} if issubclass(mm.LEARNERS[name], mm.MAML) else {}
+    options = {"inner_steps": 2, "test_steps": 2, "inner_lr": 0.3} if issubclass(mm.LEARNERS[name], mm.MAML) else {}
     options |= {"head": "prototypes"} if name in ("fomaml", "reptile") else {}
     learner = mm.LEARNERS[name](nn.Linear(8, 8, bias=False), **options)
     support, queries = first(rare, 2)

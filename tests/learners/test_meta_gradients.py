@@ -100,7 +100,7 @@ def test_second_order_in_float32_too(network):
         lambda: mm.MetaSGD(mlp(), inner_steps=2, inner_lr=0.5),
         lambda: mm.ANIL(normalising(), inner_lr=0.5),
         lambda: mm.Ridge(mlp()),
-        lambda: mm.MANN(mlp()),
+        lambda: mm.MANN(mlp(), synthetic=0),
     ],
 )
 def test_other_meta_gradients(learner):
@@ -126,7 +126,7 @@ def test_only_the_chosen_parts_of_a_timm_network_adapt():
 
 
 def ours_and_a_plain_twin(**options):
-    learner, episode = ready(mm.MAML(mlp(), inner_steps=STEPS, inner_lr=RATE, **options))
+    learner, episode = ready(mm.MAML(mlp(), inner_steps=STEPS, inner_lr=RATE, head="shared", **options))
     head = nn.Linear(6, WAYS).double()
     nn.init.zeros_(head.weight), nn.init.zeros_(head.bias)
     twin = nn.Sequential(copy.deepcopy(learner.encoder.network), head)
@@ -159,8 +159,19 @@ def test_equal_to_learn2learn(l2l, first_order):
     assert torch.allclose(ours, theirs, rtol=1e-9, atol=1e-12) and ours.norm() > 1e-3
 
 
+def test_a_scaled_head_first_steps_to_the_class_means_and_learns_how_far():
+    learner, episode = ready(mm.MAML(nn.Identity(), inner_steps=1, inner_lr=RATE))
+    learner.log_gain.data.fill_(0.5)
+    means = episode.support.y.T @ episode.support.inputs / 2
+    torch.testing.assert_close(
+        learner.adapt(episode.support)["head"][:, :-1], np.exp(0.5) * RATE * (means - means.mean(0))
+    )
+    loss = learner.loss(episode)
+    assert gradient_of(loss, [learner.log_gain, learner.shared]).abs().gt(1e-9).tolist() == [True] + [False] * 9
+
+
 def test_reptile_moves_towards_plainly_trained_weights():
-    learner, episode = ready(mm.Reptile(mlp(), inner_steps=STEPS, inner_lr=RATE))
+    learner, episode = ready(mm.Reptile(mlp(), inner_steps=STEPS, inner_lr=RATE, head="shared"))
     _, twin, support, query = ours_and_a_plain_twin()
     optimizer = torch.optim.SGD(twin.parameters(), RATE)
     for _ in range(STEPS):

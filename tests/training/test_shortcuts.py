@@ -81,9 +81,10 @@ def assert_as_plain(learner, cohort, batch=4, device="cpu", **options):
 
 @pytest.mark.parametrize("name", GENERAL_LEARNERS)
 def test_stacked_episodes_of_every_learner(name, jobs):
-    assert_as_plain(mm.LEARNERS[name](mlp()), blobs())
-    # The first two read the names of the classes, and the third has fused norms.
-    assert jobs == ([] if name in ("logistic", "finetune", "transformer") else [(4, False)] * 2)
+    options = {"synthetic": 0} if name in ("mann", "transformer", "hypernetwork", "relation") else {}
+    assert_as_plain(mm.LEARNERS[name](mlp(), **options), blobs())
+    # These read the names of the classes.
+    assert jobs == ([] if name in ("logistic", "finetune") else [(4, False)] * 2)
 
 
 class Functional(nn.Module):

@@ -21,6 +21,7 @@ def suggest(
     labelled: Annotated[
         str | None, Option(help="The last round's sheet, or other labelled cases. They are carried into the new sheet.")
     ] = None,
+    policy: Annotated[str, Option(help="rule; or, given a predictor, learned.")] = "rule",
     encoder: EncoderName = None,
     weights: Weights = None,
     window: Window = None,
@@ -46,7 +47,7 @@ def suggest(
     if sheets.pool.column("label").notna().all():
         raise InputError(f"Every case of {pool} has a label. To choose among them anyway, --ignore their column.")
     settings = arguments.encoder_options(encoder, weights, False, window)
-    chosen = mm.suggest(sheets.pool, model, count=count, seed=seed, device=device, **settings)
+    chosen = mm.suggest(sheets.pool, model, count=count, policy=policy, seed=seed, device=device, **settings)
     frame = sheets.frame(chosen)
     labelling.write_sheet(frame, out)
     blank = int(frame.label.isna().sum())

@@ -1,39 +1,53 @@
 import torch
 from torch import Tensor, nn
 
-from metamed.core.algebra import class_means, unit
+from metamed.core.algebra import unit
 from metamed.core.registry import register
-from metamed.learners.base import Learner, State
-from metamed.learners.layers import HIDDEN, silent
-from tasksets.episode import Samples
+from metamed.learners.base import State
+from metamed.learners.blackbox.base import WIDTH, InContext, among_others, firmness, shares, stacked
+from metamed.learners.layers import silent
 
 
 @register("hypernetwork")
-class HyperNetwork(Learner):
-    """A set encoder reads the support set, modulates the features and writes the classifier (CNAPs; Requeima et al.,
+class HyperNetwork(InContext):
+    """Set encoders read the support set, modulate the features and write a linear classifier (CNAPs; Requeima et al.,
     2019).
 
-    Departures: the scale and shift apply to the encoder's output, not to each of its layers, so that any encoder
-    serves; and the classifier works on directions, with a learned scale.
+    One gives each feature a gain, from how it varies between and within the classes. Another writes each class's
+    weights as a sum of the examples, and its bias. Departure: the gains apply to the encoder's output, not to each of
+    its layers, so that any encoder serves.
     """
 
-    lr = 1e-3
-
     def build(self, width: int) -> None:
-        self.summarise = nn.Sequential(nn.Linear(width, HIDDEN), nn.ELU(), nn.Linear(HIDDEN, HIDDEN), nn.ELU())
-        self.to_modulation = silent(HIDDEN, 2 * width)
-        self.to_classifier = nn.Sequential(nn.Linear(2 * HIDDEN, HIDDEN), nn.ELU(), silent(HIDDEN, width + 1))
+        self.to_gain, self.to_classifier = _SetEncoder(3, 1), _SetEncoder(5, 2)
         self.log_scale = nn.Parameter(torch.tensor(10.0).log())
 
-    def adapt(self, support: Samples) -> State:
-        features = self.encoder(support.inputs)
-        classes = class_means(self.summarise(features), support.y)
-        task = classes.mean(dim=0)
-        gain, shift = self.to_modulation(task).chunk(2)
-        written = self.to_classifier(torch.cat([classes, task.expand_as(classes)], dim=1))
-        weight = class_means(features * (1 + gain) + shift, support.y) + written[:, :-1]
-        return {"gain": gain, "shift": shift, "weight": unit(weight), "bias": written[:, -1]}
+    def read(self, examples: Tensor, y: Tensor) -> State:
+        own, by_feature = shares(y), examples.shape[-1]
+        means = own.mT @ examples
+        between = (means - means.mean(dim=-2, keepdim=True)).square().mean(dim=-2)
+        within = (own.mT @ examples.square() - means.square()).mean(dim=-2).clamp(min=0)
+        variances = ((by_feature * each).log1p() for each in (between, within))
+        gain = self.to_gain(stacked(*variances, own.square().sum(dim=-2).mean(dim=-1, keepdim=True))).mT.exp()
+        examples = unit(examples * gain)
+        likeness = 4 * among_others(examples @ examples.mT) @ own
+        tight = (likeness * own).sum(dim=-2, keepdim=True)
+        cells = stacked(y, likeness, likeness.mean(dim=-1, keepdim=True), tight, own.square().sum(dim=-2, keepdim=True))
+        amounts, biases = self.to_classifier(cells).unbind(dim=-1)
+        weight = firmness(y) * unit((own + amounts * own.sum(dim=-1, keepdim=True) / 4).mT @ examples)
+        return {"gain": gain, "weight": weight, "bias": (biases * own).sum(dim=-2, keepdim=True)}
 
-    def score(self, state: State, inputs: Tensor) -> Tensor:
-        features = unit(self.encoder(inputs) * (1 + state["gain"]) + state["shift"])
-        return self.log_scale.exp() * features @ state["weight"].T + state["bias"]
+    def answer(self, state: State, queries: Tensor) -> Tensor:
+        return self.log_scale.exp() * unit(queries * state["gain"]) @ state["weight"].mT + state["bias"]
+
+
+class _SetEncoder(nn.Module):
+    """`[..., members, before]` to `[..., members, after]`, each in the light of all (Zaheer et al., 2017)."""
+
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        self.each, self.all, self.out = nn.Linear(before, WIDTH), nn.Linear(WIDTH, WIDTH), silent(WIDTH, after)
+
+    def forward(self, members: Tensor) -> Tensor:
+        hidden = self.each(members)
+        return self.out((hidden + self.all(hidden.relu().mean(dim=-2, keepdim=True))).tanh())

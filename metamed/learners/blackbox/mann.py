@@ -1,56 +1,38 @@
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from metamed.core.algebra import attend_to_classes, cosines, unit
 from metamed.core.registry import register
-from metamed.learners.base import Learner, State
-from metamed.learners.layers import HIDDEN, Cell, silent
-from tasksets.episode import Samples
+from metamed.learners.base import State
+from metamed.learners.blackbox.base import WIDTH, InContext, Recall, among_others, shares, stacked
+from metamed.learners.layers import Cell, silent
 
 
 @register("mann")
-class MANN(Learner):
-    """An LSTM controller writes each example into an external memory, and reads it by content (Santoro et al., 2016).
+class MANN(InContext):
+    """An LSTM controller reads and writes an external memory, which is addressed by content (Santoro et al., 2016).
 
-    As in the paper's least-recently-used access, a learned gate shares each write between an unused slot and the slots
-    just read. Departures: labels sit beside the keys in memory rather than passing through the controller, which
-    allows any number of classes; the memory has a slot per example; a key is the features plus the controller's
-    correction; and queries read without writing, so that they cannot affect each other.
+    Every example has a slot. For each in turn, the controller gets its label and what the other slots recall of it,
+    and writes to its slot and to those just read. Departures: one controller runs for each class, with shared weights,
+    which allows any number of classes; the keys are the encoder's vectors; and queries read without writing, so that
+    they cannot affect each other.
     """
 
-    lr, most_examples = 1e-3, 250
+    most_examples = 250
 
     def build(self, width: int) -> None:
-        self.controller, self.feedback = Cell(width), nn.Linear(HIDDEN, 4 * HIDDEN, bias=False)
-        self.to_key, self.to_gate, self.to_sharpness = silent(HIDDEN, width), silent(HIDDEN, 1), silent(HIDDEN, 1)
+        self.controller, self.to_writes, self.recall = Cell(4, WIDTH), silent(WIDTH + 2, 4), Recall()
 
-    def adapt(self, support: Samples) -> State:
-        features, y = self.encoder(support.inputs), support.y
-        same_class, unused = y @ y.T, torch.eye(len(y), dtype=y.dtype, device=y.device)
-        # The memory is kept as `mixture @ keys`, so that a write costs no more for wide features.
-        mixture, keys, notes = torch.zeros_like(unused), [], []
-        read, state = features.new_zeros(HIDDEN), None
-        for step, projected in enumerate(self.controller.project(features)):
-            state = self.controller.step(projected + self.feedback(read), state)
-            keys.append(unit(features[step] + self.to_key(state[0])))
-            notes.append(state[0])
-            written = mixture[:, : step + 1]
-            matches = written @ (torch.stack(keys) @ keys[-1]) / written.sum(dim=1).clamp(min=1e-6)
-            reading = (self._sharpness(state[0]) * matches).softmax(dim=0)
-            read = reading @ written @ torch.stack(notes)
-            # Only slots of the example's own class are refreshed, so that every slot keeps one label.
-            gate = self.to_gate(state[0]).sigmoid()
-            weights = gate * reading * same_class[step] * written.any(dim=1) + (1 - gate) * unused[step]
-            mixture = mixture + torch.outer(weights, unused[step])
-        assert state is not None
-        return {"memory": mixture @ torch.stack(keys), "y": y, "hidden": state[0], "cell": state[1], "read": read}
+    def read(self, examples: Tensor, y: Tensor) -> State:
+        similarities, own = among_others(examples @ examples.mT), shares(y)
+        slots, written, state = torch.eye(y.shape[-2]).to(y), y.new_zeros(*y.shape, 2), None
+        for step, slot in enumerate(slots):
+            near, label = similarities[..., step, None, :], y[..., step, None, :]
+            recalled = self.recall(near, Recall.values(y, written)).softmax(dim=-1)
+            state = self.controller(stacked(label, recalled, 4 * near @ own, own[..., step, None, :]), state)
+            to_own, to_read = self.to_writes(torch.cat([state[0], stacked(label, recalled)], dim=-1)).chunk(2, dim=-1)
+            just_read = (10 * near).softmax(dim=-1).mT[..., None]
+            written = written + slot[:, None, None] * to_own + just_read * to_read
+        return {"keys": examples, "values": Recall.values(y, written)}
 
-    def score(self, state: State, inputs: Tensor) -> Tensor:
-        features = self.encoder(inputs)
-        projected = self.controller.project(features) + self.feedback(state["read"])
-        hidden, _ = self.controller.step(projected, (state["hidden"], state["cell"]))
-        matches = cosines(features + self.to_key(hidden), state["memory"])
-        return attend_to_classes(self._sharpness(hidden) * matches, state["y"])
-
-    def _sharpness(self, hidden: Tensor) -> Tensor:
-        return 20 * self.to_sharpness(hidden).sigmoid()
+    def answer(self, state: State, queries: Tensor) -> Tensor:
+        return self.recall(queries @ state["keys"].mT, state["values"])

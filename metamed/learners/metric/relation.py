@@ -1,34 +1,49 @@
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from metamed.core.algebra import class_means, cosines
+from metamed.core.algebra import unit
 from metamed.core.registry import register
-from metamed.learners.base import Learner, State
-from metamed.learners.layers import HIDDEN, silent
-from tasksets.episode import Samples
+from metamed.learners.base import State
+from metamed.learners.blackbox.base import WIDTH, InContext, firmness, shares, stacked
+
+_BLOCKS = 16
 
 
 @register("relation")
-class RelationNet(Learner):
+class RelationNet(InContext):
     """A small network scores how a query relates to each class's pooled examples (Sung et al., 2018).
 
-    Departures: it compares vectors rather than feature maps, pools by the mean so that shots may be unequal, and is
-    trained by cross-entropy. Its output is added to a scaled cosine, since a handful of training classes cannot teach
-    a comparison from nothing.
+    As the paper's slides over the positions of two maps, this one goes over blocks of two vectors. It sees their
+    product and lengths there, and how the classes differ there. Departures: it pools by the mean, so that shots may be
+    unequal, and is trained by cross-entropy.
     """
 
-    lr = 1e-3
-
     def build(self, width: int) -> None:
-        self.project = nn.Linear(width, HIDDEN)
-        self.relate = nn.Sequential(nn.Linear(2 * HIDDEN, HIDDEN), nn.ReLU(), silent(HIDDEN, 1))
+        self.compare, self.to_score = nn.Linear(7, WIDTH), nn.Linear(WIDTH, 1, bias=False)
         self.log_scale = nn.Parameter(torch.tensor(10.0).log())
+        with torch.no_grad():  # At first two units pass the product on, one for each sign, and the others are unheard.
+            self.compare.weight[:2], self.compare.bias[:2], self.to_score.weight[:] = 0, 0, 0
+            self.compare.weight[:2, 0], self.to_score.weight[0, :2] = torch.tensor([[4, -4], [0.25, -0.25]])
 
-    def adapt(self, support: Samples) -> State:
-        return {"classes": class_means(self.encoder(support.inputs), support.y)}
+    def read(self, examples: Tensor, y: Tensor) -> State:
+        return {"classes": shares(y).mT @ examples, "shots": y.sum(dim=-2), "scale": self.log_scale.exp() * firmness(y)}
 
-    def score(self, state: State, inputs: Tensor) -> Tensor:
-        features = self.encoder(inputs)
-        queries, classes = self.project(features)[:, None], self.project(state["classes"])[None]
-        pairs = torch.cat([queries * classes, (queries - classes).square()], dim=2)
-        return self.log_scale.exp() * cosines(features, state["classes"]) + self.relate(pairs)[..., 0]
+    def answer(self, state: State, queries: Tensor) -> Tensor:
+        queries, classes = _blocks(queries), _blocks(unit(state["classes"]))
+        products, lengths = queries @ classes.mT, classes.square().sum(dim=-1)[..., None, :]
+        apart = (classes - classes.mean(dim=-2, keepdim=True)).square().sum(dim=-1)[..., None, :]
+        own = queries.square().sum(dim=-1, keepdim=True)
+        tight, noise = (
+            each[..., None, None, :] for each in (state["classes"].square().sum(dim=-1), 1 / state["shots"])
+        )
+        pairs = stacked(products, products.mean(dim=-1, keepdim=True), lengths - 1, own - 1, apart, tight, noise)
+        return state["scale"] * self.to_score(functional.gelu(self.compare(pairs)))[..., 0].mean(dim=-3)
+
+
+def _blocks(vectors: Tensor) -> Tensor:
+    """Unit vectors `[..., n, d]` as `[..., blocks, n, d / blocks]`, scaled to a mean square length of 1."""
+    count = min(_BLOCKS, vectors.shape[-1])
+    return (
+        functional.pad(vectors, (0, -vectors.shape[-1] % count)).unflatten(-1, (count, -1)).movedim(-2, -3) * count**0.5
+    )

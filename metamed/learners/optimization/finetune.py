@@ -23,5 +23,5 @@ class FineTune(Transfer, MAML):
     def build(self, width: int) -> None:
         Transfer.build(self, width)
         MAML.build(self, width)
-        for parameter in (self.shared, *self.rule.parameters()):
+        for parameter in (*self.parameters(recurse=False), *self.rule.parameters()):
             parameter.requires_grad_(False)

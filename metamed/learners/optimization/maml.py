@@ -19,7 +19,8 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed, unknown
 from tasksets.episode import Episode, Samples
 
-_HEADS = ("shared", "prototypes")
+_HEADS = ("scaled", "shared", "prototypes")
+_TEST_STEPS = 10
 
 
 @register("maml")
@@ -29,16 +30,17 @@ class MAML(Learner):
 
     Departures: batch norms use the support set's moments for the queries too, so that queries cannot affect each
     other, and frozen ones keep their own; and every class starts from one shared vector (Ye and Chao, 2022), so that
-    any number of classes will do.
+    any number of classes will do. A softmax ignores what all classes share, so that vector learns only from numbers,
+    and the first step moves the head alone. By default it is the size of that step which the head meta-learns.
 
     Args:
-        inner_steps: Gradient steps on the support set.
-        test_steps: The steps in eval mode, if they differ.
+        inner_steps: Gradient steps on the support set, in training.
+        test_steps: The steps in eval mode: by default at least 10, or `inner_steps` where the steps are learned.
         inner_lr: Their size; by default one that suits the encoder.
         first_order: Treat the inner gradients as constants.
         adapts: Patterns such as "*norm*" or "*.blocks.11.*" for the encoder's parameters that the steps change.
-        head: "shared", or "prototypes" to start as a prototypical network (Triantafillou et al., 2020).
-            A softmax ignores what all classes share, so the first step through a shared head moves the head alone.
+        head: "scaled" multiplies the head's first step by the number of outputs and a learned gain. "shared" takes
+            plain steps, as in the paper. "prototypes" starts as a prototypical network (Triantafillou et al., 2020).
         step_sizes: "fixed"; or learned, by "layer" and step (Antoniou et al., 2019) or by "element".
         multi_step: Train on the query loss after every step, the later ones weighing more (Antoniou et al., 2019).
         inner_optimizer: One of torch's optimisers, or its name, in place of plain steps.
@@ -53,12 +55,12 @@ class MAML(Learner):
         self,
         encoder: EncoderLike = None,
         *,
-        inner_steps: int = 5,
+        inner_steps: int = 2,
         test_steps: int | None = None,
         inner_lr: float | None = None,
         first_order: bool = False,
         adapts: str | Sequence[str] = "*",
-        head: str = "shared",
+        head: str = "scaled",
         step_sizes: str = "fixed",
         multi_step: bool = False,
         inner_optimizer: str | type[torch.optim.Optimizer] | None = None,
@@ -77,15 +79,20 @@ class MAML(Learner):
         if inner_options and (not inner_optimizer or "maximize" in inner_options):
             raise InputError("inner_options needs an inner_optimizer, and cannot hold maximize. Leave it out.")
         self.inner_optimizer = rules.optimizer_name(inner_optimizer) if inner_optimizer else None
-        self.settings["inner_optimizer"] = self.inner_optimizer
-        self.inner_steps, self.test_steps, self.inner_lr = inner_steps, test_steps or inner_steps, inner_lr
+        test_steps = test_steps or (
+            inner_steps if step_sizes != "fixed" or transform else max(inner_steps, _TEST_STEPS)
+        )
+        self.inner_steps, self.test_steps, self.inner_lr = inner_steps, test_steps, inner_lr
+        # A subclass's `**options` leave out the defaults, and a file must not depend on those.
+        self.settings |= {"inner_optimizer": self.inner_optimizer, "head": head}
+        self.settings |= {"inner_steps": inner_steps, "test_steps": test_steps}
         self.first_order, self.multi_step, self.head, self.recompute = first_order, multi_step, head, recompute
         self.adapts = [adapts] if isinstance(adapts, str) else list(adapts)
         self.step_sizes, self.transform, self.inner_options = step_sizes, transform, inner_options or {}
 
     @property
     def regresses(self) -> bool:
-        return self.head == "shared"
+        return self.head != "prototypes"
 
     def build(self, width: int) -> None:
         trainable = [name for name, value in self.encoder.named_parameters() if value.requires_grad]
@@ -94,6 +101,8 @@ class MAML(Learner):
                 raise InputError(f'adapts="{pattern}" matches none of the trainable parameters: {listed(trainable)}.')
         self.adapted = [name for name in trainable if any(fnmatchcase(name, pattern) for pattern in self.adapts)]
         self.shared = nn.Parameter(torch.zeros(width + 1))  # The last entry is the bias.
+        if self.head == "scaled":
+            self.log_gain = nn.Parameter(torch.zeros(()))
         self.has_norms = any(live_norms(self.encoder))
         if self.inner_lr is None:  # An adaptive optimiser's step does not shrink with the gradient.
             self.inner_lr = self.encoder.inner_lr * (1 if self.inner_optimizer in (None, "sgd", "asgd") else 0.01)
@@ -122,6 +131,9 @@ class MAML(Learner):
         step = self.rule.stepper(parameters, second_order)
         for number in range(steps):
             parameters = loss.step(parameters, number) if loss.takes_steps else step(loss, parameters, number)
+            if number == 0 and self.head == "scaled":  # A mean over the outputs gives each that much less of a step.
+                gain = len(parameters["head"]) * self.log_gain.exp()
+                parameters["head"] = self.shared + gain * (parameters["head"] - self.shared)
             if every_step or number == steps - 1:
                 yield loss.span.widened(parameters)
 

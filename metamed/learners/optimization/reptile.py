@@ -15,13 +15,14 @@ class Reptile(MAML):
     """Train on a task for a few steps, then move the starting weights towards the result (Nichol et al., 2018).
 
     The loss is half the squared distance moved, whose gradient is the paper's update. Departures: `MAML`'s; each step
-    sees all of the episode's examples rather than a minibatch; and the outer optimiser is the trainer's Adam.
+    sees all of the episode's examples rather than a minibatch; the outer optimiser is the trainer's Adam; and
+    the head starts from the class means unless it is `"shared"`, which takes many times as long to train.
     """
 
-    def __init__(self, encoder: EncoderLike = None, **options: Any) -> None:
-        if {"step_sizes", "transform", "multi_step", "adapts"} & set(options):
+    def __init__(self, encoder: EncoderLike = None, *, head: str = "prototypes", **options: Any) -> None:
+        if {"step_sizes", "transform", "multi_step", "adapts"} & set(options) or head == "scaled":
             raise InputError("Reptile learns only the weights that its steps move. Use MAML for these options.")
-        super().__init__(encoder, first_order=True, **options)
+        super().__init__(encoder, first_order=True, head=head, **options)
         if self.inner_steps == 1 and self.head == "shared":
             raise InputError("One step through a shared head moves nothing that Reptile learns. Use more inner_steps.")
 

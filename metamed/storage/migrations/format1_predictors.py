@@ -10,7 +10,7 @@ _RENAMED = {
     "calibration.chances": "calibration.conformity",
     "state.frame.": "state.statistics.",
 }
-_KEEP_EXAMPLES = ("local", "mann", "matching", "transformer")
+_KEEP_EXAMPLES = ("local", "mann", "mann-0.1", "matching", "transformer", "transformer-0.1")
 
 
 def migrate(kind: str, values: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -86,7 +87,7 @@ class SupportLoss:
         return linearised(self._encode, acting)
 
     def _encode(self, parameters: Parameters) -> Tensor:
-        with twice_differentiable(self._learner.encoder):
+        with twice_differentiable(self._learner.encoder) if self._second_order else nullcontext():
             return call(self._learner.encoder, under("encoder.", parameters), self.span.inputs)
 
 
