@@ -51,7 +51,8 @@ def adapt(
             ontology terms "differential".
         unlabelled: More inputs from the same place; up to 2,000 are used. They sharpen new classes, and correct a new
             site's shift. Beside examples of one class they supply the negatives, which become the class "other".
-        pool_method: How new classes use them: "propagation" (the default), "soft-kmeans", "self-training" or "none".
+        pool_method: How new classes use them: "propagation" (the default), "soft-kmeans", "self-training",
+            "co-training", "s3vm" or "none".
         descriptions: A typical case of each class, such as a disease's phenotype profile. A class needs no other
             example, and each patient who arrives counts as much as its description, or half as much as one of HPO's.
         keep_known: True adds the support set's classes to the known ones, and False uses its classes alone.
