@@ -38,6 +38,8 @@ def cached_graph(key: str, convert: Callable[[], bytes]) -> bytes:
 
 def run(session: Any, pictures: Tensor) -> list[Tensor]:
     """One picture a call, since int8's scales would otherwise depend on the batch."""
+    if torch.onnx.is_in_onnx_export():
+        return [each.movedim(-1, 1) for each in _Embedded.apply(pictures, session)]
     found = [session.run(None, {"picture": each.contiguous().numpy()}) for each in pictures.float().split(1)]
     # The graph puts the width last, as transformers hold it, which spares it a copy.
     return [torch.cat([*map(torch.from_numpy, each)]).movedim(-1, 1) for each in zip(*found, strict=True)]
@@ -61,6 +63,22 @@ def converted(network: nn.Module, read: Reader, probe: Tensor) -> bytes:
     return b""
 
 
+class _Embedded(torch.autograd.Function):
+    """In the export of a whole predictor, one node of the domain "metamed" that carries the session's graph."""
+
+    @staticmethod
+    def forward(_: Any, picture: Tensor, session: Any) -> tuple[Tensor, ...]:
+        return tuple(map(torch.from_numpy, session.run(None, {"picture": picture.contiguous().numpy()})))
+
+    @staticmethod
+    def symbolic(graph: Any, picture: Any, session: Any) -> Any:
+        content = torch.frombuffer(bytearray(session.graph), dtype=torch.uint8)
+        found = graph.op("metamed::Network", picture, graph_t=content, outputs=len(session.get_outputs()))
+        for value, output in zip(found if isinstance(found, tuple) else [found], session.get_outputs(), strict=True):
+            value.setType(picture.type().with_sizes([each if isinstance(each, int) else None for each in output.shape]))
+        return found
+
+
 class _WidthLast(nn.Module):
     def __init__(self, network: nn.Module, read: Reader) -> None:
         super().__init__()
@@ -77,4 +95,6 @@ def _session(graph: bytes) -> Any:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    session.graph = graph
+    return session

@@ -48,12 +48,13 @@ def test_a_number_from_a_loaded_predictor(tmp_path):
     assert np.allclose(run(file, numbers=frame.to_numpy("float32")[:, :2])[:, 0], predictor.predict(frame), atol=1e-4)
 
 
-@pytest.mark.parametrize("frozen", [True, False])
-def test_pictures_of_any_size_in_any_batch(frozen, lesions, tmp_path):
-    network = nn.Sequential(nn.Conv2d(3, 6, 4, 4), nn.Tanh())
-    encoder = mm.Pretrained(network, size=32) if frozen else mm.Conv4(width=4, channels=1)
-    mm.adapt(lesions.split(classes=["plain", "ringed", "oval"])[1], encoder=encoder).export(file := tmp_path / "p.onnx")
+@pytest.mark.parametrize("precision", ["int8", "float32", None])
+def test_pictures_of_any_size_in_any_batch(precision, lesions, tmp_path):
+    network = nn.Sequential(nn.Conv2d(3, 6, 4, 4), nn.Tanh(), nn.Linear(8, 8))
+    encoder = mm.Pretrained(network, size=32, precision=precision) if precision else mm.Conv4(width=4, channels=1)
     predictor = mm.adapt(lesions.split(classes=["plain", "ringed", "oval"])[1], encoder=encoder)
+    predictor.export(file := tmp_path / "p.onnx")
+    assert (b"MatMulInteger" in file.read_bytes()) == (precision == "int8")
     for shape in (50, 70), (11, 9), (16, 16):
         pictures = np.random.default_rng(0).integers(256, size=(3, *shape, 3), dtype=np.uint8)
         assert np.allclose(run(file, pictures=pictures), predictor.predict_proba(pictures), atol=1e-3)

@@ -22,8 +22,6 @@ from metamed.targets.base import Model
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 
-# In probability, or as a share of a number's spread. It leaves room for the rounding of a predictor that runs in int8.
-_MOST_DIFFERENCE = 0.1
 _IR_VERSION = 9  # The oldest that has this set of operators, so that old runtimes open the file.
 
 
@@ -51,7 +49,7 @@ def export(predictor: Model, path: PathLike, cases: Sequence[Cohort], private: b
             f"{str(error).strip()[:300]} Use metamed serve."
         ) from error
     difference = float(np.abs(found - expected).max())
-    if not difference <= _MOST_DIFFERENCE * (1 if has_probabilities else expected.std()) + 1e-5 * abs(expected).max():
+    if not difference <= inputs.tolerance * (1 if has_probabilities else expected.std()) + 1e-5 * abs(expected).max():
         raise InputError(
             f"The graph differs from the predictor by {difference:.3g}, so it was not saved. Use metamed serve."
         )
@@ -81,7 +79,7 @@ def _joined(inputs: Inputs, function: Callable[[Tensor], Tensor], name: str) -> 
         torch.onnx.register_custom_op_symbolic("aten::copy", _copy, OPSET)
         arguments: Any = _Traced(function).eval(), (torch.from_numpy(raw[0]),), (file := io.BytesIO())
         torch.onnx.export(*arguments, opset_version=OPSET, dynamo=False)
-    body = compose.add_prefix_graph(onnx.load_from_string(file.getvalue()).graph, "each/", inplace=True)
+    body = compose.add_prefix_graph(_inlined(onnx.load_from_string(file.getvalue()).graph), "each/", inplace=True)
     for order in (each.ints for node in body.node for each in node.attribute if each.name == "perm"):
         order[:] = [axis % len(order) for axis in order]  # The exporter leaves `movedim`'s axes negative.
     nodes = [*inputs.graph.node, helper.make_node("Scan", ["raw"], [name], body=body, num_scan_inputs=1)]
@@ -89,6 +87,23 @@ def _joined(inputs: Inputs, function: Callable[[Tensor], Tensor], name: str) -> 
     output = helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["n", width])
     graph = helper.make_graph(nodes, "predictor", inputs.graph.input, [output], inputs.graph.initializer)
     return helper.make_model(graph, doc_string=RESEARCH_ONLY, **options)
+
+
+def _inlined(graph: onnx.GraphProto) -> onnx.GraphProto:
+    """With the int8 networks that the predictor itself runs, in place of the nodes that carry them."""
+    nodes, weights = [], list(graph.initializer)
+    for node in graph.node:
+        if node.domain != "metamed":
+            nodes.append(node)
+            continue
+        network = compose.add_prefix_graph(onnx.load_from_string(node.attribute[0].t.raw_data).graph, f"{node.name}/")
+        nodes += [helper.make_node("Identity", node.input, [network.input[0].name]), *network.node]
+        nodes += [
+            helper.make_node("Identity", [own.name], [name])
+            for own, name in zip(network.output, node.output, strict=True)
+        ]
+        weights += network.initializer
+    return helper.make_graph(nodes, graph.name, graph.input, graph.output, weights)
 
 
 def _copy(graph: Any, target: Any, source: Any, *_: Any) -> Any:

@@ -28,12 +28,14 @@ class Inputs(NamedTuple):
         prepare: From those to prepared inputs, in torch.
         probes: Arrays to feed the graph, each with the same inputs as the predictor prepares them.
         notes: What a client needs to know, by the name that it has in the file's metadata.
+        tolerance: How far the graph may be from the predictor: in probability, or as a share of a number's spread.
     """
 
     graph: GraphProto
     prepare: Callable[[Tensor], Tensor]
     probes: list[tuple[Feed, Tensor]]
     notes: dict[str, Any]
+    tolerance: float = 1e-3
 
 
 @singledispatch
@@ -68,23 +70,22 @@ def _(encoder: PictureEncoder, cases: Sequence[Cohort]) -> Inputs:
         ({"pictures": each}, encoder.prepare_pixels(encoder.pixels.preprocess(each.astype(np.float32) / 255)))
         for each in pictures[:_MOST_PICTURES]
     ]
-    last = "Identity(clipped)" if encoder.channels == 3 else "ReduceMean(clipped, colours)"
+    grey = "colours = Constant <value_ints = [1]> () raw = ReduceMean(clipped, colours)"
     graph = parser.parse_graph(f"""
         pictures (uint8[n, height, width, 3] pictures) => (float[n, {encoder.channels}, {size}, {size}] raw)
         <float full = {{255}}, float zero = {{0}}, float one = {{1}}, int64[2] size = {{{size}, {size}}}> {{
-            colours = Constant <value_ints = [1]> ()
             planes = Transpose <perm = [0, 3, 1, 2]> (pictures)
             floats = Cast <to = 1> (planes)
             shares = Div(floats, full)
             resized = Resize <mode = "cubic", cubic_coeff_a = -0.5, antialias = 1, exclude_outside = 1, axes = [2, 3]>
                 (shares, , , size)
             clipped = Clip(resized, zero, one)
-            raw = {last}
+            {"raw = Identity(clipped)" if encoder.channels == 3 else grey}
         }}""")
     window = f", of a CT in the window {encoder.window}" if encoder.window else ""
-    if hasattr(encoder, "precision"):
-        encoder.precision = "float32"  # In int8, a graph's answers would depend on the batch.
-    return Inputs(graph, encoder.prepare_pixels, probes, {"pictures": f"RGB bytes as a viewer shows them{window}"})
+    notes = {"pictures": f"RGB bytes as a viewer shows them{window}"}
+    # In int8, a change in the last bits of the resized pixels moves a probability by a few hundredths.
+    return Inputs(graph, encoder.prepare_pixels, probes, notes, tolerance=0.1)
 
 
 @inputs_of.register
