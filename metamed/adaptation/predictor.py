@@ -113,7 +113,7 @@ class Predictor:
         if not per_patient:
             return self.target.answer(self, decisions.decided(self, self.target.run(self, cohort), least))
         patients, names = decisions.patients_of(cohort)
-        scores = decisions.decided(self, decisions.means_by(self.scorer.scores(cohort), patients), least)
+        scores = decisions.decided(self, decisions.means_by(self.target.run(self, cohort), patients), least)
         return dict(zip(names, self.target.answer(self, scores), strict=True))
 
     def thresholds(

@@ -28,10 +28,10 @@ def patients_of(cohort: Cohort) -> tuple[Rows, pd.Index]:
 
 
 def means_by(values: Tensor, groups: Rows) -> Tensor:
-    """The mean of `values [n, d]` in each of the groups, which are numbered from 0: `[groups, d]`."""
-    places = torch.tensor(groups, device=values.device)
-    counts = places.bincount()
-    return values.new_zeros(len(counts), values.shape[1]).index_add_(0, places, values) / counts[:, None]
+    """The mean of `values [n, d]` in each of the groups, which are numbered from 0: `[groups, d]`. NaN is skipped."""
+    places, known = torch.tensor(groups, device=values.device), ~values[:, 0].isnan()
+    sums = values.new_zeros(groups.max() + 1, values.shape[1]).index_add_(0, places[known], values[known])
+    return sums / places[known].bincount(minlength=len(sums))[:, None]
 
 
 def held_out_cases(predictor: Model, held: HeldOut) -> Tensor:

@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from PIL import Image
 
 from metamed.adaptation.predictor import Predictor
-from metamed.analysis.attribution import Explanation
 from metamed.analysis.heat_maps import overlaid
 from metamed.serving import uploads
 from metamed.serving.uploads import Row, Upload
@@ -98,23 +98,29 @@ class Asking:
                     for at, value in zip(places, values, strict=True)
                 ]
         if "predict_set" in target.offers:
-            for answer, kept in zip(answers, target.sets(predictor, scores, self.coverage), strict=True):
+            for answer, kept in zip(answers, target.sets(predictor, scores.nan_to_num(), self.coverage), strict=True):
                 answer["possible"] = kept
+        for row in np.flatnonzero(cohort.source.blank(cohort.rows)):
+            answers[row] = {"input": names[row], "error": "It holds nothing to go on. Fill it in."}
         for answer in answers if written.exists() else ():  # Such as masks.
             file = Path(answer["prediction"])
             answer |= {"prediction": file.name, "file": base64.b64encode(file.read_bytes()).decode()}
-        for row, answer in enumerate(answers if self.explain else ()):
-            try:
-                answer["explanation"] = _explained(*predictor.explain(cohort.take([row])))
-            except InputError as error:
-                answer["explanation"] = {"error": uploads.anonymous(str(error), folder)}
+        for row, answer in enumerate(answers):
+            if self.explain and "error" not in answer:
+                try:
+                    answer["explanation"] = _explained(predictor, cohort.take([row]))
+                except InputError as error:
+                    answer["explanation"] = {"error": uploads.anonymous(str(error), folder)}
         return answers
 
 
-def _explained(explanation: Explanation) -> Answer:
-    parts = [{"name": name, "weight": round(weight, 4)} for name, weight in explanation.strongest().items()]
-    pictures = dict(zip(("picture", "heat_map"), map(as_address, overlaid(explanation) or ()), strict=False))
-    return {"label": explanation.label, "parts": parts} | pictures
+def _explained(predictor: Predictor, sample: Cohort) -> Answer:
+    (found,) = predictor.explain(sample)
+    parts = [{"name": name, "weight": round(weight, 4)} for name, weight in found.strongest().items()]
+    pictures = dict(zip(("picture", "heat_map"), map(as_address, overlaid(found) or ()), strict=False))
+    leaders = predictor.rank(sample, 3)[0] if "rank" in predictor.target.offers else []
+    signs = [{"label": each.label, "sign": each.look_for} for each in leaders if each.look_for]
+    return {"label": found.label, "parts": parts, "look_for": signs} | pictures
 
 
 def records(frame: pd.DataFrame) -> list[Answer]:

@@ -56,12 +56,13 @@ async function ask({ files, row, together }, explain = false) {
   return (await call("POST", `predict?explain=${explain}&together=${Boolean(together)}`, body)).answers;
 }
 
-function reasons({ label, parts, picture, heat_map, error }) {
+function reasons({ label, parts, picture, heat_map, look_for, error }) {
   if (error) return [make("p.muted.small", error)];
   const [raises, lowers] = label === "value" ? ["raises", "lowers"] : ["for", "against"];
   const most = Math.max(...parts.map((part) => Math.abs(part.weight)), 1e-9);
   const bars = parts.slice(0, 8).map(({ name, weight }) =>
     meter(name, Math.abs(weight) / most, weight > 0 ? raises : lowers, weight > 0 ? "for" : "against"));
+  if (look_for.length) bars.push(make("h3", "Look for next"), ...look_for.map((each) => make("p.small", each.sign, make("span.muted", ` (${each.label})`))));
   if (!heat_map) return bars.length ? bars : [make("p.muted.small", "No one part of this case changes the answer.")];
   const pair = withProperties("div.pair", { onclick: () => pair.classList.toggle("large") },
     withProperties("img", { src: picture, alt: "The case" }),
