@@ -27,7 +27,7 @@ def pictures(folder):
 
 def rows(_):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(REQUESTS, 20))).add_prefix("x")
-    predictor = mm.adapt(mm.Cohort.read(frame[:100].assign(label=np.where(frame.x0[:100] > 0, "ill", "well"))))
+    predictor = mm.adapt(mm.Cohort.read(frame[:100].assign(label=np.where(frame[:100].sum(axis=1) > 0, "ill", "well"))))
     return predictor, frame.to_dict("records"), lambda row: {"json": {"rows": [row]}}
 
 
