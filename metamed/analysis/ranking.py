@@ -161,9 +161,9 @@ def _weights(scorer: Scorer, places: Tensor) -> Tensor:
     """The log of how much likelier each term is in each class than in the average one, `[terms, classes]`."""
     if isinstance(scorer, DifferentialScorer):
         evidence = Evidence(scorer.learner.encoder, scorer.profiles, scorer.learner.to_device(places))
-        ratios = evidence.ratio(evidence.shares.have)
+        ratios = evidence.ratio(evidence.have)
         logs = (ratios / ratios.mean(dim=1, keepdim=True)).log()
-        return logs.where(evidence.denial < 0.5, logs.clamp(max=0) - 1).cpu()
+        return logs.where(evidence.denial() < 0.5, logs.clamp(max=0) - 1).cpu()
     singly = scorer(torch.cat([places.new_zeros(1), places])[:, None])
     return (singly[1:] - singly[0]).log_softmax(dim=1) + math.log(len(scorer.classes))
 

@@ -14,9 +14,9 @@ from metamed.core.registry import register
 from metamed.encoders.base import Encoder
 from metamed.encoders.phenotypes import Phenotypes
 from metamed.learners.base import Learner, State
-from metamed.learners.terms.evidence import Evidence, lengths, mentioned
+from metamed.learners.terms.evidence import Evidence, lengths
 from metamed.learners.terms.known import KnownClasses
-from metamed.learners.terms.profiles import Profiles, looked_up
+from metamed.learners.terms.profiles import Lookup, Profiles, mentioned
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.episode import Episode, Samples
@@ -38,7 +38,7 @@ class Differential(Learner):
     """
 
     encoder: Phenotypes
-    lr, steps, sampler, sparse_labels = 0.02, 300, WideEpisodes, True
+    lr, steps, sampler, sparse_labels = 0.02, 150, WideEpisodes, True
 
     @classmethod
     def is_usual_for(cls, cohort: Cohort) -> bool:
@@ -124,13 +124,13 @@ class Differential(Learner):
     def _observed(self, state: State, places: Tensor) -> Tensor:
         """What each observed term says of each class, `[terms, classes]`."""
         evidence = Evidence(self.encoder, state, places)
-        features = [evidence.log_ratio(evidence.shares.have), evidence.cosine(evidence.shares.have, 0)]
+        features = evidence.basic()
         if trained := self.training_classes.names:
             features += [*evidence.further(), *self.training_classes.features(state, evidence)]
         pairs = torch.stack(torch.broadcast_tensors(*features)).flatten(1).T
         weights = pairs @ self.weights[: len(features)] + (self.network(pairs)[:, 0] if trained else 0)
         # The network is not shown a profile's denials, so it cannot learn to count them for the disease.
-        return weights.view_as(features[0]) - _DENIED * evidence.denial
+        return weights.view_as(features[0]) - _DENIED * evidence.denial()
 
     def _overlap(self, rows: Tensor, places: Tensor) -> Tensor:
         """For each term, the sum of its cosines with all of its patient's terms, by their narrower ancestors."""
@@ -144,4 +144,4 @@ class Differential(Learner):
 
 def _excluded(state: State, places: Tensor) -> Tensor:
     """What each excluded term says of each class. It is not learned, and never speaks for one."""
-    return _EXCLUDED * torch.log1p(-0.8 * looked_up(state, places).have.square())
+    return _EXCLUDED * torch.log1p(-0.8 * Lookup(state, places).roots("have").square())

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from metamed.core.modules import Fitted
-from metamed.learners.terms.evidence import Evidence, mentioned
-from metamed.learners.terms.profiles import PACKED, Profiles, looked_up
+from metamed.learners.terms.evidence import Evidence
+from metamed.learners.terms.profiles import PACKED, Lookup, Profiles, mentioned
 
 _NEIGHBOURS = 48
 
@@ -45,15 +45,15 @@ class KnownClasses(Fitted):
             return {}
         terms, usable = np.unique(shares.indices), torch.from_numpy(others)
         places = torch.from_numpy(terms).long().to(self.rarity.device)
-        known = looked_up(self.packed, places)
-        vectors = mentioned(known.have.square(), known.asked.square()).sqrt() * self.rarity[places, None] / self.lengths
-        cosines = torch.from_numpy(shares[:, terms].sqrt() @ vectors.cpu().numpy())
+        weighted = shares[:, terms].sqrt() * self.rarity[places].cpu().numpy()
+        cosines = torch.from_numpy(weighted.tocsr() @ Lookup(self.packed, places).mentioned().cpu().numpy())
+        cosines /= self.lengths.cpu()  # A class's own length cancels out of its weights.
         weights, nearest = (cosines**3 * usable).topk(min(_NEIGHBOURS, len(self.names)), dim=1)
         return {"others": usable, "nearest": nearest.int(), "nearness": functional.normalize(weights, p=1, dim=1)}
 
     def features(self, state: Mapping[str, Tensor], evidence: Evidence) -> list[Tensor]:
         """How much commoner each term is among a class's neighbours than among all; and how rare it is among all."""
-        have = looked_up(self.packed, evidence.places).have.square() * state["others"]
+        have = Lookup(self.packed, evidence.places).roots("have").square() * state["others"]
         totals, count = have.sum(dim=1, keepdim=True), state["others"].sum()
         near = functional.embedding_bag(
             state["nearest"], have.T.contiguous(), mode="sum", per_sample_weights=state["nearness"]

@@ -1,7 +1,8 @@
 """For each class, the share of its examples that have each term. Most are 0, so they are kept sparse."""
 
+import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -12,10 +13,14 @@ from metamed.encoders.phenotypes import Phenotypes
 
 DESCRIPTION = 2.0  # How many patients a profile with frequencies counts as.
 _LEVELS = 255  # A share's root is kept as one byte.
+_ASKED = 0.5  # A paper looks for the signs of the disease that it is about, so those that it excludes tell of it too.
+PACKED = ("starts", "classes", "roots", "counts")
+
+Share = TypeVar("Share", sparse.csr_array, Tensor)
 
 
 class Shares(NamedTuple):
-    """Five shares of a class's examples: sparse `[classes, terms]`, or their roots as tensors `[terms, classes]`.
+    """Five shares of a class's examples, `[classes, terms]` each.
 
     Attributes:
         have: Those with the term, or with one below it.
@@ -25,11 +30,11 @@ class Shares(NamedTuple):
         denied: Those patients, and a profile that says NOT.
     """
 
-    have: sparse.csr_array | Tensor
-    named: sparse.csr_array | Tensor
-    asked: sparse.csr_array | Tensor
-    lack: sparse.csr_array | Tensor
-    denied: sparse.csr_array | Tensor
+    have: sparse.csr_array
+    named: sparse.csr_array
+    asked: sparse.csr_array
+    lack: sparse.csr_array
+    denied: sparse.csr_array
 
 
 class Profiles(NamedTuple):
@@ -101,18 +106,36 @@ class Profiles(NamedTuple):
         return cls(Shares(*shares), counts)
 
 
-PACKED = ("starts", "classes", "roots", "counts")
+class Lookup:
+    """What packed profiles hold for the terms at some `places`."""
+
+    def __init__(self, packed: Mapping[str, Tensor], places: Tensor) -> None:
+        starts, self._counts = packed["starts"][places].long(), packed["counts"]
+        lengths = packed["starts"][places + 1] - starts
+        terms = torch.repeat_interleave(lengths)
+        entries = torch.arange(len(terms), device=terms.device) + (starts - lengths.cumsum(dim=0) + lengths)[terms]
+        self._shape, self._roots = (len(places), len(self._counts)), packed["roots"].index_select(0, entries)
+        self._cells = terms * len(self._counts) + packed["classes"].index_select(0, entries)
+
+    def entries(self, share: str) -> Tensor:
+        """The roots of one of the `Shares`, wherever any is above 0."""
+        return self._roots[:, Shares._fields.index(share)].to(self._counts.dtype) / _LEVELS
+
+    def table(self, entries: Tensor) -> Tensor:
+        """A value for each of those entries, as `[terms, classes]`."""
+        return entries.new_zeros(math.prod(self._shape)).scatter_(0, self._cells, entries).view(self._shape)
+
+    def roots(self, share: str) -> Tensor:
+        return self.table(self.entries(share))
+
+    def mentioned(self) -> Tensor:
+        """The roots of `mentioned`."""
+        return self.table(mentioned(self.entries("have").square(), self.entries("asked").square()).sqrt())
 
 
-def looked_up(packed: Mapping[str, Tensor], places: Tensor) -> Shares:
-    """The roots of the shares of the terms at these `places`, `[terms, classes]` each."""
-    starts, counts = packed["starts"][places].long(), packed["counts"]
-    lengths = packed["starts"][places + 1] - starts
-    terms = torch.repeat_interleave(lengths)
-    entries = torch.arange(len(terms), device=terms.device) + (starts - lengths.cumsum(dim=0) + lengths)[terms]
-    roots = packed["roots"].new_zeros(len(places) * len(counts), len(Shares._fields))
-    roots[terms * len(counts) + packed["classes"][entries]] = packed["roots"][entries]
-    return Shares(*(each.to(counts.dtype).div_(_LEVELS).view(len(places), len(counts)) for each in roots.T))
+def mentioned(have: Share, asked: Share) -> Share:
+    """How much a class's examples speak of a term, whether they have it or not."""
+    return have + _ASKED * asked
 
 
 def _matrix(
