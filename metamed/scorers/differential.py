@@ -13,6 +13,8 @@ from metamed.scorers.plain import PlainScorer
 from metamed.scorers.support import Support
 from metamed.storage import prefixed, under
 
+_ONE_EXAMPLE = 0.65
+
 
 class DifferentialScorer(PlainScorer):
     """A known class is one more profile, which its new examples add to."""
@@ -41,5 +43,5 @@ class DifferentialScorer(PlainScorer):
         return under("learner.", self.state)
 
     def expected_scale(self, facts: Mapping[str, Any]) -> float:
-        """The logits are calibrated as they are, unless validation found otherwise."""
-        return super().expected_scale(facts) or 1.0
+        """Untrained, the logits are calibrated for profiles with frequencies. One example a class shows less."""
+        return super().expected_scale(facts) or (1.0 if self.profiles["counts"].median() > 1 else _ONE_EXAMPLE)
