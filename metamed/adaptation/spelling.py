@@ -75,7 +75,7 @@ def _shortened(text: str) -> list[str]:
 
 
 def _is_slip(label: str, name: str) -> bool:
-    """Numbers, signs, Roman numerals and short codes, as in "type II", "ER+" and "AML", do tell classes apart."""
+    """Numbers, signs, Roman numerals and short codes, as in "type II", "ER+", "AML" and "cblD", tell classes apart."""
     words = [re.findall(r"[^\W\d_]+|\d+|[+<>]|-(?!\w)", each) for each in (label, name)]
     if len({"".join(each).casefold() for each in words}) == 1:
         return re.findall(r"\d+", label) == re.findall(r"\d+", name)
@@ -90,5 +90,6 @@ def _is_slip(label: str, name: str) -> bool:
     changed = sum(a != b for a, b in zip(short, long, strict=False))
     if len(short) == len(long) and changed > 1:
         return changed == 2 and sorted(short) == sorted(long)
-    is_code = any(word.isupper() for word in differing[0]) or short[0] != long[0] or len(short) == len(long) == 3
+    has_capitals = any(word.isupper() or word[1:] != word[1:].lower() for word in differing[0])
+    is_code = has_capitals or short[0] != long[0] or len(short) == len(long) == 3
     return len(long) > 5 or not is_code
