@@ -1,8 +1,10 @@
 """A server that a test starts for itself on 127.0.0.1, and synthetic rows to serve."""
 
 from contextlib import contextmanager
+from pathlib import Path
 from threading import Thread
 
+import dicom_files
 import numpy as np
 import pandas as pd
 import requests
@@ -47,3 +49,23 @@ def served(predictor, labelling=None, purpose="A test.", **options):
         finally:
             server.should_exit = True
             thread.join()
+
+
+def hospital(monkeypatch):
+    """The files that the manual's site has, in the current folder; and a server that labels one case and stops."""
+    rng, names = np.random.default_rng(0), [f"A{1000 + number}" for number in range(9)]
+    for number, name in enumerate(names):
+        elements = {"PatientID": f"p{number}", "AccessionNumber": name, "SeriesInstanceUID": f"1.2.{number}"}
+        pixels = rng.integers(255, size=(16, 16), dtype="uint8")
+        dicom_files.write(Path("pacs" if number < 6 else "unread", f"IM{number}"), pixels, **elements)
+    cases = pd.DataFrame({"Accession number": names[:6], "Diagnosis": ["sarcoidosis", "normal"] * 3})
+    cases.to_excel("cases.xlsx", index=False)
+
+    def create(predictor, token, summary, labelling, *more):
+        if labelling:
+            labelling.label(labelling.state()["queue"][0], "normal")
+        return create_app(predictor, token, summary, labelling, *more)
+
+    monkeypatch.setattr("metamed.serving.app.create_app", create)
+    monkeypatch.setattr("metamed.cli.serving.listening", lambda host, _: listening(host, 0))
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)

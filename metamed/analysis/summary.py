@@ -38,14 +38,14 @@ def measured(target: Target, held: HeldOut) -> dict[str, float] | None:
     value, *others = (target.accuracy(held.scores[part], held.y[part]).item() for part in parts)
     variance, quantile = (blocks - 1) * np.var(others), stdtrit(blocks - 1, 0.975)
     if "predict_interval" in target.offers:  # Its accuracy is minus the error.
-        value, half = -value, quantile * variance**0.5
+        value, half = -value, float(quantile * variance**0.5)
         return {"value": value, "low": max(0.0, value - half), "high": value + half, "patients": count}
     value = min(value, 1.0)
     pull = quantile**2 / (
         min(count, value * (1 - value) / variance) if variance > 1e-12 < value * (1 - value) else count
     )
     centre, half = (value + pull / 2) / (1 + pull), np.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
-    return {"value": value, "low": centre - half, "high": centre + half, "patients": count}
+    return {"value": value, "low": float(centre - half), "high": float(centre + half), "patients": count}
 
 
 def accuracy_text(target: Target | type[Target], found: Any) -> str:
@@ -62,7 +62,7 @@ def of_predictor(target: type[Target], kind: str, shots: Mapping[str, int], abou
         inputs=described(kind).replace("a table", "a table's rows"), count=len(shots)
     )
     is_number, counts = "predict_interval" in target.offers, {name: count for name, count in shots.items() if count}
-    examples = ", ".join(f"{name} {count:,}" for name, count in list(counts.items())[:_MOST_NAMED])
+    examples = ", ".join(f"{name} ({count:,})" for name, count in list(counts.items())[:_MOST_NAMED])
     examples += f", and {len(counts) - _MOST_NAMED:,} more classes" * (len(counts) > _MOST_NAMED)
     accuracy = "Not measured. Run metamed evaluate on patients that it has not seen."
     if found := about.get("accuracy"):

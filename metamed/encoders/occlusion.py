@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageDraw
 from torch import Tensor
 
 from tasksets.common.errors import InputError
@@ -18,7 +19,7 @@ class Occlusion(NamedTuple):
         names: What each part is called, such as "age = 61" or "lead V2".
         without: From booleans `[copies, parts]`, true where a part is removed, to prepared inputs `[copies, ...]`.
             It is given at most `batch_rows` copies at a time, and never removes every one of several parts.
-        picture: For a heat map, the input as a viewer shows it: `[frames, height, width, 1 or 3]`, from 0 to 1.
+        picture: The input as a viewer shows it: `[frames, height, width, 1 or 3]`, from 0 to 1.
         boxes: Where the first parts lie in it, `[parts, 3, 2]`: the start and the end along the frames, the height and
             the width, as shares from 0 to 1. They may overlap. Further parts, such as columns, have no place.
         alone: Weigh each part by what it scores by itself, not by what is lost without it. That suits large bags.
@@ -49,3 +50,13 @@ def squares(pixels: Tensor, prepare: Callable[[Tensor], Tensor], grid: int, show
 
     names = [f"row {down}, column {across}" for down, across in product(range(1, grid + 1), repeat=2)]
     return Occlusion(names, without, shown, grid_boxes(1, grid, grid))
+
+
+def traces(signal: NDArray[np.floating]) -> NDArray[np.float32]:
+    """A `picture` of `[leads, samples]`: each lead as a line below the last, scaled to its own range."""
+    width, band = 1024, int(np.clip(1024 // len(signal), 16, 256))
+    draw = ImageDraw.Draw(image := Image.new("L", (width, band * len(signal)), 255))
+    for number, lead in enumerate(np.nan_to_num(signal)):
+        heights = band * (number + 0.95 - 0.9 * (lead - lead.min()) / (np.ptp(lead) or 1))
+        draw.line(np.stack([np.linspace(0, width, len(lead)), heights], axis=1).ravel().tolist(), fill=0, width=2)
+    return np.asarray(image, np.float32)[None, ..., None] / np.float32(255)

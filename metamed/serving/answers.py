@@ -74,7 +74,7 @@ class Asking:
             try:
                 return answer(folder)
             except InputError as error:
-                return [{"input": name, "error": uploads.anonymous(str(error), folder)}]
+                return [{"input": name, "error": uploads.reworded(str(error), folder)}]
             except Exception as error:  # Its message might quote the request, which no log may hold.
                 logging.getLogger(__name__).error("An input failed with %s.", type(error).__name__)
                 return [{"input": name, "error": f"It could not be answered ({type(error).__name__})."}]
@@ -82,7 +82,7 @@ class Asking:
     def _of_cohort(self, cohort: Cohort, names: list[str], folder: Path) -> list[Answer]:
         predictor, target, written = self.predictor, self.predictor.target, folder / "answers"
         if len(names) != len(cohort):
-            own = [uploads.anonymous(str(each), folder) for each in cohort.identifiers()["input"]]
+            own = [uploads.reworded(str(each), folder) for each in cohort.identifiers()["input"]]
             names = names[:1] if len(cohort) == 1 else own
         scores = target.run(predictor, cohort)
         table = target.columns(predictor, cohort, scores, Request(pd.Series(names), self.coverage, written))
@@ -110,7 +110,7 @@ class Asking:
                 try:
                     answer["explanation"] = _explained(predictor, cohort.take([row]))
                 except InputError as error:
-                    answer["explanation"] = {"error": uploads.anonymous(str(error), folder)}
+                    answer["explanation"] = {"error": uploads.reworded(str(error), folder)}
         return answers
 
 

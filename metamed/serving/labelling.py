@@ -15,6 +15,7 @@ from metamed.adaptation.suggest import suggest
 from metamed.analysis.heat_maps import drawn
 from metamed.core.output import check_writable, csv_text, replacing_all
 from metamed.serving.answers import as_address, records
+from metamed.serving.uploads import schema_of
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.options import Options
@@ -37,7 +38,7 @@ class Labelling:
         if check_writable(sheet).suffix.lower() != ".csv":
             raise InputError(f"The labels go to a CSV file, which {sheet} would not be taken for. End it in .csv.")
         predictor.update(pool.take([]))  # Refuse now one that lacks its examples.
-        sheets = LabellingSheets(pool.without_labels(), predictor.scorer.encoder.schema)
+        sheets = LabellingSheets(pool.without_labels(), schema_of(predictor))
         self.first, self.pool, self.sheet = predictor, sheets.pool, sheet
         self._lines = sheets.frame(np.arange(len(pool)))  # Indexed by the pool's rows, less those of copies.
         self.columns = list(self._lines)
@@ -80,10 +81,13 @@ class Labelling:
     def case(self, name: str) -> dict[str, Any]:
         """One case as a labeller sees it. `likely` has the classes to offer, in an order that tells nothing."""
         predictor, sample = self._learned[1], self.pool.take([self._row(name)])
-        fields, picture = predictor.scorer.encoder.schema.fields, None  # type: ignore[union-attr]
-        with suppress(InputError):
-            picture = predictor.scorer.encoder.occlusion(sample, 2).picture
         (line,) = records(self._lines.loc[[self._row(name)]].filter(regex="^(?!label$|suggestion )"))
+        fields, picture = schema_of(predictor).fields, None
+        with suppress(InputError):
+            names, _, picture, *_ = predictor.scorer.encoder.occlusion(sample, 2)
+            text = " ".join(map(str, line.values())).casefold()
+            if list(fields.values()) == ["text"] and picture is None and names and names[0].casefold() not in text:
+                line = {"in words": "; ".join(names)} | line  # The sheet has codes alone.
         if "path" in line and "path" not in fields:
             line["file"] = Path(line.pop("path")).name
         likely = predictor.scores(sample)[0].argsort(descending=True)[:9].sort().values.tolist()

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -94,11 +95,11 @@ def read_files(predictor: Predictor, path: Path, row: Row) -> Cohort:
     return predictor.read([path])
 
 
-def anonymous(text: str, folder: Path) -> str:
-    """With a saved file's name in place of its path."""
+def reworded(text: str, folder: Path) -> str:
+    """In the client's terms: a saved file by its name, and a row as a row."""
     for each in folder.iterdir():
         text = text.replace(f"{each}{os.sep}", "").replace(str(each), "the files")
-    return text
+    return re.sub(r"(row \d+ of )?the DataFrame", "the row", re.sub(r"Row \d+ of the DataFrame", "The row", text))
 
 
 def _pixels(file: Path) -> int:

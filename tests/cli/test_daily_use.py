@@ -43,7 +43,7 @@ def test_the_summary_the_card_and_an_update(metamed, predictor):
     assert text.startswith("Purpose: Fevers on <b>ward</b> 3. Sorts a table's rows into 3 classes.")
     assert f"accuracy {predictor.accuracy['value']:.0%} (95% interval" in text and f"Date: {date.today()}" in text
     card = Path("card.md").read_text()
-    assert "flu 15, gout 15, well 15" in card and r"\<b\>" in card and "## Derived from patients" in card
+    assert "flu (15), gout (15), well (15)" in card and r"\<b\>" in card and "## Derived from patients" in card
     assert "would be lost" in metamed("inspect", "p.safetensors", "--card", "few.csv", status=2)
 
     pd.concat([ward(45)[:2].assign(label="well"), ward(1, seed=5)]).to_csv("more.csv", index=False)

@@ -116,7 +116,7 @@ class Report:
         rows = frame[(frame.metric == metric) & (frame.of == "") & (frame.learner == next(iter(self.learners)))]
         best = rows.loc[rows.shots.idxmax()]
         patients = {name: each["patients"] for name, each in data["classes"].items()}
-        counts = [f"{name} {count:,}" for name, count in list(patients.items())[:_MOST_CLASSES_SHOWN]]
+        counts = [f"{name} ({count:,})" for name, count in list(patients.items())[:_MOST_CLASSES_SHOWN]]
         counts += [f"and {len(patients) - len(counts):,} more"] * (len(patients) > len(counts))
         sites = f" at {counted(len(data['sites']), 'site')}" * bool(data["sites"])
         shown = "some patients' pictures, in the overlays" if self.overlays else "no picture"
