@@ -23,9 +23,9 @@ from tasksets.inputs.base import Rows
 
 _MOST_PICTURES = 2000  # Their reduced tokens are held in memory, at 100 kB each.
 _WAYS, _PICTURES, _TOKENS = 6, 30, 96  # Of an episode; the tokens are drawn from each picture.
-_DROPPED = 0.8  # The share of the features that an episode goes without, or a few classes would need only a few.
+_DROPPED = 0.9  # The share of the features that an episode goes without, or a few classes would need only a few.
 _LR = 3e-3
-_WEIGHTS = (0.85, 0.6)  # Of the pooling's two vectors, after very many classes.
+_WEIGHTS = (1.0, 1.0)  # Of the pooling's two vectors, after very many classes.
 STEPS_A_STEP, MOST_STEPS = 5, 500
 
 

@@ -35,6 +35,8 @@ from tasksets.samplers.base import Episodes
 from tasksets.samplers.choice import usual_episodes
 from tasksets.samplers.sites import SiteEpisodes
 
+_HANDFUL = 32
+
 
 @distributed.together()
 def train(
@@ -162,7 +164,12 @@ def kept_step(training: dict[str, Any] | None) -> str:
 
 
 def _has_a_start(learner: Learner) -> bool:
-    """Whether its starting weights may be worth keeping. Those that a built-in network has just drawn are not."""
+    """Whether its starting weights may be worth keeping. Those that a built-in network has just drawn are not.
+
+    Nor do a handful of weights need defending, such as the default's one for each part: they cannot learn classes.
+    """
+    if sum(each.numel() for each in learner.parameters() if each.requires_grad) <= _HANDFUL:
+        return False
     return learner.trained or not any(isinstance(part, Drawn) for part in outside_frozen(learner))
 
 

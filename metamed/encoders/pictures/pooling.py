@@ -19,7 +19,7 @@ from tasksets.common.views import View
 
 _RANK, _HIDDEN, _COVARIED = 192, 192, 48
 _CENTRE_PRIORS = (0.0, 0.0, 2.0, 8.0)  # One a head: how strongly it starts by favouring the picture's middle.
-_SHRINKAGE = 0.01
+_SHRINKAGE = 0.02
 _PICTURES_A_BATCH = 8
 LEARNED = ("hidden", "bias", "attention", "centre")
 
@@ -58,7 +58,7 @@ class TokenPooling(Fitted):
         """Find the principal directions of some tokens `[m, width]`, and draw the starting weights."""
         centre, spread = tokens.mean(dim=0), tokens.std(dim=0).clamp(min=1e-6)
         variances, directions = torch.linalg.eigh(((tokens - centre) / spread).T.cov())
-        size = 2 * variances[-self.rank :].mean().clamp(min=1e-12).sqrt()
+        size = variances[-self.rank :].mean().clamp(min=1e-12).sqrt() / 2
         self.basis = (directions.flip(1)[:, : self.rank] / (size * spread[:, None])).to(self.basis)
         self.offset = -centre.to(self.basis) @ self.basis
         layer = nn.Linear(self.rank, _HIDDEN)
