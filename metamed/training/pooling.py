@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.core.algebra import left_out_scores, unit
+from metamed.core.algebra import class_means, left_out_scores, unit
 from metamed.core.modules import seeded
 from metamed.encoders.pictures.pooling import LEARNED, TokenPooling, attend
 from metamed.encoders.pictures.pretrained import Pretrained
@@ -22,6 +22,7 @@ from tasksets.cohort import Cohort
 from tasksets.inputs.base import Rows
 
 _MOST_PICTURES = 2000  # Their reduced tokens are held in memory, at 100 kB each.
+_PICTURES_TO_START = 240
 _WAYS, _PICTURES, _TOKENS = 6, 30, 96  # Of an episode; the tokens are drawn from each picture.
 _DROPPED = 0.9  # The share of the features that an episode goes without, or a few classes would need only a few.
 _LR = 3e-3
@@ -55,7 +56,10 @@ class PoolingTeacher:
         def teach(encoder: Pretrained, pictures: Cohort) -> None:
             pooling, seed = encoder.pooling, self.seed + self.steps
             if id(pooling) not in self._reduced:
-                self._reduced[id(pooling)] = _reduced_tokens(encoder, pictures, seed)
+                if not pooling.taught:
+                    with seeded(seed):
+                        self._start(encoder, pictures.take(rows))
+                self._reduced[id(pooling)] = _reduced_tokens(encoder, pictures)
             task = _Task(pooling, self._reduced[id(pooling)], self, rows).to(pooling.basis.device)
             Trainer(task, task.draw, [{"params": list(task.parameters()), "lr": _LR}], steps, 1, seed).train()
             # What two classes teach is too narrow to help others, so the fixed vectors then keep most of the weight.
@@ -69,26 +73,44 @@ class PoolingTeacher:
                 with seeded(self.seed):
                     self.learner.build_for(self.learner.encoder.prepare(part.take([0, -1])))
 
+    def _start(self, encoder: Pretrained, pictures: Cohort) -> None:
+        """Find where the classes differ, and the principal directions of the tokens there."""
+        pooling, pictures = encoder.pooling, balanced_sample(pictures, _PICTURES_TO_START)
+        tokens = torch.cat([encoder.patch_tokens(some) for some in _batches(pictures)])
+        # Data sets differ everywhere, so across them no position is preferred.
+        strata = self.learner.target.strata(pictures.column("label")) * (self.within != "dataset")
+        relevance = _relevance(tokens, torch.from_numpy(strata))
+        shares = (relevance - 2 * pooling.radii).exp().expand(len(tokens), -1)
+        places = torch.multinomial(shares, 80, replacement=True)
+        pooling.start(tokens.flatten(1, 2)[torch.arange(len(tokens))[:, None], places].flatten(0, 1), relevance)
 
-def _reduced_tokens(encoder: Pretrained, pictures: Cohort, seed: int) -> Tensor:
-    """Of all the pictures, `[n, positions, rank]`. A pooling that is new to teaching first finds its directions."""
-    pooling = encoder.pooling
 
-    def batches(rows: Rows) -> list[Cohort]:
-        return [pictures.take(some) for some in np.array_split(rows, -(-len(rows) // 16))]
+def _batches(pictures: Cohort) -> list[Cohort]:
+    return [pictures.take(rows) for rows in np.array_split(np.arange(len(pictures)), -(-len(pictures) // 16))]
 
-    with seeded(seed), torch.no_grad():
-        if not pooling.taught:
-            shares, drawn = (-2 * pooling.radii).exp(), []
-            for some in batches(np.random.permutation(len(pictures))[:200]):
-                places = torch.multinomial(shares.expand(len(some), -1), 80, replacement=True)
-                drawn.append(encoder.patch_tokens(some).flatten(1, 2)[torch.arange(len(some))[:, None], places])
-            pooling.start(torch.cat(drawn).flatten(0, 1))
-        whole = torch.empty(len(pictures), len(pooling.radii), pooling.rank, dtype=torch.float16)
-        for some, place in zip(
-            parts := batches(np.arange(len(pictures))), whole.split([*map(len, parts)]), strict=True
-        ):
-            place.copy_(pooling.reduced(encoder.patch_tokens(some)))
+
+def _relevance(tokens: Tensor, classes: Tensor) -> Tensor:
+    """For each position of `[n, h, w, width]`, the log of the classes' variance between over that within, less what
+    chance gives; smoothed, the same left and right, and 0 at the best."""
+    some, count = tokens[..., ::8], int(classes.max()) + 1
+    if not 2 <= count <= len(some) // 3:
+        return torch.zeros(some[0, ..., 0].numel())
+    some = (some - some.mean(dim=0)) / some.std(dim=(0, 1, 2)).clamp(min=1e-6)
+    means = class_means(some.flatten(1), functional.one_hot(classes).float())[classes].view_as(some)
+    ratio = means.square().sum(dim=(0, 3)) / (some - means).square().sum(dim=(0, 3)).clamp(min=1e-6)
+    chance = (count - 1) / (len(some) - count)
+    ratio = functional.avg_pool2d((ratio + ratio.flip(1))[None] / 2, 3, 1, 1, count_include_pad=False).flatten()
+    ratio = (ratio - chance).clamp(min=chance)
+    return (ratio / ratio.max()).log()
+
+
+@torch.no_grad()
+def _reduced_tokens(encoder: Pretrained, pictures: Cohort) -> Tensor:
+    """Of all the pictures, `[n, positions, rank]`."""
+    pooling, batches = encoder.pooling, _batches(pictures)
+    whole = torch.empty(len(pictures), len(pooling.radii), pooling.rank, dtype=torch.float16)
+    for some, place in zip(batches, whole.split([*map(len, batches)]), strict=True):
+        place.copy_(pooling.reduced(encoder.patch_tokens(some)))
     return whole
 
 
@@ -100,6 +122,7 @@ class _Task(nn.Module):
         self.learned = nn.ParameterDict({name: pooling.get_buffer(name).float().clone() for name in LEARNED})
         self.log_scale = nn.Parameter(torch.tensor(2.0))
         self.reduced, self.radii, self.auxiliary = reduced, pooling.radii, teacher.auxiliary
+        self.relevance = pooling.relevance
         self.cohort = cohort = teacher.cohort
         target = teacher.learner.target
         labels = cohort.column("label")
@@ -121,7 +144,7 @@ class _Task(nn.Module):
     def loss(self, rows: Rows) -> Tensor:
         places, device = torch.rand(len(rows), len(self.radii)).argsort(dim=1)[:, :_TOKENS], self.log_scale.device
         tokens = self.reduced[torch.from_numpy(rows)[:, None], places].to(device).float()
-        vectors = attend(self.learned, tokens, self.radii[places].to(device))[0]  # type: ignore[arg-type]
+        vectors = attend(self.learned, tokens, self.radii[places].to(device), self.relevance[places])[0]  # type: ignore[arg-type]
         vectors = unit((vectors - vectors.mean(dim=0)) * (torch.rand(vectors.shape[1]) >= _DROPPED).to(device))
         if self.y is None:
             classes = torch.from_numpy(pd.factorize(self.strata[rows])[0]).to(device)

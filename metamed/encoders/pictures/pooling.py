@@ -36,9 +36,10 @@ class TokenPooling(Fitted):
 
     basis: Tensor  # [width, rank]
     offset: Tensor
+    relevance: Tensor  # [h * w]: the log of how much classes differ at each position, where attention starts from.
 
     def __init__(self, tokens: Part) -> None:
-        super().__init__("basis", "offset", *LEARNED)
+        super().__init__("basis", "offset", "relevance", *LEARNED)
         self.grid, self.rank = tokens.shape[:2], min(_RANK, tokens.shape[2])
         self.covaried = min(_COVARIED, self.rank)
         self.widths = [2 * len(_CENTRE_PRIORS) * _HIDDEN, self.covaried * (self.covaried + 1) // 2]
@@ -54,8 +55,9 @@ class TokenPooling(Fitted):
         down, across = ((torch.arange(side) + 0.5) * 2 / side - 1 for side in self.grid)
         return (down[:, None].square() + across.square()).flatten()
 
-    def start(self, tokens: Tensor) -> None:
+    def start(self, tokens: Tensor, relevance: Tensor) -> None:
         """Find the principal directions of some tokens `[m, width]`, and draw the starting weights."""
+        self.relevance = relevance.to(self.basis)
         centre, spread = tokens.mean(dim=0), tokens.std(dim=0).clamp(min=1e-6)
         variances, directions = torch.linalg.eigh(((tokens - centre) / spread).T.cov())
         size = variances[-self.rank :].mean().clamp(min=1e-12).sqrt() / 2
@@ -86,7 +88,7 @@ class TokenPooling(Fitted):
     def pool(self, tokens: Tensor) -> Tensor:
         """`[n, h, w, width]` to both vectors, `[n, sum(widths)]`."""
         reduced = self.reduced(tokens)
-        moments, attention = attend(self._buffers, reduced, self.radii.to(reduced))  # type: ignore[arg-type]
+        moments, attention = attend(self._buffers, reduced, self.radii.to(reduced), self.relevance)  # type: ignore[arg-type]
         shares, some = attention.mean(dim=1, keepdim=True), reduced[..., : self.covaried]
         centred = some - shares @ some
         root = matrix_root(centred.transpose(1, 2) * shares @ centred)
@@ -103,14 +105,15 @@ class TokenPooling(Fitted):
         return [(weight, whitening(part)) for weight, whitening, part in parts]
 
 
-def attend(learned: Mapping[str, Tensor], reduced: Tensor, radii: Tensor) -> tuple[Tensor, Tensor]:
+def attend(learned: Mapping[str, Tensor], reduced: Tensor, radii: Tensor, relevance: Tensor) -> tuple[Tensor, Tensor]:
     """Tokens `[n, count, rank]` at squared `radii` to the heads' means and spreads, and their attention.
 
     The layer sees each token less its picture's mean: how a place differs, whatever the stain or the lighting.
     """
     hidden = reduced @ learned["hidden"]
     hidden = functional.gelu(hidden - hidden.mean(dim=1, keepdim=True) + learned["bias"])
-    attention = (hidden @ learned["attention"] - radii[..., None] * learned["centre"]).softmax(dim=1).transpose(1, 2)
+    start = relevance[..., None] - radii[..., None] * learned["centre"]
+    attention = (start + hidden @ learned["attention"]).softmax(dim=1).transpose(1, 2)
     mean = attention @ hidden
     spread = (attention @ hidden.square() - mean.square()).clamp(min=1e-5).sqrt()
     return torch.cat([mean, spread], dim=1).flatten(1), attention
