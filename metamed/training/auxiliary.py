@@ -65,6 +65,6 @@ def _coded(column: pd.Series) -> np.ndarray:
             f'The auxiliary column "{column.name}" holds {column.nunique()} different texts. Name a column of '
             f"numbers, or of at most {_MOST_CATEGORIES} categories."
         )
-    if column.nunique() < 2:
+    if column.nunique() < 2 or not (variance := np.nanvar(values, axis=0).sum()):
         raise InputError(f'The auxiliary column "{column.name}" does not vary, so it teaches nothing. Leave it out.')
-    return (values - np.nanmean(values, axis=0)) / np.nanvar(values, axis=0).sum() ** 0.5
+    return (values - np.nanmean(values, axis=0)) / variance**0.5
