@@ -42,6 +42,15 @@ id: part_of
 """
 
 
+def annotations(*lines):
+    """The text of a phenotype.hpoa, from `(disease, qualifier, term, frequency, aspect)`."""
+    rows = [f"OMIM:{name.lower()}\t{name}\t" + "\t".join(rest) for name, *rest in lines]
+    return "\n".join(["#version: 2025-01-02", "database_id\tdisease_name\tqualifier\thpo_id\tfrequency\taspect", *rows])
+
+
+HPOA = annotations(("A", "", "HP:0000002", "3/4", "P"), ("B", "", "HP:0000003", "", "P"))
+
+
 def write(path, text, encoding="utf-8"):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(text.encode(encoding))

@@ -19,7 +19,7 @@ import safetensors.torch
 import timm
 import torch
 from adaptation.test_suggestions import fill
-from cohort_files import OBO, packet, write, write_json
+from cohort_files import HPOA, OBO, packet, write, write_json
 from encoders.test_bags import slides
 from targets.test_regression import visits
 from targets.test_segmentation import AFFINE, phantom
@@ -77,6 +77,10 @@ def scans(folder):
 
 def tables(folder):
     write(folder / "hp.obo", OBO)
+    write(folder / "phenotype.hpoa", HPOA)
+    write_json(folder / "patient.json", packet("new", "A", ["HP:0000002"]))
+    solved = (f"{n},{'ABCD'[n % 4]},HP:000000{2 + n % 2}\n" for n in range(16))
+    write(folder / "solved.csv", "patient,disease,terms\n" + "".join(solved))
     write(folder / "profiles.csv", "disease,terms\nA,HP:0000002\nB,HP:0000003\n")
     write(folder / "cases.csv", "patient,disease,hpo\n1,A,HP:0000002\n")
     write_json(folder / "phenopackets/1.json", packet("one", "A", ["HP:0000002"]))

@@ -1,6 +1,8 @@
 """What turns scores into probabilities, prediction sets and intervals, from scores that were held out by patient."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -95,14 +97,14 @@ def fitted_scale(
     softened = torch.lerp(y, torch.full_like(y, 1 / y.shape[1]), 0.5 / (patients + 1)) * weights[:, None]
     masses, aligned = softened.sum(dim=1) * patients / len(y), (softened * scores).sum() * patients / len(y)
 
+    @cache
     def cost(place: int) -> float:
         log = logs[place]
         prior = (log - np.log(centre)) ** 2 / 20 if expected is None else ((log - np.log(expected)) / _DOUBT) ** 2 / 2
         return (masses @ (scores * log.exp()).logsumexp(dim=1) - aligned * log.exp() + prior).item()
 
-    # Each trial is a pass over all scores, so every eighth comes first, and then those around the best.
-    best = min(range(0, len(logs), 8), key=cost)
-    return logs[min(range(max(0, best - 7), min(len(logs), best + 8)), key=cost)].exp().item()
+    # Each trial is a pass over all scores. The cost falls and then rises, so bisection finds where it turns.
+    return logs[bisect_left(range(len(logs) - 1), True, key=lambda at: cost(at + 1) >= cost(at))].exp().item()
 
 
 def estimated_prevalence(probabilities: Tensor) -> Tensor:

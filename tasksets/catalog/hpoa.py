@@ -9,12 +9,12 @@ from tasksets.inputs.terms import annotations_draft
 
 RELEASE = "2025-01-16"
 CHECKSUMS = {"phenotype.hpoa": "cdfa06d849c9507799784fd468303352", "hp.obo": "d05aa5d41f3e0e0e448f783a759ab948"}
-_URL = f"https://github.com/obophenotype/human-phenotype-ontology/releases/download/v{RELEASE}/"
+URL = f"https://github.com/obophenotype/human-phenotype-ontology/releases/download/v{RELEASE}/{{file}}"
 
 
 def _read(options: Options) -> Cohort:
     wanted = ["phenotype.hpoa"] if options.ontology else CHECKSUMS
-    files = {name: fetch(_URL + name, name, CHECKSUMS[name], options) for name in wanted}
+    files = {name: fetch(URL.format(file=name), name, CHECKSUMS[name], options) for name in wanted}
     options = replace(options, files=None, ontology=options.ontology or files["hp.obo"])
     return Cohort.from_draft(annotations_draft(files["phenotype.hpoa"], options), options)
 

@@ -6,10 +6,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
-from cohort_files import OBO, packet, pictures, values, write, write_json
+from cohort_files import HPOA, OBO, packet, pictures, values, write, write_json
 from PIL import Image
 
-from tasksets.catalog import CATALOG, listing, medmnist, omniglot
+from tasksets.catalog import CATALOG, hpoa, listing, medmnist, omniglot
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 
@@ -34,7 +34,7 @@ def server(monkeypatch, tmp_path):
         server.files, server.requests, server.spoil = {}, 0, lambda body: body
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
-        for module in (medmnist, omniglot):
+        for module in (hpoa, medmnist, omniglot):
             monkeypatch.setattr(module, "URL", f"http://127.0.0.1:{server.server_port}/{{file}}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("METAMED_CACHE", str(tmp_path / "cache"))
@@ -135,3 +135,14 @@ def test_every_entry_is_listed_with_a_split_that_can_be_used():
         assert name.partition("_")[0] in text and entry.licence in text
         classes = [each for part in entry.splits.values() for each in part]
         assert len(classes) == len(set(classes)) and all(len(part) >= 2 for part in entry.splits.values())
+
+
+def test_the_annotations_come_with_their_ontology(server, monkeypatch):
+    server.files = {"phenotype.hpoa": HPOA.encode(), "hp.obo": OBO.encode()}
+    with pytest.raises(InputError, match="checksum"):
+        Cohort.read("hpoa")
+    for name, content in server.files.items():
+        monkeypatch.setitem(hpoa.CHECKSUMS, name, hashlib.md5(content).hexdigest())
+    diseases = Cohort.read("hpoa")
+    assert diseases.classes == ("A (OMIM:a)", "B (OMIM:b)")
+    assert diseases.source.notes() == {"ontology": "test/2025-01-01 (3 terms)", "annotations": "2025-01-02"}

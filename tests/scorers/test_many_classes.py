@@ -1,0 +1,31 @@
+"""With hundreds of classes, labels are sparse and a sample calibrates. The answers are the same."""
+
+import numpy as np
+import pytest
+import torch
+from toys import blobs, first
+
+import metamed as mm
+from metamed.scorers import base, plain
+
+
+@pytest.mark.parametrize(("learner", "width"), [("ridge", 8), ("ridge", 700), ("protonet", 8)])
+def test_sparse_labels_give_the_same_scores(learner, width, monkeypatch):
+    support, queries = first(blobs(260, 3, width=width), 2)
+    support = support.take(np.arange(500))  # Unequal classes.
+    sparse = mm.adapt(support, learner).scores(queries)
+    monkeypatch.setattr(plain, "MANY_CLASSES", 1000)
+    torch.testing.assert_close(sparse, mm.adapt(support, learner).scores(queries), atol=1e-3, rtol=1e-3)
+
+
+def test_a_sample_of_whole_patients_calibrates(monkeypatch):
+    monkeypatch.setattr(base, "_MOST_HELD", 201)
+    support, queries = first(blobs(600, 6, each=2, width=16, noise=0.9), 10)
+    predictor = mm.adapt(support, "protonet")
+    held = predictor.scorer.held_out(predictor.support, predictor.options, 5)
+    assert len(held.rows) == 202 and set(np.unique(held.units, return_counts=True)[1]) == {2}
+    stated, truth = predictor.predict_proba(queries), queries.table.label
+    assert stated.max(axis=1).mean() == pytest.approx(np.mean(truth == predictor.predict(queries)), abs=0.08)
+    sets = predictor.predict_set(queries, 0.9)
+    assert np.mean([label in each for label, each in zip(truth, sets, strict=True)]) > 0.85
+    assert np.mean(list(map(len, sets))) < 30
