@@ -1,6 +1,7 @@
 """What turns scores into probabilities, prediction sets and intervals, from scores that were held out by patient."""
 
 from bisect import bisect_left
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
@@ -45,6 +46,7 @@ class Calibration:
         conformity: For each held-out example, the probability that its true class got; for a number, minus its error.
         weights: Its weight. They sum to the number of held-out patients, and are equal between classes.
         tested: For each class, whether any of its patients was held out.
+        shapes, plan: For masks: each organ's `Shape.packed`, and the fields of a `Plan`.
     """
 
     scale: Tensor = field(default_factory=lambda: torch.ones(()))
@@ -53,6 +55,8 @@ class Calibration:
     conformity: Tensor = field(default_factory=lambda: torch.empty(0))
     weights: Tensor = field(default_factory=lambda: torch.empty(0))
     tested: Tensor = field(default_factory=lambda: torch.zeros((), dtype=torch.bool))
+    shapes: Tensor = field(default_factory=lambda: torch.empty(0))
+    plan: Mapping[str, float] = field(default_factory=dict)
 
     def logits(self, scores: Tensor) -> Tensor:
         """Calibrated logits `[n, outputs]`, for outputs that are equally common."""

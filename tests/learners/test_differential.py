@@ -141,7 +141,8 @@ def test_no_observed_term_gives_no_diagnosis(predictor, metamed, tmp_path):
     sheet.to_csv("new.csv", index=False)
     metamed("predict", "p.safetensors", "new.csv", "--top", 2, "--out", "out.csv")
     table = pd.read_csv(tmp_path / "out.csv")
-    assert table[["prediction", "rank 1"]].isna().all(axis=1).tolist() == table.unusual.tolist()[:2] + [False]
+    assert table[["prediction", "rank 1"]].isna().all(axis=1).tolist() == [True, True, False]
+    assert table.unusual[:2].all()
     assert table["rank 2 against"][2] == "Sign 50"
 
 

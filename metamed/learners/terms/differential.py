@@ -23,7 +23,7 @@ from tasksets.episode import Episode, Samples
 from tasksets.samplers.wide import WideEpisodes
 
 MOST_PAIRS = 2**18  # Of a term and a class, to weigh at a time.
-_FEATURES, _HIDDEN = 17, 32
+_FEATURES, _HIDDEN = 17, 64
 _START = [1.9, 2.4]  # The weights of the likelihood ratio and the cosine. They give calibrated logits with no training.
 _DENIED, _EXCLUDED = 0.5, 0.25  # Those of a term that the class lacks, and of one that the patient lacks.
 
