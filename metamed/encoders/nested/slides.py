@@ -1,0 +1,150 @@
+"""Whole slides as one vector each, pooled while their tiles stream by."""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from metamed.core.modules import checksum, device_of, evaluating, seeded, trained_tensors
+from metamed.core.registry import register
+from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, as_encoder
+from metamed.encoders.occlusion import Occlusion
+from metamed.encoders.pictures.base import PictureEncoder
+from metamed.encoders.pictures.stems import short
+from metamed.encoders.summaries import Summary
+from metamed.stems.base import Parts, Stem
+from metamed.stems.encode import Inputs, encode
+from metamed.stems.layout import Layout, Part
+from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
+from tasksets.common.faults import for_all
+from tasksets.common.views import View
+from tasksets.inputs.nested.slides import Slides, Tiles
+
+_WAVES, _SHARPNESS = 2048, 5.0  # Tiles' vectors have unit length, and lie about 0.5 apart.
+_TILES_A_BATCH = 256
+
+
+@register("slide")
+class Slide(Summary):
+    """Encodes each tile with a frozen network, and keeps their mean, their spread, their maximum, and the mean of a
+    kernel by which slides are alike if some of their tiles are. So memory does not grow with a slide's size.
+
+    Args:
+        encoder: Of the tiles, a frozen one; by default the default model.
+        shrinkage: See `Whitening`.
+    """
+
+    kinds = ("slide",)
+    inner: Any
+    waves: Tensor  # [a tile's width + 1, _WAVES], with the phases last.
+
+    def __init__(self, encoder: EncoderLike = None, *, shrinkage: float = 0.03) -> None:
+        super().__init__(shrinkage, "waves")
+        self.inner = as_encoder(encoder)
+        self.fingerprints |= self.inner.fingerprints
+
+    @classmethod
+    def for_cohort(cls, cohort: Cohort, inner: EncoderLike = None, **settings: Any) -> Self:
+        return cls(UnresolvedEncoder(inner, **settings))
+
+    @property
+    def batch_rows(self) -> int:
+        return 64
+
+    def settle(self, cohort: Cohort) -> dict[str, Any]:
+        tile = Cohort.bare(self._slides(cohort).tiles(cohort.rows[0]), np.zeros(1, np.intp))
+        if isinstance(self.inner, UnresolvedEncoder):
+            self.inner = self.settings["encoder"] = self.inner.resolve_frozen(tile, pools=("mean", "spread"))
+        if not isinstance(self.inner, PictureEncoder) or self.inner.keeps_inputs:
+            raise InputError(
+                "A slide's tiles need a frozen network. To train one, read the slides with tiles=, and give "
+                "encoder=Bag(network)."
+            )
+        self.inner.setup(tile)
+        self.inner.to(device_of(self))
+        width = next(self._vectors(tile.source.take(tile.rows))).shape[1]
+        with seeded(0):
+            self.waves = torch.cat([_SHARPNESS * torch.randn(width, _WAVES), 2 * torch.pi * torch.rand(1, _WAVES)])
+        weights = checksum([self.waves, *trained_tensors(self.inner).values()])
+        return {"parts": [width, width, width, _WAVES], "weights": weights}
+
+    def _slides(self, cohort: Cohort) -> Slides:
+        assert isinstance(cohort.source, Slides)
+        return cohort.source.conformed(self.schema) if self.schema else cohort.source
+
+    def _vectors(self, tiles: Tiles) -> Iterator[Tensor]:
+        """Batches of unit vectors, on the CPU."""
+        for rows in np.array_split(np.arange(len(tiles)), -(-len(tiles) // _TILES_A_BATCH)):
+            prepared = self.inner.prepare(Cohort.bare(tiles, rows)).to(device_of(self.inner))
+            with evaluating(self.inner):
+                yield functional.normalize(self.inner.plain_vectors(prepared)).float().cpu()
+
+    def _terms(self, vectors: Tensor) -> Tensor:
+        """Each tile as a slide of its own: `[tiles, sum(parts)]`."""
+        waves = self.waves.float().cpu()
+        with torch.autocast("cpu", enabled=False):
+            kernel = torch.addmm(waves[-1], vectors, waves[:-1]).cos_()
+        return torch.cat([vectors, torch.zeros_like(vectors), vectors, kernel], dim=1)
+
+    def pooled(self, batches: Iterable[Tensor]) -> Tensor:
+        """One slide's summary, from its tiles' vectors."""
+        count, sums, squares, tops = 0, torch.zeros(()), torch.zeros(()), torch.tensor(-torch.inf)
+        for vectors in batches:
+            count, tops = count + len(vectors), tops.maximum(vectors.amax(dim=0))
+            sums, squares = sums + self._terms(vectors).double().sum(dim=0), squares + vectors.double().square().sum(0)
+        mean, _, _, kernel = (sums / count).split(self.facts["parts"])
+        return torch.cat([mean, (squares / count - mean.square()).clamp(min=0).sqrt(), tops, kernel]).float()
+
+    def summarise(self, cohort: Cohort) -> Tensor:
+        return encode(Inputs(self._slides(cohort), cohort.rows), _WholeSlides(self))
+
+    def prepare_instances(self, cohort: Cohort) -> tuple[Iterator[Tensor], list[pd.Index]]:
+        """Batches of all the slides' tiles, each prepared as a slide of its own; and where they lie."""
+        slides = self._slides(cohort)
+        batches = (self._terms(some) for row in cohort.rows for some in self._vectors(slides.tiles(row)))
+        return batches, list(for_all(slides.places, cohort.rows))
+
+    def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
+        slides, row = self._slides(sample), sample.rows[0]
+        vectors = cache(lambda: torch.cat(list(self._vectors(slides.tiles(row)))))
+
+        def without(removed: Tensor) -> Tensor:
+            kept = ((~each).nonzero()[:, 0].split(_TILES_A_BATCH) for each in removed)
+            return torch.stack([self.pooled(vectors()[rows] for rows in batches) for batches in kept])
+
+        return tile_occlusion(slides, row, without)
+
+
+def tile_occlusion(slides: Slides, row: int, without: Any) -> Occlusion:
+    """A slide's tiles as its parts, drawn on its overview."""
+    (picture, step), (x, y, side) = slides.thumbnail(row), slides.tiles(row).places[:, 1:].T
+    down, across = (np.stack([at, at + side], 1) / (step * size) for at, size in zip((y, x), picture.shape, strict=False))
+    boxes = np.stack([np.broadcast_to([0.0, 1.0], down.shape), down, across], axis=1).clip(max=1)
+    names = [f"tile at x {left}, y {top}" for left, top in zip(x, y, strict=True)]
+    return Occlusion(names, without, np.divide(picture[None], 255, dtype=np.float32), boxes, alone=True)
+
+
+class _WholeSlides(Stem):
+    """A slide's summary, which is cached as its tiles' features are."""
+
+    def __init__(self, encoder: Slide) -> None:
+        self.encoder, tiles = encoder, encoder.inner.make_stem()
+        self.key = f"slides {tiles.key} {short([tiles.layout, sorted(encoder.facts.items())])}"
+        self.layout = Layout(summary=Part((sum(encoder.facts["parts"]),)))
+
+    def load(self, source: Slides, row: int) -> Tensor:
+        return self.encoder.pooled(self.encoder._vectors(source.tiles(row)))
+
+    def __call__(self, pieces: Tensor) -> Parts:
+        return {"summary": pieces}
+
+    def run(self, source: Any, rows: Sequence[int], views: Sequence[View]) -> Generator[Parts | InputError, None, None]:
+        """One slide after another, since the tiles of each keep all cores busy."""
+        for row in rows:
+            yield each if isinstance(each := self._loaded(source, row), InputError) else self(each)

@@ -1,0 +1,162 @@
+"""Whole slides as inputs, each a bag of its tissue's tiles."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from tasksets.common.errors import InputError
+from tasksets.common.faults import for_all
+from tasksets.common.options import Options
+from tasksets.common.registry import register
+from tasksets.inputs.base import PictureSource, Rows, Source
+from tasksets.inputs.files.listings import FileSchema
+from tasksets.inputs.nested.bags import Bags
+from tasksets.inputs.pictures import PictureSchema
+from tasksets.inputs.schema import Draft, Schema
+from tasksets.scans.slides import SCANNED, Scan, digest, overview, read_tile, tissue
+
+_USUAL_MAGNIFICATION = 20.0
+
+
+class Tiles(PictureSource):
+    """Squares of slides, each read when it is needed. `places` has its slide among `scans`, x, y and side."""
+
+    def __init__(self, scans: Sequence[Scan], places: NDArray[np.int64], keep: object = None) -> None:
+        self.scans, self.places, self._keep = scans, places, keep
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def take(self, rows: Rows) -> "Tiles":
+        return Tiles(self.scans, self.places[rows], self._keep)
+
+    def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
+        number, *place = self.places[row].tolist()
+        return np.divide(read_tile(self.scans[number], *place)[None], 255, dtype=np.float32)
+
+    def keys(self, rows: Rows) -> list[str]:
+        return [f"{digest(self.scans[number])} {x} {y} {side}" for number, x, y, side in self.places[rows].tolist()]
+
+
+@dataclass(frozen=True, eq=False)
+class Slides(Source):
+    """Files that stay on disk. Their tissue is found when it is first needed.
+
+    Attributes:
+        most: How many tiles to take of each; None for all.
+        keep: Whatever stops temporary files from being erased.
+    """
+
+    kind = "slide"
+    files: Sequence[Path]
+    magnification: float | str
+    most: int | None = None
+    keep: object = None
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    @property
+    def schema(self) -> "SlideSchema":
+        return SlideSchema(self.magnification, self.most)
+
+    def tiles(self, row: int) -> Tiles:
+        scan = Scan.of(self.files[row])
+        corners = tissue(scan, side := scan.side(self.magnification))
+        if self.most and len(corners) > self.most:
+            # One at random from each stretch. A fixed stride could fall into step with the rows.
+            edges = np.linspace(0, len(corners), self.most + 1).astype(int)
+            corners = corners[np.random.default_rng(0).integers(edges[:-1], edges[1:])]
+        return Tiles([scan], np.insert(corners.astype(np.int64), [0, 2], [0, side], axis=1), self.keep)
+
+    def load(self, row: int) -> Tiles:
+        return self.tiles(row)
+
+    def places(self, row: int) -> pd.MultiIndex:
+        """Each tile's top left corner and its side, in the scan's own pixels."""
+        return pd.MultiIndex.from_arrays(self.tiles(row).places[:, 1:].T, names=["x", "y", "size"])
+
+    def thumbnail(self, row: int) -> tuple[NDArray[np.uint8], int]:
+        """`[height, width, 3]`, and how many of the scan's pixels one of its own spans."""
+        return overview(Scan.of(self.files[row]))
+
+    def as_bags(self, what: str = "") -> Bags:
+        return self._bags
+
+    @cached_property
+    def _bags(self) -> Bags:
+        each = for_all(self.tiles, range(len(self)), "Finding tissue")
+        places = np.concatenate([tiles.places + np.array([number, 0, 0, 0]) for number, tiles in enumerate(each)])
+        members = np.split(np.arange(len(places)), np.cumsum(list(map(len, each)))[:-1])
+        return Bags(Tiles([tiles.scans[0] for tiles in each], places, self.keep), members)
+
+    def take(self, rows: Rows) -> "Slides":
+        return replace(self, files=[self.files[row] for row in rows])
+
+    def concatenate(self, sources: Sequence["Slides"]) -> "Slides":
+        if len({(source.magnification, source.most) for source in sources}) > 1:
+            raise InputError("These slides are cut in different ways. Read all with one magnification= and tiles=.")
+        files = [file for source in sources for file in source.files]
+        return replace(self, files=files, keep=[source.keep for source in sources])
+
+    def conformed(self, schema: Schema, keep: bool = False) -> "Slides":
+        """At the model's magnification."""
+        wanted = schema.magnification if isinstance(schema, SlideSchema) else self.magnification
+        return self if wanted == self.magnification else replace(self, magnification=wanted)
+
+    def keys(self, rows: Rows) -> list[str]:
+        sides = (Scan.of(self.files[row]).side(self.magnification) for row in rows)
+        return [f"{each} {side} {self.most}" for each, side in zip(self.identities(rows), sides, strict=True)]
+
+    def identities(self, rows: Rows) -> list[str | None]:
+        return list(for_all(lambda row: digest(Scan.of(self.files[row])), rows, "Reading slides"))
+
+    def notes(self) -> dict[str, str]:
+        at = "the resolution of each scan" if self.magnification == SCANNED else f"{self.magnification:g}x"
+        return {"tiles": f"{f'up to {self.most:,}' if self.most else 'all'} of a slide's tissue, at {at}"}
+
+    def to_sheet(self, rows: Rows) -> dict[str, Any]:
+        return {"path": [os.path.normpath(self.files[row]) for row in rows]}
+
+    def sheet_options(self, header: Sequence[str]) -> dict[str, Any]:
+        return {"kind": self.kind, "magnification": self.magnification, "tiles": self.most}
+
+
+@register(Slides.kind)
+@dataclass(frozen=True)
+class SlideSchema(FileSchema):
+    """Reads slides' files, folders and sheets that list them, and cuts them as the training slides were cut."""
+
+    default_encoder = "slide"
+    noun, description = "slide", "slides"
+    suffixes, shared_suffixes = (".svs", ".scn", ".ndpi"), (".tif", ".tiff", ".btf")
+    spellings, keywords = ("slide", "slidefile", "slidepath", "wsi"), ("magnification", "tiles")
+    magnification: float | str = _USUAL_MAGNIFICATION
+    tiles: int | None = None
+    inner: Schema = field(default_factory=PictureSchema)
+
+    @classmethod
+    def of_files(cls, files: Sequence[Path], options: Options, keep: object = None) -> Slides:
+        magnification = _USUAL_MAGNIFICATION if options.magnification is None else options.magnification
+        if magnification != SCANNED:
+            magnification = _above_zero("magnification", str(magnification).lower().removesuffix("x"))
+        for_all(lambda file: Scan.of(file).side(magnification), files, "Reading headers")
+        most = None if options.tiles is None else math.ceil(_above_zero("tiles", options.tiles))
+        return Slides(files, magnification, most, keep)
+
+    def read(self, x: Any, options: Options) -> Draft:
+        return super().read(x, replace(options, magnification=self.magnification, tiles=options.tiles or self.tiles))
+
+
+def _above_zero(keyword: str, value: Any) -> float:
+    if not 0 < (number := float(pd.to_numeric(value, errors="coerce"))) < math.inf:
+        raise InputError(f'{keyword}="{value}" is not a number above 0. Give one, such as 20.')
+    return number
