@@ -28,7 +28,10 @@ if TYPE_CHECKING:
         Pretrained,
         Question,
         ResNet12,
+        Slide,
         Tabular,
+        Text,
+        Waveforms,
     )
     from metamed.evaluation.evaluate import evaluate
     from metamed.evaluation.report.report import Report
@@ -80,6 +83,7 @@ if TYPE_CHECKING:
     from tasksets.samplers.sites import SiteEpisodes
     from tasksets.samplers.superpixels import SuperpixelEpisodes
     from tasksets.scans.decode import Volume, read_image, read_volume
+    from tasksets.scans.signals import Signal, read_signal
     from tasksets.synthetic import synthetic_lesions
 
 _HOMES = {
@@ -89,7 +93,8 @@ _HOMES = {
     "metamed.analysis.drift": "Drift",
     "metamed.adaptation.suggest": "suggest",
     "metamed.adaptation.adapt": "adapt",
-    "metamed.encoders": "Bag Conv4 Dense Embeddings Encoder Network Phenotypes Pretrained Question ResNet12 Tabular",
+    "metamed.encoders": "Bag Conv4 Dense Embeddings Encoder Network Phenotypes Pretrained Question ResNet12 Slide "
+    "Tabular Text Waveforms",
     "metamed.evaluation.report.report": "Report",
     "metamed.evaluation.evaluate": "evaluate",
     "metamed.evaluation.suite": "run_suite",
@@ -113,6 +118,7 @@ _HOMES = {
     "tasksets.common.errors": "InputError",
     "tasksets.labels.raters": "combine_labels",
     "tasksets.scans.decode": "Volume read_image read_volume",
+    "tasksets.scans.signals": "Signal read_signal",
     "tasksets.samplers.classes": "ClassEpisodes",
     "tasksets.samplers.organs": "OrganEpisodes",
     "tasksets.samplers.patients": "PatientEpisodes",

@@ -4,6 +4,7 @@ from metamed.encoders.base import Encoder
 from metamed.encoders.embeddings import Embeddings
 from metamed.encoders.nested.bags import Bag
 from metamed.encoders.nested.questions import Question
+from metamed.encoders.nested.slides import Slide
 from metamed.encoders.phenotypes import Phenotypes
 from metamed.encoders.pictures.convnets import Conv4, ResNet12
 from metamed.encoders.pictures.dense import Dense
@@ -26,6 +27,7 @@ __all__ = [
     "Question",
     "ResNet12",
     "SelfSupervised",
+    "Slide",
     "Tabular",
     "Text",
     "Waveforms",

@@ -38,6 +38,13 @@ class UnresolvedEncoder(Encoder):
         except TypeError as error:
             raise InputError(f'The encoder "{name}" cannot be built so: {error}. Change its settings.') from error
 
+    def resolve_frozen(self, cohort: Cohort, **usual: Any) -> Encoder:
+        """For instances, which have no labels to train a pooling on. A pretrained network gets the `usual` settings."""
+        name = self.name_for(cohort)
+        if name == "pretrained" or (name and name not in ENCODERS):
+            return UnresolvedEncoder(self.request, **{"trainable": False} | usual | self.requested).resolve(cohort)
+        return self.resolve(cohort)
+
     def name_for(self, cohort: Cohort) -> str:
         """Empty for a module."""
         return "" if isinstance(self.request, nn.Module) else self.request or cohort.schema.default_encoder

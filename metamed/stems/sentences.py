@@ -113,9 +113,10 @@ class _Passages(_MeanToken):
 
     def load(self, source: Any, row: int) -> Tensor:
         """`[passages, length]` of token ids, each between the marks of a start and an end."""
-        first, *ids, last = self._tokenizer.encode(source.load(row)).ids
-        passages = torch.tensor(ids, dtype=torch.long).tensor_split(max(1, math.ceil(len(ids) / (self._longest - 2))))
-        marked = [torch.tensor([first, *each.tolist(), last]) for each in passages]
+        ids = self._tokenizer.encode(source.load(row), add_special_tokens=False).ids
+        marks, count = self._tokenizer.encode("").ids, max(1, math.ceil(len(ids) / (self._longest - 2)))
+        passages = torch.tensor(ids or [self.network.config.pad_token_id]).tensor_split(count)
+        marked = [torch.tensor([*marks[:1], *each.tolist(), *marks[1:]]) for each in passages]
         return pad_sequence(marked, batch_first=True, padding_value=-1)
 
 

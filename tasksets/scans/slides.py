@@ -66,7 +66,9 @@ def _opened(path: Path) -> Iterator[Any]:
 
 def _pages(slide: Any) -> list[Any]:
     """Those of each level, the finest first."""
-    return [page for level in slide.ts_tifffile.series[slide.properties["tiffslide.series-index"]].levels for page in level]
+    return [
+        page for level in slide.ts_tifffile.series[slide.properties["tiffslide.series-index"]].levels for page in level
+    ]
 
 
 @lru_cache(2**14)
@@ -77,7 +79,9 @@ def _scan(path: Path, now: tuple[int, ...]) -> Scan:
             raise damaged(path, "it ends before its last tile")
         first = pages[0].keyframe
     if first.dtype != np.uint8 or first.samplesperpixel not in (3, 4):
-        raise InputError(f'"{path}" is not a brightfield slide in 8-bit colour. Export it as one, or as tiles for bag=.')
+        raise InputError(
+            f'"{path}" is not a brightfield slide in 8-bit colour. Export it as one, or as tiles for bag=.'
+        )
     if max(width, height) > MAX_SIDE:
         raise InputError(f'"{path}" has {width:,} x {height:,} pixels, and the limit is {MAX_SIDE:,} a side. Split it.')
     if not first.is_tiled and width * height > MAX_PIXELS // 10:

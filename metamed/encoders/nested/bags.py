@@ -1,9 +1,11 @@
 """Bags of instances, such as a slide's patches, as one vector each."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -13,13 +15,15 @@ from metamed.core.modules import device_of, seeded
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder
 from metamed.encoders.nested.base import Nested
-from metamed.encoders.pictures.pretrained import Pretrained
+from metamed.encoders.nested.slides import tile_occlusion
+from metamed.encoders.occlusion import Occlusion
 from metamed.encoders.whitening import LENGTH
 from metamed.stems.layout import Layout, Part
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 from tasksets.common.views import View
 from tasksets.inputs.nested.bags import Bags
+from tasksets.inputs.nested.slides import Slides
 
 _USUAL = ("kernel", "spread")
 _HIDDEN, _WAVES, _MOST_TO_FIT, _INSTANCES_A_BATCH = 64, 4096, 4000, 256
@@ -51,7 +55,7 @@ class Bag(Nested):
             (Gärtner et al., 2002).
     """
 
-    kinds = ("bag",)
+    kinds = ("bag", "slide")
     usual_pooling: ClassVar[Sequence[str]] = _USUAL
     centre: Tensor
     scale: Tensor
@@ -79,13 +83,12 @@ class Bag(Nested):
     def setup(self, cohort: Cohort) -> None:
         if self.facts:
             return
-        instances = self._instances(cohort)
+        instances, usual = self._instances(cohort), {}
         if isinstance(self.inner, UnresolvedEncoder) and self.inner.name_for(instances) == "pretrained":
             side = max(instances.source.as_pictures().frames(instances.rows[0]).shape[1:3])
-            self.inner = Pretrained(
-                size=min(224, max(56, 14 * round(side / 7))), pools=("mean", "core"), **self.inner.requested
-            )
-            self.settings["encoder"] = self.inner
+            usual = {"size": min(224, max(56, 14 * round(side / 7))), "pools": ("mean", "core")}
+        if isinstance(self.inner, UnresolvedEncoder):
+            self.inner = self.settings["encoder"] = self.inner.resolve_frozen(instances, **usual).train(self.training)
         self.settle_inner(instances)
         self._build(self.facts["width"])
         if "kernel" in self.pooling and self.estimates:
@@ -123,7 +126,7 @@ class Bag(Nested):
 
     def _bags(self, cohort: Cohort) -> Bags:
         self.check_kind(cohort)
-        return cohort.source.as_bags()
+        return (cohort.source.conformed(self.schema) if self.schema else cohort.source).as_bags()
 
     def _instances(self, cohort: Cohort) -> Cohort:
         bags = self._bags(cohort)
@@ -147,13 +150,27 @@ class Bag(Nested):
         most = max(first.shape[1], second.shape[1])
         return torch.cat([functional.pad(each, (0, 0, 0, most - each.shape[1])) for each in (first, second)])
 
-    def prepare_instances(self, cohort: Cohort) -> tuple[Iterator[Tensor], list[int]]:
-        """Batches of all the bags' instances, each prepared as a bag of its own; and how many each bag has."""
+    def prepare_instances(self, cohort: Cohort) -> tuple[Iterator[Tensor], list[int | pd.Index]]:
+        """Batches of all the bags' instances, each prepared as a bag of its own; and for each bag how many it has, or
+        where they lie."""
         instances = self._instances(cohort)
         self.inner.preload(instances)
         parts = np.array_split(instances.rows, len(instances.rows) // _INSTANCES_A_BATCH + 1)
         prepared = (self.inner.prepare(Cohort.bare(instances.source, rows)) for rows in parts)
-        return (self._packed(each, [1] * len(each)) for each in prepared), self._bags(cohort).flat(cohort.rows)[1]
+        return (self._packed(each, [1] * len(each)) for each in prepared), list(
+            map(self._bags(cohort).places, cohort.rows)
+        )
+
+    def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
+        instances, (row,) = cache(lambda: self._present(self.prepare(sample))), sample.rows
+
+        def without(removed: Tensor) -> Tensor:
+            return self._packed(instances()[(~removed).nonzero()[:, 1]], (~removed).sum(dim=1).tolist())
+
+        if isinstance(sample.source, Slides):
+            return tile_occlusion(sample.source.conformed(self.schema or sample.schema), row, without)
+        names = [f"instance {number + 1}" for number in range(len(self._bags(sample).members[row]))]
+        return Occlusion(names, without, alone=True)
 
     @property
     def layout(self) -> Layout:

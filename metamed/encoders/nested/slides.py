@@ -1,6 +1,6 @@
 """Whole slides as one vector each, pooled while their tiles stream by."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, Self
 
@@ -24,7 +24,7 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.faults import for_all
 from tasksets.common.views import View
-from tasksets.inputs.nested.slides import Slides, Tiles
+from tasksets.inputs.nested.slides import Slides, SlideSchema, Tiles
 
 _WAVES, _SHARPNESS = 2048, 5.0  # Tiles' vectors have unit length, and lie about 0.5 apart.
 _TILES_A_BATCH = 256
@@ -53,12 +53,10 @@ class Slide(Summary):
     def for_cohort(cls, cohort: Cohort, inner: EncoderLike = None, **settings: Any) -> Self:
         return cls(UnresolvedEncoder(inner, **settings))
 
-    @property
-    def batch_rows(self) -> int:
-        return 64
-
     def settle(self, cohort: Cohort) -> dict[str, Any]:
-        tile = Cohort.bare(self._slides(cohort).tiles(cohort.rows[0]), np.zeros(1, np.intp))
+        slides = self._slides(cohort)
+        tiles = slides.tiles(cohort.rows[0]).take(np.zeros(1, np.intp))
+        tile = Cohort.bare(tiles, np.zeros(1, np.intp))
         if isinstance(self.inner, UnresolvedEncoder):
             self.inner = self.settings["encoder"] = self.inner.resolve_frozen(tile, pools=("mean", "spread"))
         if not isinstance(self.inner, PictureEncoder) or self.inner.keeps_inputs:
@@ -68,22 +66,23 @@ class Slide(Summary):
             )
         self.inner.setup(tile)
         self.inner.to(device_of(self))
-        width = next(self._vectors(tile.source.take(tile.rows))).shape[1]
+        width = next(self._vectors(tiles)).shape[1]
         with seeded(0):
             self.waves = torch.cat([_SHARPNESS * torch.randn(width, _WAVES), 2 * torch.pi * torch.rand(1, _WAVES)])
         weights = checksum([self.waves, *trained_tensors(self.inner).values()])
-        return {"parts": [width, width, width, _WAVES], "weights": weights}
+        return {"parts": [width, width, width, _WAVES], "weights": weights, "magnification": slides.magnification}
 
     def _slides(self, cohort: Cohort) -> Slides:
         assert isinstance(cohort.source, Slides)
-        return cohort.source.conformed(self.schema) if self.schema else cohort.source
+        return cohort.source.conformed(SlideSchema(self.facts["magnification"])) if self.facts else cohort.source
 
     def _vectors(self, tiles: Tiles) -> Iterator[Tensor]:
         """Batches of unit vectors, on the CPU."""
         for rows in np.array_split(np.arange(len(tiles)), -(-len(tiles) // _TILES_A_BATCH)):
             prepared = self.inner.prepare(Cohort.bare(tiles, rows)).to(device_of(self.inner))
-            with evaluating(self.inner):
-                yield functional.normalize(self.inner.plain_vectors(prepared)).float().cpu()
+            with evaluating(self.inner), torch.autocast(prepared.device.type, enabled=False):
+                vectors = functional.normalize(self.inner.plain_vectors(prepared))
+            yield vectors.float().cpu()
 
     def _terms(self, vectors: Tensor) -> Tensor:
         """Each tile as a slide of its own: `[tiles, sum(parts)]`."""
@@ -121,10 +120,12 @@ class Slide(Summary):
         return tile_occlusion(slides, row, without)
 
 
-def tile_occlusion(slides: Slides, row: int, without: Any) -> Occlusion:
+def tile_occlusion(slides: Slides, row: int, without: Callable[[Tensor], Tensor]) -> Occlusion:
     """A slide's tiles as its parts, drawn on its overview."""
     (picture, step), (x, y, side) = slides.thumbnail(row), slides.tiles(row).places[:, 1:].T
-    down, across = (np.stack([at, at + side], 1) / (step * size) for at, size in zip((y, x), picture.shape, strict=False))
+    down, across = (
+        np.stack([at, at + side], 1) / (step * size) for at, size in zip((y, x), picture.shape, strict=False)
+    )
     boxes = np.stack([np.broadcast_to([0.0, 1.0], down.shape), down, across], axis=1).clip(max=1)
     names = [f"tile at x {left}, y {top}" for left, top in zip(x, y, strict=True)]
     return Occlusion(names, without, np.divide(picture[None], 255, dtype=np.float32), boxes, alone=True)

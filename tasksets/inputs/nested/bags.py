@@ -56,6 +56,10 @@ class Bags(Source):
         members = [self.members[row] for row in rows]
         return np.concatenate([np.empty(0, np.intp), *members]), list(map(len, members))
 
+    def places(self, row: int) -> int | pd.Index:
+        """Where a bag's instances lie, if they have places; or else their count."""
+        return len(self.members[row])
+
     def keys(self, rows: Rows) -> list[str]:
         return [_digest(keys) for keys in self._by_bag(rows, self.instances.keys(self.flat(rows)[0]))]
 

@@ -38,12 +38,24 @@ class Tiles(PictureSource):
     def take(self, rows: Rows) -> "Tiles":
         return Tiles(self.scans, self.places[rows], self._keep)
 
+    @property
+    def index(self) -> pd.MultiIndex:
+        """Each tile's top left corner and its side, in the scan's own pixels."""
+        return pd.MultiIndex.from_arrays(self.places[:, 1:].T, names=["x", "y", "size"])
+
     def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
         number, *place = self.places[row].tolist()
         return np.divide(read_tile(self.scans[number], *place)[None], 255, dtype=np.float32)
 
     def keys(self, rows: Rows) -> list[str]:
         return [f"{digest(self.scans[number])} {x} {y} {side}" for number, x, y, side in self.places[rows].tolist()]
+
+
+class _TileBags(Bags):
+    instances: Tiles
+
+    def places(self, row: int) -> pd.Index:
+        return self.instances.take(self.members[row]).index
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +93,7 @@ class Slides(Source):
         return self.tiles(row)
 
     def places(self, row: int) -> pd.MultiIndex:
-        """Each tile's top left corner and its side, in the scan's own pixels."""
-        return pd.MultiIndex.from_arrays(self.tiles(row).places[:, 1:].T, names=["x", "y", "size"])
+        return self.tiles(row).index
 
     def thumbnail(self, row: int) -> tuple[NDArray[np.uint8], int]:
         """`[height, width, 3]`, and how many of the scan's pixels one of its own spans."""
@@ -96,7 +107,7 @@ class Slides(Source):
         each = for_all(self.tiles, range(len(self)), "Finding tissue")
         places = np.concatenate([tiles.places + np.array([number, 0, 0, 0]) for number, tiles in enumerate(each)])
         members = np.split(np.arange(len(places)), np.cumsum(list(map(len, each)))[:-1])
-        return Bags(Tiles([tiles.scans[0] for tiles in each], places, self.keep), members)
+        return _TileBags(Tiles([tiles.scans[0] for tiles in each], places, self.keep), members)
 
     def take(self, rows: Rows) -> "Slides":
         return replace(self, files=[self.files[row] for row in rows])

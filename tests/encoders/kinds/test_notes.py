@@ -1,0 +1,92 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from encoders.test_questions import bert  # noqa: F401
+from kind_files import TOPICS, note, sheet_of, through_the_verbs
+
+import metamed as mm
+from metamed.encoders.sequences import notes
+from metamed.stems.sentences import published
+
+SHEET = sheet_of(TOPICS, 4, lambda label, number: {"report": note(label, number)})
+
+
+@pytest.fixture(scope="module")
+def predictor():
+    return mm.adapt(mm.Cohort.read(SHEET, text="report"), encoder="text-ngrams")
+
+
+def test_the_verbs(metamed, monkeypatch, bert):  # noqa: F811
+    monkeypatch.setattr(notes, "published", lambda _: published(str(bert[0])))
+    sheet = SHEET.assign(report=SHEET.report + SHEET.groupby("label").ngroup().map(lambda n: " dark" * 9 * n))
+    assert through_the_verbs(metamed, sheet, "--text report").learner.encoder.view_widths == (8192, 16)
+
+
+def test_every_passage_of_a_long_note_counts(bert):  # noqa: F811
+    words = ["dark"] * 1000 + ["bright"] * 8  # Eight passages of 126.
+    cohort = mm.Cohort.from_arrays([" ".join(words)], kind="text")
+    (encoder := mm.ENCODERS["text-sentences"](sentences=bert[0])).setup(cohort)
+    ids = torch.tensor([5] * 1000 + [4] * 8).view(8, 126)
+    expected = torch.nn.functional.normalize(bert[1](ids).last_hidden_state.mean(dim=1)).mean(dim=0)
+    torch.testing.assert_close(encoder.prepare(cohort)[0], expected)
+
+
+def test_notes_come_as_strings_files_folders_and_sheets(predictor, tmp_path):
+    texts = {"eye/a.txt": note("eye", 50), "lung/b.txt": note("lung", 51, words=50_000)}
+    for name, text in texts.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(text.replace(" ", "\r\n"))
+    listing = pd.DataFrame({"path": [tmp_path / name for name in texts]})
+    pd.DataFrame({"Report": list(texts.values())}).to_csv(tmp_path / "cells.csv", index=False)
+    expected = predictor.scores(list(texts.values()))
+    given = [tmp_path, list(listing.path), listing, tmp_path / "cells.csv", [text.encode() for text in texts.values()]]
+    for each in (*given, mm.Cohort.read(tmp_path), mm.Cohort.read(listing)):
+        torch.testing.assert_close(predictor.scores(each), expected)
+    assert mm.Cohort.read(tmp_path).classes == ("eye", "lung")
+    # A cell is a note, even if a file has that name.
+    assert predictor.read(pd.DataFrame({"report": listing.path})).source.load(0) == str(listing.path[0])
+
+
+def test_faults_name_the_row(predictor):
+    with pytest.raises(mm.InputError, match="Row 1 of the DataFrame has no text"):
+        mm.Cohort.read(pd.DataFrame({"note": ["a cough", " "], "label": "a"}), kind="text")
+    with pytest.raises(mm.InputError, match="Note 0 has 1,000,002 characters"):
+        predictor.predict("a " * 500_001)
+    with pytest.raises(mm.InputError, match="There is no file or folder"):
+        predictor.predict("my notes")
+    cut = mm.Cohort.read(pd.DataFrame({"text": ["a" * 32_767]}), text="text")
+    assert "where Excel cuts a cell off: row 0" in cut.reading.notes[0]
+
+
+def test_copies_of_a_note_stay_together_but_not_stock_phrases():
+    cohort = mm.Cohort.from_arrays([note("eye", 0), f" {note('eye', 0)}\n", "Normal.", "Normal."], kind="text")
+    assert cohort.units[0] == cohort.units[1] != cohort.units[2] != cohort.units[3]
+
+
+def test_no_word_is_in_a_file(predictor, tmp_path):
+    predictor.save(tmp_path / "model")
+    words = "|".join(word[:6] for topic in TOPICS.values() for word in topic.split() if len(word) > 5)
+    assert len(files := list(tmp_path.iterdir())) == 2
+    assert not any(re.search(words.encode(), file.read_bytes().lower()) for file in files)
+
+
+def test_an_update_is_the_same_as_adapting_at_once(predictor):
+    first, second = (mm.Cohort.read(SHEET[half::2], text="report") for half in (0, 1))
+    updated = mm.adapt(first, encoder="text-ngrams").update(second)
+    np.testing.assert_allclose(updated.scores(SHEET), predictor.scores(SHEET), atol=1e-4)
+
+
+def test_scripts_without_spaces_are_read():
+    support = mm.Cohort.from_arrays(["患者咳嗽有痰", "患者皮疹瘙痒"], ["lung", "skin"], kind="text")
+    assert mm.adapt(support, encoder="text-ngrams").predict(["今天皮疹", "今天咳嗽"]) == ["skin", "lung"]
+
+
+def test_a_removed_word_is_gone_wherever_it_stood(predictor):
+    encoder = predictor.learner.encoder
+    parts = encoder.occlusion(predictor.read("Rash and itch, rash again"), 0)
+    assert parts.names == ["rash", "and", "itch", "again"]
+    without = parts.without(torch.tensor([[True, False, False, False]]))
+    torch.testing.assert_close(without, encoder.prepare(predictor.read("and itch, again")))
