@@ -2,12 +2,14 @@
 
 import hashlib
 import math
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from threading import Lock
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,11 +59,14 @@ class Scan(NamedTuple):
         return side
 
 
+def _reader(file: IO[bytes]) -> Any:
+    return optional("tiffslide", "Slides", "slides").TiffSlide(file)
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    reader = optional("tiffslide", "Slides", "slides")
-    with decoding(path), path.open("rb") as file, reader.TiffSlide(file) as slide:
-        yield slide
+    with decoding(path), path.open("rb") as file:
+        yield _reader(file)
 
 
 def _pages(slide: Any) -> list[Any]:
@@ -151,15 +156,19 @@ def tissue(scan: Scan, side: int) -> NDArray[np.int32]:
     raise InputError(f'"{scan.path}" has no tile of stained tissue. Leave it out, or give a higher magnification=.')
 
 
-@lru_cache(4)
-def _kept_open(scan: Scan) -> Any:
-    """Opening parses the table of all tiles, which takes longer than decoding one."""
-    slide = optional("tiffslide", "Slides", "slides").TiffSlide(str(scan.path))
-    slide.ts_tifffile.filehandle.set_lock(True)
-    return slide
+class TileReader:
+    """Keeps the last slide open for as long as it lives, since opening one takes longer than decoding a tile."""
 
+    def __init__(self) -> None:
+        self._files, self._lock = ExitStack(), Lock()
+        self._open: dict[Scan, Any] = {}
+        weakref.finalize(self, self._files.close)
 
-def read_tile(scan: Scan, x: int, y: int, side: int) -> NDArray[np.uint8]:
-    """`[TILE, TILE, 3]`."""
-    with decoding(scan.path):
-        return _region(_kept_open(scan), (x, y, side, side), (TILE, TILE))
+    def read(self, scan: Scan, x: int, y: int, side: int) -> NDArray[np.uint8]:
+        """`[TILE, TILE, 3]`."""
+        with self._lock, decoding(scan.path):
+            if scan not in self._open:
+                self._open.clear()
+                self._files.close()
+                self._open[scan] = _reader(self._files.enter_context(scan.path.open("rb")))
+            return _region(self._open[scan], (x, y, side, side), (TILE, TILE))

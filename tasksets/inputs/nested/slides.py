@@ -21,7 +21,7 @@ from tasksets.inputs.files.listings import FileSchema
 from tasksets.inputs.nested.bags import Bags
 from tasksets.inputs.pictures import PictureSchema
 from tasksets.inputs.schema import Draft, Schema
-from tasksets.scans.slides import SCANNED, Scan, digest, overview, read_tile, tissue
+from tasksets.scans.slides import SCANNED, Scan, TileReader, digest, overview, tissue
 
 _USUAL_MAGNIFICATION = 20.0
 
@@ -31,6 +31,7 @@ class Tiles(PictureSource):
 
     def __init__(self, scans: Sequence[Scan], places: NDArray[np.int64], keep: object = None) -> None:
         self.scans, self.places, self._keep = scans, places, keep
+        self._reader = TileReader()
 
     def __len__(self) -> int:
         return len(self.places)
@@ -45,7 +46,7 @@ class Tiles(PictureSource):
 
     def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
         number, *place = self.places[row].tolist()
-        return np.divide(read_tile(self.scans[number], *place)[None], 255, dtype=np.float32)
+        return np.divide(self._reader.read(self.scans[number], *place)[None], 255, dtype=np.float32)
 
     def keys(self, rows: Rows) -> list[str]:
         return [f"{digest(self.scans[number])} {x} {y} {side}" for number, x, y, side in self.places[rows].tolist()]

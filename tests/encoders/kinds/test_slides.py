@@ -112,7 +112,7 @@ def test_streamed_pools_are_those_of_all_tiles_at_once(files, monkeypatch):
     expected = [vectors.mean(dim=0), vectors.std(dim=0, correction=0), vectors.amax(dim=0)]
     torch.testing.assert_close([mean, spread, top], expected, atol=1e-5, rtol=0)
     gaussian = (-((encoding._SHARPNESS * torch.cdist(vectors, vectors)) ** 2) / 2).exp().mean()
-    assert 2 * kernel.square().mean() == pytest.approx(gaussian, abs=0.05)
+    assert 2 * kernel.square().mean().item() == pytest.approx(gaussian.item(), abs=0.05)
 
 
 @pytest.mark.parametrize("outer", [mm.Slide, mm.Bag])
