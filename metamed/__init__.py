@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         Tabular,
         Text,
         Waveforms,
+        WithTable,
     )
     from metamed.evaluation.evaluate import evaluate
     from metamed.evaluation.report.report import Report
@@ -94,7 +95,7 @@ _HOMES = {
     "metamed.adaptation.suggest": "suggest",
     "metamed.adaptation.adapt": "adapt",
     "metamed.encoders": "Bag Conv4 Dense Embeddings Encoder Network Phenotypes Pretrained Question ResNet12 Slide "
-    "Tabular Text Waveforms",
+    "Tabular Text Waveforms WithTable",
     "metamed.evaluation.report.report": "Report",
     "metamed.evaluation.evaluate": "evaluate",
     "metamed.evaluation.suite": "run_suite",

@@ -112,7 +112,8 @@ class Cohort:
                 regular expression, whose groups are the id, or a function of the path.
             site: The hospital or device, given as `patient` is.
             group: A wider unit that must stay on one side of a split, such as a family, a paper or a slide.
-            features: A table's input columns. By default, all that have no other role and are not identifiers.
+            features: A table's input columns; by default, all that have no other role and are not identifiers. Beside
+                pictures, recordings, notes or slides, the columns to use with them.
             ignore: Columns to take for nothing.
             categories: A table's columns whose numbers are codes, not amounts.
             path: The column of files.
@@ -359,6 +360,12 @@ class Cohort:
         """The same samples, with other text in one column."""
         table = self.table.assign(**{name: pd.Series(list(values), dtype="str")})
         return Cohort(table, self.source.take(self.rows), self.reading)
+
+    def with_source(self, source: Source) -> "Cohort":
+        """The same samples with other inputs, one for each of this cohort's source."""
+        view = self._view(self.rows, self._hides_labels)
+        view.source = source
+        return view
 
     def with_labels(self, labels: Any) -> "Cohort":
         """The same samples with other classes: a label each, or a DataFrame with a column of probabilities a class.

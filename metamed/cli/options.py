@@ -33,7 +33,7 @@ _READING = {
     "patient": "The column of patients, a pattern in the file names, or each-row.",
     "site": "The column of sites, or a pattern.",
     "group": "The column of a wider unit to keep on one side, such as a family; or a pattern.",
-    "features": "A table's input columns: a,b.",
+    "features": "A table's input columns, or those to use beside pictures: a,b.",
     "ignore": "Columns to leave out: a,b.",
     "categories": "Columns whose numbers are codes: a,b.",
     "path": "The column of files.",

@@ -5,6 +5,7 @@ from metamed.encoders.embeddings import Embeddings
 from metamed.encoders.nested.bags import Bag
 from metamed.encoders.nested.questions import Question
 from metamed.encoders.nested.slides import Slide
+from metamed.encoders.nested.with_table import WithTable
 from metamed.encoders.phenotypes import Phenotypes
 from metamed.encoders.pictures.convnets import Conv4, ResNet12
 from metamed.encoders.pictures.dense import Dense
@@ -31,4 +32,5 @@ __all__ = [
     "Tabular",
     "Text",
     "Waveforms",
+    "WithTable",
 ]

@@ -13,7 +13,7 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
 from tasksets.fingerprints import Fingerprints
-from tasksets.inputs.base import described
+from tasksets.inputs.base import Rows, described
 from tasksets.inputs.schema import Schema
 from tasksets.reading.inputs import read_inputs
 
@@ -64,6 +64,9 @@ class Encoder(Component):
 
     def teach_pooling(self, cohort: Cohort, teach: Callable[[Any, Cohort], None]) -> None:
         """Call `teach` with each part of it that pools patch tokens, and with the cohort as that part sees it."""
+
+    def weigh(self, inputs: Tensor, labels: Tensor, units: Rows) -> None:
+        """After `fit`, estimate from the same rows whatever needs episodes. `units` numbers their patients."""
 
     def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
         """With no training rows, settle from the support set what cannot be done without.

@@ -205,7 +205,9 @@ class Learner(Component):
             sample = balanced_sample(cohort, _MOST_NUMBERS // self.encoder.prepare(cohort.take([0])).numel())
             with torch.no_grad():
                 classes = torch.from_numpy(self.target.strata(sample.column("label")))
-                self.encoder.fit(self.to_device(self.encoder.prepare(sample)), self.to_device(classes))
+                inputs, classes = self.to_device(self.encoder.prepare(sample)), self.to_device(classes)
+                self.encoder.fit(inputs, classes)
+                self.encoder.weigh(inputs, classes, pd.factorize(sample.column("group"))[0])
         with evaluating(self):
             self.target.fit(self, self._affordable(cohort))
 

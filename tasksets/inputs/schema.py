@@ -81,7 +81,8 @@ class Schema:
         default_encoder: The name of the encoder to use where none is asked for.
         module_encoder, timm_encoder: The encoders that take a user's torch module, and a timm model's name.
         noun, description: What messages call one input and all of them: "table row" and "a table".
-        turn: Kinds are asked to `claim` a sheet in this order, the lowest first.
+        turn: Kinds are asked to `claim` a sheet in this order, the lowest first. One below 0 holds other kinds,
+            and is asked whichever of them the user names.
         augmentable: Whether the inputs can be flipped, rotated and distorted as pictures can.
         baggable: Whether they can be the instances of bags.
         has_prevalence: False where a class's share depends on the input, as that of an answer does on the question.
@@ -205,9 +206,8 @@ def claimed(sheet: Sheet, options: Options) -> Draft:
 
 def schemas_for(options: Options) -> list[type[Schema]]:
     """The kinds to ask, in turn."""
-    if options.kind:
-        return [SCHEMAS[options.kind]]
-    return sorted(SCHEMAS.values(), key=lambda schema: schema.turn)
+    asked = (each for name, each in SCHEMAS.items() if options.kind in (None, name) or each.turn < 0)
+    return sorted(asked, key=lambda schema: schema.turn)
 
 
 def settle_roles(roles: Roles, options: Options) -> None:

@@ -32,6 +32,7 @@ def read_delimited(path: Path, encoding: str | None, known: set[str]) -> tuple[p
     text = text.replace("\0", "")
     if not text.strip():
         raise InputError(f'"{path}" is empty. Export it again.')
+    csv.field_size_limit(max(csv.field_size_limit(), 2**22))  # A cell may hold a long note.
     head = text.split("\n", _LINES_TO_JUDGE_BY)[:_LINES_TO_JUDGE_BY]
     try:
         separator = _separator(head, known)

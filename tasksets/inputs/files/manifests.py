@@ -31,11 +31,6 @@ def path_column(sheet: Sheet, roles: Roles, options: Options) -> str | None:
     masks = roles.spelled("mask")
     with_files = [name for name, cells in sheet.cells[roles.free].items() if name not in masks and _names_files(cells)]
     if "path" not in roles.taken and (roles.features or "terms" in roles.taken):
-        if roles.features and with_files:
-            raise InputError(
-                f'features= would leave out the pictures that {sheet.name} lists in "{with_files[0]}". '
-                'For the pictures, leave out features=. For the columns alone, add kind="table".'
-            )
         return None
     spelled = [column for column in roles.spelled("path") if not _is_measured(column, sheet.cells[column])]
     # Of a path and a bare name for the same files, the path says more.

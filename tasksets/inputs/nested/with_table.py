@@ -20,7 +20,7 @@ from tasksets.sheets.sheet import Sheet, is_sheet
 from tasksets.sheets.values import ColumnType
 
 
-class WithTable(Source):
+class WithTableRows(Source):
     """A row of `columns` for each input of `inputs`."""
 
     kind = "with-table"
@@ -38,17 +38,19 @@ class WithTable(Source):
     def schema(self) -> "WithTableSchema":
         return WithTableSchema(self.columns.columns, self.inputs.schema)
 
-    def take(self, rows: Rows) -> "WithTable":
-        return WithTable(self.inputs.take(rows), self.columns.take(rows))
+    def take(self, rows: Rows) -> "WithTableRows":
+        return WithTableRows(self.inputs.take(rows), self.columns.take(rows))
 
-    def concatenate(self, sources: Sequence["WithTable"]) -> "WithTable":
+    def concatenate(self, sources: Sequence["WithTableRows"]) -> "WithTableRows":
         inputs = self.inputs.joined([source.inputs for source in sources[1:]])
-        return WithTable(inputs, self.columns.concatenate([source.columns for source in sources]))
+        return WithTableRows(inputs, self.columns.concatenate([source.columns for source in sources]))
 
-    def conformed(self, schema: Schema, keep: bool = False) -> "WithTable":
+    def conformed(self, schema: Schema, keep: bool = False) -> "WithTableRows":
         if not isinstance(schema, WithTableSchema):
             return self
-        return WithTable(self.inputs.conformed(schema.inner), self.columns.conformed(TableSchema(schema.columns), keep))
+        return WithTableRows(
+            self.inputs.conformed(schema.inner), self.columns.conformed(TableSchema(schema.columns), keep)
+        )
 
     def keys(self, rows: Rows) -> list[str]:
         pairs = zip(self.inputs.keys(rows), self.columns.keys(rows), strict=True)
@@ -73,7 +75,7 @@ class WithTable(Source):
         raise InputError(f"{what} need pictures alone, and these have columns too. Leave out features=.")
 
 
-@register(WithTable.kind)
+@register(WithTableRows.kind)
 @dataclass(frozen=True)
 class WithTableSchema(Schema):
     """Reads sheets, DataFrames and dicts that have the `inner` kind's inputs and these `columns`."""
@@ -93,7 +95,7 @@ class WithTableSchema(Schema):
         if not roles.features:
             return None
         apart = replace(options, features=(), categories=(), ignore=(*options.ignore, *roles.features))
-        apart = replace(apart, kind=None) if options.kind == WithTable.kind else apart
+        apart = replace(apart, kind=None) if options.kind == WithTableRows.kind else apart
         own = Roles(sheet.cells, sheet.name, apart)
         drafts = (each.claim(sheet, own, apart) for each in schemas_for(apart) if each is not TableSchema)
         try:
@@ -109,7 +111,7 @@ class WithTableSchema(Schema):
         roles.taken = draft.columns = own.taken
         settle_roles(roles, options)
         frame, cells = read_features(replace(sheet, cells=draft.table), roles, options)
-        return replace(draft, source=WithTable(draft.source, TableRows(frame, frozenset(roles.features), cells)))
+        return replace(draft, source=WithTableRows(draft.source, TableRows(frame, frozenset(roles.features), cells)))
 
     def read(self, x: Any, options: Options) -> Draft:
         items = self.items(as_frame(x))
@@ -124,4 +126,4 @@ class WithTableSchema(Schema):
         draft, sheet = self.inner.read(item, options), self.sheet(item, options, list(self.columns))
         # A row that is joined to a PACS export may give several inputs, or none.
         joined = replace(sheet, cells=draft.table) if options.files else sheet
-        return replace(draft, source=WithTable(draft.source, TableSchema(self.columns).rows_of(joined, options)))
+        return replace(draft, source=WithTableRows(draft.source, TableSchema(self.columns).rows_of(joined, options)))

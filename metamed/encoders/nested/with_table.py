@@ -1,0 +1,208 @@
+"""A picture, recording, note or slide and its row of a table, as one vector."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from metamed.core.modules import device_of, evaluating
+from metamed.core.registry import register
+from metamed.encoders.choice import EncoderLike, UnresolvedEncoder
+from metamed.encoders.nested.base import Nested
+from metamed.encoders.occlusion import Occlusion
+from metamed.encoders.tabular import Tabular
+from tasksets.cohort import Cohort
+from tasksets.common.views import View
+from tasksets.inputs.base import Rows
+from tasksets.inputs.nested.with_table import WithTableRows
+
+_SHARE = 0.05  # The columns' variance over that of the inner encoder's vectors, until training finds better.
+_EPISODES, _WAYS, _SHOTS, _STEPS, _MOST_ROWS = 300, 5, 5, 60, 1000
+
+
+@register("with-table")
+class WithTable(Nested):
+    """Joins the inner encoder's vector and the table encoder's. Each column's weight is the one under which episodes
+    of the training classes are solved best, so a column that adds nothing to the pictures comes to count for nothing.
+
+    Args:
+        encoder: Of the pictures or other inputs; by default what suits them.
+    """
+
+    kinds = ("with-table",)
+    weights: Tensor  # One for each column.
+
+    def __init__(self, encoder: EncoderLike = None) -> None:
+        super().__init__(encoder, "weights")
+        self.table = Tabular()
+
+    @classmethod
+    def for_cohort(cls, cohort: Cohort, inner: EncoderLike = None, **settings: Any) -> Self:
+        return cls(UnresolvedEncoder(inner, **settings))
+
+    def _take_after_inner(self) -> None:
+        super()._take_after_inner()
+        self.estimates = True
+
+    @property
+    def settles_on_support(self) -> bool:
+        return True
+
+    @property
+    def batch_rows(self) -> int:
+        return self.inner.batch_rows
+
+    @property
+    def view_widths(self) -> tuple[int, int]:
+        """For co-training, which takes the picture and the columns as two views."""
+        return self.facts["width"], len(self.table.sources)
+
+    def inner_cohort(self, cohort: Cohort) -> Cohort:
+        return cohort.with_source(self._source(cohort).inputs)
+
+    def _table_cohort(self, cohort: Cohort) -> Cohort:
+        return cohort.with_source(self._source(cohort).columns)
+
+    def _source(self, cohort: Cohort) -> WithTableRows:
+        self.check_kind(cohort)
+        assert isinstance(cohort.source, WithTableRows)
+        return cohort.source
+
+    def setup(self, cohort: Cohort) -> None:
+        if not self.facts:
+            self.table.setup(self._table_cohort(cohort))
+            self.settle_inner(self.inner_cohort(cohort))
+
+    def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
+        self.setup(support)
+        before = (None, None) if earlier is None else self._split(earlier)
+        inner = self.inner.setup_from_support(self.inner_cohort(support), before[0])
+        inputs = self._joined(inner, self.table.setup_from_support(self._table_cohort(support), before[1]))
+        self.weights = self._usual_weights(*self._vectors(inputs.to(device_of(self))))
+        return inputs
+
+    def preload(self, cohort: Cohort) -> None:
+        self.inner.preload(self.inner_cohort(cohort))
+
+    def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
+        """The prepared picture, then the row. Views change the picture alone."""
+        columns = self.table.prepare(self._table_cohort(cohort))
+        return self._joined(self.inner.prepare(self.inner_cohort(cohort), views), columns)
+
+    def _joined(self, inner: Tensor, columns: Tensor) -> Tensor:
+        return torch.cat([inner.flatten(1), columns.to(inner)], dim=1)
+
+    def _split(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        inner, columns = inputs.tensor_split([-len(self.table.columns)], dim=1)
+        return inner.unflatten(1, (-1, *self.facts["shape"][1:])), columns
+
+    def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
+        inner = self.inner.occlusion(self.inner_cohort(sample), grid)
+        columns = self.table.occlusion(self._table_cohort(sample), grid)
+
+        def without(removed: Tensor) -> Tensor:
+            of_inner, of_columns = removed.tensor_split([len(inner.names)], dim=1)
+            # An encoder may need one of its parts. Where all are to go, the first stays.
+            of_inner = of_inner & ~functional.pad(of_inner.all(dim=1, keepdim=True), (0, len(inner.names) - 1))
+            return self._joined(inner.without(of_inner), columns.without(of_columns))
+
+        return inner._replace(names=[*inner.names, *columns.names], without=without, alone=False)
+
+    def fit(self, inputs: Tensor, labels: Tensor) -> None:
+        inner, columns = self._split(inputs)
+        self.inner.fit(inner, labels)
+        self.table.fit(columns, labels)
+        self.measure_inner(inner[:2])
+
+    def weigh(self, inputs: Tensor, labels: Tensor, units: Rows) -> None:
+        if self.weights.numel() and not self.inner.estimates:
+            return  # A network has since been trained beside these weights, and knows its training rows too well.
+        classes = pd.Series(labels.numpy(force=True)).sample(frac=1, random_state=0)
+        rows = classes.groupby(classes).cumcount().sort_values(kind="stable").index[:_MOST_ROWS].to_numpy().copy()
+        inner, columns = self._vectors(inputs[rows])
+        usual = self._usual_weights(inner, columns)
+        scaled, sources = (columns * usual[0]).cpu(), self.table.sources.cpu()
+        self.weights = usual * _best_factors(inner.cpu(), scaled, sources, classes[rows], units[rows]).to(usual)
+
+    def _vectors(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        inner, columns = self._split(inputs)
+        with evaluating(self):
+            return torch.cat(list(map(self.inner, inner.split(self.batch_rows)))), self.table(columns)
+
+    def _usual_weights(self, inner: Tensor, columns: Tensor) -> Tensor:
+        of_inner, of_columns = (each.var(dim=0, correction=0).sum() + 1e-8 for each in (inner, columns))
+        return (_SHARE * of_inner / of_columns).sqrt().clamp(max=1e3).repeat(len(self.table.columns))
+
+    def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
+        for encoder, part in zip((self.inner, self.table), self._split(inputs), strict=True):
+            encoder.check_ranges(part, labels)
+
+    def widen_ranges(self, inputs: Tensor) -> None:
+        for encoder, part in zip((self.inner, self.table), self._split(inputs), strict=True):
+            encoder.widen_ranges(part)
+
+    def out_of_range(self, inputs: Tensor) -> Tensor:
+        """A row with no values is ordinary here, since the picture is enough to answer from."""
+        inner, columns = self._split(inputs)
+        return self.inner.out_of_range(inner) | (self.table.out_of_range(columns) & ~columns.isnan().all(dim=1))
+
+    def plain_vectors(self, inputs: Tensor) -> Tensor:
+        return self.inner.plain_vectors(self._split(inputs)[0])
+
+    def baseline_vectors(self, inputs: Tensor) -> Tensor:
+        inner, columns = self._split(inputs)
+        rows = self.table.plain_vectors(columns)
+        return torch.cat([self.inner.baseline_vectors(inner).to(rows), rows * (_SHARE / rows.shape[1]) ** 0.5], dim=1)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        inner, columns = self._split(inputs)
+        weights = self.weights[self.table.sources] if self.weights.numel() else _SHARE**0.5
+        return torch.cat([self.inner(inner), self.table(columns) * weights], dim=1)
+
+
+def _best_factors(inner: Tensor, columns: Tensor, sources: Tensor, classes: pd.Series, units: Rows) -> Tensor:
+    """For each column, the factor under which ridge regression does best on episodes of these rows.
+
+    Args:
+        inner, columns: The rows' two vectors. `sources` has the column that each number of the second comes from.
+    """
+    count, rng = int(sources.max()) + 1, np.random.default_rng(0)
+    members = [rows for rows in classes.groupby(classes.to_numpy()).indices.values() if len(set(units[rows])) > 1]
+    if (ways := min(_WAYS, len(members))) < 2:
+        return torch.ones(count)
+
+    def episode() -> np.ndarray:
+        """Support and query rows, `[2, ways * _SHOTS]`. A class's patients are halved between the two."""
+        sides = []
+        for rows in map(members.__getitem__, rng.choice(len(members), ways, replace=False)):
+            shown = np.isin(units[rows], rng.permutation(np.unique(units[rows]))[::2])
+            sides.append([rng.choice(rows[shown], _SHOTS), rng.choice(rows[~shown], _SHOTS)])
+        return np.concatenate(sides, axis=1)
+
+    rows, size = torch.from_numpy(np.stack([episode().ravel() for _ in range(_EPISODES)])), ways * _SHOTS
+    owners, y = torch.from_numpy(units)[rows], torch.arange(ways).repeat_interleave(_SHOTS)
+    fair = (owners[:, size:, None] != owners[:, None, :size]).all(dim=2)  # A patient may be of two classes.
+    fixed = (inner @ inner.T).float()[rows[:, :, None], rows[:, None, :size]]
+    columns, targets = columns.float()[rows], functional.one_hot(y).float() - 1 / ways
+
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        shared, own, scale = (torch.zeros(n, requires_grad=True) for n in (1, count, 1))
+        optimizer = torch.optim.Adam([shared, own, scale], lr=0.15)
+        for _ in range(_STEPS):
+            weighed = columns * (shared + own).exp()[sources]
+            kernel = fixed + weighed @ weighed[:, :size].mT
+            kernel = kernel - kernel[:, :size].mean(dim=1, keepdim=True)
+            among, across = (kernel - kernel.mean(dim=2, keepdim=True)).split(size, dim=1)
+            penalty = 0.5 * among.diagonal(dim1=1, dim2=2).mean(dim=1)[:, None, None] + 1e-6
+            scores = across @ torch.linalg.solve(among + penalty * torch.eye(size), targets.expand(len(rows), -1, -1))
+            losses = functional.cross_entropy(4 * scale.exp() * scores.mT, y.expand(len(rows), -1), reduction="none")
+            # A prior, which the fewer patients there are, the more keeps the columns alike and near the usual share.
+            prior = (own.square().sum() + shared.square().sum() / 4) / (2 * len(set(units)))
+            optimizer.zero_grad()
+            ((losses * fair).mean() + prior).backward()
+            optimizer.step()
+    return (shared + own).detach().exp()
