@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import tifffile
+import torch
+from safetensors.torch import save_file
 
 import metamed as mm
 
@@ -69,6 +71,15 @@ def write_slide(path, pixels, microns=0.5, levels=(1,), **options):
             settings = {"tile": (256, 256), "metadata": None, "subfiletype": int(step > 1)} | size | options
             file.write(pixels[::step, ::step], **settings)
     return path
+
+
+def tiny_network(folder):
+    """The options that name a tiny frozen network with random weights."""
+    import timm
+
+    torch.manual_seed(0)
+    save_file(timm.create_model("test_vit").state_dict(), folder / "weights.safetensors")
+    return f"--encoder test_vit --weights {folder / 'weights.safetensors'}"
 
 
 def sheet_of(labels, each, cells):

@@ -173,8 +173,7 @@ def test_the_awkward_sheets(data):
 def test_features_do_not_drop_the_pictures_unasked(tmp_path):
     pictures(tmp_path, "a.png")
     sheet = write(tmp_path / "a.csv", "path,label,age\na.png,flu,40\n")
-    with pytest.raises(InputError, match=r'pictures .* in "path".*kind="table"'):
-        Cohort.read(sheet, features="age")
+    assert Cohort.read(sheet, features="age").schema.inner.kind == "picture"
     for options in ({"kind": "table", "features": "age"}, {"kind": "table", "ignore": "path"}):
         assert Cohort.read(sheet, **options).schema.columns == {"age": "number"}
 

@@ -52,9 +52,10 @@ class Waveforms(Summary):
     kinds = ("signal",)
     kernels: Tensor  # [scales, leads, count, _TAPS + 1], each with its threshold last.
     sizes: Tensor  # [leads]: the logarithm of each one's usual size.
+    scale: Tensor  # For each feature, one over its spread.
 
-    def __init__(self, *, seconds: float | None = None, aligned: bool | None = None, shrinkage: float = 0.003) -> None:
-        super().__init__(shrinkage, "kernels", "sizes")
+    def __init__(self, *, seconds: float | None = None, aligned: bool | None = None, shrinkage: float = 0.03) -> None:
+        super().__init__(shrinkage, "kernels", "sizes", "scale")
         if seconds is not None and not seconds > 0:
             raise InputError(f"seconds={seconds} is no length for a window. Give one above 0.")
         self.seconds, self.aligned = seconds, aligned
@@ -79,7 +80,7 @@ class Waveforms(Summary):
         count, scales = len(starts[0].array), max(1, math.ceil(math.log2(window / _TAPS)))
         each = min(_MOST_KERNELS, max(2, _WIDTH // (2 * count * scales * sum(segments) * len(pools))))
         with seeded(0):
-            taps, thresholds = torch.randn(scales, count, each, _TAPS), torch.randn(scales, count, each, 1) / 2
+            taps, thresholds = torch.randn(scales, count, each, _TAPS), torch.randn(scales, count, each, 1)
         self.kernels = torch.cat([functional.normalize(taps - taps.mean(dim=3, keepdim=True), dim=3), thresholds], 3)
         parts = [count * scales * width for width in (1, *(each * n for n in segments for _ in range(2)))] * len(pools)
         units = list(next((each.units for each in starts if each.units), ()))
@@ -118,7 +119,7 @@ class Waveforms(Summary):
         owners = torch.cat([torch.arange(width) * len(self._leads) // width for width in self.facts["parts"]])
 
         def without(removed: Tensor) -> Tensor:
-            return self.prepare(sample).where(~removed[:, owners], self.whitening.mean.float().cpu())
+            return self.prepare(sample).where(~removed[:, owners], (self.whitening.mean / self.scale).float().cpu())
 
         return Occlusion([f"lead {name}" for name in self._leads], without)
 
@@ -127,7 +128,10 @@ class Waveforms(Summary):
         return inputs[:, : self.facts["parts"][0]].unflatten(1, (len(self._leads), -1)).amax(dim=2)
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
-        super().fit(inputs, labels)
+        spreads = inputs.std(dim=0, correction=0).split(self.facts["parts"])
+        # Few recordings say little of one feature's spread, so its part's counts too.
+        self.scale = 1 / torch.cat([each + (0.1 + 5 / len(inputs)) * each.mean() + 1e-3 for each in spreads])
+        super().fit(inputs * self.scale, labels)
         self.sizes = self._sizes(inputs).median(dim=0).values.round(decimals=1)
 
     def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
@@ -142,6 +146,9 @@ class Waveforms(Summary):
 
     def out_of_range(self, inputs: Tensor) -> Tensor:
         return ((self._sizes(inputs) - self.sizes).abs() > _OTHER_UNITS).any(dim=1)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.whitening(inputs * self.scale if self.scale.numel() else inputs)
 
 
 class _Windows(Stem):

@@ -9,9 +9,10 @@ from typing import Any
 import pandas as pd
 
 from tasksets.common.errors import InputError, listed
+from tasksets.common.formats import SUFFIXES
 from tasksets.common.options import Options
 from tasksets.common.registry import register
-from tasksets.inputs.base import PictureSource, Rows, Source, described
+from tasksets.inputs.base import SCHEMAS, PictureSource, Rows, Source, described
 from tasksets.inputs.features import read_features
 from tasksets.inputs.schema import Draft, Schema, is_path, schemas_for, settle_roles
 from tasksets.inputs.table import TableRows, TableSchema, as_frame
@@ -103,7 +104,11 @@ class WithTableSchema(Schema):
         except InputError as error:
             if options.kind or options.path or options.files or options.text or options.terms:
                 raise
-            raise InputError(f'{error} To use the columns alone, add kind="table".') from error
+            if any(str(cell).lower().endswith(_suffixes()) for cell in sheet.cells.iloc[0]):
+                raise InputError(f'{error} To use the columns alone, add kind="table".') from error
+            # A table may well have a column called "file" or "image".
+            sheet.notes.append("No column was found to name pictures, so the features are used alone. Else give path=.")
+            return None
         if draft is None:
             return None
         if not draft.source.schema.baggable or options.bag:
@@ -127,3 +132,8 @@ class WithTableSchema(Schema):
         # A row that is joined to a PACS export may give several inputs, or none.
         joined = replace(sheet, cells=draft.table) if options.files else sheet
         return replace(draft, source=WithTableRows(draft.source, TableSchema(self.columns).rows_of(joined, options)))
+
+
+def _suffixes() -> tuple[str, ...]:
+    """Those of all kinds' files."""
+    return (*SUFFIXES, *(suffix for schema in SCHEMAS.values() for suffix in getattr(schema, "suffixes", ())))

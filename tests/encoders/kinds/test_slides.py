@@ -1,18 +1,18 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 import tifffile
 import timm
 import torch
-from kind_files import STAINS, sheet_of, slide_pixels, through_the_verbs, write_slide
-from safetensors.torch import save_file
+from kind_files import STAINS, sheet_of, slide_pixels, through_the_verbs, tiny_network, write_slide
 
 import metamed as mm
 from metamed.encoders.nested import slides as encoding
 from tasksets.scans import slides
 
 pytest.importorskip("tiffslide", reason="needs the extra metamed[slides]")
-TINY = "test_vit"
 
 
 def read(*files, **options):
@@ -35,11 +35,8 @@ def files(tmp_path_factory):
 
 
 def test_the_verbs(metamed, tmp_path):
-    torch.manual_seed(0)
-    weights = tmp_path / "weights.safetensors"
-    save_file(timm.create_model(TINY).state_dict(), weights)
     sheet = sheet_of(STAINS, 4, lambda label, n: {"path": write_slide(tmp_path / f"{n}.tif", slide_pixels(label, n))})
-    predictor = through_the_verbs(metamed, sheet, "--kind slide --tiles 1", f"--encoder {TINY} --weights {weights}")
+    predictor = through_the_verbs(metamed, sheet, "--kind slide --tiles 1", tiny_network(tmp_path))
     assert (predictor.learner.encoder.schema.magnification, predictor.learner.encoder.schema.tiles) == (20, 1)
     metamed("predict", "c.safetensors", "0.tif", "--tiles", "2", "--instances", "tiles.csv")
     assert pd.read_csv("tiles.csv")[["x", "y", "size"]].to_numpy().tolist() == [[0, 0, 224], [224, 224, 224]]
@@ -115,7 +112,7 @@ def test_streamed_pools_are_those_of_all_tiles_at_once(files, monkeypatch):
     assert 2 * kernel.square().mean().item() == pytest.approx(gaussian.item(), abs=0.05)
 
 
-@pytest.mark.parametrize("outer", [mm.Slide, mm.Bag])
+@pytest.mark.parametrize("outer", [mm.Slide, partial(mm.Bag, pooling="mean")], ids=["slide", "bag"])
 def test_the_odd_tile_is_found_at_the_models_magnification(files, outer):
     predictor = mm.adapt(read(*files[:2]), encoder=outer(tiles_encoder()))
     other = read(files[2], magnification=10)
