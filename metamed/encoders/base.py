@@ -65,7 +65,7 @@ class Encoder(Component):
     def teach_pooling(self, cohort: Cohort, teach: Callable[[Any, Cohort], None]) -> None:
         """Call `teach` with each part of it that pools patch tokens, and with the cohort as that part sees it."""
 
-    def weigh(self, inputs: Tensor, labels: Tensor, units: Rows) -> None:
+    def fit_on_episodes(self, inputs: Tensor, labels: Tensor, units: Rows) -> None:
         """After `fit`, estimate from the same rows whatever needs episodes. `units` numbers their patients."""
 
     def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:

@@ -207,7 +207,7 @@ class Learner(Component):
                 classes = torch.from_numpy(self.target.strata(sample.column("label")))
                 inputs, classes = self.to_device(self.encoder.prepare(sample)), self.to_device(classes)
                 self.encoder.fit(inputs, classes)
-                self.encoder.weigh(inputs, classes, pd.factorize(sample.column("group"))[0])
+                self.encoder.fit_on_episodes(inputs, classes, pd.factorize(sample.column("group"))[0])
         with evaluating(self):
             self.target.fit(self, self._affordable(cohort))
 

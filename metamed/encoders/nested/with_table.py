@@ -20,7 +20,7 @@ from tasksets.common.views import View
 from tasksets.inputs.base import Rows
 from tasksets.inputs.nested.with_table import WithTableRows
 
-_SHARE = 0.05  # The columns' variance over that of the inner encoder's vectors, until training finds better.
+_SHARE = 0.025  # The columns' variance over that of the inner encoder's vectors, until training finds better.
 _EPISODES, _WAYS, _SHOTS, _STEPS, _MOST_ROWS = 300, 5, 5, 60, 1000
 
 
@@ -118,7 +118,7 @@ class WithTable(Nested):
         self.table.fit(columns, labels)
         self.measure_inner(inner[:2])
 
-    def weigh(self, inputs: Tensor, labels: Tensor, units: Rows) -> None:
+    def fit_on_episodes(self, inputs: Tensor, labels: Tensor, units: Rows) -> None:
         if self.weights.numel() and not self.inner.estimates:
             return  # A network has since been trained beside these weights, and knows its training rows too well.
         classes = pd.Series(labels.numpy(force=True)).sample(frac=1, random_state=0)
