@@ -88,6 +88,18 @@ def sheet_of(labels, each, cells):
     return pd.DataFrame([{"patient": f"p{number}", "label": label} | cells(label, number) for number, label in rows])
 
 
+def files_of_the_manual(folder):
+    for number, label in enumerate(["slow", "fast"] * 2):
+        write_wfdb(folder / f"ecg/{number}.hea", waves(label, number))
+        write_slide(folder / f"slides/{number}.svs", slide_pixels(["pink", "blue"][number % 2], number, [(0, 0)]))
+    for name, suffix in {"ecg": "hea", "slides": "svs"}.items():
+        sheet = sheet_of("abab", 1, lambda _, number, suffix=suffix: {"path": f"{number}.{suffix}"})
+        sheet.to_csv(folder / name / "labels.csv", index=False)
+    write_edf(folder / "new.edf", waves("slow", 5))
+    write_slide(folder / "new.svs", slide_pixels("pink", 5))
+    sheet_of(TOPICS, 4, lambda label, number: {"report": note(label, number)}).to_csv(folder / "notes.csv", index=False)
+
+
 def through_the_verbs(metamed, sheet, reading="", encoder=""):
     """Runs each command on a sheet of 5 classes of 4 patients, which must be easy. Gives the last predictor."""
     labels = list(sheet.label.unique())

@@ -21,6 +21,7 @@ import torch
 from adaptation.test_suggestions import fill
 from cohort_files import HPOA, OBO, packet, write, write_json
 from encoders.test_bags import slides
+from kind_files import files_of_the_manual
 from targets.test_regression import visits
 from targets.test_segmentation import AFFINE, phantom
 from toys import blobs, mlp
@@ -28,6 +29,7 @@ from toys import blobs, mlp
 import metamed as mm
 from metamed.core.modules import seeded
 from metamed.encoders.nested import questions
+from metamed.encoders.sequences import notes
 from metamed.evaluation import methods
 from metamed.stems import origins, sentences
 from metamed.stems.libraries import timm_models
@@ -95,7 +97,7 @@ def tables(folder):
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
-    for make in (pictures, scans, tables):
+    for make in (pictures, scans, tables, files_of_the_manual):
         make(folder)
     shutil.copytree(ROOT / "examples", folder / "examples")
     safetensors.torch.save_file({}, folder / "resnet50.safetensors")
@@ -116,7 +118,8 @@ def names(files, metamed, monkeypatch, tmp_path, bert):
     monkeypatch.setattr(timm_models, "create", tiny)
     monkeypatch.setattr(origins, "_shared", cache(origins._shared.__wrapped__))
     monkeypatch.setattr(origins, "published_file", lambda *_: files / "resnet50.safetensors")
-    monkeypatch.setattr(questions, "published", lambda _: sentences.published(str(bert[0])))
+    for reader in (questions, notes):
+        monkeypatch.setattr(reader, "published", lambda _: sentences.published(str(bert[0])))
     monkeypatch.setattr(Target, "validation_episodes", 2)
     monkeypatch.setattr(mm.ClassEpisodes, "__iter__", lambda self: map(self.draw, range(min(self.count, 3))))
     for owner, verb in [(mm, "train"), (methods, "train"), (mm, "pretrain"), (mm, "evaluate")]:

@@ -6,6 +6,7 @@ from torch import nn
 
 from metamed.core.registry import ENCODERS
 from metamed.encoders.base import Encoder
+from metamed.encoders.pictures.pretrained import Pretrained
 from metamed.stems.origins import is_model
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
@@ -38,13 +39,6 @@ class UnresolvedEncoder(Encoder):
         except TypeError as error:
             raise InputError(f'The encoder "{name}" cannot be built so: {error}. Change its settings.') from error
 
-    def resolve_frozen(self, cohort: Cohort, **usual: Any) -> Encoder:
-        """For instances, which have no labels to train a pooling on. A pretrained network gets the `usual` settings."""
-        name = self.name_for(cohort)
-        if name == "pretrained" or (name and name not in ENCODERS):
-            return UnresolvedEncoder(self.request, **{"trainable": False} | usual | self.requested).resolve(cohort)
-        return self.resolve(cohort)
-
     def name_for(self, cohort: Cohort) -> str:
         """Empty for a module."""
         return "" if isinstance(self.request, nn.Module) else self.request or cohort.schema.default_encoder
@@ -57,6 +51,17 @@ class UnresolvedEncoder(Encoder):
 
 def as_encoder(request: EncoderLike) -> Encoder:
     return request if isinstance(request, Encoder) else UnresolvedEncoder(request)
+
+
+def for_instances(encoder: Encoder, instances: Cohort, **usual: Any) -> Encoder:
+    """The encoder of a bag's instances or a slide's tiles. The default network gets the `usual` settings."""
+    if isinstance(encoder, UnresolvedEncoder):
+        settings = usual if encoder.name_for(instances) == "pretrained" else {}
+        encoder = UnresolvedEncoder(encoder.request, **settings | encoder.requested).resolve(instances)
+    if isinstance(encoder, Pretrained) and encoder.trainable == "pooling" and not hasattr(encoder, "backbone"):
+        # Instances have no labels to teach a pooling with, and their tokens would fill the cache.
+        encoder.trainable = encoder.settings["trainable"] = False
+    return encoder
 
 
 def settled(encoder: Encoder, cohort: Cohort) -> Encoder:

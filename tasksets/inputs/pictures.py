@@ -142,7 +142,10 @@ def _files(items: list[Any], options: Options) -> Draft:
         )
         samples += found
         notes += skipped
-    table = header_columns(samples, pd.RangeIndex(len(samples))).dropna(axis="columns", how="all")
+    if any(sample.series_uid or sample.patient_id or sample.modality for sample in samples):
+        table = header_columns(samples, pd.RangeIndex(len(samples))).dropna(axis="columns", how="all")
+    else:  # Empty columns of headers would cost as much as reading a small picture.
+        table = pd.DataFrame({"path": pd.array([str(name_of(sample.location)) for sample in samples], dtype="str")})
     return Draft(Files(sample.location for sample in samples), table, notes=notes)
 
 

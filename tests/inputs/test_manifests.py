@@ -62,7 +62,7 @@ def test_bare_ids_are_files_only_where_the_files_are(tmp_path):
     assert Cohort.read(sheet).kind == "table"
     pictures(tmp_path, "scans/01.png", "scans/02.png")
     assert found(Cohort.read(sheet), tmp_path) == ["scans/01.png", "scans/02.png"]
-    assert Cohort.read(sheet, features="age").kind == "table"
+    assert Cohort.read(sheet, features="age").kind == "with-table"
 
 
 def test_a_volume_in_millilitres_is_no_file(tmp_path):

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from metamed.core.modules import device_of, seeded
 from metamed.core.registry import register
-from metamed.encoders.choice import EncoderLike, UnresolvedEncoder
+from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, for_instances
 from metamed.encoders.nested.base import Nested
 from metamed.encoders.nested.slides import tile_occlusion
 from metamed.encoders.occlusion import Occlusion
@@ -83,12 +83,11 @@ class Bag(Nested):
     def setup(self, cohort: Cohort) -> None:
         if self.facts:
             return
-        instances, usual = self._instances(cohort), {}
+        instances, usual = self._instances(cohort), dict[str, Any]()
         if isinstance(self.inner, UnresolvedEncoder) and self.inner.name_for(instances) == "pretrained":
             side = max(instances.source.as_pictures().frames(instances.rows[0]).shape[1:3])
             usual = {"size": min(224, max(56, 14 * round(side / 7))), "pools": ("mean", "core")}
-        if isinstance(self.inner, UnresolvedEncoder):
-            self.inner = self.settings["encoder"] = self.inner.resolve_frozen(instances, **usual).train(self.training)
+        self.inner = self.settings["encoder"] = for_instances(self.inner, instances, **usual).train(self.training)
         self.settle_inner(instances)
         self._build(self.facts["width"])
         if "kernel" in self.pooling and self.estimates:

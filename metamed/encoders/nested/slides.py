@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from metamed.core.modules import checksum, device_of, evaluating, seeded, trained_tensors
 from metamed.core.registry import register
-from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, as_encoder
+from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, as_encoder, for_instances
 from metamed.encoders.occlusion import Occlusion
 from metamed.encoders.pictures.base import PictureEncoder
 from metamed.encoders.pictures.stems import short
@@ -57,8 +57,7 @@ class Slide(Summary):
         slides = self._slides(cohort)
         tiles = slides.tiles(cohort.rows[0]).take(np.zeros(1, np.intp))
         tile = Cohort.bare(tiles, np.zeros(1, np.intp))
-        if isinstance(self.inner, UnresolvedEncoder):
-            self.inner = self.settings["encoder"] = self.inner.resolve_frozen(tile, pools=("mean", "spread"))
+        self.inner = self.settings["encoder"] = for_instances(self.inner, tile, pools=("mean", "spread"))
         if not isinstance(self.inner, PictureEncoder) or self.inner.keeps_inputs:
             raise InputError(
                 "A slide's tiles need a frozen network. To train one, read the slides with tiles=, and give "

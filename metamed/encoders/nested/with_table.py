@@ -1,6 +1,6 @@
 """A picture, recording, note or slide and its row of a table, as one vector."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from metamed.core.modules import device_of, evaluating
 from metamed.core.registry import register
-from metamed.encoders.choice import EncoderLike, UnresolvedEncoder
+from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, settled
 from metamed.encoders.nested.base import Nested
 from metamed.encoders.occlusion import Occlusion
 from metamed.encoders.tabular import Tabular
@@ -75,7 +75,11 @@ class WithTable(Nested):
     def setup(self, cohort: Cohort) -> None:
         if not self.facts:
             self.table.setup(self._table_cohort(cohort))
+            self.inner = self.settings["encoder"] = settled(self.inner, self.inner_cohort(cohort)).train(self.training)
             self.settle_inner(self.inner_cohort(cohort))
+
+    def teach_pooling(self, cohort: Cohort, teach: Callable[[Any, Cohort], None]) -> None:
+        self.inner.teach_pooling(self.inner_cohort(cohort), teach)
 
     def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
         self.setup(support)

@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from metamed.core.modules import checksum, seeded
 from metamed.core.registry import register
-from metamed.encoders.occlusion import Occlusion
+from metamed.encoders.occlusion import Occlusion, traces
 from metamed.encoders.pictures.stems import short
 from metamed.encoders.summaries import Summary
 from metamed.stems.base import Parts, Stem
@@ -115,13 +115,14 @@ class Waveforms(Summary):
         return alone, for_all(spans, cohort.rows)
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
-        """A lead is removed by giving its features their usual values."""
+        """A lead is removed by giving its features their usual values. The picture is of the first window."""
         owners = torch.cat([torch.arange(width) * len(self._leads) // width for width in self.facts["parts"]])
 
         def without(removed: Tensor) -> Tensor:
             return self.prepare(sample).where(~removed[:, owners], (self.whitening.mean / self.scale).float().cpu())
 
-        return Occlusion([f"lead {name}" for name in self._leads], without)
+        start = self._stem.conformed(_recordings(sample), sample.rows[0])[:, : self.facts["window"]]
+        return Occlusion([f"lead {name}" for name in self._leads], without, traces(start))
 
     def _sizes(self, inputs: Tensor) -> Tensor:
         """`[n, leads]`, at each one's strongest scale."""

@@ -14,6 +14,7 @@ from tasksets.common.options import Options
 from tasksets.common.registry import register
 from tasksets.inputs.base import SCHEMAS, PictureSource, Rows, Source, described
 from tasksets.inputs.features import read_features
+from tasksets.inputs.pictures import PictureSchema
 from tasksets.inputs.schema import Draft, Schema, is_path, schemas_for, settle_roles
 from tasksets.inputs.table import TableRows, TableSchema, as_frame
 from tasksets.sheets.columns import Roles
@@ -93,16 +94,16 @@ class WithTableSchema(Schema):
 
     @classmethod
     def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> Draft | None:
-        if not roles.features:
+        if not roles.features or options.terms:
             return None
         apart = replace(options, features=(), categories=(), ignore=(*options.ignore, *roles.features))
         apart = replace(apart, kind=None) if options.kind == WithTableRows.kind else apart
         own = Roles(sheet.cells, sheet.name, apart)
-        drafts = (each.claim(sheet, own, apart) for each in schemas_for(apart) if each is not TableSchema)
+        drafts = (each.claim(sheet, own, apart) for each in schemas_for(apart) if each.turn <= PictureSchema.turn)
         try:
             draft = next(filter(None, drafts), None)
         except InputError as error:
-            if options.kind or options.path or options.files or options.text or options.terms:
+            if options.kind or options.path or options.files or options.text:
                 raise
             if any(str(cell).lower().endswith(_suffixes()) for cell in sheet.cells.iloc[0]):
                 raise InputError(f'{error} To use the columns alone, add kind="table".') from error

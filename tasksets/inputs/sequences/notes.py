@@ -80,7 +80,6 @@ class NoteSchema(FileSchema):
     """Reads sheets with the `column`, text files, folders of them, and strings of several words."""
 
     default_encoder = "text"
-    module_encoder = timm_encoder = default_encoder
     noun, description = "note", "notes"
     turn = 0  # So that `text=` comes before any files that the sheet lists.
     suffixes, keywords = (".txt",), ("text",)

@@ -101,7 +101,6 @@ class SignalSchema(FileSchema):
     """Reads WFDB and EDF files, folders, sheets that list them, `Signal`s and arrays `[leads, samples]`."""
 
     default_encoder = "signal"
-    module_encoder = timm_encoder = default_encoder
     noun, description = "recording", "recordings"
     suffixes, keywords = SUFFIXES, ("leads",)
     spellings = ("record", "recordname", "recording", "signal", "ecg", "ekg", "eeg", "filenamehr")

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from encoders.test_questions import bert  # noqa: F401
 from kind_files import TOPICS, note, sheet_of, through_the_verbs
 
 import metamed as mm
@@ -19,13 +18,13 @@ def predictor():
     return mm.adapt(mm.Cohort.read(SHEET, text="report"), encoder="text-ngrams")
 
 
-def test_the_verbs(metamed, monkeypatch, bert):  # noqa: F811
+def test_the_verbs(metamed, monkeypatch, bert):
     monkeypatch.setattr(notes, "published", lambda _: published(str(bert[0])))
     sheet = SHEET.assign(report=SHEET.report + SHEET.groupby("label").ngroup().map(lambda n: " dark" * 9 * n))
     assert through_the_verbs(metamed, sheet, "--text report").learner.encoder.view_widths == (8192, 16)
 
 
-def test_every_passage_of_a_long_note_counts(bert):  # noqa: F811
+def test_every_passage_of_a_long_note_counts(bert):
     words = ["dark"] * 1000 + ["bright"] * 8  # Eight passages of 126.
     cohort = mm.Cohort.from_arrays([" ".join(words)], kind="text")
     (encoder := mm.ENCODERS["text-sentences"](sentences=bert[0])).setup(cohort)
