@@ -1,53 +1,43 @@
-"""What each part of the default adds at 5 shots: on training classes held out in turn, and then on the rare ones.
+"""What each part of the default for pictures adds on the rare classes: the mean of three seeds, at 1 and 5 shots."""
 
-AdaptOptions are made on the first figure alone. The variants share cached features, of which each takes some parts.
-"""
-
-import numpy as np
-import torch
 from common import RARE_CLASSES, arguments, common_and_rare, figure, print_header, print_row
 
 import metamed as mm
+from metamed.core.modules import clone
 
-DEPTHS, POOLS, WIDTH = 4, 5, 384
-DEFAULT = {"pools": 5, "shrinkage": 0.003, "mirror": False, "steps": 100, "interpolate": 0.0}
-UNTRAINED = DEFAULT | {"steps": 0}
-VARIANTS = {
-    "start: mean and centre pools, shrinkage 0.001": UNTRAINED | {"pools": 2, "shrinkage": 0.001},
-    "+ core pool": UNTRAINED | {"pools": 3, "shrinkage": 0.001},
-    "+ spread pools": UNTRAINED | {"shrinkage": 0.001},
-    "+ shrinkage 0.003": UNTRAINED,
-    "+ 100 episodic steps (the default)": DEFAULT,
-    "default, 400 steps": DEFAULT | {"steps": 400},
-    "default, half of the tasks interpolated": DEFAULT | {"interpolate": 0.5},
-    "default, no whitening": DEFAULT | {"shrinkage": 1e6},
-    "default, mirror=True": DEFAULT | {"mirror": True},
-}
+SEEDS = range(3)
 
 
-def as_vectors(cohort, variant):
-    encoder = mm.Pretrained(mirror=variant["mirror"])
-    encoder.setup(cohort)
-    with torch.no_grad():
-        parts = encoder.prepare(cohort).view(len(cohort), DEPTHS, POOLS, WIDTH)[:, :, : variant["pools"]]
-    return mm.Cohort.from_arrays(parts.flatten(1), cohort.table.label, patients=cohort.table.patient)
+def only(learner, part):
+    """With one of the pooling's two vectors."""
+    pooling = (learner := clone(learner)).encoder.pooling
+    weights = [weight * (place == part) for place, weight in enumerate(pooling.facts["weights"])]
+    pooling.facts = pooling.facts | {"weights": weights}
+    return learner
 
 
-def accuracy(known, new, variant, count):
-    encoder = mm.Embeddings([WIDTH] * DEPTHS * variant["pools"], variant["shrinkage"])
-    episodes = {"interpolate": variant["interpolate"]}
-    learner = mm.train(known, encoder=encoder, episodes=episodes, steps=variant["steps"], validate=variant["steps"] > 0)
-    return figure(mm.evaluate(new, learner, shots=5, count=count, baselines=False, calibration=False), "ridge", 5).value
+def variants(common):
+    whole = [mm.train(common, seed=seed) for seed in SEEDS]
+    return {
+        "no training": mm.Ridge(),
+        "whitening (step 0)": mm.train(common, steps=0),
+        "and the pooling's means and spreads": [only(each, 0) for each in whole],
+        "or its covariance": [only(each, 1) for each in whole],
+        "or both: the default": whole,
+    }
 
 
 if __name__ == "__main__":
     data, names = arguments(__doc__, RARE_CLASSES)
-    tasks = [common_and_rare(data, name) for name in names]
-    print_header("Variant", *(f"{name}: held out, rare" for name in names), "Mean: held out, rare")
-    for label, variant in VARIANTS.items():
-        pairs = []
-        for common, rare in ([as_vectors(each, variant) for each in task] for task in tasks):
-            halves = [common.split(classes=common.classes[start::2]) for start in (0, 1)]
-            held_out = np.mean([accuracy(*half, variant, 100) for half in halves])
-            pairs.append([held_out, accuracy(common, rare, variant, 200)])
-        print_row(label, *("{:.1f}, {:.1f}".format(*pair) for pair in [*pairs, np.mean(pairs, axis=0)]))
+    rows = {}
+    for name in names:
+        # Sites play no part in episodes of new classes, and learning from them would only add time.
+        common, rare = common_and_rare(data, name, ignore=["site"] * (name == "ham10000"))
+        report = mm.evaluate(
+            rare, found := variants(common), shots=(1, 5), count=200, baselines=False, calibration=False
+        )
+        for label in found:
+            rows.setdefault(label, []).append(" / ".join(f"{figure(report, label, k).value:.1f}" for k in (1, 5)))
+    print_header("Variant", *names)
+    for label, cells in rows.items():
+        print_row(label, *cells)
