@@ -12,6 +12,7 @@ from metamed.core.modules import Fitted, seeded
 # The length of a frozen encoder's vectors. At it, distances and gradient steps give scores of a useful size.
 LENGTH = 6.0
 _ROWS_AT_A_TIME = 256
+_FEWEST_FOR_A_MEAN, _MOST_STRETCHED = 10, 32
 
 
 class Whitening(Fitted):
@@ -25,14 +26,18 @@ class Whitening(Fitted):
         parts: The length of each part.
         shrinkage: The share of the variance at which a direction's own is halved.
         rank: How many of the strongest directions are kept. The others are barely damped anyway.
+        discriminant: Also favour the directions and the parts in which the training classes' means differ.
     """
 
     mean: Tensor
     directions: Tensor
     shares: Tensor
+    between: Tensor
+    emphasis: Tensor
 
-    def __init__(self, parts: Sequence[int], shrinkage: float, rank: int = 256) -> None:
-        super().__init__("mean", "directions", "shares")
+    def __init__(self, parts: Sequence[int], shrinkage: float, rank: int = 256, discriminant: bool = False) -> None:
+        super().__init__("mean", "directions", "shares", *["between", "emphasis"] * discriminant)
+        self.discriminant = discriminant
         self.parts, self.shrinkage, self.rank = list(parts), shrinkage, rank
         self.log_weights = nn.Parameter(torch.zeros(len(parts)))
 
@@ -54,6 +59,24 @@ class Whitening(Fitted):
         rank = max(min(self.rank, (len(features) - len(counts)) // 2), 0)
         self.directions = directions[:, :rank].contiguous()
         self.shares = spread[:rank] ** 2 / residuals.norm(dim=1).square().sum().clamp(min=1e-12)
+        if self.discriminant:
+            self._favour(means[counts >= _FEWEST_FOR_A_MEAN], residuals[:: len(residuals) // 1000 + 1])
+
+    def _favour(self, means: Tensor, residuals: Tensor) -> None:
+        if len(means) < 2:
+            self.between, self.emphasis = means[:0].flatten(), means[:0].flatten()
+            return
+        means, residuals = self._damped(means - means.mean(dim=0)), self._damped(residuals)
+        # Eight classes or more show directions that others share, which are doubled. Four show only their own.
+        stretch = min(max(len(means) / 4 - 1, 0), 1)
+        directions = torch.linalg.svd(means, full_matrices=False).Vh[: min(len(means) - 1, _MOST_STRETCHED)]
+        self.between = (directions.T * stretch**0.5).contiguous()
+        apart, within = (_lengths(self._runs(each)).square().mean(dim=0) + 1e-12 for each in (means, residuals))
+        self.emphasis = (apart / within) ** 0.25
+
+    def _damped(self, vectors: Tensor) -> Tensor:
+        removed = 1 - (1 + self.shares / self.shrinkage).rsqrt()
+        return torch.addmm(vectors, vectors @ self.directions * removed, self.directions.T, alpha=-1)
 
     def unit_parts(self, features: Tensor, centred: bool = True) -> Tensor:
         if centred and self.mean.numel():
@@ -64,10 +87,12 @@ class Whitening(Fitted):
     def forward(self, features: Tensor) -> Tensor:
         vectors = self.unit_parts(features)
         if self.shares.numel():
-            removed = 1 - (1 + self.shares / self.shrinkage).rsqrt()
-            vectors = torch.addmm(vectors, vectors @ self.directions * removed, self.directions.T, alpha=-1)
+            vectors = self._damped(vectors)
+        weights = self.log_weights.exp()
+        if self.discriminant and self.between.numel():
+            vectors, weights = torch.addmm(vectors, vectors @ self.between, self.between.T), weights * self.emphasis
         # The whole length follows from the parts', so the weights and their gradient touch each number once.
-        runs, weights = self._runs(vectors), self.log_weights.exp()
+        runs = self._runs(vectors)
         squared = (_lengths(runs) * weights).square().sum(dim=1, keepdim=True).clamp(min=1e-12)
         return _scaled(runs, LENGTH * weights * squared.rsqrt())
 

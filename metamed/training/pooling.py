@@ -26,8 +26,8 @@ _PICTURES_TO_START = 240
 _WAYS, _PICTURES, _TOKENS = 6, 30, 96  # Of an episode; the tokens are drawn from each picture.
 _DROPPED = 0.9  # The share of the features that an episode goes without, or a few classes would need only a few.
 _LR = 3e-3
-_WEIGHTS = (1.0, 1.0)  # Of the pooling's two vectors, after very many classes.
-STEPS_A_STEP, MOST_STEPS = 5, 500
+_WEIGHTS = (1.2, 0.8)  # Of the pooling's two vectors, after very many classes.
+_STEPS_A_CLASS, _MOST_CLASSES = 100, 12
 
 
 @dataclass
@@ -48,6 +48,11 @@ class PoolingTeacher:
 
     def __post_init__(self) -> None:
         self.cohort = balanced_sample(self.cohort, _MOST_PICTURES)
+
+    def steps_for(self, steps: int) -> int:
+        """How many to take beside so many of the learner's. A few classes would soon be learned by heart."""
+        classes = max(4, len(self.learner.target.outputs(self.cohort.column("label"))))
+        return min(steps, _STEPS_A_CLASS) * min(classes, _MOST_CLASSES)
 
     def teach(self, part: Cohort, steps: int) -> None:
         """Go on for so many steps, on those of the cohort's rows that are in `part`."""

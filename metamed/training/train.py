@@ -22,7 +22,7 @@ from metamed.training import validation as held
 from metamed.training.auxiliary import Auxiliary, WithAuxiliary
 from metamed.training.callbacks import Callback
 from metamed.training.loop import Trainer
-from metamed.training.pooling import MOST_STEPS, STEPS_A_STEP, PoolingTeacher
+from metamed.training.pooling import PoolingTeacher
 from metamed.training.run import Run, signature_of
 from metamed.training.sites import learn_trust
 from metamed.training.updates import MakeOptimizer, MakeSchedule, ordinary_autograd, precision_of
@@ -111,7 +111,7 @@ def train(
         distributed.preload(learner.encoder, cohort)
         further = Auxiliary(cohort, names(auxiliary)) if auxiliary else None
         teacher = PoolingTeacher(learner, cohort, drawn.options.get("within"), seed, further)
-        lessons = 0 if drawn.made_up else min(STEPS_A_STEP * steps, MOST_STEPS)
+        lessons = 0 if drawn.made_up else teacher.steps_for(steps)
         # The pooling sees the held-out rows only once validation is over.
         teacher.teach(_seen(drawn), lessons * 2 // 5 if validation else lessons)
         with seeded(seed):

@@ -32,7 +32,7 @@ def patches():
 
 @pytest.fixture(scope="module")
 def taught():
-    return mm.train(spots(9, 0), encoder=mm.Pretrained(patches(), size=32), steps=10)
+    return mm.train(spots(9, 0), encoder=mm.Pretrained(patches(), size=32), steps=7)
 
 
 @given(st.integers(0, 1000))
@@ -63,7 +63,7 @@ def test_a_taught_pooling_finds_small_things_in_new_classes(taught):
     report = mm.evaluate(spots(5, 1), {"taught": taught, "untaught": untaught}, shots=5, count=20, baselines=False)
     accuracy = report.to_frame().query("metric == 'balanced accuracy' and of == ''").set_index("learner").value
     assert accuracy["taught"] > accuracy["untaught"] + 5
-    assert taught.record.facts["training"]["pooling_steps"] == 50 and untaught.width < taught.width
+    assert taught.record.facts["training"]["pooling_steps"] == 63 and untaught.width < taught.width
 
 
 def test_a_predictor_with_a_taught_pooling_is_saved_updated_and_batch_free(taught, tmp_path):
@@ -84,7 +84,7 @@ def test_the_pooling_sees_no_held_out_class_until_validation_is_over():
             weights.append(state.module.encoder.pooling.facts["weights"][0])
 
     learner = mm.train(spots(9, 0), encoder=mm.Pretrained(patches(), size=32), steps=2, callbacks=[Listener()])
-    assert [*weights, learner.encoder.pooling.facts["weights"][0]] == pytest.approx([5 / 7, 8 / 10])
+    assert [*weights, learner.encoder.pooling.facts["weights"][0]] == pytest.approx([1.2 * 5 / 7, 1.2 * 8 / 10])
 
 
 def test_a_bad_picture_is_named_behind_a_taught_pooling(taught, lesions, tmp_path):

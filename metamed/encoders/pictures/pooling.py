@@ -19,7 +19,7 @@ from tasksets.common.views import View
 
 _RANK, _HIDDEN, _COVARIED = 192, 192, 48
 _CENTRE_PRIORS = (0.0, 0.0, 2.0, 8.0)  # One a head: how strongly it starts by favouring the picture's middle.
-_SHRINKAGE = 0.02
+_SHRINKAGE = 0.01
 _PICTURES_A_BATCH = 8
 LEARNED = ("hidden", "bias", "attention", "centre")
 

@@ -132,7 +132,9 @@ class Pretrained(PictureEncoder):
 
     def _build(self) -> None:
         """The layers that follow a frozen network."""
-        self.whitening = Whitening(self._pooled.widths(self.recipe.shapes), self.shrinkage)
+        self.whitening = Whitening(
+            self._pooled.widths(self.recipe.shapes), self.shrinkage, discriminant=bool(self.trainable)
+        )
         grid = self._tokens.part(self.recipe.shapes)
         if self.trainable == "pooling" and math.prod(grid.shape[:2]) >= _FEWEST_TOKENS:
             self.pooling = TokenPooling(grid)
