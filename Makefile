@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo docs test
+.PHONY: demo docs test test-lowest
 
 demo: $(VENV)/.installed
 	$(BIN)/metamed demo
@@ -16,6 +16,14 @@ test: docs
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The tests, with every direct dependency at its lower bound. It downloads an older torch.
+test-lowest:
+	$(PYTHON) -m venv $(VENV)-lowest
+	$(VENV)-lowest/bin/python -m pip install --quiet uv
+	$(VENV)-lowest/bin/uv pip install --quiet --python $(VENV)-lowest/bin/python --resolution lowest-direct --editable '.[all]'
+	$(VENV)-lowest/bin/uv pip install --quiet --python $(VENV)-lowest/bin/python httpx hypothesis optuna playwright pytest pytest-xdist
+	$(VENV)-lowest/bin/pytest --numprocesses 2 --dist loadfile -W ignore::DeprecationWarning $(TESTS)
 
 $(VENV)/.installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -47,7 +47,7 @@ def run_plugins(files: list[Path] | None) -> None:
 
 
 def encoder_options(
-    name: str | None, weights: Path | None, trainable: bool, window: str | None, **more: Any
+    name: str | None, weights: Path | None, trainable: bool | str, window: str | None, **more: Any
 ) -> dict[str, Any]:
     """The `encoder` and `window` keywords of a verb, with any `more` settings of the encoder that it takes."""
     encoder: EncoderLike = name

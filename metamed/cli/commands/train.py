@@ -35,6 +35,10 @@ def train(
     encoder: EncoderName = None,
     weights: Weights = None,
     trainable: Trainable = False,
+    tune: Annotated[
+        str | None, Option(help="What of a pretrained network to train: pooling (the default), lora or blocks.")
+    ] = None,
+    auxiliary: Annotated[str | None, Option(help="Columns of further labels to learn, such as age,sex.")] = None,
     window: Window = None,
     ways: Annotated[int | None, Option(help="Classes an episode.")] = None,
     shots: Annotated[int | None, Option(help="Examples a class.")] = None,
@@ -63,9 +67,10 @@ def train(
         arguments.run_plugins(plugins)
         start, cohort = arguments.learner(learner, device) if learner else None, arguments.read(data, reading)
         common, _ = arguments.split(cohort, data, novel, held_out) or (cohort, None)
-        run, settings = folder_beside(out), arguments.encoder_options(encoder, weights, trainable, window)
+        run, settings = folder_beside(out), arguments.encoder_options(encoder, weights, tune or trainable, window)
         settings |= {
             "episodes": {"ways": ways, "shots": shots, "augment": augment},
+            "auxiliary": auxiliary and [each.strip() for each in auxiliary.split(",")],
             "steps": steps,
             "batch": batch,
             "lr": lr,
