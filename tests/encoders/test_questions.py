@@ -3,9 +3,11 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from scipy.special import softmax
 from toys import accuracy
 
 import metamed as mm
+from metamed.encoders.nested.attention import QuestionAttention
 from metamed.stems.sentences import published
 
 
@@ -29,6 +31,25 @@ def test_a_sentence_is_the_mean_of_its_tokens_whatever_its_batch(bert):
     torch.testing.assert_close(published(str(bert[0]))(["bright ?", "is it dark ?"])[0], expected / expected.norm())
 
 
+def test_attention_equals_its_formula_and_learns_where_each_question_looks():
+    torch.manual_seed(0)
+    attention, questions = QuestionAttention(3, 3, 6, 5), torch.eye(3).repeat(20, 1)
+    tokens = torch.nn.functional.normalize(torch.randn(60, 3, 6), dim=2)
+    wanted = (questions[:, None] @ tokens)[:, 0] @ attention.reduction
+    optimizer = torch.optim.Adam(attention.parameters(), 0.1)
+    for _ in range(30):
+        optimizer.zero_grad()
+        (-(attention(questions, tokens) * wanted).sum()).backward()
+        optimizer.step()
+    query, keys = (each.detach().numpy() for each in (questions @ attention.to_query, tokens @ attention.to_key))
+    weights = softmax(np.einsum("npk,nk->np", keys, query[:, :8]) + query[:, 8:], axis=1)
+    found = np.einsum("np,npd,dr->nr", weights, tokens, attention.reduction)
+    assert attention(questions, tokens).detach().numpy() == pytest.approx(
+        found / np.linalg.norm(found, axis=1, keepdims=True), abs=1e-5
+    )
+    assert (weights * questions.numpy()).sum(axis=1).mean() > 0.9
+
+
 def test_a_pictures_questions_stay_on_one_side(sheet):
     rest, held = mm.Cohort.read(sheet, patient="each-row").split(share=0.5)
     assert len(rest) == len(held) == 24 and not set(rest.table.path) & set(held.table.path)
@@ -41,7 +62,9 @@ def test_answers_need_the_picture_and_the_file_needs_nothing_else(bert, sheet, t
             rest,
             mm.train(
                 rest,
-                encoder=mm.Question(mm.Pretrained("test_vit", weights=False, size=32), sentences=bert[0], sees=sees),
+                encoder=mm.Question(
+                    mm.Pretrained("test_vit", weights=False, size=32, tokens=2), sentences=bert[0], sees=sees
+                ),
                 steps=0,
                 validate=False,
             ),
@@ -53,6 +76,10 @@ def test_answers_need_the_picture_and_the_file_needs_nothing_else(bert, sheet, t
     assert str(bert[0]).encode() not in (tmp_path / "p.safetensors").read_bytes()
     loaded, picture = mm.load(tmp_path / "p.safetensors"), sheet.with_name("1.png")
     assert loaded.predict([(picture, "bright ?"), (picture, "dark ?")]) == ["yes", "no"]
+    assert loaded.learner.encoder.attention.to_query.shape == (16, 8 + 4)
+    parts = loaded.learner.encoder.occlusion(held.take([0]), 2)
+    whole, *_ = parts.without(torch.tensor([[False] * 4, [True] + [False] * 3]))
+    torch.testing.assert_close(whole, loaded.learner.encoder.prepare(held.take([0]))[0], atol=0.02, rtol=0.02)
     assert loaded.predict(sheet) == seeing.predict(mm.Cohort.read(sheet))
     with pytest.raises(mm.InputError, match="needs a question"):
         loaded.predict([picture])

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.core.modules import seeded
+from metamed.core.modules import evaluating, seeded
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder
+from metamed.encoders.nested.attention import QuestionAttention
 from metamed.encoders.nested.base import Nested
+from metamed.encoders.occlusion import Occlusion
 from metamed.encoders.whitening import LENGTH
 from metamed.stems.layout import Layout, Part
 from metamed.stems.sentences import DEFAULT_SENTENCES, Sentences, published
@@ -29,7 +31,8 @@ class Question(Nested):
     question from the picture in its own way. How near is near is meta-learned.
 
     Args:
-        encoder: Of the pictures; by default the default one.
+        encoder: Of the pictures; by default the default one. If it has several `tokens` a picture, as
+            `Pretrained(tokens=4)` has, the question attends to them, and what it finds joins the picture's vector.
         sentences: A BERT sentence encoder: its name on the Hugging Face hub, or a folder with its files.
         refit: False keeps the statistics that `encoder` has, as it should if it is a trained learner's.
         sees: False leaves the picture out, which is the baseline to beat.
@@ -60,11 +63,22 @@ class Question(Nested):
         with seeded(0):
             self.waves = torch.randn(self.reader.width + _REDUCED + 1, _FEATURES).to(self.waves)
             self.reduction = (torch.randn(self.facts["width"], _REDUCED) / _REDUCED**0.5).to(self.waves)
+        with evaluating(self):
+            tokens = self.inner.tokens(self.inner.prepare(self._pictures(cohort.take([0]))).to(self.waves))
+        if self.sees and tokens.shape[1] > 1:
+            self.facts = self.facts | {"tokens": list(tokens.shape[1:])}
+            self._attend(*self.facts["tokens"])
+
+    def _attend(self, places: int, width: int) -> None:
+        with seeded(1):
+            self.attention = QuestionAttention(self.reader.width, places, width, _REDUCED).to(self.log_sharpness)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix = args[:2]
         if facts := state.get(prefix + "_extra_state"):
             self.reader = Sentences.of(facts["recipe"]).to(self.log_sharpness)
+            if "tokens" in facts:
+                self._attend(*facts["tokens"])
         super()._load_from_state_dict(*args, **kwargs)
 
     def _pictures(self, cohort: Cohort) -> Cohort:
@@ -97,6 +111,18 @@ class Question(Nested):
     def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
         self.inner.check_ranges(self._picture(inputs))
 
+    def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
+        """The picture's parts. The question stays whole."""
+        parts, question = (
+            self.inner.occlusion(self._pictures(sample), grid),
+            self.prepare(sample)[:, : self.reader.width],
+        )
+
+        def without(removed: Tensor) -> Tensor:
+            return self.layout.join({"question": question.expand(len(removed), -1), "picture": parts.without(removed)})
+
+        return parts._replace(without=without)
+
     def plain_vectors(self, inputs: Tensor) -> Tensor:
         question, picture = self.layout.split(inputs).values()
         return torch.cat([question, functional.normalize(self.inner.plain_vectors(picture))], dim=1)
@@ -104,8 +130,11 @@ class Question(Nested):
     def forward(self, inputs: Tensor) -> Tensor:
         of_question, of_picture, phases = self.waves.split([self.reader.width, self.reduction.shape[1], 1])
         sharpness, count = self.log_sharpness.exp(), self.waves.shape[1]
-        angles = sharpness[0] * self.layout.split(inputs)["question"] @ of_question + 10 * phases
+        question, prepared = self.layout.split(inputs).values()
+        angles = sharpness[0] * question @ of_question + 10 * phases
         if self.sees:  # A quarter of the waves see the question alone.
-            picture = sharpness[1] * functional.normalize(self.inner(self._picture(inputs)) @ self.reduction)
-            angles = angles + functional.pad(picture @ of_picture[:, count // 4 :], (count // 4, 0))
+            picture = functional.normalize(self.inner(prepared) @ self.reduction)
+            if "tokens" in self.facts:
+                picture = functional.normalize(picture + self.attention(question, self.inner.tokens(prepared)))
+            angles = angles + functional.pad(sharpness[1] * picture @ of_picture[:, count // 4 :], (count // 4, 0))
         return angles.cos() * (LENGTH * (2 / count) ** 0.5)

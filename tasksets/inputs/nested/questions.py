@@ -68,6 +68,10 @@ class QuestionSchema(Schema):
     turn, baggable, has_prevalence = 1, False, False
     inner: Schema
 
+    @property
+    def fields(self) -> dict[str, str]:
+        return self.inner.fields | {"question": "text"}
+
     @classmethod
     def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> Draft | None:
         has_questions = "question" in roles.taken or roles.spelled("question")

@@ -1,0 +1,35 @@
+import torch
+from torch import Tensor, nn
+
+from metamed.core.algebra import unit
+
+_KEYS = 8
+
+
+class QuestionAttention(nn.Module):
+    """A question weighs a picture's patch tokens, by what they show and where they lie (Yang et al., 2016).
+
+    At first it weighs them all alike.
+
+    Args:
+        question, places, token: The length of a question's vector, the number of tokens, and their length.
+        reduced: The length of the result, to which a fixed random projection brings the tokens' weighted mean.
+    """
+
+    reduction: Tensor
+
+    def __init__(self, question: int, places: int, token: int, reduced: int) -> None:
+        super().__init__()
+        self.to_query = nn.Parameter(torch.zeros(question, _KEYS + places))
+        self.to_key = nn.Parameter(torch.randn(token, _KEYS))
+        self.register_buffer("reduction", torch.randn(token, reduced))
+
+    def weights(self, questions: Tensor, tokens: Tensor) -> Tensor:
+        """`[n, question]` and unit vectors `[n, places, token]` to `[n, places]`."""
+        what, where = (questions @ self.to_query).tensor_split([_KEYS], dim=1)
+        return ((tokens @ self.to_key @ what[:, :, None])[..., 0] + where).softmax(dim=1)
+
+    def forward(self, questions: Tensor, tokens: Tensor) -> Tensor:
+        """Unit vectors `[n, reduced]`."""
+        tokens = unit(tokens)
+        return unit((self.weights(questions, tokens)[:, None] @ tokens)[:, 0] @ self.reduction)
