@@ -1,19 +1,57 @@
-"""Every learner on the default encoder, at 5 shots of the rare classes: at step 0, and once trained."""
+"""Learners at 1 and 5 shots of the rare classes: at step 0, and once trained.
 
-from common import RARE_CLASSES, arguments, common_and_rare, figure, print_header, print_row
+The encoder is the default one's fixed vectors, whitened, so that a gain is the learner's own. With "others", a learner
+is trained on the two other sets alone, and gets only the whitening from this one's common classes.
+"""
+
+import numpy as np
+import torch
+from common import RARE_CLASSES, arguments, common_and_rare, print_header, print_row
+from torch import nn
 
 import metamed as mm
 
+IN_CONTEXT = ("mann", "transformer", "hypernetwork", "relation")
+NAMES = ("ridge", "generated", *IN_CONTEXT)
+
+
+def whitened(data, name):
+    common, rare = common_and_rare(data, name, ignore=["site"] * (name == "ham10000"))
+    learner = mm.Ridge(mm.Pretrained(trainable=False)).eval()
+    learner.fit_encoder(common)
+    with torch.no_grad():
+        return [
+            mm.Cohort.from_arrays(learner.embed(each), each.column("label"), patients=each.column("patient"))
+            for each in (common, rare)
+        ]
+
+
+@torch.no_grad()
+def accuracies(learner, episodes):
+    def one(support, query):
+        return learner.target.accuracy(learner.score(learner.adapt(support), query.inputs), query.y).item()
+
+    return " / ".join(f"{100 * np.mean([one(*learner.prepare(each)) for each in some]):.1f}" for some in episodes)
+
+
 if __name__ == "__main__":
-    data, names = arguments(__doc__, [name for name in mm.LEARNERS if name != "differential"])
-    # Sites play no part in episodes of new classes, and learning from them would only add time.
-    tasks = {name: common_and_rare(data, name, ignore=["site"] * (name == "ham10000")) for name in RARE_CLASSES}
-    print_header("Learner", *(f"{name}: step 0, trained (step kept)" for name in tasks))
+    data, names = arguments(__doc__, NAMES)
+    sets = {name: whitened(data, name) for name in RARE_CLASSES}
+    tests = {
+        name: [list(mm.ClassEpisodes(rare, ways=min(5, len(rare.classes)), shots=k, count=100)) for k in (1, 5)]
+        for name, (_, rare) in sets.items()
+    }
+    print_header("Learner", "Trained on", *sets)
     for name in names:
-        cells = []
-        for common, rare in tasks.values():
-            learners = {"step 0": mm.train(common, name, steps=0, validate=False), "trained": mm.train(common, name)}
-            kept = learners["trained"].record.facts["training"]["kept_step"]
-            report = mm.evaluate(rare, learners, shots=5, count=100, baselines=False, calibration=False)
-            cells.append(f"{figure(report, 'step 0', 5).value:.1f}, {figure(report, 'trained', 5).value:.1f} ({kept})")
-        print_row(name, *cells)
+        rows = {}
+        for tested, (common, _) in sets.items():
+            learner = mm.LEARNERS[name](nn.Identity())
+            learners = {"step 0": mm.train(common, learner, steps=0, validate=False)}
+            if name in IN_CONTEXT:
+                others = mm.Cohort.combine({other: each for other, (each, _) in sets.items() if other != tested})
+                learners["its own"] = mm.train(common, learner, steps=100, validate=False)
+                learners["others"] = mm.train(others, learner, steps=100, validate=False)
+            for training, each in learners.items():
+                rows.setdefault(training, []).append(accuracies(each, tests[tested]))
+        for training, cells in rows.items():
+            print_row(f"`{name}`", training, *cells)

@@ -13,9 +13,9 @@ PLANS = {  # The training episodes' ways and queries, the steps, and Adam's step
     "matching": (40, 2, 2500, 4e-3),
     "maml": (10, 2, 2200, 4e-3),
     "fomaml": (10, 3, 2000, 4e-3),
-    "reptile": (15, 2, 1000, 4e-3),
-    "mann": (15, 2, 700, 4e-3),
-    "transformer": (15, 2, 700, 4e-3),
+    "reptile": (10, 2, 1200, 2e-3),
+    "mann": (15, 2, 500, 4e-3),
+    "transformer": (15, 2, 500, 4e-3),
 }
 
 

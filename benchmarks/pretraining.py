@@ -2,6 +2,7 @@
 
 import warnings
 
+import numpy as np
 import torch
 from common import arguments, common_and_rare, figure, print_header, print_row, timed, with_interval
 
@@ -36,14 +37,14 @@ def from_scratch(data):
     clusters = mm.ClusterEpisodes(pictures, made["simclr"][0], ways=16, shots=1, queries=7, count=STEPS)
     made["view episodes"] = timed(on_episodes, views, pictures)
     made["cluster episodes"] = timed(on_episodes, clusters, pictures)
-    made["default encoder"] = mm.Pretrained(), 0.0
+    made["default encoder"] = mm.Pretrained(trainable=False), 0.0
     compare(made, common, rare)
 
 
 def continued(data):
     common, rare = common_and_rare(data, "pbc-blood")
     options = {"encoder": "resnet18.a1_in1k", "size": 64, "augment": "microscopy", "batch": 32, "lr": 3e-4}
-    made = {"unchanged": (mm.Pretrained(options["encoder"], size=64), 0.0)}
+    made = {"unchanged": (mm.Pretrained(options["encoder"], size=64, trainable=False), 0.0)}
     for label, steps in {"statistics only": 0, "simclr": 200}.items():
         made[label] = timed(mm.pretrain, common.without_labels(), steps=steps, **options)
     compare(made, common, rare)
@@ -63,11 +64,33 @@ def by_patient(data):
     compare(made, common, rare, shots=(1, 5))
 
 
+def short_runs(data):
+    """300 steps each. The fundus photographs' captions are made from their columns, and name the diagnosis."""
+    saved = np.load(data / "lidc-nodules-3d/nodules.npz")
+    nodules = mm.Cohort.from_arrays(saved["volumes"][:, :, None, ::2, ::2], saved["labels"], patients=saved["patients"])
+    eyes, rare_eyes = common_and_rare(data, "odir-fundus")
+    table = eyes.table.astype(str)
+    reports = table.sex + ", aged " + table.age + ", " + table.eye + " eye: " + table.label.str.replace("_", " ")
+    cases = [
+        (*common_and_rare(data, "pbc-blood"), "microscopy", ["moco", "barlow", "jigsaw"]),
+        (*nodules.split(share=0.3), None, ["simclr-slices", "order"]),
+        (eyes.with_column("report", reports), rare_eyes, "fundus", ["captions"]),
+    ]
+    for common, rare, augment, objectives in cases:
+        made = {}
+        for name in ["random weights", "simclr", *objectives]:
+            options = {"objective": name, "steps": 300} if made else {"steps": 0}
+            options |= {"augment": augment, "captions": "report" if name == "captions" else None}
+            made[name] = timed(mm.pretrain, common.without_labels(), encoder=narrow(), **options)
+        compare(made, None, rare, shots=(5,))
+
+
 def compare(made, common, rare, shots=SHOTS):
     """Ridge on each encoder, with no labels but the support set's, and then whitened by the common classes' too."""
     first = next(iter(made))
     plain = {label: mm.Ridge(encoder) for label, (encoder, _) in made.items()}
-    for learners in (plain, {label: mm.train(common, each, steps=0, validate=False) for label, each in plain.items()}):
+    whitened = common and {label: mm.train(common, each, steps=0, validate=False) for label, each in plain.items()}
+    for learners in filter(None, (plain, whitened)):
         report = mm.evaluate(rare, learners, shots=shots, count=100, baselines=False, calibration=False)
         print("\nWith no labels" if learners is plain else "\nWith the common classes' labels")
         print_header("Encoder", *(cell for count in shots for cell in (f"{count}-shot", "Gain")), "Core-minutes")
@@ -80,7 +103,7 @@ def compare(made, common, rare, shots=SHOTS):
 
 
 if __name__ == "__main__":
-    parts = {"from-scratch": from_scratch, "continued": continued, "by-patient": by_patient}
+    parts = {"from-scratch": from_scratch, "continued": continued, "by-patient": by_patient, "short": short_runs}
     data, names = arguments(__doc__, parts)
     for name in names:
         parts[name](data)

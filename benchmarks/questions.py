@@ -5,17 +5,11 @@ from common import arguments, print_header, print_row
 
 import metamed as mm
 
-
-def learners(known):
-    pictures = mm.Cohort.read(known.table[["path"]].drop_duplicates(), patient="each-row")
-    taught = mm.train(mm.ClusterEpisodes(pictures), validate=False, steps=100)
-    encoders = {
-        "question alone": mm.Question(sees=False),
-        "question and picture": mm.Question(),
-        "with a meta-trained picture encoder": mm.Question(taught.encoder, refit=False),
-    }
-    return {name: mm.train(known, encoder=encoder, validate=False) for name, encoder in encoders.items()}
-
+ENCODERS = {
+    "question alone": lambda: mm.Question(sees=False),
+    "question and picture": mm.Question,
+    "attending to patch tokens too": lambda: mm.Question(mm.Pretrained(tokens=4)),
+}
 
 if __name__ == "__main__":
     data, (name,) = arguments(__doc__, ["vqa-rad"])
@@ -25,7 +19,8 @@ if __name__ == "__main__":
     print_header("Split", "Method", "Open", "Closed", "All")
     for split, (known, tested) in splits.items():
         table = tested.table
-        for method, learner in learners(known).items():
+        for method, encoder in ENCODERS.items():
+            learner = mm.train(known, encoder=encoder(), validate=False)
             right = table.label == mm.adapt(known, learner, keep_known=False).predict(tested)
             kinds = right.groupby(table.answer_type).mean()
             print_row(split, method, *(100 * np.array([kinds["open"], kinds["closed"], right.mean()])))

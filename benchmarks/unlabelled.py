@@ -1,12 +1,15 @@
 """What a pool of unlabelled pictures adds to a few examples of rare classes, and to a few positives alone."""
 
 import numpy as np
-from common import RARE_CLASSES, accuracy, arguments, common_and_rare, print_header, print_row
+from common import RARE_CLASSES, accuracy, arguments, print_header, print_row
+from learners import whitened
 from sklearn.metrics import roc_auc_score
+
+from torch import nn
 
 import metamed as mm
 
-EPISODES, METHODS = 50, ("propagation", "soft-kmeans", "self-training")
+EPISODES, METHODS = 25, ("propagation", "soft-kmeans", "self-training", "co-training", "s3vm")
 
 
 def spare_rows(cohort, episode, rng):
@@ -20,7 +23,7 @@ def pools(name, rare, learner):
     and 30 of each class that the episode lacks.
     """
     rng, ways = np.random.default_rng(0), min(5, len(rare.classes))
-    for shots, kind in [(1, "even"), (1, "skewed"), (1, "foreign"), (5, "even"), (5, "skewed")]:
+    for shots, kind in [(1, "even"), (1, "skewed"), (1, "foreign"), (5, "even")]:
         scores = []
         for episode in mm.ClassEpisodes(
             rare, ways=ways - 1 - ways // 5 if kind == "foreign" else ways, shots=shots, count=EPISODES
@@ -61,8 +64,7 @@ def positives(name, rare, learner):
 
 if __name__ == "__main__":
     data, names = arguments(__doc__, RARE_CLASSES)
-    splits = {name: common_and_rare(data, name) for name in names}
-    ready = [(name, rare, mm.train(common)) for name, (common, rare) in splits.items()]
+    ready = [(name, whitened(data, name)[1], mm.Ridge(nn.Identity())) for name in names]
     print_header("Set", "Shots", "Pool", "No pool", *METHODS)
     for each in ready:
         pools(*each)

@@ -19,10 +19,12 @@ class Reptile(MAML):
     the head starts from the class means unless it is `"shared"`, which takes many times as long to train.
     """
 
-    def __init__(self, encoder: EncoderLike = None, *, head: str = "prototypes", **options: Any) -> None:
+    def __init__(
+        self, encoder: EncoderLike = None, *, inner_steps: int = 3, head: str = "prototypes", **options: Any
+    ) -> None:
         if {"step_sizes", "transform", "multi_step", "adapts"} & set(options) or head == "scaled":
             raise InputError("Reptile learns only the weights that its steps move. Use MAML for these options.")
-        super().__init__(encoder, first_order=True, head=head, **options)
+        super().__init__(encoder, inner_steps=inner_steps, first_order=True, head=head, **options)
         if self.inner_steps == 1 and self.head == "shared":
             raise InputError("One step through a shared head moves nothing that Reptile learns. Use more inner_steps.")
 
