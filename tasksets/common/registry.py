@@ -52,8 +52,8 @@ class Registry(Mapping[str, type[Any]]):
 
     def __iter__(self) -> Iterator[str]:
         """A class that is `retired` serves the files that name it, and is not listed."""
-        retired = {name for name, cls in self._classes.items() if getattr(cls, "retired", False)}
-        return iter(sorted({*self._plugins, *self._classes} - retired))
+        names = {*self._plugins, *self._classes}  # Finding the plugins registers metamed's own.
+        return iter(sorted(name for name in names if not getattr(self._classes.get(name), "retired", False)))
 
     def __len__(self) -> int:
         return len(list(iter(self)))
