@@ -4,7 +4,6 @@ import numpy as np
 from common import RARE_CLASSES, accuracy, arguments, print_header, print_row
 from learners import whitened
 from sklearn.metrics import roc_auc_score
-
 from torch import nn
 
 import metamed as mm
