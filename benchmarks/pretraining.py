@@ -64,6 +64,11 @@ def by_patient(data):
     compare(made, common, rare, shots=(1, 5))
 
 
+def in_memory(cohort):
+    """So that the files are read once for all the runs."""
+    return mm.Cohort.from_arrays(narrow().prepare(cohort), cohort.column("label"), patients=cohort.column("patient"))
+
+
 def short_runs(data):
     """300 steps each. The fundus photographs' captions are made from their columns, and name the diagnosis."""
     saved = np.load(data / "lidc-nodules-3d/nodules.npz")
@@ -72,9 +77,9 @@ def short_runs(data):
     table = eyes.table.astype(str)
     reports = table.sex + ", aged " + table.age + ", " + table.eye + " eye: " + table.label.str.replace("_", " ")
     cases = [
-        (*common_and_rare(data, "pbc-blood"), "microscopy", ["moco", "barlow", "jigsaw"]),
+        (*map(in_memory, common_and_rare(data, "pbc-blood")), "microscopy", ["moco", "barlow", "jigsaw"]),
         (*nodules.split(share=0.3), None, ["simclr-slices", "order"]),
-        (eyes.with_column("report", reports), rare_eyes, "fundus", ["captions"]),
+        (in_memory(eyes).with_column("report", reports.to_numpy()), in_memory(rare_eyes), "fundus", ["captions"]),
     ]
     for common, rare, augment, objectives in cases:
         made = {}
