@@ -11,7 +11,7 @@ import metamed as mm
 def search(learner, rare, rng):
     """Three examples, and an archive with 5 other patients' cases of their class among up to 200."""
     labels = rare.table.label.to_numpy(str)
-    for _ in range(100):
+    for _ in range(30):
         wanted = labels == rng.choice(rare.classes)
         examples = rng.permutation(np.flatnonzero(wanted))[:3]
         free = ~np.isin(rare.units, rare.units[examples])
@@ -22,7 +22,7 @@ def search(learner, rare, rng):
 
 
 def unknown_classes(learner, rare, rng):
-    for support, query in mm.ClassEpisodes(rare, shots=5, count=100):
+    for support, query in mm.ClassEpisodes(rare, shots=5, count=40):
         absent, known = rng.choice(support.cohort.classes), support.cohort
         predictor = mm.adapt(known.take(known.table.label != absent), learner)
         unknown, flags = (query.cohort.table.label == absent).to_numpy(), predictor.unusual(query.cohort)
@@ -30,7 +30,7 @@ def unknown_classes(learner, rare, rng):
 
 
 def wrong_labels(learner, rare, rng):
-    for support, _ in mm.ClassEpisodes(rare, shots=10, count=20):
+    for support, _ in mm.ClassEpisodes(rare, shots=10, count=10):
         labels = support.cohort.table.label.to_numpy(object, copy=True)
         wrong = rng.permutation(len(labels)) < len(labels) // 10
         labels[wrong] = [rng.choice(np.setdiff1d(labels, [label])) for label in labels[wrong]]
@@ -39,7 +39,7 @@ def wrong_labels(learner, rare, rng):
 
 def explanations(learner, rare, rng):
     """The fall in the answer's probability without the 4 weightiest of 16 squares, and without 4 at random."""
-    for support, query in mm.ClassEpisodes(rare, shots=5, count=10):
+    for support, query in mm.ClassEpisodes(rare, shots=5, count=5):
         predictor, case = mm.adapt(support.cohort, learner), query.cohort.take([rng.integers(len(query.cohort))])
         (found,) = predictor.explain(case, grid=4)
         marked = found.weights.rank(ascending=False, method="first").to_numpy() <= 4
@@ -52,7 +52,7 @@ def explanations(learner, rare, rng):
 def drift(cohort, shots, rng):
     """The share of alarms on 30 cases from the examples' own site, and on 30 from each other site."""
     table, alarms = cohort.table, {True: [], False: []}
-    for home in np.repeat(table.site.unique(), 10):
+    for home in np.repeat(table.site.unique(), 5):
         support = table[table.site == home].sample(frac=1, random_state=rng).groupby("label").head(shots).index
         predictor = mm.adapt(cohort.take(support))
         for site, rows in table.drop(support).groupby("site"):

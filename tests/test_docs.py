@@ -22,6 +22,7 @@ from adaptation.test_suggestions import fill
 from cohort_files import HPOA, OBO, packet, write, write_json
 from encoders.test_bags import slides
 from kind_files import files_of_the_manual
+from served import hospital
 from targets.test_regression import visits
 from targets.test_segmentation import AFFINE, phantom
 from toys import blobs, mlp
@@ -144,6 +145,8 @@ def test_page(page, names, metamed, request, monkeypatch):
         blood = mm.Cohort.from_arrays(np.eye(4), [*mm.CATALOG["bloodmnist"].novel, "other", "other"][:4])
         for name in ("bloodmnist", "ham10000"):
             monkeypatch.setitem(mm.CATALOG, name, replace(mm.CATALOG[name], read=lambda _: blood))
+    if page.stem in ("site", "deploying"):
+        hospital(monkeypatch)
     ran = 0
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":

@@ -20,7 +20,7 @@ from tasksets.common.errors import InputError, listed, unknown
 
 _SAMPLE = 1000  # So many of the archive's inputs stand for what is ordinary in it.
 _AT_A_TIME = 4096
-_SHRINKAGE = 0.1  # A direction that holds this share of the archive's variance counts half.
+_SHRINKAGE = 0.05  # A direction that holds this share of the archive's variance counts half.
 
 
 @torch.no_grad()

@@ -17,23 +17,24 @@ from metamed.targets.weights import balancing
 from tasksets.common.errors import InputError
 
 _FEWEST_PATIENTS, _MOST_CLASSES, _MOST_ROWS = 8, 64, 2000
-_PENALTY = 0.3
 
 
 class OpenSet(NamedTuple):
     """Scores an input by how little it is like any one class.
 
-    A classifier only compares its classes, and cannot say "none". So this is a ridge regression onto them with no
-    intercept, which gives 0 for all to an input that shares nothing with the examples. Where some classes have no
-    examples, or there are very many, it is minus the classifier's highest score (Vaze et al., 2022).
+    A classifier only compares its classes, and cannot say "none". A ridge regression onto them with no intercept can:
+    it gives 0 for all to an input that shares nothing with the examples. Its best fit is multiplied by that of one with
+    an intercept, which is low for an input between classes. Where some classes have no examples, or there are very
+    many, the novelty is minus the classifier's highest score (Vaze et al., 2022).
 
     Attributes:
-        weight: The regression's, `[d, classes]`, or empty.
+        weight, bias: Of the two regressions, `[2, d, classes]` and `[2, 1, classes]`; or empty.
         reach: The mean squared length of the classes' means. An input far longer than that is novel too.
         held: For each held-out example, its novelty and its share in its patient, `[n, 2]`.
     """
 
     weight: Tensor = torch.empty(0)
+    bias: Tensor = torch.empty(0)
     reach: Tensor = torch.ones(())
     held: Tensor = torch.empty(0, 2)
 
@@ -50,21 +51,29 @@ class OpenSet(NamedTuple):
         vectors = torch.cat([learner.encoder(learner.to_device(each)).cpu() for each in batches])
         y, gram = support.y(learner.target, scorer.classes).double(), (vectors @ vectors.T).double()
         lengths, reach = gram.diagonal(), class_means(vectors, y.to(vectors)).square().sum(dim=1).mean() + 1e-12
-        inverse = torch.linalg.inv(gram + torch.diag((_PENALTY * lengths.mean() + 1e-12) / balancing(y)))
-        duals, fits, units = inverse @ y, y.clone(), support.likely_units(learner)
+        # A large constant in the kernel is a free intercept.
+        constants = torch.tensor([0, 1000]).view(2, 1, 1) * lengths.mean()
+        penalties = (
+            torch.stack([0.3 * lengths.mean(), 0.5 * (lengths.mean() - gram.mean()).abs()])
+            + 1e-6 * lengths.mean()
+            + 1e-12
+        )
+        inverse = torch.linalg.inv(gram + constants + torch.diag_embed(penalties[:, None] / balancing(y)))
+        duals, fits, units = inverse @ y, y.repeat(2, 1, 1), support.likely_units(learner)
         for rows in pd.Series(units).groupby(units).indices.values():  # Each patient left out, in closed form.
-            fits[rows] -= torch.linalg.solve(inverse[rows][:, rows], duals[rows])
+            fits[:, rows] -= torch.linalg.solve(inverse[:, rows][:, :, rows], duals[:, rows])
         has_others = pd.Series(units).groupby(support.labels).transform("nunique").to_numpy() > 1
         rows = np.intersect1d(np.flatnonzero(has_others), support.patient_rows)
-        held = _with_shares((lengths / (2 * reach) - fits.amax(dim=1))[rows], units[rows])
-        return cls(vectors.T @ duals.to(vectors), reach, held)
+        held = _with_shares(_of_fits(fits, lengths / reach)[rows], units[rows])
+        bias = constants * duals.sum(dim=1, keepdim=True)
+        return cls((vectors.T.double() @ duals).to(vectors), bias.to(vectors), reach, held)
 
     def novelty(self, scorer: Scorer, inputs: Tensor) -> Tensor:
         """Of prepared inputs on the learner's device, `[n]` on the CPU."""
         if not self.weight.numel():
             return _of_scores(scorer, scorer(inputs))
         vectors = scorer.encoder(inputs).cpu()
-        return vectors.square().sum(dim=1) / (2 * self.reach) - (vectors @ self.weight).amax(dim=1)
+        return _of_fits(vectors @ self.weight + self.bias, vectors.square().sum(dim=1) / self.reach)
 
     def limit(self, false_alarms: float) -> float:
         """The novelty that this share of the known classes' new inputs will pass; infinite with too few patients.
@@ -82,6 +91,11 @@ class OpenSet(NamedTuple):
         spread = (shares @ (values - mean).square() / (patients - 1)).sqrt()
         bound = mean + stdtrit(patients - 1, 1 - false_alarms) * spread * np.sqrt(1 + 1 / patients)
         return max(bound.item(), values.max().item())
+
+
+def _of_fits(fits: Tensor, lengths: Tensor) -> Tensor:
+    likeness, lead = fits.amax(dim=2)
+    return lengths / 2 - likeness * lead.clamp(max=1)
 
 
 def _of_scores(scorer: Scorer, scores: Tensor) -> Tensor:

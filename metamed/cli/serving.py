@@ -23,9 +23,11 @@ def listening(host: str, port: int) -> socket.socket:
     if not re.fullmatch(r"[\w.~+/=-]*", os.environ.get("METAMED_TOKEN", ""), re.ASCII):
         raise InputError("METAMED_TOKEN may hold letters, digits and . _ ~ + / = - alone. Choose another.")
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        bound = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise InputError(f"Port {port} of {host} cannot be used: {error}. Choose another --port.") from error
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer waits 40 ms for an acknowledgement.
+    return bound
 
 
 def serve(

@@ -27,6 +27,8 @@ class Guard:
     most_bytes: int
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self.app(scope, receive, send)
         headers, received = Headers(scope=scope), 0
         too_large = f"A request may have {self.most_bytes / 1e6:,g} MB. Send fewer or smaller files."
 

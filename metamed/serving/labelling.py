@@ -55,8 +55,9 @@ class Labelling:
     @property
     def predictor(self) -> Predictor:
         """With the labels so far; or if they cannot be used, as it last was."""
-        with suppress(InputError):
-            self._with(self._labels)
+        if self._labels != self._learned[0]:  # Otherwise a request need not wait for the next cases to be chosen.
+            with suppress(InputError):
+                self._with(self._labels)
         return self._learned[1]
 
     def state(self) -> dict[str, Any]:

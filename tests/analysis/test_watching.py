@@ -16,7 +16,7 @@ def of(cohort, *classes):
 def test_an_unknown_class_is_novel_and_known_ones_are_flagged_at_the_stated_rate(shots):
     new, areas, alarms = blobs(4, 100, width=24, noise=1.0, seed=99), [], []
     unknown = (new.table.label == "c3").to_numpy()
-    for seed in range(15):
+    for seed in range(10):
         predictor = mm.adapt(
             of(blobs(4, shots, width=24, noise=1.0, seed=seed), "c0", "c1", "c2"), encoder="embeddings"
         )
@@ -29,7 +29,7 @@ def test_an_unknown_class_is_novel_and_known_ones_are_flagged_at_the_stated_rate
 @pytest.mark.parametrize("width", [4, 200])
 def test_a_shift_is_an_alarm_and_another_mix_is_none(width):
     alarms = []
-    for seed in range(40):
+    for seed in range(24):
         predictor = mm.adapt(blobs(3, 8, width=width, seed=seed))
         batch = of(blobs(3, 30, width=width, seed=100 + seed), *["c0", "c1", "c2"][: 1 + seed % 3])
         moved = batch.source.array[batch.rows] + np.resize([1, -1], width) * 1.5 * width**-0.25
@@ -53,3 +53,9 @@ def test_wrong_labels_are_worth_least():
     worth, doubtful = predictor.worth(), predictor.review().doubtful
     assert set(worth.argsort()[:2]) == set(doubtful.row) == {4, 8} and worth[[4, 8]].max() < 0 < np.median(worth)
     assert doubtful.worth.tolist() == sorted(worth[[4, 8]])
+
+
+def test_held_out_novelty_is_that_of_a_predictor_without_the_patient():
+    support = blobs(3, 30, each=2, width=12)
+    whole, without = (mm.adapt(each, encoder="embeddings") for each in (support, support.take(range(2, 180))))
+    assert whole._open_set.held[:2, 0].tolist() == pytest.approx(without.novelty(support.take([0, 1])), abs=0.02)

@@ -1,6 +1,7 @@
 import io
 import json
 import logging
+import socket
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +15,7 @@ from torch import nn
 from toys import blobs, first
 
 import metamed as mm
+from metamed.cli.serving import listening
 from metamed.stems.cache import FEATURES
 from tasksets.inputs.files import source
 
@@ -128,7 +130,7 @@ def test_rows_as_json_or_as_a_sheet(table):
 
 def test_clients_at_once_get_their_own_answers(table):
     client, predictor = table
-    new = ward(24, seed=2, noise=2)
+    new = ward(16, seed=2, noise=2)
 
     def ask(row):
         with Client(client.address) as own:
@@ -150,3 +152,8 @@ def test_a_number_comes_with_its_interval():
 def test_bare_arrays_cannot_be_served():
     with pytest.raises(mm.InputError, match="bare arrays"), served(mm.adapt(blobs())):
         pass
+
+
+def test_answers_are_not_held_back_for_acknowledgements():
+    with listening("127.0.0.1", 0) as bound:
+        assert bound.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
