@@ -102,6 +102,11 @@ WRITES = [
 ]
 
 
+def again(words):
+    """A trained learner is never replaced, so it gets a second name."""
+    return (*words[:-1], "second.safetensors") if words[0] == "train" else words
+
+
 @pytest.mark.parametrize("room", [0, 2000])
 def test_a_full_disk_keeps_every_earlier_file(metamed, room):
     records().to_csv("a.csv", index=False)
@@ -109,9 +114,9 @@ def test_a_full_disk_keeps_every_earlier_file(metamed, room):
         metamed(*words)
         before = Path(words[-1]).read_bytes()
         with full_disk(room):
-            assert "cannot be written" in metamed(*words, status=2)
+            assert "cannot be written" in metamed(*again(words), status=2)
         assert Path(words[-1]).read_bytes() == before and not list(Path().rglob(".writing*"))
-    metamed(*WRITES[0])
+    metamed(*again(WRITES[0]))
 
 
 # Each child is killed at one more write than the last, until one gets through.
@@ -122,8 +127,9 @@ from metamed.cli import app
 
 mm.train, mm.adapt, mm.evaluate, mm.load
 import torch._dynamo
+held = lambda file: os.path.exists(file) and open(file, "rb").read()
 for words in (each.split() for each in sys.argv[1:]):
-    before = open(words[-1], "rb").read()
+    before = held(words[-1])
     for fatal in itertools.count():
         if not (child := os.fork()):
             writes = itertools.count()
@@ -132,7 +138,7 @@ for words in (each.split() for each in sys.argv[1:]):
             os._exit(0)
         if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != -signal.SIGKILL:
             break
-        assert open(words[-1], "rb").read() == before
+        assert held(words[-1]) == before
     assert fatal and not status, (words, fatal, status)
 """
 
@@ -145,8 +151,8 @@ def test_a_kill_during_each_write_keeps_the_earlier_file_and_the_next_run_works(
     before = mm.load("l.safetensors").prior.weight
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    subprocess.run([sys.executable, "-c", KILLED, *(" ".join(map(str, words)) for words in WRITES)], check=True)
-    np.testing.assert_allclose(mm.load("l.safetensors").prior.weight.cpu(), before.cpu(), atol=1e-5)
+    subprocess.run([sys.executable, "-c", KILLED, *(" ".join(map(str, again(words))) for words in WRITES)], check=True)
+    np.testing.assert_allclose(mm.load("second.safetensors").prior.weight.cpu(), before.cpu(), atol=1e-5)
 
 
 def test_two_runs_with_one_output(tmp_path):

@@ -14,6 +14,7 @@ EXPECTED = {
     "own_training_loop": r"(?s)step 0: loss.*5 +matching +\d",
     "rare_disease": r"prediction: (lobed|oval) ",
     "new_site": r"not adapting: .* [3-7]\d%.*\nfive cases a class: .* [89]\d%(?s:.*)anaemia",
+    "tuning": r"best settings: (?s:.*)5 +tuned +\d",
     "new_learner": "keeps the contract",
     "new_kind": r"predicted: \['GAA'\]",
     "bags": r"predictor +(9\d|100)\.(?s:.*)atypical: True",

@@ -22,6 +22,7 @@ from tasksets.episode import Samples
 from tasksets.samplers.sites import SiteEpisodes
 
 _MOST_SITES, _MOST_ROWS, _EPISODES = 6, 400, 36
+_FEWEST_FITTED, _MOST_FITTED_NUMBERS = 1200, 12_000_000  # Of the other sites' rows, which are fitted once a site.
 _LOSS_AVERSION = 4  # A point lost at one site outweighs this many gained at another.
 _WORTHWHILE = 0.003  # The gain in balanced accuracy that bolder settings must show.
 _NEARLY = 0.1  # The share of the best gain that is given up for a larger penalty.
@@ -96,6 +97,7 @@ def _trials(learner: Learner, cohort: Cohort, name: str, seed: int) -> Iterator[
     outsider = clone(learner)
     for pooling in (each for each in outsider.modules() if isinstance(each, TokenPooling)):
         pooling.mute()  # It has seen this site's labels, and would make the prior look better there than it is.
+    rest = balanced_sample(rest, max(_FEWEST_FITTED, _MOST_FITTED_NUMBERS // learner.width))
     outsider.fit_encoder(rest)
     outsider.fit_prior(rest)
     if not outsider.prior.classes:  # It keeps its training classes in a way of its own.

@@ -131,6 +131,7 @@ def test_frn_equals_its_formula(positions):
     learner.double().log_penalty.data.fill_(0.5), learner.log_gain.data.fill_(-0.2)
     x = np.random.default_rng(0).normal(size=(9, positions, 16 // positions))
     inputs, x = torch.tensor(x).flatten(1), x / np.linalg.norm(x, axis=2, keepdims=True)
+    x = np.dstack([x, np.ones((9, positions))]) / 2**0.5
     scores = learner.score(learner.adapt(mm.Samples(inputs[:6], torch.eye(3).double()[y])), inputs[6:])
     for label in range(3):
         pool = np.concatenate(x[:6][y == label])

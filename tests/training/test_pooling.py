@@ -87,6 +87,14 @@ def test_the_pooling_sees_no_held_out_class_until_validation_is_over():
     assert [*weights, learner.encoder.pooling.facts["weights"][0]] == pytest.approx([1.2 * 5 / 7, 1.2 * 8 / 10])
 
 
+def test_mamls_shortcut_around_the_whitening_is_exact(taught, monkeypatch):
+    learner, (episode,) = mm.MAML(taught.encoder).setup(new := spots(3, 2)), mm.ClassEpisodes(new, count=1)
+    found = [torch.autograd.grad(learner.loss(episode), learner.encoder.whitening.log_weights)[0]]
+    monkeypatch.setattr("metamed.learners.optimization.inner.support_loss._hoisted", lambda *_: None)
+    found += torch.autograd.grad(learner.loss(episode), learner.encoder.whitening.log_weights)
+    torch.testing.assert_close(*found, atol=1e-5, rtol=1e-2)
+
+
 def test_a_bad_picture_is_named_behind_a_taught_pooling(taught, lesions, tmp_path):
     (bad := tmp_path / "bad.png").write_bytes(b"\x89PNG\r\n\x1a\n")
     with pytest.raises(mm.InputError, match=r"^[^\n]*bad\.png[^\n]*$"):

@@ -60,8 +60,8 @@ class _Norm(nn.BatchNorm2d):
         with torch.no_grad():
             self.num_batches_tracked += 1
             share = 1 / int(self.num_batches_tracked) if self.momentum is None else self.momentum
-            self.running_mean.lerp_(moments[0], share)
-            self.running_var.lerp_(moments[1] * count / (count - 1), share)
+            self.running_mean.lerp_(moments[0].to(self.running_mean), share)
+            self.running_var.lerp_(moments[1].to(self.running_var) * count / (count - 1), share)
         return moments
 
 

@@ -1,5 +1,6 @@
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from metamed.core.algebra import full_precision, unit
 from metamed.core.registry import register
@@ -12,7 +13,8 @@ class FRN(Learner):
     """A query belongs to the class from whose patch tokens ridge regression best rebuilds its own (Wertheimer et al.,
     2021). Give it `Pretrained(tokens=4)`; other encoders give one token an input, its vector.
 
-    Departures: tokens have length 1, and there is no auxiliary loss.
+    Departures: tokens have length 1, and gain a constant so that opposite ones differ, as the paper's positive ones
+    need not; and there is no auxiliary loss.
     """
 
     most_examples = 1000
@@ -34,7 +36,7 @@ class FRN(Learner):
 
     def _tokens(self, inputs: Tensor) -> Tensor:
         """`[n, positions, d]`."""
-        return unit(self.encoder.tokens(inputs))
+        return unit(functional.pad(unit(self.encoder.tokens(inputs)), (0, 1), value=1.0))
 
 
 @full_precision

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from metamed.encoders.whitening import LENGTH, Whitening
+from metamed.encoders.pictures.pretrained import Pretrained
+from metamed.encoders.whitening import Whitening
 from metamed.learners.optimization.inner.backprop import is_dense, plain_layers, through_head, through_layers
 from metamed.learners.optimization.inner.derivatives import Parameters, PullBack, linearised
 from metamed.learners.optimization.inner.functional import call, twice_differentiable
@@ -96,21 +97,30 @@ def _loss_of(target: Target, y: Tensor, given: Parameters) -> Tensor:
 
 
 def _hoisted(encoder: nn.Module, inputs: Tensor) -> Callable[[Tensor, Tensor], Tensor] | None:
-    """For an encoder that only whitens, the inputs' scores as a function of its parts' log weights and a head.
+    """For an encoder whose vectors begin with its whitening's, the inputs' scores as a function of the parts' log
+    weights and a head.
 
-    The whitening's two large products are then done once, and a step weighs the head in place of the vectors.
+    The whitening's large products are then done once, and a step weighs the head in place of the vectors.
     """
-    whitening, without, first = getattr(encoder, "whitening", None), copy.copy(encoder), inputs[:1]
-    without._modules = encoder._modules | {"whitening": nn.Identity()}
-    if type(whitening) is not Whitening or without(first) is not first:
+    whitening = getattr(encoder, "whitening", None)
+    if type(whitening) is not Whitening or not (type(encoder).forward is Pretrained.forward or _only(encoder, inputs)):
         return None
-    vectors = call(whitening, {"log_weights": torch.zeros_like(whitening.log_weights)}, inputs)
-    squares = torch.stack([part.sum(dim=1) for part in vectors.square().split(whitening.parts, dim=1)], dim=1)
+    whole = call(encoder, {"whitening.log_weights": torch.zeros_like(whitening.log_weights)}, inputs)
     owners = torch.repeat_interleave(torch.tensor(whitening.parts)).to(inputs.device)
+    vectors, rest = whole.tensor_split([len(owners)], dim=1)
+    squares = torch.stack([part.sum(dim=1) for part in vectors.square().split(whitening.parts, dim=1)], dim=1)
+    shares = squares / squares.sum(dim=1, keepdim=True).clamp(min=1e-12)
 
     def scores(log_weights: Tensor, head: Tensor) -> Tensor:
-        weights, (slopes, bias) = log_weights.exp(), head.split([len(owners), 1], dim=1)
-        by_row = LENGTH * (squares @ (weights * weights)[:, None]).clamp(min=1e-12).rsqrt()
-        return (slopes * weights.index_select(0, owners) @ vectors.T).T * by_row + bias.T
+        weights, (slopes, others) = log_weights.exp(), head.tensor_split([len(owners)], dim=1)
+        by_row = (shares @ (weights * weights)[:, None]).clamp(min=1e-12).rsqrt()
+        return (slopes * weights.index_select(0, owners) @ vectors.T).T * by_row + linear(rest, others)
 
     return scores
+
+
+def _only(encoder: nn.Module, inputs: Tensor) -> bool:
+    """Whether it does nothing but whiten."""
+    without, first = copy.copy(encoder), inputs[:1]
+    without._modules = encoder._modules | {"whitening": nn.Identity()}
+    return without(first) is first
