@@ -111,7 +111,8 @@ class _Reasons:
         self.shares: Shares | None = None
         if isinstance(scorer, DifferentialScorer):
             some = torch.from_numpy(np.isin(np.arange(len(scorer.classes)), np.concatenate(leaders)))
-            self.shares, self.ancestors = Profiles.unpacked(scorer.profiles, some).shares, self.encoder.ancestors.cpu()
+            self.shares = Profiles.unpacked(scorer.profiles, some).shares
+            self.ancestors = self.encoder.ancestors.cpu().numpy()
 
     def of(self, patient: int, leaders: np.ndarray, probabilities: np.ndarray) -> list[tuple[Any, ...]]:
         """For each of the `leaders`, the `Candidate`'s terms, against and look_for."""
@@ -119,41 +120,37 @@ class _Reasons:
         names = np.array([encoder.name_of(term) for term in signs.observed], object)
         weights = self.weights[self.places.searchsorted(list(map(encoder.place, signs.observed)))[:, None], leaders].T
         missing, wanted = self._from_profiles(signs, leaders, probabilities)
-        reasons = []
-        for own, absent, sign in zip(weights, missing, wanted, strict=True):
-            order = np.argsort(-own, kind="stable")
-            against = *names[order[own[order] < -_TELLING][::-1]], *absent
-            reasons.append((tuple(names[order[own[order] > _TELLING]]), against, sign))
-        return reasons
+        return [
+            (_strongest(names, own, _TELLING), _strongest(names, -own, _TELLING) + absent, sign)
+            for own, absent, sign in zip(weights, missing, wanted, strict=True)
+        ]
 
     def _from_profiles(
         self, signs: Signs, leaders: np.ndarray, probabilities: np.ndarray
-    ) -> tuple[list[list[str]], list[str]]:
+    ) -> tuple[list[tuple[str, ...]], list[str]]:
         """For each leader, the excluded signs that it expects, and the sign to look for."""
         if self.shares is None:
-            return [[]] * len(leaders), [""] * len(leaders)
-        encoder, named, have = self.encoder, self.shares.named[leaders], self.shares.have[leaders]
+            return [()] * len(leaders), [""] * len(leaders)
+        encoder, ancestors = self.encoder, self.ancestors
+        named, have = (each[leaders].toarray() for each in (self.shares.named, self.shares.have))
         observed, excluded = (np.array(list(map(encoder.place, each)), int) for each in signs[:2])
-        missing = [
-            [
-                f"NOT {encoder.name_of(signs.excluded[i])}"
-                for i in np.argsort(-own, kind="stable")
-                if own[i] >= _EXPECTED
-            ]
-            for own in have[:, excluded].toarray()
-        ]
+        names = np.array([f"NOT {encoder.name_of(term)}" for term in signs.excluded], object)
+        missing = [_strongest(names, own, _EXPECTED) for own in have[:, excluded]]
+
         # What lies above an observed sign, or below an excluded one, is known already.
-        ancestors, terms = self.ancestors.numpy(), np.unique(named.indices)
-        known = np.isin(terms, ancestors[observed]) | np.isin(ancestors[terms], excluded).any(axis=1)
-        if not len(terms := terms[~known & (terms <= len(encoder.ontology.ids))]):
-            return missing, [""] * len(leaders)
-        shares, chances = have[:, terms].toarray(), probabilities / probabilities.sum()
+        terms = np.flatnonzero(named[:, : len(encoder.ontology.ids) + 1].any(axis=0))
+        terms = terms[~np.isin(terms, ancestors[observed]) & ~np.isin(ancestors[terms], excluded).any(axis=1)]
+        shares, chances = have[:, terms], probabilities / probabilities.sum()
         expected = chances @ shares
-        gains = (
-            (_entropy(expected) - chances @ _entropy(shares)) * (shares > expected) * (named[:, terms] > 0).toarray()
-        )
-        best = [terms[own.argmax()] if own.max() > 1e-6 else 0 for own in gains]
-        return missing, [encoder.ontology.described(encoder.ontology.ids[at - 1]) if at else "" for at in best]
+        information = _entropy(expected) - chances @ _entropy(shares)
+        best = (_strongest(terms, own, 1e-6)[:1] for own in information * (shares > expected) * (named[:, terms] > 0))
+        return missing, [encoder.ontology.described(encoder.ontology.ids[at[0] - 1]) if at else "" for at in best]
+
+
+def _strongest(items: np.ndarray, weights: np.ndarray, least: float) -> tuple[Any, ...]:
+    """The items that weigh more than `least`, the weightiest first."""
+    order = np.argsort(-weights, kind="stable")
+    return tuple(items[order[weights[order] > least]].tolist())
 
 
 @torch.no_grad()

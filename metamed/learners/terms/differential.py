@@ -65,7 +65,7 @@ class Differential(Learner):
         self.training_classes = KnownClasses()
         self.weights = nn.Parameter(torch.tensor(_START + [0.0] * (_FEATURES - len(_START))))
         self.power = nn.Parameter(torch.tensor(0.5))
-        self.network = nn.Sequential(nn.Linear(_FEATURES, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, 1, bias=False))
+        self.network = nn.Sequential(nn.Linear(_FEATURES, _HIDDEN), nn.ReLU(True), nn.Linear(_HIDDEN, 1, bias=False))
         nn.init.zeros_(self.network[-1].weight)
 
     def fit_encoder(self, cohort: Cohort) -> None:
@@ -128,7 +128,9 @@ class Differential(Learner):
         if trained := self.training_classes.names:
             features += [*evidence.further(), *self.training_classes.features(state, evidence)]
         pairs = torch.stack(torch.broadcast_tensors(*features)).flatten(1).T
-        weights = pairs @ self.weights[: len(features)] + (self.network(pairs)[:, 0] if trained else 0)
+        weights = pairs @ self.weights[: len(features)]
+        if trained:  # In parts whose hidden layer stays in the processor's cache.
+            weights = weights + torch.cat([self.network(part) for part in pairs.split(4096)])[:, 0]
         # The network is not shown a profile's denials, so it cannot learn to count them for the disease.
         return weights.view_as(features[0]) - _DENIED * evidence.denial()
 
