@@ -12,6 +12,7 @@ from metamed.encoders.pictures.dense import Dense
 from metamed.encoders.pictures.network import Network
 from metamed.encoders.pictures.pretrained import Pretrained
 from metamed.encoders.pictures.self_supervised import SelfSupervised
+from metamed.encoders.pictures.triplanar import Triplanar
 from metamed.encoders.sequences.notes import Text
 from metamed.encoders.sequences.signals import Waveforms
 from metamed.encoders.tabular import Tabular
@@ -31,6 +32,7 @@ __all__ = [
     "Slide",
     "Tabular",
     "Text",
+    "Triplanar",
     "Waveforms",
     "WithTable",
 ]

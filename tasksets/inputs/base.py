@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Rows = NDArray[np.intp]
 _OWN: tuple[str, ...] = ("pictures", "locations", "table", "terms", "nested.bags", "nested.questions")
-_OWN += ("sequences.signals", "sequences.notes", "nested.slides", "nested.with_table")
+_OWN += ("volumes", "sequences.signals", "sequences.notes", "nested.slides", "nested.with_table")
 SCHEMAS = Registry("schema", *(f"tasksets.inputs.{name}" for name in _OWN))
 
 

@@ -10,6 +10,7 @@ from tasksets.common.errors import InputError, counted, listed, unknown
 from tasksets.common.options import EACH_ROW, ROLES, FromPath, Options
 from tasksets.common.text import in_one_piece
 from tasksets.inputs.schema import Draft, compiled
+from tasksets.inputs.volumes import as_volumes
 from tasksets.labels import type_of_sheet
 from tasksets.labels.base import LabelType
 from tasksets.labels.names import in_one_spelling
@@ -45,7 +46,7 @@ def assemble(draft: Draft, options: Options) -> Cohort:
     )
     table = pd.concat([pd.DataFrame(own), others], axis=1).reset_index(drop=True)
     reading = Reading(known, draft.named_labels, draft.columns, tuple(draft.notes), label_type.name)
-    cohort = Cohort(table, draft.source, reading)
+    cohort = Cohort(table, as_volumes(draft.source, options.kind), reading)
     return in_bags(cohort, draft.columns.get("bag", "bag")) if options.bag else cohort
 
 
