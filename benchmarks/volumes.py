@@ -25,8 +25,8 @@ def spots(data, side=28):
         apart = np.linalg.norm(np.indices(block.shape).T - rng.uniform(3, side - 3, 3), axis=-1)
         blocks.append(block + (1 - block) * np.clip(3 - apart, 0, 1).astype("float32") * (number % 2))
     blocks, labels = np.stack(blocks), np.resize(["clear", "spot"], len(blocks))
-    slices = mm.Cohort.from_arrays(blocks[..., None], labels, patients=patients)
-    volumes = mm.Cohort.from_arrays(blocks, labels, patients=patients, kind="volume")
+    slices = mm.Cohort.from_arrays(blocks[..., None], labels)
+    volumes = mm.Cohort.from_arrays(blocks, labels, kind="volume")
     return volumes, "mean of slices", slices, mm.Pretrained(size=84, trainable=False)
 
 
@@ -35,7 +35,8 @@ if __name__ == "__main__":
     print_header("Set", "Method", "1 shot", "10 shots")
     for name in names:
         volumes, rivals_name, rival, encoder = sets[name](data)
-        tested = volumes.table.patient.factorize()[0] % 2 == 1
+        patients = volumes.table.patient.factorize()[0]
+        tested = patients % 2 == 1 if name == "nodules" else patients >= len(patients) // 2
         methods = {
             rivals_name: (rival, mm.Ridge(encoder)),
             "volume encoder": (volumes, "ridge"),

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +13,22 @@ from scipy import ndimage
 from torch import Tensor
 
 from metamed.core.mask_files import write_mask
+from metamed.core.modules import seeded
 from metamed.core.output import private_folder
 from metamed.targets.base import Embedder, Labels, Model, Request, Tensors
 from metamed.targets.calibration import Calibration, HeldOut
 from metamed.targets.classes import Classes
 from metamed.targets.outlines import as_frames, segment
+from metamed.targets.plans import planned
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
 from tasksets.inputs.base import Rows
-from tasksets.samplers.organs import BACKGROUND_POINTS, located, points_of
+from tasksets.samplers.organs import BACKGROUND_POINTS, located, points_of, thinnest_organ
 from tasksets.scans.geometry import Volume
 from tasksets.scans.masks import FIT, mask_in, organs_in, renumbered
 
 _NAMED = "named "  # Before a segment's name, in the label statistics.
-_POINTS = 600  # Of each organ, from all the masks together.
+_POINTS = 500  # Of each organ, from all the masks together.
 _BACKGROUND_WEIGHT = 4.0  # In organs. With less, organs spill over their edges.
 
 
@@ -42,7 +45,8 @@ class Masks(Classes):
         table, count = cohort.table, max(most // len(cohort), min(most, 4))
         outlined = enumerate(table["label"].notna())
         masks = (mask_in(table, row) if has else np.zeros((1, 4, 4), np.int32) for row, has in outlined)
-        return located(cohort, [points_of(mask, count, np.random.default_rng(0)) for mask in masks])
+        points = [points_of(mask, count, np.random.default_rng(0)) for mask in masks]
+        return located(cohort, points, thinnest_organ(cohort))
 
     def shots(self, labels: Labels, units: Rows) -> Counter[str]:
         """The patients that show each organ."""
@@ -85,15 +89,22 @@ class Masks(Classes):
     def fallback(self, answers: Callable[[int], tuple[Tensor, Tensor]], shots: int, patients: int) -> dict[str, Any]:
         return {}
 
-    def calibrate(self, model: Model, held_out: Callable[[], HeldOut], facts: Mapping[str, Any]) -> Calibration:
-        return Calibration()
+    def calibrate(self, model: Any, held_out: Callable[[], HeldOut], facts: Mapping[str, Any]) -> Calibration:
+        """The organs' shapes, and the plan that does best on what is left out of the examples."""
+        scorer, given = model.scorer, filter(len, (each.labelled() for each in model.cohorts))
+        if not (cohorts := [self.matched(each, model.classes, scorer.label_statistics, []) for each in given]):
+            return Calibration()
+        cohort = reduce(Cohort.followed_by, cohorts)
+        cohort = cohort.take(~pd.Series(cohort.identities).duplicated(keep="last"))
+        with torch.no_grad(), seeded(model.options.seed):
+            return planned(scorer, cohort, self.examples(scorer.learner, cohort))
 
     def assumption(self, model: Model) -> str:
         return ""
 
     def run(self, model: Model, cohort: Cohort) -> Iterator[Any]:
         """The masks, made as they are asked for."""
-        return segment(model.scorer, cohort)
+        return segment(model.scorer, model.calibration, cohort)
 
     def answer(self, model: Model, scores: Any) -> list[Any]:
         return list(scores)

@@ -1,43 +1,109 @@
 """From a predictor's scores at points to whole masks."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy import ndimage
+from torch import Tensor
 from torch.nn import functional
 from tqdm.auto import tqdm
 
-from metamed.encoders.pictures.dense import SIDE
+from metamed.targets.calibration import Calibration
+from metamed.targets.shapes import Shape, field_of
 from tasksets.cohort import Cohort
 from tasksets.inputs.locations import Locations, centres
 from tasksets.scans.geometry import Grid, Volume
 from tasksets.scans.masks import Mask
 
-_SMOOTHING = 0.7  # In points, and in slices.
 _LARGEST_SPECK = 0.3  # Beside an organ's largest piece.
+_MOST_GAIN = 1.5
+_POINTS_AT_A_TIME = 4096
 
 
-def segment(scorer: Any, cohort: Cohort) -> Iterator[Volume | Mask]:
+class Plan(NamedTuple):
+    """How scores become a mask.
+
+    Attributes:
+        position: The weight of the examples' shapes beside the scores.
+        registered: Whether a shape moves and scales to fit the scores, or stays where the examples had it.
+        offset: What the background's score gains, which thins the organs.
+        smoothing: Of the scores, in points and in slices.
+        cleaned: Whether pieces that are far smaller than any in the examples are dropped.
+    """
+
+    position: float = 0.3
+    registered: bool = True
+    offset: float = 0.0
+    smoothing: float = 0.0
+    cleaned: bool = True
+
+
+_WITH_NO_SHAPES = Plan(smoothing=0.7)  # For a predictor with no examples, or of format 1.
+
+
+def segment(scorer: Any, calibration: Calibration, cohort: Cohort) -> Iterator[Volume | Mask]:
     """Every frame is scored, with no hint of where an organ lies."""
     source = cohort.source.as_pictures("Masks")
     values = np.array(scorer.classes).astype(np.int64)
     values = values.astype(np.int32) if values.max() < 2**31 else values
-    smallest = [float(scorer.label_statistics.get(name, 0)) for name in scorer.classes]
+    plan = Plan(**calibration.plan) if calibration.plan else _WITH_NO_SHAPES  # type: ignore[arg-type]
+    shapes = list(map(Shape.unpacked, calibration.shapes))
     for place in tqdm(range(len(cohort)), "Outlining", disable=None, delay=1, leave=False):
-        row = cohort.rows[place]
-        grey = source.frames(row, scorer.encoder.settings["window"]).mean(axis=-1)
-        shape = (len(grey), *(min(side, SIDE) for side in grey.shape[1:]))
-        points = Locations(source, np.full(np.prod(shape), row), centres(np.arange(np.prod(shape)), shape))
-        frames = (Cohort.bare(points, rows) for rows in np.arange(len(points)).reshape(len(grey), -1))
-        scores = torch.stack([scorer(scorer.encoder.prepare(each)) for each in frames])
-        smooth = ndimage.gaussian_filter(scores.view(*shape, -1).numpy(), _SMOOTHING, mode="nearest", axes=(0, 1, 2))
-        scaled = grey / (grey.std() + 1e-6)
-        labels = np.stack([_along_edges(*pair).argmax(axis=0) for pair in zip(smooth, scaled, strict=True)])
-        mask = values[_without_specks(labels, smallest)]
-        grid = source.grid(row)
+        grey = source.frames(cohort.rows[place], scorer.encoder.window).mean(axis=-1)
+        scores, grid = scored(scorer, scorer.encoder, cohort.take([place]), grey.shape), grid_of(cohort, place)
+        if shapes:
+            scores = lifted(as_shares(scores, float(calibration.scale)), shapes)
+            scores = with_shapes(scores, placed(scores, shapes, field_of(grid), plan.registered), plan.position)
+        pairs = zip(adjusted(scores, plan).swapaxes(0, 1), grey / (grey.std() + 1e-6), strict=True)
+        labels = np.stack([_along_edges(*pair).argmax(axis=0) for pair in pairs])
+        mask = values[without_specks(labels, scorer) if plan.cleaned else labels]
         yield grid.from_slices(mask) if grid else mask[0] if len(mask) == 1 else mask
+
+
+def scored(score: Callable[[Tensor], Tensor], encoder: Any, sample: Cohort, shape: Sequence[int]) -> np.ndarray:
+    """`[outputs, frames, side, side]`, for a cohort's one input of this shape."""
+    grid = (shape[0], *(min(each, encoder.side) for each in shape[1:]))
+    every = np.arange(np.prod(grid))
+    points = Locations(sample.source.as_pictures(), np.full(len(every), sample.rows[0]), centres(every, grid))
+    batches = (every[start : start + _POINTS_AT_A_TIME] for start in every[::_POINTS_AT_A_TIME])
+    return (
+        torch.cat([score(encoder.prepare(Cohort.bare(points, rows))) for rows in batches]).T.reshape(-1, *grid).numpy()
+    )
+
+
+def as_shares(scores: np.ndarray, scale: float) -> np.ndarray:
+    """Any learner's scores, such that a clear point has about 1 for its class and 0 for the others."""
+    return (scores - scores.mean(axis=0)) * scale + 1 / len(scores)
+
+
+def lifted(shares: np.ndarray, shapes: Sequence[Shape]) -> np.ndarray:
+    """An organ scores lower in another patient than in the examples, so its core is raised towards 1."""
+    organs = shares[1:].copy()
+    for organ, shape in zip(organs, shapes, strict=True):
+        if core := int(np.ceil(shape.share * organ.size / 4)):
+            organ /= np.clip(np.partition(organ.ravel(), -core)[-core:].mean(), 1 / _MOST_GAIN, 1)
+    return np.concatenate([1 - organs.sum(axis=0, keepdims=True), organs])
+
+
+def placed(shares: np.ndarray, shapes: Sequence[Shape], field: np.ndarray, registered: bool) -> np.ndarray:
+    """Each organ's shape on the scores' grid. Where no shape is known, its own scores stand in."""
+    likely, maps = torch.from_numpy(5 * shares).softmax(dim=0)[1:], []
+    for organ, shape in zip(likely, shapes, strict=True):
+        own = shape.within(field)
+        maps.append((own.fitted_to(organ) if registered else own).on(organ.shape) if shape.map.any() else organ.numpy())
+    return np.stack(maps)
+
+
+def with_shapes(shares: np.ndarray, maps: np.ndarray, weight: float) -> np.ndarray:
+    return shares + weight * np.concatenate([1 - maps.max(axis=0, keepdims=True), maps])
+
+
+def adjusted(scores: np.ndarray, plan: Plan) -> np.ndarray:
+    scores = ndimage.gaussian_filter(scores, plan.smoothing, mode="nearest", axes=(1, 2, 3))
+    scores[0] += plan.offset
+    return scores
 
 
 def grid_of(cohort: Cohort, place: int) -> Grid | None:
@@ -51,26 +117,24 @@ def as_frames(mask: Any) -> Mask:
 
 
 def _along_edges(scores: np.ndarray, grey: np.ndarray) -> np.ndarray:
-    """Scores `[side, side, classes]` enlarged to `[classes, height, width]` by a guided filter (He et al., 2013)."""
-    large = functional.interpolate(torch.from_numpy(scores).permute(2, 0, 1)[None], grey.shape, mode="bilinear")[
-        0
-    ].numpy()
-    if max(grey.shape) <= SIDE:
-        return large
+    """Scores `[classes, side, side]` enlarged to `[classes, height, width]` by a guided filter (He et al., 2013)."""
+    if scores.shape[1:] == grey.shape:
+        return scores
+    large = functional.interpolate(torch.from_numpy(scores)[None], grey.shape, mode="bilinear")[0].numpy()
 
     def near(values: np.ndarray) -> np.ndarray:
-        return ndimage.gaussian_filter(values, max(grey.shape) / SIDE, mode="nearest", axes=(-2, -1))
+        return ndimage.gaussian_filter(values, max(grey.shape) / max(scores.shape[1:]), mode="nearest", axes=(-2, -1))
 
     mean, level = near(grey), near(large)
     slope = (near(grey * large) - mean * level) / (near(grey * grey) - mean * mean + 0.05)
     return near(slope) * grey + near(level - slope * mean)
 
 
-def _without_specks(labels: np.ndarray, smallest: list[float]) -> np.ndarray:
+def without_specks(labels: np.ndarray, scorer: Any) -> np.ndarray:
     """Drops an organ's pieces that are far smaller, beside its largest, than any in the examples."""
-    for organ in range(1, len(smallest)):
+    for organ, name in enumerate(scorer.classes[1:], start=1):
         pieces = ndimage.label(labels == organ)[0]
         sizes = np.bincount(pieces.ravel())
-        specks = sizes < sizes[1:].max(initial=0) * min(_LARGEST_SPECK, smallest[organ] / 3)
+        specks = sizes < sizes[1:].max(initial=0) * min(_LARGEST_SPECK, float(scorer.label_statistics.get(name, 0)) / 3)
         labels[specks[pieces] & (pieces > 0)] = 0
     return labels

@@ -9,12 +9,15 @@ from tasksets.inputs.pictures import PictureSchema
 
 
 class Locations(Source):
-    """`owners` holds each point's row of `pictures`. `points` is `[n, 3]`: frame, down and across, each from 0 to 1."""
+    """`owners` holds each point's row of `pictures`. `points` is `[n, 3]`: frame, down and across, each from 0 to 1.
+
+    `thinnest` is the thickness of the thinnest organ that they were drawn from, as a share of the picture's width.
+    """
 
     kind = "location"
 
-    def __init__(self, pictures: PictureSource, owners: Rows, points: NDArray[np.float32]) -> None:
-        self.pictures, self.owners, self.points = pictures, owners, points
+    def __init__(self, pictures: PictureSource, owners: Rows, points: NDArray[np.float32], thinnest: float = 1) -> None:
+        self.pictures, self.owners, self.points, self.thinnest = pictures, owners, points, thinnest
 
     def __len__(self) -> int:
         return len(self.owners)
@@ -23,7 +26,7 @@ class Locations(Source):
         return self.pictures.frames(self.owners[row]), self.points[row]
 
     def take(self, rows: Rows) -> "Locations":
-        return Locations(self.pictures, self.owners[rows], self.points[rows])
+        return Locations(self.pictures, self.owners[rows], self.points[rows], self.thinnest)
 
     def keys(self, rows: Rows) -> list[str]:
         return [

@@ -18,9 +18,9 @@ from tasksets.samplers.pools import Pool, choose_rows
 from tasksets.scans.masks import Mask, mask_in
 
 Points = tuple[NDArray[np.float32], NDArray[np.integer]]  # Where they lie, and the mask's value there.
-BACKGROUND_POINTS = 6  # For each point of an organ.
-_LOCATIONS = 100
-_BESIDE, _MARGIN = 3, 0.03  # So many of those lie within this share of the picture's width from an organ.
+BACKGROUND_POINTS = 9  # For each point of an organ.
+_LOCATIONS, _MEASURED = 100, 5
+_BESIDE, _MARGIN = 3, 0.015  # So many of those lie within this share of the picture's width from an organ.
 
 
 def points_of(mask: Mask, count: int, rng: np.random.Generator) -> Points:
@@ -38,12 +38,27 @@ def points_of(mask: Mask, count: int, rng: np.random.Generator) -> Points:
     return centres(voxels, mask.shape), mask.flat[voxels]
 
 
-def located(cohort: Cohort, points: Sequence[Points]) -> Cohort:
+def thinnest_organ(cohort: Cohort) -> float:
+    """Its thickness within the slices, as a share of the picture's width: twice its area over its outline's length.
+
+    It is taken from the first few masks, and is 1 where there are none.
+    """
+    found, table = [], cohort.labelled().table
+    for mask in (mask_in(table, row) for row in range(min(len(table), _MEASURED))):
+        pairs = [(mask[:, 1:], mask[:, :-1]), (mask[..., 1:], mask[..., :-1])]
+        edges = np.concatenate([side[one != other] for one, other in pairs for side in (one, other)])
+        organs, lengths = np.unique(edges[edges > 0], return_counts=True)
+        areas = np.array([np.count_nonzero(mask == organ) for organ in organs])
+        found += [(2 * areas / lengths).min() / max(mask.shape[1:])] if len(organs) else []
+    return float(np.median(found)) if found else 1.0
+
+
+def located(cohort: Cohort, points: Sequence[Points], thinnest: float = 1) -> Cohort:
     """A sample for each of the `points` of each picture, whose class is the mask's value."""
     owners = np.arange(len(cohort)).repeat([len(values) for _, values in points])
     where, values = map(np.concatenate, zip(*points, strict=True))
     table = pd.DataFrame({name: cohort.column(name).array.take(owners) for name in ("patient", "site", "group")})
-    source = Locations(cohort.source.as_pictures("Masks"), cohort.rows[owners], where)
+    source = Locations(cohort.source.as_pictures("Masks"), cohort.rows[owners], where, thinnest)
     reading = replace(cohort.reading, named_labels=False, label_type="class")
     return Cohort(table.assign(label=pd.Series(values).astype("str")), source, reading)
 

@@ -18,7 +18,7 @@ from tasksets.scans.geometry import Geometry
 from tasksets.scans.outlines import Mask, read_outlines
 from tasksets.scans.placement import MisfitError, moved, moves
 
-__all__ = ["FIT", "Mask", "fit_masks", "mask_in", "organs_in", "read_mask", "renumbered"]
+__all__ = ["FIT", "Mask", "fit_masks", "mask_in", "organs_in", "read_mask", "renumbered", "stretched"]
 
 FIT = "mask fit"  # A column of JSON: each organ's stored value, name and number, and how the mask is moved.
 _WHITES = {1: ("", "#010101"), 255: ("", "#ffffff"), 65535: ("",)}  # How programs store a mask of yes and no.
@@ -62,6 +62,12 @@ def read_mask(path: str | Path, fit: str = "{}") -> Mask:
     with decoding(file):
         version = stamp(file)
     return _read(file, fit, version)
+
+
+def stretched(mask: Mask, shape: Sequence[int]) -> Mask:
+    """On another grid over the same field of view, by the nearest voxel."""
+    nearest = (((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(mask.shape, shape, strict=True))
+    return mask[np.ix_(*nearest)]
 
 
 def _fits(table: pd.DataFrame) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Points within pictures and volumes as vectors: the encoder of segmentation."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from threading import Lock
 from typing import NamedTuple
 
@@ -25,23 +26,28 @@ from tasksets.common.errors import InputError
 from tasksets.common.views import View
 from tasksets.inputs.base import PictureSource
 from tasksets.inputs.locations import Locations
+from tasksets.samplers.organs import thinnest_organ
 
-SIDE = 64  # Points are told apart up to this many a side.
-_WAVES, _LOOKS = 256, 12
+_WAVES = 256
+_SIDES, _SIZES, _PATCH = (64, 128, 256, 512), (224, 336, 448), 14
+# Finer grids are chosen only while an input stays within so many points, and so many of the network's patches.
+_MOST_POINTS, _MOST_PATCHES = 2**20, 12_500
 
 
 @register("dense")
 class Dense(Pretrained):
     """Joins what a frozen timm model sees at a point with the point's place, brightness and texture.
 
-    The model reads each slice at a half, three quarters and all of its depth, and neighbouring slices are blended in.
+    The model reads each slice at a half and at three quarters of its depth, and neighbouring slices are blended in.
     Its grid is coarse, so the rest supplies the edges, by random Fourier features (Rahimi and Recht, 2007): half for
     looks at a place, and half for looks anywhere. They carry over to another patient less well than the model's
     features do, so they start with little weight, which is meta-learned.
 
     Args:
         model, weights, window, precision, recipe: As for `Pretrained`.
-        size: What a slice is resized to; by default 224, or 112 for pictures of up to 64 pixels.
+        size: What a slice is resized to. By default 112 to 448 pixels, by the thinnest organ of the first masks.
+        side: How many points a side are told apart. By default 64 to 512, chosen likewise.
+        plain: Read the model's last stage too, and no ridges or contrasts, as files of format 1 do.
     """
 
     kinds = ("location",)
@@ -53,6 +59,8 @@ class Dense(Pretrained):
         *,
         weights: PathLike | bool = True,
         size: int | None = None,
+        side: int | None = None,
+        plain: bool = False,
         window: str | None = None,
         precision: str | None = None,
         recipe: str | None = None,
@@ -60,36 +68,42 @@ class Dense(Pretrained):
         super().__init__(
             model, weights=weights, trainable=False, size=size, window=window, precision=precision, recipe=recipe
         )
+        if side is not None and not 8 <= side <= _SIDES[-1]:
+            raise InputError(f"side={side} must lie between 8 and {_SIDES[-1]}. Leave it out to have it chosen.")
         self.estimates, self.keeps_inputs = False, True
+        self.side, self.plain, self.looks = side or 0, plain, 3 * (4 if plain else 9)
         self.lr, self.inner_lr, self.steps = 2e-2, 0.1, 60
         with seeded(0):
-            self.register_buffer("waves", torch.randn(3 + _LOOKS + 1, _WAVES))
+            self.register_buffer("waves", torch.randn(3 + self.looks + 1, _WAVES))
         # The sharpness of the place across slices and within them, of the looks there and of the looks anywhere.
-        self.log_sharpness = nn.Parameter(torch.tensor([5.0, 5.0, 0.3, 0.45]).log())
-        self.log_weights = nn.Parameter(torch.tensor([0.13, 0.27]).log())
+        self.log_sharpness = nn.Parameter(torch.tensor([5.0, 5.0, 0.2, 0.2]).log())
+        self.log_weights = nn.Parameter(torch.tensor([0.04, 0.4]).log())
 
     @property
     def batch_rows(self) -> int:
-        return SIDE * SIDE
+        return 4096
 
     def setup(self, cohort: Cohort) -> None:
         if hasattr(self, "backbone"):
             return
-        source, rows = cohort.source, cohort.rows
+        source, row = cohort.source, cohort.rows[0]
+        thinnest = source.thinnest if isinstance(source, Locations) else thinnest_organ(cohort)
         if isinstance(source, Locations):
-            rows, source = source.owners[rows], source.pictures
-        if not self.size and max(source.as_pictures().frames(rows[0]).shape[1:3]) <= SIDE:
-            self.size = 112
+            source, row = source.pictures, source.owners[row]
+        size, side = _resolution(source.as_pictures().frames(row).shape[:3], thinnest)
+        # Another network may have been built for one size, or take far longer at a large one.
+        self.size = self.size or (size if self.model == DEFAULT_MODEL or size < _SIZES[0] else None)
+        self.side = self.settings["side"] = self.side or side
         super().setup(cohort)
 
     def _build(self) -> None:
         if self.recipe.reading == "output":
             raise InputError(f'"{self.model}" gives no feature maps, which segmentation needs. Choose another model.')
         width = self._readouts()["maps"].part(self.recipe.shapes).shape[-1]
-        self.layout = Layout(own=Part((3 + _LOOKS,)), features=Part((width,)))
+        self.layout = Layout(own=Part((3 + self.looks,)), features=Part((width,)))
 
     def _readouts(self) -> dict[str, Readout]:
-        return {"maps": _Maps(tuple(self._stages[-3:]))}
+        return {"maps": _Maps(tuple(self._stages[-3:]), torch.float32) if self.plain else _Maps(self._tokens.stages)}
 
     def note_range(self, cohort: Cohort) -> None:
         """Brightness is taken relative to each input's own."""
@@ -105,15 +119,17 @@ class Dense(Pretrained):
         order, parts = [], []
         for owner in np.unique(owners):
             own = np.flatnonzero(owners == owner)
-            looks = _looks(source.pictures, owner, self.window)
-            frames = (points[own, 0] * len(looks)).long().numpy()
+            count = len(_relative(source.pictures, owner, self.window, self.side))
+            frames = (points[own, 0] * count).long().numpy()
             wanted = np.unique(frames)
-            near = np.clip(wanted[:, None] + [-1, 0, 1], 0, len(looks) - 1).tolist()
-            maps = self._maps(_Slices(source.pictures, owner), np.unique(near).tolist(), len(looks))
+            near = np.clip(wanted[:, None] + [-1, 0, 1], 0, count - 1).tolist()
+            maps = self._maps(_Slices(source.pictures, owner), np.unique(near).tolist(), count)
             for below, frame, above in near:
                 order.append(rows := own[frames == frame])
                 features = (maps[below] + maps[above]) / 4 + maps[frame] / 2
-                own_looks = torch.cat([points[rows] - 0.5, _at(looks[frame], points[rows])], dim=1)
+                looks = _at(_looks(source.pictures, owner, self.window, self.side, frame, self.plain), points[rows])
+                colours = looks.view(len(rows), self.looks // 3, -1).expand(-1, -1, 3).flatten(1)
+                own_looks = torch.cat([points[rows] - 0.5, colours / 3**0.5], dim=1)
                 parts.append(self.layout.join({"own": own_looks, "features": _at(features, points[rows])}))
         return torch.cat(parts)[np.argsort(np.concatenate(order))] if len(parts) > 1 else parts[0]
 
@@ -133,8 +149,8 @@ class Dense(Pretrained):
 
     def forward(self, inputs: Tensor) -> Tensor:
         across, within, there, anywhere = self.log_sharpness.exp()
-        placed = torch.cat([across[None], within.expand(2), there.expand(_LOOKS)])
-        sharpness = torch.stack([placed, functional.pad(anywhere.expand(_LOOKS), (3, 0))], dim=1)
+        placed = torch.cat([across[None], within.expand(2), there.expand(self.looks)])
+        sharpness = torch.stack([placed, functional.pad(anywhere.expand(self.looks), (3, 0))], dim=1)
         own, features = self.layout.split(inputs).values()
         angles = torch.addmm(10 * self.waves[-1], own, self.waves[:-1] * sharpness.repeat(1, _WAVES // 2))
         waves = angles.cos() * (self.log_weights.exp().repeat(_WAVES // 2) * (4 / _WAVES) ** 0.5)
@@ -145,9 +161,11 @@ class _Maps(NamedTuple):
     """Several stages on the finest of their grids, each at the same length: `[h, w, d]`."""
 
     stages: tuple[int, ...]
+    dtype: torch.dtype = torch.float16
 
     def part(self, shapes: Shapes) -> Part:
-        return Part((*shapes[self.stages[0]][1:], sum(shapes[stage][0] for stage in self.stages)), key=repr(self))
+        width = sum(shapes[stage][0] for stage in self.stages)
+        return Part((*shapes[self.stages[0]][1:], width), self.dtype, repr(self))
 
     def __call__(self, maps: Mapping[int, Tensor]) -> Tensor:
         grid = maps[self.stages[0]].shape[2:]
@@ -176,20 +194,43 @@ def _key(source: PictureSource, row: int, *more: object) -> str:
     return " ".join([*source.keys(np.array([row])), *map(str, more)])
 
 
-@cached(LRUCache(2**29, getsizeof=lambda looks: looks.nbytes), key=_key, lock=Lock())
-def _looks(source: PictureSource, row: int, window: str | None) -> Tensor:
-    """`[frames, 12, side, side]`: each colour at three scales, and its spread, relative to the whole input."""
+def _resolution(shape: tuple[int, ...], thinnest: float) -> tuple[int, int]:
+    """The network's pixels and the points a side: the least that resolve the thinnest organ, within their limits."""
+    frames, pixels = shape[0], max(shape[1:])
+    sides = [each for each in _SIDES[1:] if frames * min(each, pixels) ** 2 <= _MOST_POINTS]
+    sizes = [each for each in _SIZES[1:] if frames * (each // _PATCH) ** 2 <= _MOST_PATCHES and each <= 4 * pixels]
+    side = next((each for each in [_SIDES[0], *sides] if each * thinnest >= 2.5), max([_SIDES[0], *sides]))
+    size = next((each for each in [_SIZES[0], *sizes] if each * thinnest >= 2.5 * _PATCH), max([_SIZES[0], *sizes]))
+    return size if pixels > _SIDES[0] else 112, side
+
+
+@cached(LRUCache(2**29, getsizeof=lambda x: x.nbytes), key=_key, lock=Lock())
+def _relative(source: PictureSource, row: int, window: str | None, side: int) -> NDArray[np.float32]:
+    """`[frames, colours, side, side]`, standardised over the whole input."""
     frames = torch.tensor(source.frames(row, window)).movedim(-1, 1)
     if frames.shape[1] not in (1, 3):
         raise InputError(f"Segmentation takes grey or colour pictures, and these have {frames.shape[1]} channels.")
-    x = functional.interpolate(frames, [min(side, SIDE) for side in frames.shape[2:]], mode="bilinear", antialias=True)
-    x = (x - x.mean(dim=(0, 2, 3), keepdim=True)) / (x.std(dim=(0, 2, 3), keepdim=True, correction=0) + 1e-6)
-    near, wide, squares = (
-        torch.from_numpy(ndimage.gaussian_filter(each.numpy(), reach, mode="nearest", axes=(2, 3)))
-        for each, reach in [(x, 1), (x, 3), (x * x, 1)]
-    )
-    spread = 2 * (squares - near * near).clamp(min=0).sqrt()
-    return torch.cat([each.expand(-1, 3, -1, -1) for each in (x, near, wide, spread)], dim=1) / 3**0.5
+    x = functional.interpolate(frames, [min(each, side) for each in frames.shape[2:]], mode="bilinear", antialias=True)
+    return (
+        (x - x.mean(dim=(0, 2, 3), keepdim=True)) / (x.std(dim=(0, 2, 3), keepdim=True, correction=0) + 1e-6)
+    ).numpy()
+
+
+@cached(LRUCache(2**27, getsizeof=lambda looks: looks.nbytes), key=_key, lock=Lock())
+def _looks(source: PictureSource, row: int, window: str | None, side: int, frame: int, plain: bool) -> Tensor:
+    """`[looks * colours, side, side]`: brightness, contrast at two scales, spread, and ridges at two scales."""
+    x = _relative(source, row, window, side)[frame]
+    blurred = partial(ndimage.gaussian_filter, mode="nearest", axes=(1, 2))
+    near, wide = blurred(x, 1), blurred(x, 3)
+    spread = 2 * np.sqrt((blurred(x * x, 1) - near * near).clip(0))
+    if plain:
+        return torch.from_numpy(np.concatenate([x, near, wide, spread]))
+    looks = [x, near, 2 * (near - wide), 1.5 * (wide - blurred(x, 8)), spread]
+    for reach, gain in (1.3, 4), (2.2, 10):  # The Hessian's eigenvalues, which mark lines and rims.
+        down, both, across = (blurred(x, reach, order=order) for order in [(2, 0), (1, 1), (0, 2)])
+        mean, apart = (down + across) / 2, np.hypot((down - across) / 2, both)
+        looks += [gain * (mean + apart), gain * (mean - apart)]
+    return torch.from_numpy(np.concatenate(looks))
 
 
 def _at(maps: Tensor, points: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from scipy import ndimage
 from metamed.evaluation.trials import Answers
 from metamed.targets.outlines import as_frames, grid_of
 from tasksets.cohort import Cohort
-from tasksets.scans.masks import Mask, mask_in
+from tasksets.scans.masks import Mask, mask_in, stretched
 
 Region = NDArray[np.bool_]
 _COLOURS = np.array([(230, 159, 0), (86, 180, 233), (0, 158, 115), (240, 228, 66), (213, 94, 0), (204, 121, 167)])
@@ -51,7 +51,7 @@ def surface_distance(first: Region, second: Region, spacing: Sequence[float]) ->
 def copied(support: Cohort, queries: Cohort) -> Iterator[Mask]:
     """The first example's mask, stretched over each query: what position alone tells."""
     mask = mask_in(support.table, 0)
-    return (_stretched(mask, mask_in(queries.table, row).shape) for row in range(len(queries)))
+    return (stretched(mask, mask_in(queries.table, row).shape) for row in range(len(queries)))
 
 
 def overlay(query: Cohort, prediction: Any) -> str:
@@ -63,7 +63,7 @@ def overlay(query: Cohort, prediction: Any) -> str:
     picture.thumbnail((_SEEN, _SEEN))
     size = [max(1, round(side * _SHOWN / max(picture.size))) for side in picture.size]
     shown = np.array(picture.resize((size[0], size[1]), Image.Resampling.BICUBIC))
-    true, predicted = (_stretched(each[frame], shown.shape[:2]) for each in (truth, found))
+    true, predicted = (stretched(each[frame], shown.shape[:2]) for each in (truth, found))
     for place, organ in enumerate(np.union1d(truth[truth > 0], found[found > 0])):
         shown[predicted == organ] = 0.55 * shown[predicted == organ] + 0.45 * _COLOURS[place % len(_COLOURS)]
     for organ in np.unique(true[true > 0]):
@@ -74,9 +74,3 @@ def overlay(query: Cohort, prediction: Any) -> str:
 
 def _surface(region: Region) -> Region:
     return region & ~ndimage.binary_erosion(region)
-
-
-def _stretched(mask: Mask, shape: Sequence[int]) -> Mask:
-    return mask[
-        np.ix_(*(((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(mask.shape, shape, strict=True)))
-    ]
