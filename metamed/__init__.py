@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         Slide,
         Tabular,
         Text,
+        Triplanar,
         Waveforms,
         WithTable,
     )
@@ -96,6 +97,7 @@ _HOMES = {
     "metamed.adaptation.adapt": "adapt",
     "metamed.encoders": "Bag Conv4 Dense Embeddings Encoder Network Phenotypes Pretrained Question ResNet12 Slide "
     "Tabular Text Waveforms WithTable",
+    "metamed.encoders.pictures.triplanar": "Triplanar",
     "metamed.evaluation.report.report": "Report",
     "metamed.evaluation.evaluate": "evaluate",
     "metamed.evaluation.suite": "run_suite",

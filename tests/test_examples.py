@@ -26,6 +26,7 @@ EXPECTED = {
 PRETRAINED = {
     "active_learning": r"40 labels of 4 classes: ([89]\d|100)%",
     "segmentation": r"predictor +[89]\d\.",
+    "lung_nodules": r"(?s)default +([89]\d|100)\..*memory network +\d",
     "findings": r"predictor +([89]\d|100)\.",
     "questions": r"alone: .* [45]\d%\n.*picture: .* ([7-9]\d|100)%",
 }

@@ -11,7 +11,7 @@ ANIL Bag CATALOG ClassEpisodes ClusterEpisodes Cohort Conv4 Dense ENCODERS Embed
 FewShotClassifier FineTune HyperNetwork InputError LEARNERS Learner LocalPrototypes Logistic MAML MANN MatchingNet
 MetaSGD Network OrganEpisodes PatientEpisodes Phenotypes Predictor Pretrained ProtoNet Question RelationNet Report
 Reptile ResNet12 Ridge SampleEpisodes Samples SiteEpisodes State SuperpixelEpisodes Tabular Transformer ViewEpisodes
-Volume adapt as_batches combine_labels evaluate load pretrain read_image read_volume register search suggest
+Triplanar Volume adapt as_batches combine_labels evaluate load pretrain read_image read_volume register search suggest
 synthetic_lesions testing train write_mask
 """
 MEMBERS = {

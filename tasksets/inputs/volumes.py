@@ -84,11 +84,10 @@ class VolumeArrays(_Volumes):
 
 @register(KIND)
 class VolumeSchema(PictureSchema):
-    """Reads what pictures are read from, where each input is a volume."""
+    """Reads what pictures are read from, where each input is a volume. `as_volumes` tells the two apart."""
 
     default_encoder = timm_encoder = "volume"
     noun, description = "volume", "volumes"
-    turn = PictureSchema.turn + 1  # Pictures claim the sheet, and `as_volumes` follows.
     augmentable = False
 
     @classmethod

@@ -17,6 +17,7 @@ from tasksets.inputs.features import read_features
 from tasksets.inputs.pictures import PictureSchema
 from tasksets.inputs.schema import Draft, Schema, is_path, schemas_for, settle_roles
 from tasksets.inputs.table import TableRows, TableSchema, as_frame
+from tasksets.inputs.volumes import as_volumes
 from tasksets.sheets.columns import Roles
 from tasksets.sheets.sheet import Sheet, is_sheet
 from tasksets.sheets.values import ColumnType
@@ -117,7 +118,8 @@ class WithTableSchema(Schema):
         roles.taken = draft.columns = own.taken
         settle_roles(roles, options)
         frame, cells = read_features(replace(sheet, cells=draft.table), roles, options)
-        return replace(draft, source=WithTableRows(draft.source, TableRows(frame, frozenset(roles.features), cells)))
+        inputs = as_volumes(draft.source, apart.kind)
+        return replace(draft, source=WithTableRows(inputs, TableRows(frame, frozenset(roles.features), cells)))
 
     def read(self, x: Any, options: Options) -> Draft:
         items = self.items(as_frame(x))

@@ -1,0 +1,110 @@
+"""The stem of volumes: slabs in three planes, each with what a network sees in it and a few measures."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+from torch.nn import functional
+
+from metamed.encoders.pictures.stems import Features
+from metamed.stems.base import Parts, Stem
+from metamed.stems.layout import Layout, Part
+from tasksets.inputs.base import PictureSource
+
+PLANES = ("axial", "coronal", "sagittal")
+MOST_SLABS, _SLICES_A_SLAB = 8, 7  # In each plane.
+_LEVELS, _SPOT_SIZES, _MOST_VOXELS = 8, (1, 2, 4), 2**20
+# Of a slab: its largest cross-section in mm², its histogram, and its strongest bright and dark spot of each size.
+MEASURES = Layout(area=Part((1,)), histogram=Part((_LEVELS,)), spots=Part((2 * len(_SPOT_SIZES),)), slot=Part((1,)))
+
+
+class Slabs(Stem):
+    """A volume's slabs, each in its slot `[plane, slab]`. Empty slots hold zeros."""
+
+    def __init__(self, features: Features) -> None:
+        self.features, self.batch, self.device = features, features.batch, features.device
+        self.key, self.layout = f"{features.key} slabs", self.layout_for(features.layout["slabs"])
+        pixels = Part((features.channels, features.size, features.size))
+        self._piece = Layout(pixels=pixels, measures=Part((MEASURES.width,)))
+
+    @staticmethod
+    def layout_for(slab: Part) -> Layout:
+        slots = (len(PLANES), MOST_SLABS)
+        return Layout(
+            slabs=slab._replace(shape=(*slots, *slab.shape)), measures=Part((*slots, MEASURES.width), key="1")
+        )
+
+    def load(self, source: PictureSource, row: int) -> Tensor:
+        frames, grid = source.frames(row, self.features.window), source.grid(row)
+        voxels = frames[..., 0] if frames.shape[-1] == 1 else frames.mean(axis=-1)
+        spacing, empty = np.array(grid.slices_spacing() if grid else (1.0, 1.0, 1.0)), float(voxels.min())
+        boxes, pictures, measures = slab_boxes(voxels), [], []
+        whole = [boxes[MOST_SLABS][0], *boxes[0][1:]]
+        spots = _spots(voxels[*(slice(*ends) for ends in whole)], spacing)
+        for slot, box in boxes.items():
+            axis = slot // MOST_SLABS
+            slab, within = np.moveaxis(voxels[*(slice(*ends) for ends in box)], axis, 0), np.delete(spacing, axis)
+            colours = torch.from_numpy(np.stack([slab.min(axis=0), slab[len(slab) // 2], slab.max(axis=0)]))
+            pictures.append(self.features.preprocess(_squared(colours, within, self.features.size, empty).numpy()))
+            filled = slab > empty
+            histogram = np.bincount((slab[filled] * (_LEVELS - 1e-3)).astype(np.uint8), minlength=_LEVELS)
+            first, last = np.interp(box[axis], whole[axis], (0, len(spots[axis])))
+            strongest = spots[axis][math.floor(first) : math.ceil(last)].max(axis=0)
+            measures.append([filled.sum(axis=(1, 2)).max() * within.prod(), *histogram, *strongest, slot])
+        return self._piece.join({"pixels": torch.cat(pictures), "measures": torch.tensor(measures).float()})
+
+    def loads_ahead(self, source: Any) -> bool:
+        return self.features.loads_ahead(source)
+
+    def __call__(self, pieces: Tensor) -> Parts:
+        pixels, measures = self._piece.split(pieces).values()
+        return self.features(pixels) | {"measures": measures.clone()}
+
+    def combine(self, parts: Parts) -> Parts:
+        slots = parts["measures"][:, -1].long()
+        blank = {name: torch.zeros(part.shape).flatten(0, 1) for name, part in self.layout.items()}
+        return {
+            name: each.index_copy(0, slots, parts[name]).view(self.layout[name].shape) for name, each in blank.items()
+        }
+
+
+def slab_boxes(voxels: np.ndarray) -> dict[int, list[tuple[int, int]]]:
+    """By slot, where a slab starts and ends along each axis. The empty margin around a volume is left out."""
+    filled = voxels > voxels.min()
+    along = [np.flatnonzero(filled.any(axis=others)) for others in [(1, 2), (0, 2), (0, 1)]]
+    whole = [(int(each[0]), int(each[-1]) + 1) if len(each) else (0, 1) for each in along]
+    boxes = {}
+    for axis, (start, end) in enumerate(whole):
+        count = min(MOST_SLABS, math.ceil((end - start) / _SLICES_A_SLAB))
+        for number, some in enumerate(np.array_split(np.arange(start, end), count)):
+            boxes[axis * MOST_SLABS + number] = [*whole[:axis], (some[0], some[-1] + 1), *whole[axis + 1 :]]
+    return boxes
+
+
+def _squared(picture: Tensor, spacing: np.ndarray, size: int, empty: float) -> Tensor:
+    """`[3, height, width]` in true proportions, in the middle of a square `[1, size, size, 3]`."""
+    lengths = spacing * picture.shape[1:]
+    height, width = np.rint(size * lengths / lengths.max()).clip(1).astype(int).tolist()
+    resized = functional.interpolate(picture[None], (height, width), mode="bilinear", antialias=True)
+    left, top = (size - width) // 2, (size - height) // 2
+    return functional.pad(resized, (left, size - width - left, top, size - height - top), value=empty).movedim(1, -1)
+
+
+def _spots(voxels: np.ndarray, spacing: np.ndarray) -> list[np.ndarray]:
+    """Along each axis, `[places, 6]`: how far a spot of each size stands out, at most, from what lies around it.
+
+    A network that sees a whole slab barely notices a lesion of a few voxels.
+    """
+    lengths = spacing * voxels.shape
+    step = 2 ** np.rint(np.log2(max(spacing.min(), np.cbrt(lengths.prod() / _MOST_VOXELS))))
+    shape = np.rint(lengths / step).clip(1).astype(int).tolist()
+    cubes, contrasts = functional.adaptive_avg_pool3d(torch.from_numpy(voxels)[None], shape)[0].numpy(), []
+    for size in _SPOT_SIZES:
+        blurred = ndimage.gaussian_filter(cubes, 0.7 * size, mode="nearest", truncate=2.5)
+        ends = np.pad(np.zeros(4 * size - 1), 1, constant_values=1 / 6)
+        contrast = blurred - sum(ndimage.correlate1d(blurred, ends, axis, mode="nearest") for axis in range(3))
+        contrasts += [contrast, -contrast]
+    return [np.stack([each.max(axis=others) for each in contrasts], axis=1) for others in [(1, 2), (0, 2), (0, 1)]]
