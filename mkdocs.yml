@@ -28,7 +28,7 @@ plugins:
 nav:
   - index.md
   - installing.md
-  - Data: [data.md, pictures.md, columns.md, signals.md, notes.md, slides.md, catalog.md]
+  - Data: [data.md, pictures.md, volumes.md, columns.md, signals.md, notes.md, slides.md, catalog.md]
   - At a site: [site.md, daily-use.md, deploying.md]
   - Jobs: [training.md, evaluating.md, adapting.md, unlabelled.md, command-line.md, extending.md]
   - Other tasks: [segmentation.md, bags.md, regression.md, findings.md, differential.md, records.md, questions.md]

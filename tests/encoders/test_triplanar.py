@@ -75,7 +75,8 @@ def test_series_and_archives_are_volumes_and_a_slice_is_not(tmp_path, encoder):
     for name in "ab":
         files = write_series(tmp_path / "ct" / name / "scan", hounsfield() + ord(name), PatientID=name)
     np.savez(tmp_path / "3d.npz", images=np.ones((2, 8, 8, 8), "uint8"), labels=[0, 1])
-    series, archive = mm.Cohort.read(tmp_path / "ct"), mm.Cohort.read(tmp_path / "3d.npz")
+    sheet = pd.DataFrame({"path": ["a/scan", "b/scan"], "label": ["a", "b"]})
+    series, archive = mm.Cohort.read(sheet, files=tmp_path / "ct"), mm.Cohort.read(tmp_path / "3d.npz")
     assert mm.Cohort.combine({"a": series, "b": archive}).schema.default_encoder == "volume"
     with pytest.raises(mm.InputError, match=f"{files[0].name}.* one picture"):
         mm.adapt(series, encoder=encoder).predict(files[0])

@@ -21,7 +21,9 @@ def test_a_shape_is_registered_to_an_organ_that_has_moved_and_grown(scale):
     shape = Shape.unpacked(Shape.of(egg((6, 14, 12), radii), np.zeros(3)).packed())
     moved = egg((9, 30, 26), scale * radii)
     assert dice(shape.on(moved.shape) > 0.5, egg((6, 14, 12), radii)) > 0.9
-    assert dice(shape.fitted_to(torch.tensor(moved).float()).on(moved.shape) > 0.5, moved) > 0.85
+    fitted = shape.fitted_to(torch.tensor(moved).float())
+    np.testing.assert_allclose(fitted.extent, scale * shape.extent, rtol=1e-5)
+    np.testing.assert_allclose(fitted.centre * moved.shape - 0.5, (9, 30, 26), atol=1)
 
 
 def test_a_shape_keeps_its_millimetres_and_a_scattered_organ_has_none():
