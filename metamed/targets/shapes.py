@@ -93,7 +93,8 @@ class Shape(NamedTuple):
             scaled = self._replace(extent=self.extent * np.where(grid > 1, scale, 1))
             reach = (0.7 * scaled.extent * grid).astype(int)
             kernel = scaled._at([np.arange(far, -far - 1, -1) / count for far, count in zip(reach, grid, strict=True)])
-            fit = near * fftconvolve(coarse, kernel, "same") / (np.linalg.norm(kernel) + 1e-9)
+            fit = fftconvolve(coarse, kernel, "same") / (np.linalg.norm(kernel) + 1e-9)
+            fit *= near * (fit == ndimage.maximum_filter(fit, 3))  # Nearness chooses among peaks, and moves none.
             found.append(
                 (fit.max(), scaled._replace(centre=(np.array(np.unravel_index(fit.argmax(), grid)) + 0.5) / grid))
             )
