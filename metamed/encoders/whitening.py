@@ -71,7 +71,11 @@ class Whitening(Fitted):
         stretch = min(max(len(means) / 4 - 1, 0), 1)
         directions = torch.linalg.svd(means, full_matrices=False).Vh[: min(len(means) - 1, _MOST_STRETCHED)]
         self.between = (directions.T * stretch**0.5).contiguous()
-        apart, within = (_lengths(self._runs(each)).square().mean(dim=0) + 1e-12 for each in (means, residuals))
+        # Neighbouring classes are the ones to tell apart; far ones may even be of other data sets.
+        some = means[:_MOST_STRETCHED]
+        near = torch.cdist(some, means).topk(min(4, len(means)), largest=False).indices[:, 1:]
+        gaps = (some[:, None] - means[near]).flatten(0, 1)
+        apart, within = (_lengths(self._runs(each)).square().mean(dim=0) + 1e-12 for each in (gaps, residuals))
         self.emphasis = (apart / within) ** 0.25
 
     def _damped(self, vectors: Tensor) -> Tensor:

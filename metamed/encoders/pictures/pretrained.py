@@ -225,7 +225,7 @@ class Pretrained(PictureEncoder):
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         parts = self._layout.split(inputs)
-        self.whitening.fit(parts["pooled"], labels)
+        self.whitening.fit(self._evened(parts["pooled"]), labels)
         if self._taught:
             self.pooling.fit(parts["learned"], labels)
         if hasattr(self, "tail"):
@@ -239,10 +239,14 @@ class Pretrained(PictureEncoder):
     def _fixed(self, inputs: Tensor) -> Tensor:
         return inputs[:, : sum(self.whitening.parts)]
 
+    def _evened(self, fixed: Tensor) -> Tensor:
+        """Signed square roots, so that a network's few very large features do not drown the others."""
+        return fixed.sign() * fixed.abs().sqrt() if self.trainable else fixed
+
     def forward(self, inputs: Tensor) -> Tensor:
         if self.whole:
             return self.backbone(self.recipe.stages().normalised(inputs))
-        parts = [(1.0, self.whitening(self._fixed(inputs)))]
+        parts = [(1.0, self.whitening(self._evened(self._fixed(inputs))))]
         if self._taught:
             parts += self.pooling(inputs[:, -sum(self.pooling.widths) :])
         if hasattr(self, "tail"):
