@@ -84,11 +84,11 @@ def _summary(stored: storage.Stored) -> dict[str, str]:
         opening, derived = {"Purpose": purpose, "Limits": summary.RESEARCH_ONLY}, [_PRETRAINED]
     else:
         kind, target = values.get("learner.encoder.schema", {}).get("kind", "array"), TARGETS[values["target"]]
-        known = values["learner.prior._extra_state"].get("classes") or values["learner.target._extra_state"].get(
-            "known"
-        )
+        holders = {"prior": "classes", "target": "known", "training_classes": "classes"}
+        names = (values.get(f"learner.{part}._extra_state", {}).get(key) for part, key in holders.items())
+        known: list[str] = next(filter(None, names), [])
         training = values["learner.record._extra_state"].get("training", {})
-        opening = summary.of_learner(target, kind, known or [], training.get("samples", 0))
+        opening = summary.of_learner(target, kind, known, training.get("samples", 0))
         if training or known:
             derived.append("weights and summaries of the training data (means, directions of variation, a classifier)")
         if values.get("learner.encoder.record._extra_state"):
@@ -115,6 +115,8 @@ def _parts(stored: storage.Stored) -> dict[str, str]:
         "Learner": f"{tree['learner']} {_settings(tree)}".strip() + (f". {kept_step(training)}" if training else "")
     }
     parts["Encoder"] = _part(encoder).strip()
+    if version := (facts := values.get("learner.encoder._extra_state", {})).get("version"):
+        parts["Ontology"] = version + (f"; annotations of {facts['annotations']}" if facts.get("annotations") else "")
     if pretraining := values.get("learner.encoder.record._extra_state"):
         parts["Pretraining"] = outcome.summary(pretraining)
     return parts

@@ -65,7 +65,8 @@ class Review:
             ("Known in other ways", ~unshown.known),
         ):
             if rows.any():
-                lines.append(f"{origin}, with no example here: {listed(unshown.index[rows])}")
+                names = listed(unshown.index[rows], 12 if rows.sum() <= _MOST_LINES else 3)
+                lines.append(f"{origin}, with no example here: {names}")
         return "\n".join(lines)
 
 

@@ -62,8 +62,11 @@ def of_predictor(target: type[Target], kind: str, shots: Mapping[str, int], abou
         inputs=described(kind).replace("a table", "a table's rows"), count=len(shots)
     )
     is_number, counts = "predict_interval" in target.offers, {name: count for name, count in shots.items() if count}
-    examples = ", ".join(f"{name} ({count:,})" for name, count in list(counts.items())[:_MOST_NAMED])
-    examples += f", and {len(counts) - _MOST_NAMED:,} more classes" * (len(counts) > _MOST_NAMED)
+    answers, examples = listed(shots, _MOST_NAMED), ", ".join(f"{name} ({count:,})" for name, count in counts.items())
+    if len(shots) > _MOST_NAMED:
+        answers = f"{len(shots):,} classes, such as {listed(list(shots)[:3])}"
+    if len(counts) > _MOST_NAMED:
+        examples = f"{sum(counts.values()):,} of {len(counts):,} classes"
     accuracy = "Not measured. Run metamed evaluate on patients that it has not seen."
     if found := about.get("accuracy"):
         text = accuracy_text(target, found)
@@ -75,7 +78,7 @@ def of_predictor(target: type[Target], kind: str, shots: Mapping[str, int], abou
         limits.append(f"It had under {_FEW} examples{'' if is_number else ' of ' + listed(few, 5)}.")
     return {
         "Purpose": f"{about.get('purpose', '').strip().rstrip('.')}. {does}.".removeprefix(". "),
-        "Answers with": "a number" if is_number else listed(shots, _MOST_NAMED),
+        "Answers with": "a number" if is_number else answers,
         "Examples": f"{sum(counts.values()):,}" if is_number else examples or "none",
         "Accuracy": accuracy,
         "Limits": " ".join(limits),
