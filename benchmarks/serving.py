@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import requests
 from common import print_header, print_row
 
@@ -20,15 +19,8 @@ REQUESTS, CLIENTS, TIMED = 2000, 8, 200
 
 def pictures(folder):
     cohort = mm.synthetic_lesions(folder, patients=90)
-    learner = mm.train(cohort.take(np.arange(200)), encoder=mm.Conv4(width=32), steps=0, validate=False)
-    paths = cohort.source.locations
-    return mm.adapt(cohort.take(np.arange(200)), learner), paths, lambda path: {"files": {"file": path.read_bytes()}}
-
-
-def rows(_):
-    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(REQUESTS, 20))).add_prefix("x")
-    predictor = mm.adapt(mm.Cohort.read(frame[:100].assign(label=np.where(frame[:100].sum(axis=1) > 0, "ill", "well"))))
-    return predictor, frame.to_dict("records"), lambda row: {"json": {"rows": [row]}}
+    learner = mm.train(some := cohort.take(np.arange(200)), encoder=mm.Conv4(width=32), steps=0, validate=False)
+    return mm.adapt(some, learner), cohort.source.locations
 
 
 def usage(process):
@@ -38,8 +30,8 @@ def usage(process):
     return np.array([milliseconds, int(fields[23]) * os.sysconf("SC_PAGE_SIZE") / 1e6])
 
 
-def measure(make, folder):
-    predictor, inputs, body = make(folder)
+def measure(folder):
+    predictor, inputs = pictures(folder)
     predictor.save(file := folder / "predictor.safetensors")
     start = time.process_time()
     for each in inputs[:TIMED]:
@@ -53,8 +45,10 @@ def measure(make, folder):
             def client(some):
                 with requests.Session() as session:
                     session.trust_env, session.headers["Authorization"] = False, f"Bearer {token}"
-                    replies = (session.post(f"{address}/v1/predict", **body(each)).json() for each in some)
-                    return [reply["answers"][0]["prediction"] for reply in replies]
+                    replies = (
+                        session.post(f"{address}/v1/predict", files={"file": each.read_bytes()}) for each in some
+                    )
+                    return [reply.json()["answers"][0]["prediction"] for reply in replies]
 
             client(inputs[:10])
             before = usage(server)
@@ -72,7 +66,6 @@ def measure(make, folder):
 
 
 if __name__ == "__main__":
-    print_header("Input", "predict, ms", "Served, ms", "Same answers", "MB after 400 and 2,000 requests")
-    for name, make in {"A picture, Conv-4": pictures, "A row of 20 columns": rows}.items():
-        with tempfile.TemporaryDirectory() as folder:
-            print_row(name, *measure(make, Path(folder)))
+    print_header("predict, ms", "Served, ms", "Same answers", "MB after 400 and 2,000 requests")
+    with tempfile.TemporaryDirectory() as folder:
+        print_row(*measure(Path(folder)))

@@ -186,11 +186,7 @@ class Predictor:
         share `false_alarms` of the known classes' inputs reach.
         """
         cohort, limit = self._read_for("unusual", x), self._open_set.limit(false_alarms)
-
-        def flags(inputs: Tensor) -> Tensor:
-            foreign = self._novelty.unusual(self.scorer.encoder, inputs).cpu()
-            return foreign | (self._open_set.novelty(self.scorer, inputs) > limit) if limit < np.inf else foreign
-
+        flags = partial(self._open_set.unusual, self.scorer, self._novelty, limit)
         return self.scorer.map(flags, cohort, checked=False).bool().numpy()
 
     def drift(self, x: Any, false_alarms: float = 0.01) -> Drift:

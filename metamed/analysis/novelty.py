@@ -10,6 +10,8 @@ from scipy.special import stdtrit
 from torch import Tensor
 
 from metamed.core.algebra import class_means
+from metamed.encoders.base import Encoder
+from metamed.learners.novelty import Novelty
 from metamed.scorers import Scorer
 from metamed.scorers.support import Support
 from metamed.targets.calibration import Calibration, HeldOut
@@ -68,12 +70,21 @@ class OpenSet(NamedTuple):
         bias = constants * duals.sum(dim=1, keepdim=True)
         return cls((vectors.T.double() @ duals).to(vectors), bias.to(vectors), reach, held)
 
-    def novelty(self, scorer: Scorer, inputs: Tensor) -> Tensor:
-        """Of prepared inputs on the learner's device, `[n]` on the CPU."""
+    def novelty(self, scorer: Scorer, inputs: Tensor, vectors: Tensor | None = None) -> Tensor:
+        """Of prepared inputs on the learner's device, `[n]` on the CPU. `vectors` are the encoder's, if at hand."""
         if not self.weight.numel():
             return _of_scores(scorer, scorer(inputs))
-        vectors = scorer.encoder(inputs).cpu()
+        vectors = (scorer.encoder(inputs) if vectors is None else vectors).cpu()
         return _of_fits(vectors @ self.weight + self.bias, vectors.square().sum(dim=1) / self.reach)
+
+    def unusual(self, scorer: Scorer, known: Novelty, limit: float, inputs: Tensor) -> Tensor:
+        """Whether each is of another sort than the `known` inputs, out of their ranges, or novel beyond the limit."""
+        encoder = scorer.encoder
+        foreign = (known.far(plain := encoder.plain_vectors(inputs)) | encoder.out_of_range(inputs)).cpu()
+        if limit == np.inf:
+            return foreign
+        same = type(encoder).plain_vectors is Encoder.plain_vectors  # Then a network need not run again.
+        return foreign | (self.novelty(scorer, inputs, plain if same else None) > limit)
 
     def limit(self, false_alarms: float) -> float:
         """The novelty that this share of the known classes' new inputs will pass; infinite with too few patients.

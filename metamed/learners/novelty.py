@@ -7,7 +7,6 @@ from torch import Tensor
 
 from metamed.core.algebra import class_means, squared_distances
 from metamed.core.modules import Fitted
-from metamed.encoders.base import Encoder
 from tasksets.inputs.base import Rows
 
 _MOST_CENTRES = 64
@@ -48,9 +47,9 @@ class Novelty(Fitted):
         apart = (vectors - mean).norm(dim=1) * len(vectors) / max(1, len(vectors) - 1)
         return Novelty(centres=centres, radius=_radius(apart, vectors))
 
-    def unusual(self, encoder: Encoder, inputs: Tensor) -> Tensor:
-        """For each prepared input, whether it is far from all centres or out of the encoder's ranges."""
-        return (_distances(encoder.plain_vectors(inputs), self.centres) > self.radius) | encoder.out_of_range(inputs)
+    def far(self, vectors: Tensor) -> Tensor:
+        """For each input's plain vector, whether it is far from all centres."""
+        return _distances(vectors, self.centres) > self.radius
 
 
 def _distances(vectors: Tensor, centres: Tensor) -> Tensor:
