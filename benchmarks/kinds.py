@@ -80,11 +80,10 @@ def slides(data):
 
 def columns(data):
     for name, features in {"ham10000": ["age", "sex", "localization"], "odir-fundus": ["age", "sex"]}.items():
-        choices = {"the columns alone": {"features": features, "kind": "table"}, "the pictures alone": {}}
         methods = {}
-        for title, options in (choices | {"both": {"features": features}}).items():
+        for title, options in {"the pictures alone": {}, "with the columns": {"features": features}}.items():
             common, rare = common_and_rare(data, name, **options)
-            methods[f"{name}: {title}"] = adapted(rare, mm.train(common))
+            methods[f"{name}: {title}"] = adapted(rare, mm.Ridge(mm.Pretrained(trainable=False)).fit(common))
         compare(rare, min(5, len(rare.classes)), methods)
 
 

@@ -31,7 +31,7 @@ def records(folder, count, leads, samples, rate):
 
 
 def ecgs(data, folder, count):
-    return records(folder, count, 12, 5000, 500), {}, count // 10, None
+    return records(folder, count, 12, 5000, 500), {}, max(2, count // 10), None
 
 
 def hours(data, folder, count):
@@ -43,7 +43,7 @@ def notes(data, folder, count, encoder=None):
     return (
         pd.DataFrame({"text": [f"{n} {text}" for n, text in enumerate(texts)]}),
         {"text": "text"},
-        count // 10,
+        max(2, count // 10),
         encoder,
     )
 
@@ -80,9 +80,9 @@ def write_slide(path, tile, side, tissue):
 
 
 def slide(data, folder, side):
-    """Two small slides are the examples. Of the large one, 2% is tissue."""
+    """Two small slides are the examples. Of the large one, about 1% is tissue."""
     tile = tifffile.imread(data / "whole-slide/CMU-1-Small-Region.svs", key=0)[1200:1456, 1000:1256]
-    shapes = [(tile[::-1], 512, 512), (tile[..., ::-1], 512, 512), (tile, side, round(side / 7 / 1024) * 1024)]
+    shapes = [(tile[::-1], 512, 512), (tile[..., ::-1], 512, 512), (tile, side, round(side / 10 / 1024) * 1024)]
     paths = [write_slide(folder / f"{number}.tif", *each) for number, each in enumerate(shapes)]
     return pd.DataFrame({"path": paths}), {"kind": "slide"}, 2, None
 
@@ -90,16 +90,16 @@ def slide(data, folder, side):
 def columns(data, folder, count):
     sheet = pd.read_csv(data / "ham10000/manifest.csv").sample(count, random_state=0)
     sheet = sheet[["age", "sex", "localization"]].assign(path=[data / "ham10000" / each for each in sheet.path])
-    return sheet, {"features": ["age", "sex", "localization"]}, count // 10, None
+    return sheet, {"features": ["age", "sex", "localization"]}, max(2, count // 10), None
 
 
 CASES = {
     "ecgs": ("12-lead ECGs of 10 s", ecgs, 100, 1000),
     "hours": ("hours in a 2-lead recording", hours, 2.4, 24),
-    "notes": ("notes", notes, 20, 200),
+    "notes": ("notes", notes, 10, 100),
     "ngrams": ("notes, n-grams alone", ngrams, 1000, 10_000),
     "slide": ("pixels a side of a slide", slide, 16_000, 50_000),
-    "columns": ("pictures with columns", columns, 30, 300),
+    "columns": ("pictures with columns", columns, 20, 200),
 }
 
 
@@ -125,4 +125,4 @@ if __name__ == "__main__":
         for size in sizes:
             with tempfile.TemporaryDirectory() as folder:
                 os.environ["METAMED_CACHE"] = folder
-                print_row(f"{title}: {size:,}", *apart(measure, *apart(make, data.absolute(), Path(folder), size)))
+                print_row(f"{title}: {size:,}", *apart(measure, *make(data.absolute(), Path(folder), size)))

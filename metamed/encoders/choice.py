@@ -61,7 +61,7 @@ def for_instances(encoder: Encoder, instances: Cohort, **usual: Any) -> Encoder:
     if isinstance(encoder, Pretrained) and encoder.trainable == "pooling" and not hasattr(encoder, "backbone"):
         # Instances have no labels to teach a pooling with, and their tokens would fill the cache.
         encoder.trainable = encoder.settings["trainable"] = False
-    return encoder
+    return settled(encoder, instances) if instances.schema.inner else encoder
 
 
 def settled(encoder: Encoder, cohort: Cohort) -> Encoder:

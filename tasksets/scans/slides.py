@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from tasksets.common.cache import stamp
 from tasksets.common.errors import InputError, optional
 from tasksets.common.faults import damaged, decoding
+from tasksets.common.formats import format_of
 from tasksets.common.limits import MAX_PIXELS
 
 SCANNED = "scanned"
@@ -78,6 +79,8 @@ def _pages(slide: Any) -> list[Any]:
 
 @lru_cache(2**14)
 def _scan(path: Path, now: tuple[int, ...]) -> Scan:
+    if format_of(path) != "tiff":
+        raise InputError(f'"{path}" is not a slide. Give .svs or TIFF files, or read tiles as pictures with bag=.')
     with _opened(path) as slide:
         (width, height), about, pages = slide.dimensions, slide.properties, _pages(slide)
         if any(np.add(page.dataoffsets, page.databytecounts).max() > path.stat().st_size for page in pages):

@@ -71,6 +71,10 @@ class Slide(Summary):
         weights = checksum([self.waves, *trained_tensors(self.inner).values()])
         return {"parts": [width, width, width, _WAVES], "weights": weights, "magnification": slides.magnification}
 
+    def build(self) -> None:
+        super().build()
+        self.inner.requires_grad_(False)
+
     def _slides(self, cohort: Cohort) -> Slides:
         assert isinstance(cohort.source, Slides)
         return cohort.source.conformed(SlideSchema(self.facts["magnification"])) if self.facts else cohort.source
@@ -83,21 +87,26 @@ class Slide(Summary):
                 vectors = functional.normalize(self.inner.plain_vectors(prepared))
             yield vectors.float().cpu()
 
-    def _terms(self, vectors: Tensor) -> Tensor:
-        """Each tile as a slide of its own: `[tiles, sum(parts)]`."""
+    def _kernel(self, vectors: Tensor) -> Tensor:
         waves = self.waves.float().cpu()
         with torch.autocast("cpu", enabled=False):
-            kernel = torch.addmm(waves[-1], vectors, waves[:-1]).cos_()
-        return torch.cat([vectors, torch.zeros_like(vectors), vectors, kernel], dim=1)
+            return torch.addmm(waves[-1], vectors, waves[:-1]).cos_()
+
+    def _alone(self, vectors: Tensor) -> Tensor:
+        """Each tile as a slide. One tile has no spread and a low maximum, so these are reckoned from the usual ones."""
+        mean, _, top, _ = self.whitening.mean.float().cpu().split(self.facts["parts"])
+        spread = (vectors - mean).abs() * (torch.pi / 2) ** 0.5
+        return torch.cat([vectors, spread, vectors + top - mean, self._kernel(vectors)], dim=1)
 
     def pooled(self, batches: Iterable[Tensor]) -> Tensor:
         """One slide's summary, from its tiles' vectors."""
-        count, sums, squares, tops = 0, torch.zeros(()), torch.zeros(()), torch.tensor(-torch.inf)
+        count, sums, tops = 0, torch.zeros(()), torch.tensor(-torch.inf)
         for vectors in batches:
             count, tops = count + len(vectors), tops.maximum(vectors.amax(dim=0))
-            sums, squares = sums + self._terms(vectors).double().sum(dim=0), squares + vectors.double().square().sum(0)
-        mean, _, _, kernel = (sums / count).split(self.facts["parts"])
-        return torch.cat([mean, (squares / count - mean.square()).clamp(min=0).sqrt(), tops, kernel]).float()
+            terms = (vectors.double(), vectors.double().square(), self._kernel(vectors).double())
+            sums = sums + torch.cat([each.sum(dim=0) for each in terms])
+        mean, squares, kernel = (sums / count).split(self.facts["parts"][1:])
+        return torch.cat([mean, (squares - mean.square()).clamp(min=0).sqrt(), tops, kernel]).float()
 
     def summarise(self, cohort: Cohort) -> Tensor:
         return encode(Inputs(self._slides(cohort), cohort.rows), _WholeSlides(self))
@@ -105,7 +114,7 @@ class Slide(Summary):
     def prepare_instances(self, cohort: Cohort) -> tuple[Iterator[Tensor], list[pd.Index]]:
         """Batches of all the slides' tiles, each prepared as a slide of its own; and where they lie."""
         slides = self._slides(cohort)
-        batches = (self._terms(some) for row in cohort.rows for some in self._vectors(slides.tiles(row)))
+        batches = (self._alone(some) for row in cohort.rows for some in self._vectors(slides.tiles(row)))
         return batches, list(for_all(slides.places, cohort.rows))
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
@@ -113,6 +122,8 @@ class Slide(Summary):
         vectors = cache(lambda: torch.cat(list(self._vectors(slides.tiles(row)))))
 
         def without(removed: Tensor) -> Tensor:
+            if ((~removed).sum(dim=1) == 1).all():
+                return self._alone(vectors()[(~removed).nonzero()[:, 1]])
             kept = ((~each).nonzero()[:, 0].split(_TILES_A_BATCH) for each in removed)
             return torch.stack([self.pooled(vectors()[rows] for rows in batches) for batches in kept])
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from metamed.core.algebra import unit
 from metamed.core.registry import register
 from metamed.encoders.occlusion import Occlusion
 from metamed.encoders.summaries import Summary
@@ -102,7 +103,8 @@ class Text(Summary):
 
     def _weighed(self, inputs: Tensor) -> Tensor:
         """Each part at unit length, so that a note's length does not count."""
-        return self.whitening.unit_parts(inputs * self.rarity if self.rarity.numel() else inputs, centred=False)
+        parts = (inputs * self.rarity if self.rarity.numel() else inputs).split(self.facts["parts"], dim=1)
+        return torch.cat(list(map(unit, parts)), dim=1) / len(parts) ** 0.5
 
     def plain_vectors(self, inputs: Tensor) -> Tensor:
         return self._weighed(inputs)

@@ -111,7 +111,9 @@ class Waveforms(Summary):
             return pd.MultiIndex.from_arrays(edges.round(3), names=["start", "end"])
 
         batches = (some for row in cohort.rows for some in stem.load(source, row).split(stem.batch))
-        alone = (stem.compute(some)["summary"] for some in batches)
+        # The highest of many windows is higher than one window, so each pool is reckoned from its usual value.
+        usual = (self.whitening.mean / self.scale).float().cpu().view(len(self.facts["pools"]), -1)
+        alone = (stem.compute(some)["summary"] + (usual - usual[0]).flatten() for some in batches)
         return alone, for_all(spans, cohort.rows)
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:

@@ -1,6 +1,7 @@
 """What kinds share whose inputs are files but no pictures: finding them in sheets, in folders and among uploads."""
 
 import os
+import re
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
@@ -14,7 +15,7 @@ from tasksets.common.formats import SUFFIXES, files_under
 from tasksets.common.options import Options
 from tasksets.inputs.base import Source
 from tasksets.inputs.files.folders import classes_of
-from tasksets.inputs.files.manifests import named_files
+from tasksets.inputs.files.manifests import folder_of, named_files
 from tasksets.inputs.files.source import Files
 from tasksets.inputs.schema import Draft, Schema, existing, is_path, is_upload, text_columns
 from tasksets.sheets.columns import Roles, loose
@@ -48,13 +49,23 @@ class FileSchema(Schema):
 
     @classmethod
     def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> Draft | None:
-        if roles.features or "terms" in roles.taken or not (column := cls._column(sheet, roles, bool(options.kind))):
+        if (
+            roles.features
+            or "terms" in roles.taken
+            or not (column := cls._column(sheet, roles, options, bool(options.kind)))
+        ):
             return None
         options.refuse(cls.description, "categories", "ontology", "mask", "question", "series")
         roles.taken["path"], files = column, named_files(sheet, column, options, cls._all_suffixes())
         found = text_columns(_places(files), sheet.cells.index)
         return Draft(
-            cls.of_files(files, options), sheet.cells, sheet.name, roles.taken, found, sheet.notes, sheet.folder
+            cls.of_files(files, options),
+            sheet.cells,
+            sheet.name,
+            roles.taken,
+            found,
+            sheet.notes,
+            folder_of(sheet, options),
         )
 
     @classmethod
@@ -90,7 +101,7 @@ class FileSchema(Schema):
         return Draft.joined(drafts)
 
     def read_sheet(self, sheet: Sheet, options: Options) -> Draft:
-        if not (column := self._column(sheet, Roles(sheet.cells, sheet.name, options), certain=True)):
+        if not (column := self._column(sheet, Roles(sheet.cells, sheet.name, options), options, certain=True)):
             raise InputError(
                 f"This model takes {self.description}, and {sheet.name} has none among {listed(sheet.cells)}. "
                 'Call their column "path".'
@@ -105,23 +116,28 @@ class FileSchema(Schema):
         return (*cls.suffixes, *cls.shared_suffixes)
 
     @classmethod
-    def _column(cls, sheet: Sheet, roles: Roles, certain: bool) -> str | None:
+    def _column(cls, sheet: Sheet, roles: Roles, options: Options, certain: bool) -> str | None:
         """The column of files. Unless the kind is `certain`, a sheet that may list pictures is left to them."""
-        suffixes = cls._all_suffixes() if certain else cls.suffixes
-        given, spelled = roles.taken.get("path"), roles.spelled("path")
-        firsts = {name: str(cell) for name, cell in zip(sheet.cells, sheet.cells[:1].to_numpy(object)[0], strict=True)}
+        suffixes, folder = cls._all_suffixes() if certain else cls.suffixes, folder_of(sheet, options)
+        given, spelled = roles.taken.get("path"), {*roles.spelled("path")}
         columns = [given] if given else roles.free
-        called = [name for name in columns if name in (given, *spelled) or loose(name) in cls.spellings]
-        found = [name for name in columns if firsts[name].lower().endswith(suffixes)] or [
-            name
-            for name in called
-            if any(os.path.isfile(sheet.folder / f"{firsts[name]}{each}") for each in suffixes)  # noqa: PTH113
-        ]
+        called = [name for name in columns if name == given or name in spelled or loose(name) in cls.spellings]
+
+        def first(name: str) -> str:
+            return str(sheet.cells[name].iloc[0])
+
+        def exists(name: str, suffix: str = "") -> bool:
+            return os.path.isfile(folder / f"{first(name)}{suffix}")  # noqa: PTH113 - Path.is_file raises on long names
+
+        # Looking into every column would slow the reading of a wide table.
+        likely = [name for name in columns if certain or name in called or re.search("file|path", loose(name))]
+        found = [name for name in likely if first(name).lower().endswith(suffixes)]
+        found = found or [name for name in called if any(exists(name, suffix) for suffix in suffixes)]
         if certain:
             return roles.settle("path", [name for name in found if name in called] or found or called)
-        others = any(each in spelled or firsts[each].lower().endswith(SUFFIXES) for each in {*columns} - {*found})
-        found = [name for name in found if name in called or os.path.isfile(sheet.folder / firsts[name])]  # noqa: PTH113
-        return roles.settle("path", found) if found and not others else None
+        found = [name for name in found if name in called or exists(name)]
+        others = (name in spelled or first(name).lower().endswith(SUFFIXES) for name in columns if name not in found)
+        return roles.settle("path", found) if found and not any(others) else None
 
     @classmethod
     def _fills(cls, folder: Path) -> bool:

@@ -36,10 +36,10 @@ def path_column(sheet: Sheet, roles: Roles, options: Options) -> str | None:
     # Of a path and a bare name for the same files, the path says more.
     likely = [column for column in with_files if column in spelled] or with_files or spelled
     with_folders = [column for column in likely if sheet.text(column).head(50).str.contains(r"[/\\]").any()]
-    return roles.settle("path", with_folders or likely or _ids_of_files(sheet, roles, _folder(sheet, options)))
+    return roles.settle("path", with_folders or likely or _ids_of_files(sheet, roles, folder_of(sheet, options)))
 
 
-def _folder(sheet: Sheet, options: Options) -> Path:
+def folder_of(sheet: Sheet, options: Options) -> Path:
     return Path(options.files).expanduser().absolute() if options.files else sheet.folder
 
 
@@ -72,7 +72,7 @@ def _is_measured(name: str, column: pd.Series) -> bool:
 
 
 def read_manifest(sheet: Sheet, roles: Roles, options: Options) -> Draft:
-    folder, locations = _folder(sheet, options), find_inputs(sheet, roles.taken["path"], options)
+    folder, locations = folder_of(sheet, options), find_inputs(sheet, roles.taken["path"], options)
     index, table = sheet.cells.index, sheet.cells
     paths = [name_of(location) for location in locations]
     found = text_columns({"path": list(map(str, paths)), "input": list(map(os.path.realpath, paths))}, index)
@@ -95,7 +95,7 @@ def named_files(sheet: Sheet, column: str, options: Options, suffixes: tuple[str
     if names.isna().any():
         rows = ", ".join(map(str, names.index[names.isna()][:20]))
         raise InputError(f'{sheet.name} names no file in "{column}" at row {rows}. Fill in or remove each such row.')
-    paths = locate(names, _folder(sheet, options), sheet.name, suffixes)
+    paths = locate(names, folder_of(sheet, options), sheet.name, suffixes)
     return [paths[name] for name in names]
 
 

@@ -89,3 +89,8 @@ def test_a_removed_word_is_gone_wherever_it_stood(predictor):
     assert parts.names == ["rash", "and", "itch", "again"]
     without = parts.without(torch.tensor([[True, False, False, False]]))
     torch.testing.assert_close(without, encoder.prepare(predictor.read("and itch, again")))
+
+
+def test_a_gradient_learner_adapts_on_notes():
+    support = mm.Cohort.read(SHEET[:8], text="report")
+    assert mm.adapt(support, "maml", encoder="text-ngrams").predict([note("lung", 60)]) == ["lung"]

@@ -65,7 +65,7 @@ def test_a_record_of_segments_is_read_whole_and_its_key_follows_their_data(tmp_p
         write_wfdb(tmp_path / f"part{number}.hea", waves("slow", number))
     (tmp_path / "all.hea").write_text("all/2 2 100 800\npart1 400\npart2 400\n")
     np.testing.assert_allclose(mm.read_signal(tmp_path / "all").array[:, 400:], waves("slow", 2), atol=1e-3)
-    cohort = mm.Cohort.read(pd.DataFrame({"record": [tmp_path / "all"]}))
+    cohort = mm.Cohort.read(pd.DataFrame({"record": ["all"]}), files=tmp_path)
     before = cohort.source.keys(cohort.rows)
     (tmp_path / "part2.dat").write_bytes(bytes(1600))
     assert cohort.source.keys(cohort.rows) != before

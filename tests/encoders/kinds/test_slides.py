@@ -124,3 +124,11 @@ def test_the_odd_tile_is_found_at_the_models_magnification(files, outer):
     parts = predictor.learner.encoder.occlusion(other, 0)
     assert parts.boxes[1].tolist() == [[0, 1], [0, 0.5], [0.5, 1]]
     assert predictor.scorer(parts.without(~torch.eye(3, dtype=torch.bool))).argmax(dim=1).tolist() == [1, 0, 1]
+
+
+def test_several_slides_make_a_bag_and_only_the_slides_weights_train(files):
+    sheet = pd.DataFrame({"path": files, "label": ["pink", "blue", "pink"], "case": [1, 2, 1]})
+    predictor = mm.adapt(mm.Cohort.read(sheet, kind="slide", bag="case"), encoder=tiles_encoder())
+    assert predictor.predict(sheet) == ["pink", "blue"]
+    trained = [name for name, each in predictor.learner.encoder.named_parameters() if each.requires_grad]
+    assert trained == ["inner.whitening.log_weights"]
