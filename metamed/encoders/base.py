@@ -31,6 +31,7 @@ class Encoder(Component):
         keeps_inputs: True if `prepare` gives the pictures themselves, which no file may hold.
         settles_on_support: True if, untrained, it takes statistics from each support set.
         lr, inner_lr, steps: The outer and inner step sizes, and the training steps, that suit it.
+        learner_lr: The outer step size of a learner's own layers on it, if not `lr`.
         fingerprints: Digests of the data that it was trained on, which `evaluate` refuses.
     """
 
@@ -40,6 +41,7 @@ class Encoder(Component):
     estimates = False
     keeps_inputs = True
     lr, inner_lr, steps = 1e-3, 0.1, 1000
+    learner_lr: float | None = None
     fingerprints = Fingerprints()
 
     @property

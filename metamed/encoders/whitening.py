@@ -26,18 +26,17 @@ class Whitening(Fitted):
         parts: The length of each part.
         shrinkage: The share of the variance at which a direction's own is halved.
         rank: How many of the strongest directions are kept. The others are barely damped anyway.
-        discriminant: Also favour the directions and the parts in which the training classes' means differ.
+        stretch: Also lengthen the directions in which the training classes' means differ.
     """
 
     mean: Tensor
     directions: Tensor
     shares: Tensor
     between: Tensor
-    emphasis: Tensor
 
-    def __init__(self, parts: Sequence[int], shrinkage: float, rank: int = 256, discriminant: bool = False) -> None:
-        super().__init__("mean", "directions", "shares", *["between", "emphasis"] * discriminant)
-        self.discriminant = discriminant
+    def __init__(self, parts: Sequence[int], shrinkage: float, rank: int = 256, stretch: bool = False) -> None:
+        super().__init__("mean", "directions", "shares", *["between"] * stretch)
+        self.stretch = stretch
         self.parts, self.shrinkage, self.rank = list(parts), shrinkage, rank
         self.log_weights = nn.Parameter(torch.zeros(len(parts)))
 
@@ -59,24 +58,12 @@ class Whitening(Fitted):
         rank = max(min(self.rank, (len(features) - len(counts)) // 2), 0)
         self.directions = directions[:, :rank].contiguous()
         self.shares = spread[:rank] ** 2 / residuals.norm(dim=1).square().sum().clamp(min=1e-12)
-        if self.discriminant:
-            self._favour(means[counts >= _FEWEST_FOR_A_MEAN], residuals[:: len(residuals) // 1000 + 1])
-
-    def _favour(self, means: Tensor, residuals: Tensor) -> None:
-        if len(means) < 2:
-            self.between, self.emphasis = means[:0].flatten(), means[:0].flatten()
-            return
-        means, residuals = self._damped(means - means.mean(dim=0)), self._damped(residuals)
-        # Eight classes or more show directions that others share, which are doubled. Four show only their own.
-        stretch = min(max(len(means) / 4 - 1, 0), 1)
-        directions = torch.linalg.svd(means, full_matrices=False).Vh[: min(len(means) - 1, _MOST_STRETCHED)]
-        self.between = (directions.T * stretch**0.5).contiguous()
-        # Neighbouring classes are the ones to tell apart; far ones may even be of other data sets.
-        some = means[:_MOST_STRETCHED]
-        near = torch.cdist(some, means).topk(min(4, len(means)), largest=False).indices[:, 1:]
-        gaps = (some[:, None] - means[near]).flatten(0, 1)
-        apart, within = (_lengths(self._runs(each)).square().mean(dim=0) + 1e-12 for each in (gaps, residuals))
-        self.emphasis = (apart / within) ** 0.25
+        if self.stretch:
+            means = self._damped(means[counts >= _FEWEST_FOR_A_MEAN])
+            # Eight classes or more show directions that others share, which are doubled. Four show only their own.
+            share = min(len(means) / 4 - 1, 1)
+            found = torch.linalg.svd(means - means.mean(dim=0), full_matrices=False).Vh if share > 0 else means[:0]
+            self.between = (found[: min(len(means) - 1, _MOST_STRETCHED)].T * max(share, 0) ** 0.5).contiguous()
 
     def _damped(self, vectors: Tensor) -> Tensor:
         removed = 1 - (1 + self.shares / self.shrinkage).rsqrt()
@@ -92,11 +79,10 @@ class Whitening(Fitted):
         vectors = self.unit_parts(features)
         if self.shares.numel():
             vectors = self._damped(vectors)
-        weights = self.log_weights.exp()
-        if self.discriminant and self.between.numel():
-            vectors, weights = torch.addmm(vectors, vectors @ self.between, self.between.T), weights * self.emphasis
+        if self.stretch and self.between.numel():
+            vectors = torch.addmm(vectors, vectors @ self.between, self.between.T)
         # The whole length follows from the parts', so the weights and their gradient touch each number once.
-        runs = self._runs(vectors)
+        runs, weights = self._runs(vectors), self.log_weights.exp()
         squared = (_lengths(runs) * weights).square().sum(dim=1, keepdim=True).clamp(min=1e-12)
         return _scaled(runs, LENGTH * weights * squared.rsqrt())
 

@@ -27,7 +27,6 @@ _WAYS, _PICTURES, _TOKENS = 6, 30, 96  # Of an episode; the tokens are drawn fro
 _DROPPED = 0.9  # The share of the features that an episode goes without, or a few classes would need only a few.
 _LR = 3e-3
 _WEIGHTS = (1.2, 0.8)  # Of the pooling's two vectors, after very many classes.
-_STEPS_A_CLASS, _MOST_CLASSES = 100, 12
 
 
 @dataclass
@@ -51,8 +50,8 @@ class PoolingTeacher:
 
     def steps_for(self, steps: int) -> int:
         """How many to take beside so many of the learner's. A few classes would soon be learned by heart."""
-        classes = max(4, len(self.learner.target.outputs(self.cohort.column("label"))))
-        return min(steps, _STEPS_A_CLASS) * min(classes, _MOST_CLASSES)
+        classes = len(self.learner.target.outputs(self.cohort.column("label")))
+        return min(steps, 100) * min(max(classes, 4), 12)
 
     def teach(self, part: Cohort, steps: int) -> None:
         """Go on for so many steps, on those of the cohort's rows that are in `part`."""

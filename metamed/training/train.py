@@ -209,7 +209,7 @@ def _episodes(data: Cohort | Episodes, options: Mapping[str, Any] | None, seed: 
 def _groups(learner: Learner, lr: float | None) -> list[dict[str, Any]]:
     in_encoder = {id(each) for each in learner.encoder.parameters()}
     trainable = [each for each in learner.parameters() if each.requires_grad]
-    own_rate = learner.lr or max(learner.encoder.lr, 1e-3)
+    own_rate = learner.lr or learner.encoder.learner_lr or max(learner.encoder.lr, 1e-3)
     groups = [
         {"params": [each for each in trainable if id(each) in in_encoder], "lr": lr or learner.encoder.lr},
         {"params": [each for each in trainable if id(each) not in in_encoder], "lr": lr or own_rate},

@@ -53,6 +53,7 @@ def read_npz(path: Path, options: Options, classes: Sequence[str] | None = None)
     if labels is not None:
         draft.found["label"] = _labels(path, labels, len(images), classes)
         draft.named_labels = classes is not None or labels.dtype.kind in "US"
+        draft.label_type = "multilabel" if labels.size > len(images) and (labels.sum(axis=1) != 1).any() else None
     return draft
 
 

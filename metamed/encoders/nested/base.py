@@ -41,3 +41,4 @@ class Nested(Encoder, Fitted):
         self.fingerprints |= inner.fingerprints
         self.estimates, self.keeps_inputs = inner.estimates, inner.keeps_inputs
         self.lr, self.inner_lr, self.steps = inner.lr, inner.inner_lr, inner.steps
+        self.learner_lr = inner.learner_lr

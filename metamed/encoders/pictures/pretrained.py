@@ -28,7 +28,7 @@ from tasksets.common.views import View
 # By what is trainable: the outer and inner step sizes, and the steps.
 _TRAINING: dict[bool | str, tuple[float, float, int]] = {
     False: (5e-3, 0.3, 100),
-    "pooling": (5e-3, 0.3, 100),
+    "pooling": (2e-2, 0.3, 100),
     "lora": (1e-3, 0.03, 50),
     "blocks": (5e-5, 1e-3, 50),
     True: (2e-5, 1e-3, 300),
@@ -102,6 +102,7 @@ class Pretrained(PictureEncoder):
         self.token_side, self.whole = tokens, trainable is True
         self.estimates, self.keeps_inputs = not self.whole, self.whole
         self.lr, self.inner_lr, self.steps = _TRAINING[trainable]
+        self.learner_lr = 5e-3 if trainable == "pooling" else None
 
     @property
     def batch_rows(self) -> int:
@@ -133,7 +134,7 @@ class Pretrained(PictureEncoder):
     def _build(self) -> None:
         """The layers that follow a frozen network."""
         self.whitening = Whitening(
-            self._pooled.widths(self.recipe.shapes), self.shrinkage, discriminant=bool(self.trainable)
+            self._pooled.widths(self.recipe.shapes), self.shrinkage, stretch=bool(self.trainable)
         )
         grid = self._tokens.part(self.recipe.shapes)
         if self.trainable == "pooling" and math.prod(grid.shape[:2]) >= _FEWEST_TOKENS:
