@@ -30,7 +30,7 @@ nav:
   - installing.md
   - Data: [data.md, pictures.md, volumes.md, columns.md, signals.md, notes.md, slides.md, catalog.md]
   - At a site: [site.md, daily-use.md, deploying.md]
-  - Jobs: [training.md, evaluating.md, adapting.md, unlabelled.md, command-line.md, extending.md]
+  - Jobs: [training.md, evaluating.md, adapting.md, unlabelled.md, pretraining.md, command-line.md, extending.md]
   - Other tasks: [segmentation.md, bags.md, regression.md, findings.md, differential.md, records.md, questions.md]
   - Reference: [concepts.md, learners.md, encoders.md, files.md, migrating.md, api.md, architecture.md]
   - Figures: [benchmarks.md, speed.md]
