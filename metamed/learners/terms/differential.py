@@ -65,8 +65,9 @@ class Differential(Learner):
         self.training_classes = KnownClasses()
         self.weights = nn.Parameter(torch.tensor(_START + [0.0] * (_FEATURES - len(_START))))
         self.power = nn.Parameter(torch.tensor(0.5))
-        self.network = nn.Sequential(nn.Linear(_FEATURES, _HIDDEN), nn.ReLU(True), nn.Linear(_HIDDEN, 1, bias=False))
-        nn.init.zeros_(self.network[-1].weight)
+        hidden, output = nn.Linear(_FEATURES, _HIDDEN), nn.Linear(_HIDDEN, 1, bias=False)
+        nn.init.zeros_(output.weight)
+        self.network = nn.Sequential(hidden, nn.ReLU(inplace=True), output)
 
     def fit_encoder(self, cohort: Cohort) -> None:
         super().fit_encoder(cohort)
