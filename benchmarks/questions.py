@@ -21,6 +21,7 @@ if __name__ == "__main__":
         table = tested.table
         for method, encoder in ENCODERS.items():
             learner = mm.train(known, encoder=encoder(), validate=False)
-            right = table.label == mm.adapt(known, learner, keep_known=False).predict(tested)
+            predictor = mm.adapt(known, learner, keep_known=False, new_classes=known.classes)  # Misspelt ones too.
+            right = table.label == predictor.predict(tested)
             kinds = right.groupby(table.answer_type).mean()
             print_row(split, method, *(100 * np.array([kinds["open"], kinds["closed"], right.mean()])))
