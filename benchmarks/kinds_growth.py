@@ -23,7 +23,7 @@ def records(folder, count, leads, samples, rate):
     import wfdb
 
     about = {"formats": ["16"] * leads, "channel_names": [f"V{n}" for n in range(leads)], "units": ["mV"] * leads}
-    scale = {"adc_gain": [200.0] * leads, "baseline": [0] * leads}
+    scale = {"adc_gain": [200.0] * leads, "baseline": [0] * leads, "missing": "none"}
     for number in range(count):
         values = np.random.default_rng(number).integers(-400, 400, (samples, leads), np.int16)
         wfdb.write_signals(folder / f"r{number}", values, fs=rate, kind="digital", **about, **scale)
