@@ -144,6 +144,9 @@ def test_npz_archives(tmp_path):
     cohort = Cohort.read(tmp_path / "b.npz", patient="drawers")
     assert cohort.table[["label", "patient"]].to_numpy().tolist() == [["b", "4"], ["a", "5"]]
 
+    np.savez(tmp_path / "c.npz", images=np.ones((3, 8, 8)), labels=[[1, 1], [0, 0], [0, 1]], classes=["a", "b"])
+    assert ((cohort := Cohort.read(tmp_path / "c.npz")).label_type, cohort.classes) == ("multilabel", ("a", "b"))
+
 
 @pytest.mark.parametrize(
     ("arrays", "message"),

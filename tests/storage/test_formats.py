@@ -1,4 +1,4 @@
-"""Files of format 1 open whole, and give the scores that they gave when they were written.
+"""Files of every released format open whole, and give the scores that they gave when they were written.
 
 All were trained on synthetic data. Never write them anew: a failure here calls for a migration.
 """
@@ -10,13 +10,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import timm
+import tifffile
 import torch
 
 import metamed as mm
 from metamed.storage.companion import read_model
 
-FOLDER = Path(__file__).parents[1] / "format_1"
-EXPECTED = json.loads((FOLDER / "expected.json").read_text("utf-8"))
+TESTS = Path(__file__).parents[1]
+EXPECTED = {
+    f"{listing.parent.name}/{name}": case
+    for listing in sorted(TESTS.glob("format_*/expected.json"))
+    for name, case in json.loads(listing.read_text("utf-8")).items()
+}
+EXTRAS = {"questions": "transformers", "notes": "transformers", "slides": "tiffslide"}
 default_cfgs = timm.models.generate_default_cfgs({"format_vit.random": {"input_size": (3, 32, 32)}})
 
 
@@ -41,7 +47,21 @@ INPUTS = {
     "terms": [["HP:0000002"], ["HP:0000003"], ["HP:0000001", "HP:0000003"]],
     "bags": rows(6).assign(slide=list("pppqqr")),
     "questions": list(zip(noise(2, 3, 32, 32), ["dark ?", "bright ?"], strict=True)),
+    "signals": list(noise(4, 2, 200)),
+    "notes": ["dark dark ?", "bright", "dark bright", "bright bright bright ?"],
+    "volumes": list(noise(4, 10, 12, 12)),
 }
+
+
+def inputs_of(kind, folder):
+    """Some kinds come as files."""
+    if kind not in ("slides", "pictures with columns"):
+        return INPUTS[kind]
+    files, side = [folder / f"{number}.tif" for number in range(4)], 448 if kind == "slides" else 32
+    for number, (file, pixels) in enumerate(zip(files, noise(4, side, side, 3), strict=True)):
+        stained = (60 * pixels + [170, 70, 90 + 30 * number]).astype("uint8")
+        tifffile.imwrite(file, stained, tile=(16, 16), resolution=(20_000, 20_000), resolutionunit="CENTIMETER")
+    return files if kind == "slides" else rows(4).assign(path=list(map(str, files)))
 
 
 def answers(model, inputs):
@@ -58,24 +78,25 @@ def answers(model, inputs):
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_file_gives_its_answers(name, tmp_path, offline):
-    if (case := EXPECTED[name])["inputs"] == "questions":
-        pytest.importorskip("transformers", reason="needs the extra metamed[questions]")
-    model = mm.load(FOLDER / f"{name}.safetensors", device="cpu")
+    if (kind := (case := EXPECTED[name])["inputs"]) in EXTRAS:
+        pytest.importorskip(EXTRAS[kind], reason=f"needs the extra metamed[{kind}]")
+    model = mm.load(TESTS / f"{name}.safetensors", device="cpu")
     model.save(tmp_path / "again")
     for each in (model, mm.load(tmp_path / "again", device="cpu")):
-        found = answers(each, INPUTS[case["inputs"]])
+        found = answers(each, inputs_of(kind, tmp_path))
         for what, expected in case["answers"].items():
             np.testing.assert_allclose(found[what], expected, rtol=1e-3, atol=1e-3, err_msg=what)
-    before, after = (read_model(file).values for file in (FOLDER / f"{name}.safetensors", tmp_path / "again"))
+    before, after = (read_model(file).values for file in (TESTS / f"{name}.safetensors", tmp_path / "again"))
     tensors = {key: each for key, each in before.items() if isinstance(each, torch.Tensor)}
     torch.testing.assert_close({key: after[key] for key in tensors}, tensors, equal_nan=True)
 
 
-def test_a_predictor_can_still_be_updated():
-    predictor = mm.load(FOLDER / "ridge.safetensors")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_predictor_can_still_be_updated(version):
+    predictor = mm.load(TESTS / f"format_{version}/ridge.safetensors")
     updated = predictor.update(mm.Cohort.read(rows(2).assign(label="z")))
     assert updated.shots == predictor.shots | {"z": 2}
 
 
 def test_every_file_is_tested():
-    assert {file.stem for file in FOLDER.glob("*.safetensors")} == set(EXPECTED)
+    assert {f"{file.parent.name}/{file.stem}" for file in TESTS.glob("format_*/*.safetensors")} == set(EXPECTED)
