@@ -28,9 +28,10 @@ plugins:
 nav:
   - index.md
   - installing.md
-  - Data: [data.md, pictures.md, volumes.md, columns.md, signals.md, notes.md, slides.md, catalog.md]
-  - At a site: [site.md, daily-use.md, deploying.md]
-  - Jobs: [training.md, evaluating.md, adapting.md, unlabelled.md, pretraining.md, command-line.md, extending.md]
-  - Other tasks: [segmentation.md, bags.md, regression.md, findings.md, differential.md, records.md, questions.md]
-  - Reference: [concepts.md, learners.md, encoders.md, files.md, migrating.md, api.md, architecture.md]
-  - Figures: [benchmarks.md, speed.md]
+  - A rare disease: [training.md, evaluating.md, adapting.md, unlabelled.md, pretraining.md]
+  - A new site: [site.md, daily-use.md, deploying.md, records.md]
+  - A genetic differential: differential.md
+  - A paper: [concepts.md, learners.md, encoders.md, extending.md, migrating.md, benchmarks.md, speed.md]
+  - Inputs: [data.md, pictures.md, columns.md, volumes.md, signals.md, notes.md, slides.md, bags.md, questions.md, catalog.md]
+  - Labels: [segmentation.md, regression.md, findings.md]
+  - Reference: [command-line.md, files.md, api.md, architecture.md]
