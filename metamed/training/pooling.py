@@ -27,6 +27,7 @@ _WAYS, _PICTURES, _TOKENS = 6, 30, 96  # Of an episode; the tokens are drawn fro
 _DROPPED = 0.9  # The share of the features that an episode goes without, or a few classes would need only a few.
 _LR = 3e-3
 _WEIGHTS = (1.2, 0.8)  # Of the pooling's two vectors, after very many classes.
+_WEIGHTS_ACROSS_SETS = (0.3, 1.2)  # The first describes lesions like those taught, and serves other modalities less.
 
 
 @dataclass
@@ -67,7 +68,8 @@ class PoolingTeacher:
             task = _Task(pooling, self._reduced[id(pooling)], self, rows).to(pooling.basis.device)
             Trainer(task, task.draw, [{"params": list(task.parameters()), "lr": _LR}], steps, 1, seed).train()
             # What two classes teach is too narrow to help others, so the fixed vectors then keep most of the weight.
-            pooling.keep(dict(task.learned), [each * (task.outputs - 1) / (task.outputs + 1) for each in _WEIGHTS])
+            most = _WEIGHTS_ACROSS_SETS if self.within == "dataset" else _WEIGHTS
+            pooling.keep(dict(task.learned), [each * (task.outputs - 1) / (task.outputs + 1) for each in most])
             self.steps += steps
 
         if steps and len(rows) > 3:
