@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from metamed.core.modules import Fitted
@@ -163,7 +164,7 @@ class Target(Fitted):
 
     def weights(self, y: Tensor) -> Tensor:
         """Each example's weight, `[n]`, with a mean of 1."""
-        return y.new_ones(len(y))
+        return torch.ones(len(y), dtype=y.dtype, device=y.device)
 
     def least_squares_y(self, y: Tensor) -> Tensor:
         """What a least-squares fit should aim at for its predictions to serve as scores."""
