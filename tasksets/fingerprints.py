@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
-from scipy.special import bdtrc
 
 from tasksets.cohort import Cohort
 
@@ -74,7 +74,9 @@ class Fingerprints:
         for bits in self.summaries:
             for keys in (*by_sort, _united(by_sort)):
                 hits = int(bits[keys % len(bits)].sum())
-                if hits and bdtrc(hits - 1, len(keys), bits.mean()) < (_ALL if hits == 2 * len(by_sort[1]) else _MANY):
+                if hits and scipy.special.bdtrc(hits - 1, len(keys), bits.mean()) < (
+                    _ALL if hits == 2 * len(by_sort[1]) else _MANY
+                ):
                     return True
         return False
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy import optimize, special
 from torch import Tensor
 
 from metamed.analysis.decisions import means_by
@@ -107,7 +107,7 @@ def drift(scorer: Scorer, reference: Reference, cohort: Cohort, false_alarms: fl
     shares = _best_mix(gram, chance)
     distance, expected = shares @ gram @ shares, shares @ chance @ shares
     directions, freedom = reference.freedom.tolist()
-    p_value = float(special.fdtrc(directions, directions * freedom, max(distance, 0) / expected))
+    p_value = float(scipy.special.fdtrc(directions, directions * freedom, max(distance, 0) / expected))
     size = float(np.sqrt(max(distance - expected, 0) / (shares @ spreads)))
     return Drift(p_value < false_alarms, p_value, size, len(patients))
 
@@ -120,6 +120,6 @@ def _best_mix(gram: np.ndarray, chance: np.ndarray) -> np.ndarray:
         return value, 2 * (gram @ shares - value * chance @ shares) / expected
 
     starts = np.full(len(gram), 0.5), np.eye(len(gram))[(gram.diagonal() / chance.diagonal()).argmin()] + 1e-3
-    fits = [optimize.minimize(ratio, start, jac=True, bounds=[(1e-9, None)] * len(gram)) for start in starts]
+    fits = [scipy.optimize.minimize(ratio, start, jac=True, bounds=[(1e-9, None)] * len(gram)) for start in starts]
     best = min(fits, key=lambda fit: fit.fun).x
     return best / best.sum()

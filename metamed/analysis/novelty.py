@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy.special import stdtrit
 from torch import Tensor
 
 from metamed.core.algebra import class_means
@@ -100,7 +100,7 @@ class OpenSet(NamedTuple):
             return quantile
         mean = shares @ values / patients
         spread = (shares @ (values - mean).square() / (patients - 1)).sqrt()
-        bound = mean + stdtrit(patients - 1, 1 - false_alarms) * spread * np.sqrt(1 + 1 / patients)
+        bound = mean + scipy.special.stdtrit(patients - 1, 1 - false_alarms) * spread * np.sqrt(1 + 1 / patients)
         return max(bound.item(), values.max().item())
 
 

@@ -4,8 +4,8 @@ import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy
 import torch
-from scipy.special import entr
 from torch import Tensor
 
 from metamed.encoders import Phenotypes
@@ -166,4 +166,4 @@ def _weights(scorer: Scorer, places: Tensor) -> Tensor:
 
 
 def _entropy(shares: np.ndarray) -> np.ndarray:
-    return entr(shares.clip(0, 1)) + entr(1 - shares.clip(0, 1))
+    return scipy.special.entr(shares.clip(0, 1)) + scipy.special.entr(1 - shares.clip(0, 1))

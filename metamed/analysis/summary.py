@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+import scipy
 
 from metamed.targets import Target
 from metamed.targets.calibration import HeldOut
@@ -36,7 +36,7 @@ def measured(target: Target, held: HeldOut) -> dict[str, float] | None:
     blocks = min(count, _BLOCKS)
     parts = [rows, *(rows[patients % blocks != block] for block in range(blocks))]
     value, *others = (target.accuracy(held.scores[part], held.y[part]).item() for part in parts)
-    variance, quantile = (blocks - 1) * np.var(others), stdtrit(blocks - 1, 0.975)
+    variance, quantile = (blocks - 1) * np.var(others), scipy.special.stdtrit(blocks - 1, 0.975)
     if "predict_interval" in target.offers:  # Its accuracy is minus the error.
         value, half = -value, float(quantile * variance**0.5)
         return {"value": value, "low": max(0.0, value - half), "high": value + half, "patients": count}

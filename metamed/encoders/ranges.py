@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 from torch import Tensor
 
 from metamed.core.modules import Fitted
@@ -135,7 +135,7 @@ def _bounds_of_few(inputs: Values) -> Values:
     ordered[1:][ordered[1:] == ordered[:-1]] = np.nan
     count, tail = (~np.isnan(ordered)).sum(axis=0), _FALSE_ALARMS / 2 / inputs.shape[1]
     with np.errstate(all="ignore"):
-        reach = -stdtrit(count - 1, tail) * np.sqrt(1 + 1 / count)
+        reach = -scipy.special.stdtrit(count - 1, tail) * np.sqrt(1 + 1 / count)
 
         def interval(values: Values) -> Values:
             mean = np.nansum(values, axis=0) / count

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy.sparse.csgraph import connected_components
-from scipy.special import gammaincinv
 from torch import Tensor
 
 from tasksets.inputs.base import Rows
@@ -34,8 +33,8 @@ def repeat_visits(vectors: Tensor, strata: Rows) -> Rows:
     for rows, own in zip(members, centred, strict=True):
         if len(rows) <= _MOST_ROWS:
             apart = torch.cdist(own, own, compute_mode="donot_use_mm_for_euclid_dist")
-            by_chance = (2 * gammaincinv(dimensions / 2, _BY_CHANCE / len(rows)) / dimensions) ** 0.5
+            by_chance = (2 * scipy.special.gammaincinv(dimensions / 2, _BY_CHANCE / len(rows)) / dimensions) ** 0.5
             reach = usual * min(_NEAREST, by_chance)
             if (near := ((apart > 0) & (apart < reach)).numpy()).any():
-                visits[rows] = rows[connected_components(near, directed=False)[1]]
+                visits[rows] = rows[scipy.sparse.csgraph.connected_components(near, directed=False)[1]]
     return visits

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy import ndimage
 from torch import Tensor
 
 from metamed.core.mask_files import write_mask
@@ -71,7 +71,7 @@ class Masks(Classes):
         found = earlier | named
         for mask in (mask_in(cohort.table, row) for row in range(len(cohort))):
             for value in np.unique(mask[mask > 0]).tolist():
-                sizes = np.sort(np.bincount(ndimage.label(mask == value)[0].ravel())[1:])
+                sizes = np.sort(np.bincount(scipy.ndimage.label(mask == value)[0].ravel())[1:])
                 ratio = sizes[sizes.cumsum() > 0.02 * sizes.sum()][0] / sizes[-1]
                 found[str(value)] = torch.tensor(min(float(ratio), float(found.get(str(value), 1))))
         return found

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 from tqdm.auto import tqdm
@@ -101,7 +101,7 @@ def with_shapes(shares: np.ndarray, maps: np.ndarray, weight: float) -> np.ndarr
 
 
 def adjusted(scores: np.ndarray, plan: Plan) -> np.ndarray:
-    scores = ndimage.gaussian_filter(scores, plan.smoothing, mode="nearest", axes=(1, 2, 3))
+    scores = scipy.ndimage.gaussian_filter(scores, plan.smoothing, mode="nearest", axes=(1, 2, 3))
     scores[0] += plan.offset
     return scores
 
@@ -123,7 +123,9 @@ def _along_edges(scores: np.ndarray, grey: np.ndarray) -> np.ndarray:
     large = functional.interpolate(torch.from_numpy(scores)[None], grey.shape, mode="bilinear")[0].numpy()
 
     def near(values: np.ndarray) -> np.ndarray:
-        return ndimage.gaussian_filter(values, max(grey.shape) / max(scores.shape[1:]), mode="nearest", axes=(-2, -1))
+        return scipy.ndimage.gaussian_filter(
+            values, max(grey.shape) / max(scores.shape[1:]), mode="nearest", axes=(-2, -1)
+        )
 
     mean, level = near(grey), near(large)
     slope = (near(grey * large) - mean * level) / (near(grey * grey) - mean * mean + 0.05)
@@ -133,7 +135,7 @@ def _along_edges(scores: np.ndarray, grey: np.ndarray) -> np.ndarray:
 def without_specks(labels: np.ndarray, scorer: Any) -> np.ndarray:
     """Drops an organ's pieces that are far smaller, beside its largest, than any in the examples."""
     for organ, name in enumerate(scorer.classes[1:], start=1):
-        pieces = ndimage.label(labels == organ)[0]
+        pieces = scipy.ndimage.label(labels == organ)[0]
         sizes = np.bincount(pieces.ravel())
         specks = sizes < sizes[1:].max(initial=0) * min(_LARGEST_SPECK, float(scorer.label_statistics.get(name, 0)) / 3)
         labels[specks[pieces] & (pieces > 0)] = 0

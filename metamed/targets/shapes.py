@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -38,13 +38,13 @@ class Shape(NamedTuple):
     @classmethod
     def of(cls, region: np.ndarray, field: np.ndarray) -> "Shape":
         """From one mask of one organ, which must not be empty."""
-        pieces = ndimage.label(region, np.ones((3, 3, 3)))[0]
+        pieces = scipy.ndimage.label(region, np.ones((3, 3, 3)))[0]
         sizes = np.bincount(pieces[region])
-        box = ndimage.find_objects(pieces)[sizes.argmax() - 1]
+        box = scipy.ndimage.find_objects(pieces)[sizes.argmax() - 1]
         cells = functional.adaptive_avg_pool3d(torch.tensor(region[box]).float()[None], _CELLS)[0].numpy()
         # A picture's organ fills its one frame, so nothing fades along that axis.
         flat = np.array(region.shape) == 1
-        cells = ndimage.gaussian_filter(np.pad(cells, _MARGIN), _BLUR * ~flat)
+        cells = scipy.ndimage.gaussian_filter(np.pad(cells, _MARGIN), _BLUR * ~flat)
         start, end = np.array([(each.start, each.stop) for each in box]).T / region.shape
         whole = sizes.max() >= _IN_ONE_PIECE * sizes.sum()
         return cls(cells * whole, (start + end) / 2, end - start, field, sizes.sum() / region.size)
@@ -94,7 +94,7 @@ class Shape(NamedTuple):
             reach = (0.7 * scaled.extent * grid).astype(int)
             kernel = scaled._at([np.arange(far, -far - 1, -1) / count for far, count in zip(reach, grid, strict=True)])
             fit = fftconvolve(coarse, kernel, "same") / (np.linalg.norm(kernel) + 1e-9)
-            fit *= near * (fit == ndimage.maximum_filter(fit, 3))  # Nearness chooses among peaks, and moves none.
+            fit *= near * (fit == scipy.ndimage.maximum_filter(fit, 3))  # Nearness chooses among peaks, and moves none.
             found.append(
                 (fit.max(), scaled._replace(centre=(np.array(np.unravel_index(fit.argmax(), grid)) + 0.5) / grid))
             )
@@ -102,7 +102,7 @@ class Shape(NamedTuple):
 
     def distorted(self) -> "Shape":
         """As another patient might have it: turned, stretched and moved."""
-        turned = ndimage.rotate(self.map, 20, axes=(1, 2), reshape=False, order=1)
+        turned = scipy.ndimage.rotate(self.map, 20, axes=(1, 2), reshape=False, order=1)
         return self._replace(
             map=turned, centre=self.centre + np.array([0, 0.05, -0.05]), extent=self.extent * [1, 1.12, 0.9]
         )

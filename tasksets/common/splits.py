@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from tasksets.common.errors import InputError, unknown
 
@@ -25,8 +24,8 @@ def linked(*columns: pd.Series) -> Rows:
         starts.append(rows)
         ends.append(rows[first][codes[rows]])
     edges = np.concatenate(starts), np.concatenate(ends)
-    graph = coo_array((np.ones(len(edges[0]), bool), edges), shape=(count, count))
-    return connected_components(graph, directed=False)[1].astype(np.intp)
+    graph = scipy.sparse.coo_array((np.ones(len(edges[0]), bool), edges), shape=(count, count))
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1].astype(np.intp)
 
 
 def apart_from(named: np.ndarray, units: Rows) -> tuple[Rows, Rows]:

@@ -4,8 +4,8 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 from tasksets.common.errors import InputError, unknown
 from tasksets.common.text import as_strings, one_spelling
@@ -81,7 +81,7 @@ def _dawid_skene(counts: NDArray[np.float64], shares: NDArray[np.float64]) -> ND
         confusions = shares.T @ counts + imagined  # [rater, truth, label]
         confusions /= confusions.sum(axis=2, keepdims=True)
         evidence = (counts @ np.log(confusions).transpose(0, 2, 1)).sum(axis=0)
-        before, shares = shares, softmax(np.log(shares.sum(axis=0) + 1) + evidence, axis=1)
+        before, shares = shares, scipy.special.softmax(np.log(shares.sum(axis=0) + 1) + evidence, axis=1)
         if np.abs(shares - before).max() < 1e-6:
             break
     return shares

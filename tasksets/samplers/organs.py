@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
@@ -27,7 +27,7 @@ def points_of(mask: Mask, count: int, rng: np.random.Generator) -> Points:
     """Up to `count` random points of each organ, and more of the background, where most mistakes are made."""
     organs = mask > 0
     reach = max(1, round(_MARGIN * max(mask.shape[1:])))
-    beside = ndimage.maximum_filter(organs, size=(5, 2 * reach + 1, 2 * reach + 1)) & ~organs
+    beside = scipy.ndimage.maximum_filter(organs, size=(5, 2 * reach + 1, 2 * reach + 1)) & ~organs
     inside = np.flatnonzero(organs)
     groups = [(inside[mask.flat[inside] == value], count) for value in np.unique(mask.flat[inside])]
     groups += [

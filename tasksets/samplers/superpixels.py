@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage
+import scipy
 
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -56,7 +56,7 @@ class SuperpixelEpisodes(Episodes):
         import SimpleITK
 
         grey = self.cohort.source.as_pictures().frames(self.cohort.rows[row]).mean(axis=-1)
-        grey = ndimage.zoom(grey, [min(1, _SIDE / side) for side in grey.shape], order=1)
+        grey = scipy.ndimage.zoom(grey, [min(1, _SIDE / side) for side in grey.shape], order=1)
         picture = SimpleITK.GetImageFromArray(100 * (grey if len(grey) > 1 else grey[0]))
         finder = SimpleITK.SLICImageFilter()
         finder.SetNumberOfWorkUnits(1)

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import timm
 import tifffile
+import timm
 import torch
 
 import metamed as mm

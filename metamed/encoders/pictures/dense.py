@@ -6,10 +6,10 @@ from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
 from cachetools import LRUCache, cached
 from numpy.typing import NDArray
-from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -220,7 +220,7 @@ def _relative(source: PictureSource, row: int, window: str | None, side: int) ->
 def _looks(source: PictureSource, row: int, window: str | None, side: int, frame: int, plain: bool) -> Tensor:
     """`[looks * colours, side, side]`: brightness, contrast at two scales, spread, and ridges at two scales."""
     x = _relative(source, row, window, side)[frame]
-    blurred = partial(ndimage.gaussian_filter, mode="nearest", axes=(1, 2))
+    blurred = partial(scipy.ndimage.gaussian_filter, mode="nearest", axes=(1, 2))
     near, wide = blurred(x, 1), blurred(x, 3)
     spread = 2 * np.sqrt((blurred(x * x, 1) - near * near).clip(0))
     if plain:

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -103,8 +103,8 @@ def _spots(voxels: np.ndarray, spacing: np.ndarray) -> list[np.ndarray]:
     shape = np.rint(lengths / step).clip(1).astype(int).tolist()
     cubes, contrasts = functional.adaptive_avg_pool3d(torch.from_numpy(voxels)[None], shape)[0].numpy(), []
     for size in _SPOT_SIZES:
-        blurred = ndimage.gaussian_filter(cubes, 0.7 * size, mode="nearest", truncate=2.5)
+        blurred = scipy.ndimage.gaussian_filter(cubes, 0.7 * size, mode="nearest", truncate=2.5)
         ends = np.pad(np.zeros(4 * size - 1), 1, constant_values=1 / 6)
-        contrast = blurred - sum(ndimage.correlate1d(blurred, ends, axis, mode="nearest") for axis in range(3))
+        contrast = blurred - sum(scipy.ndimage.correlate1d(blurred, ends, axis, mode="nearest") for axis in range(3))
         contrasts += [contrast, -contrast]
     return [np.stack([each.max(axis=others) for each in contrasts], axis=1) for others in [(1, 2), (0, 2), (0, 1)]]
