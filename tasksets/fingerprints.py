@@ -74,9 +74,8 @@ class Fingerprints:
         for bits in self.summaries:
             for keys in (*by_sort, _united(by_sort)):
                 hits = int(bits[keys % len(bits)].sum())
-                if hits and scipy.special.bdtrc(hits - 1, len(keys), bits.mean()) < (
-                    _ALL if hits == 2 * len(by_sort[1]) else _MANY
-                ):
+                limit = _ALL if hits == 2 * len(by_sort[1]) else _MANY
+                if hits and scipy.special.bdtrc(hits - 1, len(keys), bits.mean()) < limit:
                     return True
         return False
 

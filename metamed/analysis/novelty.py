@@ -8,6 +8,7 @@ import pandas as pd
 import scipy
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from metamed.core.algebra import class_means
 from metamed.encoders.base import Encoder
@@ -46,7 +47,7 @@ class OpenSet(NamedTuple):
         if 0 in scorer.shots.values():  # The examples would say nothing of the other classes' false alarms.
             return cls()
         if len(scorer.classes) > _MOST_CLASSES:
-            return cls(held=_with_shares(_of_scores(scorer, (held := held_out()).scores), held.units))
+            return cls(held=_with_shares(_of_scores(scorer, (folds := held_out()).scores), folds.units))
         learner, turns = scorer.learner, pd.Series(support.labels).groupby(support.labels).cumcount()
         support = support.take(np.sort(turns.to_numpy().argsort(kind="stable")[:_MOST_ROWS]))
         batches = support.inputs.split(learner.batch_rows)
@@ -60,13 +61,19 @@ class OpenSet(NamedTuple):
             + 1e-6 * lengths.mean()
             + 1e-12
         )
-        inverse = torch.linalg.inv(gram + constants + torch.diag_embed(penalties[:, None] / balancing(y)))
+        # Each other training class's mean joins the first regression, as one example of none of these classes.
+        others = [place for place, name in enumerate(learner.prior.classes) if name not in scorer.classes]
+        if others := others[:_MOST_CLASSES]:
+            vectors = torch.cat([vectors, learner.prior.means[others].to(vectors)])
+        weights = torch.cat([balancing(y).expand(2, -1), y.new_tensor([[1.0], [1e-9]]).expand(2, len(others))], dim=1)
+        y, gram = functional.pad(y, (0, 0, 0, len(others))), (vectors @ vectors.T).double() if others else gram
+        inverse = torch.linalg.inv(gram + constants + torch.diag_embed(penalties[:, None] / weights))
         duals, fits, units = inverse @ y, y.repeat(2, 1, 1), support.likely_units(learner)
         for rows in pd.Series(units).groupby(units).indices.values():  # Each patient left out, in closed form.
             fits[:, rows] -= torch.linalg.solve(inverse[:, rows][:, :, rows], duals[:, rows])
         has_others = pd.Series(units).groupby(support.labels).transform("nunique").to_numpy() > 1
         rows = np.intersect1d(np.flatnonzero(has_others), support.patient_rows)
-        held = _with_shares(_of_fits(fits, lengths / reach)[rows], units[rows])
+        held = _with_shares(_of_fits(fits[:, : len(units)], lengths / reach)[rows], units[rows])
         bias = constants * duals.sum(dim=1, keepdim=True)
         return cls((vectors.T.double() @ duals).to(vectors), bias.to(vectors), reach, held)
 

@@ -163,7 +163,7 @@ def live_norms(module: nn.Module, frozen: bool = False) -> Iterator[_BatchNorm]:
 def measure_norms(module: nn.Module, batches: Iterable[Tensor]) -> None:
     """Replace the running moments of its `live_norms` by those of these batches."""
     norms = nn.ModuleList(live_norms(module))
-    norms.forward = module.__call__  # type: ignore[method-assign]
+    norms.forward = module.__call__
     with evaluating(module):
         torch.optim.swa_utils.update_bn(batches, norms)
 

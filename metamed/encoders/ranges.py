@@ -144,7 +144,7 @@ def _bounds_of_few(inputs: Values) -> Values:
             return np.stack([np.minimum(mean - half, 2 * low - high), np.maximum(mean + half, 2 * high - low)])
 
         low, high = interval(ordered)
-        least, most = np.where(ordered[0] > 0, np.exp(interval(np.log(ordered)).clip(-60, 60)), [[0], [-np.inf]])
+        least, most = np.where(ordered[0] > 0, np.exp(interval(np.log(ordered)).clip(-60, 60)), [[0.0], [-np.inf]])
         # Values that spread down to near 0, such as shares, may come nearer still.
         mean, square = (np.nansum(ordered**power, axis=0) / count for power in (1, 2))
         near_zero = (mean < 2.5 * np.sqrt(square - mean**2)) & (ordered[0] < mean / 4)

@@ -128,7 +128,7 @@ class Tabular(Encoder, Fitted):
         if categorical.any():
             cells = frame.loc[:, categorical].to_numpy(object)
             codes, found = pd.factorize(cells.ravel())
-            values[:, categorical] = np.array([*map(_digest, found), np.nan])[codes].reshape(cells.shape)
+            values[:, categorical] = np.array([*map(category_digest, found), np.nan])[codes].reshape(cells.shape)
         return torch.from_numpy(values)
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
@@ -187,7 +187,7 @@ class Tabular(Encoder, Fitted):
         return vectors * (4 / len(self.sources) ** 0.5) if self.network is None else self.network(vectors)
 
 
-def _digest(category: str) -> int:
+def category_digest(category: str) -> int:
     """24 bits, which float32 holds exactly."""
     return int.from_bytes(hashlib.sha256(category.casefold().encode()).digest()[:3])
 

@@ -100,7 +100,7 @@ class Asking:
         if "predict_set" in target.offers:
             for answer, kept in zip(answers, target.sets(predictor, scores.nan_to_num(), self.coverage), strict=True):
                 answer["possible"] = kept
-        for row in np.flatnonzero(cohort.source.blank(cohort.rows)):
+        for row in np.flatnonzero(cohort.source.blank(cohort.rows)).tolist():
             answers[row] = {"input": names[row], "error": "It holds nothing to go on. Fill it in."}
         for answer in answers if written.exists() else ():  # Such as masks.
             file = Path(answer["prediction"])

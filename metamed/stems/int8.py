@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 # The first layers' errors pass through all the others, so this share of the products stays in float32.
 _EXACT_SHARE = 1 / 12
+_NONE = onnx.TensorProto()
 
 
 def quantised(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -18,7 +19,7 @@ def quantised(model: onnx.ModelProto) -> onnx.ModelProto:
     graph, weights = model.graph, {each.name: each for each in model.graph.initializer}
     products = [n for n in graph.node if n.op_type == "MatMul" and len(weights.get(n.input[1], _NONE).dims) == 2]
     chosen = {node.output[0] for node in products[round(_EXACT_SHARE * len(products)) :]}
-    nodes, added = [], {}
+    nodes, added = [], dict[str, np.ndarray]()
     for node in graph.node:
         if node.output[0] not in chosen:
             nodes.append(node)
@@ -44,9 +45,6 @@ def quantised(model: onnx.ModelProto) -> onnx.ModelProto:
     kept += [numpy_helper.from_array(value, name) for name, value in added.items()]
     model.graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, kept))
     return model
-
-
-_NONE = onnx.TensorProto()
 
 
 def _rounded(weight: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:

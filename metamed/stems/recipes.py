@@ -100,4 +100,4 @@ class Recipe:
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Self:
         """From what `dumps` wrote, parsed."""
-        return cls(**fields | {"design": Design(*fields["design"]), "shapes": tuple(map(tuple, fields["shapes"]))})
+        return cls(Design(*fields["design"]), fields["size"], fields["reading"], tuple(map(tuple, fields["shapes"])))

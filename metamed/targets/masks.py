@@ -1,7 +1,7 @@
 """A class for each pixel."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -102,7 +102,7 @@ class Masks(Classes):
     def assumption(self, model: Model) -> str:
         return ""
 
-    def run(self, model: Model, cohort: Cohort) -> Iterator[Any]:
+    def run(self, model: Model, cohort: Cohort) -> Any:
         """The masks, made as they are asked for."""
         return segment(model.scorer, model.calibration, cohort)
 

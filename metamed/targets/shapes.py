@@ -61,7 +61,7 @@ class Shape(NamedTuple):
         )
 
     def packed(self) -> Tensor:
-        return torch.from_numpy(np.concatenate(list(map(np.ravel, self)), dtype=np.float32))
+        return torch.from_numpy(np.concatenate([np.asarray(each, np.float32).ravel() for each in self]))
 
     @classmethod
     def unpacked(cls, packed: Tensor) -> "Shape":

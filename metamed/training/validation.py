@@ -91,7 +91,7 @@ class Validation:
 def _answers(learner: Learner, episodes: Episodes, adapts: bool = True) -> Iterator[Answers]:
     """Most learners only call their encoder, so each row can be embedded once. The first episode shows if this does."""
     drawn = list(episodes)
-    yield (first := _answered(learner, *map(learner.loaded, drawn[0]), adapts))
+    yield (first := _answered(learner, learner.loaded(drawn[0].support), learner.loaded(drawn[0].query), adapts))
     twin, cohort = on_vectors(learner), episodes.cohort
 
     def from_vectors(some: list[Episode[Draw]]) -> Iterator[Answers]:
@@ -157,8 +157,8 @@ def _splits(episodes: Episodes, rng: np.random.Generator) -> Iterator[tuple[str,
         sizes = cohort.column(column).value_counts().sort_index().sort_values(kind="stable")
         # Those near the median first: the largest is missed most in training, and the smallest says least.
         for name in sorted(sizes.index, key=lambda name: abs(sizes[name] - sizes.median()))[: 5 * (len(sizes) > 1)]:
-            rest, held = apart_from(cohort.column(column).eq(name).to_numpy(), cohort.units)
-            yield f"a {column}", (cohort.take(rest), cohort.take(held))
+            rest, there = apart_from(cohort.column(column).eq(name).to_numpy(), cohort.units)
+            yield f"a {column}", (cohort.take(rest), cohort.take(there))
     yield "patients", split_patients(cohort, 0.25, rng)
 
 

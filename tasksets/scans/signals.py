@@ -59,7 +59,7 @@ class Signal:
         if not units or not self.units or tuple(units) == tuple(self.units):
             return self
         factors = np.array(list(map(_factor, self.units, units)), np.float32)
-        for place in np.flatnonzero(np.isnan(factors)):
+        for place in np.flatnonzero(np.isnan(factors)).tolist():
             raise InputError(
                 f'{name} has lead "{self.leads[place] if self.leads else place + 1}" in "{self.units[place]}", which '
                 f'cannot be converted to "{units[place]}". Export it in those units.'

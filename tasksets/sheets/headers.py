@@ -24,7 +24,8 @@ def find_header(grid: pd.DataFrame, hints: set[str]) -> tuple[list[str], int, in
     rows = first_rows(grid)
     place = _likeliest(rows, hints)
     for top in range(max(place - 1, 0), min(place + 1, len(rows) - 2)):
-        if grid.index[top] + 1 == grid.index[top + 1] and _is_pair(*rows[top : top + 2], rows[top + 2 :], top < place):
+        adjacent = grid.index[top] + 1 == grid.index[top + 1]
+        if adjacent and _is_pair(rows[top], rows[top + 1], rows[top + 2 :], top < place):
             return _joined(rows[top], rows[top + 1]), top, top + 2
     return rows[place], place, place + 1
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from metamed.encoders import Embeddings, Encoder, Tabular
 from metamed.encoders.pictures.base import PictureEncoder
-from metamed.encoders.tabular import _digest as digest
+from metamed.encoders.tabular import category_digest
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
 from tasksets.inputs.base import described
@@ -67,7 +67,7 @@ def _(encoder: PictureEncoder, cases: Sequence[Cohort]) -> Inputs:
     frames = frames or list(noise.repeat(size // 7 + 1, axis=2).repeat(size // 5, axis=3))
     pictures = [np.rint(np.broadcast_to(each, (*each.shape[:3], 3)) * 255).astype(np.uint8) for each in frames]
     probes = [
-        ({"pictures": each}, encoder.prepare_pixels(encoder.pixels.preprocess(each.astype(np.float32) / 255)))
+        ({"pictures": each}, encoder.prepare_pixels(encoder.pixels.preprocess(np.divide(each, 255, dtype=np.float32))))
         for each in pictures[:_MOST_PICTURES]
     ]
     grey = "colours = Constant <value_ints = [1]> () raw = ReduceMean(clipped, colours)"
@@ -108,7 +108,11 @@ def _(encoder: Tabular, cases: Sequence[Cohort]) -> Inputs:
     types = {"numbers": TensorProto.FLOAT, "categories": TensorProto.STRING}
     columns, codes = {name: some for name, some in columns.items() if some}, _category_codes(encoder, cases)
     joined = [column for some in columns.values() for column in some]
-    options = {"keys_strings": list(codes), "values_floats": list(codes.values()), "default_float": -2.0}
+    options: dict[str, Any] = {
+        "keys_strings": list(codes),
+        "values_floats": list(codes.values()),
+        "default_float": -2.0,
+    }
     nodes = [
         *[helper.make_node("LabelEncoder", ["categories"], ["codes"], domain="ai.onnx.ml", **options)]
         * ("categories" in columns),
@@ -137,7 +141,7 @@ def _category_codes(encoder: Tabular, cases: Sequence[Cohort]) -> dict[str, floa
     texts = [encoder.frame(each).select_dtypes(exclude="number") for each in cases]
     names = {name for some in encoder.facts["categories"].values() for name in some}
     names |= {name for frame in texts for _, column in frame.items() for name in column.dropna().unique()}
-    found, used = set(map(digest, names)), set()
+    found, used = set(map(category_digest, names)), set()
     for place, (column, kind) in enumerate(encoder.columns.items()):
         levels = set(encoder.levels[encoder.sources == place].tolist()) - {-1} if kind == "category" else set()
         if unnamed := len(levels - found):
@@ -147,9 +151,12 @@ def _category_codes(encoder: Tabular, cases: Sequence[Cohort]) -> dict[str, floa
             )
         used |= levels
     spellings = (
-        form for name in names if digest(name) in used for form in (name, name.lower(), name.upper(), name.title())
+        form
+        for name in names
+        if category_digest(name) in used
+        for form in (name, name.lower(), name.upper(), name.title())
     )
-    return {"": np.nan} | {form: float(digest(form)) for form in sorted(spellings)}
+    return {"": np.nan} | {form: float(category_digest(form)) for form in sorted(spellings)}
 
 
 def _made_up_rows(encoder: Tabular, columns: dict[str, list[str]], codes: dict[str, float]) -> tuple[Feed, Tensor]:

@@ -53,7 +53,8 @@ def search(
             seen = cases.column("patient").isin([*cases.column("patient")[seen], *shown.known("patient").dropna()])
         if not len(rest := seen.index[~seen]):
             raise InputError(f"{archive} holds nothing but the examples. Name a larger archive.")
-        settings = arguments.encoder_options(encoder, weights, False, window) | {"seed": seed, "device": device}
+        settings = arguments.encoder_options(encoder, weights, False, window)
+        settings.update(seed=seed, device=device)
         found = mm.search(shown, sheets.pool.take(rest), model, top=top, like=like, per_patient=per_patient, **settings)
         frame = sheets.frame(rest[found.row].to_numpy()).assign(**{"search score": found.score.round(3)})
         if distributed.leads():

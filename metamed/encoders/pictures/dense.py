@@ -89,7 +89,7 @@ class Dense(Pretrained):
         source, row = cohort.source, cohort.rows[0]
         thinnest = source.thinnest if isinstance(source, Locations) else thinnest_organ(cohort)
         if isinstance(source, Locations):
-            source, row = source.pictures, source.owners[row]
+            row, source = source.owners[row], source.pictures
         size, side = _resolution(source.as_pictures().frames(row).shape[:3], thinnest)
         # Another network may have been built for one size, or take far longer at a large one.
         self.size = self.size or (size if self.model == DEFAULT_MODEL or size < _SIZES[0] else None)

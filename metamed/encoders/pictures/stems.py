@@ -91,7 +91,9 @@ class Tokens(NamedTuple):
 
     def __call__(self, maps: Mapping[int, Tensor]) -> Tensor:
         grid = self.part({at: tuple(map(int, maps[at].shape[1:])) for at in self.stages}).shape[:2]
-        each = [maps[at] if maps[at].shape[2:] == grid else _averaged(maps[at], grid) for at in self.stages]
+        each = [
+            maps[at] if maps[at].shape[2:] == grid else _averaged(maps[at], (grid[0], grid[1])) for at in self.stages
+        ]
         return torch.cat([one.movedim(1, -1) for one in each], dim=-1)
 
 

@@ -97,7 +97,7 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
 
 def _model_class(kind: str) -> Any:
     config = transformers.CONFIG_MAPPING[kind] if kind in transformers.CONFIG_MAPPING else None  # noqa: SIM401
-    found = transformers.MODEL_MAPPING.get(config, None) if config else None
+    found: Any = transformers.MODEL_MAPPING.get(config, None) if config else None
     found = found[0] if isinstance(found, tuple | list) else found
     # A model that is made of others, or wraps timm's, may download those while it is built.
     simple = config and not getattr(config, "sub_configs", None) and "timm" not in kind

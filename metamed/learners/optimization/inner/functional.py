@@ -62,10 +62,10 @@ class _Skeleton:
             twin = _SupportNorm(module, name, self.moments, frozen and module.track_running_stats, self.finished)
         else:
             twin = object.__new__(STAND_INS.get(type(module), type(module)))
-            vars(twin).update(
+            twin.__dict__.update(
                 {k: each.copy() if type(each) in (dict, list) else each for k, each in vars(module).items()}
             )
-            vars(twin).update(dict.fromkeys(_CHECKPOINTING & vars(twin).keys(), False))
+            twin.__dict__.update(dict.fromkeys(_CHECKPOINTING & vars(twin).keys(), False))
             for key, child in module._modules.items():
                 twin._modules[key] = None if child is None else self.of(child, f"{name}{key}.", frozen)
         for key, each in twin._parameters.items():
