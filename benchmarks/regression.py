@@ -7,7 +7,7 @@ from torch import nn
 
 import metamed as mm
 
-LEARNERS = ("ridge", "protonet", "maml", "transformer", "hypernetwork")
+LEARNERS = ("ridge", "protonet")
 
 
 def parkinsons(data):
