@@ -16,7 +16,7 @@ if __name__ == "__main__":
         if others not in learners:
             learners[others] = mm.train(mm.Cohort.combine({each: sides[each][0] for each in others}))
         cohort = sides[name][1] if name in sides else read(data, name)
-        methods = {"trained": learners[others], "untrained": "ridge"}
+        methods = {"untrained": "ridge", "trained": learners[others]}
         report = mm.evaluate(cohort, methods, shots=5, count=200, baselines=False, calibration=False)
         gain = with_interval(figure(report, "trained", 5, "gain", "untrained"), "+")
         print_row(name, *(figure(report, each, 5).value for each in ("untrained", "trained")), gain)
