@@ -88,7 +88,7 @@ def _risks(cohort: Cohort, table: pd.DataFrame) -> Iterator[str]:
         )
     elif len(table) > 1 and table["patient"].nunique() == 1:
         yield f'All samples have the patient "{table["patient"].iloc[0]}", as anonymisers leave it. Give patient=.'
-    names = cohort.column("path" if "path" in cohort.take([]).table else "patient")
+    names = cohort.column("path" if cohort.has_column("path") else "patient")
     remedies = [
         ("input", "patient", "They are kept on one side of every split."),
         ("case", "label", "Mend the labels."),

@@ -11,8 +11,9 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from tasksets.common.errors import InputError, listed, unknown
-from tasksets.common.options import AnyPath, Dates, Decimal, FromPath, LabelTypeName, Names, Options, names
+from tasksets.common.options import AnyPath, Dates, Decimal, FromPath, LabelTypeName, Names, Options
 from tasksets.common.splits import linked, split_rows, split_share
+from tasksets.common.text import one_spelling
 from tasksets.inputs.arrays import Arrays, DatasetItems, as_array
 from tasksets.inputs.base import SCHEMAS, Rows, Source, described
 from tasksets.inputs.schema import Draft, Schema
@@ -137,38 +138,10 @@ class Cohort:
             decimal: "point" or "comma", where the sheet leaves 1.234 in doubt.
             dates: "day-first" or "month-first", where the sheet leaves 01/02/2024 in doubt.
         """
+        keywords = {name: value for name, value in locals().items() if name not in ("cls", "source")}
         from tasksets.reading.cohorts import read_cohort
 
-        options = Options(
-            kind=kind,
-            label=label,
-            label_type=label_type,
-            patient=patient,
-            site=site,
-            group=group,
-            features=names(features),
-            ignore=names(ignore),
-            categories=names(categories),
-            path=path,
-            mask=mask,
-            bag=bag,
-            question=question,
-            text=text,
-            leads=names(leads),
-            magnification=magnification,
-            tiles=tiles,
-            time=time,
-            raters=names(raters),
-            terms=terms,
-            ontology=ontology,
-            files=files,
-            series=series,
-            encoding=encoding,
-            sheet=sheet,
-            decimal=decimal,
-            dates=dates,
-        )
-        return read_cohort(source, options)
+        return read_cohort(source, Options.of(keywords))
 
     @classmethod
     def from_draft(cls, draft: Draft, options: Options) -> "Cohort":
@@ -222,7 +195,7 @@ class Cohort:
         source = make(inputs, **about)
         cohort = cls._in_memory(source, labels, patients, sites, label_type)
         if times is not None:
-            table = cohort.table.assign(time=pd.to_numeric(_text("time", times, len(source))).astype(float))
+            table = cohort.table.assign(time=_times(times, len(source)))
             cohort = cls(table, cohort.source, replace(cohort.reading, columns={"time": "time"}))
         if bags is None:
             return cohort
@@ -252,6 +225,8 @@ class Cohort:
             labels, label_type = labels_of_array(as_array(labels), len(source), label_type)
         columns = {"label": labels, "patient": range(len(source)) if patients is None else patients, "site": sites}
         table = pd.DataFrame({name: _text(name, values, len(source)) for name, values in columns.items()})
+        if patients is not None and as_array(patients).dtype.kind not in "biuf":
+            table["patient"] = one_spelling(table.patient)[0]  # As in a sheet, "P1 " and "p1" are one patient.
         if table.patient.isna().any():
             raise InputError(f"Row {table.patient.isna().argmax()} has no patient. Give every row one.")
         if patients is None:
@@ -284,6 +259,9 @@ class Cohort:
         rows = np.full(len(self), -1) if name in ("label", SOFT) and self._hides_labels else self.rows
         values = self._whole[name].array.take(rows, allow_fill=rows is not self.rows)
         return pd.Series(values, dtype=values.dtype, name=name)
+
+    def has_column(self, name: str) -> bool:
+        return name in self._whole
 
     @property
     def kind(self) -> str:
@@ -428,10 +406,18 @@ def own_patients(index: pd.Index) -> pd.Series:
     return STAND_IN + pd.Series(range(len(index)), index=index).astype("str")
 
 
+def _times(times: Any, count: int) -> pd.Series:
+    written = _text("time", times, count)
+    numbers = pd.to_numeric(written, errors="coerce").astype(float)
+    if len(odd := written[numbers.isna()].dropna()):
+        raise InputError(f'times= has "{odd.iloc[0]}", which is no number. Give numbers, such as days since a visit.')
+    return numbers
+
+
 def _text(name: str, values: Any, count: int) -> pd.Series:
     if values is None:
         return pd.Series(index=range(count), dtype="str")
     array = as_array(values)
     if array.size != count:
-        raise InputError(f"There are {count} inputs and {array.size} {name}s. Give one {name} an input.")
+        raise InputError(f"There are {count} inputs and {array.size} {name}s. Give one {name} for each input.")
     return pd.Series(array.reshape(-1)).convert_dtypes().astype("str")

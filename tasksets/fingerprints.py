@@ -38,7 +38,7 @@ class Fingerprints:
     def of(cls, cohort: Cohort) -> "Fingerprints":
         evidence = _evidence(cohort)
         texts = list(evidence.values())
-        if "dataset" in cohort.table:  # A combined cohort's patients must be known by their own ids too.
+        if cohort.has_column("dataset"):  # A combined cohort's patients must be known by their own ids too.
             texts += [
                 f"{what} " + cohort.known(what).str.replace(_SET, "", regex=True) for what in ("patient", "group")
             ]

@@ -15,13 +15,14 @@ import pandas as pd
 from metamed.adaptation.predictor import Predictor
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
-from tasksets.common.formats import files_under
+from tasksets.common.formats import files_under, is_scan
 from tasksets.common.limits import MAX_PIXELS
 from tasksets.common.options import Options
 from tasksets.common.text import read_text
 from tasksets.inputs.files.source import forget
 from tasksets.inputs.schema import Schema
-from tasksets.scans.decode import copy_into, is_scan, layout
+from tasksets.scans.decode import layout
+from tasksets.scans.uploads import copy_into
 from tasksets.sheets.columns import matching_all
 from tasksets.sheets.sheet import is_sheet, read_sheet
 

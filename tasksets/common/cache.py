@@ -1,5 +1,6 @@
-"""A disk cache of what was computed from inputs, keyed by their content."""
+"""A disk cache of what was computed from inputs, and the digests of their content that it is keyed by."""
 
+import hashlib
 import os
 import sqlite3
 import time
@@ -34,6 +35,16 @@ def size_limit() -> float:
         if float(given) >= 0:
             return float(given) * 1e9
     raise InputError(f'METAMED_CACHE_GB is "{given}". Set it to a number of gigabytes, such as 20 or 0.5.')
+
+
+def digest_of(content: str | bytes) -> str:
+    """32 hexadecimal digits. Model files hold hashes of these, so the formula must stay as it is."""
+    return hashlib.sha256(content.encode(errors="replace") if isinstance(content, str) else content).hexdigest()[:32]
+
+
+def unordered_digest(texts: Iterable[str]) -> str:
+    """The same for any order of the texts."""
+    return digest_of("|".join(sorted(texts)))
 
 
 def stamp(path: Path) -> tuple[int, ...]:

@@ -12,23 +12,10 @@ from tasksets.common.faults import damaged, decoding
 
 Format = Literal["picture", "tiff", "dicom", "nifti", "nrrd", "metaimage"]
 
-_PICTURES: tuple[str, ...] = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".bmp",
-    ".webp",
-    ".gif",
-    ".jp2",
-    ".pgm",
-    ".ppm",
-    ".tif",
-    ".tiff",
-)
-_PICTURES += (".heic", ".heif", ".hif")
+_PHOTOS = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".gif", ".jp2", ".pgm", ".ppm", ".heic", ".heif", ".hif")
+NOT_DICOM_SUFFIXES = (*_PHOTOS, ".tif", ".tiff", ".nii", ".nii.gz", ".hdr", ".nrrd", ".nhdr", ".mha", ".mhd")
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
-SUFFIXES = (*_PICTURES, *DICOM_SUFFIXES, ".nii", ".nii.gz", ".hdr", ".nrrd", ".nhdr", ".mha", ".mhd")
+SUFFIXES = (*NOT_DICOM_SUFFIXES, *DICOM_SUFFIXES)
 
 HEIC = rb".{4}ftyp(.{4}){0,8}?he(i[cxms]|v[cx])"  # Any of the brands that it lists.
 _SIGNATURES: dict[Format, bytes] = {

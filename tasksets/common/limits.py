@@ -1,4 +1,4 @@
-"""The largest pictures and volumes that are read. Both limits are checked on the header, before memory is spent."""
+"""The largest files, pictures and volumes that are read. Each limit is checked before memory is spent."""
 
 from pathlib import Path
 
@@ -6,6 +6,13 @@ from tasksets.common.errors import InputError
 
 MAX_PIXELS = 150_000_000  # In one frame. A mammogram has about 30 million.
 MAX_VALUES = 1_000_000_000  # Over all frames and channels: 4 GB as float32, or 3,800 CT slices.
+
+
+def check_file_size(path: Path, most_bytes: int) -> None:
+    if not path.is_file():
+        raise InputError(f'There is no file "{path}". Check its name and folder.')
+    if (size := path.stat().st_size) > most_bytes:
+        raise InputError(f'"{path}" has {size:,} bytes, and the limit is {most_bytes:,}. Split it into smaller files.')
 
 
 def check_size(path: Path, frames: int, height: int, width: int, channels: int = 1) -> None:

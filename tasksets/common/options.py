@@ -1,10 +1,10 @@
 """What a user may say about how a source is to be read."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from tasksets.common.errors import InputError, listed, unknown
 
@@ -51,13 +51,22 @@ class Options:
     decimal: Decimal | None = None
     dates: Dates | None = None
 
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "Options":
+        """From keywords as a user gives them, where one name may stand for a list."""
+        lists = {name: names(keywords.get(name)) for name in ("features", "ignore", "categories", "leads", "raters")}
+        return cls(**{**keywords, **lists})
+
     def __post_init__(self) -> None:
+        for role in ("patient", "site", "group", "bag"):
+            if not (isinstance(given := getattr(self, role), str | None) or callable(given)):
+                raise InputError(f"{role}={given!r} is no column's name, pattern or function. Name one column.")
         if self.label_type not in (None, *get_args(LabelTypeName)):
             raise unknown("label type", self.label_type, get_args(LabelTypeName))
-        if self.decimal not in (None, "point", "comma"):
-            raise unknown("decimal mark", self.decimal, ["point", "comma"])
-        if self.dates not in (None, "day-first", "month-first"):
-            raise unknown("order of dates", self.dates, ["day-first", "month-first"])
+        if self.decimal not in (None, *get_args(Decimal)):
+            raise unknown("decimal mark", self.decimal, get_args(Decimal))
+        if self.dates not in (None, *get_args(Dates)):
+            raise unknown("order of dates", self.dates, get_args(Dates))
 
     def refuse(self, what: str, *keywords: str) -> None:
         """A keyword that would do nothing is a misunderstanding, which the user had better hear of."""

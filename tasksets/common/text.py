@@ -7,13 +7,14 @@ import pandas as pd
 import pyarrow
 
 from tasksets.common.errors import InputError
+from tasksets.common.limits import check_file_size
 
 SPREADSHEET_ERROR = r"#(?:n/a|div/0!|value!|ref!|name\?|num!|null!)"
 
 
 def read_text(path: Path, most_bytes: int, encoding: str | None = None) -> str:
     """The file's text, with every kind of line end as a line feed."""
-    check_size(path, most_bytes)
+    check_file_size(path, most_bytes)
     try:
         return path.read_text(encoding or "utf-8").removeprefix("\ufeff")
     except UnicodeError as error:
@@ -25,13 +26,6 @@ def read_text(path: Path, most_bytes: int, encoding: str | None = None) -> str:
         raise InputError(f'There is no encoding="{encoding}". Give one such as "cp1252" or "utf-16".') from error
     except OSError as error:
         raise InputError(f'"{path}" cannot be opened: {error.strerror}.') from error
-
-
-def check_size(path: Path, most_bytes: int) -> None:
-    if not path.is_file():
-        raise InputError(f'There is no file "{path}". Check its name and folder.')
-    if (size := path.stat().st_size) > most_bytes:
-        raise InputError(f'"{path}" has {size:,} bytes, and the limit is {most_bytes:,}. Split it into smaller files.')
 
 
 def as_strings(column: pd.Series) -> pd.Series:

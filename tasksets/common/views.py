@@ -11,7 +11,7 @@ from torch import Tensor
 from tasksets.common.distortions import DRAWS, RECIPES, distorted
 from tasksets.common.errors import InputError
 
-MODALITIES = ("dermoscopy", "microscopy", "fundus", "radiograph", "drawing")
+MODALITIES = tuple(filter(None, RECIPES))
 STRONG = {f"strong {modality}": recipe for modality, recipe in RECIPES.items()}
 
 

@@ -1,6 +1,5 @@
 """Inputs that are already arrays: in memory, or behind a torch Dataset."""
 
-import hashlib
 import random
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError
 from tasksets.inputs.base import SCHEMAS, JoinedPictures, PictureSource, Rows, Source
 from tasksets.inputs.schema import Schema
@@ -18,7 +18,10 @@ from tasksets.inputs.schema import Schema
 
 def as_array(value: Any) -> NDArray[Any]:
     """A NumPy array from an array, a tensor on any device, a PIL picture or nested lists."""
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    try:
+        return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    except ValueError as error:
+        raise InputError("The items of a list differ in shape, so they make no array. Give all one shape.") from error
 
 
 def channels_last(batch: NDArray[Any]) -> NDArray[Any]:
@@ -77,7 +80,7 @@ class ArraySource(PictureSource):
 
     def keys(self, rows: Rows) -> list[str]:
         inputs = (self.load(row)[None] for row in rows)
-        return [hashlib.sha256(_heading(x.dtype, x.shape) + x.tobytes()).hexdigest()[:32] for x in inputs]
+        return [digest_of(_heading(x.dtype, x.shape) + x.tobytes()) for x in inputs]
 
     def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
         stored = self.stack(np.array([row]))

@@ -167,7 +167,7 @@ class PictureSource(Source):
 
 
 class JoinedPictures(PictureSource):
-    """Each input keeps the key that it has in its own source, and with it what was cached."""
+    """Several sources of pictures as one. Each input keeps its own source's key, and with it what was cached."""
 
     def __init__(self, sources: Sequence[Any], places: NDArray[np.intp] | None = None) -> None:
         """`places` holds each input's source and its row there."""

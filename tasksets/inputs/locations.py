@@ -9,9 +9,12 @@ from tasksets.inputs.pictures import PictureSchema
 
 
 class Locations(Source):
-    """`owners` holds each point's row of `pictures`. `points` is `[n, 3]`: frame, down and across, each from 0 to 1.
+    """Points within pictures.
 
-    `thinnest` is the thickness of the thinnest organ that they were drawn from, as a share of the picture's width.
+    Attributes:
+        owners: Each point's row of `pictures`.
+        points: `[n, 3]`: frame, down and across, each from 0 to 1.
+        thinnest: The thickness of the thinnest organ that they were drawn from, as a share of the picture's width.
     """
 
     kind = "location"

@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tasksets.common.errors import InputError, listed
+from tasksets.common.limits import check_file_size
 from tasksets.common.options import Options
-from tasksets.common.text import as_strings, check_size
+from tasksets.common.text import as_strings
 from tasksets.inputs.arrays import Arrays
 from tasksets.inputs.schema import Draft
 from tasksets.sheets.columns import Roles
@@ -58,7 +59,7 @@ def read_npz(path: Path, options: Options, classes: Sequence[str] | None = None)
 
 
 def _load(path: Path) -> dict[str, NDArray[np.generic]]:
-    check_size(path, MOST_UNPACKED_BYTES)
+    check_file_size(path, MOST_UNPACKED_BYTES)
     try:
         with zipfile.ZipFile(path) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
@@ -80,7 +81,7 @@ def _stacked(path: Path, arrays: dict[str, NDArray[np.generic]], parts: list[str
         if [piece.shape[:1] for piece in pieces] != [(n,) for n in counts] or len({p.shape[1:] for p in pieces}) > 1:
             shapes = ", ".join(f"{part}_{name} {piece.shape}" for part, piece in zip(parts, pieces, strict=True))
             raise InputError(
-                f'"{path}" has {shapes} for {counts} pictures. Give each part the same kind, one a picture.'
+                f'"{path}" has {shapes} for {counts} pictures. Give each part one for each picture, all of one shape.'
             )
         stacked[name] = np.concatenate(pieces)
     return stacked
@@ -88,8 +89,10 @@ def _stacked(path: Path, arrays: dict[str, NDArray[np.generic]], parts: list[str
 
 def _labels(path: Path, labels: NDArray[np.generic], count: int, classes: Sequence[str] | None) -> pd.Series:
     if labels.shape[:1] != (count,) or labels.ndim > 2 or (labels.size > count and not np.isin(labels, (0, 1)).all()):
-        raise InputError(f'"{path}" has {count} pictures and labels of shape {labels.shape}. Give one label a picture.')
+        raise InputError(f'"{path}" has {count} pictures and labels of shape {labels.shape}. Give one label for each.')
     if labels.size > count:
+        if classes is not None and len(classes) != labels.shape[1]:
+            raise InputError(f'"{path}" has {labels.shape[1]} columns of labels. Name as many, not {listed(classes)}.')
         names = np.array(list(map(str, range(labels.shape[1]))) if classes is None else classes)
         return pd.Series(["|".join(names[row > 0]) or "no finding" for row in labels.astype(int)], dtype="str")
     labels = labels.reshape(-1)

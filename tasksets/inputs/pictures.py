@@ -137,9 +137,7 @@ def _is_plain(item: Any) -> bool:
 def _files(items: list[Any], options: Options) -> Draft:
     samples, notes = [], []
     for path in (Path(item).expanduser().absolute() for item in items):
-        found, skipped = (
-            samples_under(path, options.series, loose=True) if path.is_dir() else ([plain_sample(path)], [])
-        )
+        found, skipped = samples_under(path, options.series) if path.is_dir() else ([plain_sample(path)], [])
         samples += found
         notes += skipped
     if any(sample.series_uid or sample.patient_id or sample.modality for sample in samples):

@@ -1,7 +1,7 @@
 """Rows of a table as inputs."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.types import is_list_like
 
 from tasksets.common.errors import InputError, listed
 from tasksets.common.options import Options
@@ -186,7 +187,9 @@ def as_frame(x: Any) -> Any:
     items = Schema.items(x := x.to_dict() if isinstance(x, pd.Series) else x)
     if not all(isinstance(item, Mapping) for item in items):
         return items
-    by_column = isinstance(x, Mapping) and any(map(pd.api.types.is_list_like, x.values()))
+    by_column = isinstance(x, Mapping) and any(map(is_list_like, x.values()))
+    if by_column and len({len(each) for each in x.values() if isinstance(each, Sized) and is_list_like(each)}) > 1:
+        raise InputError(f"The columns {listed(x)} differ in length. Give each a value, or None, for every row.")
     return pd.DataFrame(x if by_column else items)
 
 

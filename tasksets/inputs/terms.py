@@ -1,6 +1,5 @@
 """Sets of ontology terms as inputs."""
 
-import hashlib
 import os
 import re
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from tasksets.common.cache import unordered_digest
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.options import Options
 from tasksets.common.registry import register
@@ -62,11 +62,11 @@ class Terms(Source):
         return np.array([not self.terms[row] for row in rows], bool)
 
     def keys(self, rows: Rows) -> list[str]:
-        return [_digest(_written(self.signs[row])) for row in rows]
+        return [unordered_digest(_written(self.signs[row])) for row in rows]
 
     def identities(self, rows: Rows) -> list[str | None]:
         """By the observed terms, since a copy may come without the excluded ones."""
-        return [_digest(self.terms[row]) if len(self.terms[row]) >= _TERMS_TO_TELL else None for row in rows]
+        return [unordered_digest(self.terms[row]) if len(self.terms[row]) >= _TERMS_TO_TELL else None for row in rows]
 
     def concatenate(self, sources: Sequence["Terms"]) -> "Terms":
         ontologies = [source.ontology for source in sources if source.ontology]
@@ -137,9 +137,8 @@ class TermsSchema(Schema):
         else:
             # A flat list of single terms is one patient's, as one term is hardly a patient.
             flat = all(isinstance(item, str) and not re.search(r"[|;\n]|:.*:", item) for item in items)
-            cells = [
-                each if isinstance(each, str) else "|".join(map(str, each)) for each in ([items] if flat else items)
-            ]
+            given = [items] if flat else items
+            cells = ["|".join(map(str, each)) if pd.api.types.is_list_like(each) else str(each) for each in given]
             signs = parse_terms(pd.Series(cells, dtype="str"), "the inputs", self.ontology)
             draft = Draft.bare(Terms(signs, self.column, self.ontology))
         assert isinstance(draft.source, Terms)
@@ -184,10 +183,6 @@ def _is_file(item: Any) -> bool:
 
 def _written(signs: Signs) -> list[str]:
     return [*signs.observed, *(f"NOT {term}" for term in signs.excluded)]
-
-
-def _digest(terms: Sequence[str]) -> str:
-    return hashlib.sha256("|".join(sorted(terms)).encode()).hexdigest()[:32]
 
 
 def _check(source: Terms, name: str) -> list[str]:

@@ -1,6 +1,5 @@
 """Volumes as a kind of input: CT, MR and PET in files, and arrays of three axes."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError
 from tasksets.common.limits import check_size
 from tasksets.common.options import Options
@@ -73,7 +73,7 @@ class VolumeArrays(_Volumes):
 
     def keys(self, rows: Rows) -> list[str]:
         arrays = (self.arrays[row] for row in rows)
-        return [hashlib.sha256(f"{KIND} {x.dtype} {x.shape}".encode() + x.tobytes()).hexdigest()[:32] for x in arrays]
+        return [digest_of(f"{KIND} {x.dtype} {x.shape}".encode() + x.tobytes()) for x in arrays]
 
     def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
         array = self.arrays[row]

@@ -29,7 +29,7 @@ class MaskLabels(LabelType):
         raise InputError('For arrays, label_type is "class", "number" or "multilabel". Masks are read from a sheet.')
 
     def further_columns(self, labels: pd.Series, source: Source, notes: list[str]) -> dict[str, pd.Series]:
-        return fit_masks(cast("Files", source).locations, labels, notes)
+        return fit_masks(cast("Files", source.as_pictures("Masks")).locations, labels, notes)
 
     def summary(self, table: pd.DataFrame, patients_known: bool) -> dict[str, list[str]]:
         return {"Labels": [f"{counted(table['label'].count(), 'mask')}."]} | super().summary(table, patients_known)

@@ -39,8 +39,9 @@ def assemble(draft: Draft, options: Options) -> Cohort:
     if "path" in draft.found:
         roles["path"] = draft.found["path"].astype("str")
     own = {role: in_one_piece(values) for role, values in roles.items()} | further
-    # The label's own column goes, or `without_labels` would leave the labels in the table.
-    replaced = {column for role, column in draft.columns.items() if role == "label" or (role == column in own)}
+    # The label's column goes, or `without_labels` would leave the labels in the table. So does one that is already
+    # called by its role. Any other column with such a name is kept under another.
+    replaced = {column for role, column in draft.columns.items() if role == "label" or (role in own and column == role)}
     others = draft.table.drop(columns=[*replaced, *draft.raters]).rename(
         columns={role: f"source {role}" for role in own}
     )

@@ -41,9 +41,11 @@ def _read(source: AnyPath | pd.DataFrame, options: Options) -> Cohort:
         raise InputError(f"Cohort.read takes a path or a DataFrame, not a {type(source).__name__}. Try from_arrays.")
     path = Path(source).expanduser()
     entry = CATALOG.get(source.casefold()) if isinstance(source, str) else None
-    if entry and (options.files or not path.exists()):
+    # `Path.exists` raises on long names, and takes "" for the working folder.
+    exists = source != "" and os.path.exists(path)  # noqa: PTH110
+    if entry and (options.files or not exists):
         return entry.read(options)
-    if not path.exists():
+    if not exists:
         if isinstance(source, str) and source.isalnum():
             raise unknown("file, folder or data set", source, CATALOG)
         raise InputError(f'There is no file or folder "{source}". Check the path.')

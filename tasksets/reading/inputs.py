@@ -17,7 +17,7 @@ def read_inputs(x: Any, schema: Schema | None = None, **settings: Any) -> Cohort
     """
     if isinstance(x, Cohort):
         return x
-    draft = (schema or ArraySchema([])).read(x, Options(**settings))
+    draft = (schema or ArraySchema([])).read(x, Options.of(settings))
     table = draft.table.reset_index(drop=True)
     known = "patient" in table and bool(table["patient"].notna().all())
     blank = pd.Series(index=table.index, dtype="str")

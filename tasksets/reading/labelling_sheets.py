@@ -1,6 +1,5 @@
 """Sheets for an expert to fill in: a cohort's rows, written so that `Cohort.read` gives the same inputs back."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tasksets.cohort import STAND_IN, Cohort
+from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError, listed
 from tasksets.common.options import Options
 from tasksets.inputs.schema import Schema
@@ -72,4 +72,4 @@ class LabellingSheets:
 
 def _ids(cohort: Cohort) -> pd.Series:
     keys = cohort.source.sheet_keys(cohort.rows, cohort.known("patient"))
-    return pd.Series([f"case-{hashlib.sha256(key.encode()).hexdigest()[:12]}" for key in keys], dtype="str")
+    return pd.Series([f"case-{digest_of(key)[:12]}" for key in keys], dtype="str")

@@ -1,5 +1,6 @@
 """What every sampler offers."""
 
+import operator
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -19,7 +20,7 @@ SHEET_COLUMNS, SIDES = ("episode", "side", "row"), ("support", "query")
 
 
 class Episodes(Dataset[Episode[Draw]]):
-    """Episode `i` depends on the seed and `i` alone.
+    """A torch Dataset of episodes. Episode `i` depends on the seed and `i` alone.
 
     Attributes:
         options: The constructor's keywords.
@@ -123,7 +124,7 @@ class Episodes(Dataset[Episode[Draw]]):
         return map(self.draw, range(self.count))
 
     def __getitem__(self, index: int) -> Episode[Draw]:
-        return self.draw(range(self.count)[index])
+        return self.draw(range(self.count)[operator.index(index)])
 
 
 def described_rows(cohort: Cohort, rows: Rows) -> pd.DataFrame:

@@ -18,7 +18,7 @@ SAMPLERS = ClassEpisodes, OrganEpisodes, PatientEpisodes, SampleEpisodes
 
 def usual_within(cohort: Cohort) -> str | None:
     """The column of data sets, if `Cohort.combine` made the cohort. Classes of different sets are too easy to tell."""
-    if "dataset" not in cohort.take([]).table:
+    if not cohort.has_column("dataset"):
         return None
     marks = LABEL_TYPES[cohort.label_type].exploded(cohort.column("label")).str.replace("/.*", "", regex=True)
     return "dataset" if len(marks) and marks.eq(cohort.column("dataset")[marks.index]).all() else None

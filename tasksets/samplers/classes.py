@@ -154,7 +154,7 @@ class ClassEpisodes(Episodes):
         variants = [list(product(pools, self._changes)) for pools in fitting]
         most = max(map(len, variants))
         asked = self.options["ways"]
-        self.ways = _span(min(self.default_ways or most, most) if asked is None else asked)
+        self.ways = as_range(min(self.default_ways or most, most) if asked is None else asked)
         if most < max(2, self.ways[1]):
             where = f" within one {self.options['within']}" if self.options["within"] else ""
             raise InputError(
@@ -188,8 +188,8 @@ class ClassEpisodes(Episodes):
             usable = [pool.most_shots for pool in pools if pool.most_shots]
             if len(usable) < 2:
                 raise _too_small(pools[: len(pools) - len(usable)], 1)
-            return _span(min(5, usable[(len(usable) - 1) // 4]))
-        shots = _span(self.options["shots"])
+            return as_range(min(5, usable[(len(usable) - 1) // 4]))
+        shots = as_range(self.options["shots"])
         small = [pool for pool in pools if pool.most_shots < shots[1]]
         # Within a site, a class that is scarce there just sits out that site's episodes.
         if small and not self.options["within"]:
@@ -201,8 +201,9 @@ def _between(least: int, most: int, rng: np.random.Generator) -> int:
     return int(least if least == most else rng.integers(least, most, endpoint=True))
 
 
-def _span(value: Span) -> tuple[int, int]:
-    return (value[0], value[1]) if isinstance(value, tuple | list) else (value, value)
+def as_range(value: Span) -> tuple[int, int]:
+    ends = np.atleast_1d(value)
+    return int(ends[0]), int(ends[-1])
 
 
 def _check_options(cohort: Cohort, options: dict[str, Any]) -> None:

@@ -39,7 +39,7 @@ def points_of(mask: Mask, count: int, rng: np.random.Generator) -> Points:
 
 
 def thinnest_organ(cohort: Cohort) -> float:
-    """Its thickness within the slices, as a share of the picture's width: twice its area over its outline's length.
+    """The thinnest organ's thickness, as a share of the picture's width: twice its area over its outline's length.
 
     It is taken from the first few masks, and is 1 where there are none.
     """
@@ -64,6 +64,7 @@ def located(cohort: Cohort, points: Sequence[Points], thinnest: float = 1) -> Co
 
 
 def drawn(cohort: Cohort, rows: Rows, points: Sequence[Points], organs: Sequence[int]) -> Draw:
+    """One side of an episode: the `points` of these rows, with the background and the `organs` as classes."""
     labels = np.searchsorted([0, *organs], np.concatenate([values for _, values in points]))
     return Draw(located(cohort.take(rows), points), rows, labels, tuple(map(str, [0, *organs])))
 

@@ -1,7 +1,8 @@
 """Segmentation episodes that need no masks."""
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -34,6 +35,10 @@ class SuperpixelEpisodes(Episodes):
         cohort = Cohort(table, pictures, replace(cohort.reading, label_type="mask"))
         super().__init__(cohort, count=count, seed=seed, locations=locations)
         self._regions = lru_cache(maxsize=256)(self._find_regions)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A DataLoader's workers may get the episodes by pickle, which cannot take the memo of regions.
+        return partial(type(self), **self.options), (self.cohort,)
 
     def draw(self, index: int) -> Episode[Draw]:
         rng = np.random.default_rng([self.seed, index])

@@ -4,7 +4,7 @@ import numpy as np
 
 from tasksets.common.errors import InputError
 from tasksets.episode import Draw, Episode
-from tasksets.samplers.classes import ClassEpisodes
+from tasksets.samplers.classes import ClassEpisodes, as_range
 from tasksets.samplers.pools import Pool
 
 
@@ -20,8 +20,7 @@ class WideEpisodes(ClassEpisodes):
         return pool.most_shots > 0
 
     def _settle_shots(self, tasks: list[list[Pool]]) -> tuple[int, int]:
-        span = np.atleast_1d(self.options["shots"] or (1, 5))
-        return int(span[0]), int(span[-1])
+        return as_range(self.options["shots"] or (1, 5))
 
     def draw(self, index: int) -> Episode[Draw]:
         rng = np.random.default_rng([self.seed, index])

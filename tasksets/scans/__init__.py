@@ -1,1 +1,1 @@
-"""Decoding a file: pictures, TIFF, DICOM, volumes and masks."""
+"""Decoding a file: pictures, TIFF, DICOM, volumes, masks, slides and recordings."""

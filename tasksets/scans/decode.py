@@ -1,7 +1,5 @@
 """Pictures and volumes in any format, behind one set of functions."""
 
-import re
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,27 +11,12 @@ import numpy as np
 
 from tasksets.common.errors import InputError
 from tasksets.common.faults import for_all
-from tasksets.common.formats import SUFFIXES, data_files, files_under, format_of, is_scan
+from tasksets.common.formats import files_under, format_of
 from tasksets.scans import pictures, tiff, volumes
 from tasksets.scans.dicom import Header, pixels, read_header, series
 from tasksets.scans.geometry import Geometry, Volume
-from tasksets.scans.scaling import WINDOWS, Pixels, between, check_window, not_ct, volume_range
-
-__all__ = [
-    "SUFFIXES",
-    "WINDOWS",
-    "Location",
-    "Volume",
-    "as_location",
-    "check_window",
-    "copy_into",
-    "is_scan",
-    "layout",
-    "name_of",
-    "read_frames",
-    "read_image",
-    "read_volume",
-]
+from tasksets.scans.scaling import Pixels, between, check_window, not_ct, volume_range
+from tasksets.scans.uploads import copy_into, without_folders
 
 Location = Path | tuple[Path, ...]  # A file, the folder of a DICOM series, or the files of one.
 LocationLike = str | PathLike[str] | Iterable[str | PathLike[str]]
@@ -81,22 +64,6 @@ def as_location(location: LocationLike) -> Location:
     return files if len(files) > 1 else files[0]
 
 
-def copy_into(folder: Path, file: IO[bytes]) -> Path:
-    """An open binary file, such as an upload, saved whole in a new folder under `folder`, where it can be decoded."""
-    if not isinstance(file.read(0), bytes):
-        raise InputError('A picture is open as text. Open it with "rb".')
-    # Of a name that came with an upload, only what is harmless on any system is kept.
-    name = re.sub(r"[^\w.-]", "_", re.split(r"[/\\]", str(getattr(file, "name", "")))[-1])[-60:].strip(".")
-    path = Path(tempfile.mkdtemp(dir=folder), name or "upload")
-    if getattr(file, "seekable", bool)():
-        file.seek(0)
-    with path.open("wb") as copy:
-        shutil.copyfileobj(file, copy)
-    if data_files(path):
-        raise InputError(f'"{path.name}" keeps its voxels in another file. Give its path, or save the two as one file.')
-    return path
-
-
 @contextmanager
 def _located(path: Any) -> Iterator[Location]:
     if not hasattr(path, "read"):
@@ -104,10 +71,8 @@ def _located(path: Any) -> Iterator[Location]:
         return
     with tempfile.TemporaryDirectory() as folder:
         copy = copy_into(Path(folder), path)
-        try:
+        with without_folders([copy]):
             yield copy
-        except InputError as error:
-            raise InputError(str(error).replace(str(copy), copy.name)) from error
 
 
 def name_of(location: Location) -> Path:

@@ -41,11 +41,11 @@ class Export:
     skipped: dict[str, int]
 
 
-def index_folder(folder: str | PathLike[str], *, loose: bool = False) -> Export:
+def index_folder(folder: str | PathLike[str]) -> Export:
     """`index_files` of all that is under a folder, at any depth."""
     if not Path(folder).is_dir():
         raise InputError(f'"{folder}" is not a folder. Give the folder that holds the DICOM files.')
-    return index_files(files_under(Path(folder)), loose=loose)
+    return index_files(files_under(Path(folder)))
 
 
 def index_files(files: Iterable[str | PathLike[str]], *, loose: bool = False) -> Export:

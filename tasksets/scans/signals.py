@@ -142,6 +142,11 @@ def _wfdb_header(file: Path) -> Header:
     parts = [file.parent / f"{each.name}.hea" for each in getattr(record, "segments", ()) if each.name != "~"]
     segments = list(map(_wfdb().read_header, parts)) or [record]
     data = [file.parent / each.file_name for part in segments for each in part.signals if each.file_name != "~"]
+    if lost := [each.name for each in dict.fromkeys(data) if not each.is_file()]:
+        raise InputError(
+            f'"{file}" keeps its samples in {listed(lost)}, which is missing. '
+            "Keep a record's files together, or save it as one EDF file."
+        )
     signals = segments[0].signals  # Where the segments differ, the first lists the leads of all.
     frames = record.n_frames or len(_wfdb().read_record(file, layout="uniform", channels=[0]).signals.values)
     leads, units = tuple(each.name or "" for each in signals), tuple(each.units or "" for each in signals)

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from tasksets.common.errors import InputError, counted, listed
+from tasksets.common.limits import check_file_size
 from tasksets.common.options import Options
-from tasksets.common.text import as_strings, check_size, stacked, tidy, unstacked
+from tasksets.common.text import as_strings, stacked, tidy, unstacked
 from tasksets.sheets.columns import count_known, known_names
 from tasksets.sheets.delimited import read_delimited
 from tasksets.sheets.headers import find_header, first_rows
@@ -86,7 +87,7 @@ def _read(source: Path | pd.DataFrame, options: Options, expected: Iterable[str]
     given = (options.label, options.patient, options.site, options.group, options.path, options.terms)
     hints = known_names([*expected, *options.features, *given])
     if suffix in _WORKBOOKS:
-        check_size(source, 2**30)
+        check_file_size(source, 2**30)
         grids = {page: _clean(grid) for page, grid in read_workbook(source, options.sheet).items()}
         return _below_header(Sheet(_only_table(grids, hints, name), name, folder, separator=""), hints)
     grid, separator = read_delimited(source, options.encoding, hints)
@@ -97,7 +98,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     import pyarrow
     import pyarrow.parquet
 
-    check_size(path, 2**33)
+    check_file_size(path, 2**33)
     try:
         header = pyarrow.parquet.read_metadata(path)
         if (cells := header.num_rows * header.num_columns) <= MOST_CELLS:

@@ -152,9 +152,9 @@ def test_npz_archives(tmp_path):
     ("arrays", "message"),
     [
         ({"x": np.ones(2)}, 'needs "images"'),
-        ({"images": np.ones((2, 4, 4)), "labels": [1]}, "one label a picture"),
+        ({"images": np.ones((2, 4, 4)), "labels": [1]}, "one label for each"),
         ({"images": np.ones((2, 4, 4)), "labels": np.array([{}, {}])}, "numbers or text alone"),
-        ({"train_images": np.ones((2, 4, 4)), "train_labels": [1]}, "one a picture"),
+        ({"train_images": np.ones((2, 4, 4)), "train_labels": [1]}, "one for each picture"),
     ],
 )
 def test_faulty_archives(tmp_path, arrays, message):

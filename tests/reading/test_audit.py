@@ -85,3 +85,10 @@ def test_describe_with_nothing_to_count():
 def test_real_tables_raise_no_alarm(data):
     assert give_aways(Cohort.read(data / "heart-4sites/heart.csv")) == {}
     assert give_aways(Cohort.read(data / "lidc-ratings/ratings.csv", label="malignancy")) == {}
+
+
+def test_a_column_that_states_the_label_is_found_in_bags_too():
+    bags = np.arange(300) // 3
+    frame = pd.DataFrame({"bag": bags, "label": bags % 2, "code": 7 * (bags % 2), "size": np.sin(np.arange(300))})
+    assert list(give_aways(Cohort.read(frame, bag="bag"))) == ["code"]
+    assert not give_aways(Cohort.read(frame, bag="bag", features=["code", "size"]))

@@ -105,3 +105,30 @@ def test_reading_imports_nothing_heavy():
     code = "import sys, tasksets.audit, tasksets.catalog, tasksets.reading.inputs; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"torch", "metamed", "openpyxl", "pooch", "sklearn"} & set(loaded)
+
+
+def test_spellings_of_a_patient_in_an_array_are_one_patient():
+    inputs = np.random.default_rng(0).random((4, 2))
+    assert Cohort.from_arrays(inputs, patients=["P1", "p1 ", "p2", "P1"]).units.tolist() == [0, 0, 1, 0]
+    for patients in (["a", "b", " ", "c"], [None] * 4):
+        with pytest.raises(InputError, match="has no patient"):
+            Cohort.from_arrays(inputs, patients=patients)
+
+
+def test_mistakes_in_the_arguments_are_named(tmp_path):
+    a, b = map(str, pictures(tmp_path, "a.png", "b.png"))
+    outlined = pd.DataFrame({"path": [a], "mask": [b], "age": [40]})
+    np.savez(tmp_path / "few.npz", images=np.zeros((3, 6, 6)), labels=np.eye(3), classes=["flu", "gout"])
+    faults = {
+        "Masks need pictures alone": lambda: Cohort.read(outlined, features="age"),
+        "pictures with questions": lambda: Cohort.read(outlined.assign(question="Where?")),
+        "Name one column": lambda: Cohort.read(outlined, patient=["age", "path"]),
+        "3 columns of labels": lambda: Cohort.read(tmp_path / "few.npz"),
+        'no file or folder ""': lambda: Cohort.read(""),
+        "no file or folder .a b": lambda: Cohort.read("a b" * 200),
+        'times= has "May"': lambda: Cohort.from_arrays(np.eye(2), [0.5, 1], times=["1", "May"]),
+        "differ in shape": lambda: Cohort.from_arrays(np.eye(2), [["flu"], ["flu", "gout"]]),
+    }
+    for message, read in faults.items():
+        with pytest.raises(InputError, match=message):
+            read()

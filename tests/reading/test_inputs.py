@@ -162,3 +162,15 @@ def test_a_dataset_with_a_random_transform_keeps_its_keys():
 def test_a_schema_survives_json(schema):
     again = Schema.from_json(json.loads(json.dumps(schema.to_json())))
     assert (type(again), vars(again)) == (type(schema), vars(schema))
+
+
+def test_one_name_stands_for_a_list_as_in_reading_a_cohort():
+    frame = pd.DataFrame({"terms": ["HP:0000002"], "excluded_terms": ["HP:0000002"]})
+    assert read_inputs(frame, TermsSchema(), ignore="excluded_terms").source.terms == [("HP:0000002",)]
+
+
+def test_what_is_no_table_or_list_of_terms_is_refused():
+    with pytest.raises(InputError, match="differ in length"):
+        read_inputs({"age": [40, 50], "ward": ["a"], "crp": 1}, TableSchema(COLUMNS))
+    with pytest.raises(InputError, match='"1250" among its terms'):
+        read_inputs([1250], TermsSchema())

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -109,3 +111,12 @@ def test_interpolated_classes_are_blends():
     partners, weights = support.blend
     own, other = (torch.tensor(cohort.source.array[each.rows]) for each in (support, partners))
     assert torch.allclose(support.inputs, ((1 - weights[:, None]) * own + weights[:, None] * other).float(), atol=1e-6)
+
+
+def test_superpixel_episodes_reach_a_worker_by_pickle():
+    episodes = mm.SuperpixelEpisodes(
+        mm.Cohort.from_arrays(np.random.default_rng(0).random((2, 32, 32))), count=3, seed=4
+    )
+    copy = pickle.loads(pickle.dumps(episodes))
+    assert len(copy) == 3
+    assert np.array_equal(copy[1].query.cohort.source.points, episodes[1].query.cohort.source.points)

@@ -17,7 +17,8 @@ from pydicom.pixels import apply_windowing
 
 from tasksets.common.errors import InputError
 from tasksets.common.faults import for_all
-from tasksets.scans.decode import is_scan, layout, read_frames, read_image
+from tasksets.common.formats import is_scan
+from tasksets.scans.decode import layout, read_frames, read_image
 
 STORED = np.random.default_rng(0).integers(0, 4096, (32, 40), dtype=np.uint16)
 BUNDLED = Path(pydicom.__file__).parent / "data" / "test_files"  # Read directly: pydicom's getters may download.

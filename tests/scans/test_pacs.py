@@ -6,6 +6,7 @@ from dicom_files import hounsfield, item, write, write_series
 from pydicom import FileMetaDataset, uid
 
 from tasksets.common.errors import InputError
+from tasksets.common.formats import files_under
 from tasksets.scans.decode import read_volume
 from tasksets.scans.dicom.header import REPORT, SCOUT
 from tasksets.scans.pacs import COPIES, NOT_DICOM, index_files, index_folder
@@ -61,7 +62,7 @@ def test_picked_slices_are_pictures_in_sorted_folders_only(tmp_path, depths, sam
 def test_a_series_spread_over_class_folders_is_labelled_by_slice(tmp_path):
     for label, first in (("bleed", 0), ("normal", 3)):
         write_series(tmp_path / label, CT[:3], [(0, 0, 2 * (first + i)) for i in range(3)], SeriesInstanceUID="1.2")
-    assert [len(series.files) for series in index_folder(tmp_path, loose=True).series] == [1] * 6
+    assert [len(series.files) for series in index_files(files_under(tmp_path), loose=True).series] == [1] * 6
 
 
 def test_damaged_headers_are_all_named(tmp_path):

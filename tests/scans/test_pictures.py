@@ -21,7 +21,8 @@ from PIL import Image, ImageOps
 from tasksets.common import limits
 from tasksets.common.errors import InputError
 from tasksets.common.faults import for_all
-from tasksets.scans.decode import is_scan, layout, read_frames, read_image
+from tasksets.common.formats import is_scan
+from tasksets.scans.decode import layout, read_frames, read_image
 from tasksets.scans.masks import fit_masks
 
 RGB = np.random.default_rng(0).integers(0, 256, (20, 28, 3), dtype=np.uint8)

@@ -17,7 +17,7 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 from tasksets.common.views import View, apply_views
 from tasksets.inputs.arrays import Arrays, ArraySource, channels_last
-from tasksets.scans.decode import WINDOWS
+from tasksets.scans.scaling import WINDOWS
 
 
 class PictureEncoder(Encoder):

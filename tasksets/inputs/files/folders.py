@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from tasksets.common.errors import InputError, listed
-from tasksets.common.formats import DICOM_SUFFIXES, SUFFIXES, files_under, is_dicom, is_scan
+from tasksets.common.formats import NOT_DICOM_SUFFIXES, files_under, is_dicom, is_scan
 from tasksets.common.options import Options
 from tasksets.inputs.files.exports import chosen_series, header_columns, skipped_note
 from tasksets.inputs.files.source import Files
@@ -17,15 +17,14 @@ from tasksets.sheets.sheet import is_sheet
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _CONTAINERS = {"images", "imgs", "img", "pictures", "photos", "scans", "volumes", "masks", "dicom", "data", "files"}
-_NOT_DICOM = tuple(set(SUFFIXES) - set(DICOM_SUFFIXES))
 
 
-def samples_under(folder: Path, series: str | None, *, loose: bool) -> tuple[list[Series], list[str]]:
+def samples_under(folder: Path, series: str | None) -> tuple[list[Series], list[str]]:
     """The pictures, volumes and DICOM series at any depth, in sorted order, and notes on what was skipped."""
     files = [file for file in files_under(folder) if "__MACOSX" not in file.parts]
     scans = [file for file in files if is_scan(file)]
-    dicoms = {file for file in scans if not file.name.lower().endswith(_NOT_DICOM) and is_dicom(file)}
-    export = index_files(sorted(dicoms), loose=loose)
+    dicoms = {file for file in scans if not file.name.lower().endswith(NOT_DICOM_SUFFIXES) and is_dicom(file)}
+    export = index_files(sorted(dicoms), loose=True)
     wanted = chosen_series(export.series, series, f'"{folder}"') if export.series else []
     samples = wanted + [plain_sample(file) for file in scans if file not in dicoms]
     skipped = export.skipped | {
@@ -52,7 +51,7 @@ def draft_of(samples: list[Series], name: str, notes: list[str], folder: Path | 
 
 def read_folder(folder: Path, options: Options) -> Draft:
     """A picture's class is the folder under `folder` that it lies in, at any depth. Those in none are unlabelled."""
-    samples, notes = samples_under(folder, options.series, loose=True)
+    samples, notes = samples_under(folder, options.series)
     draft = draft_of(samples, f'"{folder}"', notes, folder)
     labels, splits = classes_of([sample.files[0] for sample in samples], folder)
     draft.table = draft.table.join(splits)

@@ -1,4 +1,4 @@
-"""What kinds share whose inputs are files but no pictures: finding them in sheets, in folders and among uploads."""
+"""Finding the files of recordings, notes and slides: in sheets, in folders and among uploads."""
 
 import os
 import re
@@ -18,6 +18,7 @@ from tasksets.inputs.files.folders import classes_of
 from tasksets.inputs.files.manifests import folder_of, named_files
 from tasksets.inputs.files.source import Files
 from tasksets.inputs.schema import Draft, Schema, existing, is_path, is_upload, text_columns
+from tasksets.scans.uploads import without_folders
 from tasksets.sheets.columns import Roles, loose
 from tasksets.sheets.sheet import Sheet, is_sheet
 
@@ -25,11 +26,11 @@ _MOST_BESIDE = 5  # Files of data, annotations and the like for each input.
 
 
 class FileSchema(Schema):
-    """A kind whose inputs are a file each. It writes `of_files`.
+    """A kind of input that has one file for each sample. A subclass defines `of_files`.
 
     Attributes:
-        suffixes: Those of its files. A sheet or a folder of such files is of this kind.
-        shared_suffixes: Those that are other kinds' too, and so count only with `kind=`.
+        suffixes: The endings of its files' names. A sheet or a folder of such files is of this kind.
+        shared_suffixes: Endings that other kinds have too, and which count only with `kind=`.
         spellings: What a column of its files may be called, beside "path" and "file".
     """
 
@@ -44,7 +45,7 @@ class FileSchema(Schema):
 
     @classmethod
     def of_files(cls, files: Sequence[Path], options: Options, keep: object = None) -> Source:
-        """The source of these files. Its holding `keep` is what stops temporary ones from being erased."""
+        """The source of these files. It must hold on to `keep`, or temporary files are erased too soon."""
         raise NotImplementedError
 
     @classmethod
@@ -88,7 +89,9 @@ class FileSchema(Schema):
         if all(map(is_upload, items)):
             uploads = Files.of_uploads(items)
             files = [Path(str(each)) for each in uploads.locations]
-            return Draft(self.of_files(files, options, uploads), pd.DataFrame({"path": [each.name for each in files]}))
+            with without_folders(files):
+                source = self.of_files(files, options, uploads)
+            return Draft(source, pd.DataFrame({"path": [each.name for each in files]}))
         if not all(is_path(item) or isinstance(item, pd.DataFrame) for item in items):
             raise InputError(f"This model takes {self.description}. Give files, folders, or a sheet that lists them.")
         drafts: list[Draft] = []

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tasksets.common.errors import InputError, listed
 from tasksets.common.faults import for_all
-from tasksets.common.formats import DICOM_SUFFIXES, SUFFIXES, is_dicom
+from tasksets.common.formats import NOT_DICOM_SUFFIXES, SUFFIXES, is_dicom
 from tasksets.common.options import Options
 from tasksets.inputs.files.exports import chosen_series, count_series
 from tasksets.inputs.files.paths import locate
@@ -21,7 +21,6 @@ from tasksets.sheets.columns import Roles, loose
 from tasksets.sheets.sheet import Sheet
 
 _VAGUE = {"id", "idcode", "name", "scan", "scanid", "case", "caseid", "sample", "sampleid", "isicid"}
-_NOT_DICOM = tuple(set(SUFFIXES) - set(DICOM_SUFFIXES))
 
 
 def path_column(sheet: Sheet, roles: Roles, options: Options) -> str | None:
@@ -119,7 +118,7 @@ def _one_series(folder: Path, pattern: str) -> Location:
 
 def _header(path: Path) -> dicom.Header | None:
     """The DICOM header of a file, or of a series folder's first."""
-    if path.name.lower().endswith(_NOT_DICOM):
+    if path.name.lower().endswith(NOT_DICOM_SUFFIXES):
         return None
     files = (Path(parent, name) for parent, _, names in os.walk(path) for name in names) if path.is_dir() else [path]
     first = next(

@@ -60,14 +60,9 @@ class _Finder:
         path = self.folder / written
         if os.path.exists(path) and written != ".":  # noqa: PTH110 - Path.exists raises where a name is too long
             return [path]
-        if ".." in path.parts or path.is_absolute():
-            beside = (
-                [Path(f"{path}{suffix}") for suffix in self.suffixes]
-                if written.startswith("..") or _ABSOLUTE.match(written)
-                else []
-            )
-            if beside := list(filter(os.path.isfile, beside)):
-                return beside
+        outside = written.startswith("..") or _ABSOLUTE.match(written)
+        if outside and (beside := list(filter(os.path.isfile, (Path(f"{path}{suffix}") for suffix in self.suffixes)))):
+            return beside
         wanted = _parts(written)
         candidates = self._by_name.get(wanted[-1], [])
         if _ABSOLUTE.match(written):

@@ -14,14 +14,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tasksets.common.cache import DiskCache, stamp
+from tasksets.common.cache import DiskCache, digest_of, stamp
 from tasksets.common.errors import InputError, listed
 from tasksets.common.faults import decoding, for_all
 from tasksets.common.formats import data_files, files_under
 from tasksets.inputs.base import PictureSource, Rows, Source
-from tasksets.scans.decode import Location, LocationLike, as_location, copy_into, layout, name_of, read_frames
+from tasksets.scans.decode import Location, LocationLike, as_location, layout, name_of, read_frames
 from tasksets.scans.geometry import Grid
 from tasksets.scans.pacs import index_folder
+from tasksets.scans.uploads import copy_into
 
 # Part of every key. Raise it when a file would decode differently, so that nothing cached of it is used again.
 _DECODING = "2"
@@ -159,7 +160,7 @@ def key_of(location: Location) -> str:
         digests = for_all(_digest, location)
     else:
         digests = [_digest(location)] if location in _digests or not location.is_dir() else _folder_digests(location)
-    return hashlib.sha256("".join([_DECODING, *sorted(digests)]).encode()).hexdigest()[:32]
+    return digest_of("".join([_DECODING, *sorted(digests)]))
 
 
 def _folder_digests(folder: Path) -> list[str]:
@@ -196,4 +197,4 @@ def _identity(frames: NDArray[np.float32]) -> str:
     levels = np.rint(frames, out=frames).astype(np.uint8)
     if all(np.array_equal(levels[..., 0], levels[..., channel]) for channel in range(1, levels.shape[-1])):
         levels = levels[..., :1]
-    return hashlib.sha256(str(levels.shape).encode() + levels.tobytes()).hexdigest()[:32]
+    return digest_of(str(levels.shape).encode() + levels.tobytes())

@@ -1,6 +1,5 @@
 """Sets of instances, such as a slide's patches, as inputs."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tasksets.common.cache import unordered_digest
 from tasksets.common.errors import InputError, listed
 from tasksets.common.options import ROLES, Options
 from tasksets.common.registry import register
@@ -20,7 +20,7 @@ from tasksets.sheets.sheet import is_sheet
 
 
 class Bags(Source):
-    """`members` holds each bag's rows of `instances`, and `column` is the source's name for the bags."""
+    """Bags of instances. `members` holds each bag's rows of `instances`; `column` names the bags in their sheet."""
 
     kind = "bag"
 
@@ -45,6 +45,13 @@ class Bags(Source):
         members = [rows + start for source, start in zip(sources, starts, strict=False) for rows in source.members]
         return Bags(self.instances.joined([source.instances for source in sources[1:]]), members, self.column)
 
+    def features(self, rows: Rows) -> pd.DataFrame:
+        """Those of each bag's first instance. A column that states the bag's label does so in all of its rows."""
+        return self.instances.features(np.array([self.members[row][0] for row in rows], np.intp))
+
+    def notes(self) -> dict[str, str]:
+        return self.instances.notes()
+
     def identifiers(self, rows: Rows, table: pd.DataFrame) -> dict[str, Any]:
         return {"input": table["bag"]}
 
@@ -61,11 +68,11 @@ class Bags(Source):
         return len(self.members[row])
 
     def keys(self, rows: Rows) -> list[str]:
-        return [_digest(keys) for keys in self._by_bag(rows, self.instances.keys(self.flat(rows)[0]))]
+        return [unordered_digest(keys) for keys in self._by_bag(rows, self.instances.keys(self.flat(rows)[0]))]
 
     def identities(self, rows: Rows) -> list[str | None]:
         found = self._by_bag(rows, self.instances.identities(self.flat(rows)[0]))
-        return [_digest(telling) if (telling := [each for each in bag if each]) else None for bag in found]
+        return [unordered_digest(telling) if (telling := [each for each in bag if each]) else None for bag in found]
 
     def _by_bag(self, rows: Rows, values: Sequence[str | None]) -> list[list[str]]:
         ends = np.cumsum(self.flat(rows)[1], dtype=int)
@@ -120,8 +127,3 @@ def gathered(instances: Source, rows: Rows, table: pd.DataFrame, column: str) ->
     bags = by_bag[list(mixed.columns[~mixed.any()])].first().reset_index(drop=True)
     members = np.split(rows[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
     return Bags(instances, members, column), bags.assign(instances=list(map(len, members)))
-
-
-def _digest(keys: list[str]) -> str:
-    """A bag has no order."""
-    return hashlib.sha256("|".join(sorted(keys)).encode()).hexdigest()[:32]

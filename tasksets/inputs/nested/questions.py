@@ -1,12 +1,12 @@
 """Pictures, each with a question about it, as inputs."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
+from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError
 from tasksets.common.options import Options
 from tasksets.common.registry import register
@@ -48,7 +48,7 @@ class Questions(Source):
 
     def keys(self, rows: Rows) -> list[str]:
         pairs = zip(self.pictures.keys(rows), rows, strict=True)
-        return [hashlib.sha256(f"{key} {self.questions[row]}".encode()).hexdigest()[:32] for key, row in pairs]
+        return [digest_of(f"{key} {self.questions[row]}") for key, row in pairs]
 
     def identities(self, rows: Rows) -> list[str | None]:
         """The picture's alone, so that all questions about one stay on one side."""

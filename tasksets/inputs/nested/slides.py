@@ -27,7 +27,7 @@ _USUAL_MAGNIFICATION = 20.0
 
 
 class Tiles(PictureSource):
-    """Squares of slides, each read when it is needed. `places` has its slide among `scans`, x, y and side."""
+    """Squares of slides, each read when it is needed. A row of `places` is (index in `scans`, x, y, side)."""
 
     def __init__(self, scans: Sequence[Scan], places: NDArray[np.int64], keep: object = None) -> None:
         self.scans, self.places, self._keep = scans, places, keep

@@ -1,6 +1,5 @@
 """Pictures, recordings, notes or slides together with columns of their sheet, as inputs."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError, listed
 from tasksets.common.formats import SUFFIXES
 from tasksets.common.options import Options
@@ -57,7 +57,7 @@ class WithTableRows(Source):
 
     def keys(self, rows: Rows) -> list[str]:
         pairs = zip(self.inputs.keys(rows), self.columns.keys(rows), strict=True)
-        return [hashlib.sha256(" ".join(pair).encode()).hexdigest()[:32] for pair in pairs]
+        return [digest_of(" ".join(pair)) for pair in pairs]
 
     def identities(self, rows: Rows) -> list[str | None]:
         """A picture is the same one, whatever its row says."""

@@ -1,6 +1,5 @@
 """Free text, such as clinical notes and reports, as inputs."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError, counted
 from tasksets.common.faults import for_all
 from tasksets.common.options import Options
@@ -56,7 +56,7 @@ class Notes(Source):
         return Notes((text for source in sources for text in source.texts), self.column)
 
     def keys(self, rows: Rows) -> list[str]:
-        return [hashlib.sha256(self.texts[row].encode(errors="replace")).hexdigest()[:32] for row in rows]
+        return [digest_of(self.texts[row]) for row in rows]
 
     def identities(self, rows: Rows) -> list[str | None]:
         return [

@@ -1,3 +1,4 @@
+import io
 import sys
 
 import numpy as np
@@ -75,7 +76,11 @@ def test_faults_name_the_file(predictor, tmp_path, monkeypatch):
     whole, gap = waves("slow", 0), waves("slow", 0) * [[1], [np.nan]]
     for file in (write_edf(tmp_path / "cut.edf", whole), write_wfdb(tmp_path / "cut.hea", whole).with_suffix(".dat")):
         file.write_bytes(file.read_bytes()[:-400])
+    write_wfdb(tmp_path / "lone.hea", whole).with_suffix(".dat").unlink()
+    upload = io.BytesIO((tmp_path / "lone.hea").read_bytes())
+    upload.name = "lone.hea"
     faults = [
+        (upload, '^"lone.hea" keeps its samples in "lone.dat", which is missing'),
         (tmp_path / "cut.edf", "cut.edf.* cut short .it has 3 of its 4"),
         (tmp_path / "cut.hea", "cut.hea.* cut short"),
         (write_edf(tmp_path / "one.edf", whole, leads=["I", "V2"]), 'one.edf" lacks the lead "II"'),

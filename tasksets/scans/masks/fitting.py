@@ -15,10 +15,8 @@ from tasksets.common.errors import InputError, counted
 from tasksets.common.faults import decoding, for_all
 from tasksets.scans.decode import Location, layout, name_of
 from tasksets.scans.geometry import Geometry
-from tasksets.scans.outlines import Mask, read_outlines
-from tasksets.scans.placement import MisfitError, moved, moves
-
-__all__ = ["FIT", "Mask", "fit_masks", "mask_in", "organs_in", "read_mask", "renumbered", "stretched"]
+from tasksets.scans.masks.outlines import Mask, read_outlines
+from tasksets.scans.masks.placement import MisfitError, moved, moves
 
 FIT = "mask fit"  # A column of JSON: each organ's stored value, name and number, and how the mask is moved.
 _WHITES = {1: ("", "#010101"), 255: ("", "#ffffff"), 65535: ("",)}  # How programs store a mask of yes and no.

@@ -1,0 +1,41 @@
+"""Open files, such as uploads, saved to disk, since decoders need real files."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from tasksets.common.errors import InputError
+from tasksets.common.formats import data_files
+
+
+def copy_into(folder: Path, file: IO[bytes]) -> Path:
+    """Save an open binary file whole, in a new folder of its own under `folder`."""
+    if not isinstance(file.read(0), bytes):
+        raise InputError('A file is open as text. Open it with "rb".')
+    # Of a name that came with an upload, only what is harmless on any system is kept.
+    name = re.sub(r"[^\w.-]", "_", re.split(r"[/\\]", str(getattr(file, "name", "")))[-1])[-60:].strip(".")
+    path = Path(tempfile.mkdtemp(dir=folder), name or "upload")
+    if getattr(file, "seekable", bool)():
+        file.seek(0)
+    with path.open("wb") as copy:
+        shutil.copyfileobj(file, copy)
+    if data_files(path):
+        raise InputError(f'"{path.name}" keeps its voxels in another file. Give its path, or save the two as one file.')
+    return path
+
+
+@contextmanager
+def without_folders(copies: Iterable[Path]) -> Iterator[None]:
+    """Have errors call these copies by their names alone. Their temporary folders mean nothing to the user."""
+    try:
+        yield
+    except InputError as error:
+        message = str(error)
+        for copy in copies:
+            message = message.replace(f"{copy.parent}{os.sep}", "")
+        raise InputError(message) from error
