@@ -18,4 +18,4 @@ with tempfile.TemporaryDirectory() as folder:
     }
     learners = {name: mm.train(episodes, method, steps=steps, batch=1, lr=3e-3) for name, method in methods.items()}
 
-    print(mm.evaluate(rare, learners, shots=(1, 5), count=max(5, steps // 6)))
+    print(mm.evaluate(rare, learners, shots=(1, 5), count=max(5, steps // 6), calibration=False))

@@ -96,8 +96,7 @@ _HOMES = {
     "metamed.adaptation.suggest": "suggest",
     "metamed.adaptation.adapt": "adapt",
     "metamed.encoders": "Bag Conv4 Dense Embeddings Encoder Network Phenotypes Pretrained Question ResNet12 Slide "
-    "Tabular Text Waveforms WithTable",
-    "metamed.encoders.pictures.triplanar": "Triplanar",
+    "Tabular Text Triplanar Waveforms WithTable",
     "metamed.evaluation.report.report": "Report",
     "metamed.evaluation.evaluate": "evaluate",
     "metamed.evaluation.suite": "run_suite",

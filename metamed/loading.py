@@ -1,25 +1,16 @@
-"""Opening a model file, and saying what it holds."""
+"""Opening a model file."""
 
-import re
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from metamed import storage
 from metamed.adaptation.predictor import Predictor
-from metamed.analysis import summary
 from metamed.core.modules import choose_device, clone, seeded
 from metamed.core.output import PathLike
 from metamed.encoders.pictures.self_supervised import SelfSupervised
 from metamed.learners.saving import restored_learner
-from metamed.pretraining import outcome
-from metamed.storage.companion import companion_of, read_model, seen_by
-from metamed.targets import TARGETS
-from metamed.training.train import kept_step
+from metamed.storage.companion import read_model, seen_by
 from tasksets.common.errors import InputError
-
-_PRETRAINED = "weights and summaries of the pictures that it was pretrained on (means, directions of variation)"
 
 
 def load(
@@ -54,95 +45,3 @@ def load(
 
 def _copy(value: Any) -> Any:
     return clone(value) if isinstance(value, torch.nn.Module) else value
-
-
-def describe_file(path: PathLike) -> str:
-    """What a model file holds, in words, without building it."""
-    stored = read_model(path)
-    lines = (f"{heading}: {text}" for heading, text in (_summary(stored) | _parts(stored)).items())
-    return "\n".join([*lines, *_companion(stored, path)])
-
-
-def summary_of(path: PathLike) -> dict[str, str]:
-    """The plain summary that `describe_file` opens with, by heading."""
-    return _summary(read_model(path))
-
-
-def model_card(path: PathLike) -> str:
-    """The description as Markdown (Mitchell et al., 2019). It names no path, and users' text in it stays text."""
-    stored = read_model(path)
-    sections = {"": Path(path).stem} | _summary(stored) | _parts(stored)
-    name, *texts = (re.sub(r"([\\`*_<>\[\]#|&~$])", r"\\\1", " ".join(each.split())) for each in sections.values())
-    body = (f"## {heading}\n\n{text}\n" for heading, text in zip(list(sections)[1:], texts, strict=True))
-    return "\n".join([f"# Model card: {name}\n", *body])
-
-
-def _summary(stored: storage.Stored) -> dict[str, str]:
-    values, derived = stored.values, []
-    if stored.kind == "encoder":
-        purpose = "An encoder of pictures, which train and adapt can build on."
-        opening, derived = {"Purpose": purpose, "Limits": summary.RESEARCH_ONLY}, [_PRETRAINED]
-    else:
-        kind, target = values.get("learner.encoder.schema", {}).get("kind", "array"), TARGETS[values["target"]]
-        holders = {"prior": "classes", "target": "known", "training_classes": "classes"}
-        names = (values.get(f"learner.{part}._extra_state", {}).get(key) for part, key in holders.items())
-        known: list[str] = next(filter(None, names), [])
-        training = values["learner.record._extra_state"].get("training", {})
-        opening = summary.of_learner(target, kind, known, training.get("samples", 0))
-        if training or known:
-            derived.append("weights and summaries of the training data (means, directions of variation, a classifier)")
-        if values.get("learner.encoder.record._extra_state"):
-            derived.append(_PRETRAINED)
-        if any(key.endswith("units._extra_state") for key in values):
-            derived.append("the names of the table's columns and categories, and their usual ranges")
-        if stored.kind == "predictor":
-            own = summary.of_predictor(target, kind, values["shots"], values.get("about", {}))
-            opening = own | ({"Training": opening["Training"]} if training else {})
-            derived.append("what the learner made of the examples, such as its classes' means, and how it scored them")
-    text = "; ".join(derived or ["nothing"])
-    text = f"{text[0].upper()}{text[1:]}. It holds no pictures, file paths or patient identifiers."
-    if reasons := values.get("private"):
-        text += f" Treat it as patient data, and keep it for its owner alone: {'; '.join(reasons)}."
-    return opening | {"Date": values.get("date", "not recorded"), "Derived from patients": text}
-
-
-def _parts(stored: storage.Stored) -> dict[str, str]:
-    values, tree = stored.values, stored.values["tree"]
-    if stored.kind == "encoder":
-        return {"Encoder": _part(tree), "Pretraining": outcome.summary(values["encoder.record._extra_state"])}
-    encoder, training = tree["settings"].pop("encoder"), values["learner.record._extra_state"].get("training")
-    parts = {
-        "Learner": f"{tree['learner']} {_settings(tree)}".strip() + (f". {kept_step(training)}" if training else "")
-    }
-    parts["Encoder"] = _part(encoder).strip()
-    if version := (facts := values.get("learner.encoder._extra_state", {})).get("version"):
-        parts["Ontology"] = version + (f"; annotations of {facts['annotations']}" if facts.get("annotations") else "")
-    if pretraining := values.get("learner.encoder.record._extra_state"):
-        parts["Pretraining"] = outcome.summary(pretraining)
-    return parts
-
-
-def _companion(stored: storage.Stored, path: PathLike) -> list[str]:
-    values = stored.values
-    unlabelled = ", and the same of the unlabelled inputs" * (values.get("support.pool") is not None)
-    examples = f"each example's features or row of values, and its label{unlabelled}"
-    if "companion" not in values:
-        return [f"It is of format 1, and holds {examples}. Load and save it to move those out."] * (
-            "support.inputs" in values
-        )
-    if "fingerprints.hashes" in values:
-        held = f"{examples}; and " * ("support.inputs" in values)
-        return [f"Do not hand on {companion_of(path)}, which has {held}hashes of the patients seen."]
-    return ["Its companion file is not here, so it cannot be updated."] * (stored.kind == "predictor")
-
-
-def _part(tree: dict[str, Any]) -> str:
-    settings = tree.get("settings", {})
-    if isinstance(network := settings.get("network") or settings.get("encoder"), dict):
-        return f"{tree['encoder']}, of {_part(network)}"
-    return f"{tree.get('encoder') or tree['module']} {_settings(tree)}"
-
-
-def _settings(tree: dict[str, Any]) -> str:
-    shown = ", ".join(f"{key}={value}" for key, value in tree.get("settings", {}).items() if value and key != "recipe")
-    return f"({shown})" if shown else ""

@@ -44,6 +44,9 @@ def cells(data, folder):
 def test_example(name, monkeypatch, capsys, offline, request, tmp_path, registries):
     if name in PRETRAINED:
         request.getfixturevalue("pretrained")
+    if name == "episodic_training":  # Nearly all of its time would go to MAML's validation and trials on sites.
+        monkeypatch.setattr("metamed.training.train.learn_trust", lambda *_: {})
+        monkeypatch.setattr("metamed.targets.Classes.validation_episodes", 4)
     argument = cells(request.getfixturevalue("data"), tmp_path) if name == "active_learning" else "2"
     monkeypatch.setattr(sys, "argv", [name, argument])
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")

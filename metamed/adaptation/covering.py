@@ -21,9 +21,9 @@ def covering(vectors: Tensor, weights: NDArray[np.float64], patients: Rows, aske
         patients: Each one's patient, as a place in `asked`.
         asked: How many cases of each patient are labelled. Those with the fewest are chosen from.
     """
-    size, vectors = len(weights), vectors - vectors.mean(dim=0)
-    products = (vectors[:size] @ vectors.T).cpu().double().numpy()
-    lengths = vectors.square().sum(dim=1).cpu().numpy()
+    size, centred = len(weights), (vectors - vectors.mean(dim=0)).cpu().numpy()
+    gram = centred @ centred.T  # NumPy sees that this is symmetric, and computes half of it.
+    products, lengths = gram[:size].astype(float), gram.diagonal()
     likeness, known = products[:, :size], products[:, size:].max(axis=1, initial=products.min())
     covered, turns = known.copy(), asked[patients].astype(float)
     gains = weights @ (likeness - covered[:, None]).clip(min=0)

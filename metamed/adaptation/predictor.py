@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metamed.adaptation.examples import extended
-from metamed.analysis import attribution, decisions, neighbours, ranking, summary
+from metamed.analysis import attribution, decisions, neighbours, ranking
 from metamed.analysis.drift import Drift, Reference, drift
 from metamed.analysis.novelty import OpenSet
 from metamed.analysis.privacy import reasons_for_privacy
-from metamed.analysis.review import Review, worth
+from metamed.analysis.review import Review, measured_accuracy, worth
 from metamed.analysis.rules import RuleList, distil
 from metamed.core.modules import clone, seeded
 from metamed.core.output import PathLike
@@ -25,6 +25,7 @@ from metamed.learners.base import Learner
 from metamed.learners.novelty import Novelty
 from metamed.learners.saving import private_parts, stored_learner
 from metamed.scorers import SCORERS, Scorer
+from metamed.scorers.batches import in_batches
 from metamed.scorers.options import AdaptOptions, Prevalence, as_prevalence, as_renaming, by_class
 from metamed.scorers.support import Support
 from metamed.storage import Stored, prefixed
@@ -246,7 +247,8 @@ class Predictor:
             prevalence=as_prevalence(prevalence) or options.prevalence,
         )
         support = extended(learner, support, more_support, options, self.classes)
-        return self.adapted(learner, support, options, (*self.cohorts, more_support), self.purpose)
+        with seeded(options.seed):
+            return self.adapted(learner, support, options, (*self.cohorts, more_support), self.purpose)
 
     def save(
         self, path: PathLike, updatable: bool = True, *, run: PathLike | None = None, purpose: str | None = None
@@ -369,7 +371,7 @@ class Predictor:
     @cached_property
     def accuracy(self) -> dict[str, float] | None:
         """On its examples, each patient left out in turn: `value`, its 95% interval `low` to `high`, `patients`."""
-        return summary.measured(self.target, self._tested) if self._can_test("scores") else None
+        return measured_accuracy(self.target, self._tested) if self._can_test("scores") else None
 
     @cached_property
     def _cases(self) -> Tensor:
@@ -381,12 +383,8 @@ class Predictor:
             return OpenSet()
         return OpenSet.of(self.scorer, self.support, lambda: self._tested)
 
-    @torch.no_grad()
     def _plain_vectors(self, inputs: Tensor) -> Tensor:
-        learner = self.learner
-        return torch.cat(
-            [learner.encoder.plain_vectors(learner.to_device(each)) for each in inputs.split(learner.batch_rows)]
-        )
+        return in_batches(self.learner, self.learner.encoder.plain_vectors, inputs)
 
     @cached_property
     def _novelty(self) -> Novelty:

@@ -1,6 +1,7 @@
 """The verb `search`: more cases like these."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,13 +9,13 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from metamed.adaptation.embedder import embedder
 from metamed.adaptation.predictor import Predictor
-from metamed.adaptation.suggest import ready_for as ready_for
 from metamed.core import distributed
 from metamed.core.algebra import unit
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
-from metamed.learners.choice import fresh_learner
+from metamed.scorers.batches import in_batches
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed, unknown
 
@@ -60,16 +61,16 @@ def search(
         raise InputError(f"top={top} must be a whole number, at least 1.")
     wanted, unwanted = _sides(examples, like)
     sample = archive.take(np.random.default_rng(seed).permutation(len(archive))[:_SAMPLE])
-    start = learner.learner if isinstance(learner, Predictor) else learner or "ridge"
     with distributed.together():
-        learner = ready_for(fresh_learner(start, encoder, window, device, seed).eval(), sample, seed)
+        learner = embedder(learner, sample, encoder, window, device, seed)
         distributed.preload(learner.encoder, sample)
         score = _scoring(*(learner.embed(each) for each in (wanted, sample, unwanted) if len(each)))
+        of_inputs = partial(in_batches, learner, lambda inputs: score(learner.encoder(inputs)))
         own = distributed.share(range(len(archive)))
         scores = torch.empty(len(own))
         for first in tqdm(range(0, len(own), _AT_A_TIME), "Searching", disable=None, delay=1, leave=False):
             some = archive.take(np.array(own[first : first + _AT_A_TIME]))
-            scores[first : first + len(some)] = learner.embed(some, lambda x: score(learner.encoder(x)))
+            scores[first : first + len(some)] = learner.embed(some, of_inputs)
         scores = torch.cat([each["scores"] for each in distributed.exchange({"scores": scores})])
     order = np.argsort(-scores.numpy(), kind="stable")
     if per_patient:
@@ -103,4 +104,10 @@ def _scoring(wanted: Tensor, ordinary: Tensor, unwanted: Tensor | None = None) -
     gram = others @ others.T + _SHRINKAGE * len(others) * torch.eye(len(others)).to(others)
     weight = gap - others.T @ torch.linalg.solve(gram, others @ gap)
     weight /= ((sought - usual) @ weight).abs().clamp(min=1e-12)
-    return lambda vectors: (unit(vectors - centre) - usual) @ weight
+    offset = usual @ weight
+
+    def score(vectors: Tensor) -> Tensor:
+        moved = vectors - centre
+        return moved @ weight / (moved.norm(dim=1).square() + 1e-12).sqrt() - offset
+
+    return score

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metamed.adaptation.covering import covering
+from metamed.adaptation.embedder import embedder
 from metamed.adaptation.policy import MOST_CANDIDATES, by_policy
 from metamed.adaptation.predictor import Predictor
-from metamed.core.modules import device_of, seeded
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
-from metamed.learners.choice import fresh_learner
+from metamed.scorers.batches import in_batches
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 from tasksets.inputs.base import Rows
@@ -62,8 +62,7 @@ def suggest(
     if not len(free):
         raise InputError("The pool has no case without a label. Add some, or give pool.without_labels().")
     predictor = learner if isinstance(learner, Predictor) else None
-    start = learner.learner if isinstance(learner, Predictor) else learner or "ridge"
-    learner = ready_for(fresh_learner(start, encoder, window, device, seed).eval(), pool.take(order), seed)
+    learner = embedder(learner, pool.take(order), encoder, window, device, seed)
     doubtful = predictor is not None and "predict_set" in predictor.target.offers
     y = _examples_y(predictor if doubtful else None) if policy == "learned" else None
     if predictor and doubtful:
@@ -85,16 +84,6 @@ def suggest(
     return chosen
 
 
-def ready_for(learner: Learner, shuffled: Cohort, seed: int) -> Learner:
-    """With an encoder for these cases. One that has seen no data takes its statistics from some of them."""
-    with seeded(seed):
-        encoder = learner.settle_encoder(shuffled)
-        sample = shuffled.take(np.arange(min(len(shuffled), learner.batch_rows)))
-        inputs = encoder.prepare(sample) if learner.width else encoder.setup_from_support(sample, None)
-    encoder.to(device_of(learner.prior)).check_ranges(inputs)
-    return learner
-
-
 def _examples_y(predictor: Predictor | None) -> Tensor:
     if not (predictor and predictor.support and predictor.support.examples):
         raise InputError(
@@ -113,5 +102,5 @@ def _vectors(learner: Learner, cases: Cohort, predictor: Predictor | None) -> Te
     """Of the cases, and then of the predictor's examples if it has kept them."""
     vectors = [learner.embed(cases)]
     if predictor and predictor.support and len(examples := predictor.support.inputs[:_AT_ONCE]):
-        vectors += [learner.encoder(learner.to_device(part)) for part in examples.split(learner.batch_rows)]
+        vectors += [in_batches(learner, learner.encoder, examples)]
     return torch.cat(vectors)

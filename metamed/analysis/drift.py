@@ -98,9 +98,10 @@ def drift(scorer: Scorer, reference: Reference, cohort: Cohort, false_alarms: fl
     if not len(cohort):
         raise InputError("The batch is empty. Give at least one input.")
     cohort = cohort.take(np.sort(np.random.default_rng(0).permutation(len(cohort))[:_MOST_ROWS]))
-    vectors = scorer.map(scorer.encoder.plain_vectors, cohort, checked=False).double()
-    patients = means_by(vectors, pd.factorize(cohort.column("patient"))[0])
-    gaps = reference.means.cpu().double() - patients.mean(dim=0)
+    vectors = scorer.map(scorer.encoder.plain_vectors, cohort, checked=False)
+    owners, patients = pd.factorize(cohort.column("patient"))
+    weights = 1 / (len(patients) * np.bincount(owners)[owners])  # Patients weigh equally.
+    gaps = reference.means.cpu().double() - torch.from_numpy(weights).to(vectors) @ vectors
     gram, counts, spreads = (each.cpu().numpy() for each in (gaps @ gaps.T, reference.counts, reference.spreads))
     # For shares s of the classes, s gram s is the squared distance, and s chance s is what chance alone would give.
     chance = np.diag(spreads / counts) + (spreads[:, None] + spreads) / (2 * len(patients))

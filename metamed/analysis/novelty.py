@@ -14,6 +14,7 @@ from metamed.core.algebra import class_means
 from metamed.encoders.base import Encoder
 from metamed.learners.novelty import Novelty
 from metamed.scorers import Scorer
+from metamed.scorers.batches import in_batches
 from metamed.scorers.support import Support
 from metamed.targets.calibration import Calibration, HeldOut
 from metamed.targets.weights import balancing
@@ -50,8 +51,7 @@ class OpenSet(NamedTuple):
             return cls(held=_with_shares(_of_scores(scorer, (folds := held_out()).scores), folds.units))
         learner, turns = scorer.learner, pd.Series(support.labels).groupby(support.labels).cumcount()
         support = support.take(np.sort(turns.to_numpy().argsort(kind="stable")[:_MOST_ROWS]))
-        batches = support.inputs.split(learner.batch_rows)
-        vectors = torch.cat([learner.encoder(learner.to_device(each)).cpu() for each in batches])
+        vectors = in_batches(learner, learner.encoder, support.inputs).cpu()
         y, gram = support.y(learner.target, scorer.classes).double(), (vectors @ vectors.T).double()
         lengths, reach = gram.diagonal(), class_means(vectors, y.to(vectors)).square().sum(dim=1).mean() + 1e-12
         # A large constant in the kernel is a free intercept.

@@ -4,14 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
 
 from metamed.scorers.support import Support
-from metamed.targets.base import Model
+from metamed.targets.base import Model, Target
 from metamed.targets.calibration import HeldOut
 from tasksets.common.errors import counted, listed
 
 _MOST_LINES = 20  # With more classes, a review gives their totals.
+_MOST_ROWS, _BLOCKS = 500, 20  # For the interval of the accuracy.
 
 
 @dataclass(frozen=True)
@@ -76,3 +78,32 @@ def worth(support: Support, held_out: HeldOut) -> NDArray[np.float64]:
     rivals = held_out.scores.scatter(1, own, -np.inf).amax(dim=1)
     values[held_out.rows] = (held_out.scores.gather(1, own)[:, 0] - rivals).numpy()
     return values[support.patient_rows]
+
+
+def measured_accuracy(target: Target, held: HeldOut) -> dict[str, float] | None:
+    """The `value` of held-out accuracy, its 95% interval from `low` to `high`, and the `patients` that it rests on.
+
+    The variance is that of leaving out blocks of patients. A share gets Wilson's interval, which is never a point.
+    """
+    rows = np.random.default_rng(0).permutation(len(held.rows))[:_MOST_ROWS]
+    patients = pd.factorize(held.units[rows])[0]
+    if (count := len(set(patients))) < 3:
+        return None
+    blocks = min(count, _BLOCKS)
+    parts = [rows, *(rows[patients % blocks != block] for block in range(blocks))]
+    value, *others = (target.accuracy(held.scores[part], held.y[part]).item() for part in parts)
+    variance, quantile = (blocks - 1) * np.var(others), scipy.special.stdtrit(blocks - 1, 0.975)
+    if "predict_interval" in target.offers:  # Its accuracy is minus the error.
+        value, half = -value, float(quantile * variance**0.5)
+        return {"value": value, "low": max(0.0, value - half), "high": value + half, "patients": count}
+    value = min(value, 1.0)
+    size = min(count, value * (1 - value) / variance) if variance > 1e-12 < value * (1 - value) else count
+    low, high = wilson(value, size, quantile)
+    return {"value": value, "low": low, "high": high, "patients": count}
+
+
+def wilson(share: float, size: float, quantile: float) -> tuple[float, float]:
+    """Wilson's (1927) interval of a share among `size` independent cases."""
+    pull = quantile**2 / size
+    centre, half = (share + pull / 2) / (1 + pull), np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return float(centre - half), float(centre + half)

@@ -18,7 +18,7 @@ _FEWEST_ROWS, _LEAST_SHARE = 5, 0.02  # What a rule must cover. With less, it wo
 
 
 class Condition(NamedTuple):
-    """A missing value meets no condition."""
+    """A test of one column, which a missing value never meets."""
 
     column: str
     relation: str  # "<=", ">", "is" or "is not"
@@ -34,10 +34,12 @@ class Condition(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """Attributes:
-    conditions: All must hold. The last rule has none.
-    rows, agreement: How many rows it decided, and on what share of those the predictor agrees.
-    prototype: The most typical of the rows on which it agrees, as a position in the cohort.
+    """One line of a rule list.
+
+    Attributes:
+        conditions: All must hold. The last rule has none.
+        rows, agreement: How many rows it decided, and on what share of those the predictor agrees.
+        prototype: The most typical of the rows on which it agrees, as a position in the cohort.
     """
 
     conditions: tuple[Condition, ...]

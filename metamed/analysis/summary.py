@@ -3,17 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-import pandas as pd
-import scipy
-
 from metamed.targets import Target
-from metamed.targets.calibration import HeldOut
 from tasksets.common.errors import counted, listed
 from tasksets.inputs.base import described
 
 RESEARCH_ONLY = "This is research software and not a medical device. Do not base a patient's care on it."
-_MOST_ROWS, _BLOCKS, _MOST_NAMED, _FEW = 500, 20, 30, 20
+_MOST_NAMED, _FEW = 30, 20
 # By the type of label: what a predictor does, and what its accuracy is called.
 _WORDS = {
     "class": ("Sorts {inputs} into {count:,} classes", "balanced accuracy"),
@@ -24,32 +19,8 @@ _WORDS = {
 _OTHER_WORDS = ("Labels {inputs}", "accuracy")
 
 
-def measured(target: Target, held: HeldOut) -> dict[str, float] | None:
-    """The `value` of held-out accuracy, its 95% interval from `low` to `high`, and the `patients` that it rests on.
-
-    The variance is that of leaving out blocks of patients. A share gets Wilson's interval, which is never a point.
-    """
-    rows = np.random.default_rng(0).permutation(len(held.rows))[:_MOST_ROWS]
-    patients = pd.factorize(held.units[rows])[0]
-    if (count := len(set(patients))) < 3:
-        return None
-    blocks = min(count, _BLOCKS)
-    parts = [rows, *(rows[patients % blocks != block] for block in range(blocks))]
-    value, *others = (target.accuracy(held.scores[part], held.y[part]).item() for part in parts)
-    variance, quantile = (blocks - 1) * np.var(others), scipy.special.stdtrit(blocks - 1, 0.975)
-    if "predict_interval" in target.offers:  # Its accuracy is minus the error.
-        value, half = -value, float(quantile * variance**0.5)
-        return {"value": value, "low": max(0.0, value - half), "high": value + half, "patients": count}
-    value = min(value, 1.0)
-    pull = quantile**2 / (
-        min(count, value * (1 - value) / variance) if variance > 1e-12 < value * (1 - value) else count
-    )
-    centre, half = (value + pull / 2) / (1 + pull), np.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
-    return {"value": value, "low": float(centre - half), "high": float(centre + half), "patients": count}
-
-
 def accuracy_text(target: Target | type[Target], found: Any) -> str:
-    """What `measured` found, for a sentence."""
+    """A predictor's `accuracy`, for a sentence."""
     digits = ".3g" if "predict_interval" in target.offers else ".0%"
     value, low, high = (format(found[key], digits) for key in ("value", "low", "high"))
     measure = _WORDS.get(target.name, _OTHER_WORDS)[1]

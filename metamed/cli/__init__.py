@@ -1,5 +1,7 @@
 """The `metamed` command. It parses, calls one verb and prints."""
 
+import atexit
+import gc
 import sys
 import warnings
 from importlib import import_module
@@ -16,6 +18,7 @@ for _name in _COMMANDS.split():
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Or Python's exit spends half a second looking for garbage among torch's objects.
     if isinstance(sys.stdout, TextIOWrapper):  # On Windows, a pipe would otherwise get the local code page.
         sys.stdout.reconfigure(encoding="utf-8")
     try:

@@ -7,7 +7,6 @@ from typing import Any
 
 import metamed as mm
 from metamed.cli.options import split_commas
-from metamed.cli.outputs import check_output  # noqa: F401
 from metamed.encoders.choice import EncoderLike
 from metamed.encoders.pictures.pretrained import DEFAULT_MODEL
 from metamed.encoders.pictures.self_supervised import SelfSupervised

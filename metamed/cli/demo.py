@@ -16,7 +16,7 @@ _ABOUT = "Made by metamed demo. The pictures are synthetic. The folder may be de
 def run_demo(folder: Path, steps: int, seed: int, device: str | None) -> tuple[mm.Predictor, mm.Cohort]:
     """Returns the predictor, and the rare cases that it has not seen."""
     try:
-        if folder.exists() and any(folder.iterdir()) and (folder / _MARK).read_text() != _ABOUT:
+        if folder.exists() and any(folder.iterdir()) and (folder / _MARK).read_text(errors="replace") != _ABOUT:
             raise FileExistsError
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _MARK).write_text(_ABOUT)

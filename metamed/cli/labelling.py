@@ -8,12 +8,14 @@ from typing import Any
 
 import pandas as pd
 
+from metamed.adaptation.predictor import Predictor
 from metamed.core.output import check_writable, csv_text, replacing
+from metamed.learners.base import Learner
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.options import Options
 from tasksets.reading.inputs import read_inputs
-from tasksets.reading.labelling_sheets import ID
+from tasksets.reading.labelling_sheets import ID, LabellingSheets
 from tasksets.sheets.sheet import is_sheet, read_sheet
 
 _LONGEST_CELL = 32_767
@@ -21,11 +23,15 @@ _LONGEST_CELL = 32_767
 
 def check_new(out: Path) -> None:
     if check_writable(out).exists():
-        raise InputError(
-            f"{out} exists, and may hold an expert's labels. Choose another name; give a filled sheet as --labelled."
-        )
+        raise InputError(f"{out} exists, and may hold an expert's labels. Choose another name for --out.")
     if out.suffix.lower() not in (".csv", ".xlsx"):
         raise InputError(f"{out} must end in .xlsx or .csv. Choose such a name.")
+
+
+def sheets_of(cases: Cohort, model: Learner | Predictor | str) -> LabellingSheets:
+    """With the columns that the model needs, if it has seen data."""
+    learner = model.learner if isinstance(model, Predictor) else model
+    return LabellingSheets(cases, None if isinstance(learner, str) else learner.encoder.schema)
 
 
 def write_sheet(frame: pd.DataFrame, out: Path) -> None:
@@ -38,7 +44,11 @@ def write_sheet(frame: pd.DataFrame, out: Path) -> None:
 
 
 def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
     for name, column in frame.items():
+        if found := ILLEGAL_CHARACTERS_RE.search(" ".join(map(str, [name, *column]))):
+            raise InputError(f'A cell of "{name}" has {found[0]!r}, which Excel cannot hold. End --out in .csv.')
         if (longest := max(map(len, map(str, column)), default=0)) > _LONGEST_CELL:
             raise InputError(f'A cell of "{name}" has {longest:,} characters, too many for Excel. End --out in .csv.')
     with pd.ExcelWriter(path, engine="openpyxl") as writer:

@@ -6,12 +6,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 from metamed.core.output import check_writable
+from metamed.evaluation.report.latex import MARK
 from metamed.storage import kind_of
 from tasksets.common.errors import InputError
 
 _OWN_COLUMN = re.compile(
     r"inputs?|instance|x|y|size|start|end|patient|question|prediction|probability|unusual|possible"
     r"|assumed prevalence|low|high|nearest examples|(p|score)\(.*\)|rank \d+.*|(millilitres|pixels) of \d+"
+)
+# How a report starts as CSV, JSON, HTML and LaTeX. A paper that only mentions metamed is someone's work.
+_REPORT = re.compile(
+    r'learner,seed,shots,|\{\s*"title":.*"figures":|<!doctype html>.*: metamed report</title>|' + re.escape(MARK),
+    re.DOTALL,
 )
 
 
@@ -27,9 +33,7 @@ def _is_predictions(file: Path) -> bool:
 
 
 def _is_report(file: Path) -> bool:
-    return bool(
-        re.match(r'learner,seed,shots,|\{\s*"title":.*"figures":|[<%].*metamed', _start(file).lstrip(), re.DOTALL)
-    )
+    return bool(_REPORT.match(_start(file).lstrip()))
 
 
 # What is quick to make again, and so may be replaced by another of its sort. A trained model is not among them.

@@ -70,7 +70,9 @@ def _answers(
                 predictor.probabilities(scores).gather(1, forced.argmax(dim=1, keepdim=True)).numpy().round(4)
             )
             pairs = zip(answers.prediction, answers.possible, strict=True)
-            answers["possible"] = [kept if f"|{name}|" in f"|{kept}|" else f"{kept}|{name}" for name, kept in pairs]
+            answers["possible"] = [
+                kept if pd.isna(name) or f"|{name}|" in f"|{kept}|" else f"{kept}|{name}" for name, kept in pairs
+            ]
     return answers
 
 
@@ -104,19 +106,22 @@ def instances(predictor: Predictor, cohort: Cohort) -> pd.DataFrame:
     return pd.concat(frames, keys=list(_names(cohort)), names=["input", "instance"]).round(4).reset_index()
 
 
-def summary(predictor: Predictor, examples: Cohort) -> str:
-    """What a predictor made of its examples. `examples` are its last ones, which are named if they look mislabelled."""
-    if "review" not in predictor.target.offers or not len(examples):
+def summary(predictor: Predictor, given: Cohort) -> str:
+    """What a predictor made of its examples. The last ones were `given`, and are named if they look mislabelled."""
+    places = np.flatnonzero(given.column("label").notna())
+    if "review" not in predictor.target.offers or not len(places):
         outputs = f" It answers with {listed(predictor.classes)}." * (len(predictor.classes) > 1)
-        return f"Adapted to {counted(len(examples), 'example')}.{outputs}"
-    review, names = predictor.review(), _names(examples)
-    lines, earlier = (
+        return f"Adapted to {counted(len(places), 'example')}.{outputs}"
+    review, earlier = predictor.review(), sum(predictor.shots.values()) - len(places)
+    lines, names, patients = (
         [str(review), predictor.target.assumption(predictor)],
-        sum(predictor.shots.values()) - len(examples),
+        _names(given),
+        given.known("patient"),
     )
     for row in review.doubtful[review.doubtful.row >= earlier].itertuples():
-        place = row.row - earlier
-        name = names[place] if "path" in examples.table else f"patient {examples.column('patient')[place]}"
+        name = names[place := places[row.row - earlier]]
+        if "path" not in given.table:
+            name = f"{given.schema.noun} {name}" + f", of patient {patients[place]}" * pd.notna(patients[place])
         lines.append(f'Check the label of {name}: it is "{row.label}", and looks like "{row.looks_like}".')
     return "\n".join(lines)
 

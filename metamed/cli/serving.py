@@ -10,8 +10,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from metamed.adaptation.predictor import Predictor
+from metamed.cli.description import summary_of
 from metamed.cli.labelling import next_command
-from metamed.loading import summary_of
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 

@@ -11,7 +11,8 @@ from metamed.core.algebra import class_means, cosines
 from metamed.evaluation.trials import Answers, Trial
 from metamed.learners.base import Learner, balanced_sample
 from metamed.learners.prior import PENALTY
-from metamed.targets.classes import balancing, one_hot
+from metamed.targets.classes import one_hot
+from metamed.targets.weights import balancing
 from tasksets.cohort import Cohort
 
 NEAREST, LOGISTIC, SITE = "nearest mean", "logistic regression", "site alone"

@@ -1,6 +1,9 @@
 """What every scorer offers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,6 +12,8 @@ from torch import Tensor, nn
 
 from metamed.encoders.base import Encoder
 from metamed.learners.base import Learner, State
+from metamed.learners.choice import on_vectors
+from metamed.scorers.batches import in_batches
 from metamed.scorers.options import AdaptOptions
 from metamed.scorers.support import MANY_CLASSES, Support
 from metamed.targets.calibration import HeldOut
@@ -17,6 +22,7 @@ from tasksets.common.errors import InputError
 from tasksets.inputs.base import Rows
 
 _MOST_FOLDS, _MOST_HELD = 5, 1000  # For many classes.
+_MOST_NUMBERS = 50_000_000  # Of the vectors that folds share.
 
 
 class Scorer(nn.Module):
@@ -65,7 +71,7 @@ class Scorer(nn.Module):
 
     def forward(self, prepared: Tensor) -> Tensor:
         """Logits `[n, outputs]` on the CPU, of any number of prepared inputs."""
-        scores = self._in_batches(self.logits, prepared)
+        scores = in_batches(self.learner, self.logits, prepared).cpu()
         if not scores.isfinite().all():
             raise InputError(
                 f'The learner "{self.learner.name}" gives scores that are not finite. Check the inputs for extreme '
@@ -86,7 +92,7 @@ class Scorer(nn.Module):
             inputs = self.encoder.prepare(cohort.take(rows))
             if checked:
                 self.encoder.check_ranges(inputs)
-            results.append(self._in_batches(function, inputs))
+            results.append(in_batches(self.learner, function, inputs).cpu())
         return torch.cat(results) if results else torch.empty(0)
 
     def held_out(self, support: Support, options: AdaptOptions, most_folds: int) -> HeldOut:
@@ -94,7 +100,7 @@ class Scorer(nn.Module):
 
         Of many classes' examples, a sample is held out.
         """
-        units, scores = support.likely_units(self.learner), [torch.empty(0, len(self.classes))]
+        units = support.likely_units(self.learner)
         target, many, testable = self.learner.target, len(self.classes) > MANY_CLASSES, None
         folds = support.folds(
             min(most_folds, _MOST_FOLDS) if many else most_folds, units, target.strata(support.labels)
@@ -105,17 +111,29 @@ class Scorer(nn.Module):
                 torch.tensor([name in names for name in self.classes]),
                 _sample(folds, units, options.seed),
             )
-        for fold in folds:
-            rest = support.take(np.setdiff1d(np.arange(len(units)), fold))
-            scores.append(self.fit(self.learner, rest, self.shots, options)(support.take(fold).inputs).float())
+        scores = torch.cat([torch.empty(0, len(self.classes)), *self._fold_scores(support, options, folds)])
         rows = np.concatenate([np.empty(0, np.intp), *folds])
         y = support.take(rows).y(target, self.classes) if many else support.y(target, self.classes)[rows]
-        return HeldOut(rows, len(units), torch.cat(scores), y, units[rows], testable)
+        return HeldOut(rows, len(units), scores, y, units[rows], testable)
 
-    @torch.no_grad()
-    def _in_batches(self, function: Callable[[Tensor], Tensor], prepared: Tensor) -> Tensor:
-        parts = prepared.split(self.learner.batch_rows)
-        return torch.cat([function(self.learner.to_device(part)).cpu() for part in parts])
+    def _fold_scores(self, support: Support, options: AdaptOptions, folds: list[Rows]) -> Iterator[Tensor]:
+        """Most learners only call their encoder, so many folds can share its vectors. The first shows if this does."""
+
+        def scores(learner: Learner, support: Support, fold: Rows) -> Tensor:
+            rest = support.take(np.setdiff1d(np.arange(len(support.examples)), fold))
+            return self.fit(learner, rest, self.shots, options)(support.take(fold).inputs).float()
+
+        learner, inputs, pool = self.learner, support.inputs, support.pool
+        count = len(inputs) + (0 if pool is None else len(pool))
+        if len(folds) > _MOST_FOLDS and count * learner.width <= _MOST_NUMBERS:
+            yield (first := scores(learner, support, folds[0]))
+            with suppress(Exception):  # It reaches into its encoder, as MAML does.
+                embed = partial(in_batches, learner, learner.encoder)
+                embedded = replace(support, inputs=embed(inputs), pool=None if pool is None else embed(pool))
+                if torch.allclose(scores(twin := on_vectors(learner), embedded, folds[0]), first, atol=1e-4):
+                    learner, support = twin, embedded
+            folds = folds[1:]
+        yield from (scores(learner, support, fold) for fold in folds)
 
 
 def _sample(folds: list[Rows], units: Rows, seed: int) -> list[Rows]:

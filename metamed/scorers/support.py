@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from metamed.learners.base import Learner, State
+from metamed.scorers.batches import in_batches
 from metamed.scorers.repeats import repeat_visits
 from metamed.targets import Target
 from tasksets.common.splits import linked
@@ -65,14 +66,12 @@ class Support:
         columns = [pd.Series(each, dtype="str") for each in zip(*(e.unit_digests for e in self.examples), strict=True)]
         return linked(*columns) if columns else np.empty(0, np.intp)
 
-    @torch.no_grad()
     def likely_units(self, learner: Learner) -> Rows:
         """`units`, with examples of unknown patients joined where they look like visits of one."""
         rows = np.intersect1d(np.flatnonzero([not each.unit_digests[0] for each in self.examples]), self.patient_rows)
         if len(rows) < 3:
             return self.units
-        parts = self.take(rows).inputs.split(learner.batch_rows)
-        vectors = torch.cat([learner.encoder.plain_vectors(learner.to_device(part)).cpu() for part in parts])
+        vectors = in_batches(learner, learner.encoder.plain_vectors, self.take(rows).inputs).cpu()
         visits = pd.Series(repeat_visits(vectors, learner.target.strata(self.labels)[rows]), rows)
         return linked(pd.Series(self.units), visits.reindex(range(len(self.examples))))
 

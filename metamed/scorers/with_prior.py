@@ -1,6 +1,7 @@
 """The learner joined with its prior: for a new site, and for new classes beside the known ones."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -10,6 +11,7 @@ from torch import Tensor
 from metamed.core.algebra import class_means, squared_distances
 from metamed.learners.base import Learner, State
 from metamed.scorers.base import Scorer
+from metamed.scorers.batches import in_batches
 from metamed.scorers.options import AdaptOptions
 from metamed.scorers.support import Support
 from metamed.scorers.trust import Site, preferences, trust_for
@@ -38,9 +40,10 @@ class PriorScorer(Scorer):
         if len(present) > 1:
             state |= prefixed("learner.", learner.adapt(Samples(inputs, y[:, present], pool)))
 
-        features = learner.encoder(inputs) if len(y) else y.new_zeros(0, learner.width)
+        embed = partial(in_batches, learner, learner.encoder)
+        features = embed(inputs) if len(y) else y.new_zeros(0, learner.width)
         old = y[:, known].any(dim=1)
-        site = Site(learner, features[old], y[old][:, known], None if pool is None else learner.encoder(pool))
+        site = Site(learner, features[old], y[old][:, known], None if pool is None else embed(pool))
         trust = trust_for(learner, int(site.y.any(dim=0).sum()))
         weight, bias = site.head(trust)
         state |= {"bias": bias, "trust": y.new_tensor([trust.learner, trust.scale])}

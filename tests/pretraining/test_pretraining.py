@@ -11,8 +11,8 @@ from torch import nn
 from toys import GENERAL_LEARNERS, same_weights
 
 import metamed as mm
+from metamed.cli.description import describe_file
 from metamed.core.modules import clone
-from metamed.loading import describe_file
 from metamed.pretraining import outcome
 from metamed.pretraining.batches import Batch, Pictures
 from metamed.testing import check_learner

@@ -11,8 +11,8 @@ import pytest
 from toys import blobs, first
 
 import metamed as mm
+from metamed.cli.description import describe_file
 from metamed.core.output import PrivateModelWarning
-from metamed.loading import describe_file
 from tasksets.fingerprints import Fingerprints
 
 

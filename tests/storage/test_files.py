@@ -9,7 +9,7 @@ import torch
 from toys import blobs, first, mlp
 
 import metamed as mm
-from metamed.loading import describe_file
+from metamed.cli.description import describe_file
 from metamed.storage.companion import read_model
 
 

@@ -26,7 +26,7 @@ _IR_VERSION = 9  # The oldest that has this set of operators, so that old runtim
 
 
 def export(predictor: Model, path: PathLike, cases: Sequence[Cohort], private: bool) -> float:
-    """Returns the largest difference that the check found."""
+    """Write the graph, if it gives the predictor's answers. Returns the largest difference from those."""
     check_writable(path)
     own, cpu = predictor.scorer, torch.device("cpu")
     state = {name: value.detach().cpu() for name, value in own.state.items()}
@@ -66,6 +66,7 @@ class _Traced(nn.Module):
         self.function = function
 
     def forward(self, one: Tensor) -> Tensor:
+        torch._C._jit_set_onnx_log_enabled(False)  # The exporter has turned it on, and would print a graph that fails.
         return self.function(one[None])[0].float()
 
 

@@ -75,6 +75,6 @@ def adapt(
         "estimate" if prevalence == ["estimate"] else options.pairs("--prevalence", prevalence, float)
     )
     predictor = mm.adapt(examples, start, **settings)
-    summary = predictions.summary(predictor, examples.labelled())
+    summary = predictions.summary(predictor, examples)
     predictor.save(out, updatable, purpose=purpose)
     print(summary, f"Saved {out}.", sep="\n")

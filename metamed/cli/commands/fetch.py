@@ -12,7 +12,7 @@ def fetch(
     folder: Annotated[Path, Argument(help="The folder to fill.")],
     model: Annotated[
         list[str] | None,
-        Option(help="pictures (the default), questions, a timm name or one on the hub. May be repeated."),
+        Option(help="pictures (the default), notes, questions, a timm name or one on the hub. May be repeated."),
     ] = None,
 ) -> None:
     """Download pretrained weights into a folder, to carry to a machine with no network."""
@@ -21,7 +21,7 @@ def fetch(
     from metamed.stems.sentences import DEFAULT_SENTENCES, FILES
 
     for word in model or ["pictures"]:
-        name = {"pictures": DEFAULT_MODEL, "questions": DEFAULT_SENTENCES}.get(word, word)
+        name = {"pictures": DEFAULT_MODEL, "notes": DEFAULT_SENTENCES, "questions": DEFAULT_SENTENCES}.get(word, word)
         repository = Origin.of(name).repository
         files = [WEIGHTS]
         if "/" in name:  # Its configuration says what else it needs.

@@ -36,9 +36,9 @@ def inspect(
 
         print(listing())
     elif is_model:
+        from metamed.cli.description import describe_file, model_card
         from metamed.cli.outputs import check_output
         from metamed.core.output import replacing
-        from metamed.loading import describe_file, model_card
 
         print(describe_file(source))
         if card:

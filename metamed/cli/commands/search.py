@@ -34,14 +34,12 @@ def search(
 
     from metamed.cli import arguments, labelling
     from metamed.core import distributed
-    from tasksets.reading.labelling_sheets import LabellingSheets
 
     with distributed.command():
         labelling.check_new(out)
         arguments.run_plugins(plugins)
         model, cases = arguments.model(learner, device), arguments.read(archive, reading).without_labels()
-        theirs = getattr(getattr(model, "learner", model), "encoder", None)
-        sheets = LabellingSheets(cases, theirs and theirs.schema)
+        sheets = labelling.sheets_of(cases, model)
         shown = labelling.read_examples(
             examples, sheets.pool, reading if Path(examples).is_dir() == Path(archive).is_dir() else {}
         )

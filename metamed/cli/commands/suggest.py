@@ -32,7 +32,6 @@ def suggest(
 ) -> None:
     """Write a sheet of the cases most worth labelling, for adapt or update to read once it is filled in."""
     from metamed.cli import arguments, labelling
-    from tasksets.reading.labelling_sheets import LabellingSheets
 
     labelling.check_new(out)
     arguments.run_plugins(plugins)
@@ -40,8 +39,7 @@ def suggest(
     if Path(pool).is_dir() and "label" not in cases.reading.columns and cases.column("label").notna().all():
         arguments.tell("Every file lies in a folder, so the folders are not taken for classes.")
         cases = cases.without_labels()
-    theirs = getattr(getattr(model, "learner", model), "encoder", None)
-    sheets = LabellingSheets(cases, theirs and theirs.schema)
+    sheets = labelling.sheets_of(cases, model)
     if labelled:
         sheets.take_labels(labelled, reading if Path(labelled).is_dir() == Path(pool).is_dir() else {})
     if sheets.pool.column("label").notna().all():

@@ -65,7 +65,7 @@ def _split(name: str, entry: Any, folder: Path) -> "tuple[mm.Cohort, mm.Cohort]"
         raise unknown("keyword of a data set", keyword, keywords)
     source, novel = entry.pop("source"), entry.pop("novel", None)
     source = source if source in mm.CATALOG and not (folder / source).exists() else str(folder / source)
-    entry |= {keyword: folder / entry[keyword] for keyword in ("files", "ontology") if keyword in entry}
+    entry |= {keyword: folder / str(entry[keyword]) for keyword in ("files", "ontology") if keyword in entry}
     cohort = arguments.read(source, entry)
     split = cohort.split(classes=novel) if novel else arguments.split(cohort, source, None, None)
     if split is None:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, stats
 
+from metamed.analysis.review import wilson
 from metamed.evaluation.report.metrics import Row
 from metamed.evaluation.trials import Trial
 from tasksets.cohort import Cohort
@@ -101,11 +102,10 @@ class Design:
         if patients < 2:
             return Interval(value, 0.0, 1.0)
         worth = value * (1 - value) / variance if variance > 1e-18 and 1e-9 < value < 1 - 1e-9 else patients
-        pull = quantile**2 / worth
-        centre, half = (value + pull / 2) / (1 + pull), np.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
+        low, high = wilson(value, worth, quantile)
         # However alike these patients were, so few can miss a minority of this size that always goes the other way.
         unseen = 1 - 0.05 ** (1 / patients)
-        low, high = min(centre - half, value * (1 - unseen)), max(centre + half, value + (1 - value) * unseen)
+        low, high = min(low, value * (1 - unseen)), max(high, value + (1 - value) * unseen)
         return Interval(value, max(0.0, low), min(1.0, high))
 
     def amount(self, seeds: Sequence[Statistic], counted: NDArray[np.bool_]) -> Interval:

@@ -94,11 +94,9 @@ class Report:
         """Write `.html` (one page that needs no other file), `.json` (everything), `.csv` (a row an episode) or
         `.tex` (a table for a paper, with the first learner's paired gains).
         """
-        from metamed.evaluation.report.page import page
-
         if (suffix := check_report_path(path)) == ".csv":
             return write_csv(self.to_frame(episodes=True), path)
-        text = {".html": page, ".json": _as_json, ".tex": _as_latex}[suffix](self)
+        text = {".html": _as_page, ".json": _as_json, ".tex": _as_latex}[suffix](self)
         with replacing(path) as scratch:
             scratch.write_text(text, "utf-8")
 
@@ -143,21 +141,27 @@ class Report:
     def __str__(self) -> str:
         wording = self.wording
         tables = {"": self.grid(wording.main, ["shots", "learner"], "metric")}
-        tables[f"Gain in {wording.main[0]} over:"] = self.grid([GAIN], ["shots", "learner", "of"], "metric")
+        gains = self.grid([GAIN], ["shots", "learner", "of"], "metric")
+        tables[f"Gain in {wording.main[0]}:"] = gains.rename_axis(index={"of": "over"})
         if len(self.data["classes"]) <= _MOST_CLASSES_SHOWN:
-            tables[f"By {wording.output}:"] = self.grid(
-                wording.by_class, ["shots", "learner", "of"], "metric", learners_only=True
-            )
+            by_class = self.grid(wording.by_class, ["shots", "learner", "of"], "metric", learners_only=True)
+            tables[f"By {wording.output}:"] = by_class.rename_axis(index={"of": wording.output})
         parts = ["\n".join(f"{heading}: {text}" for heading, text in self.summary.items())]
         parts.append(f"{self.headline} {wording.units}, with 95% intervals over patients.")
         for heading, table in tables.items():
             if len(table):
-                flat = table.rename_axis(columns=None).reset_index().rename(columns={"of": ""})
+                flat = table.rename_axis(columns=None).reset_index()
                 parts.append(f"{heading}\n{flat.to_string(index=False)}".lstrip("\n"))
         kept = [f"{name}: {each['kept']}" for name, seeds in self.learners.items() for each in seeds]
         return "\n\n".join([*parts, "\n".join([*kept, *self.notes])])
 
     __repr__ = __str__
+
+
+def _as_page(report: Report) -> str:
+    from metamed.evaluation.report.page import page
+
+    return page(report)
 
 
 def _as_json(report: Report) -> str:
@@ -197,11 +201,9 @@ def _summary(cohort: Cohort) -> dict[str, Any]:
     counts = {"samples": ("patient", "size"), "patients": ("patient", "nunique")}
     by = {"classes": outputs.groupby("label"), "sites": table.groupby("site")}
     return {
-        **{
-            "kind": cohort.kind,
-            "label_type": cohort.label_type,
-            "samples": len(table),
-            "patients": table.patient.nunique(),
-        },
+        "kind": cohort.kind,
+        "label_type": cohort.label_type,
+        "samples": len(table),
+        "patients": table.patient.nunique(),
         **{name: rows.agg(**counts).to_dict("index") for name, rows in by.items()},
     }

@@ -1,5 +1,6 @@
 """Testing on known classes at a new site."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from metamed.evaluation.methods import Methods
 from metamed.evaluation.tasks.base import Named
 from metamed.evaluation.tasks.classes import NewClasses
 from metamed.evaluation.trials import Answers, Trial, answered
+from metamed.learners.base import Learner
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
 from tasksets.samplers.base import Episodes
@@ -68,18 +70,28 @@ class NewSites(NewClasses):
     def _at(self, site: str, samplers: list[Episodes], methods: Methods, rest: Cohort | None) -> list[Trial]:
         """`rest` is what the learners were trained on, if it is at hand."""
         cohort, first, trials = self.cohort, methods.first, self.trials(samplers, site)
-        here = np.flatnonzero(cohort.column("site") == site)
-        unadapted = answers_of(adapt(cohort.take([]), first), first.encoder.prepare(cohort.take(here)), True)
-        pooled = rest and baselines.Pooled(first, rest, cohort.take(here))
-        learned, alone = self.learned(methods, trials, keep_known=True), EmbeddedTrials(first, cohort, trials)
+        learned = self.learned(methods, trials, keep_known=True)
+        plain = self._plain(site, first, trials, rest) if self.request.baselines else lambda _: iter(())
 
         def ask(trial: Trial) -> Named:
             yield from learned(trial)
             yield from self.outside_answers(methods, first, cohort.take(trial.support), cohort.take(trial.query), trial)
+            yield from plain(trial)
+
+        return answered(trials, ask)
+
+    def _plain(self, site: str, first: Learner, trials: list[Trial], rest: Cohort | None) -> Callable[[Trial], Named]:
+        """A function from one of a site's trials to the baselines' answers."""
+        cohort, here = self.cohort, np.flatnonzero(self.cohort.column("site") == site)
+        unadapted = answers_of(adapt(cohort.take([]), first), first.encoder.prepare(cohort.take(here)), True)
+        pooled = rest and baselines.Pooled(first, rest, cohort.take(here))
+        alone = EmbeddedTrials(first, cohort, trials)
+
+        def ask(trial: Trial) -> Named:
             examples, asked = here.searchsorted(trial.support), here.searchsorted(trial.query)
             yield baselines.UNADAPTED, Answers(unadapted.classes, unadapted.values[asked])
             yield baselines.ALONE, alone.answers(replace(trial, calibrated=False))
             if pooled:
                 yield baselines.POOLED, pooled.answers(examples, self.labels[trial.support], asked)
 
-        return answered(trials, ask)
+        return ask

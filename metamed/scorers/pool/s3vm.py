@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from metamed.core.algebra import cosines
-from metamed.targets.classes import balancing
+from metamed.targets.weights import balancing
 
 PENALTY = 0.5
 POOL_WEIGHTS = (0.0, 0.1, 0.3, 1.0)  # Of the whole pool's loss, beside the examples'. It grows by stages.

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from metamed.core.algebra import ridge
 from metamed.learners.base import Learner
-from metamed.targets.classes import balancing
+from metamed.scorers.batches import in_batches
+from metamed.targets.weights import balancing
 from tasksets.episode import Samples
 
 _PENALTY = 0.5  # The one that the ridge learner starts from.
@@ -19,9 +20,8 @@ _MORE = 4  # How many more inputs each class may take with each round.
 def embedded(learner: Learner, support: Samples) -> Tensor:
     """The vectors of the examples and of the pool, less the mean of all."""
     assert support.unlabelled is not None
-    parts = (*support.inputs.split(learner.batch_rows), *support.unlabelled.split(learner.batch_rows))
-    vectors = torch.cat([learner.encoder(part) for part in parts])
-    return vectors - vectors.mean(dim=0)
+    vectors = torch.cat([in_batches(learner, learner.encoder, each) for each in (support.inputs, support.unlabelled)])
+    return vectors.sub_(vectors.mean(dim=0))
 
 
 def room(learner: Learner) -> int:

@@ -6,7 +6,7 @@ from typer import Argument, Option
 from metamed.cli import options
 from metamed.cli.app import app
 from metamed.cli.options import Device, Plugins, Reading
-from tasksets.common.errors import counted
+from tasksets.common.errors import InputError, counted
 
 
 @app.command()
@@ -29,7 +29,9 @@ def update(
 
     check_output(out, file, more, replaces="predictor")
     arguments.run_plugins(plugins)
-    old, cases = arguments.predictor(file, device), arguments.read(more, reading).labelled()
+    old, cases = arguments.predictor(file, device), arguments.read(more, reading)
+    if not len(cases.labelled()):
+        raise InputError(f"No case of {more} has a label. Fill in its labels, or name their column with --label.")
     new = old.update(cases, rename=options.pairs("--rename", rename), new_classes=new_class)
     changes = [
         f"{name}: {counted(count, 'example')}, " + (f"from {old.shots[name]}." if name in old.shots else "and new.")
@@ -37,7 +39,8 @@ def update(
         if count != old.shots.get(name)
     ]
     changes += [f"{name}: no example is left." for name in old.shots if name not in new.shots]
-    if "review" in new.target.offers and (again := sum(old.shots.values()) + len(cases) - sum(new.shots.values())):
+    again = sum(old.shots.values()) + len(cases.labelled()) - sum(new.shots.values())
+    if "review" in new.target.offers and again:
         changes.append(f"It had {counted(again, 'case')} already, and now has the new labels for those.")
     if old.accuracy and new.accuracy:
         before, after = (accuracy_text(new.target, each.accuracy) for each in (old, new))
