@@ -88,7 +88,7 @@ def differential(data):
 def other_inputs(data):
     beats, nodules = np.load(data / "mitbih-ecg/beats.npz"), np.load(data / "lidc-nodules-3d/nodules.npz")
     cohorts = {
-        "heartbeats": (mm.Cohort.from_arrays(beats["signals"], beats["labels"], kind="signal", rate=360), 200, 2000),
+        "heartbeats": (mm.Cohort.from_arrays(beats["signals"], beats["labels"], kind="signal", rate=360), 50, 500),
         "notes": (mm.Cohort.read(data / "mtsamples/notes.csv", text="text"), 4, 20),
         "volumes": (mm.Cohort.from_arrays(nodules["volumes"], nodules["labels"], kind="volume"), 4, 20),
     }

@@ -34,7 +34,7 @@ def respelled(cohort: Cohort, known: Sequence[str], rename: Mapping[str, str]) -
 
     Where a label has one `disease_id`, and a known class has that too, their names need not agree.
     """
-    if known and "disease_id" in cohort.take([]).table:
+    if known and cohort.has_column("disease_id"):
         meanings, pairs = _by_name_or_id(known), cohort.table[["label", "disease_id"]].dropna().drop_duplicates()
         ids = ((label, _plain(str(own))) for label, own in pairs.drop_duplicates("label", keep=False).to_numpy())
         rename = {label: meanings[own][0] for label, own in ids if len(meanings.get(own, ())) == 1} | dict(rename)

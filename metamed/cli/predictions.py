@@ -113,15 +113,12 @@ def summary(predictor: Predictor, given: Cohort) -> str:
         outputs = f" It answers with {listed(predictor.classes)}." * (len(predictor.classes) > 1)
         return f"Adapted to {counted(len(places), 'example')}.{outputs}"
     review, earlier = predictor.review(), sum(predictor.shots.values()) - len(places)
-    lines, names, patients = (
-        [str(review), predictor.target.assumption(predictor)],
-        _names(given),
-        given.known("patient"),
-    )
+    lines = [str(review), predictor.target.assumption(predictor)]
+    names, patients = _names(given), given.known("patient")
     for row in review.doubtful[review.doubtful.row >= earlier].itertuples():
         name = names[place := places[row.row - earlier]]
         if "path" not in given.table:
-            name = f"{given.schema.noun} {name}" + f", of patient {patients[place]}" * pd.notna(patients[place])
+            name = f"{given.schema.noun} {name}" + f" (patient {patients[place]})" * pd.notna(patients[place])
         lines.append(f'Check the label of {name}: it is "{row.label}", and looks like "{row.looks_like}".')
     return "\n".join(lines)
 

@@ -70,3 +70,13 @@ def test_what_cannot_be_exported_is_refused_and_leaves_no_file(tmp_path):
     with pytest.raises(mm.InputError, match="differs from the predictor"):
         mm.adapt(blobs(3), encoder=mm.Tabular(Untraceable())).export(tmp_path / "p.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_failed_export_prints_nothing(tmp_path, capfd):
+    class Unsupported(nn.Module):
+        def forward(self, rows):
+            return rows.erfc()
+
+    with pytest.raises(mm.InputError, match="cannot be written as ONNX"):
+        mm.adapt(blobs(3), encoder=mm.Tabular(Unsupported())).export(tmp_path / "p.onnx")
+    assert capfd.readouterr() == ("", "")

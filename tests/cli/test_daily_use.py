@@ -90,3 +90,21 @@ def test_help_shows_no_python_types(metamed):
     for command in app.registered_commands:
         text = metamed(command.name or command.callback.__name__, "--help")
         assert "--help" in text and not re.search(r"<\w|\b(str|int|float|bool|list\[|None|Path)\b", text), text
+
+
+def test_a_doubtful_label_is_named_by_its_row_or_its_bag(metamed):
+    rows = ward(30, noise=0.2)
+    rows.loc[:1, "label"], rows.loc[6, "label"] = None, "gout"
+    rows.to_csv("rows.csv", index=False)
+    assert 'label of table row 7 (patient p0-6): it is "gout"' in metamed("adapt", "rows.csv", "--out", "p")
+    pd.concat([rows[2:]] * 2).rename(columns={"patient": "slide"}).to_csv("bags.csv", index=False)
+    assert 'label of bag p0-6: it is "gout"' in metamed("adapt", "bags.csv", "--bag", "slide", "--out", "p")
+
+
+def test_a_character_that_excel_cannot_hold_is_refused(metamed):
+    ward(9).drop(columns="label").replace("f", "f\x02emale").to_csv("pool.csv", index=False)
+    assert "End --out in .csv" in metamed("suggest", "pool.csv", "--out", "asked.xlsx", status=2)
+
+
+def test_the_version(metamed):
+    assert re.fullmatch(r"metamed \d+\.\d+\S*\n", metamed("--version"))

@@ -21,6 +21,8 @@ def files(metamed):
     mm.train(mm.Cohort.read("common.csv"), steps=0).save("learner")
     metamed("adapt", "few.csv", "--out", "predictor")
     Path("checked.csv").write_text("input,prediction,my diagnosis\n1,well,ill\n")
+    Path("paper.tex").write_text("% Second draft\nWe used metamed.\n")
+    Path("notes.html").write_text("<!doctype html><title>Notes on metamed</title>")
 
 
 @pytest.mark.parametrize(
@@ -33,6 +35,8 @@ def files(metamed):
         "update predictor more.csv --out predictor",
         "train common.csv --steps 0 --out learner",
         "evaluate more.csv --learner predictor --report few.csv",
+        "evaluate more.csv --learner predictor --report paper.tex",
+        "evaluate more.csv --learner predictor --report notes.html",
     ],
 )
 def test_work_is_not_replaced(metamed, files, command):
@@ -45,7 +49,7 @@ def test_a_command_replaces_its_own_output(metamed, files):
     for _ in range(2):
         metamed("adapt", "few.csv", "--out", "predictor")
         metamed("predict", "predictor", "more.csv", "--top", 2, "--out", "answers.csv")
-        reports = (word for suffix in ("html", "json", "csv") for word in ("--report", f"report.{suffix}"))
+        reports = (word for suffix in ("html", "json", "csv", "tex") for word in ("--report", f"report.{suffix}"))
         metamed("evaluate", "more.csv", "--learner", "predictor", *reports)
     assert len(pd.read_csv("answers.csv")) == 10
     assert ".csv" in metamed("predict", "predictor", "more.csv", "--out", "answers.xlsx", status=2)
@@ -54,6 +58,8 @@ def test_a_command_replaces_its_own_output(metamed, files):
 def test_update_says_what_changed(metamed, files):
     assert "well: 10 examples, from 5." in metamed("update", "predictor", "more.csv", "--out", "new")
     assert mm.load("predictor").shots["well"] == 5
+    pd.read_csv("more.csv").drop(columns="label").to_csv("unfilled.csv", index=False)
+    assert "has a label" in metamed("update", "predictor", "unfilled.csv", "--out", "newer", status=2)
 
 
 def test_a_pipe_gets_utf8(files):

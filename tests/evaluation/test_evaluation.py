@@ -116,6 +116,12 @@ def test_new_sites_are_left_out_in_turn():
     assert by_site.value.mean() == pytest.approx(figure(report, "balanced accuracy", "ridge").value)
 
 
+def test_a_new_site_can_be_tested_without_baselines():
+    site, learner = blobs(3, sites=1, seed=1), mm.Ridge().fit(blobs(3))
+    report = mm.evaluate(site, learner, new_site=True, shots=1, count=1, baselines=False)
+    assert set(report.to_frame().learner) == {"ridge"}
+
+
 @pytest.mark.parametrize("width", [8, 80], ids=["primal", "dual"])
 def test_pooled_retraining_equals_retraining(width):
     rest, site = blobs(3, 20, width=width, sites=2, shift=1).split(sites=["s1"])
