@@ -34,6 +34,9 @@ class Fitted(nn.Module):
         for name in buffers:
             self.register_buffer(name, torch.empty(0))
 
+    def mute(self) -> None:
+        """Set aside what it has learned from labels and would keep when fitted again, for a test on those rows."""
+
     def get_extra_state(self) -> dict[str, Any]:
         return self.facts
 

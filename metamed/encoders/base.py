@@ -53,6 +53,11 @@ class Encoder(Component):
         """How many inputs to run at a time outside an episode."""
         return 1024 if self.estimates else 64
 
+    @property
+    def view_widths(self) -> tuple[int, ...] | None:
+        """The widths of the two views of its vectors that co-training takes; None for their halves."""
+        return None
+
     @classmethod
     def for_cohort(cls, cohort: Cohort, **settings: Any) -> Self:
         """The encoder that this class's name stands for, given the data."""

@@ -101,6 +101,10 @@ class Learner(Component):
         """The task's parameters, from its examples."""
         raise NotImplementedError
 
+    def adapt_in_training(self, support: Samples) -> State:
+        """What validation adapts by: `adapt`, unless that has a costly stage that training goes without."""
+        return self.adapt(support)
+
     def score(self, state: State, inputs: Tensor) -> Tensor:
         """Unnormalised scores `[n, outputs]`, each from its own input and the state alone."""
         raise NotImplementedError

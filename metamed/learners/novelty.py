@@ -33,6 +33,7 @@ class Novelty(Fitted):
         centres = _centres(vectors, classes, patients)
         self.centres = centres if len(centres) else vectors.mean(dim=0, keepdim=True)
         self.radius = _radius(_distances(vectors, self.centres), vectors)
+        self.facts = {} if len(set(patients)) > 1 else {"one patient": True}
 
     def with_support(self, vectors: Tensor, classes: Rows, patients: Rows) -> "Novelty":
         """For a predictor, which also finds its support set ordinary."""

@@ -139,17 +139,20 @@ class ViewEpisodes(ClassEpisodes):
 def _relabelled(cohort: Cohort, **columns: list[str]) -> Cohort:
     """With made-up labels, which like an array's integers match no class of any other cohort."""
     table = cohort.table.assign(**{name: pd.Series(values, dtype="str") for name, values in columns.items()})
-    return Cohort(table, cohort.source.take(cohort.rows), replace(cohort.reading, named_labels=False))
+    return Cohort(
+        table, cohort.source.take(cohort.rows), replace(cohort.reading, named_labels=False, label_type="class")
+    )
 
 
 def _main_directions(cohort: Cohort, request: EncoderLike) -> Tensor:
     """The cohort's vectors along their principal components, `[n, at most 64]`."""
+    # With a class for each row, the vectors are centred and nothing in them is damped.
+    cohort = _relabelled(cohort, label=list(map(str, range(len(cohort)))))
     learner = fresh_learner("protonet", request).setup(cohort)
     learner.encoder.preload(cohort)
     some = cohort.take(torch.randperm(len(cohort))[:_MOST_FITTED])
     if isinstance(request, str | None):
-        # With a class for each row, the vectors are centred and nothing in them is damped.
-        learner.fit_encoder(_relabelled(some, label=list(map(str, range(len(some))))))
+        learner.fit_encoder(some)
     with evaluating(learner):
         known = learner.embed(some)
         directions = torch.pca_lowrank(known, min(_DIRECTIONS, *known.shape))[2]

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
 from importlib.util import find_spec
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -128,7 +129,8 @@ def pretrain(
 def _weights(objective: str | Mapping[str, float], known: Mapping[str, type]) -> dict[str, float]:
     if isinstance(objective, str):
         objective = {name.strip().lower(): 1.0 for name in objective.split("+")}
-    if not isinstance(objective, Mapping) or not objective or not all(0 < w < math.inf for w in objective.values()):
+    given = objective.values() if isinstance(objective, Mapping) else ()
+    if not given or not all(isinstance(weight, Real) and 0 < float(weight) < math.inf for weight in given):
         raise InputError('Give the objective as "simclr", as "simclr+rotation", or as weights above 0 by name.')
     for name in set(objective) - set(known):
         raise unknown("objective", name, known)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
@@ -20,6 +21,7 @@ from metamed.stems.base import Parts, Stem
 from metamed.stems.encode import Inputs, encode
 from metamed.stems.layout import Layout, Part
 from metamed.stems.published import CONFIG, WEIGHTS, published_file
+from metamed.stems.recipes import FAILURES
 from tasksets.common.errors import InputError
 
 DEFAULT_SENTENCES = "sentence-transformers/all-MiniLM-L6-v2"
@@ -133,8 +135,12 @@ def published(model: str) -> Sentences:
         )
         found = {name.removeprefix("bert."): value for name, value in load_file(weights).items()}
         sentences.network.load_state_dict({name: found[name] for name in sentences.network.state_dict()})
-    except (OSError, KeyError) as error:
-        raise InputError(f'"{model}" is not a BERT with {", ".join(FILES)}: {error!r}. Name another.') from error
+    except InputError:
+        raise
+    except (OSError, KeyError, SafetensorError, *FAILURES) as error:
+        raise InputError(
+            f'"{model}" is not a BERT with {", ".join(FILES)}: {repr(error)[:200]}. Name another.'
+        ) from error
     if sizes.get("model_type") != "bert":
         raise InputError(f'"{model}" is not a BERT. Name one, such as "{DEFAULT_SENTENCES}".')
     return sentences

@@ -91,6 +91,11 @@ class Target(Fitted):
             remedy = "Leave it out" if what.endswith("=") else f"Use {' or '.join(usable)}"
             raise InputError(f'{what} is not for labels of the type "{self.name}". {remedy}.')
 
+    @property
+    def as_given(self) -> bool:
+        """Whether outputs weigh as often as they were given, and not equally."""
+        return False
+
     # Labels
 
     def examples(self, learner: Embedder, cohort: Cohort) -> Cohort:

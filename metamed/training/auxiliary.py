@@ -55,6 +55,8 @@ class WithAuxiliary(nn.Module):
 def _coded(column: pd.Series) -> np.ndarray:
     """A number, or an indicator a category, `[n, k]`: centred, with a total variance of 1, and NaN where missing."""
     numbers = pd.to_numeric(column, errors="coerce")
+    if numbers.abs().eq(np.inf).any():
+        raise InputError(f'The auxiliary column "{column.name}" holds an infinite value. Mend it, or empty that cell.')
     if numbers.count() == column.count():
         values = numbers.to_numpy(float, na_value=np.nan)[:, None]
     elif column.nunique() <= _MOST_CATEGORIES:

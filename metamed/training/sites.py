@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from metamed.core.modules import clone
-from metamed.encoders.pictures.pooling import TokenPooling
+from metamed.core.modules import Fitted, clone, outside_frozen
 from metamed.learners.base import Learner, balanced_sample
 from metamed.scorers.trust import Site, Trust, coverage, preferences
 from metamed.targets.calibration import fitted_scale
@@ -95,8 +94,8 @@ def _trials(learner: Learner, cohort: Cohort, name: str, seed: int) -> Iterator[
     if not by_shots:
         return
     outsider = clone(learner)
-    for pooling in (each for each in outsider.modules() if isinstance(each, TokenPooling)):
-        pooling.mute()  # It has seen this site's labels, and would make the prior look better there than it is.
+    for part in (each for each in outside_frozen(outsider) if isinstance(each, Fitted)):
+        part.mute()  # What has seen this site's labels would make the prior look better there than it is.
     rest = balanced_sample(rest, max(_FEWEST_FITTED, _MOST_FITTED_NUMBERS // learner.width))
     outsider.fit_encoder(rest)
     outsider.fit_prior(rest)

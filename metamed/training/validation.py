@@ -1,9 +1,9 @@
 """What `train` holds out, and what it measures there."""
 
-import statistics
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -79,7 +79,7 @@ class Validation:
         def answers(shots: int) -> tuple[Tensor, Tensor]:
             episodes = self.episodes.over(cohort, shots=max(1, shots))
             found = [each[1:] for each in _answers(learner, episodes, adapts=shots > 0)]
-            ways = statistics.mode(y.shape[1] for _, y in found)
+            ways = mode(y.shape[1] for _, y in found)
             scores, y = zip(*(each for each in found if each[1].shape[1] == ways), strict=True)
             return torch.cat(scores).cpu(), torch.cat(y).cpu()
 
@@ -89,7 +89,7 @@ class Validation:
 
 
 def _answers(learner: Learner, episodes: Episodes, adapts: bool = True) -> Iterator[Answers]:
-    """Most learners only call their encoder, so each row can be embedded once. The first episode shows if this does."""
+    """Each episode's results. Rows are embedded only once if the first episode shows that this changes nothing."""
     drawn = list(episodes)
     yield (first := _answered(learner, learner.loaded(drawn[0].support), learner.loaded(drawn[0].query), adapts))
     twin, cohort = on_vectors(learner), episodes.cohort
@@ -110,13 +110,13 @@ def _answers(learner: Learner, episodes: Episodes, adapts: bool = True) -> Itera
 
 
 def _answered(learner: Learner, support: Samples, query: Samples, adapts: bool) -> Answers:
-    """What training knows of findings takes no part."""
+    """One episode. Its outputs are given no names, so what training knows of findings takes no part."""
     target, kept = learner.target, slice(None if adapts else 0)
     shown = Samples(support.inputs[kept], support.y[kept], classes=("",) * support.y.shape[1])
-    frame, adapt = target.support_statistics(learner, shown), getattr(learner, "adapt_in_training", learner.adapt)
-    scores = learner.score(adapt(target.pose(learner, frame, support)), query.inputs)
-    loss = target.loss(scores, target.pose(learner, frame, query).y)
-    return loss, target.decode(learner, frame, query.inputs, scores if adapts else None), query.y
+    statistics = target.support_statistics(learner, shown)
+    scores = learner.score(learner.adapt_in_training(target.pose(learner, statistics, support)), query.inputs)
+    loss = target.loss(scores, target.pose(learner, statistics, query).y)
+    return loss, target.decode(learner, statistics, query.inputs, scores if adapts else None), query.y
 
 
 def given(episodes: Episodes, cohort: Cohort) -> Validation:

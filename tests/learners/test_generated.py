@@ -36,3 +36,15 @@ def test_it_keeps_the_contract_and_too_little_to_rebuild_a_patient():
     directions = fitted(blobs(patients=5)).variation.directions
     assert torch.linalg.matrix_rank(directions).tolist() == [2] * 6
     assert not fitted(blobs(patients=2)).variation.directions.numel()
+
+
+def test_sparse_labels_give_the_same_classifier():
+    learner, x = fitted(blobs()), torch.tensor(blobs(seed=1).source.array[:3])
+    dense, sparse = (learner.adapt(mm.Samples(x, y)) for y in (torch.eye(3), torch.eye(3).to_sparse()))
+    torch.testing.assert_close(sparse, dense)
+
+
+def test_it_forgets_the_variation_once_its_vectors_grow_longer():
+    learner = fitted(blobs())
+    learner.build_for(torch.zeros(2, 9))
+    assert learner.adapt(mm.Samples(torch.eye(9)[:2], torch.eye(2)))["weight"].shape == (9, 2)

@@ -213,3 +213,9 @@ def test_by_default_the_inner_steps_reach_the_encoder(name):
     learner = mm.LEARNERS[name](mlp()).fit(blobs())
     state = learner.adapt(learner.prepare(mm.ClassEpisodes(blobs())[0]).support)
     assert all((state[key] - start).abs().max() > 1e-7 for key, start in learner.body().items())
+
+
+@pytest.mark.parametrize(("name", "option"), [("local", "parts"), ("tim", "confidence"), ("pmf", "inner_lr")])
+def test_a_setting_out_of_range_is_named(name, option):
+    with pytest.raises(mm.InputError, match=option):
+        mm.LEARNERS[name](**{option: -1})

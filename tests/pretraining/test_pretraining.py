@@ -240,3 +240,17 @@ def test_importing_lightly_opens_no_connection():
     watch = "sys.addaudithook(lambda event, _: event in ('socket.connect', 'socket.getaddrinfo') and os._exit(3))"
     code = f"import os, sys; {watch}; import metamed.pretraining.objectives"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("label_type", ["number", "multilabel"])
+def test_made_up_episodes_ignore_the_type_of_label(label_type):
+    pictures = np.random.default_rng(0).random((24, 4, 4, 3), np.float32)
+    labels = np.arange(24.0) if label_type == "number" else np.eye(2)[np.arange(24) % 2]
+    cohort = mm.Cohort.from_arrays(pictures, labels, label_type=label_type)
+    for episodes in mm.ViewEpisodes(cohort, ways=2), mm.ClusterEpisodes(cohort, nn.Flatten(), clusters=2, partitions=1):
+        assert episodes.cohort.label_type == "class" and episodes.draw(0).support.y.shape[1] == 2
+
+
+def test_a_weight_must_be_a_number(lesions):
+    with pytest.raises(mm.InputError, match="weights above 0"):
+        mm.pretrain(lesions, {"simclr": "heavy"})

@@ -120,3 +120,11 @@ def test_a_file_of_format_1_gives_up_its_rows_when_saved_again(tmp_path, request
     assert not any(row.numpy().tobytes() in file.read_bytes() for row in old.support.inputs)
     more = mm.Cohort.read(pd.DataFrame({"a": [0.1], "b": [0.2], "sex": "f", "label": "x"}))
     assert mm.load(file).update(more).shots == {"x": 11, "y": 10}
+
+
+def test_a_learner_trained_on_one_patient_is_private(tmp_path):
+    x = blobs().source.array[:6]
+    learner = mm.Ridge().fit(mm.Cohort.from_arrays(x, x[:, 0], patients=["only"] * 6, label_type="number"))
+    with pytest.warns(PrivateModelWarning, match="trained on one patient"):
+        learner.save(tmp_path / "one")
+    assert not (tmp_path / "one").stat().st_mode & 0o077

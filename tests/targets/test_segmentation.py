@@ -77,6 +77,7 @@ def test_learners_train_on_organs(name, sheet):
     learner = mm.train(
         cohort.take(range(4)), name, encoder=encoder(), steps=2, episodes={"ways": 1, "locations": 20}, validate=False
     )
+    # The soft scores of `local` count as those of a faint organ and are lifted, which thickens this box.
     assert overlap(mm.adapt(cohort.take([4]), learner).predict(cohort.take([5]))[0], 5) > 0.55
 
 

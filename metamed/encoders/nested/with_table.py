@@ -97,6 +97,10 @@ class WithTable(Nested):
         columns = self.table.prepare(self._table_cohort(cohort))
         return self._joined(self.inner.prepare(self.inner_cohort(cohort), views), columns)
 
+    def join(self, first: Tensor, second: Tensor) -> Tensor:
+        inner, columns = zip(self._split(first), self._split(second), strict=True)
+        return self._joined(self.inner.join(*inner), torch.cat(columns))
+
     def _joined(self, inner: Tensor, columns: Tensor) -> Tensor:
         return torch.cat([inner.flatten(1), columns.to(inner)], dim=1)
 
@@ -118,7 +122,8 @@ class WithTable(Nested):
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         inner, columns = self._split(inputs)
-        self.inner.fit(inner, labels)
+        if self.inner.estimates:
+            self.inner.fit(inner, labels)
         self.table.fit(columns, labels)
         self.measure_inner(inner[:2])
 

@@ -118,10 +118,5 @@ class PictureEncoder(Encoder):
         return Occlusion(names, without, shown, grid_boxes(len(pieces), 1, 1))
 
 
-def as_floats(source: ArraySource, cohort: Cohort) -> NDArray[np.float32]:
-    """The cohort's arrays with their values as given, but for pictures of bytes, which become 0 to 1."""
-    return source.batch(cohort.rows)
-
-
 def first_frames(cohort: Cohort) -> NDArray[np.float32]:
     return cohort.source.as_pictures().frames(cohort.rows[0])

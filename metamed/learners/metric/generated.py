@@ -42,6 +42,9 @@ class GeneratedExamples(Ridge):
         if min(generated, nearest) < 1 or not 0 <= pull < 1:
             raise InputError("generated and nearest must be at least 1, and pull from 0 to below 1.")
         self.generated, self.nearest, self.pull = generated, nearest, pull
+
+    def build(self, width: int) -> None:
+        super().build(width)
         self.variation = _Variation("means", "directions")
 
     def fit_prior(self, cohort: Cohort) -> None:
@@ -77,7 +80,7 @@ class GeneratedExamples(Ridge):
         features = self.encoder(support.inputs)
         rows = torch.cat([features[:, None], self.draws(features)], dim=1)
         y, weights = (
-            each.repeat_interleave(rows.shape[1], dim=0)
+            each.to_dense().repeat_interleave(rows.shape[1], dim=0)
             for each in (self.target.least_squares_y(support.y), self.target.weights(support.y) / rows.shape[1])
         )
         weight, bias = ridge(rows.flatten(0, 1), y, weights, self.log_penalty.exp())

@@ -6,6 +6,7 @@ from metamed.core.algebra import cosines, unit
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
+from tasksets.common.errors import InputError
 from tasksets.episode import Samples
 
 
@@ -23,6 +24,8 @@ class LocalPrototypes(Learner):
 
     def __init__(self, encoder: EncoderLike = None, *, parts: int = 64) -> None:
         super().__init__(encoder)
+        if parts < 1:
+            raise InputError("parts is a number of prototypes, and must be at least 1.")
         self.parts = parts
 
     def build(self, width: int) -> None:

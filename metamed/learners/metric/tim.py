@@ -5,6 +5,7 @@ from metamed.core.algebra import class_means, squared_distances, unit
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
+from tasksets.common.errors import InputError
 from tasksets.episode import Samples
 
 
@@ -27,6 +28,8 @@ class TIM(Learner):
         self, encoder: EncoderLike = None, *, iterations: int = 150, supervision: float = 0.1, confidence: float = 0.1
     ) -> None:
         super().__init__(encoder)
+        if min(iterations, confidence) < 0 or supervision <= 0:
+            raise InputError("iterations and confidence must be at least 0, and supervision above 0.")
         self.iterations, self.supervision, self.confidence = iterations, supervision, confidence
 
     def build(self, width: int) -> None:

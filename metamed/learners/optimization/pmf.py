@@ -8,6 +8,7 @@ from metamed.learners.base import Learner, State
 from metamed.learners.optimization.inner.derivatives import Parameters, gradients
 from metamed.learners.optimization.inner.functional import call
 from metamed.storage import prefixed, under
+from tasksets.common.errors import InputError
 from tasksets.episode import Samples
 
 
@@ -29,6 +30,8 @@ class PMF(Learner):
         self, encoder: EncoderLike = None, *, inner_steps: int = 10, inner_lr: float | None = None, dropout: float = 0.5
     ) -> None:
         super().__init__(encoder)
+        if min(inner_steps, inner_lr or 0) < 0 or not 0 <= dropout < 1:
+            raise InputError("inner_steps and inner_lr must be at least 0, and dropout from 0 to below 1.")
         self.inner_steps, self.inner_lr, self.dropout = inner_steps, inner_lr, dropout
 
     def build(self, width: int) -> None:

@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -94,3 +95,10 @@ def test_a_removed_word_is_gone_wherever_it_stood(predictor):
 def test_a_gradient_learner_adapts_on_notes():
     support = mm.Cohort.read(SHEET[:8], text="report")
     assert mm.adapt(support, "maml", encoder="text-ngrams").predict([note("lung", 60)]) == ["lung"]
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_a_damaged_sentence_encoder_is_refused(name, bert, tmp_path):
+    (shutil.copytree(bert[0], tmp_path / "bert") / name).write_text("{")
+    with pytest.raises(mm.InputError, match="is not a BERT"):
+        published(str(tmp_path / "bert"))

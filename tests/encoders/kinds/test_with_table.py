@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from kind_files import STAINS, TOPICS, note, sheet_of, through_the_verbs, tiny_network
+from kind_files import STAINS, TOPICS, note, sheet_of, slide_pixels, through_the_verbs, tiny_network, write_slide
 from PIL import Image
 from toys import accuracy, first
 
@@ -108,3 +108,26 @@ def test_a_pacs_export_is_joined_with_its_columns(tmp_path):
     cohort = mm.Cohort.read(rows, files=tmp_path, features="age")
     again = cohort.schema.read(rows, Options(files=tmp_path)).source
     assert cohort.source.columns.frame.age.tolist() == again.columns.frame.age.tolist() == [60]
+
+
+def test_a_pretrained_network_trains_whole_beside_the_columns(sheet):
+    cohort, network = (
+        mm.Cohort.read(sheet, features="age"),
+        mm.Pretrained("test_vit", weights=False, size=32, trainable=True),
+    )
+    learner = mm.train(cohort, encoder=network, steps=1, validate=False)
+    assert accuracy(mm.adapt(cohort, learner), cohort) > 0.5
+
+
+def test_bags_of_unequal_sizes_join_beside_the_columns(tmp_path):
+    def cells(label, number):
+        tissue = ((0, 0), (1, 1))[: 1 + number % 2]
+        return {
+            "path": str(write_slide(tmp_path / f"{number}.tif", slide_pixels(label, number, tissue))),
+            "age": number,
+        }
+
+    cohort = mm.Cohort.read(sheet_of(["pink", "blue"], 2, cells), kind="slide", features="age")
+    encoder = mm.Ridge(mm.Bag(mm.Conv4(width=2, size=16), "mean")).setup(cohort).encoder
+    apart = (encoder.prepare(cohort.take([row])) for row in (0, 1))
+    assert torch.equal(encoder.join(*apart), encoder.prepare(cohort.take([0, 1])))
