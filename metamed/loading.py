@@ -5,8 +5,9 @@ from typing import Any
 import torch
 
 from metamed.adaptation.predictor import Predictor
-from metamed.core.modules import choose_device, clone, seeded
+from metamed.core.modules import choose_device, clone
 from metamed.core.output import PathLike
+from metamed.core.randomness import seeded
 from metamed.encoders.pictures.self_supervised import SelfSupervised
 from metamed.learners.saving import restored_learner
 from metamed.storage.companion import read_model, seen_by

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metamed.core.modules import clone, seeded
+from metamed.core.modules import clone
+from metamed.core.randomness import seeded
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
 from metamed.loading import load

@@ -28,7 +28,7 @@ from targets.test_segmentation import AFFINE, phantom
 from toys import blobs, mlp
 
 import metamed as mm
-from metamed.core.modules import seeded
+from metamed.core.randomness import seeded
 from metamed.encoders.nested import questions
 from metamed.encoders.sequences import notes
 from metamed.evaluation import methods

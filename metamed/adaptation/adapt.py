@@ -10,7 +10,7 @@ from metamed.adaptation.classes import keeps_known
 from metamed.adaptation.examples import extended
 from metamed.adaptation.predictor import Predictor
 from metamed.adaptation.spelling import spelled_as
-from metamed.core.modules import seeded
+from metamed.core.randomness import seeded
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner, usual_learner

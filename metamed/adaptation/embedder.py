@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from metamed.adaptation.predictor import Predictor
-from metamed.core.modules import device_of, seeded
+from metamed.core.modules import device_of
+from metamed.core.randomness import seeded
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from metamed.adaptation.spelling import refuse_misspellings, respelled, spelled_as
-from metamed.core.modules import seeded
+from metamed.core.randomness import seeded
 from metamed.learners.base import Learner
 from metamed.scorers.options import AdaptOptions
 from metamed.scorers.support import Example, Support

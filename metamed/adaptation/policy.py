@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from metamed.core.algebra import cosines
-from metamed.core.modules import seeded
+from metamed.core.randomness import seeded
 from metamed.learners.blackbox.synthetic import synthetic_tasks
 from tasksets.inputs.base import Rows
 

@@ -19,8 +19,9 @@ from metamed.analysis.novelty import OpenSet
 from metamed.analysis.privacy import reasons_for_privacy
 from metamed.analysis.review import Review, measured_accuracy, worth
 from metamed.analysis.rules import RuleList, distil
-from metamed.core.modules import clone, seeded
+from metamed.core.modules import clone
 from metamed.core.output import PathLike
+from metamed.core.randomness import seeded
 from metamed.learners.base import Learner
 from metamed.learners.novelty import Novelty
 from metamed.learners.saving import private_parts, stored_learner

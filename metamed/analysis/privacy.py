@@ -2,7 +2,7 @@
 
 import torch
 
-from metamed.core.modules import seeded
+from metamed.core.randomness import seeded
 from metamed.scorers import Scorer
 from metamed.scorers.support import Support
 from tasksets.episode import Samples

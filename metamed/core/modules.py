@@ -1,25 +1,22 @@
-"""The kinds of torch module that learners and encoders are made of, and how they are copied."""
+"""The kinds of torch module that learners and encoders are made of, and how they are copied and run."""
 
 import copy
 import inspect
 import os
-import random
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from threading import RLock
 from typing import Any, ClassVar, Self, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from metamed.core.randomness import seeded
 from metamed.core.registry import Registry
 from tasksets.common.errors import InputError
 
 M = TypeVar("M", bound=nn.Module)
-_SEEDING = RLock()
 
 
 class Fitted(nn.Module):
@@ -211,50 +208,6 @@ def choose_device(name: str | torch.device | None) -> torch.device:
         raise InputError(f'The device "{name}" cannot be used here. Use "cpu", or leave it out.') from error
 
 
-class Randomness:
-    """Where the global generators of torch, NumPy and Python stand. A Dataset's transform may use any of them."""
-
-    def __init__(self) -> None:
-        self._torch = [(each, each.get_state()) for each in _generators()]
-        self._numpy, self._python = np.random.get_state(), random.getstate()
-
-    def has_moved(self) -> bool:
-        still = [torch.equal(each.get_state(), state) for each, state in self._torch]
-        return not all(
-            [*still, *map(np.array_equal, np.random.get_state(), self._numpy), random.getstate() == self._python]
-        )
-
-    def restore(self) -> None:
-        for generator, state in self._torch:
-            generator.set_state(state)
-        np.random.set_state(self._numpy)
-        random.setstate(self._python)
-
-
-@contextmanager
-def seeded(*numbers: int) -> Iterator[None]:
-    """Make all global randomness depend on these numbers alone, and put the caller's back afterwards."""
-    if not all(isinstance(number, int | np.integer) and number >= 0 for number in numbers):
-        raise InputError("The seed must be a whole number of at least 0.")
-    for_torch, for_numpy, for_python = np.random.SeedSequence(numbers).generate_state(3).tolist()
-    with _SEEDING:
-        before = Randomness()
-        try:
-            for generator in _generators():
-                generator.manual_seed(for_torch)
-            np.random.seed(for_numpy)
-            random.seed(for_python)
-            yield
-        finally:
-            before.restore()
-
-
-def _generators() -> list[torch.Generator]:
-    """All of torch's global sources of random numbers. CUDA's are there once it is in use."""
-    apple = [torch.mps._get_default_mps_generator()] if torch.backends.mps.is_available() else []
-    return [torch.default_generator, *torch.cuda.default_generators, *apple]
-
-
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
     """Eval mode without gradients, for a while."""
@@ -267,3 +220,10 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     finally:
         for part, mode in modes:
             part.training = mode
+
+
+@contextmanager
+def ordinary_autograd(device: torch.device) -> Iterator[None]:
+    """Undo a `no_grad` or an `autocast` around the call."""
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False):
+        yield

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from metamed.core.registry import register
-from metamed.encoders.base import Encoder
+from metamed.encoders.whitened import Whitened
 from metamed.encoders.whitening import Whitening
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -14,7 +14,7 @@ from tasksets.common.views import View
 
 
 @register("embeddings")
-class Embeddings(Encoder):
+class Embeddings(Whitened):
     """Whitens arrays `[n, d]` as the default picture encoder whitens its stem's output.
 
     Args:
@@ -23,8 +23,6 @@ class Embeddings(Encoder):
     """
 
     kinds = ("array",)
-    estimates, keeps_inputs = True, False
-    lr, inner_lr, steps = 5e-3, 0.3, 100
 
     def __init__(self, parts: Sequence[int] | None = None, shrinkage: float = 0.003) -> None:
         super().__init__()
@@ -42,19 +40,15 @@ class Embeddings(Encoder):
         return torch.from_numpy(cohort.source.batch(cohort.rows))
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
+        if views:
+            raise InputError("Embeddings cannot be augmented. Leave the augmentation out.")
+        self.setup(cohort)
         vectors, length = self._vectors(cohort), sum(self.whitening.parts)
-        if vectors.shape[1:] != (length,) or vectors.isnan().any() or views:
+        if vectors.shape[1:] != (length,):
             raise InputError(
-                f"This encoder takes vectors of {length} numbers, none missing, and cannot augment them. "
-                f"These inputs have the shape {tuple(vectors.shape[1:])}."
+                f"This encoder takes vectors of {length} numbers, and these inputs have the shape "
+                f"{tuple(vectors.shape[1:])}. Give one such vector a sample."
             )
+        if len(gaps := vectors.isnan().any(dim=1).nonzero()):
+            raise InputError(f'Input {int(gaps[0])} has a missing value. Fill it in, or use encoder="table".')
         return vectors
-
-    def fit(self, inputs: Tensor, labels: Tensor) -> None:
-        self.whitening.fit(inputs, labels)
-
-    def plain_vectors(self, inputs: Tensor) -> Tensor:
-        return self.whitening.unit_parts(inputs, centred=False)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.whitening(inputs)

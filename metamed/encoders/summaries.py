@@ -7,22 +7,18 @@ import torch
 from torch import Tensor
 
 from metamed.core.modules import Fitted, device_of
-from metamed.encoders.base import Encoder
+from metamed.encoders.whitened import Whitened
 from metamed.encoders.whitening import Whitening
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
 
 
-class Summary(Encoder, Fitted):
+class Summary(Whitened, Fitted):
     """Reduces an input of any size to one vector of several parts, which it whitens.
 
     A subclass writes `settle` and `summarise`. With no training, it takes its statistics from the support set.
     """
-
-    estimates, keeps_inputs = True, False
-    lr, inner_lr, steps = 5e-3, 0.3, 100
-    whitening: Whitening
 
     def __init__(self, shrinkage: float, *buffers: str) -> None:
         Fitted.__init__(self, *buffers)
@@ -74,12 +70,3 @@ class Summary(Encoder, Fitted):
                 "The encoder has not seen any data. Call learner.fit(cohort) first, or use train or adapt."
             )
         return self.summarise(cohort)
-
-    def fit(self, inputs: Tensor, labels: Tensor) -> None:
-        self.whitening.fit(inputs, labels)
-
-    def plain_vectors(self, inputs: Tensor) -> Tensor:
-        return self.whitening.unit_parts(inputs, centred=False)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.whitening(inputs)

@@ -7,7 +7,8 @@ from itertools import groupby
 import torch
 from torch import Tensor, nn
 
-from metamed.core.modules import Fitted, seeded
+from metamed.core.modules import Fitted
+from metamed.core.randomness import seeded
 
 # The length of a frozen encoder's vectors. At it, distances and gradient steps give scores of a useful size.
 LENGTH = 6.0

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from metamed.adaptation.adapt import adapt
 from metamed.adaptation.predictor import Predictor
-from metamed.core.modules import clone, seeded
+from metamed.core.modules import clone
+from metamed.core.randomness import seeded
 from metamed.encoders.base import Encoder
 from metamed.evaluation.trials import Answers, Trial
 from metamed.learners.base import Learner

@@ -10,7 +10,8 @@ import torch
 
 from metamed import storage
 from metamed.core import distributed
-from metamed.core.modules import device_of, seeded
+from metamed.core.modules import device_of
+from metamed.core.randomness import seeded
 from metamed.evaluation.baselines import NAMES
 from metamed.evaluation.estimators import is_estimator
 from metamed.learners.base import Learner

@@ -3,7 +3,7 @@
 import numpy as np
 
 from metamed.adaptation.predictor import Predictor
-from metamed.core.modules import seeded
+from metamed.core.randomness import seeded
 from metamed.evaluation import methods
 from metamed.evaluation.guards import refuse_seen
 from metamed.evaluation.report.report import Report

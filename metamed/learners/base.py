@@ -1,8 +1,6 @@
 """The learner contract."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from metamed.core.logged import logged
 from metamed.core.modules import Component, Fitted, device_of, evaluating
 from metamed.core.output import PathLike
 from metamed.core.registry import LEARNERS
@@ -28,7 +27,6 @@ from tasksets.fingerprints import Fingerprints
 from tasksets.samplers.base import Episodes
 
 State = dict[str, Tensor]
-_TERMS: ContextVar[dict[str, Tensor] | None] = ContextVar("terms", default=None)
 _OF_THE_TARGET = ("scales", "trust", "errors")
 _MOST_NUMBERS = 160_000_000  # How much of the training rows' features `fit` holds in memory.
 
@@ -116,9 +114,7 @@ class Learner(Component):
 
     def logged(self, name: str, term: Tensor) -> Tensor:
         """Return `term`, a part of the loss, and have `train` write it to the log under `name`."""
-        if (terms := _TERMS.get()) is not None:
-            terms[name] = term.detach()
-        return term
+        return logged(name, term)
 
     def prepare(self, episode: Episode[Any]) -> Episode[Samples]:
         """Load a sampler's episode onto the learner's device. One that is loaded already is returned as it is."""
@@ -225,8 +221,7 @@ class Learner(Component):
         y = self.to_device(self.target.encode(sample.column("label"), sample.classes))
         with evaluating(self):
             self.prior.fit(self.embed(sample), y, self.target.weights(y), sample.classes, cohort.reading.named_labels)
-        fewest = sample.column("patient").groupby(sample.column("label")).nunique().min()
-        self.prior.facts = self.prior.facts | {"fewest_patients": min(2, int(fewest))}
+        self.prior.note_patients(sample)
 
     def embed(self, cohort: Cohort, function: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         """The encoder's vectors of a whole cohort, or another function of its prepared inputs, in batches."""
@@ -246,17 +241,6 @@ class Learner(Component):
     def save(self, path: PathLike) -> None:
         """Write the model file, which `load` opens offline, and beside it the companion file, for its owner alone."""
         write_model(path, Stored("learner", stored_learner(self)), self.fingerprints, private_parts(self))
-
-
-@contextmanager
-def logged_terms() -> Iterator[dict[str, Tensor]]:
-    """Collect what a loss passes to `Learner.logged`."""
-    terms: dict[str, Tensor] = {}
-    token = _TERMS.set(terms)
-    try:
-        yield terms
-    finally:
-        _TERMS.reset(token)
 
 
 def balanced_sample(cohort: Cohort, most: int) -> Cohort:

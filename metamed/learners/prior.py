@@ -7,6 +7,7 @@ from torch import Tensor
 
 from metamed.core.algebra import class_means, ridge
 from metamed.core.modules import Fitted
+from tasksets.cohort import Cohort
 
 PENALTY = 2.0
 
@@ -42,6 +43,11 @@ class Prior(Fitted):
         coefficients, self.bias = ridge(x, y, weights, PENALTY, overwrite=True)
         self.weight = features.new_zeros(features.shape[1], len(classes)).index_put((used,), coefficients)
         self.facts = {"classes": list(classes), "named": named, "spread": max(spread, 1e-8)}
+
+    def note_patients(self, cohort: Cohort) -> None:
+        """Record whether any of the cohort's classes has a single patient, which makes a model file private."""
+        fewest = cohort.column("patient").groupby(cohort.column("label")).nunique().min()
+        self.facts = self.facts | {"fewest_patients": min(2, int(fewest))}
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.addmm(self.bias, features, self.weight)

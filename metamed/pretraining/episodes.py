@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from metamed.core.modules import evaluating, seeded
+from metamed.core.modules import evaluating
+from metamed.core.randomness import seeded
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.choice import fresh_learner
 from tasksets.cohort import Cohort

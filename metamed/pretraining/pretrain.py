@@ -14,19 +14,19 @@ import torch
 
 from metamed import storage
 from metamed.core import distributed
-from metamed.core.modules import checksum, choose_device, evaluating, measure_norms, seeded
+from metamed.core.modules import checksum, choose_device, evaluating, measure_norms, ordinary_autograd
 from metamed.core.output import PathLike
+from metamed.core.randomness import seeded
 from metamed.encoders.choice import EncoderLike
 from metamed.encoders.pictures.base import PictureEncoder
 from metamed.encoders.pictures.self_supervised import SelfSupervised
-from metamed.encoders.trainable import check_output, trainable_network
 from metamed.pretraining import outcome
 from metamed.pretraining.batches import Batch, Pictures
+from metamed.pretraining.network import check_output, trainable_network
 from metamed.stems.sentences import DEFAULT_SENTENCES, published
 from metamed.storage.provenance import save_fingerprints
 from metamed.training.loop import Trainer
 from metamed.training.run import Run, signature_of
-from metamed.training.updates import ordinary_autograd
 from tasksets.cohort import Cohort
 from tasksets.common.distortions import RECIPES, Recipe
 from tasksets.common.errors import InputError, counted, unknown

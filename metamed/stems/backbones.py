@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
-from metamed.core.modules import Frozen, device_of, seeded
+from metamed.core.modules import Frozen, device_of
+from metamed.core.randomness import seeded
 from metamed.stems import runtime
 from metamed.stems.recipes import Recipe
 from metamed.stems.runtime import Reader

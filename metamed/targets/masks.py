@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from metamed.core.mask_files import write_mask
-from metamed.core.modules import seeded
 from metamed.core.output import private_folder
+from metamed.core.randomness import seeded
 from metamed.targets.base import Embedder, Labels, Model, Request, Tensors
 from metamed.targets.calibration import Calibration, HeldOut
 from metamed.targets.classes import Classes

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from metamed.core.modules import device_of, seeded
-from metamed.learners.base import Learner, logged_terms
+from metamed.core.logged import logged_terms
+from metamed.core.modules import device_of
+from metamed.core.randomness import seeded
+from metamed.learners.base import Learner
 from metamed.training.shortcuts.attempts import Shortcuts
 from metamed.training.shortcuts.stacking import numbers_in
 from metamed.training.updates import Updates

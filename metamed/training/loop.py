@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from metamed.core import distributed
-from metamed.core.modules import evaluating, seeded, trained_tensors
+from metamed.core.modules import evaluating, trained_tensors
+from metamed.core.randomness import seeded
 from metamed.storage import Stored, prefixed
 from metamed.training.callbacks import Callback, ProgressBar, Scores, TrainingState
 from metamed.training.gradients import Gradients

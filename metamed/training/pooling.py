@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from metamed.core.algebra import class_means, left_out_scores, unit
-from metamed.core.modules import seeded
+from metamed.core.randomness import seeded
 from metamed.encoders.pictures.pooling import LEARNED, TokenPooling, attend
 from metamed.encoders.pictures.pretrained import Pretrained
 from metamed.learners.base import Learner, balanced_sample

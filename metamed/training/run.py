@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from metamed import storage
 from metamed.core import distributed
-from metamed.core.modules import Component, Frozen, checksum, outside_frozen, seeded
+from metamed.core.modules import Component, Frozen, checksum, outside_frozen
 from metamed.core.output import PathLike, private_folder, replacing
+from metamed.core.randomness import seeded
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 

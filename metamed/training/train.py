@@ -10,8 +10,9 @@ import torch
 
 from metamed import storage
 from metamed.core import distributed
-from metamed.core.modules import Drawn, device_of, outside_frozen, seeded
+from metamed.core.modules import Drawn, device_of, ordinary_autograd, outside_frozen
 from metamed.core.output import PathLike
+from metamed.core.randomness import seeded
 from metamed.encoders.choice import EncoderLike
 from metamed.interop.learn2learn import as_episodes
 from metamed.learners.base import Learner
@@ -25,7 +26,7 @@ from metamed.training.loop import Trainer
 from metamed.training.pooling import PoolingTeacher
 from metamed.training.run import Run, signature_of
 from metamed.training.sites import learn_trust
-from metamed.training.updates import MakeOptimizer, MakeSchedule, ordinary_autograd, precision_of
+from metamed.training.updates import MakeOptimizer, MakeSchedule, precision_of
 from tasksets.audit import refuse_give_aways
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted

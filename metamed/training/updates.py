@@ -2,8 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -32,13 +31,6 @@ def precision_of(name: str | torch.dtype | None, device: torch.device) -> torch.
     if (name := str(name).removeprefix("torch.")) not in PRECISIONS:
         raise unknown("precision", name, PRECISIONS)
     return PRECISIONS[name]
-
-
-@contextmanager
-def ordinary_autograd(device: torch.device) -> Iterator[None]:
-    """Undo a `no_grad` or an `autocast` around the call."""
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False):
-        yield
 
 
 class Updates:

@@ -6,6 +6,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+from cohort_files import OBO
 from PIL import Image
 from toys import accuracy, first
 
@@ -159,41 +160,20 @@ def test_tables_with_gaps_categories_and_constants():
     assert encoder.plain_vectors(encoder.prepare(cohort)).numpy() == pytest.approx(np.array(expected), abs=1e-6)
 
 
-OBO = """
-[Term]
-id: HP:0000001
-name: All
-
-[Term]
-id: HP:0000002
-name: Seizure
-alt_id: HP:0000009
-is_a: HP:0000001
-
-[Term]
-id: HP:0000003
-name: Focal seizure
-is_a: HP:0000002
-
-[Term]
-id: HP:0000004
-name: Short stature
-is_a: HP:0000001
-"""
-
-
 def test_terms_know_their_ancestors_and_need_no_ontology_later(tmp_path):
-    (tmp_path / "hp.obo").write_text(OBO)
-    frame = pd.DataFrame({"terms": ["HP:0000003", "HP:0000004|HP:0099999"], "label": ["epilepsy", "dwarfism"]})
+    more = [(6, "Focal seizure", 2), (7, "Short stature", 1)]
+    stanzas = (f"\n[Term]\nid: HP:000000{term}\nname: {name}\nis_a: HP:000000{up}\n" for term, name, up in more)
+    (tmp_path / "hp.obo").write_text(OBO + "".join(stanzas))
+    frame = pd.DataFrame({"terms": ["HP:0000006", "HP:0000007|HP:0099999"], "label": ["epilepsy", "dwarfism"]})
     cohort = mm.Cohort.read(frame, terms="terms", ontology=tmp_path / "hp.obo")
     mm.adapt(cohort).save(tmp_path / "p")
     (tmp_path / "hp.obo").unlink()
     predictor = mm.load(tmp_path / "p")
     vector = predictor.learner.embed(cohort)[0].detach()
-    assert (vector[1:5] / vector[3]).tolist() == pytest.approx([0.49, 0.7, 1, 0])
-    patients = [["HP:0000002"], ["HP:0000009"], ["HP:0099999"]]
+    assert (vector[1:6] / vector[4]).tolist() == pytest.approx([0.49, 0.7, 0, 1, 0])
+    patients = [["HP:0000002"], ["HP:0000020"], ["HP:0099999"]]
     assert predictor.predict(patients) == ["epilepsy", "epilepsy", "dwarfism"]
-    best, second = predictor.rank([["HP:0000002", "HP:0000003", "HP:0000004"]])[0]
+    best, second = predictor.rank([["HP:0000002", "HP:0000006", "HP:0000007"]])[0]
     assert (best.label, best.terms, second.terms) == ("epilepsy", ("Focal seizure", "Seizure"), ("Short stature",))
     with pytest.raises(mm.InputError, match="None of the terms"):
         predictor.predict([["MP:0000002"]])

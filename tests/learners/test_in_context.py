@@ -8,7 +8,7 @@ from torch import nn
 from toys import accuracy, blobs, first
 
 import metamed as mm
-from metamed.core.modules import seeded
+from metamed.core.randomness import seeded
 from metamed.learners.blackbox.base import shared_offset
 from metamed.learners.blackbox.synthetic import synthetic_tasks
 

@@ -11,7 +11,7 @@ from torch import nn
 from toys import accuracy, blobs, first, mlp
 
 import metamed as mm
-from metamed.learners.base import logged_terms
+from metamed.core.logged import logged_terms
 from metamed.testing import check_learner
 
 NAMES = [

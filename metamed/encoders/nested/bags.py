@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from metamed.core.modules import device_of, seeded
+from metamed.core.modules import device_of
+from metamed.core.randomness import seeded
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, for_instances
 from metamed.encoders.nested.base import Nested

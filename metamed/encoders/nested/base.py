@@ -1,6 +1,6 @@
-"""What encoders share that are built around another: of a bag's instances, or of a question's picture."""
+"""What encoders share that are built around another, such as that of a bag's instances."""
 
-from typing import Any
+from typing import Any, Self
 
 from torch import Tensor
 
@@ -18,6 +18,10 @@ class Nested(Encoder, Fitted):
         Fitted.__init__(self, *buffers)
         self.inner = as_encoder(encoder)
         self._take_after_inner()
+
+    @classmethod
+    def for_cohort(cls, cohort: Cohort, inner: EncoderLike = None, **settings: Any) -> Self:
+        return cls(UnresolvedEncoder(inner, **settings))
 
     def settle_inner(self, inputs: Cohort) -> None:
         if isinstance(self.inner, UnresolvedEncoder):

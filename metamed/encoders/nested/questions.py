@@ -1,15 +1,16 @@
 """A picture and a question about it, as one vector."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.core.modules import evaluating, seeded
+from metamed.core.modules import evaluating
+from metamed.core.randomness import seeded
 from metamed.core.registry import register
-from metamed.encoders.choice import EncoderLike, UnresolvedEncoder
+from metamed.encoders.choice import EncoderLike
 from metamed.encoders.nested.attention import QuestionAttention
 from metamed.encoders.nested.base import Nested
 from metamed.encoders.occlusion import Occlusion
@@ -49,10 +50,6 @@ class Question(Nested):
         self._sentences, self.refit, self.sees = str(sentences), refit, sees
         self.settings["sentences"] = ""  # A model file holds the weights, and no path.
         self.log_sharpness = nn.Parameter(torch.tensor([1.2, 0.8]).log())  # Of the question, and of the picture.
-
-    @classmethod
-    def for_cohort(cls, cohort: Cohort, inner: EncoderLike = None, **settings: Any) -> Self:
-        return cls(UnresolvedEncoder(inner, **settings))
 
     def setup(self, cohort: Cohort) -> None:
         if self.facts:

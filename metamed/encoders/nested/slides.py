@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from metamed.core.modules import checksum, device_of, evaluating, seeded, trained_tensors
+from metamed.core.modules import checksum, device_of, evaluating, trained_tensors
+from metamed.core.randomness import seeded
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, as_encoder, for_instances
 from metamed.encoders.occlusion import Occlusion

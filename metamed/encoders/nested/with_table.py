@@ -1,7 +1,7 @@
 """A picture, recording, note or slide and its row of a table, as one vector."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from metamed.core.modules import device_of, evaluating
+from metamed.core.modules import device_of, evaluating, ordinary_autograd
 from metamed.core.registry import register
-from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, settled
+from metamed.encoders.choice import EncoderLike, settled
 from metamed.encoders.nested.base import Nested
 from metamed.encoders.occlusion import Occlusion
 from metamed.encoders.tabular import Tabular
@@ -40,10 +40,6 @@ class WithTable(Nested):
         super().__init__(encoder, "weights")
         self.table = Tabular()
 
-    @classmethod
-    def for_cohort(cls, cohort: Cohort, inner: EncoderLike = None, **settings: Any) -> Self:
-        return cls(UnresolvedEncoder(inner, **settings))
-
     def _take_after_inner(self) -> None:
         super()._take_after_inner()
         self.estimates = True
@@ -58,7 +54,7 @@ class WithTable(Nested):
 
     @property
     def view_widths(self) -> tuple[int, int]:
-        """For co-training, which takes the picture and the columns as two views."""
+        """The picture and the columns."""
         return self.facts["width"], len(self.table.sources)
 
     def inner_cohort(self, cohort: Cohort) -> Cohort:
@@ -198,7 +194,7 @@ def _best_factors(inner: Tensor, columns: Tensor, sources: Tensor, classes: pd.S
     fixed = (inner @ inner.T).float()[rows[:, :, None], rows[:, None, :size]]
     columns, targets = columns.float()[rows], functional.one_hot(y).float() - 1 / ways
 
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+    with ordinary_autograd(torch.device("cpu")):
         shared, own, scale = (torch.zeros(n, requires_grad=True) for n in (1, count, 1))
         optimizer = torch.optim.Adam([shared, own, scale], lr=0.15)
         for _ in range(_STEPS):

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.core.modules import seeded
 from metamed.core.output import PathLike
+from metamed.core.randomness import seeded
 from metamed.core.registry import register
 from metamed.encoders.pictures.pretrained import DEFAULT_MODEL, Pretrained
 from metamed.encoders.pictures.stems import Readout, Shapes

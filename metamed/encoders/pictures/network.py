@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from metamed.core.modules import evaluating
+from metamed.core.modules import evaluating, is_frozen
 from metamed.core.registry import register
 from metamed.encoders.pictures.base import PictureEncoder
 from tasksets.cohort import Cohort
@@ -60,7 +60,7 @@ class Network(PictureEncoder):
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        if (weights := list(self.network.parameters())) and not any(each.requires_grad for each in weights):
+        if is_frozen(self.network):
             self.network.eval()  # Frozen by its owner, so its running statistics stay too.
         return self
 

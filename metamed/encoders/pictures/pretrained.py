@@ -15,6 +15,7 @@ from metamed.encoders.pictures.base import PictureEncoder
 from metamed.encoders.pictures.pooling import PoolingStem, TokenPooling
 from metamed.encoders.pictures.stems import POOLS, Features, Grid, Pixels, Pooled, Readout, Tokens, stages_of
 from metamed.encoders.pictures.tail import Cut, Tail
+from metamed.encoders.whitened import whitening_first
 from metamed.encoders.whitening import Whitening
 from metamed.stems.backbones import PRECISIONS
 from metamed.stems.encode import encode, preload
@@ -244,6 +245,7 @@ class Pretrained(PictureEncoder):
         """Signed square roots, so that a network's few very large features do not drown the others."""
         return fixed.sign() * fixed.abs().sqrt() if self.trainable else fixed
 
+    @whitening_first
     def forward(self, inputs: Tensor) -> Tensor:
         if self.whole:
             return self.backbone(self.recipe.stages().normalised(inputs))

@@ -15,6 +15,7 @@ from metamed.encoders.pictures.base import PictureEncoder
 from metamed.encoders.pictures.convnets import Conv4, ResNet12
 from metamed.encoders.pictures.pretrained import Pretrained
 from metamed.encoders.pictures.stems import Features, Pooled, short
+from metamed.encoders.whitened import Whitened
 from metamed.encoders.whitening import Whitening
 from metamed.stems.backbones import Backbone
 from metamed.storage.companion import write_model
@@ -40,7 +41,7 @@ def _chosen_stages(chosen: list[int], network: PictureEncoder, pictures: Tensor)
 
 
 @register("self-taught")
-class SelfSupervised(PictureEncoder):
+class SelfSupervised(Whitened, PictureEncoder):
     """A frozen network that is read at several depths, cached and whitened, as the default encoder is.
 
     Args:
@@ -52,9 +53,6 @@ class SelfSupervised(PictureEncoder):
     Attributes:
         record: How pretraining went, in `record.facts`.
     """
-
-    estimates, keeps_inputs = True, False
-    lr, inner_lr, steps = 5e-3, 0.3, 100
 
     def __init__(
         self,
@@ -109,15 +107,6 @@ class SelfSupervised(PictureEncoder):
         runner = self.backbone.in_torch(partial(_chosen_stages, sorted(shapes)), self.pixels.size)
         key = f"{runner.key} {short(storage.describe(self.backbone))}"
         return Features(self.pixels, runner._replace(key=key), shapes, {"pooled": pooled})
-
-    def fit(self, inputs: Tensor, labels: Tensor) -> None:
-        self.whitening.fit(inputs, labels)
-
-    def plain_vectors(self, inputs: Tensor) -> Tensor:
-        return self.whitening.unit_parts(inputs, centred=False)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.whitening(inputs)
 
     def save(self, path: PathLike) -> None:
         """Write a file, which `load` opens offline, and the commands take as `--encoder`."""

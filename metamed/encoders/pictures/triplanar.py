@@ -70,8 +70,8 @@ class Triplanar(Pretrained):
         super().setup(cohort)
 
     def _build(self) -> None:
-        width = self._readouts()["slabs"].part(self.recipe.shapes).shape[-1]
-        self.layout = Slabs.layout_for(self._readouts()["slabs"].part(self.recipe.shapes))
+        slab = self._readouts()["slabs"].part(self.recipe.shapes)
+        self.layout, width = Slabs.layout_for(slab), slab.shape[-1]
         self.attention = nn.Parameter(torch.zeros(width))
         self.whitening = Whitening([width] * 3 * len(PLANES), self.shrinkage)
 

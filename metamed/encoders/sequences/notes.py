@@ -62,7 +62,7 @@ class Text(Summary):
 
     @property
     def view_widths(self) -> tuple[int, ...] | None:
-        """For co-training, which takes the words and the sentences as two views."""
+        """The words and the sentences."""
         return tuple(self.facts["parts"]) if len(self.uses) > 1 else None
 
     @property
@@ -99,18 +99,15 @@ class Text(Summary):
         if "words" in self.uses:
             counts = (inputs[:, :_BUCKETS] >= 1).sum(dim=0)
             self.rarity[:_BUCKETS] = ((len(inputs) + 2) / (counts + 1)).log()
-        super().fit(self._weighed(inputs), labels)
+        super().fit(inputs, labels)
 
-    def _weighed(self, inputs: Tensor) -> Tensor:
+    def scaled(self, inputs: Tensor) -> Tensor:
         """Each part at unit length, so that a note's length does not count."""
         parts = (inputs * self.rarity if self.rarity.numel() else inputs).split(self.facts["parts"], dim=1)
         return torch.cat(list(map(unit, parts)), dim=1) / len(parts) ** 0.5
 
     def plain_vectors(self, inputs: Tensor) -> Tensor:
-        return self._weighed(inputs)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.whitening(self._weighed(inputs))
+        return self.scaled(inputs)
 
 
 @register("text-ngrams")

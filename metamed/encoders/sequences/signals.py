@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from metamed.core.modules import checksum, seeded
+from metamed.core.modules import checksum
+from metamed.core.randomness import seeded
 from metamed.core.registry import register
 from metamed.encoders.occlusion import Occlusion, traces
 from metamed.encoders.pictures.stems import short
@@ -134,7 +135,7 @@ class Waveforms(Summary):
         spreads = inputs.std(dim=0, correction=0).split(self.facts["parts"])
         # Few recordings say little of one feature's spread, so its part's counts too.
         self.scale = 1 / torch.cat([each + (0.1 + 5 / len(inputs)) * each.mean() + 1e-3 for each in spreads])
-        super().fit(inputs * self.scale, labels)
+        super().fit(inputs, labels)
         self.sizes = self._sizes(inputs).median(dim=0).values.round(decimals=1)
 
     def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
@@ -150,8 +151,8 @@ class Waveforms(Summary):
     def out_of_range(self, inputs: Tensor) -> Tensor:
         return ((self._sizes(inputs) - self.sizes).abs() > _OTHER_UNITS).any(dim=1)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.whitening(inputs * self.scale if self.scale.numel() else inputs)
+    def scaled(self, inputs: Tensor) -> Tensor:
+        return inputs * self.scale if self.scale.numel() else inputs
 
 
 class _Windows(Stem):

@@ -11,7 +11,7 @@ import torch
 from metamed.adaptation.adapt import adapt
 from metamed.adaptation.predictor import Predictor
 from metamed.adaptation.spelling import respelled
-from metamed.core.modules import seeded
+from metamed.core.randomness import seeded
 from metamed.evaluation import estimators
 from metamed.evaluation.guards import group_columns, measurable
 from metamed.evaluation.methods import Methods

@@ -2,7 +2,8 @@ import torch
 from torch import Tensor
 
 from metamed.core.algebra import ridge, squared_distances
-from metamed.core.modules import Fitted, evaluating, seeded
+from metamed.core.modules import Fitted, evaluating
+from metamed.core.randomness import seeded
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import State, balanced_sample

@@ -77,8 +77,8 @@ class Differential(Learner):
     def fit_prior(self, cohort: Cohort) -> None:
         """The training classes' profiles take the place of a regression onto them."""
         self._remember(cohort)
-        fewest = cohort.column("patient").groupby(cohort.column("label")).nunique().min()
-        self.prior.facts = {"named": cohort.reading.named_labels, "fewest_patients": min(2, int(fewest))}
+        self.prior.facts = {"named": cohort.reading.named_labels}
+        self.prior.note_patients(cohort)
 
     def _remember(self, cohort: Cohort) -> None:
         if len(cohort):

@@ -4,14 +4,13 @@ import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from metamed.core.logged import logged
 from metamed.core.modules import evaluating
 from metamed.encoders.pictures.base import PictureEncoder
-from metamed.learners.base import Learner
 from metamed.pretraining.batches import Batch, Pictures
 from metamed.pretraining.outcome import spread
 from metamed.training.callbacks import Callback, TrainingState
@@ -83,17 +82,15 @@ class Followed(Objective):
 class WeightedSum(nn.Module, Callback):
     """A network with its objectives. Each one's loss is logged, and so is the `spread` of the views' vectors."""
 
-    logged: Any = Learner.logged
-
     def __init__(self, network: PictureEncoder, objectives: Mapping[str, Objective], weights: Mapping[str, float]):
         super().__init__()
         self.network, self.heads, self.weights = network, nn.ModuleDict(objectives), weights
 
     def loss(self, batch: Batch) -> Tensor:
         step = Step(self.network, batch)
-        terms = [self.weights[name] * self.logged(name, objective(step)) for name, objective in self.heads.items()]
+        terms = [self.weights[name] * logged(name, objective(step)) for name, objective in self.heads.items()]
         if "vectors" in vars(step):
-            self.logged("spread", spread(step.vectors.detach()))
+            logged("spread", spread(step.vectors.detach()))
         return torch.stack(terms).sum()
 
     def on_step(self, state: TrainingState) -> None:

@@ -17,7 +17,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
 
-from metamed.core.modules import Randomness, clone, device_of, outside_frozen
+from metamed.core.modules import clone, device_of, outside_frozen
+from metamed.core.randomness import Randomness
 from metamed.learners.base import Learner
 from metamed.learners.optimization.inner.functional import twice_differentiable
 from metamed.training.shortcuts.stacking import Loaded, numbers_in, shapes_of, summed_terms

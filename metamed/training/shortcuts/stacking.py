@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from metamed.learners.base import Learner, logged_terms
+from metamed.core.logged import logged_terms
+from metamed.learners.base import Learner
 from tasksets.episode import Episode, Samples
 
 Loaded = Episode[Samples]

@@ -41,8 +41,8 @@ def predict(
     """Label new inputs: a row for each, with a `prediction` column."""
     from metamed.cli import arguments, predictions
     from metamed.cli.outputs import check_output
-    from metamed.core.modules import seeded
     from metamed.core.output import csv_text, write_csv
+    from metamed.core.randomness import seeded
 
     for output in filter(None, (out, instances)):
         check_output(output, file, support, *inputs, replaces="predictions")

@@ -1,6 +1,5 @@
 """What the inner loop descends on, computed with no work done twice. Every shortcut here is exact."""
 
-import copy
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -9,7 +8,6 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from metamed.encoders.pictures.pretrained import Pretrained
 from metamed.encoders.whitening import Whitening
 from metamed.learners.optimization.inner.backprop import is_dense, plain_layers, through_head, through_layers
 from metamed.learners.optimization.inner.derivatives import Parameters, PullBack, linearised
@@ -97,13 +95,12 @@ def _loss_of(target: Target, y: Tensor, given: Parameters) -> Tensor:
 
 
 def _hoisted(encoder: nn.Module, inputs: Tensor) -> Callable[[Tensor, Tensor], Tensor] | None:
-    """For an encoder whose vectors begin with its whitening's, the inputs' scores as a function of the parts' log
-    weights and a head.
+    """The inputs' scores as a function of the parts' log weights and a head, if the encoder is `whitening_first`.
 
     The whitening's large products are then done once, and a step weighs the head in place of the vectors.
     """
     whitening = getattr(encoder, "whitening", None)
-    if type(whitening) is not Whitening or not (type(encoder).forward is Pretrained.forward or _only(encoder, inputs)):
+    if type(whitening) is not Whitening or not hasattr(encoder.forward, "whitening_first"):
         return None
     whole = call(encoder, {"whitening.log_weights": torch.zeros_like(whitening.log_weights)}, inputs)
     owners = torch.repeat_interleave(torch.tensor(whitening.parts)).to(inputs.device)
@@ -117,10 +114,3 @@ def _hoisted(encoder: nn.Module, inputs: Tensor) -> Callable[[Tensor, Tensor], T
         return (slopes * weights.index_select(0, owners) @ vectors.T).T * by_row + linear(rest, others)
 
     return scores
-
-
-def _only(encoder: nn.Module, inputs: Tensor) -> bool:
-    """Whether it does nothing but whiten."""
-    without, first = copy.copy(encoder), inputs[:1]
-    without._modules = encoder._modules | {"whitening": nn.Identity()}
-    return without(first) is first

@@ -1,0 +1,42 @@
+"""What the encoders share whose vectors are fixed features, whitened."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+from metamed.encoders.base import Encoder
+from metamed.encoders.whitening import Whitening
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def whitening_first(forward: F) -> F:
+    """Marks a `forward` whose vectors begin with a fixed multiple of its `whitening`'s, and use that nowhere else.
+
+    An inner loop can then whiten once for all its steps. The mark is on the method, so an override does not inherit it.
+    """
+    vars(forward)["whitening_first"] = True
+    return forward
+
+
+class Whitened(Encoder):
+    """An encoder whose prepared inputs are vectors of several parts. It whitens them, and learns the parts' weights."""
+
+    estimates, keeps_inputs = True, False
+    lr, inner_lr, steps = 5e-3, 0.3, 100
+    whitening: Whitening
+
+    def scaled(self, inputs: Tensor) -> Tensor:
+        """What is whitened of prepared inputs."""
+        return inputs
+
+    def fit(self, inputs: Tensor, labels: Tensor) -> None:
+        self.whitening.fit(self.scaled(inputs), labels)
+
+    def plain_vectors(self, inputs: Tensor) -> Tensor:
+        return self.whitening.unit_parts(inputs, centred=False)
+
+    @whitening_first
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.whitening(self.scaled(inputs))
