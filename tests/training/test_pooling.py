@@ -155,3 +155,5 @@ def test_further_labels_are_kept_in_the_vectors_and_not_needed_later():
     assert explained(auxiliary=["age"]) > explained() + 0.4
     with pytest.raises(mm.InputError, match='"same" does not vary'):
         explained(auxiliary="same")
+    with pytest.raises(mm.InputError, match='"age" holds an infinite'):
+        mm.train(cohort.with_column("age", age.fillna(np.inf)), auxiliary="age")
