@@ -17,6 +17,7 @@ from common import arguments, common_and_rare, print_header, print_row, read, ti
 
 import metamed as mm
 from metamed.stems.cache import FEATURES
+from tasksets.common.errors import counted
 
 
 def some(cohort, count):
@@ -34,7 +35,7 @@ def row(title, unit, sizes, work):
     for size in sizes:
         job = work(size)
         FEATURES._shared.clear()
-        cells += [f"{size:,} {unit}", f"{timed(job)[1]:.2f}"]
+        cells += [counted(size, unit), f"{timed(job)[1]:.2f}"]
     print_row(title, *cells)
 
 
@@ -51,22 +52,22 @@ def pictures(data):
     def of_pool(verb):
         return lambda count: partial(verb, some(cells, count))
 
-    row("`adapt`", "examples", (25, 250), adapting)
-    row("with generated examples", "examples", (5, 50), partial(adapting, method=generating))
+    row("`adapt`", "example", (25, 250), adapting)
+    row("with generated examples", "example", (5, 50), partial(adapting, method=generating))
     for method in ("propagation", "co-training", "s3vm"):
         pooled = partial(mm.adapt, shots(rare, 5), learner, pool_method=method)
-        row(f"with a pool, by {method}", "pictures", (200, 2000), of_pool(lambda pool, f=pooled: f(unlabelled=pool)))
-    row("`worth`", "examples", (25, 250), lambda count: adapting(count)().worth)
-    row("`review`", "examples", (25, 250), lambda count: adapting(count)().review)
-    row("`predict`", "pictures", counts, of_pool(predictor.predict))
-    row("`drift`", "pictures", counts, of_pool(predictor.drift))
-    row("`search`", "pictures", counts, of_pool(partial(mm.search, rare.take([0]), learner=learner)))
+        row(f"with a pool, by {method}", "picture", (200, 2000), of_pool(lambda pool, f=pooled: f(unlabelled=pool)))
+    row("`worth`", "example", (25, 250), lambda count: adapting(count)().worth)
+    row("`review`", "example", (25, 250), lambda count: adapting(count)().review)
+    row("`predict`", "picture", counts, of_pool(predictor.predict))
+    row("`drift`", "picture", counts, of_pool(predictor.drift))
+    row("`search`", "picture", counts, of_pool(partial(mm.search, rare.take([0]), learner=learner)))
     for policy in ("rule", "learned"):
         asking = partial(mm.suggest, learner=predictor, count=20, policy=policy)
-        row(f"`suggest` 20, policy {policy}", "pictures", counts, of_pool(asking))
+        row(f"`suggest` 20, policy {policy}", "picture", counts, of_pool(asking))
     row(
         "`explain` a picture",
-        "squares",
+        "square",
         (4, 36),
         lambda n: partial(predictor.explain, cells.take([0]), grid=int(n**0.5)),
     )
@@ -77,20 +78,20 @@ def differential(data):
     patients, adapting = read(data, "phenopackets").without_labels(), partial(mm.adapt, diseases.take([]))
     row(
         "`adapt` to HPO's profiles",
-        "diseases",
+        "disease",
         (800, 8000),
         lambda n: partial(adapting, descriptions=some(diseases, n)),
     )
     predictor = adapting(descriptions=some(diseases, 8000))
-    row("`rank` 8,000 diseases", "patients", (1, 100), lambda count: partial(predictor.rank, some(patients, count)))
+    row("`rank` 8,000 diseases", "patient", (1, 100), lambda count: partial(predictor.rank, some(patients, count)))
 
 
 def other_inputs(data):
     beats, nodules = np.load(data / "mitbih-ecg/beats.npz"), np.load(data / "lidc-nodules-3d/nodules.npz")
     cohorts = {
-        "heartbeats": (mm.Cohort.from_arrays(beats["signals"], beats["labels"], kind="signal", rate=360), 50, 500),
-        "notes": (mm.Cohort.read(data / "mtsamples/notes.csv", text="text"), 4, 20),
-        "volumes": (mm.Cohort.from_arrays(nodules["volumes"], nodules["labels"], kind="volume"), 4, 20),
+        "heartbeat": (mm.Cohort.from_arrays(beats["signals"], beats["labels"], kind="signal", rate=360), 50, 500),
+        "note": (mm.Cohort.read(data / "mtsamples/notes.csv", text="text"), 4, 20),
+        "volume": (mm.Cohort.from_arrays(nodules["volumes"], nodules["labels"], kind="volume"), 4, 20),
     }
     with patch.dict(os.environ, METAMED_CACHE_GB="0"):
         for unit, (cohort, *sizes) in cohorts.items():
@@ -115,7 +116,7 @@ def commands(data):
         for count in (1, 1000):
             paths = [data.absolute() / "pbc-blood" / path for path in some(rare, count).table.path]
             pd.DataFrame({"path": paths}).to_csv(sheet := Path(folder, "new.csv"), index=False)
-            cells += [f"{count:,} of the pictures", seconds("-m", "metamed", "predict", file, sheet)]
+            cells += [counted(count, "picture"), seconds("-m", "metamed", "predict", file, sheet)]
         print_row("`metamed predict`", *cells)
 
 

@@ -108,3 +108,12 @@ def test_a_character_that_excel_cannot_hold_is_refused(metamed):
 
 def test_the_version(metamed):
     assert re.fullmatch(r"metamed \d+\.\d+\S*\n", metamed("--version"))
+
+
+def test_a_threshold_adds_no_class_for_a_patient_without_terms(metamed):
+    Path("few.csv").write_text("label,terms\na,HP:0000001|HP:0000002\nb,HP:0000003|HP:0000004\n")
+    Path("new.csv").write_text("patient,terms\nx,HP:0000001\ny,\n")
+    metamed("adapt", "few.csv", "--terms", "terms", "--out", "p")
+    metamed("predict", "p", "new.csv", "--threshold", "b=0.01", "--out", "out.csv")
+    found = pd.read_csv("out.csv")
+    assert found.prediction.fillna("").tolist() == ["b", ""] and set(found.possible[1].split("|")) == {"a", "b"}
