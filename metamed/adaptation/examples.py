@@ -48,7 +48,7 @@ def extended(
     rows = target.examples(learner, more := target.matched(more, known, support.label_statistics, []))
     examples = _examples(rows, known, options, describe)
     labels = [example.label for example in examples]
-    if more.classes and not getattr(target, "as_given", False):  # Answers to questions are free text.
+    if more.classes and not target.as_given:  # Answers to questions are free text.
         _check_spelling(learner, Support(torch.empty(0), examples), known, options)
 
     inputs = _prepared(learner, support, more, rows, options.seed)

@@ -1,5 +1,7 @@
 """Whether a model's own file holds a patient's data."""
 
+from contextlib import suppress
+
 import torch
 
 from metamed.core.randomness import seeded
@@ -20,10 +22,15 @@ def reasons_for_privacy(scorer: Scorer, support: Support) -> list[str]:
 @torch.no_grad()
 def _keeps_examples(scorer: Scorer, support: Support) -> bool:
     """Whether the learner's state grows with the examples. Its author has to declare nothing."""
-    learner, sizes = scorer.learner, set()
-    for count in (2, 4):
+    learner = scorer.learner
+
+    def size(count: int) -> int:
         inputs = learner.to_device(support.inputs[torch.arange(count) % 2 % len(support.inputs)])
-        y = learner.to_device((0.8 * torch.eye(2) + 0.1).repeat(count // 2, 1))
+        y = learner.to_device((0.8 * torch.eye(2) + 0.1)[torch.arange(count) % 2])
         with seeded(0):
-            sizes.add(sum(each.numel() for each in learner.adapt(Samples(inputs, y)).values()))
+            return sum(each.numel() for each in learner.adapt(Samples(inputs, y)).values())
+
+    sizes = {size(2), size(4)}
+    with suppress(Exception):  # One example shows a state with room for just two, but no learner has to take so few.
+        sizes.add(size(1))
     return len(sizes) > 1

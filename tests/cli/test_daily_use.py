@@ -113,7 +113,8 @@ def test_the_version(metamed):
 def test_a_threshold_adds_no_class_for_a_patient_without_terms(metamed):
     Path("few.csv").write_text("label,terms\na,HP:0000001|HP:0000002\nb,HP:0000003|HP:0000004\n")
     Path("new.csv").write_text("patient,terms\nx,HP:0000001\ny,\n")
-    metamed("adapt", "few.csv", "--terms", "terms", "--out", "p")
-    metamed("predict", "p", "new.csv", "--threshold", "b=0.01", "--out", "out.csv")
+    Path("hp.obo").write_text("".join(f"[Term]\nid: HP:000000{n}\nname: sign {n}\n\n" for n in range(1, 5)))
+    metamed("adapt", "few.csv", "--terms", "terms", "--ontology", "hp.obo", "--out", "p")
+    metamed("predict", "p", "new.csv", "--threshold", "b=1e-9", "--out", "out.csv")
     found = pd.read_csv("out.csv")
     assert found.prediction.fillna("").tolist() == ["b", ""] and set(found.possible[1].split("|")) == {"a", "b"}

@@ -44,7 +44,7 @@ def with_pool(learner: Learner, support: Samples, method: str | None) -> Samples
     rows = near.nonzero()[:, 0] if len(pool) > _SHORTLIST else torch.arange(len(pool), device=pool.device)
     vectors = torch.cat([examples, pool[rows]])
     if (affinities := _AFFINITIES[method or "propagation"]) is co_training:
-        affinities = partial(co_training, widths=getattr(learner.encoder, "view_widths", None))
+        affinities = partial(co_training, widths=learner.encoder.view_widths)
     worth = shared_out(affinities(vectors, y), amount)
     each = max(1, min(_MOST_A_CLASS, room(learner) // classes))
     kept = (highest(worth, each) & (worth > _LEAST_WORTH)).any(dim=1)
