@@ -28,10 +28,7 @@ plugins:
 nav:
   - index.md
   - installing.md
-  - A rare disease: [training.md, evaluating.md, adapting.md, unlabelled.md, pretraining.md]
-  - A new site: [site.md, daily-use.md, deploying.md, records.md]
-  - A genetic differential: differential.md
-  - A paper: [concepts.md, learners.md, encoders.md, extending.md, migrating.md, benchmarks.md, speed.md]
-  - Inputs: [data.md, pictures.md, columns.md, volumes.md, signals.md, notes.md, slides.md, bags.md, questions.md, catalog.md]
-  - Labels: [segmentation.md, regression.md, findings.md]
-  - Reference: [command-line.md, files.md, api.md, architecture.md]
+  - Jobs: [rare-disease.md, site.md, differential.md, paper.md]
+  - Each step in detail: [training.md, evaluating.md, adapting.md, unlabelled.md, daily-use.md, deploying.md]
+  - Your data: [data.md, pictures.md, inputs.md, labels.md]
+  - Reference: [learners.md, encoders.md, command-line.md, api.md, benchmarks.md, speed.md, architecture.md]

@@ -46,17 +46,15 @@ SKIN["lobed striped"] = "vasc"
 
 
 def pictures(folder):
-    table = mm.synthetic_lesions(folder / "ham10000", patients=12, size=16).table.drop_duplicates("patient")
+    table = mm.synthetic_lesions(folder / "lesions", patients=12, size=16).table.drop_duplicates("patient")
     table = table.drop(columns=["group", "site"])
     skin = table[table.label.isin(SKIN)].assign(label=table.label.map(SKIN), sex=np.resize(["f", "m"], 84))
-    skin.rename(columns={"patient": "lesion"}).to_csv(folder / "ham10000/manifest.csv", index=False)
-    skin.assign(lesion=skin.patient).to_csv(folder / "manifest.csv", index=False)
+    skin.rename(columns={"patient": "lesion"}).to_csv(folder / "manifest.csv", index=False)
     skin.to_excel(write(folder / "study/labels.xlsx", ""), index=False)
     others = table[~table.label.isin(SKIN)].assign(label=np.resize(["akiec", "df", "vasc"], 54))
     for number, row in enumerate(others.itertuples()):
-        shutil.copy(
-            row.path, write(folder / (f"five-of-each/{row.label}" if number < 15 else "pool") / f"{number}_a.png", "")
-        )
+        place = f"five-of-each/{row.label}" if number < 15 else f"more/{row.label}" if number < 18 else "pool"
+        shutil.copy(row.path, write(folder / place / f"{number}_a.png", ""))
     others.assign(label=np.resize(["mass", "effusion|mass", "none", "effusion"], 54)).to_csv(
         folder / "films.csv", index=False
     )
@@ -71,6 +69,7 @@ def scans(folder):
     dicom_files.write_series(folder / "export", dicom_files.hounsfield(), SeriesDescription="T2")
     write(folder / "labels.csv", "patient,label\np1,ill\n")
     write(folder / "organs/manifest.csv", "path,mask,patient\n" + "".join(f"{n}.nii,m{n}.nii,{n}\n" for n in range(4)))
+    write(folder / "volumes.csv", "path,label,patient\n" + "".join(f"organs/{n}.nii,{n % 2},{n}\n" for n in range(4)))
     for number in range(5):
         for name, array in zip(
             ("new.nii.gz" if number == 4 else f"{number}.nii", f"m{number}.nii"), phantom(number), strict=True
@@ -126,7 +125,7 @@ def names(files, metamed, monkeypatch, tmp_path, bert):
     for owner, verb in [(mm, "train"), (methods, "train"), (mm, "pretrain"), (mm, "evaluate")]:
         whole, cut = getattr(owner, verb), {"count": 2} if verb == "evaluate" else {"steps": 1}
         monkeypatch.setattr(owner, verb, lambda *args, whole=whole, cut=cut, **more: whole(*args, **more | cut))
-    common, rare = mm.Cohort.read("manifest.csv").split(classes=["akiec", "df", "vasc"])
+    common, rare = mm.Cohort.read("manifest.csv", patient="lesion").split(classes=["akiec", "df", "vasc"])
     (learner := mm.Ridge().fit(common)).save("skin.safetensors")
     given = {"common": common, "rare": rare, "skin": common, "blood": rare, "learner": learner, "body": mlp()}
     given |= {"support": mm.Cohort.read("five-of-each"), "pool": mm.Cohort.read("pool")}
@@ -137,11 +136,11 @@ def names(files, metamed, monkeypatch, tmp_path, bert):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_page(page, names, metamed, request, monkeypatch):
-    if page.stem == "migrating":
+    if page.stem == "paper":
         data = request.getfixturevalue("l2l").data
         indexed = data.MetaDataset(names["dataset"])
         names["taskset"] = data.Taskset(indexed, [data.transforms.FusedNWaysKShots(indexed, 3, 4)])
-    if page.stem == "catalog":  # Downloads have tests of their own.
+    if page.stem == "data":  # Downloads have tests of their own.
         blood = mm.Cohort.from_arrays(np.eye(4), [*mm.CATALOG["bloodmnist"].novel, "other", "other"][:4])
         for name in ("bloodmnist", "ham10000"):
             monkeypatch.setitem(mm.CATALOG, name, replace(mm.CATALOG[name], read=lambda _: blood))

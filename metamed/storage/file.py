@@ -1,4 +1,4 @@
-"""The one file format: safetensors, with a JSON header that names registered parts. See docs/files.md."""
+"""The one file format: safetensors, with a JSON header that names registered parts. See docs/architecture.md."""
 
 import json
 import os
