@@ -144,6 +144,8 @@ def test_page(page, names, metamed, request, monkeypatch):
         blood = mm.Cohort.from_arrays(np.eye(4), [*mm.CATALOG["bloodmnist"].novel, "other", "other"][:4])
         for name in ("bloodmnist", "ham10000"):
             monkeypatch.setitem(mm.CATALOG, name, replace(mm.CATALOG[name], read=lambda _: blood))
+    if page.stem == "rare-disease":  # It trains the learner that the other pages take as given.
+        Path("skin.safetensors").unlink()
     if page.stem in ("site", "deploying"):
         hospital(monkeypatch)
     ran = 0
