@@ -70,6 +70,10 @@ class Whitening(Fitted):
         removed = 1 - (1 + self.shares / self.shrinkage).rsqrt()
         return torch.addmm(vectors, vectors @ self.directions * removed, self.directions.T, alpha=-1)
 
+    def levelled(self, features: Tensor) -> Tensor:
+        """Each part less the mean of its own numbers."""
+        return _joined([run - run.mean(dim=2, keepdim=True) for run in self._runs(features)])
+
     def unit_parts(self, features: Tensor, centred: bool = True) -> Tensor:
         if centred and self.mean.numel():
             features = features - self.mean
@@ -102,5 +106,8 @@ def _lengths(runs: list[Tensor]) -> Tensor:
 def _scaled(runs: list[Tensor], factors: Tensor) -> Tensor:
     """The parts, each times its own of `factors [n, parts]`, as `[n, d]`."""
     shares = factors.split([run.shape[1] for run in runs], dim=1)
-    pieces = [(run * share[..., None]).flatten(1) for run, share in zip(runs, shares, strict=True)]
-    return torch.cat(pieces, dim=1) if len(pieces) > 1 else pieces[0]
+    return _joined([run * share[..., None] for run, share in zip(runs, shares, strict=True)])
+
+
+def _joined(runs: list[Tensor]) -> Tensor:
+    return torch.cat([run.flatten(1) for run in runs], dim=1) if len(runs) > 1 else runs[0].flatten(1)

@@ -26,7 +26,7 @@ _PICTURES_TO_START = 240
 _WAYS, _PICTURES, _TOKENS = 6, 30, 96  # Of an episode; the tokens are drawn from each picture.
 _DROPPED = 0.9  # The share of the features that an episode goes without, or a few classes would need only a few.
 _LR = 3e-3
-_WEIGHTS = (1.2, 0.8)  # Of the pooling's two vectors, after very many classes.
+_WEIGHTS = (1.0, 1.4)  # Of the pooling's two vectors, after very many classes.
 _WEIGHTS_ACROSS_SETS = (0.3, 1.2)  # The first describes lesions like those taught, and serves other modalities less.
 
 

@@ -63,8 +63,6 @@ class Pretrained(PictureEncoder):
     backbone: Any  # A `Backbone`, or if it is trainable the network itself.
     recipe: Recipe
     whitening: Whitening
-    pooling: TokenPooling
-    tail: Tail
 
     def __init__(
         self,
@@ -104,10 +102,12 @@ class Pretrained(PictureEncoder):
         self.estimates, self.keeps_inputs = not self.whole, self.whole
         self.lr, self.inner_lr, self.steps = _TRAINING[trainable]
         self.learner_lr = 5e-3 if trainable == "pooling" else None
+        self.pooling: TokenPooling | None = None
+        self.tail: Tail | None = None
 
     @property
     def batch_rows(self) -> int:
-        return 32 if hasattr(self, "tail") else super().batch_rows
+        return 32 if self.tail else super().batch_rows
 
     def setup(self, cohort: Cohort) -> None:
         self.note_range(cohort)
@@ -161,9 +161,9 @@ class Pretrained(PictureEncoder):
 
     def _readouts(self) -> dict[str, Readout]:
         readouts: dict[str, Readout] = {"pooled": self._pooled}
-        readouts |= {"tokens": self._tokens} if hasattr(self, "pooling") else {}
+        readouts |= {"tokens": self._tokens} if self.pooling else {}
         readouts |= {"grid": Grid(self._tokens.stages, self.token_side)} if self.token_side else {}
-        return readouts | ({"entering": self.tail.readout} if hasattr(self, "tail") else {})
+        return readouts | ({"entering": self.tail.readout} if self.tail else {})
 
     def make_stem(self) -> Pixels:
         if not hasattr(self, "backbone"):
@@ -172,41 +172,47 @@ class Pretrained(PictureEncoder):
             return self.pixels
         readouts = self._readouts()
         stages = self.recipe.stages([at for at in stages_of(readouts) if at < len(self.recipe.shapes)])
-        read = Cut(stages, self.tail.readout.block) if hasattr(self, "tail") else stages
+        read = Cut(stages, self.tail.readout.block) if self.tail else stages
         runner = self.backbone.runner(self.recipe, read, self.precision)
         return Features(self.pixels, runner, self.recipe.shapes, readouts, self.mirror)
 
     @property
-    def _taught(self) -> bool:
-        return hasattr(self, "pooling") and self.pooling.taught
+    def _taught(self) -> TokenPooling | None:
+        """The pooling, once it has learned."""
+        return self.pooling if self.pooling and self.pooling.taught else None
+
+    @property
+    def _fixed_readouts(self) -> dict[str, Readout]:
+        """All but the tokens, which only the pooling reads."""
+        return {name: each for name, each in self._readouts().items() if name != "tokens"}
 
     @property
     def _layout(self) -> Layout:
         """Of prepared inputs: the stem's parts, but for the tokens, which have been pooled."""
-        parts = {name: each.part(self.recipe.shapes) for name, each in self._readouts().items() if name != "tokens"}
-        return Layout(parts | ({"learned": Part((sum(self.pooling.widths),))} if self._taught else {}))
+        parts = {name: each.part(self.recipe.shapes) for name, each in self._fixed_readouts.items()}
+        return Layout(parts | ({"learned": Part((sum(self._taught.widths),))} if self._taught else {}))
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
-        if not hasattr(self, "pooling"):
+        if not self.pooling:
             return super().prepare(cohort, views)
         self.check_kind(cohort)
         stem = self.make_stem()
-        learned = [encode(cohort, PoolingStem(stem, self.pooling), views)] if self._taught else []
-        fixed = encode(cohort, stem, views, [name for name in stem.layout if name != "tokens"])
+        learned = [encode(cohort, PoolingStem(stem, self._taught), views)] if self._taught else []
+        fixed = encode(cohort, stem, views, self._fixed_readouts)
         return torch.cat([fixed, *learned], dim=1) if learned else fixed
 
     def preload(self, cohort: Cohort) -> None:
         stem = self.make_stem()
         if self._taught:
-            preload(cohort, PoolingStem(stem, self.pooling))
-        preload(cohort, stem, [name for name in stem.layout if name != "tokens"])
+            preload(cohort, PoolingStem(stem, self._taught))
+        preload(cohort, stem, self._fixed_readouts)
 
     def prepare_pixels(self, pictures: Tensor) -> Tensor:
-        if not hasattr(self, "pooling"):
+        if not self.pooling:
             return super().prepare_pixels(pictures)
         stem, prepared = self.make_stem(), []
         for parts in map(stem.compute, pictures.split(stem.batch)):
-            learned = PoolingStem(stem, self.pooling).compute(parts["tokens"]) if self._taught else {}
+            learned = PoolingStem(stem, self._taught).compute(parts["tokens"]) if self._taught else {}
             prepared.append(self._layout.join(parts | learned))
         return torch.cat(prepared)
 
@@ -216,7 +222,7 @@ class Pretrained(PictureEncoder):
         return encode(cohort, stem, parts=["tokens"]).unflatten(1, stem.layout["tokens"].shape)
 
     def teach_pooling(self, cohort: Cohort, teach: Callable[[Any, Cohort], None]) -> None:
-        if hasattr(self, "pooling"):
+        if self.pooling:
             teach(self, cohort)
 
     def tokens(self, inputs: Tensor) -> Tensor:
@@ -229,8 +235,8 @@ class Pretrained(PictureEncoder):
         parts = self._layout.split(inputs)
         self.whitening.fit(self._evened(parts["pooled"]), labels)
         if self._taught:
-            self.pooling.fit(parts["learned"], labels)
-        if hasattr(self, "tail"):
+            self._taught.fit(parts["learned"], labels)
+        if self.tail:
             self.tail.fit(parts["entering"], labels)
         if self.token_side:
             self.token_centre.mean = parts["grid"].mean(dim=(0, 1, 2))
@@ -242,8 +248,9 @@ class Pretrained(PictureEncoder):
         return inputs[:, : sum(self.whitening.parts)]
 
     def _evened(self, fixed: Tensor) -> Tensor:
-        """Signed square roots, so that a network's few very large features do not drown the others."""
-        return fixed.sign() * fixed.abs().sqrt() if self.trainable else fixed
+        """Signed square roots, so that a network's few very large features do not drown the others, less each part's
+        own mean. Spreads are all positive, and without that step they would be nearly alike in all pictures."""
+        return self.whitening.levelled(fixed.sign() * fixed.abs().sqrt()) if self.trainable else fixed
 
     @whitening_first
     def forward(self, inputs: Tensor) -> Tensor:
@@ -251,8 +258,8 @@ class Pretrained(PictureEncoder):
             return self.backbone(self.recipe.stages().normalised(inputs))
         parts = [(1.0, self.whitening(self._evened(self._fixed(inputs))))]
         if self._taught:
-            parts += self.pooling(inputs[:, -sum(self.pooling.widths) :])
-        if hasattr(self, "tail"):
+            parts += self._taught(inputs[:, -sum(self._taught.widths) :])
+        if self.tail:
             parts.append((_TAIL_WEIGHT, self.tail(self._layout.split(inputs)["entering"])))
         length = math.hypot(*(weight for weight, _ in parts))
         return torch.cat([weight / length * part for weight, part in parts], dim=1) if parts[1:] else parts[0][1]
