@@ -4,6 +4,7 @@ It is frozen afterwards. So every learner and type of label gets short vectors, 
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from torch.nn import functional
 
 from metamed.core.algebra import class_means, left_out_scores, unit
 from metamed.core.randomness import seeded
-from metamed.encoders.pictures.pooling import LEARNED, TokenPooling, attend
+from metamed.encoders.pictures.pooling import LEARNED, TokenPooling, attend, neighbourhood_means
 from metamed.encoders.pictures.pretrained import Pretrained
 from metamed.learners.base import Learner, balanced_sample
 from metamed.training.auxiliary import Auxiliary
@@ -26,8 +27,9 @@ _PICTURES_TO_START = 240
 _WAYS, _PICTURES, _TOKENS = 6, 30, 96  # Of an episode; the tokens are drawn from each picture.
 _DROPPED = 0.9  # The share of the features that an episode goes without, or a few classes would need only a few.
 _LR = 3e-3
-_WEIGHTS = (1.0, 1.4)  # Of the pooling's two vectors, after very many classes.
-_WEIGHTS_ACROSS_SETS = (0.3, 1.2)  # The first describes lesions like those taught, and serves other modalities less.
+_ROOT_STEPS = 3  # A rough matrix root teaches as well.
+_WEIGHTS = (0.7, 1.2, 1.0)  # Of the pooling's three vectors, after very many classes.
+_WEIGHTS_ACROSS_SETS = (0.3, 0.8, 0.8)  # They describe lesions like those taught, and serve other modalities less.
 
 
 @dataclass
@@ -46,17 +48,19 @@ class PoolingTeacher:
     steps: int = 0
     _reduced: dict[int, Tensor] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self.cohort = balanced_sample(self.cohort, _MOST_PICTURES)
+    @cached_property
+    def sample(self) -> Cohort:
+        """The rows that it learns from."""
+        return balanced_sample(self.cohort, _MOST_PICTURES)
 
     def steps_for(self, steps: int) -> int:
         """How many to take beside so many of the learner's. A few classes would soon be learned by heart."""
-        classes = len(self.learner.target.outputs(self.cohort.column("label")))
+        classes = len(self.learner.target.outputs(self.sample.column("label")))
         return min(steps, 100) * min(max(classes, 4), 12)
 
     def teach(self, part: Cohort, steps: int) -> None:
         """Go on for so many steps, on those of the cohort's rows that are in `part`."""
-        rows = np.flatnonzero(np.isin(self.cohort.rows, part.rows))
+        rows = np.flatnonzero(np.isin(self.sample.rows, part.rows))
 
         def teach(encoder: Pretrained, pictures: Cohort) -> None:
             pooling, seed = encoder.pooling, self.seed + self.steps
@@ -74,7 +78,7 @@ class PoolingTeacher:
 
         if steps and len(rows) > 3:
             before = self.steps
-            self.learner.encoder.teach_pooling(self.cohort, teach)
+            self.learner.encoder.teach_pooling(self.sample, teach)
             if self.steps > before:  # The vectors may have grown longer.
                 with seeded(self.seed):
                     self.learner.build_for(self.learner.encoder.prepare(part.take([0, -1])))
@@ -105,7 +109,7 @@ def _relevance(tokens: Tensor, classes: Tensor) -> Tensor:
     means = class_means(some.flatten(1), functional.one_hot(classes).float())[classes].view_as(some)
     ratio = means.square().sum(dim=(0, 3)) / (some - means).square().sum(dim=(0, 3)).clamp(min=1e-6)
     chance = (count - 1) / (len(some) - count)
-    ratio = functional.avg_pool2d((ratio + ratio.flip(1))[None] / 2, 3, 1, 1, count_include_pad=False).flatten()
+    ratio = neighbourhood_means((ratio + ratio.flip(1))[None] / 2).flatten()
     ratio = (ratio - chance).clamp(min=chance)
     return (ratio / ratio.max()).log()
 
@@ -129,7 +133,7 @@ class _Task(nn.Module):
         self.log_scale = nn.Parameter(torch.tensor(2.0))
         self.reduced, self.radii, self.auxiliary = reduced, pooling.radii, teacher.auxiliary
         self.relevance = pooling.relevance
-        self.cohort = cohort = teacher.cohort
+        self.cohort = cohort = teacher.sample
         target = teacher.learner.target
         labels = cohort.column("label")
         self.units, self.strata = cohort.units, target.strata(labels)
@@ -150,7 +154,13 @@ class _Task(nn.Module):
     def loss(self, rows: Rows) -> Tensor:
         places, device = torch.rand(len(rows), len(self.radii)).argsort(dim=1)[:, :_TOKENS], self.log_scale.device
         tokens = self.reduced[torch.from_numpy(rows)[:, None], places].to(device).float()
-        vectors = attend(self.learned, tokens, self.radii[places].to(device), self.relevance[places])[0]  # type: ignore[arg-type]
+        first, second, _ = attend(
+            self.learned, tokens, self.radii[places].to(device), self.relevance[places], _ROOT_STEPS
+        )  # type: ignore[arg-type]
+        return self._loss_of(first, rows) + self._loss_of(second, rows)
+
+    def _loss_of(self, vectors: Tensor, rows: Rows) -> Tensor:
+        device = vectors.device
         vectors = unit((vectors - vectors.mean(dim=0)) * (torch.rand(vectors.shape[1]) >= _DROPPED).to(device))
         if self.y is None:
             classes = torch.from_numpy(pd.factorize(self.strata[rows])[0]).to(device)

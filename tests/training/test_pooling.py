@@ -84,7 +84,7 @@ def test_the_pooling_sees_no_held_out_class_until_validation_is_over():
             weights.append(state.module.encoder.pooling.facts["weights"][0])
 
     learner = mm.train(spots(9, 0), encoder=mm.Pretrained(patches(), size=32), steps=2, callbacks=[Listener()])
-    assert [*weights, learner.encoder.pooling.facts["weights"][0]] == pytest.approx([1.2 * 5 / 7, 1.2 * 8 / 10])
+    assert [*weights, learner.encoder.pooling.facts["weights"][0]] == pytest.approx([0.7 * 5 / 7, 0.7 * 8 / 10])
 
 
 def test_mamls_shortcut_around_the_whitening_is_exact(taught, monkeypatch):

@@ -17,19 +17,22 @@ from metamed.stems.layout import Layout, Part
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
 
-_RANK, _HIDDEN, _COVARIED = 192, 192, 48
+_RANK, _HIDDEN, _COVARIED = 192, 128, 48
 _CENTRE_PRIORS = (0.0, 0.0, 2.0, 8.0)  # One a head: how strongly it starts by favouring the picture's middle.
-_SHRINKAGE = 0.01
+_SHRINKAGE, _ROOT_STEPS = 0.01, 8
 _PICTURES_A_BATCH = 8
-LEARNED = ("hidden", "bias", "attention", "centre")
+LEARNED = ("hidden", "bias", "attention", "centre", "projection")
 
 
 class TokenPooling(Fitted):
-    """From tokens `[n, h, w, width]` to two vectors a picture. Until it is `taught`, it adds nothing.
+    """From tokens `[n, h, w, width]` to three vectors a picture. Until it is `taught`, it adds nothing.
 
-    Tokens are reduced to their principal directions, and pass through one layer. Each of four attention heads gives
-    the mean and the spread of that layer's outputs: the first vector. The second is the square root of the tokens'
-    covariance under the heads' mean attention (Li et al., 2018).
+    Tokens are reduced to their principal directions, and pass through one layer, from which four heads attend.
+
+    1. The mean and the spread of that layer's outputs under each head.
+    2. The square root of the covariance of a learned projection of the tokens, under the heads' mean attention
+       (Li et al., 2018).
+    3. The same of how each token differs from its neighbours, which describes texture.
 
     `facts["weights"]` says how much each counts beside the encoder's fixed vectors.
     """
@@ -42,7 +45,7 @@ class TokenPooling(Fitted):
         super().__init__("basis", "offset", "relevance", *LEARNED)
         self.grid, self.rank = tokens.shape[:2], min(_RANK, tokens.shape[2])
         self.covaried = min(_COVARIED, self.rank)
-        self.widths = [2 * len(_CENTRE_PRIORS) * _HIDDEN, self.covaried * (self.covaried + 1) // 2]
+        self.widths = [2 * len(_CENTRE_PRIORS) * _HIDDEN, *[self.covaried * (self.covaried + 1) // 2] * 2]
         self.whitenings = nn.ModuleList(Whitening([each], _SHRINKAGE) for each in self.widths).requires_grad_(False)
 
     @property
@@ -65,7 +68,7 @@ class TokenPooling(Fitted):
         self.offset = -centre.to(self.basis) @ self.basis
         layer = nn.Linear(self.rank, _HIDDEN)
         drawn = layer.weight.T, layer.bias, torch.zeros(_HIDDEN, len(_CENTRE_PRIORS)), torch.tensor(_CENTRE_PRIORS)
-        self._hold(dict(zip(LEARNED, drawn, strict=True)))
+        self._hold(dict(zip(LEARNED, (*drawn, torch.eye(self.rank, self.covaried)), strict=True)))
 
     def keep(self, learned: Mapping[str, Tensor], weights: Sequence[float]) -> None:
         """Take what episodes have learned."""
@@ -79,21 +82,19 @@ class TokenPooling(Fitted):
 
     def mute(self) -> None:
         """Give its vectors no weight, for a test on rows whose labels it has seen."""
-        self.facts = self.facts | {"weights": [0.0, 0.0]} if self.taught else self.facts
+        self.facts = self.facts | {"weights": [0.0] * len(self.widths)} if self.taught else self.facts
 
     def reduced(self, tokens: Tensor) -> Tensor:
         """`[n, h, w, width]` to `[n, h * w, rank]`."""
         return tokens.flatten(1, 2).to(self.basis) @ self.basis + self.offset
 
     def pool(self, tokens: Tensor) -> Tensor:
-        """`[n, h, w, width]` to both vectors, `[n, sum(widths)]`."""
+        """`[n, h, w, width]` to all three vectors, `[n, sum(widths)]`."""
         reduced = self.reduced(tokens)
-        moments, attention = attend(self._buffers, reduced, self.radii.to(reduced), self.relevance)  # type: ignore[arg-type]
-        shares, some = attention.mean(dim=1, keepdim=True), reduced[..., : self.covaried]
-        centred = some - shares @ some
-        root = matrix_root(centred.transpose(1, 2) * shares @ centred)
-        upper = torch.from_numpy(np.flatnonzero(np.triu(np.ones((self.covaried, self.covaried)))))
-        return torch.cat([moments, root.flatten(1)[:, upper]], dim=1)
+        *vectors, shares = attend(self._buffers, reduced, self.radii.to(reduced), self.relevance)  # type: ignore[arg-type]
+        maps = reduced[..., : self.covaried].transpose(1, 2).unflatten(2, self.grid)
+        differences = (maps - neighbourhood_means(maps)).flatten(2).transpose(1, 2)
+        return torch.cat([*vectors, _root_of_products(differences, shares)], dim=1)
 
     def fit(self, pooled: Tensor, labels: Tensor) -> None:
         for whitening, part in zip(self.whitenings, pooled.split(self.widths, dim=1), strict=True):
@@ -105,8 +106,10 @@ class TokenPooling(Fitted):
         return [(weight, whitening(part)) for weight, whitening, part in parts]
 
 
-def attend(learned: Mapping[str, Tensor], reduced: Tensor, radii: Tensor, relevance: Tensor) -> tuple[Tensor, Tensor]:
-    """Tokens `[n, count, rank]` at squared `radii` to the heads' means and spreads, and their attention.
+def attend(
+    learned: Mapping[str, Tensor], reduced: Tensor, radii: Tensor, relevance: Tensor, steps: int = _ROOT_STEPS
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Tokens `[n, count, rank]` at squared `radii` to the first two vectors, and the mean attention `[n, 1, count]`.
 
     The layer sees each token less its picture's mean: how a place differs, whatever the stain or the lighting.
     """
@@ -116,10 +119,23 @@ def attend(learned: Mapping[str, Tensor], reduced: Tensor, radii: Tensor, releva
     attention = (start + hidden @ learned["attention"]).softmax(dim=1).transpose(1, 2)
     mean = attention @ hidden
     spread = (attention @ hidden.square() - mean.square()).clamp(min=1e-5).sqrt()
-    return torch.cat([mean, spread], dim=1).flatten(1), attention
+    shares, projected = attention.mean(dim=1, keepdim=True), reduced @ learned["projection"]
+    covariance = _root_of_products(projected - shares @ projected, shares, steps)
+    return torch.cat([mean, spread], dim=1).flatten(1), covariance, shares
 
 
-def matrix_root(matrices: Tensor, steps: int = 8) -> Tensor:
+def neighbourhood_means(maps: Tensor) -> Tensor:
+    """Of `[..., h, w]`, over each position and those around it."""
+    return functional.avg_pool2d(maps, 3, 1, 1, count_include_pad=False)
+
+
+def _root_of_products(tokens: Tensor, shares: Tensor, steps: int = _ROOT_STEPS) -> Tensor:
+    """The upper triangle of the root of the weighted mean outer product of `[n, count, d]`."""
+    root = matrix_root(tokens.transpose(1, 2) * shares @ tokens, steps)
+    return root.flatten(1)[:, torch.from_numpy(np.flatnonzero(np.triu(np.ones([int(root.shape[-1])] * 2))))]
+
+
+def matrix_root(matrices: Tensor, steps: int = _ROOT_STEPS) -> Tensor:
     """Of positive semi-definite `[n, d, d]`, by Newton-Schulz iteration: products alone, so it exports."""
     eye = torch.from_numpy(np.eye(int(matrices.shape[-1]))).to(matrices)
     trace = (matrices * eye).sum(dim=(1, 2), keepdim=True).clamp(min=1e-12)
