@@ -9,7 +9,7 @@ SEEDS = range(3)
 
 
 def only(learner, part):
-    """With one of the pooling's two vectors."""
+    """With one of the pooling's three vectors."""
     pooling = (learner := clone(learner)).encoder.pooling
     weights = [weight * (place == part) for place, weight in enumerate(pooling.facts["weights"])]
     pooling.facts = pooling.facts | {"weights": weights}
@@ -23,7 +23,8 @@ def variants(common):
         "whitening (step 0)": mm.train(common, steps=0),
         "and the pooling's means and spreads": [only(each, 0) for each in whole],
         "or its covariance": [only(each, 1) for each in whole],
-        "or both: the default": whole,
+        "or its texture": [only(each, 2) for each in whole],
+        "or all three: the default": whole,
     }
 
 

@@ -10,7 +10,7 @@ from metamed.core.output import PathLike
 from metamed.pretraining import outcome
 from metamed.storage.companion import companion_of, read_model
 from metamed.targets import TARGETS
-from metamed.training.train import kept_step
+from metamed.training.outcome import kept_step
 
 _PRETRAINED = "weights and summaries of the pictures that it was pretrained on (means, directions of variation)"
 

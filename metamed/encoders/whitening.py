@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from metamed.core.modules import Fitted
 from metamed.core.randomness import seeded
+from tasksets.common.errors import InputError
 
 # The length of a frozen encoder's vectors. At it, distances and gradient steps give scores of a useful size.
 LENGTH = 6.0
@@ -37,6 +38,8 @@ class Whitening(Fitted):
 
     def __init__(self, parts: Sequence[int], shrinkage: float, rank: int = 256, stretch: bool = False) -> None:
         super().__init__("mean", "directions", "shares", *["between"] * stretch)
+        if not shrinkage > 0:
+            raise InputError(f"shrinkage must be above 0, and is {shrinkage}. A large one damps nothing.")
         self.stretch = stretch
         self.parts, self.shrinkage, self.rank = list(parts), shrinkage, rank
         self.log_weights = nn.Parameter(torch.zeros(len(parts)))

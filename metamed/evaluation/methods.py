@@ -16,7 +16,8 @@ from metamed.evaluation.baselines import NAMES
 from metamed.evaluation.estimators import is_estimator
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
-from metamed.training.train import kept_step, train
+from metamed.training.outcome import kept_step
+from metamed.training.train import train
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
 

@@ -1,5 +1,6 @@
 """What every stem offers."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -99,3 +100,8 @@ class Stem(ABC):
         for _, alike in groupby(pieces, key=Tensor.size):
             while some := list(islice(alike, self.batch)):
                 yield torch.stack(some).pin_memory() if self.device.type == "cuda" else torch.stack(some)
+
+
+def short(value: object) -> str:
+    """A digest of its `repr`, since every entry in the cache holds its own key."""
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

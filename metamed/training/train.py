@@ -18,7 +18,6 @@ from metamed.interop.learn2learn import as_episodes
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner, usual_learner
 from metamed.storage.provenance import save_fingerprints
-from metamed.targets import TARGETS
 from metamed.training import validation as held
 from metamed.training.auxiliary import Auxiliary, WithAuxiliary
 from metamed.training.callbacks import Callback
@@ -29,7 +28,7 @@ from metamed.training.sites import learn_trust
 from metamed.training.updates import MakeOptimizer, MakeSchedule, precision_of
 from tasksets.audit import refuse_give_aways
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError, counted
+from tasksets.common.errors import InputError
 from tasksets.common.options import Names, names
 from tasksets.fingerprints import Fingerprints
 from tasksets.samplers.base import Episodes
@@ -134,7 +133,8 @@ def train(
             if not drawn.made_up:
                 facts |= validation.calibration(learner) if validation else {}
                 facts["trust"] = learn_trust(learner, _by_task(drawn, cohort), seed)
-        teacher.teach(cohort, lessons - teacher.steps)
+        if teacher.steps:  # To begin only now would lengthen the vectors under the layers that were trained.
+            teacher.teach(cohort, lessons - teacher.steps)
         plan |= {"pooling_steps": teacher.steps}
         with seeded(seed):
             learner.fit(cohort, fewest_patients, drawn.made_up)
@@ -146,22 +146,6 @@ def train(
         if run and distributed.leads():
             save_fingerprints(run, signature, learner.fingerprints)
     return learner
-
-
-def kept_step(training: dict[str, Any] | None) -> str:
-    """Which weights a learner has, in a sentence, from its `record.facts["training"]`."""
-    if not training:
-        return "Not trained."
-    step, count = training["kept_step"], training["scarce_classes"]
-    kept = f"Learned its pooling in {training['pooling_steps']} episodes. " if training.get("pooling_steps") else ""
-    kept += f"Kept step {step} of {training['steps']}"
-    more = f" It does not know {counted(count, 'class', 'classes')} of too few patients." if count else ""
-    text = TARGETS[training["label_type"]].accuracy_text
-    accuracy = {each["step"]: text(each["accuracy"]) for each in training["validation"]}
-    if not accuracy:
-        return f"{kept}, without validation.{more}"
-    before = f" ({accuracy[0]} at step 0)" if step else ", which no later step clearly beat"
-    return f"{kept}: {accuracy[step]} on {training['held_out']} held out{before}.{more}"
 
 
 def _has_a_start(learner: Learner) -> bool:

@@ -12,7 +12,8 @@ from torch import nn
 
 import metamed as mm
 from metamed.core.algebra import left_out_scores
-from metamed.encoders.pictures.pooling import matrix_root
+from metamed.encoders.pictures.pooling import TokenPooling, matrix_root
+from metamed.stems.layout import Part
 from metamed.training.pooling import _relevance
 
 
@@ -40,6 +41,31 @@ def test_the_matrix_root_is_scipys(seed):
     rows = np.random.default_rng(seed).normal(size=(40, 5))
     found = matrix_root(torch.from_numpy(rows.T @ rows)[None])[0]
     np.testing.assert_allclose(found, scipy.linalg.sqrtm(rows.T @ rows), atol=1e-3)
+
+
+def test_the_three_vectors_follow_their_formulas():
+    torch.manual_seed(0)
+    tokens, pooling = torch.randn(2, 5, 6, 4).double(), TokenPooling(Part((5, 6, 4))).double()
+    pooling.start(tokens.flatten(0, 2), torch.zeros(30))
+    pooling.projection, pooling.centre = torch.eye(4).double() + torch.rand(4, 4) / 4, pooling.centre * 0
+    found, upper = pooling.pool(tokens)[0].split(pooling.widths), np.triu_indices(4)
+    x = pooling.reduced(tokens)[0].numpy()
+    hidden = nn.functional.gelu(torch.from_numpy(x - x.mean(axis=0)) @ pooling.hidden + pooling.bias)
+    torch.testing.assert_close(found[0], torch.cat([hidden.mean(dim=0)] * 4 + [hidden.std(dim=0, correction=0)] * 4))
+    covariance = np.cov((x @ pooling.projection.numpy()).T, bias=True)
+    np.testing.assert_allclose(found[1], scipy.linalg.sqrtm(covariance)[upper], atol=1e-3)
+    places = np.argwhere(np.ones((5, 6)))
+    near = abs(places[:, None] - places).max(axis=2) <= 1
+    differences = x - near @ x / near.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(found[2], scipy.linalg.sqrtm(differences.T @ differences / 30)[upper], atol=1e-3)
+
+
+def test_untrained_vectors_are_compared_by_the_correlation_of_their_roots():
+    learner = mm.Ridge(mm.Pretrained(patches(), size=32, depths=1, pools=("spread",))).setup(cohort := spots(2, 0, 2))
+    vectors = nn.functional.normalize(learner.embed(cohort).detach())
+    np.testing.assert_allclose(vectors @ vectors.T, np.corrcoef(learner.encoder.prepare(cohort).sqrt()), atol=1e-4)
+    with pytest.raises(mm.InputError, match="shrinkage must be above 0"):
+        mm.adapt(cohort, encoder=mm.Pretrained(patches(), size=32, shrinkage=0))
 
 
 def test_left_out_scores_are_those_of_fitting_without_each_row():

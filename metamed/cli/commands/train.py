@@ -58,8 +58,8 @@ def train(
     from metamed.cli.outputs import check_output
     from metamed.core import distributed
     from metamed.storage.provenance import folder_beside
+    from metamed.training.outcome import kept_step
     from metamed.training.run import reopened
-    from metamed.training.train import kept_step
 
     with distributed.command():
         if distributed.leads():

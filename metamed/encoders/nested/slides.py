@@ -16,9 +16,8 @@ from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, as_encoder, for_instances
 from metamed.encoders.occlusion import Occlusion
 from metamed.encoders.pictures.base import PictureEncoder
-from metamed.encoders.pictures.stems import short
 from metamed.encoders.summaries import Summary
-from metamed.stems.base import Parts, Stem
+from metamed.stems.base import Parts, Stem, short
 from metamed.stems.encode import Inputs, encode
 from metamed.stems.layout import Layout, Part
 from tasksets.cohort import Cohort

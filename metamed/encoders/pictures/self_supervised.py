@@ -14,10 +14,11 @@ from metamed.core.registry import register
 from metamed.encoders.pictures.base import PictureEncoder
 from metamed.encoders.pictures.convnets import Conv4, ResNet12
 from metamed.encoders.pictures.pretrained import Pretrained
-from metamed.encoders.pictures.stems import Features, Pooled, short
+from metamed.encoders.pictures.stems import Features, Pooled
 from metamed.encoders.whitened import Whitened
 from metamed.encoders.whitening import Whitening
 from metamed.stems.backbones import Backbone
+from metamed.stems.base import short
 from metamed.storage.companion import write_model
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError

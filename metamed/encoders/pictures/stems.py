@@ -1,6 +1,5 @@
 """The stems of picture encoders: resizing alone, and a frozen network whose maps are read out as named parts."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -11,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from metamed.stems.backbones import Runner
-from metamed.stems.base import Parts, Stem
+from metamed.stems.base import Parts, Stem, short
 from metamed.stems.layout import Layout, Part
 from tasksets.common.errors import InputError
 from tasksets.inputs.arrays import ArraySource, channels_last
@@ -193,8 +192,3 @@ class Features(Pixels):
 
 def stages_of(readouts: Mapping[str, Readout]) -> list[int]:
     return sorted({stage for readout in readouts.values() for stage in readout.stages})
-
-
-def short(value: object) -> str:
-    """A digest of its `repr`, since every entry in the cache holds its own key."""
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

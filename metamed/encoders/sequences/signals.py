@@ -17,9 +17,8 @@ from metamed.core.modules import checksum
 from metamed.core.randomness import seeded
 from metamed.core.registry import register
 from metamed.encoders.occlusion import Occlusion, traces
-from metamed.encoders.pictures.stems import short
 from metamed.encoders.summaries import Summary
-from metamed.stems.base import Parts, Stem
+from metamed.stems.base import Parts, Stem, short
 from metamed.stems.encode import encode, preload
 from metamed.stems.layout import Layout, Part
 from tasksets.cohort import Cohort
