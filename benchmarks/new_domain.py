@@ -10,13 +10,14 @@ if __name__ == "__main__":
     data, names = arguments(__doc__, [*RARE_CLASSES, *UNSEEN])
     sides = {name: common_and_rare(data, name, ignore=["site"] * (name == "ham10000")) for name in RARE_CLASSES}
     learners = {}
-    print_header("Left out", "Untrained", "Trained on the others", "Gain")
+    print_header("Left out", "Shots", "Untrained", "Trained on the others", "Gain")
     for name in names:
         others = tuple(each for each in sides if each != name)
         if others not in learners:
             learners[others] = mm.train(mm.Cohort.combine({each: sides[each][0] for each in others}))
         cohort = sides[name][1] if name in sides else read(data, name)
         methods = {"untrained": "ridge", "trained": learners[others]}
-        report = mm.evaluate(cohort, methods, shots=5, count=200, baselines=False, calibration=False)
-        gain = with_interval(figure(report, "trained", 5, "gain", "untrained"), "+")
-        print_row(name, *(figure(report, each, 5).value for each in ("untrained", "trained")), gain)
+        report = mm.evaluate(cohort, methods, shots=(1, 5), count=200, baselines=False, calibration=False)
+        for shots in (1, 5):
+            gain = with_interval(figure(report, "trained", shots, "gain", "untrained"), "+")
+            print_row(name, shots, *(figure(report, each, shots).value for each in ("untrained", "trained")), gain)

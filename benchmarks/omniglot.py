@@ -12,7 +12,7 @@ PLANS = {  # The training episodes' ways and queries, the steps, and Adam's step
     "protonet": (40, 2, 4000, 4e-3),
     "matching": (40, 2, 2500, 4e-3),
     "maml": (10, 2, 2200, 4e-3),
-    "fomaml": (10, 3, 6000, 4e-3),
+    "fomaml": (10, 3, 3000, 4e-3),
     "reptile": (10, 2, 1200, 2e-3),
     "mann": (15, 2, 500, 4e-3),
     "transformer": (15, 2, 500, 4e-3),

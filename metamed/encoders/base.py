@@ -58,6 +58,11 @@ class Encoder(Component):
         """The widths of the two views of its vectors that co-training takes; None for their halves."""
         return None
 
+    @property
+    def groups(self) -> list[tuple[int, int]]:
+        """If its vectors join features of different sorts: the width of each run of them, and its sort from 0."""
+        return []
+
     @classmethod
     def for_cohort(cls, cohort: Cohort, **settings: Any) -> Self:
         """The encoder that this class's name stands for, given the data."""

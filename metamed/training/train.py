@@ -136,6 +136,7 @@ def train(
         if teacher.steps:  # To begin only now would lengthen the vectors under the layers that were trained.
             teacher.teach(cohort, lessons - teacher.steps)
         plan |= {"pooling_steps": teacher.steps}
+        facts["groups"] = learner.encoder.groups if teacher.within == "dataset" else []
         with seeded(seed):
             learner.fit(cohort, fewest_patients, drawn.made_up)
         scarce = 0 if drawn.made_up else len(set(cohort.classes) - set(learner.known))

@@ -13,8 +13,10 @@ from torch import nn
 import metamed as mm
 from metamed.core.algebra import left_out_scores
 from metamed.encoders.pictures.pooling import TokenPooling, matrix_root
+from metamed.learners.choice import on_vectors
 from metamed.stems.layout import Part
 from metamed.training.pooling import _relevance
+from tasksets.episode import Samples
 
 
 def spots(classes, seed, each=12):
@@ -34,6 +36,12 @@ def patches():
 @pytest.fixture(scope="module")
 def taught():
     return mm.train(spots(9, 0), encoder=mm.Pretrained(patches(), size=32), steps=7)
+
+
+@pytest.fixture(scope="module")
+def across():
+    sets = mm.Cohort.combine({"a": spots(3, 3), "b": spots(3, 4)})
+    return mm.train(sets, encoder=mm.Pretrained(patches(), size=32), steps=1, validate=False)
 
 
 @given(st.integers(0, 1000))
@@ -111,6 +119,33 @@ def test_the_pooling_sees_no_held_out_class_until_validation_is_over():
 
     learner = mm.train(spots(9, 0), encoder=mm.Pretrained(patches(), size=32), steps=2, callbacks=[Listener()])
     assert [*weights, learner.encoder.pooling.facts["weights"][0]] == pytest.approx([0.7 * 5 / 7, 0.7 * 8 / 10])
+
+
+@pytest.mark.parametrize("shots", [1, 3, 10])
+def test_across_data_sets_ridge_favours_the_features_that_separate_the_examples(across, shots):
+    torch.manual_seed(0)
+    (features := torch.randn(3 * shots, across.width)).view(shots, 3, -1)[..., 32:48] += torch.randn(3, 16)
+    labels, widths, groups = np.arange(3 * shots) % 3, *zip(*across.encoder.groups, strict=True)
+    groups, scales = np.repeat(groups, widths), np.ones(across.width)
+    for group in range(4 * (shots > 1)):
+        own = features[:, groups == group].numpy().reshape(shots, 3, -1)
+        ratio = shots * own.mean(axis=0).var(axis=0, ddof=1).sum() / own.var(axis=0, ddof=1).mean(axis=0).sum()
+        scales[groups == group] = max(1 + (ratio - 1) * min(1, 5 / shots), 1.5) ** 2
+    assert (scales[32] > scales[0]) == (shots > 1)
+    x, dense = features.numpy() * scales, torch.eye(3)[labels]
+    reference = Ridge(across.log_penalty.exp().item() * x.var(axis=0).sum())
+    expected = reference.fit(x, across.target.least_squares_y(dense)).coef_ * scales
+    for y in (dense, dense.to_sparse()):
+        found = on_vectors(across).adapt(Samples(features, y))["weight"].detach()
+        np.testing.assert_allclose(found.T, expected, atol=1e-5)
+
+
+def test_only_training_across_data_sets_weighs_the_groups(across, taught, tmp_path):
+    across.save(tmp_path / "l")
+    loaded, new = mm.load(tmp_path / "l", encoder=patches(), model=patches()), spots(3, 5, each=4)
+    assert torch.allclose(*(mm.adapt(new, each).scores(new) for each in (loaded, across)), atol=1e-5)
+    assert loaded.record.facts["groups"] and not taught.record.facts["groups"]
+    assert not mm.train(spots(3, 6), across, steps=3, batch=3, validate=False).record.facts["groups"]
 
 
 def test_mamls_shortcut_around_the_whitening_is_exact(taught, monkeypatch):

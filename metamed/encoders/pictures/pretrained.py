@@ -34,6 +34,7 @@ _TRAINING: dict[bool | str, tuple[float, float, int]] = {
     "blocks": (5e-5, 1e-3, 50),
     True: (2e-5, 1e-3, 300),
 }
+_REGIONS = {"mean": 0, "spread": 0, "centre": 1, "centre spread": 1, "core": 2}
 _FEWEST_TOKENS = 16
 _TAIL_WEIGHT = 0.7
 
@@ -108,6 +109,14 @@ class Pretrained(PictureEncoder):
     @property
     def batch_rows(self) -> int:
         return 32 if self.tail else super().batch_rows
+
+    @property
+    def groups(self) -> list[tuple[int, int]]:
+        """The fixed vectors by the region that they are of, and the pooling's."""
+        if not self._taught:
+            return []
+        fixed = zip(self.whitening.parts, self._pooled.read, strict=True)
+        return [*((width, _REGIONS[pool]) for width, (_, pool) in fixed), (sum(self._taught.widths), 3)]
 
     def setup(self, cohort: Cohort) -> None:
         self.note_range(cohort)

@@ -1,10 +1,15 @@
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from metamed.core.algebra import ridge
 from metamed.core.registry import register
 from metamed.learners.base import Learner, State
 from tasksets.episode import Samples
+
+_CLEAR = 1.5  # Ratios of variances below this are too noisy to be compared.
 
 
 @register("ridge")
@@ -12,7 +17,8 @@ class Ridge(Learner):
     """Ridge regression onto the labels, solved in closed form and differentiated through (Bertinetto et al., 2019).
 
     Departures: classes weigh equally, the intercept is free, and the learned penalty is relative to the variance of
-    the support set's features.
+    the support set's features. After training across data sets, groups of features that clearly separate the support
+    set's classes get more weight: in a new modality, the whole picture may matter, or only its middle.
     """
 
     sparse_labels = True
@@ -27,8 +33,28 @@ class Ridge(Learner):
 
     def adapt(self, support: Samples) -> State:
         features, weights = self.encoder(support.inputs), self.target.weights(support.y)
+        scales = _scales(features.detach(), support.y, self.record.facts.get("groups"))
+        features = features if scales is None else features * scales
         weight, bias = ridge(features, self.target.least_squares_y(support.y), weights, self.log_penalty.exp())
-        return {"weight": weight, "bias": bias}
+        return {"weight": weight if scales is None else weight * scales[:, None], "bias": bias}
 
     def score(self, state: State, inputs: Tensor) -> Tensor:
         return self.log_scale.exp() * (self.encoder(inputs) @ state["weight"] + state["bias"])
+
+
+def _scales(features: Tensor, y: Tensor, groups: Sequence[tuple[int, int]] | None) -> Tensor | None:
+    """For each feature, the square of its group's variance between classes over that within, relative to the best.
+
+    `groups` has the width and the group of each run of features. It takes two classes, and a second example of one.
+    """
+    (count, classes), centred = y.shape, features - features.mean(dim=0)
+    if not groups or not 1 < classes < count:
+        return None
+    widths, numbers = torch.tensor(groups, device=features.device).T
+    members = functional.one_hot(numbers.repeat_interleave(widths)).to(features)
+    sizes = y.sum(dim=0).to_dense().clamp(min=1e-6)
+    between, total = ((y.T @ centred).square().T / sizes).sum(dim=1) @ members, centred.square().sum(dim=0) @ members
+    ratios = between / (total - between).clamp(min=1e-3 * total + 1e-12) * (count - classes) / (classes - 1)
+    # A ratio grows with the shots, so beyond five it is taken back to what five would give.
+    ratios = (1 + (ratios - 1) * min(1, 5 * classes / count)).clamp(min=_CLEAR)
+    return members @ (ratios / ratios.max()).square()

@@ -9,7 +9,9 @@ from metamed.learners.optimization.maml import MAML
 class FOMAML(MAML):
     """MAML without second derivatives: the meta-gradient is the query gradient at the adapted weights (Finn et al.,
     2017). It takes `MAML`'s options, and has its departures.
+
+    By default it takes three plain steps from a shared head, which learns far better to first order than a scaled one.
     """
 
     def __init__(self, encoder: EncoderLike = None, **options: Any) -> None:
-        super().__init__(encoder, first_order=True, **options)
+        super().__init__(encoder, first_order=True, **{"head": "shared", "inner_steps": 3} | options)
