@@ -74,8 +74,9 @@ class Encoder(Component):
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         """Estimate statistics from prepared training rows and their class numbers."""
 
-    def teach_pooling(self, cohort: Cohort, teach: Callable[[Any, Cohort], None]) -> None:
-        """Call `teach` with each part of it that pools patch tokens, and with the cohort as that part sees it."""
+    def teach_pooling(self, cohort: Cohort, teach: Callable[..., None]) -> None:
+        """For each part of it that pools patch tokens, call `teach` with that part, the function from a cohort to its
+        tokens, and the cohort as that part sees it."""
 
     def fit_on_episodes(self, inputs: Tensor, labels: Tensor, units: Rows) -> None:
         """After `fit`, estimate from the same rows whatever needs episodes. `units` numbers their patients."""

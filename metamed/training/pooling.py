@@ -3,6 +3,7 @@
 It is frozen afterwards. So every learner and type of label gets short vectors, and none pays for the tokens.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -15,13 +16,13 @@ from torch.nn import functional
 from metamed.core.algebra import class_means, left_out_scores, unit
 from metamed.core.randomness import seeded
 from metamed.encoders.pictures.pooling import LEARNED, TokenPooling, attend, neighbourhood_means
-from metamed.encoders.pictures.pretrained import Pretrained
 from metamed.learners.base import Learner, balanced_sample
 from metamed.training.auxiliary import Auxiliary
 from metamed.training.loop import Trainer
 from tasksets.cohort import Cohort
 from tasksets.inputs.base import Rows
 
+TokensOf = Callable[[Cohort], Tensor]
 _MOST_PICTURES = 2000  # Their reduced tokens are held in memory, at 100 kB each.
 _PICTURES_TO_START = 240
 _WAYS, _PICTURES, _TOKENS = 6, 30, 96  # Of an episode; the tokens are drawn from each picture.
@@ -62,13 +63,13 @@ class PoolingTeacher:
         """Go on for so many steps, on those of the cohort's rows that are in `part`."""
         rows = np.flatnonzero(np.isin(self.sample.rows, part.rows))
 
-        def teach(encoder: Pretrained, pictures: Cohort) -> None:
-            pooling, seed = encoder.pooling, self.seed + self.steps
+        def teach(pooling: TokenPooling, tokens_of: TokensOf, pictures: Cohort) -> None:
+            seed = self.seed + self.steps
             if id(pooling) not in self._reduced:
                 if not pooling.taught:
                     with seeded(seed):
-                        self._start(encoder, pictures.take(rows))
-                self._reduced[id(pooling)] = _reduced_tokens(encoder, pictures)
+                        self._start(pooling, tokens_of, pictures.take(rows))
+                self._reduced[id(pooling)] = _reduced_tokens(pooling, tokens_of, pictures)
             task = _Task(pooling, self._reduced[id(pooling)], self, rows).to(pooling.basis.device)
             Trainer(task, task.draw, [{"params": list(task.parameters()), "lr": _LR}], steps, 1, seed).train()
             # What two classes teach is too narrow to help others, so the fixed vectors then keep most of the weight.
@@ -83,10 +84,10 @@ class PoolingTeacher:
                 with seeded(self.seed):
                     self.learner.build_for(self.learner.encoder.prepare(part.take([0, -1])))
 
-    def _start(self, encoder: Pretrained, pictures: Cohort) -> None:
+    def _start(self, pooling: TokenPooling, tokens_of: TokensOf, pictures: Cohort) -> None:
         """Find where the classes differ, and the principal directions of the tokens there."""
-        pooling, pictures = encoder.pooling, balanced_sample(pictures, _PICTURES_TO_START)
-        tokens = torch.cat([encoder.patch_tokens(some) for some in _batches(pictures)])
+        pictures = balanced_sample(pictures, _PICTURES_TO_START)
+        tokens = torch.cat([tokens_of(some) for some in _batches(pictures)])
         # Data sets differ everywhere, so across them no position is preferred.
         strata = self.learner.target.strata(pictures.column("label")) * (self.within != "dataset")
         relevance = _relevance(tokens, torch.from_numpy(strata))
@@ -115,12 +116,12 @@ def _relevance(tokens: Tensor, classes: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _reduced_tokens(encoder: Pretrained, pictures: Cohort) -> Tensor:
+def _reduced_tokens(pooling: TokenPooling, tokens_of: TokensOf, pictures: Cohort) -> Tensor:
     """Of all the pictures, `[n, positions, rank]`."""
-    pooling, batches = encoder.pooling, _batches(pictures)
+    batches = _batches(pictures)
     whole = torch.empty(len(pictures), len(pooling.radii), pooling.rank, dtype=torch.float16)
     for some, place in zip(batches, whole.split([*map(len, batches)]), strict=True):
-        place.copy_(pooling.reduced(encoder.patch_tokens(some)))
+        place.copy_(pooling.reduced(tokens_of(some)))
     return whole
 
 
@@ -154,9 +155,8 @@ class _Task(nn.Module):
     def loss(self, rows: Rows) -> Tensor:
         places, device = torch.rand(len(rows), len(self.radii)).argsort(dim=1)[:, :_TOKENS], self.log_scale.device
         tokens = self.reduced[torch.from_numpy(rows)[:, None], places].to(device).float()
-        first, second, _ = attend(
-            self.learned, tokens, self.radii[places].to(device), self.relevance[places], _ROOT_STEPS
-        )  # type: ignore[arg-type]
+        radii, relevance = self.radii[places].to(device), self.relevance[places]
+        first, second, _ = attend(self.learned, tokens, radii, relevance, _ROOT_STEPS)  # type: ignore[arg-type]
         return self._loss_of(first, rows) + self._loss_of(second, rows)
 
     def _loss_of(self, vectors: Tensor, rows: Rows) -> Tensor:

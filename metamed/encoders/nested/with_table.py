@@ -1,7 +1,6 @@
 """A picture, recording, note or slide and its row of a table, as one vector."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -74,7 +73,7 @@ class WithTable(Nested):
             self.inner = self.settings["encoder"] = settled(self.inner, self.inner_cohort(cohort)).train(self.training)
             self.settle_inner(self.inner_cohort(cohort))
 
-    def teach_pooling(self, cohort: Cohort, teach: Callable[[Any, Cohort], None]) -> None:
+    def teach_pooling(self, cohort: Cohort, teach: Callable[..., None]) -> None:
         self.inner.teach_pooling(self.inner_cohort(cohort), teach)
 
     def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:

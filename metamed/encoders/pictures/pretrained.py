@@ -230,9 +230,9 @@ class Pretrained(PictureEncoder):
         stem = self.make_stem()
         return encode(cohort, stem, parts=["tokens"]).unflatten(1, stem.layout["tokens"].shape)
 
-    def teach_pooling(self, cohort: Cohort, teach: Callable[[Any, Cohort], None]) -> None:
+    def teach_pooling(self, cohort: Cohort, teach: Callable[..., None]) -> None:
         if self.pooling:
-            teach(self, cohort)
+            teach(self.pooling, self.patch_tokens, cohort)
 
     def tokens(self, inputs: Tensor) -> Tensor:
         if not self.token_side:

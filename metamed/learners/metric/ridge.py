@@ -47,9 +47,9 @@ def _scales(features: Tensor, y: Tensor, groups: Sequence[tuple[int, int]] | Non
 
     `groups` has the width and the group of each run of features. It takes two classes, and a second example of one.
     """
-    (count, classes), centred = y.shape, features - features.mean(dim=0)
-    if not groups or not 1 < classes < count:
+    if not groups or not 1 < y.shape[1] < len(y):
         return None
+    (count, classes), centred = y.shape, features - features.mean(dim=0)
     widths, numbers = torch.tensor(groups, device=features.device).T
     members = functional.one_hot(numbers.repeat_interleave(widths)).to(features)
     sizes = y.sum(dim=0).to_dense().clamp(min=1e-6)

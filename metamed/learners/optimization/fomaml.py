@@ -13,5 +13,7 @@ class FOMAML(MAML):
     By default it takes three plain steps from a shared head, which learns far better to first order than a scaled one.
     """
 
-    def __init__(self, encoder: EncoderLike = None, **options: Any) -> None:
-        super().__init__(encoder, first_order=True, **{"head": "shared", "inner_steps": 3} | options)
+    def __init__(
+        self, encoder: EncoderLike = None, *, inner_steps: int = 3, head: str = "shared", **options: Any
+    ) -> None:
+        super().__init__(encoder, inner_steps=inner_steps, first_order=True, head=head, **options)
