@@ -101,8 +101,15 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(tmp_path, monkeypatch):
 
 
 def test_a_killed_run_resumes(tmp_path):
-    call = "mm.train(toys.blobs(), mm.ProtoNet(toys.mlp()), steps=600, validate=False, run=sys.argv[1])"
-    script = f"import sys, toys, torch, metamed as mm; torch.set_num_threads(1); {call}"
+    # Checkpoints are spaced by time, so the run dawdles, or it might end before the next one.
+    script = """
+import sys, time, toys, torch, metamed as mm
+class Dawdle(mm.Callback):
+    def on_step(self, state):
+        time.sleep(0.2 * (state.step > 100))
+torch.set_num_threads(1)
+mm.train(toys.blobs(), mm.ProtoNet(toys.mlp()), steps=600, validate=False, run=sys.argv[1], callbacks=[Dawdle()])
+"""
     with subprocess.Popen([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parents[1]) as process:
         file = tmp_path / "log.jsonl"
         while process.poll() is None and not (file.exists() and file.read_text().count("\n") > 100):
