@@ -1,6 +1,5 @@
 """What every stem offers."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -14,6 +13,7 @@ from torch import Tensor
 
 from metamed.stems.layout import Layout
 from metamed.stems.workers import across_cores, ahead
+from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
 
@@ -104,4 +104,4 @@ class Stem(ABC):
 
 def short(value: object) -> str:
     """A digest of its `repr`, since every entry in the cache holds its own key."""
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+    return digest_of(repr(value))[:16]

@@ -1,6 +1,5 @@
 """A run folder: the log, and the checkpoint to resume from."""
 
-import hashlib
 import json
 import sys
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from metamed.core.modules import Component, Frozen, checksum, outside_frozen
 from metamed.core.output import PathLike, private_folder, replacing
 from metamed.core.randomness import seeded
 from tasksets.cohort import Cohort
+from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError
 
 _ENDED = "ended"  # While this file exists, the next run starts anew, since code may have changed.
@@ -51,7 +51,7 @@ def _rows(cohort: Cohort) -> list[int]:
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, default=int).encode()).hexdigest()[:16]
+    return digest_of(json.dumps(value, default=int))[:16]
 
 
 @contextmanager
