@@ -17,8 +17,8 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 import metamed as mm
-from metamed.stems.origins import DEFAULT_MODEL, Origin
-from metamed.stems.published import WEIGHTS
+from metamed.backbones.origins import DEFAULT_MODEL, Origin
+from metamed.backbones.published import WEIGHTS
 
 DATA_SET = "pbc-blood"
 EPISODES, WAYS, SHOTS, QUERIES = 600, 5, 5, 15

@@ -16,7 +16,7 @@ import pandas as pd
 from common import arguments, common_and_rare, print_header, print_row, read, timed
 
 import metamed as mm
-from metamed.stems.cache import FEATURES
+from metamed.backbones.cache import FEATURES
 from tasksets.common.errors import counted
 
 

@@ -10,9 +10,9 @@ from common import RARE_CLASSES, arguments, common_and_rare, figure, print_heade
 from PIL import Image, ImageOps
 
 import metamed as mm
-from metamed.encoders.pictures.stems import POOLS
-from metamed.stems.origins import DEFAULT_MODEL, Origin
-from metamed.stems.published import WEIGHTS
+from metamed.backbones.origins import DEFAULT_MODEL, Origin
+from metamed.backbones.published import WEIGHTS
+from metamed.encoders.pictures.extractors import POOLS
 
 PICTURES, SIDE, PATCH = 132, 224, 14
 

@@ -11,7 +11,7 @@ import pandas as pd
 from common import print_header, print_row
 
 import metamed as mm
-from tasksets.audit import give_aways
+from tasksets.audit import leaking_columns
 
 
 def timed(action):
@@ -24,7 +24,7 @@ def measure(rows, columns, file):
     table.assign(label=np.resize(["a", "b"], rows), patient=range(rows)).to_csv(file, index=False)
     _, plain = timed(lambda: pd.read_csv(file, dtype=str).iloc[:, :columns].astype(float))
     cohort, reading = timed(partial(mm.Cohort.read, file))
-    _, audit = timed(partial(give_aways, cohort))
+    _, audit = timed(partial(leaking_columns, cohort))
     predictor, adapting = timed(partial(mm.adapt, cohort.take(range(20))))
     predictor.predict(table.head(1))
     _, one_row = timed(partial(predictor.predict, table.tail(1)))

@@ -65,6 +65,7 @@ if TYPE_CHECKING:
         State,
         Transformer,
     )
+    from metamed.learners.traits import Traits
     from metamed.loading import load
     from metamed.pretraining.episodes import ClusterEpisodes, ViewEpisodes
     from metamed.pretraining.pretrain import pretrain
@@ -105,6 +106,7 @@ _HOMES = {
     "metamed.learners": "ANIL FEAT FOMAML FRN MAML MANN PMF TIM Differential FineTune GeneratedExamples "
     "HyperNetwork Learner LocalPrototypes Logistic MatchingNet MetaSGD ProtoNet RelationNet Reptile Ridge State "
     "Transformer",
+    "metamed.learners.traits": "Traits",
     "metamed.loading": "load",
     "metamed.core.mask_files": "write_mask",
     "metamed.pretraining.episodes": "ClusterEpisodes ViewEpisodes",

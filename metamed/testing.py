@@ -70,7 +70,7 @@ def _same(first: Tensor, second: Tensor, fault: str) -> None:
 
 class _Checks:
     def __init__(self, learner: Learner, cohort: Cohort) -> None:
-        if not learner.record.facts.get("training"):
+        if not learner.record.metadata.training:
             learner.fit(cohort)
             with torch.no_grad():  # Layers that start at zero would hide their faults.
                 for parameter in filter(lambda each: each.requires_grad, learner.parameters()):

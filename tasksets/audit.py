@@ -11,19 +11,19 @@ from tasksets.common.splits import linked
 from tasksets.labels import LABEL_TYPES
 
 
-def refuse_give_aways(cohort: Cohort) -> None:
+def refuse_leakage(cohort: Cohort) -> None:
     """Refuse a cohort with a feature that states the label, from which any learner would seem perfect."""
-    if not cohort.reading.audited and (reasons := give_aways(cohort)):
+    if not cohort.reading.audited and (reasons := leaking_columns(cohort)):
         columns = " ".join(f'Column "{name}" gives the label away: {reason}.' for name, reason in reasons.items())
         raise InputError(f"{columns} Read the cohort with ignore= to leave it out, or name it in features= to keep it.")
 
 
-def give_aways(cohort: Cohort) -> dict[str, str]:
+def leaking_columns(cohort: Cohort) -> dict[str, str]:
     """A table's features that all but state the label, each with the reason. Those named in `features` are left out."""
     if (features := cohort.source.features(cohort.rows)).empty:
         return {}
     patients = cohort.column("patient" if cohort.reading.patients_known else "group")
-    return LABEL_TYPES[cohort.label_type].give_aways(features, cohort.column("label"), patients)
+    return LABEL_TYPES[cohort.label_type].leaking_columns(features, cohort.column("label"), patients)
 
 
 def describe(cohort: Cohort) -> str:
@@ -99,6 +99,6 @@ def _risks(cohort: Cohort, table: pd.DataFrame) -> Iterator[str]:
         if clashes.ngroups:
             cases = [listed(names[rows.index], 3) for (_, rows), _ in zip(clashes, range(5), strict=False)]
             yield f"{counted(clashes.ngroups, 'input')} under two or more {column}s: {'; '.join(cases)}. {remedy}"
-    for column, reason in give_aways(cohort).items():
+    for column, reason in leaking_columns(cohort).items():
         yield f'"{column}" gives the label away: {reason}. Put it in ignore=, or in features= if it is known in time.'
     yield from LABEL_TYPES[cohort.label_type].risks(table)

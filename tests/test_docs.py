@@ -28,12 +28,12 @@ from targets.test_segmentation import AFFINE, phantom
 from toys import blobs, mlp
 
 import metamed as mm
+from metamed.backbones import origins, sentences
+from metamed.backbones.libraries import timm_models
 from metamed.core.randomness import seeded
 from metamed.encoders.nested import questions
 from metamed.encoders.sequences import notes
 from metamed.evaluation import methods
-from metamed.stems import origins, sentences
-from metamed.stems.libraries import timm_models
 from metamed.targets import Target
 
 ROOT = Path(__file__).parents[1]

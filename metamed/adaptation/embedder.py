@@ -24,7 +24,7 @@ def embedder(
     start = given.learner if isinstance(given, Predictor) else given or "ridge"
     learner = fresh_learner(start, encoder, window, device, seed).eval()
     with seeded(seed):
-        settled = learner.settle_encoder(shuffled)
+        settled = learner.resolve_encoder(shuffled)
         sample = shuffled.take(np.arange(min(len(shuffled), learner.batch_rows)))
         inputs = settled.prepare(sample) if learner.width else settled.setup_from_support(sample, None)
     settled.to(device_of(learner.prior)).check_ranges(inputs)

@@ -13,7 +13,7 @@ from metamed.core.randomness import seeded
 from metamed.learners.base import Learner
 from metamed.scorers.options import AdaptOptions
 from metamed.scorers.support import Example, Support
-from tasksets.audit import refuse_give_aways
+from tasksets.audit import refuse_leakage
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 
@@ -43,7 +43,7 @@ def extended(
             f'These labels are of the type "{more.label_type}", and the others of the type "{target.name}". '
             "Read them with the same label_type=."
         )
-    refuse_give_aways(more)
+    refuse_leakage(more)
     known = [*(learner.known if options.keep_known else ()), *classes]
     rows = target.examples(learner, more := target.matched(more, known, support.label_statistics, []))
     examples = _examples(rows, known, options, describe)
@@ -94,7 +94,7 @@ def _prepared(learner: Learner, support: Support, more: Cohort, rows: Cohort, se
         inputs = learner.encoder.prepare(rows)
         return learner.encoder.join(support.inputs, inputs) if support.examples else inputs
     with seeded(seed):
-        encoder = learner.settle_encoder(more)
+        encoder = learner.resolve_encoder(more)
         inputs = encoder.setup_from_support(rows, support.inputs if support.examples else None)
         encoder.to(learner.prior.weight.device)
         learner.build_for(inputs[:2])

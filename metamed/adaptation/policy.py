@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from metamed.core.algebra import cosines
 from metamed.core.randomness import seeded
 from metamed.learners.blackbox.synthetic import synthetic_tasks
+from metamed.nn.functional import cosines
 from tasksets.inputs.base import Rows
 
 NOISE = 0.5

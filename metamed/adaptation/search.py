@@ -12,9 +12,9 @@ from tqdm.auto import tqdm
 from metamed.adaptation.embedder import embedder
 from metamed.adaptation.predictor import Predictor
 from metamed.core import distributed
-from metamed.core.algebra import unit
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
+from metamed.nn.functional import unit
 from metamed.scorers.batches import in_batches
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed, unknown

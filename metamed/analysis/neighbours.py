@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from metamed.core.algebra import cosines
 from metamed.learners.base import Learner
+from metamed.nn.functional import cosines
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 

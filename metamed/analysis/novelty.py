@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from metamed.core.algebra import class_means
 from metamed.encoders.base import Encoder
 from metamed.learners.novelty import Novelty
+from metamed.nn.functional import class_means
 from metamed.scorers import Scorer
 from metamed.scorers.batches import in_batches
 from metamed.scorers.support import Support

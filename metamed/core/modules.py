@@ -14,38 +14,10 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from metamed.core.randomness import seeded
 from metamed.core.registry import Registry
+from metamed.nn.fitted import Fitted
 from tasksets.common.errors import InputError
 
 M = TypeVar("M", bound=nn.Module)
-
-
-class Fitted(nn.Module):
-    """A module that holds estimates from data: buffers of any shape, and `facts` that JSON can hold.
-
-    Both are replaced whole and never edited, so copies of the module share them.
-    """
-
-    def __init__(self, *buffers: str) -> None:
-        super().__init__()
-        self.facts: dict[str, Any] = {}
-        for name in buffers:
-            self.register_buffer(name, torch.empty(0))
-
-    def mute(self) -> None:
-        """Set aside what it has learned from labels and would keep when fitted again, for a test on those rows."""
-
-    def get_extra_state(self) -> dict[str, Any]:
-        return self.facts
-
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.facts = state
-
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        state, prefix = args[:2]
-        for name, buffer in self._buffers.items():
-            if buffer is not None and prefix + name in state:
-                self._buffers[name] = torch.empty_like(state[prefix + name], device=buffer.device)
-        super()._load_from_state_dict(*args, **kwargs)
 
 
 class Frozen(nn.Module):
@@ -60,7 +32,7 @@ class Frozen(nn.Module):
         return super().train(False)
 
 
-class Drawn(nn.Sequential):
+class RandomlyInitialised(nn.Sequential):
     """Layers that a constructor fills with random weights, before any verb's seed is known. See `follow_seed`."""
 
     def __init__(self, *layers: Any) -> None:
@@ -118,7 +90,7 @@ def clone(module: M, device: torch.device | None = None, sharing: Iterable[objec
         if isinstance(part, Frozen):
             shared.append(part)
         elif isinstance(part, Fitted):
-            shared += [part.facts, *part.buffers(recurse=False)]
+            shared += [part.facts, part.metadata, *part.buffers(recurse=False)]
     # Weight norms and pruning leave a computed weight on their layer, which `deepcopy` refuses. Each call renews it.
     held = (each for part in outside_frozen(module) for each in vars(part).values())
     computed = {id(each): each.detach() for each in held if isinstance(each, Tensor) and not each.is_leaf}
@@ -127,10 +99,10 @@ def clone(module: M, device: torch.device | None = None, sharing: Iterable[objec
 
 
 def follow_seed(module: M, seed: int) -> M:
-    """Draw its `Drawn` layers again from the seed, unless they have since been frozen, loaded, trained or edited."""
+    """Draw its `RandomlyInitialised` layers again from the seed, unless they have since been frozen or changed."""
     with seeded(seed):
         for part in outside_frozen(module):
-            if isinstance(part, Drawn) and part.drawn == checksum(part.state_dict().values()):
+            if isinstance(part, RandomlyInitialised) and part.drawn == checksum(part.state_dict().values()):
                 part.drawn = None
                 for layer in part.modules():
                     if hasattr(layer, "reset_parameters") and not is_frozen(layer):

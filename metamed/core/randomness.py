@@ -27,8 +27,8 @@ class Randomness:
         )
 
     def restore(self) -> None:
-        for generator, state in self._torch:
-            generator.set_state(state)
+        for each, state in self._torch:
+            each.set_state(state)
         np.random.set_state(self._numpy)
         random.setstate(self._python)
 
@@ -42,13 +42,18 @@ def seeded(*numbers: int) -> Iterator[None]:
     with _SEEDING:
         before = Randomness()
         try:
-            for generator in _generators():
-                generator.manual_seed(for_torch)
+            for each in _generators():
+                each.manual_seed(for_torch)
             np.random.seed(for_numpy)
             random.seed(for_python)
             yield
         finally:
             before.restore()
+
+
+def generator(*numbers: int) -> torch.Generator:
+    """A CPU generator that depends on these numbers alone. It draws what torch's global one does under `seeded`."""
+    return torch.Generator().manual_seed(np.random.SeedSequence(numbers).generate_state(1).item())
 
 
 def _generators() -> list[torch.Generator]:

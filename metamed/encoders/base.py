@@ -9,6 +9,7 @@ from torch import Tensor
 from metamed.core.modules import Component
 from metamed.core.registry import ENCODERS
 from metamed.encoders.occlusion import Occlusion
+from metamed.nn.fitted import json_to_tensor, tensor_to_json
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
@@ -21,15 +22,15 @@ from tasksets.reading.inputs import read_inputs
 class Encoder(Component):
     """Turns inputs into one vector each, in two halves.
 
-    `prepare` runs before the learner: it loads and preprocesses each input, and applies the frozen stem if there is
-    one. `forward` is the rest, which holds all that is fitted, trained or adapted.
+    `prepare` runs before the learner: it loads and preprocesses each input, and applies any frozen backbone.
+    `forward` is the rest, which holds all that is fitted, trained or adapted.
 
     Attributes:
         kinds: The kinds of input that it reads.
         schema: What it needs of new inputs, once a learner has settled it.
         estimates: True if it has statistics to `fit`.
         keeps_inputs: True if `prepare` gives the pictures themselves, which no file may hold.
-        settles_on_support: True if, untrained, it takes statistics from each support set.
+        fits_on_support: True if, untrained, it takes statistics from each support set.
         lr, inner_lr, steps: The outer and inner step sizes, and the training steps, that suit it.
         learner_lr: The outer step size of a learner's own layers on it, if not `lr`.
         fingerprints: Digests of the data that it was trained on, which `evaluate` refuses.
@@ -45,7 +46,7 @@ class Encoder(Component):
     fingerprints = Fingerprints()
 
     @property
-    def settles_on_support(self) -> bool:
+    def fits_on_support(self) -> bool:
         return False
 
     @property
@@ -141,12 +142,12 @@ class Encoder(Component):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if self.schema:
-            destination[prefix + "schema"] = self.schema.to_json()
+            destination[prefix + "schema"] = json_to_tensor(self.schema.to_json())
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix = args[:2]
         if prefix + "schema" in state:
-            self.schema = Schema.from_json(state.pop(prefix + "schema"))
+            self.schema = Schema.from_json(tensor_to_json(state.pop(prefix + "schema")))
         super()._load_from_state_dict(*args, **kwargs)
 
     def check_kind(self, cohort: Cohort) -> None:

@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import nn
 
+from metamed.backbones.origins import is_model
 from metamed.core.registry import ENCODERS
 from metamed.encoders.base import Encoder
 from metamed.encoders.pictures.pretrained import Pretrained
-from metamed.stems.origins import is_model
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 
@@ -61,10 +61,10 @@ def for_instances(encoder: Encoder, instances: Cohort, **usual: Any) -> Encoder:
     if isinstance(encoder, Pretrained) and encoder.trainable == "pooling" and not hasattr(encoder, "backbone"):
         # Instances have no labels to teach a pooling with, and their tokens would fill the cache.
         encoder.trainable = encoder.settings["trainable"] = False
-    return settled(encoder, instances) if instances.schema.inner else encoder
+    return resolved(encoder, instances) if instances.schema.inner else encoder
 
 
-def settled(encoder: Encoder, cohort: Cohort) -> Encoder:
+def resolved(encoder: Encoder, cohort: Cohort) -> Encoder:
     """The encoder for this cohort, with its schema."""
     if isinstance(encoder, UnresolvedEncoder):
         encoder = encoder.resolve(cohort)

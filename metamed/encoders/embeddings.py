@@ -7,7 +7,7 @@ from torch import Tensor
 
 from metamed.core.registry import register
 from metamed.encoders.whitened import Whitened
-from metamed.encoders.whitening import Whitening
+from metamed.nn.whitening import Whitening
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
@@ -15,7 +15,7 @@ from tasksets.common.views import View
 
 @register("embeddings")
 class Embeddings(Whitened):
-    """Whitens arrays `[n, d]` as the default picture encoder whitens its stem's output.
+    """Whitens arrays `[n, d]` as the default picture encoder whitens its extractor's output.
 
     Args:
         parts: The lengths of the vectors that were joined to make each one, such as one per layer.

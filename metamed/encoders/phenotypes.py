@@ -11,11 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.core.modules import Fitted, device_of
+from metamed.core.modules import device_of
 from metamed.core.registry import register
 from metamed.encoders.base import Encoder
 from metamed.encoders.occlusion import Occlusion
-from metamed.encoders.whitening import LENGTH
+from metamed.nn.fitted import Fitted, tensor_to_json
+from metamed.nn.whitening import LENGTH
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
@@ -67,9 +68,12 @@ class Phenotypes(Encoder, Fitted):
         self.distances = _padded([list(line.values()) for line in lines]).to(device_of(self), torch.uint8)
         self.rarity = (self.ancestors[:, 0] > 0).float()
         facts = {"places": places, "names": ontology.names, "sketch": _SKETCH, "annotations": cohort.source.release}
-        self.set_extra_state(facts | {name: getattr(ontology, name) for name in ("version", "synonyms", "retired")})
+        self._keep(facts | {name: getattr(ontology, name) for name in ("version", "synonyms", "retired")})
 
-    def set_extra_state(self, state: dict[str, Any]) -> None:
+    def set_extra_state(self, state: Tensor) -> None:
+        self._keep(tensor_to_json(state))
+
+    def _keep(self, state: dict[str, Any]) -> None:
         """Keep the facts, and all that follows from them and the buffers."""
         self.facts, terms, names = state, list(state["places"]), state["names"]
         aliases = {old: terms[state["places"][old] - 1] for old in terms[len(names) :]}

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from metamed.core.modules import Fitted
+from metamed.nn.fitted import Fitted
 from tasksets.common.errors import listed
 
 Values = NDArray[np.floating[Any]]

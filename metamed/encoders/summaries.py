@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from metamed.core.modules import Fitted, device_of
+from metamed.core.modules import device_of
 from metamed.encoders.whitened import Whitened
-from metamed.encoders.whitening import Whitening
+from metamed.nn.fitted import Fitted, tensor_to_json
+from metamed.nn.whitening import Whitening
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
@@ -17,14 +18,14 @@ from tasksets.common.views import View
 class Summary(Whitened, Fitted):
     """Reduces an input of any size to one vector of several parts, which it whitens.
 
-    A subclass writes `settle` and `summarise`. With no training, it takes its statistics from the support set.
+    A subclass writes `initialise` and `summarise`. With no training, it takes its statistics from the support set.
     """
 
     def __init__(self, shrinkage: float, *buffers: str) -> None:
         Fitted.__init__(self, *buffers)
         self.shrinkage = shrinkage
 
-    def settle(self, cohort: Cohort) -> dict[str, Any]:
+    def initialise(self, cohort: Cohort) -> dict[str, Any]:
         """Its `facts`, among them "parts": the length of each part of a summary."""
         raise NotImplementedError
 
@@ -37,13 +38,13 @@ class Summary(Whitened, Fitted):
         self.whitening = Whitening(self.facts["parts"], self.shrinkage)
 
     @property
-    def settles_on_support(self) -> bool:
+    def fits_on_support(self) -> bool:
         return True
 
     def setup(self, cohort: Cohort) -> None:
         if not self.facts:
             self.check_kind(cohort)
-            device, self.facts = device_of(self), self.settle(cohort)
+            device, self.facts = device_of(self), self.initialise(cohort)
             self.build()
             self.to(device)
 
@@ -55,7 +56,7 @@ class Summary(Whitened, Fitted):
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix = args[:2]
-        if not self.facts and (facts := state.get(prefix + "_extra_state")):
+        if not self.facts and (facts := tensor_to_json(state[prefix + "_extra_state"])):
             self.facts = facts
             self.build()
             self.to(state[prefix + "whitening.log_weights"].dtype)

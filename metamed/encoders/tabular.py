@@ -9,11 +9,12 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from metamed.core.modules import Fitted, device_of
+from metamed.core.modules import device_of
 from metamed.core.registry import register
 from metamed.encoders.base import Encoder
 from metamed.encoders.occlusion import Occlusion
 from metamed.encoders.ranges import Mask, Ranges, Values
+from metamed.nn.fitted import Fitted
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
 from tasksets.common.views import View
@@ -53,7 +54,7 @@ class Tabular(Encoder, Fitted):
             self.lr, self.steps = Encoder.lr, Encoder.steps
 
     @property
-    def settles_on_support(self) -> bool:
+    def fits_on_support(self) -> bool:
         return True
 
     @property

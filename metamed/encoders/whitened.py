@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from torch import Tensor
 
 from metamed.encoders.base import Encoder
-from metamed.encoders.whitening import Whitening
+from metamed.nn.whitening import Whitening
 
 F = TypeVar("F", bound=Callable[..., Any])
 

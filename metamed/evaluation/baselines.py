@@ -7,10 +7,10 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
-from metamed.core.algebra import class_means, cosines
 from metamed.evaluation.trials import Answers, Trial
 from metamed.learners.base import Learner, balanced_sample
 from metamed.learners.prior import PENALTY
+from metamed.nn.functional import class_means, cosines
 from metamed.targets.classes import one_hot
 from metamed.targets.weights import balancing
 from tasksets.cohort import Cohort
@@ -23,7 +23,7 @@ NAMES = (NEAREST, LOGISTIC, SITE, UNADAPTED, ALONE, POOLED, MEAN, COPIED)
 
 @torch.no_grad()
 def plain_features(learner: Learner, cohort: Cohort) -> Tensor:
-    """The inputs as vectors, with nothing meta-learned: a frozen stem's features, a table's rows, or pixels."""
+    """The inputs as vectors, with nothing meta-learned: a frozen extractor's features, a table's rows, or pixels."""
     return learner.encoder.baseline_vectors(learner.to_device(learner.encoder.prepare(cohort))).cpu()
 
 

@@ -75,7 +75,7 @@ class EmbeddedTrials:
         rows = np.unique(np.concatenate([side for trial in trials for side in (trial.support, trial.query)]))
         if not 0 < len(rows) * learner.width <= _MOST_NUMBERS:
             return
-        if learner.encoder.settles_on_support and not learner.trained:
+        if learner.encoder.fits_on_support and not learner.trained:
             return
         self._twin = clone(learner)
         firsts = {trial.kind: trial for trial in reversed(trials)}

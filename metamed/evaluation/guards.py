@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tasksets.audit import refuse_give_aways
+from tasksets.audit import refuse_leakage
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
 from tasksets.fingerprints import Fingerprints
@@ -20,7 +20,7 @@ def measurable(cohort: Cohort) -> Cohort:
         )
     if not len(cohort.labelled()):
         raise InputError("The cohort has no labelled rows. Name the label column with label=.")
-    refuse_give_aways(labelled := cohort.take(cohort.column("label").notna()))
+    refuse_leakage(labelled := cohort.take(cohort.column("label").notna()))
     # In one of hundreds of support sets, an honest feature can sort the classes by chance.
     labelled.reading = replace(labelled.reading, audited=True)
     return labelled

@@ -86,7 +86,7 @@ class Methods:
             learner.set_target(cohort)
             if learner.prior.named and (met := sorted(set(learner.known) & set(cohort.classes))):
                 notes.append(f'"{name}" met these classes in training: {listed(met)}.')
-            if learner.width or not learner.settle_encoder(cohort).settles_on_support:
+            if learner.width or not learner.resolve_encoder(cohort).fits_on_support:
                 with seeded(seed):
                     learner.setup(cohort)
                 if preload:
@@ -137,7 +137,7 @@ def _listed(given: Any) -> list[Any]:
 
 
 def described(learner: Learner) -> dict[str, Any]:
-    training = learner.record.facts.get("training")
+    training = learner.record.metadata.training
     parts = {"method": learner.name, "settings": storage.describe(learner.settings)["mapping"]}
     kept = {key: value for key, value in (training or {}).items() if key != "run"}
     untold = "Fitted outside train, so its steps are not known." if learner.trained else "Not trained."

@@ -1,6 +1,7 @@
 """The learner contract."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,14 +10,16 @@ import torch
 from torch import Tensor
 
 from metamed.core.logged import logged
-from metamed.core.modules import Component, Fitted, device_of, evaluating
+from metamed.core.modules import Component, device_of, evaluating
 from metamed.core.output import PathLike
 from metamed.core.registry import LEARNERS
 from metamed.encoders.base import Encoder
-from metamed.encoders.choice import EncoderLike, as_encoder, settled
+from metamed.encoders.choice import EncoderLike, as_encoder, resolved
 from metamed.learners.novelty import Novelty
 from metamed.learners.prior import Prior
+from metamed.learners.record import Record
 from metamed.learners.saving import private_parts, stored_learner
+from metamed.learners.traits import Traits
 from metamed.storage import Stored
 from metamed.storage.companion import write_model
 from metamed.targets import Classes, Target, target_for
@@ -27,7 +30,6 @@ from tasksets.fingerprints import Fingerprints
 from tasksets.samplers.base import Episodes
 
 State = dict[str, Tensor]
-_OF_THE_TARGET = ("scales", "trust", "errors")
 _MOST_NUMBERS = 160_000_000  # How much of the training rows' features `fit` holds in memory.
 
 
@@ -47,6 +49,7 @@ class Learner(Component):
     """
 
     registry = LEARNERS
+    traits: ClassVar[Traits] = Traits()
     lr: ClassVar[float | None] = None  # The outer step size for the learner's own layers, if not the encoder's.
     batch: ClassVar[int] = 1  # Episodes a training step, by default.
     most_examples: ClassVar[int] = 20_000  # How many points of a mask it can adapt to in reasonable time.
@@ -55,12 +58,16 @@ class Learner(Component):
     sampler: ClassVar[type[Episodes] | None] = None  # What it trains on by default, if not the labels' usual episodes.
     sparse_labels: ClassVar[bool] = False  # Whether `adapt` also takes `y` as a sparse tensor, for many classes.
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.traits = vars(cls).get("traits", Traits())
+
     def __init__(self, encoder: EncoderLike = None) -> None:
         super().__init__()
         self.encoder: Encoder = as_encoder(encoder)
         self.settings.pop("encoder", None)
         self.target: Target = Classes()
-        self.prior, self.novelty, self.record = Prior(), Novelty(), Fitted()
+        self.prior, self.novelty, self.record = Prior(), Novelty(), Record()
         self.width = 0
 
     @classmethod
@@ -122,7 +129,9 @@ class Learner(Component):
             return episode
         support, query = map(self.loaded, episode)
         statistics = self.target.support_statistics(self, support)
-        return Episode(self.target.pose(self, statistics, support), self.target.pose(self, statistics, query))
+        return Episode(
+            self.target.encode_targets(self, statistics, support), self.target.encode_targets(self, statistics, query)
+        )
 
     def loaded(self, draw: Draw) -> Samples:
         """One side of an episode, with its labels not yet posed by the target."""
@@ -143,22 +152,22 @@ class Learner(Component):
         """Take the cohort's type of label, and forget what was known of another."""
         if (target := target_for(cohort, self.target)) is not self.target:
             self.target, self.prior = target.to(self.prior.weight), Prior().to(self.prior.weight)
-            self.record.facts = {key: each for key, each in self.record.facts.items() if key not in _OF_THE_TARGET}
+            self.record.metadata = replace(self.record.metadata, scales=[], errors=[], site_settings={})
 
     def setup(self, cohort: Cohort) -> Self:
         """Settle the encoder and create all parameters, from the shape of the data. `fit` does this too."""
         self.set_target(cohort)
         if not self.width:
-            self.settle_encoder(cohort).setup(cohort)
+            self.resolve_encoder(cohort).setup(cohort)
             some = self.target.examples(self, cohort.take([0, -1])).take([0, -1])
             self.build_for(self.encoder.to(device_of(self.prior)).prepare(some))
         return self
 
-    def settle_encoder(self, cohort: Cohort) -> Encoder:
+    def resolve_encoder(self, cohort: Cohort) -> Encoder:
         if not len(cohort):
             raise InputError("The cohort is empty. Check its source, and any split or take that made it.")
         if not self.width:
-            self.encoder = settled(self.encoder, cohort).train(self.training)
+            self.encoder = resolved(self.encoder, cohort).train(self.training)
         self.encoder.check_kind(cohort)
         return self.encoder
 

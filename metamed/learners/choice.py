@@ -51,7 +51,7 @@ class _Vectors(Encoder):
 
 
 def on_vectors(learner: Learner) -> Learner:
-    """A twin with the same weights, which takes the encoder's vectors. It serves if the learner only calls that."""
+    """A shallow copy of the learner, which takes the encoder's vectors. The learner must declare `reads_vectors`."""
     twin = copy.copy(learner)
     twin._modules = learner._modules | {"encoder": _Vectors()}
     return twin

@@ -5,8 +5,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from metamed.core.algebra import class_means, squared_distances
-from metamed.core.modules import Fitted
+from metamed.nn.fitted import Fitted
+from metamed.nn.functional import class_means, squared_distances
 from tasksets.inputs.base import Rows
 
 _MOST_CENTRES = 64

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from metamed.core.algebra import class_means, ridge
-from metamed.core.modules import Fitted
+from metamed.nn.fitted import Fitted
+from metamed.nn.functional import class_means, ridge
 from tasksets.cohort import Cohort
 
 PENALTY = 2.0

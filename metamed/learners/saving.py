@@ -16,7 +16,7 @@ def stored_learner(learner: Any) -> dict[str, Any]:
     tree = storage.describe(learner)
     tree["settings"]["encoder"] = storage.describe(learner.encoder)
     values = {"tree": tree, "width": learner.width, "target": learner.target.name}
-    return values | storage.prefixed("learner.", learner.state_dict())
+    return values | storage.prefixed("learner.", storage.values_of(learner))
 
 
 def private_parts(learner: Any) -> list[str]:
@@ -32,13 +32,14 @@ def restored_learner(stored: storage.Stored, modules: dict[str, Any]) -> Any:
     """`modules` are those that no registry knows, by their keywords."""
     learner = storage.construct(stored.values["tree"], modules)
     precision = stored.values["learner.prior.weight"].dtype
+    state = storage.state_dict_of(stored.under("learner."))
     # The encoder and the record come first, since the learner's layers are sized by them.
-    learner.encoder.to(precision).load_state_dict(stored.under("learner.encoder."))
-    learner.record.load_state_dict(stored.under("learner.record."))
+    learner.encoder.to(precision).load_state_dict(storage.under("encoder.", state))
+    learner.record.load_state_dict(storage.under("record.", state))
     learner.target, learner.width = TARGETS[stored.values["target"]](), stored.values["width"]
     learner.build(learner.width)
     learner.to(precision)
-    own = {key: value for key, value in stored.under("learner.").items() if not key.startswith("encoder.")}
+    own = {key: value for key, value in state.items() if not key.startswith("encoder.")}
     missing, unexpected = learner.load_state_dict(own, strict=False)
     if faults := [key for key in missing if not key.startswith("encoder.")] + unexpected:
         raise KeyError(", ".join(faults))

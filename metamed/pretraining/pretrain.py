@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from metamed import storage
+from metamed.backbones.sentences import DEFAULT_SENTENCES, published
 from metamed.core import distributed
 from metamed.core.modules import checksum, choose_device, evaluating, measure_norms, ordinary_autograd
 from metamed.core.output import PathLike
@@ -23,7 +24,6 @@ from metamed.encoders.pictures.self_supervised import SelfSupervised
 from metamed.pretraining import outcome
 from metamed.pretraining.batches import Batch, Pictures
 from metamed.pretraining.network import check_output, trainable_network
-from metamed.stems.sentences import DEFAULT_SENTENCES, published
 from metamed.storage.provenance import save_fingerprints
 from metamed.training.loop import Trainer
 from metamed.training.run import Run, signature_of

@@ -28,7 +28,7 @@ class PlainScorer(Scorer):
         elif examples.unlabelled is not None:
             examples = with_negatives(learner, examples)
         statistics = target.support_statistics(learner, examples)
-        own = learner.adapt(target.pose(learner, statistics, examples)) if len(examples.y) else {}
+        own = learner.adapt(target.encode_targets(learner, statistics, examples)) if len(examples.y) else {}
         return prefixed("statistics.", statistics) | prefixed("learner.", own)
 
     def logits(self, inputs: Tensor) -> Tensor:

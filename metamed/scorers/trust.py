@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metamed.core.algebra import class_means, squared_distances
 from metamed.learners.base import Learner
+from metamed.nn.functional import class_means, squared_distances
 
 
 class Trust(NamedTuple):
@@ -51,7 +51,7 @@ def coverage(present: int, known: int) -> str:
 
 def trust_for(learner: Learner, present: int) -> Trust:
     case = coverage(present, len(learner.prior.classes))
-    learned = learner.record.facts.get("trust", {})
+    learned = learner.record.metadata.site_settings
     return Trust(**learned[case]) if case in learned else CAUTIOUS[case]
 
 

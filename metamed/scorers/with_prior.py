@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from metamed.core.algebra import class_means, squared_distances
 from metamed.learners.base import Learner, State
+from metamed.nn.functional import class_means, squared_distances
 from metamed.scorers.base import Scorer
 from metamed.scorers.batches import in_batches
 from metamed.scorers.options import AdaptOptions

@@ -16,9 +16,9 @@ from PIL import Image
 
 from metamed.adaptation.predictor import Predictor
 from metamed.analysis.heat_maps import overlaid
+from metamed.backbones.cache import FEATURES
 from metamed.serving import uploads
 from metamed.serving.uploads import Row, Upload
-from metamed.stems.cache import FEATURES
 from metamed.targets.base import Request
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError

@@ -16,7 +16,7 @@ from metamed.core.output import PathLike, replacing
 from metamed.storage.migrations import migrated
 from tasksets.common.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass

@@ -10,8 +10,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from metamed.core.modules import Fitted
 from metamed.encoders.base import Encoder
+from metamed.nn.fitted import Fitted
 from metamed.targets.calibration import Calibration, HeldOut
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -68,7 +68,7 @@ class Request(NamedTuple):
 class Target(Fitted):
     """All that depends on the type of label: how a learner is given it, and how its scores become answers.
 
-    A support set settles some statistics, such as its mean. `pose` gives the learner its labels relative to those, and
+    `encode_targets` gives the learner its labels relative to the support set's statistics, such as its mean, and
     `decode` turns its scores into logits or numbers. `loss` and `least_squares_y` take posed labels and raw scores.
 
     Attributes:
@@ -159,7 +159,7 @@ class Target(Fitted):
     def support_statistics(self, learner: Embedder, support: Samples) -> Tensors:
         return {}
 
-    def pose(self, learner: Embedder, statistics: Tensors, samples: Samples) -> Samples:
+    def encode_targets(self, learner: Embedder, statistics: Tensors, samples: Samples) -> Samples:
         return samples
 
     def decode(self, learner: Embedder, statistics: Tensors, inputs: Tensor, scores: Tensor | None) -> Tensor:

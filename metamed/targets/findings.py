@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from metamed.core.algebra import ridge
+from metamed.nn.functional import ridge
 from metamed.targets.base import Embedder, Labels, Model, Request, Target, Tensors
 from metamed.targets.calibration import ROUNDING, Calibration, HeldOut, fitted_scale
 from metamed.targets.weights import check_shares
@@ -83,7 +83,7 @@ class Findings(Target):
         before = torch.cat([self.cases, self.cases.new_zeros(1)])[places]
         return {"known": places, "share": before / (before + support.y.sum(dim=0)).clamp(min=1e-6)}
 
-    def pose(self, learner: Embedder, statistics: Tensors, samples: Samples) -> Samples:
+    def encode_targets(self, learner: Embedder, statistics: Tensors, samples: Samples) -> Samples:
         return replace(samples, y=_two_sided(samples.y))
 
     def decode(self, learner: Embedder, statistics: Tensors, inputs: Tensor, scores: Tensor | None) -> Tensor:

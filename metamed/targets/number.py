@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from metamed.core.algebra import ridge
+from metamed.nn.functional import ridge
 from metamed.targets.base import Embedder, Labels, Model, Request, Target, Tensors
 from metamed.targets.calibration import Calibration, HeldOut
 from tasksets.cohort import Cohort
@@ -77,7 +77,7 @@ class Number(Target):
         own = (rest - offset).square().sum().div(max(1, len(rest))).sqrt()
         return {"offset": offset, "unit": torch.maximum(self.unit, own) if self.known else _usable(own)}
 
-    def pose(self, learner: Embedder, statistics: Tensors, samples: Samples) -> Samples:
+    def encode_targets(self, learner: Embedder, statistics: Tensors, samples: Samples) -> Samples:
         y = (samples.y - self._expected(learner, samples.inputs) - statistics["offset"]) / statistics["unit"]
         return replace(
             samples, y=y if learner.regresses else torch.cat([-y, y], dim=1).clamp(-_WIDEST, _WIDEST).sigmoid()

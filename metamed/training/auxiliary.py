@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from metamed.core.algebra import left_out_scores
 from metamed.learners.base import Learner
+from metamed.nn.functional import left_out_scores
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.episode import Episode

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.core.algebra import class_means, left_out_scores, unit
 from metamed.core.randomness import seeded
 from metamed.encoders.pictures.pooling import LEARNED, TokenPooling, attend, neighbourhood_means
 from metamed.learners.base import Learner, balanced_sample
+from metamed.nn.functional import class_means, left_out_scores, unit
 from metamed.training.auxiliary import Auxiliary
 from metamed.training.loop import Trainer
 from tasksets.cohort import Cohort

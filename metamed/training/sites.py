@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from metamed.core.modules import Fitted, clone, outside_frozen
+from metamed.core.modules import clone, outside_frozen
 from metamed.learners.base import Learner, balanced_sample
+from metamed.nn.fitted import Fitted
 from metamed.scorers.trust import Site, Trust, coverage, preferences
 from metamed.targets.calibration import fitted_scale
 from tasksets.cohort import Cohort

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 
 from metamed import storage
 from metamed.core import distributed
-from metamed.core.modules import Drawn, device_of, ordinary_autograd, outside_frozen
+from metamed.core.modules import RandomlyInitialised, device_of, ordinary_autograd, outside_frozen
 from metamed.core.output import PathLike
 from metamed.core.randomness import seeded
 from metamed.encoders.choice import EncoderLike
@@ -26,7 +27,7 @@ from metamed.training.pooling import PoolingTeacher
 from metamed.training.run import Run, signature_of
 from metamed.training.sites import learn_trust
 from metamed.training.updates import MakeOptimizer, MakeSchedule, precision_of
-from tasksets.audit import refuse_give_aways
+from tasksets.audit import refuse_leakage
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.options import Names, names
@@ -94,7 +95,7 @@ def train(
     with ordinary_autograd(device_of(learner)), ExitStack() as stack:
         with seeded(seed):
             drawn = _episodes(data, episodes, seed, learner.sampler)
-            refuse_give_aways(cohort := _seen(drawn))
+            refuse_leakage(cohort := _seen(drawn))
             validation = held.given(drawn, validate) if isinstance(validate, Cohort) else None
             if validate is True:
                 drawn, validation = held.hold_out(drawn, seed)
@@ -129,10 +130,10 @@ def train(
         plan |= {"steps": state.step, "kept_step": state.kept_step, "held_out": validation and validation.held_out}
         plan |= {"validation": [{"step": step} | scores for step, scores in state.validation.items()]}
         with seeded(seed):
-            facts: dict[str, Any] = {"scales": [], "errors": [], "trust": {}}
+            facts: dict[str, Any] = {"scales": [], "errors": [], "site_settings": {}}
             if not drawn.made_up:
                 facts |= validation.calibration(learner) if validation else {}
-                facts["trust"] = learn_trust(learner, _by_task(drawn, cohort), seed)
+                facts["site_settings"] = learn_trust(learner, _by_task(drawn, cohort), seed)
         if teacher.steps:  # To begin only now would lengthen the vectors under the layers that were trained.
             teacher.teach(cohort, lessons - teacher.steps)
         plan |= {"pooling_steps": teacher.steps}
@@ -141,7 +142,8 @@ def train(
             learner.fit(cohort, fewest_patients, drawn.made_up)
         scarce = 0 if drawn.made_up else len(set(cohort.classes) - set(learner.known))
         plan |= {"fewest_patients": fewest_patients, "scarce_classes": scarce, "label_type": cohort.label_type}
-        learner.record.facts = learner.record.facts | json.loads(json.dumps(facts | {"training": plan}, default=int))
+        results = json.loads(json.dumps(facts | {"training": plan}, default=int))
+        learner.record.metadata = replace(learner.record.metadata, **results)
         if isinstance(validate, Cohort):
             learner.fingerprints |= Fingerprints.of(validate.labelled())
         if run and distributed.leads():
@@ -156,7 +158,7 @@ def _has_a_start(learner: Learner) -> bool:
     """
     if sum(each.numel() for each in learner.parameters() if each.requires_grad) <= _HANDFUL:
         return False
-    return learner.trained or not any(isinstance(part, Drawn) for part in outside_frozen(learner))
+    return learner.trained or not any(isinstance(part, RandomlyInitialised) for part in outside_frozen(learner))
 
 
 def _seen(drawn: Episodes) -> Cohort:
@@ -208,4 +210,4 @@ def _groups(learner: Learner, lr: float | None) -> list[dict[str, Any]]:
 def _signature(learner: Learner, plan: dict[str, Any], cohort: Cohort, validation: held.Validation | None) -> str:
     parts = [type(learner).__name__, storage.describe(learner.settings), storage.describe(learner.encoder)]
     cohorts = [cohort, validation.episodes.cohort] if validation else [cohort]
-    return signature_of(learner, [*parts, plan, getattr(learner.encoder, "stem_key", "")], *cohorts)
+    return signature_of(learner, [*parts, plan, getattr(learner.encoder, "extractor_key", "")], *cohorts)

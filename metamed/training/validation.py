@@ -114,8 +114,8 @@ def _answered(learner: Learner, support: Samples, query: Samples, adapts: bool) 
     target, kept = learner.target, slice(None if adapts else 0)
     shown = Samples(support.inputs[kept], support.y[kept], classes=("",) * support.y.shape[1])
     statistics = target.support_statistics(learner, shown)
-    scores = learner.score(learner.adapt_in_training(target.pose(learner, statistics, support)), query.inputs)
-    loss = target.loss(scores, target.pose(learner, statistics, query).y)
+    scores = learner.score(learner.adapt_in_training(target.encode_targets(learner, statistics, support)), query.inputs)
+    loss = target.loss(scores, target.encode_targets(learner, statistics, query).y)
     return loss, target.decode(learner, statistics, query.inputs, scores if adapts else None), query.y
 
 

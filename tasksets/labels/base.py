@@ -71,7 +71,7 @@ class LabelType(ABC):
         """The outputs that can be learned from these rows of `matrix`."""
         return np.arange(y.shape[1])
 
-    def give_aways(self, features: pd.DataFrame, labels: pd.Series, patients: pd.Series) -> dict[str, str]:
+    def leaking_columns(self, features: pd.DataFrame, labels: pd.Series, patients: pd.Series) -> dict[str, str]:
         """The features that all but state the label, each with the reason. All three share one index."""
         return {}
 

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tasksets.common.errors import counted, listed
-from tasksets.labels import give_aways
+from tasksets.labels import leakage
 from tasksets.labels.base import LabelType
 from tasksets.labels.counts import counts_by, grid
 from tasksets.labels.names import in_one_spelling, without_placeholders
@@ -39,8 +39,8 @@ class ClassLabels(LabelType):
     def renamed(self, labels: Sequence[str], names: Mapping[str, str]) -> list[str]:
         return [names.get(label, label) for label in labels]
 
-    def give_aways(self, features: pd.DataFrame, labels: pd.Series, patients: pd.Series) -> dict[str, str]:
-        return give_aways.of_classes(features, labels, patients)
+    def leaking_columns(self, features: pd.DataFrame, labels: pd.Series, patients: pd.Series) -> dict[str, str]:
+        return leakage.of_classes(features, labels, patients)
 
     def headline(self, classes: Sequence[str]) -> str:
         return counted(len(classes), "class", "classes")

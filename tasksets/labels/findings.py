@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tasksets.common.errors import InputError, counted
 from tasksets.common.text import folded, one_spelling
 from tasksets.inputs.base import Rows
-from tasksets.labels import give_aways
+from tasksets.labels import leakage
 from tasksets.labels.base import LabelType
 from tasksets.labels.counts import counts_by, grid
 from tasksets.labels.names import in_one_spelling, without_placeholders
@@ -48,12 +48,12 @@ class FindingLabels(LabelType):
         """The findings that some rows have and others lack."""
         return np.flatnonzero(np.ptp(y, axis=0))
 
-    def give_aways(self, features: pd.DataFrame, labels: pd.Series, patients: pd.Series) -> dict[str, str]:
-        reasons = give_aways.of_classes(features, labels, patients)
+    def leaking_columns(self, features: pd.DataFrame, labels: pd.Series, patients: pd.Series) -> dict[str, str]:
+        reasons = leakage.of_classes(features, labels, patients)
         y, findings = self.matrix(labels)
         for finding, present in zip(findings, y.T, strict=True):
             either = pd.Series(np.where(present, finding, NO_FINDING), labels.index, "str").mask(labels.isna())
-            for name in give_aways.of_classes(features, either, patients):
+            for name in leakage.of_classes(features, either, patients):
                 reasons.setdefault(name, f'it tells which rows have "{finding}"')
         return reasons
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tasksets.common.errors import InputError
 from tasksets.labels.base import LabelType
-from tasksets.labels.give_aways import FOR_AMOUNTS, MOST_ROWS
+from tasksets.labels.leakage import FOR_AMOUNTS, MOST_ROWS
 from tasksets.labels.names import without_placeholders
 from tasksets.sheets.columns import named
 from tasksets.sheets.values import Cells
@@ -46,7 +46,7 @@ class NumberLabels(LabelType):
     def matrix(self, labels: pd.Series) -> tuple[NDArray[np.float32], tuple[str, ...]]:
         return labels.to_numpy(np.float32, na_value=np.nan)[:, None], ("value",)
 
-    def give_aways(self, features: pd.DataFrame, labels: pd.Series, patients: pd.Series) -> dict[str, str]:
+    def leaking_columns(self, features: pd.DataFrame, labels: pd.Series, patients: pd.Series) -> dict[str, str]:
         rows = np.random.default_rng(0).permutation(labels.dropna().index)[:MOST_ROWS]
         frame = features.select_dtypes("number").loc[rows].dropna(axis=1, thresh=FOR_AMOUNTS)
         # Each feature is compared with the labels' ranks among the rows that it has a value in.

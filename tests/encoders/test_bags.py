@@ -110,4 +110,4 @@ def test_bags_of_any_size_adapt_to_a_new_site(monkeypatch):
     frame, _ = slides(80)
     cohort = read(frame.assign(site=np.where(frame.slide.str[3:].astype(int) < 40, "north", "south")))
     learner, new = mm.train(cohort, encoder="bag-max", steps=1, validate=False), read(slides(seed=1)[0])
-    assert learner.record.facts["trust"] and accuracy(mm.adapt(new.take(range(6)), learner), new) > 0.9
+    assert learner.record.facts["site_settings"] and accuracy(mm.adapt(new.take(range(6)), learner), new) > 0.9

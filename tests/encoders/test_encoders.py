@@ -11,9 +11,9 @@ from PIL import Image
 from toys import accuracy, first
 
 import metamed as mm
-from metamed.encoders.pictures.stems import Features
-from metamed.encoders.whitening import LENGTH, Whitening
-from metamed.stems import cache, encode
+from metamed.backbones import cache, encode
+from metamed.encoders.pictures.extractors import Features
+from metamed.nn.whitening import LENGTH, Whitening
 from tasksets.common.cache import cache_folder
 
 
@@ -27,11 +27,11 @@ def weights(tmp_path_factory):
 
 @pytest.fixture
 def encoded(monkeypatch, tmp_path):
-    """Starts with empty caches, and counts the pictures that go through a stem."""
+    """Starts with empty caches, and counts the pictures that go through an extractor."""
     monkeypatch.setenv("METAMED_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(encode, "FEATURES", cache.FeatureCache())
-    counts, stem = [], Features.__call__
-    monkeypatch.setattr(Features, "__call__", lambda self, batch: counts.append(len(batch)) or stem(self, batch))
+    counts, extractor = [], Features.__call__
+    monkeypatch.setattr(Features, "__call__", lambda self, batch: counts.append(len(batch)) or extractor(self, batch))
     return counts
 
 
@@ -203,7 +203,7 @@ def test_casting_one_copy_leaves_a_shared_backbone_alone(lesions, weights):
     one, other = frozen(lesions, weights=weights), frozen(lesions, weights=weights)
     assert one.backbone is other.backbone
     one.double()
-    assert {each.dtype for each in other.parameters()} == {torch.float32} and one.stem_key != other.stem_key
+    assert {each.dtype for each in other.parameters()} == {torch.float32} and one.extractor_key != other.extractor_key
 
 
 def test_patterns_of_layers_do_not_count_as_trainable():

@@ -7,8 +7,8 @@ from scipy.special import softmax
 from toys import accuracy
 
 import metamed as mm
+from metamed.backbones.sentences import published
 from metamed.encoders.nested.attention import QuestionAttention
-from metamed.stems.sentences import published
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 import metamed as mm
-from tasksets.audit import give_aways
+from tasksets.audit import leaking_columns
 
 
 def from_sheet(labels, tmp_path):
@@ -51,7 +51,9 @@ def test_a_column_that_states_one_finding_gives_the_label_away():
     y = rng.random((200, 3)) < 0.5
     labels = ["|".join(np.compress(row, ["a", "b", "c"])) or "none" for row in y]
     frame = pd.DataFrame({"label": labels, "treated": y[:, 1] * 1, "age": rng.normal(size=200)})
-    assert give_aways(mm.Cohort.read(frame, label_type="multilabel")) == {"treated": 'it tells which rows have "b"'}
+    assert leaking_columns(mm.Cohort.read(frame, label_type="multilabel")) == {
+        "treated": 'it tells which rows have "b"'
+    }
 
 
 @pytest.mark.parametrize("sampler", [mm.ClassEpisodes, mm.OrganEpisodes, mm.PatientEpisodes])

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from cohort_files import pictures, write
 
-from tasksets.audit import describe, give_aways
+from tasksets.audit import describe, leaking_columns
 from tasksets.cohort import Cohort
 
 
@@ -24,7 +24,7 @@ def test_columns_that_give_the_label_away():
             "noise": noise,
         }
     )
-    assert give_aways(Cohort.read(frame)) == {
+    assert leaking_columns(Cohort.read(frame)) == {
         "copy": "it repeats the label",
         "stage": "each of its values belongs to one class",
         "billing": "each of its values belongs to one class",
@@ -32,7 +32,7 @@ def test_columns_that_give_the_label_away():
         "score": "each class has its own range of it",
         "mistyped": "each of its values belongs to one class",
     }
-    assert give_aways(Cohort.read(frame, features=["stage", "noise"])) == {}
+    assert leaking_columns(Cohort.read(frame, features=["stage", "noise"])) == {}
     assert '"stage" gives the label away' in describe(Cohort.read(frame))
 
 
@@ -42,13 +42,13 @@ def test_no_false_alarms(count, classes):
     labels = np.arange(count) % classes
     columns = {f"code{i}": rng.integers(0, 2 + i, count) for i in range(50)}
     columns |= {f"marker{i}": 2.5 * (labels % 2) + rng.normal(size=count) for i in range(50)}
-    assert give_aways(Cohort.read(pd.DataFrame({"label": labels, **columns}))) == {}
+    assert leaking_columns(Cohort.read(pd.DataFrame({"label": labels, **columns}))) == {}
 
 
 def test_a_patient_s_constants_are_no_give_away():
     patient = np.arange(600) // 50
     frame = pd.DataFrame({"patient": patient, "label": patient % 2, "height": 150.5 + patient})
-    assert give_aways(Cohort.read(frame)) == {}
+    assert leaking_columns(Cohort.read(frame)) == {}
 
 
 def test_describe(tmp_path):
@@ -83,12 +83,12 @@ def test_describe_with_nothing_to_count():
 
 
 def test_real_tables_raise_no_alarm(data):
-    assert give_aways(Cohort.read(data / "heart-4sites/heart.csv")) == {}
-    assert give_aways(Cohort.read(data / "lidc-ratings/ratings.csv", label="malignancy")) == {}
+    assert leaking_columns(Cohort.read(data / "heart-4sites/heart.csv")) == {}
+    assert leaking_columns(Cohort.read(data / "lidc-ratings/ratings.csv", label="malignancy")) == {}
 
 
 def test_a_column_that_states_the_label_is_found_in_bags_too():
     bags = np.arange(300) // 3
     frame = pd.DataFrame({"bag": bags, "label": bags % 2, "code": 7 * (bags % 2), "size": np.sin(np.arange(300))})
-    assert list(give_aways(Cohort.read(frame, bag="bag"))) == ["code"]
-    assert not give_aways(Cohort.read(frame, bag="bag", features=["code", "size"]))
+    assert list(leaking_columns(Cohort.read(frame, bag="bag"))) == ["code"]
+    assert not leaking_columns(Cohort.read(frame, bag="bag", features=["code", "size"]))

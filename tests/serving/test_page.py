@@ -92,24 +92,24 @@ def test_a_row_is_filled_in_and_a_pool_is_labelled(page, expect, tmp_path):
         expect(page.locator(".answer").last).to_contain_text("Cannot be ruled out")
         expect(page.locator(".answer").last.locator(".meter.for").first).to_contain_text("fever = 38.6")
 
-        def settled(count):
+        def resolved(count):
             expect(page.locator("#labelled")).to_have_text(str(count))
             expect(page.locator("#case")).to_have_attribute("aria-busy", "false")
             return pd.read_csv(sheet).label.dropna().tolist() if count else []
 
         page.get_by_role("link", name="Label").click()
         page.get_by_role("button", name="gout").click()
-        assert settled(1) == ["gout"]
+        assert resolved(1) == ["gout"]
         second = page.locator("#case").text_content()
         page.keyboard.press("1")
-        assert settled(2) == ["gout", MARKUP]
+        assert resolved(2) == ["gout", MARKUP]
         page.reload()
-        settled(2)
+        resolved(2)
         expect(page.locator("#progress")).to_contain_text("Right on the cases you labelled")
         page.keyboard.press("u")
-        assert settled(1) == ["gout"] and page.locator("#case").text_content() == second
+        assert resolved(1) == ["gout"] and page.locator("#case").text_content() == second
         page.get_by_label("Another label").fill("sus 1")
         page.keyboard.press("Enter")
-        assert settled(2) == ["gout", "sus 1"]
+        assert resolved(2) == ["gout", "sus 1"]
         page.keyboard.press("s")
         expect(page.get_by_text("No case is left to label")).to_be_visible()

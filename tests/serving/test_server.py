@@ -15,8 +15,8 @@ from torch import nn
 from toys import blobs, first
 
 import metamed as mm
+from metamed.backbones.cache import FEATURES
 from metamed.cli.serving import listening
-from metamed.stems.cache import FEATURES
 from tasksets.inputs.files import source
 
 

@@ -11,7 +11,7 @@ from torch.optim import lr_scheduler
 from toys import GENERAL_LEARNERS, blobs, mlp, same_weights
 
 import metamed as mm
-from metamed.core.algebra import ridge
+from metamed.nn.functional import ridge
 from metamed.training.callbacks import Callback, EarlyStopping, TensorBoard
 from metamed.training.loop import Trainer
 

@@ -11,10 +11,10 @@ from sklearn.linear_model import Ridge
 from torch import nn
 
 import metamed as mm
-from metamed.core.algebra import left_out_scores
+from metamed.backbones.layout import Part
 from metamed.encoders.pictures.pooling import TokenPooling, matrix_root
 from metamed.learners.choice import on_vectors
-from metamed.stems.layout import Part
+from metamed.nn.functional import left_out_scores
 from metamed.training.pooling import _relevance
 from tasksets.episode import Samples
 

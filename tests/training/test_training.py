@@ -160,7 +160,12 @@ def test_bad_requests(options, cause):
 @pytest.mark.parametrize("name", ["protonet", "maml", "mann"])
 def test_every_family_trains_on_site_episodes(name):
     episodes = mm.SiteEpisodes(blobs(3, 24, sites=3), ways=(2, 3), shots=(1, 3), count=4)
-    assert set(mm.train(episodes, name, validate=False).record.facts["trust"]) == {"none", "one", "some", "most"}
+    assert set(mm.train(episodes, name, validate=False).record.facts["site_settings"]) == {
+        "none",
+        "one",
+        "some",
+        "most",
+    }
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -194,7 +199,7 @@ def test_a_frozen_module_keeps_its_running_statistics():
 
 def test_trust_is_learned_over_the_episodes_column():
     cohort = blobs(3, 24).with_column("stain", ["a"] * 36 + ["b"] * 36)
-    assert mm.train(mm.SiteEpisodes(cohort, by="stain", count=1), validate=False).record.facts["trust"]
+    assert mm.train(mm.SiteEpisodes(cohort, by="stain", count=1), validate=False).record.facts["site_settings"]
 
 
 @pytest.mark.parametrize(("classes", "held_out"), [((6, 5), "4 classes"), ((3, 3), "a dataset")])

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 
 from metamed.analysis.export.inputs import Inputs, inputs_of
 from metamed.analysis.summary import RESEARCH_ONLY
+from metamed.backbones.runtime import OPSET
 from metamed.core.modules import clone
 from metamed.core.output import PathLike, check_writable, replacing_all
-from metamed.stems.runtime import OPSET
 from metamed.targets.base import Model
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError

@@ -16,9 +16,9 @@ def fetch(
     ] = None,
 ) -> None:
     """Download pretrained weights into a folder, to carry to a machine with no network."""
-    from metamed.stems.origins import DEFAULT_MODEL, Origin
-    from metamed.stems.published import CONFIG, PREPROCESSOR, WEIGHTS, fetch
-    from metamed.stems.sentences import DEFAULT_SENTENCES, FILES
+    from metamed.backbones.origins import DEFAULT_MODEL, Origin
+    from metamed.backbones.published import CONFIG, PREPROCESSOR, WEIGHTS, fetch
+    from metamed.backbones.sentences import DEFAULT_SENTENCES, FILES
 
     for word in model or ["pictures"]:
         name = {"pictures": DEFAULT_MODEL, "notes": DEFAULT_SENTENCES, "questions": DEFAULT_SENTENCES}.get(word, word)

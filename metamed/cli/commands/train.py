@@ -80,4 +80,4 @@ def train(
         if distributed.leads():
             with reopened(run):
                 trained.save(out)
-            print(kept_step(trained.record.facts["training"]), f"Saved {out}; the log is in {run}.")
+            print(kept_step(trained.record.metadata.training), f"Saved {out}; the log is in {run}.")

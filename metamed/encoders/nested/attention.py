@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor, nn
 
-from metamed.core.algebra import unit
+from metamed.nn.functional import unit
 
 _KEYS = 8
 

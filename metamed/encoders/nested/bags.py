@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from metamed.backbones.layout import Layout, Part
 from metamed.core.modules import device_of
 from metamed.core.randomness import seeded
 from metamed.core.registry import register
@@ -18,8 +19,7 @@ from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, for_instance
 from metamed.encoders.nested.base import Nested
 from metamed.encoders.nested.slides import tile_occlusion
 from metamed.encoders.occlusion import Occlusion
-from metamed.encoders.whitening import LENGTH
-from metamed.stems.layout import Layout, Part
+from metamed.nn.whitening import LENGTH
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 from tasksets.common.views import View
@@ -74,7 +74,7 @@ class Bag(Nested):
         return cls(UnresolvedEncoder(inner, **settings), cls.usual_pooling)
 
     @property
-    def settles_on_support(self) -> bool:
+    def fits_on_support(self) -> bool:
         return self.estimates or isinstance(self.inner, UnresolvedEncoder)
 
     @property
@@ -89,7 +89,7 @@ class Bag(Nested):
             side = max(instances.source.as_pictures().frames(instances.rows[0]).shape[1:3])
             usual = {"size": min(224, max(56, 14 * round(side / 7))), "pools": ("mean", "core")}
         self.inner = self.settings["encoder"] = for_instances(self.inner, instances, **usual).train(self.training)
-        self.settle_inner(instances)
+        self.initialise_inner(instances)
         self._build(self.facts["width"])
         if "kernel" in self.pooling and self.estimates:
             self.steps = 25  # It has only a few weights to learn, and each step is costly.

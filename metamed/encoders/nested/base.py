@@ -4,10 +4,11 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from metamed.core.modules import Fitted, device_of, evaluating
+from metamed.backbones.layout import Part
+from metamed.core.modules import device_of, evaluating
 from metamed.encoders.base import Encoder
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, as_encoder
-from metamed.stems.layout import Part
+from metamed.nn.fitted import Fitted
 from tasksets.cohort import Cohort
 
 
@@ -23,7 +24,7 @@ class Nested(Encoder, Fitted):
     def for_cohort(cls, cohort: Cohort, inner: EncoderLike = None, **settings: Any) -> Self:
         return cls(UnresolvedEncoder(inner, **settings))
 
-    def settle_inner(self, inputs: Cohort) -> None:
+    def initialise_inner(self, inputs: Cohort) -> None:
         if isinstance(self.inner, UnresolvedEncoder):
             self.inner = self.settings["encoder"] = self.inner.resolve(inputs).train(self.training)
         self.inner.check_kind(inputs)

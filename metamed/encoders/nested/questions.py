@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from metamed.backbones.layout import Layout, Part
+from metamed.backbones.sentences import DEFAULT_SENTENCES, Sentences, published
 from metamed.core.modules import evaluating
 from metamed.core.randomness import seeded
 from metamed.core.registry import register
@@ -14,9 +16,8 @@ from metamed.encoders.choice import EncoderLike
 from metamed.encoders.nested.attention import QuestionAttention
 from metamed.encoders.nested.base import Nested
 from metamed.encoders.occlusion import Occlusion
-from metamed.encoders.whitening import LENGTH
-from metamed.stems.layout import Layout, Part
-from metamed.stems.sentences import DEFAULT_SENTENCES, Sentences, published
+from metamed.nn.fitted import tensor_to_json
+from metamed.nn.whitening import LENGTH
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
@@ -55,7 +56,7 @@ class Question(Nested):
         if self.facts:
             return
         self.reader = published(self._sentences)
-        self.settle_inner(self._pictures(cohort))
+        self.initialise_inner(self._pictures(cohort))
         self.facts = self.facts | {"recipe": self.reader.network.recipe}
         with seeded(0):
             self.waves = torch.randn(self.reader.width + _REDUCED + 1, _FEATURES).to(self.waves)
@@ -72,7 +73,7 @@ class Question(Nested):
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix = args[:2]
-        if facts := state.get(prefix + "_extra_state"):
+        if prefix + "_extra_state" in state and (facts := tensor_to_json(state[prefix + "_extra_state"])):
             self.reader = Sentences.of(facts["recipe"]).to(self.log_sharpness)
             if "tokens" in facts:
                 self._attend(*facts["tokens"])

@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from metamed.backbones.base import Extractor, Parts, short
+from metamed.backbones.encode import Inputs, encode
+from metamed.backbones.layout import Layout, Part
 from metamed.core.modules import checksum, device_of, evaluating, trained_tensors
 from metamed.core.randomness import seeded
 from metamed.core.registry import register
@@ -17,9 +20,6 @@ from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, as_encoder, 
 from metamed.encoders.occlusion import Occlusion
 from metamed.encoders.pictures.base import PictureEncoder
 from metamed.encoders.summaries import Summary
-from metamed.stems.base import Parts, Stem, short
-from metamed.stems.encode import Inputs, encode
-from metamed.stems.layout import Layout, Part
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.faults import for_all
@@ -53,7 +53,7 @@ class Slide(Summary):
     def for_cohort(cls, cohort: Cohort, inner: EncoderLike = None, **settings: Any) -> Self:
         return cls(UnresolvedEncoder(inner, **settings))
 
-    def settle(self, cohort: Cohort) -> dict[str, Any]:
+    def initialise(self, cohort: Cohort) -> dict[str, Any]:
         slides = self._slides(cohort)
         tiles = slides.tiles(cohort.rows[0]).take(np.zeros(1, np.intp))
         tile = Cohort.bare(tiles, np.zeros(1, np.intp))
@@ -141,11 +141,11 @@ def tile_occlusion(slides: Slides, row: int, without: Callable[[Tensor], Tensor]
     return Occlusion(names, without, np.divide(picture[None], 255, dtype=np.float32), boxes, alone=True)
 
 
-class _WholeSlides(Stem):
+class _WholeSlides(Extractor):
     """A slide's summary, which is cached as its tiles' features are."""
 
     def __init__(self, encoder: Slide) -> None:
-        self.encoder, tiles = encoder, encoder.inner.make_stem()
+        self.encoder, tiles = encoder, encoder.inner.make_extractor()
         self.key = f"slides {tiles.key} {short([tiles.layout, sorted(encoder.facts.items())])}"
         self.layout = Layout(summary=Part((sum(encoder.facts["parts"]),)))
 

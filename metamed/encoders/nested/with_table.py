@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from metamed.core.modules import device_of, evaluating, ordinary_autograd
 from metamed.core.registry import register
-from metamed.encoders.choice import EncoderLike, settled
+from metamed.encoders.choice import EncoderLike, resolved
 from metamed.encoders.nested.base import Nested
 from metamed.encoders.occlusion import Occlusion
 from metamed.encoders.tabular import Tabular
@@ -44,7 +44,7 @@ class WithTable(Nested):
         self.estimates = True
 
     @property
-    def settles_on_support(self) -> bool:
+    def fits_on_support(self) -> bool:
         return True
 
     @property
@@ -70,8 +70,8 @@ class WithTable(Nested):
     def setup(self, cohort: Cohort) -> None:
         if not self.facts:
             self.table.setup(self._table_cohort(cohort))
-            self.inner = self.settings["encoder"] = settled(self.inner, self.inner_cohort(cohort)).train(self.training)
-            self.settle_inner(self.inner_cohort(cohort))
+            self.inner = self.settings["encoder"] = resolved(self.inner, self.inner_cohort(cohort)).train(self.training)
+            self.initialise_inner(self.inner_cohort(cohort))
 
     def teach_pooling(self, cohort: Cohort, teach: Callable[..., None]) -> None:
         self.inner.teach_pooling(self.inner_cohort(cohort), teach)

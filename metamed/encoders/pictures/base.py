@@ -1,4 +1,4 @@
-"""What picture encoders share: their size, their range of values, and preparing through a stem."""
+"""What picture encoders share: their size, their range of values, and preparing through an extractor."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from metamed.backbones.encode import encode, preload
 from metamed.encoders.base import Encoder
 from metamed.encoders.occlusion import Occlusion, grid_boxes, squares
-from metamed.encoders.pictures.stems import Pixels
-from metamed.stems.encode import encode, preload
+from metamed.encoders.pictures.extractors import Pixels
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 from tasksets.common.views import View, apply_views
@@ -65,18 +65,18 @@ class PictureEncoder(Encoder):
         """The preprocessing."""
         return Pixels(self.channels, self.size or 0, self.window)
 
-    def make_stem(self) -> Pixels:
+    def make_extractor(self) -> Pixels:
         """The frozen, deterministic stage, which for a network that trains is the preprocessing alone."""
         return self.pixels
 
     @property
-    def stem_key(self) -> str:
-        return self.make_stem().key
+    def extractor_key(self) -> str:
+        return self.make_extractor().key
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         self.check_kind(cohort)
         if not self.keeps_inputs:
-            return encode(cohort, self.make_stem(), views)
+            return encode(cohort, self.make_extractor(), views)
         if isinstance(source := cohort.source, Arrays) or (isinstance(source, ArraySource) and not self.size):
             return apply_views(self.pixels.preprocess(channels_last(source.batch(cohort.rows))), views)
         if not self.size:
@@ -84,10 +84,10 @@ class PictureEncoder(Encoder):
         return encode(cohort, self.pixels, views).unflatten(1, self.pixels.layout["pixels"].shape)
 
     def preload(self, cohort: Cohort) -> None:
-        preload(cohort, self.make_stem())
+        preload(cohort, self.make_extractor())
 
     def baseline_vectors(self, inputs: Tensor) -> Tensor:
-        """A frozen stem's features, or else the pixels, reduced to 32 a side."""
+        """A frozen extractor's features, or else the pixels, reduced to 32 a side."""
         if not self.keeps_inputs:
             return self.plain_vectors(inputs)
         large = inputs.ndim == 4 and min(inputs.shape[2:]) > 32
@@ -97,16 +97,16 @@ class PictureEncoder(Encoder):
         """What `prepare` gives for pictures `[n, channels, size, size]` from 0 to 1. Nothing is cached."""
         if self.keeps_inputs:
             return pictures
-        stem = self.make_stem()
-        return torch.cat([stem.layout.join(stem.compute(some)) for some in pictures.split(stem.batch)])
+        extractor = self.make_extractor()
+        return torch.cat([extractor.layout.join(extractor.compute(some)) for some in pictures.split(extractor.batch)])
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
         """A picture's squares; of a film, which is the mean of its frames, those frames."""
         self.check_kind(sample)
         if not self.size:
             return super().occlusion(sample, grid)
-        stem, source, row = self.make_stem(), sample.source.as_pictures(), sample.rows[0]
-        pieces, shown = stem.load(source, row), source.frames(row, self.window)
+        extractor, source, row = self.make_extractor(), sample.source.as_pictures(), sample.rows[0]
+        pieces, shown = extractor.load(source, row), source.frames(row, self.window)
         if len(pieces) == 1:
             return squares(pieces[0], self.prepare_pixels, grid, shown)
         each = cache(lambda: self.prepare_pixels(pieces))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.core.modules import Drawn
+from metamed.core.modules import RandomlyInitialised
 from metamed.core.registry import register
 from metamed.encoders.pictures.base import PictureEncoder, first_frames
 from tasksets.cohort import Cohort
@@ -39,7 +39,7 @@ class Conv4(_FromScratch):
 
     def __init__(self, channels: int = 3, width: int = 64, size: int | None = None, window: str | None = None) -> None:
         super().__init__(channels, size, window)
-        self.blocks = Drawn(
+        self.blocks = RandomlyInitialised(
             *(
                 _Block(*_convolution(before, after, 3, _Norm), nn.MaxPool2d(2), nn.ReLU())
                 for before, after in pairwise([channels, width, width, width, width])
@@ -123,7 +123,7 @@ class ResNet12(_FromScratch):
         window: str | None = None,
     ) -> None:
         super().__init__(channels, size, window)
-        self.blocks = Drawn(*(_Residual(*pair) for pair in pairwise([channels, *widths])))
+        self.blocks = RandomlyInitialised(*(_Residual(*pair) for pair in pairwise([channels, *widths])))
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.blocks(_laid_out(inputs)).mean(dim=(2, 3))

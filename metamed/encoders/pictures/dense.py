@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from metamed.backbones.encode import Inputs, encode, preload
+from metamed.backbones.layout import Layout, Part
 from metamed.core.output import PathLike
 from metamed.core.randomness import seeded
 from metamed.core.registry import register
+from metamed.encoders.pictures.extractors import Readout, Shapes
 from metamed.encoders.pictures.pretrained import DEFAULT_MODEL, Pretrained
-from metamed.encoders.pictures.stems import Readout, Shapes
-from metamed.encoders.whitening import LENGTH
-from metamed.stems.encode import Inputs, encode, preload
-from metamed.stems.layout import Layout, Part
+from metamed.nn.whitening import LENGTH
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
@@ -135,10 +135,10 @@ class Dense(Pretrained):
 
     def _maps(self, slices: "_Slices", frames: list[int], count: int) -> dict[int, Tensor]:
         """The model's features of these frames, `[d, h, w]` each. A miss encodes all `count`, read once."""
-        stem = self.make_stem()
-        maps = stem.layout.split(encode(Inputs(slices, frames), stem))["maps"]
+        extractor = self.make_extractor()
+        maps = extractor.layout.split(encode(Inputs(slices, frames), extractor))["maps"]
         if slices.pixels is not None:
-            preload(Inputs(slices, range(count)), stem)
+            preload(Inputs(slices, range(count)), extractor)
         return dict(zip(frames, maps.movedim(-1, 1), strict=True))
 
     def plain_vectors(self, inputs: Tensor) -> Tensor:

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.core.modules import Fitted
-from metamed.encoders.whitening import Whitening
-from metamed.stems.backbones import digest_of
-from metamed.stems.base import Parts, Stem
-from metamed.stems.encode import Inputs, packed
-from metamed.stems.layout import Layout, Part
+from metamed.backbones.base import Extractor, Parts
+from metamed.backbones.encode import Inputs, packed
+from metamed.backbones.layout import Layout, Part
+from metamed.backbones.networks import digest_of
+from metamed.nn.fitted import Fitted
+from metamed.nn.whitening import Whitening
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
 
@@ -146,10 +146,10 @@ def matrix_root(matrices: Tensor, steps: int = _ROOT_STEPS) -> Tensor:
     return root * trace.sqrt()
 
 
-class PoolingStem(Stem):
-    """A taught pooling of another stem's cached "tokens". It no longer changes, so its vectors are cached too."""
+class PooledTokens(Extractor):
+    """A taught pooling of another extractor's cached "tokens". It no longer changes, so its vectors are cached too."""
 
-    def __init__(self, first: Stem, pooling: TokenPooling) -> None:
+    def __init__(self, first: Extractor, pooling: TokenPooling) -> None:
         self.first, self.pooling, self.device = first, pooling, pooling.basis.device
         self.key = f"{first.key} {first.layout['tokens'].key} {pooling.facts['key']}"
         self.layout = Layout(learned=Part((sum(pooling.widths),)))

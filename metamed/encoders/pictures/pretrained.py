@@ -8,20 +8,20 @@ import torch
 from torch import Tensor, nn
 
 from metamed import storage
-from metamed.core.modules import Fitted
+from metamed.backbones.encode import encode, preload
+from metamed.backbones.layout import Layout, Part
+from metamed.backbones.networks import PRECISIONS
+from metamed.backbones.origins import DEFAULT_MODEL, Origin
+from metamed.backbones.recipes import Recipe
 from metamed.core.output import PathLike
 from metamed.core.registry import register
 from metamed.encoders.pictures.base import PictureEncoder
-from metamed.encoders.pictures.pooling import PoolingStem, TokenPooling
-from metamed.encoders.pictures.stems import POOLS, Features, Grid, Pixels, Pooled, Readout, Tokens, stages_of
+from metamed.encoders.pictures.extractors import POOLS, Features, Grid, Pixels, Pooled, Readout, Tokens, stages_of
+from metamed.encoders.pictures.pooling import PooledTokens, TokenPooling
 from metamed.encoders.pictures.tail import Cut, Tail
 from metamed.encoders.whitened import whitening_first
-from metamed.encoders.whitening import Whitening
-from metamed.stems.backbones import PRECISIONS
-from metamed.stems.encode import encode, preload
-from metamed.stems.layout import Layout, Part
-from metamed.stems.origins import DEFAULT_MODEL, Origin
-from metamed.stems.recipes import Recipe
+from metamed.nn.fitted import Fitted
+from metamed.nn.whitening import Whitening
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 from tasksets.common.views import View
@@ -174,7 +174,7 @@ class Pretrained(PictureEncoder):
         readouts |= {"grid": Grid(self._tokens.stages, self.token_side)} if self.token_side else {}
         return readouts | ({"entering": self.tail.readout} if self.tail else {})
 
-    def make_stem(self) -> Pixels:
+    def make_extractor(self) -> Pixels:
         if not hasattr(self, "backbone"):
             raise InputError("The encoder has no weights yet. Call learner.fit(cohort) first, or use train or adapt.")
         if self.whole:
@@ -197,7 +197,7 @@ class Pretrained(PictureEncoder):
 
     @property
     def _layout(self) -> Layout:
-        """Of prepared inputs: the stem's parts, but for the tokens, which have been pooled."""
+        """Of prepared inputs: the extractor's parts, but for the tokens, which have been pooled."""
         parts = {name: each.part(self.recipe.shapes) for name, each in self._fixed_readouts.items()}
         return Layout(parts | ({"learned": Part((sum(self._taught.widths),))} if self._taught else {}))
 
@@ -205,30 +205,30 @@ class Pretrained(PictureEncoder):
         if not self.pooling:
             return super().prepare(cohort, views)
         self.check_kind(cohort)
-        stem = self.make_stem()
-        learned = [encode(cohort, PoolingStem(stem, self._taught), views)] if self._taught else []
-        fixed = encode(cohort, stem, views, self._fixed_readouts)
+        extractor = self.make_extractor()
+        learned = [encode(cohort, PooledTokens(extractor, self._taught), views)] if self._taught else []
+        fixed = encode(cohort, extractor, views, self._fixed_readouts)
         return torch.cat([fixed, *learned], dim=1) if learned else fixed
 
     def preload(self, cohort: Cohort) -> None:
-        stem = self.make_stem()
+        extractor = self.make_extractor()
         if self._taught:
-            preload(cohort, PoolingStem(stem, self._taught))
-        preload(cohort, stem, self._fixed_readouts)
+            preload(cohort, PooledTokens(extractor, self._taught))
+        preload(cohort, extractor, self._fixed_readouts)
 
     def prepare_pixels(self, pictures: Tensor) -> Tensor:
         if not self.pooling:
             return super().prepare_pixels(pictures)
-        stem, prepared = self.make_stem(), []
-        for parts in map(stem.compute, pictures.split(stem.batch)):
-            learned = PoolingStem(stem, self._taught).compute(parts["tokens"]) if self._taught else {}
+        extractor, prepared = self.make_extractor(), []
+        for parts in map(extractor.compute, pictures.split(extractor.batch)):
+            learned = PooledTokens(extractor, self._taught).compute(parts["tokens"]) if self._taught else {}
             prepared.append(self._layout.join(parts | learned))
         return torch.cat(prepared)
 
     def patch_tokens(self, cohort: Cohort) -> Tensor:
         """The cached tokens that the pooling reads, `[n, h, w, width]`."""
-        stem = self.make_stem()
-        return encode(cohort, stem, parts=["tokens"]).unflatten(1, stem.layout["tokens"].shape)
+        extractor = self.make_extractor()
+        return encode(cohort, extractor, parts=["tokens"]).unflatten(1, extractor.layout["tokens"].shape)
 
     def teach_pooling(self, cohort: Cohort, teach: Callable[..., None]) -> None:
         if self.pooling:

@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 
 from metamed import storage
-from metamed.core.modules import Fitted
+from metamed.backbones.base import short
+from metamed.backbones.networks import Backbone
 from metamed.core.output import PathLike
 from metamed.core.registry import register
 from metamed.encoders.pictures.base import PictureEncoder
 from metamed.encoders.pictures.convnets import Conv4, ResNet12
+from metamed.encoders.pictures.extractors import Features, Pooled
 from metamed.encoders.pictures.pretrained import Pretrained
-from metamed.encoders.pictures.stems import Features, Pooled
 from metamed.encoders.whitened import Whitened
-from metamed.encoders.whitening import Whitening
-from metamed.stems.backbones import Backbone
-from metamed.stems.base import short
+from metamed.nn.fitted import Fitted
+from metamed.nn.whitening import Whitening
 from metamed.storage.companion import write_model
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -102,7 +102,7 @@ class SelfSupervised(Whitened, PictureEncoder):
         network.fingerprints = self.fingerprints
         return network
 
-    def make_stem(self) -> Features:
+    def make_extractor(self) -> Features:
         pooled = self._pooled
         shapes = {stage: (width,) for stage, width in zip(pooled.stages, self.whitening.parts, strict=True)}
         runner = self.backbone.in_torch(partial(_chosen_stages, sorted(shapes)), self.pixels.size)
@@ -111,11 +111,11 @@ class SelfSupervised(Whitened, PictureEncoder):
 
     def save(self, path: PathLike) -> None:
         """Write a file, which `load` opens offline, and the commands take as `--encoder`."""
-        values = {"tree": storage.describe(self)} | storage.prefixed("encoder.", self.state_dict())
+        values = {"tree": storage.describe(self)} | storage.prefixed("encoder.", storage.values_of(self))
         write_model(path, storage.Stored("encoder", values), self.fingerprints)
 
     @staticmethod
     def restored(stored: storage.Stored, modules: dict[str, Any]) -> "SelfSupervised":
         encoder: SelfSupervised = storage.construct(stored.values["tree"], modules)
-        encoder.load_state_dict(stored.under("encoder."))
+        encoder.load_state_dict(storage.state_dict_of(stored.under("encoder.")))
         return encoder.eval()

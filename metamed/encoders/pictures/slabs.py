@@ -1,4 +1,4 @@
-"""The stem of volumes: slabs in three planes, each with what a network sees in it and a few measures."""
+"""The extractor of volumes: slabs in three planes, each with what a network sees in it and a few measures."""
 
 import math
 from typing import Any
@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from metamed.encoders.pictures.stems import Features
-from metamed.stems.base import Parts, Stem
-from metamed.stems.layout import Layout, Part
+from metamed.backbones.base import Extractor, Parts
+from metamed.backbones.layout import Layout, Part
+from metamed.encoders.pictures.extractors import Features
 from tasksets.inputs.base import PictureSource
 
 PLANES = ("axial", "coronal", "sagittal")
@@ -21,7 +21,7 @@ _LEVELS, _SPOT_SIZES, _MOST_VOXELS = 8, (1, 2, 4), 2**20
 MEASURES = Layout(area=Part((1,)), histogram=Part((_LEVELS,)), spots=Part((2 * len(_SPOT_SIZES),)), slot=Part((1,)))
 
 
-class Slabs(Stem):
+class Slabs(Extractor):
     """A volume's slabs, each in its slot `[plane, slab]`. Empty slots hold zeros."""
 
     def __init__(self, features: Features) -> None:

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import parametrize
 
+from metamed.backbones.layout import Part
+from metamed.backbones.libraries import as_map
+from metamed.backbones.recipes import FAILURES, Recipe, Stages
 from metamed.core.modules import evaluating
-from metamed.encoders.pictures.stems import POOLS
-from metamed.encoders.whitening import Whitening
-from metamed.stems.layout import Part
-from metamed.stems.libraries import as_map
-from metamed.stems.recipes import FAILURES, Recipe, Stages
+from metamed.encoders.pictures.extractors import POOLS
+from metamed.nn.whitening import Whitening
 from tasksets.common.errors import InputError
 
 _LORA_RANK = 8

@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from metamed.core.algebra import unit
-from metamed.core.modules import Fitted
+from metamed.backbones.encode import encode
+from metamed.backbones.layout import Part
 from metamed.core.output import PathLike
 from metamed.core.registry import register
 from metamed.encoders.occlusion import Occlusion
+from metamed.encoders.pictures.extractors import Readout, Shapes
 from metamed.encoders.pictures.pretrained import DEFAULT_MODEL, Pretrained
 from metamed.encoders.pictures.slabs import MEASURES, MOST_SLABS, PLANES, Slabs, slab_boxes
-from metamed.encoders.pictures.stems import Readout, Shapes
-from metamed.encoders.whitening import LENGTH, Whitening
-from metamed.stems.encode import encode
-from metamed.stems.layout import Part
+from metamed.nn.fitted import Fitted
+from metamed.nn.functional import unit
+from metamed.nn.whitening import LENGTH, Whitening
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
@@ -78,14 +78,14 @@ class Triplanar(Pretrained):
     def _readouts(self) -> dict[str, Readout]:
         return {"slabs": _MeanAndMost(self._tokens.stages)}
 
-    def make_stem(self) -> Any:
-        return Slabs(super().make_stem())  # type: ignore[arg-type]
+    def make_extractor(self) -> Any:
+        return Slabs(super().make_extractor())  # type: ignore[arg-type]
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         self.check_kind(cohort)
         if any(view != View() for view in views or ()):
             raise InputError('The encoder "volume" cannot augment. Leave that out, or read with kind="picture".')
-        return encode(cohort, self.make_stem())
+        return encode(cohort, self.make_extractor())
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
         """The slabs, whatever the `grid`. Where three that matter cross, the heat map peaks."""

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metamed.core.algebra import unit
+from metamed.backbones.base import Extractor, Parts
+from metamed.backbones.encode import Inputs, encode, preload
+from metamed.backbones.layout import Layout, Part
+from metamed.backbones.sentences import DEFAULT_SENTENCES, Sentences, published
 from metamed.core.registry import register
 from metamed.encoders.occlusion import Occlusion
 from metamed.encoders.summaries import Summary
-from metamed.stems.base import Parts, Stem
-from metamed.stems.encode import Inputs, encode, preload
-from metamed.stems.layout import Layout, Part
-from metamed.stems.sentences import DEFAULT_SENTENCES, Sentences, published
+from metamed.nn.functional import unit
 from tasksets.cohort import Cohort
 from tasksets.inputs.sequences.notes import Notes
 
@@ -48,12 +48,12 @@ class Text(Summary):
         self._sentences = str(sentences)
         self.settings["sentences"] = ""  # A model file holds the weights, and no path.
 
-    def settle(self, cohort: Cohort) -> dict[str, Any]:
+    def initialise(self, cohort: Cohort) -> dict[str, Any]:
         facts = {}
         if "sentences" in self.uses:
             self.reader = published(self._sentences)
             facts["recipe"] = self.reader.network.recipe
-        return facts | {"parts": [stem.layout.width for stem in self._stems]}
+        return facts | {"parts": [extractor.layout.width for extractor in self._extractors]}
 
     def build(self) -> None:
         super().build()
@@ -66,15 +66,15 @@ class Text(Summary):
         return tuple(self.facts["parts"]) if len(self.uses) > 1 else None
 
     @property
-    def _stems(self) -> list[Stem]:
+    def _extractors(self) -> list[Extractor]:
         return [_Words() if name == "words" else self.reader.passages for name in self.uses]
 
     def summarise(self, cohort: Cohort) -> Tensor:
-        return torch.cat([encode(cohort, stem) for stem in self._stems], dim=1)
+        return torch.cat([encode(cohort, extractor) for extractor in self._extractors], dim=1)
 
     def preload(self, cohort: Cohort) -> None:
-        for stem in self._stems:
-            preload(cohort, stem)
+        for extractor in self._extractors:
+            preload(cohort, extractor)
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
         """Each distinct word; or each sentence of a long note, if the sentence encoder has to read every copy."""
@@ -90,7 +90,7 @@ class Text(Summary):
 
         def without(removed: Tensor) -> Tensor:
             copies = Inputs(Notes(map(cut, removed.tolist())), range(len(removed)))
-            return torch.cat([encode(copies, stem, disk=False) for stem in self._stems], dim=1)
+            return torch.cat([encode(copies, extractor, disk=False) for extractor in self._extractors], dim=1)
 
         return Occlusion(list(numbers), without)
 
@@ -120,7 +120,7 @@ class _Meaning(Text):
     uses = ("sentences",)
 
 
-class _Words(Stem):
+class _Words(Extractor):
     """How often the words and pairs of each bucket occur in a note, on a logarithmic scale."""
 
     key, on_disk = f"words {_STEM} {_PAIRS}", False

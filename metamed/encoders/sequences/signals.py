@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from metamed.backbones.base import Extractor, Parts, short
+from metamed.backbones.encode import encode, preload
+from metamed.backbones.layout import Layout, Part
 from metamed.core.modules import checksum
 from metamed.core.randomness import seeded
 from metamed.core.registry import register
 from metamed.encoders.occlusion import Occlusion, traces
 from metamed.encoders.summaries import Summary
-from metamed.stems.base import Parts, Stem, short
-from metamed.stems.encode import encode, preload
-from metamed.stems.layout import Layout, Part
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.faults import for_all
@@ -60,7 +60,7 @@ class Waveforms(Summary):
             raise InputError(f"seconds={seconds} is no length for a window. Give one above 0.")
         self.seconds, self.aligned = seconds, aligned
 
-    def settle(self, cohort: Cohort) -> dict[str, Any]:
+    def initialise(self, cohort: Cohort) -> dict[str, Any]:
         source = _recordings(cohort)
         leads = _usual_leads(source, cohort.rows)
         rows = cohort.rows[np.unique(np.linspace(0, len(cohort) - 1, _TO_SETTLE).astype(int))]
@@ -88,7 +88,7 @@ class Waveforms(Summary):
         return facts | {"segments": segments, "pools": pools, "parts": parts}
 
     @property
-    def _stem(self) -> "_Windows":
+    def _extractor(self) -> "_Windows":
         return _Windows(self.facts, self.kernels.float().cpu())
 
     @property
@@ -96,24 +96,24 @@ class Waveforms(Summary):
         return self.facts["leads"] or [str(number + 1) for number in range(self.kernels.shape[1])]
 
     def summarise(self, cohort: Cohort) -> Tensor:
-        return encode(cohort, self._stem)
+        return encode(cohort, self._extractor)
 
     def preload(self, cohort: Cohort) -> None:
-        preload(cohort, self._stem)
+        preload(cohort, self._extractor)
 
     def prepare_instances(self, cohort: Cohort) -> tuple[Iterator[Tensor], list[pd.Index]]:
         """Batches of all windows, each prepared as a recording; and where they lie, in seconds or else in samples."""
-        stem, source = self._stem, _recordings(cohort)
+        extractor, source = self._extractor, _recordings(cohort)
 
         def spans(row: int) -> pd.Index:
-            starts, length = stem.spans(stem.conformed(source, row).shape[1])
+            starts, length = extractor.spans(extractor.conformed(source, row).shape[1])
             edges = np.stack([starts, starts + length]) / (self.facts["rate"] or 1)
             return pd.MultiIndex.from_arrays(edges.round(3), names=["start", "end"])
 
-        batches = (some for row in cohort.rows for some in stem.load(source, row).split(stem.batch))
+        batches = (some for row in cohort.rows for some in extractor.load(source, row).split(extractor.batch))
         # The highest of many windows is higher than one window, so each pool is reckoned from its usual value.
         usual = (self.whitening.mean / self.scale).float().cpu().view(len(self.facts["pools"]), -1)
-        alone = (stem.compute(some)["summary"] + (usual - usual[0]).flatten() for some in batches)
+        alone = (extractor.compute(some)["summary"] + (usual - usual[0]).flatten() for some in batches)
         return alone, for_all(spans, cohort.rows)
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
@@ -123,7 +123,7 @@ class Waveforms(Summary):
         def without(removed: Tensor) -> Tensor:
             return self.prepare(sample).where(~removed[:, owners], (self.whitening.mean / self.scale).float().cpu())
 
-        start = self._stem.conformed(_recordings(sample), sample.rows[0])[:, : self.facts["window"]]
+        start = self._extractor.conformed(_recordings(sample), sample.rows[0])[:, : self.facts["window"]]
         return Occlusion([f"lead {name}" for name in self._leads], without, traces(start))
 
     def _sizes(self, inputs: Tensor) -> Tensor:
@@ -154,7 +154,7 @@ class Waveforms(Summary):
         return inputs * self.scale if self.scale.numel() else inputs
 
 
-class _Windows(Stem):
+class _Windows(Extractor):
     """Cuts a recording into windows, finds the features of each, and pools them."""
 
     def __init__(self, facts: dict[str, Any], kernels: Tensor) -> None:

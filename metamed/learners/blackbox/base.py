@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from metamed.core.algebra import unit
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
 from metamed.learners.blackbox.synthetic import synthetic_tasks
+from metamed.nn.functional import unit
 from metamed.targets import Classes
 from tasksets.common.errors import InputError
 from tasksets.episode import Episode, Samples

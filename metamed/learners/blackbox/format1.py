@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from metamed.core.algebra import attend_to_classes, class_means, cosines, unit
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
-from metamed.learners.layers import HIDDEN, Cell, silent
+from metamed.learners.traits import Traits
+from metamed.nn.functional import attend_to_classes, class_means, cosines, unit
+from metamed.nn.layers import HIDDEN, Cell, silent
 from tasksets.episode import Samples
 
 _HEADS = 4
@@ -15,6 +16,7 @@ _HEADS = 4
 
 @register("mann-0.1")
 class EarlierMANN(Learner):
+    traits = Traits(reads_vectors=True, deterministic=True)
     retired = True
     lr, most_examples = 1e-3, 250
 
@@ -56,6 +58,7 @@ class EarlierMANN(Learner):
 
 @register("transformer-0.1")
 class EarlierTransformer(Learner):
+    traits = Traits(reads_vectors=True, deterministic=True)
     retired = True
     lr, most_examples = 1e-3, 1000
 
@@ -109,6 +112,7 @@ class _Block(nn.Module):
 
 @register("hypernetwork-0.1")
 class EarlierHyperNetwork(Learner):
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True)
     retired = True
     lr = 1e-3
 
@@ -134,6 +138,7 @@ class EarlierHyperNetwork(Learner):
 
 @register("relation-0.1")
 class EarlierRelationNet(Learner):
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True)
     retired = True
     lr = 1e-3
 

@@ -1,11 +1,12 @@
 import torch
 from torch import Tensor, nn
 
-from metamed.core.algebra import unit
 from metamed.core.registry import register
 from metamed.learners.base import State
 from metamed.learners.blackbox.base import WIDTH, InContext, among_others, firmness, shares, stacked
-from metamed.learners.layers import silent
+from metamed.learners.traits import Traits
+from metamed.nn.functional import unit
+from metamed.nn.layers import silent
 
 
 @register("hypernetwork")
@@ -17,6 +18,8 @@ class HyperNetwork(InContext):
     weights as a sum of the examples, and its bias. Departure: the gains apply to the encoder's output, not to each of
     its layers, so that any encoder serves.
     """
+
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True)
 
     def build(self, width: int) -> None:
         self.to_gain, self.to_classifier = _SetEncoder(3, 1), _SetEncoder(5, 2)

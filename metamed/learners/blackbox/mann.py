@@ -4,7 +4,8 @@ from torch import Tensor
 from metamed.core.registry import register
 from metamed.learners.base import State
 from metamed.learners.blackbox.base import WIDTH, InContext, Recall, among_others, shares, stacked
-from metamed.learners.layers import Cell, silent
+from metamed.learners.traits import Traits
+from metamed.nn.layers import Cell, silent
 
 
 @register("mann")
@@ -17,6 +18,7 @@ class MANN(InContext):
     they cannot affect each other.
     """
 
+    traits = Traits(reads_vectors=True, deterministic=True)
     most_examples = 250
 
     def build(self, width: int) -> None:

@@ -7,7 +7,8 @@ from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import State
 from metamed.learners.blackbox.base import WIDTH, InContext, Recall, among_others, shares, stacked
-from metamed.learners.layers import silent
+from metamed.learners.traits import Traits
+from metamed.nn.layers import silent
 
 _HEADS = 4
 
@@ -25,6 +26,7 @@ class Transformer(InContext):
         synthetic: See `InContext`.
     """
 
+    traits = Traits(reads_vectors=True, deterministic=True)
     most_examples = 1000
 
     def __init__(self, encoder: EncoderLike = None, *, depth: int = 2, **options: Any) -> None:

@@ -3,11 +3,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from metamed.core.algebra import class_means, squared_distances
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
-from metamed.learners.layers import HIDDEN, silent
+from metamed.learners.traits import Traits
+from metamed.nn.functional import class_means, squared_distances
+from metamed.nn.layers import HIDDEN, silent
 from tasksets.episode import Episode, Samples
 
 
@@ -23,6 +24,7 @@ class FEAT(Learner):
             stay nearest to their own mean.
     """
 
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True, stackable=True)
     lr = 1e-3
 
     def __init__(self, encoder: EncoderLike = None, *, contrast: float = 0.1) -> None:

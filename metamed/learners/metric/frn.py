@@ -2,9 +2,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.core.algebra import full_precision, unit
 from metamed.core.registry import register
 from metamed.learners.base import Learner, State
+from metamed.learners.traits import Traits
+from metamed.nn.functional import full_precision, unit
 from tasksets.episode import Samples
 
 
@@ -17,6 +18,7 @@ class FRN(Learner):
     need not; and there is no auxiliary loss.
     """
 
+    traits = Traits(deterministic=True, stackable=True)
     most_examples = 1000
 
     def build(self, width: int) -> None:

@@ -1,13 +1,14 @@
 import torch
 from torch import Tensor
 
-from metamed.core.algebra import ridge, squared_distances
-from metamed.core.modules import Fitted, evaluating
-from metamed.core.randomness import seeded
+from metamed.core.modules import evaluating
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import State, balanced_sample
 from metamed.learners.metric.ridge import Ridge
+from metamed.learners.traits import Traits
+from metamed.nn.fitted import Fitted
+from metamed.nn.functional import principal_directions, ridge, squared_distances
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.episode import Samples
@@ -36,6 +37,8 @@ class GeneratedExamples(Ridge):
         pull: The share of the way that the draws' centre moves to those classes' mean. The paper's is 2/3.
     """
 
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True)
+
     def __init__(
         self, encoder: EncoderLike = None, *, generated: int = 100, nearest: int = 2, pull: float = 0.3
     ) -> None:
@@ -60,8 +63,7 @@ class GeneratedExamples(Ridge):
         means, directions = vectors.new_zeros(len(ranks), self.width), vectors.new_zeros(len(ranks), most, self.width)
         for place, (stratum, rank) in enumerate(ranks.items()):
             means[place] = (own := vectors[strata == stratum]).mean(dim=0)
-            with seeded(0):
-                _, spread, axes = torch.svd_lowrank(own - means[place], q=min(2 * most, *own.shape))
+            spread, axes = principal_directions(own - means[place], 2 * most)
             kept = (axes * spread).T[: min(rank, most)] / (len(own) - 1) ** 0.5
             directions[place, : len(kept)] = kept
         self.variation.means, self.variation.directions = means, directions

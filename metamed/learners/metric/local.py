@@ -2,10 +2,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.core.algebra import cosines, unit
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
+from metamed.learners.traits import Traits
+from metamed.nn.functional import cosines, unit
 from tasksets.common.errors import InputError
 from tasksets.episode import Samples
 
@@ -21,6 +22,8 @@ class LocalPrototypes(Learner):
     Args:
         parts: The most prototypes of a class.
     """
+
+    traits = Traits(reads_vectors=True, deterministic=True, stackable=True)
 
     def __init__(self, encoder: EncoderLike = None, *, parts: int = 64) -> None:
         super().__init__(encoder)

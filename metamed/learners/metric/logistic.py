@@ -4,6 +4,7 @@ from torch import Tensor
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import State
+from metamed.learners.traits import Traits
 from metamed.learners.transfer import Transfer
 from tasksets.episode import Samples
 
@@ -18,6 +19,8 @@ class Logistic(Transfer):
     Args:
         penalty: On half the squared coefficients, beside the summed loss; the inverse of scikit-learn's `C`.
     """
+
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True)
 
     def __init__(self, encoder: EncoderLike = None, *, penalty: float = 0.1) -> None:
         super().__init__(encoder)

@@ -1,11 +1,12 @@
 import torch
 from torch import Tensor, nn
 
-from metamed.core.algebra import attend_to_classes, cosines
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
-from metamed.learners.layers import HIDDEN, Cell, silent
+from metamed.learners.traits import Traits
+from metamed.nn.functional import attend_to_classes, cosines
+from metamed.nn.layers import HIDDEN, Cell, silent
 from tasksets.episode import Samples
 
 
@@ -21,6 +22,7 @@ class MatchingNet(Learner):
         reads: With `full_context`, how many times a query reads the support set.
     """
 
+    traits = Traits(reads_vectors=True, deterministic=True, stackable=True)
     most_examples = 2000
 
     def __init__(self, encoder: EncoderLike = None, *, full_context: bool = False, reads: int = 2) -> None:

@@ -1,9 +1,10 @@
 import torch
 from torch import Tensor, nn
 
-from metamed.core.algebra import class_means, squared_distances
 from metamed.core.registry import register
 from metamed.learners.base import Learner, State
+from metamed.learners.traits import Traits
+from metamed.nn.functional import class_means, squared_distances
 from tasksets.episode import Samples
 
 
@@ -14,6 +15,7 @@ class ProtoNet(Learner):
     Departure: the distances have a learned scale (Oreshkin et al., 2018), which a frozen encoder cannot supply.
     """
 
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True, stackable=True)
     sparse_labels = True
 
     def build(self, width: int) -> None:

@@ -2,10 +2,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.core.algebra import unit
 from metamed.core.registry import register
 from metamed.learners.base import State
 from metamed.learners.blackbox.base import WIDTH, InContext, firmness, shares, stacked
+from metamed.learners.traits import Traits
+from metamed.nn.functional import unit
 
 _BLOCKS = 16
 
@@ -18,6 +19,8 @@ class RelationNet(InContext):
     product and lengths there, and how the classes differ there. Departures: it pools by the mean, so that shots may be
     unequal, and is trained by cross-entropy.
     """
+
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True)
 
     def build(self, width: int) -> None:
         self.compare, self.to_score = nn.Linear(7, WIDTH), nn.Linear(WIDTH, 1, bias=False)

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.core.algebra import ridge
 from metamed.core.registry import register
 from metamed.learners.base import Learner, State
+from metamed.learners.traits import Traits
+from metamed.nn.functional import ridge
 from tasksets.episode import Samples
 
 _CLEAR = 1.5  # Ratios of variances below this are too noisy to be compared.
@@ -21,6 +22,7 @@ class Ridge(Learner):
     set's classes get more weight: in a new modality, the whole picture may matter, or only its middle.
     """
 
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True, stackable=True)
     sparse_labels = True
 
     @property
@@ -33,7 +35,7 @@ class Ridge(Learner):
 
     def adapt(self, support: Samples) -> State:
         features, weights = self.encoder(support.inputs), self.target.weights(support.y)
-        scales = _scales(features.detach(), support.y, self.record.facts.get("groups"))
+        scales = _scales(features.detach(), support.y, self.record.metadata.groups)
         features = features if scales is None else features * scales
         weight, bias = ridge(features, self.target.least_squares_y(support.y), weights, self.log_penalty.exp())
         return {"weight": weight if scales is None else weight * scales[:, None], "bias": bias}

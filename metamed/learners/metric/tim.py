@@ -1,10 +1,11 @@
 import torch
 from torch import Tensor, nn
 
-from metamed.core.algebra import class_means, squared_distances, unit
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
+from metamed.learners.traits import Traits
+from metamed.nn.functional import class_means, squared_distances, unit
 from tasksets.common.errors import InputError
 from tasksets.episode import Samples
 
@@ -23,6 +24,8 @@ class TIM(Learner):
         supervision: The weight of the examples' cross-entropy, the paper's lambda.
         confidence: The weight of the conditional entropy, the paper's alpha.
     """
+
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True, stackable=True)
 
     def __init__(
         self, encoder: EncoderLike = None, *, iterations: int = 150, supervision: float = 0.1, confidence: float = 0.1

@@ -3,6 +3,7 @@ from typing import Any
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.optimization.maml import MAML
+from metamed.learners.traits import Traits
 from metamed.learners.transfer import Transfer
 
 
@@ -14,6 +15,8 @@ class FineTune(Transfer, MAML):
     As in the paper, the head starts from the class means. Departures: the queries take no part, and the steps are
     plain ones unless `inner_optimizer` names others.
     """
+
+    traits = Traits(keeps_examples=False, deterministic=True)
 
     def __init__(
         self, encoder: EncoderLike = None, *, inner_steps: int = 25, head: str = "prototypes", **options: Any

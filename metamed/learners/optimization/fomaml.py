@@ -3,6 +3,7 @@ from typing import Any
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.optimization.maml import MAML
+from metamed.learners.traits import Traits
 
 
 @register("fomaml")
@@ -12,6 +13,8 @@ class FOMAML(MAML):
 
     By default it takes three plain steps from a shared head, which learns far better to first order than a scaled one.
     """
+
+    traits = Traits(keeps_examples=False, deterministic=True, stackable=True)
 
     def __init__(
         self, encoder: EncoderLike = None, *, inner_steps: int = 3, head: str = "shared", **options: Any

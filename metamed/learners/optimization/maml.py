@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from metamed.core.algebra import class_means
 from metamed.core.modules import live_norms, measure_norms
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
@@ -14,6 +13,8 @@ from metamed.learners.optimization.inner import rules
 from metamed.learners.optimization.inner.derivatives import Parameters
 from metamed.learners.optimization.inner.functional import call
 from metamed.learners.optimization.inner.support_loss import SupportLoss, linear
+from metamed.learners.traits import Traits
+from metamed.nn.functional import class_means
 from metamed.storage import prefixed, under
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed, unknown
@@ -49,6 +50,7 @@ class MAML(Learner):
         recompute: Hold one inner step's activations at a time, and compute them again for the meta-gradient.
     """
 
+    traits = Traits(keeps_examples=False, deterministic=True, stackable=True)
     batch = 2
 
     def __init__(

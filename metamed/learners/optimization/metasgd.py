@@ -3,6 +3,7 @@ from typing import Any
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.optimization.maml import MAML
+from metamed.learners.traits import Traits
 
 
 @register("metasgd")
@@ -12,6 +13,8 @@ class MetaSGD(MAML):
     Departures: `MAML`'s; the sizes are learned as factors on `inner_lr`, the head's shared by all classes; and the head
     starts from prototypes, since a single step through a shared head would not reach the encoder.
     """
+
+    traits = Traits(keeps_examples=False, deterministic=True, stackable=True)
 
     def __init__(
         self, encoder: EncoderLike = None, *, inner_steps: int = 1, head: str = "prototypes", **options: Any

@@ -1,12 +1,13 @@
 import torch
 from torch import Tensor, nn
 
-from metamed.core.algebra import class_means, cosines
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
 from metamed.learners.optimization.inner.derivatives import Parameters, gradients
 from metamed.learners.optimization.inner.functional import call
+from metamed.learners.traits import Traits
+from metamed.nn.functional import class_means, cosines
 from metamed.storage import prefixed, under
 from tasksets.common.errors import InputError
 from tasksets.episode import Samples
@@ -25,6 +26,8 @@ class PMF(Learner):
         inner_lr: Their size; by default a tenth of the encoder's in training.
         dropout: The share of a copy's features that are dropped.
     """
+
+    traits = Traits(keeps_examples=False, deterministic=True, stackable=True)
 
     def __init__(
         self, encoder: EncoderLike = None, *, inner_steps: int = 10, inner_lr: float | None = None, dropout: float = 0.5

@@ -6,6 +6,7 @@ from torch import Tensor
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.optimization.maml import MAML
+from metamed.learners.traits import Traits
 from tasksets.common.errors import InputError
 from tasksets.episode import Episode, Samples
 
@@ -18,6 +19,8 @@ class Reptile(MAML):
     sees all of the episode's examples rather than a minibatch; the outer optimiser is the trainer's Adam; and
     the head starts from the class means unless it is `"shared"`, which takes many times as long to train.
     """
+
+    traits = Traits(keeps_examples=False, deterministic=True, stackable=True)
 
     def __init__(
         self, encoder: EncoderLike = None, *, inner_steps: int = 3, head: str = "prototypes", **options: Any

@@ -17,6 +17,7 @@ from metamed.learners.base import Learner, State
 from metamed.learners.terms.evidence import Evidence, lengths
 from metamed.learners.terms.known import KnownClasses
 from metamed.learners.terms.profiles import Lookup, Profiles, mentioned
+from metamed.learners.traits import Traits
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.episode import Episode, Samples
@@ -37,6 +38,7 @@ class Differential(Learner):
     train a small network to correct that. Time and memory grow in line with the classes.
     """
 
+    traits = Traits(keeps_examples=False, deterministic=True)
     encoder: Phenotypes
     lr, steps, sampler, sparse_labels = 0.02, 150, WideEpisodes, True
 
@@ -55,8 +57,8 @@ class Differential(Learner):
             )
         super().set_target(cohort)
 
-    def settle_encoder(self, cohort: Cohort) -> Encoder:
-        if not isinstance(encoder := super().settle_encoder(cohort), Phenotypes):
+    def resolve_encoder(self, cohort: Cohort) -> Encoder:
+        if not isinstance(encoder := super().resolve_encoder(cohort), Phenotypes):
             raise InputError('The learner "differential" needs the encoder "terms". Leave encoder= out.')
         return encoder
 

@@ -8,9 +8,9 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-from metamed.core.modules import Fitted
 from metamed.learners.terms.evidence import Evidence
 from metamed.learners.terms.profiles import PACKED, Lookup, Profiles, mentioned
+from metamed.nn.fitted import Fitted
 
 _NEIGHBOURS = 48
 

@@ -6,8 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from metamed.core.algebra import class_means, cosines
 from metamed.learners.base import Learner
+from metamed.nn.functional import class_means, cosines
 from metamed.scorers.pool.co_training import co_training
 from metamed.scorers.pool.propagation import propagation
 from metamed.scorers.pool.s3vm import s3vm

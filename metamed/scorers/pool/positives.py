@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from metamed.core.algebra import unit
 from metamed.learners.base import Learner
+from metamed.nn.functional import unit
 from metamed.scorers.pool.propagation import propagation
 from metamed.scorers.pool.steps import embedded, joined, room, shared_out
 from tasksets.common.errors import InputError, counted

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from metamed.core.algebra import cosines
+from metamed.nn.functional import cosines
 from metamed.targets.weights import balancing
 
 PENALTY = 0.5

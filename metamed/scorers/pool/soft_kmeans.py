@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from metamed.core.algebra import cosines
+from metamed.nn.functional import cosines
 from metamed.scorers.pool.steps import shared_out
 
 _ROUNDS = 3

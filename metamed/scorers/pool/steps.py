@@ -5,8 +5,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from metamed.core.algebra import ridge
 from metamed.learners.base import Learner
+from metamed.nn.functional import ridge
 from metamed.scorers.batches import in_batches
 from metamed.targets.weights import balancing
 from tasksets.episode import Samples

@@ -8,8 +8,8 @@ import torch
 from kind_files import TOPICS, note, sheet_of, through_the_verbs
 
 import metamed as mm
+from metamed.backbones.sentences import published
 from metamed.encoders.sequences import notes
-from metamed.stems.sentences import published
 
 SHEET = sheet_of(TOPICS, 4, lambda label, number: {"report": note(label, number)})
 

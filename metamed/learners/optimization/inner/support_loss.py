@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from metamed.encoders.whitening import Whitening
 from metamed.learners.optimization.inner.backprop import is_dense, plain_layers, through_head, through_layers
 from metamed.learners.optimization.inner.derivatives import Parameters, PullBack, linearised
 from metamed.learners.optimization.inner.functional import call, twice_differentiable
 from metamed.learners.optimization.inner.rules import GradientDescent
 from metamed.learners.optimization.inner.span import Span
+from metamed.nn.whitening import Whitening
 from metamed.storage import under
 from metamed.targets import Classes, Target
 from tasksets.episode import Samples

@@ -8,7 +8,7 @@ from typing import Any
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from metamed.stems.libraries import Design, as_map
+from metamed.backbones.libraries import Design, as_map
 from tasksets.common.errors import InputError
 
 try:

@@ -15,7 +15,7 @@ class Part(NamedTuple):
         shape: For one input.
         dtype: What the cache stores. Any float type rounds. `torch.uint8` spreads 256 levels over each input's own
             range, separately for each place on the last axis, so it suits tokens `[positions, width]`.
-        key: Names how the part was computed, beyond what its stem's key says.
+        key: Names how the part was computed, beyond what its extractor's key says.
     """
 
     shape: tuple[int, ...]

@@ -15,13 +15,13 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from metamed.backbones.base import Extractor, Parts
+from metamed.backbones.encode import Inputs, encode
+from metamed.backbones.layout import Layout, Part
+from metamed.backbones.networks import digest_of
+from metamed.backbones.published import CONFIG, WEIGHTS, published_file
+from metamed.backbones.recipes import FAILURES
 from metamed.core.modules import Frozen, device_of
-from metamed.stems.backbones import digest_of
-from metamed.stems.base import Parts, Stem
-from metamed.stems.encode import Inputs, encode
-from metamed.stems.layout import Layout, Part
-from metamed.stems.published import CONFIG, WEIGHTS, published_file
-from metamed.stems.recipes import FAILURES
 from tasksets.common.errors import InputError
 
 DEFAULT_SENTENCES = "sentence-transformers/all-MiniLM-L6-v2"
@@ -57,17 +57,17 @@ class Sentences(Frozen):
         return self.network.config.hidden_size
 
     @cached_property
-    def _stem(self) -> Stem:
+    def _extractor(self) -> Extractor:
         return _MeanToken(self.network)
 
     @cached_property
-    def passages(self) -> Stem:
-        """The stem for a source of texts of any length."""
+    def passages(self) -> Extractor:
+        """The extractor for a source of texts of any length."""
         return _Passages(self.network)
 
     def forward(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors `[n, width]`, on the CPU."""
-        return encode(Inputs(_Texts(texts), range(len(texts))), self._stem)
+        return encode(Inputs(_Texts(texts), range(len(texts))), self._extractor)
 
 
 class _Texts(list[str]):
@@ -75,7 +75,7 @@ class _Texts(list[str]):
         return [hashlib.sha256(self[row].encode()).hexdigest() for row in rows]
 
 
-class _MeanToken(Stem):
+class _MeanToken(Extractor):
     """The mean of a BERT's token vectors (Reimers and Gurevych, 2019)."""
 
     on_disk = False

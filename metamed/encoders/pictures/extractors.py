@@ -1,4 +1,4 @@
-"""The stems of picture encoders: resizing alone, and a frozen network whose maps are read out as named parts."""
+"""The extractors of picture encoders: resizing alone, and a frozen network whose maps are read out as named parts."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from metamed.stems.backbones import Runner
-from metamed.stems.base import Parts, Stem, short
-from metamed.stems.layout import Layout, Part
+from metamed.backbones.base import Extractor, Parts, short
+from metamed.backbones.layout import Layout, Part
+from metamed.backbones.networks import Runner
 from tasksets.common.errors import InputError
 from tasksets.inputs.arrays import ArraySource, channels_last
 from tasksets.inputs.base import PictureSource
@@ -109,7 +109,7 @@ class Grid(NamedTuple):
         return torch.cat([_averaged(maps[at], self.side).movedim(1, -1) for at in self.stages], dim=-1)
 
 
-class Pixels(Stem):
+class Pixels(Extractor):
     """Pictures at one size, `[channels, size, size]`, for a network that trains. They stay in memory alone."""
 
     on_disk = False

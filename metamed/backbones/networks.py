@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
+from metamed.backbones import runtime
+from metamed.backbones.recipes import Recipe
+from metamed.backbones.runtime import Reader
 from metamed.core.modules import Frozen, device_of
 from metamed.core.randomness import seeded
-from metamed.stems import runtime
-from metamed.stems.recipes import Recipe
-from metamed.stems.runtime import Reader
 from tasksets.common.errors import InputError
 
 PRECISIONS = {"float32": None, "float16": torch.float16, "bfloat16": torch.bfloat16, "int8": None}

@@ -49,7 +49,7 @@ def converted(network: nn.Module, read: Reader, probe: Tensor) -> bytes:
     """The graph in int8 if that is faithful on the `probe`, else in float32; empty if neither is."""
     import onnx
 
-    from metamed.stems.int8 import quantised
+    from metamed.backbones.int8 import quantised
 
     with suppress(Exception), warnings.catch_warnings(), torch.no_grad():  # Exporters fail in many ways.
         warnings.simplefilter("ignore")

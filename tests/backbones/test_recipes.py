@@ -8,7 +8,7 @@ import torch
 from huggingface_hub.errors import GatedRepoError
 
 import metamed as mm
-from metamed.stems.published import published_file
+from metamed.backbones.published import published_file
 
 PICTURES = np.random.default_rng(0).integers(0, 255, (4, 32, 32, 3), "u1")
 

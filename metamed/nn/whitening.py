@@ -7,8 +7,8 @@ from itertools import groupby
 import torch
 from torch import Tensor, nn
 
-from metamed.core.modules import Fitted
-from metamed.core.randomness import seeded
+from metamed.nn.fitted import Fitted
+from metamed.nn.functional import principal_directions
 from tasksets.common.errors import InputError
 
 # The length of a frozen encoder's vectors. At it, distances and gradient steps give scores of a useful size.
@@ -56,8 +56,7 @@ class Whitening(Fitted):
         means /= counts[:, None]
         for rows in blocks:
             residuals[rows] -= means[labels[rows]]
-        with seeded(0):
-            _, spread, directions = torch.svd_lowrank(residuals, q=min(self.rank + 32, *residuals.shape))
+        spread, directions = principal_directions(residuals, self.rank + 32)
         # Of a handful of rows, all directions together would give the rows away; half of them do not.
         rank = max(min(self.rank, (len(features) - len(counts)) // 2), 0)
         self.directions = directions[:, :rank].contiguous()

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import metamed as mm
-from metamed.stems import backbones, int8, runtime
+from metamed.backbones import backbones, int8, runtime
 
 COHORT = mm.Cohort.from_arrays(np.random.default_rng(0).random((6, 32, 32, 3), dtype="float32"), list("aaabbb"))
 
@@ -39,7 +39,7 @@ def test_int8_is_near_float32_and_the_same_in_any_batch():
     found, expected = features(quick), features(exact)
     assert 0 < (found - expected).norm() < 0.03 * expected.norm()
     assert torch.equal(features(quick, slice(4, 5))[0], found[4])
-    assert quick.stem_key != exact.stem_key
+    assert quick.extractor_key != exact.extractor_key
 
 
 @given(st.integers(0, 1000), st.integers(1, 9))
@@ -73,7 +73,7 @@ def test_a_saved_predictor_answers_without_timm_and_with_it_where_it_must(tmp_pa
     predictor = mm.adapt(COHORT, encoder=encoder_of("test_vit", weights=False))
     predictor.save(file := tmp_path / "p.safetensors")
     program = f"""
-import sys, numpy as np, metamed as mm, metamed.stems.backbones as backbones
+import sys, numpy as np, metamed as mm, metamed.backbones.networks as backbones
 backbones._FEWEST_WEIGHTS = 0
 print(mm.load({str(file)!r}).scores(np.ones((1, 32, 32, 3), "float32"))[0, 0].item(), "timm" in sys.modules)
 """

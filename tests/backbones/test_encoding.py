@@ -14,11 +14,11 @@ from torch.nn.functional import normalize
 from toys import first
 
 import metamed as mm
-from metamed.encoders.whitening import LENGTH, Whitening
-from metamed.stems import backbones, cache, encode
-from metamed.stems.base import Stem
-from metamed.stems.layout import Layout, Part
-from metamed.stems.workers import across_cores, ahead
+from metamed.backbones import backbones, cache, encode
+from metamed.backbones.base import Extractor
+from metamed.backbones.layout import Layout, Part
+from metamed.backbones.workers import across_cores, ahead
+from metamed.nn.whitening import LENGTH, Whitening
 from tasksets.common.cache import DiskCache
 from tasksets.common.views import View
 from tasksets.inputs.files import source as files
@@ -150,10 +150,10 @@ def test_a_callers_autocast_does_not_reach_the_cache(lesions):
 @pytest.mark.parametrize(("precision", "tolerance"), [("float16", 0.02), ("bfloat16", 0.1)])
 def test_mixed_precision_has_its_own_key_and_survives_overflow(lesions, precision, tolerance):
     encoder, picture = frozen(lesions), torch.rand(1, 3, 64, 64)
-    key, exact, huge = encoder.stem_key, encoder.prepare_pixels(picture), encoder.prepare_pixels(1e6 * picture)
+    key, exact, huge = encoder.extractor_key, encoder.prepare_pixels(picture), encoder.prepare_pixels(1e6 * picture)
     encoder.precision = precision
     mixed = encoder.prepare_pixels(picture)
-    assert encoder.stem_key != key and mixed.dtype == torch.float32 and 0 < (mixed - exact).abs().max() < tolerance
+    assert encoder.extractor_key != key and mixed.dtype == torch.float32 and 0 < (mixed - exact).abs().max() < tolerance
     assert precision == "bfloat16" or torch.equal(encoder.prepare_pixels(1e6 * picture), huge)
 
 
@@ -195,11 +195,11 @@ def test_whitening_a_vector_of_zeros_gives_finite_gradients():
 @pytest.mark.parametrize(("mixed", "tolerance"), [(True, 0.03), (False, 0.005)])
 def test_cuda_gives_the_cpus_features(lesions, forget, mixed, tolerance):
     encoder = frozen(lesions, precision=None if mixed else "float32")
-    key, expected = encoder.stem_key, encoder.prepare(lesions)
+    key, expected = encoder.extractor_key, encoder.prepare(lesions)
     forget()
     features = encoder.cuda().prepare(lesions)
     assert features.device.type == "cpu" and torch.allclose(features, expected, atol=tolerance)
-    assert (encoder.stem_key != key) == mixed
+    assert (encoder.extractor_key != key) == mixed
 
 
 @cuda
@@ -213,7 +213,7 @@ def test_a_predictor_saved_on_either_device_opens_on_the_other(lesions, tmp_path
     assert opened.predict_proba(queries) == pytest.approx(predictor.predict_proba(queries), abs=0.03)
 
 
-class Counting(Stem):
+class Counting(Extractor):
     """Of arrays `[pieces, 6, 4]`: their sum, and themselves in two stored types."""
 
     key, batch = "counting", 2
@@ -232,16 +232,16 @@ class Counting(Stem):
 
 def test_parts_are_computed_together_and_cached_apart_in_their_types(forget, monkeypatch):
     x = torch.randn(5, 3, 6, 4, generator=torch.Generator().manual_seed(0)) * torch.tensor([0.01, 1, 100, 0])
-    cohort, stem, mean = mm.Cohort.from_arrays(x.numpy()), Counting(), x.mean(1)
-    assert torch.allclose(encode.encode(cohort, stem, parts=["total"])[:, 0], mean.sum((1, 2)), atol=1e-3)
+    cohort, extractor, mean = mm.Cohort.from_arrays(x.numpy()), Counting(), x.mean(1)
+    assert torch.allclose(encode.encode(cohort, extractor, parts=["total"])[:, 0], mean.sum((1, 2)), atol=1e-3)
     assert encode.FEATURES._recent.currsize == 5 * 4 and len(DiskCache("features")) == 15
-    cached = encode.encode(cohort, stem)
-    parts, step = stem.layout.split(cached), (mean.amax(1) - mean.amin(1))[:, None] / 255
-    assert stem.pieces == 15 and torch.equal(parts["half"], mean.half().float())
+    cached = encode.encode(cohort, extractor)
+    parts, step = extractor.layout.split(cached), (mean.amax(1) - mean.amin(1))[:, None] / 255
+    assert extractor.pieces == 15 and torch.equal(parts["half"], mean.half().float())
     assert ((parts["levels"] - mean).abs() <= 0.501 * step).all()
-    assert encode.packed(cohort, stem)["levels"].shape == (5, 24 + 2 * 4 * 4)
+    assert encode.packed(cohort, extractor)["levels"].shape == (5, 24 + 2 * 4 * 4)
     forget()
-    assert torch.equal(encode.encode(cohort, stem, disk=False), cached) and not len(DiskCache("features"))
+    assert torch.equal(encode.encode(cohort, extractor, disk=False), cached) and not len(DiskCache("features"))
 
 
 @given(shapes=st.lists(st.lists(st.integers(1, 3), max_size=3), min_size=1, max_size=4), count=st.integers(0, 3))

@@ -12,12 +12,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from metamed.backbones.libraries import Design, library
+from metamed.backbones.networks import Backbone, digest_of
+from metamed.backbones.published import CONFIG, PREPROCESSOR, WEIGHTS, local_weights, published_file
+from metamed.backbones.recipes import FAILURES, READINGS, Recipe
 from metamed.core.modules import evaluating
 from metamed.core.output import PathLike
-from metamed.stems.backbones import Backbone, digest_of
-from metamed.stems.libraries import Design, library
-from metamed.stems.published import CONFIG, PREPROCESSOR, WEIGHTS, local_weights, published_file
-from metamed.stems.recipes import FAILURES, READINGS, Recipe
 from metamed.storage import under
 from tasksets.common.cache import stamp
 from tasksets.common.errors import InputError

@@ -9,7 +9,7 @@ from typing import Any
 import timm
 from torch import nn
 
-from metamed.stems.libraries import Design
+from metamed.backbones.libraries import Design
 from tasksets.common.errors import unknown
 
 # What building a network and reading its weights take from timm's record. The rest says where to download from.

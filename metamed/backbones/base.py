@@ -1,4 +1,4 @@
-"""What every stem offers."""
+"""What every extractor offers."""
 
 from abc import ABC, abstractmethod
 from collections import deque
@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from metamed.stems.layout import Layout
-from metamed.stems.workers import across_cores, ahead
+from metamed.backbones.layout import Layout
+from metamed.backbones.workers import across_cores, ahead
 from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
@@ -21,10 +21,10 @@ Parts = dict[str, Tensor]
 _MOST_LOADERS = 4  # Each may hold a whole volume.
 
 
-class Stem(ABC):
+class Extractor(ABC):
     """The frozen, deterministic first stage of an encoder, whose outputs `encode` caches.
 
-    An input is one or more pieces, such as a volume's slices. The stem turns each piece into named parts.
+    An input is one or more pieces, such as a volume's slices. The extractor turns each piece into named parts.
 
     Attributes:
         key: Names all that the parts depend on but for the input: preprocessing, weights, runtime and precision.

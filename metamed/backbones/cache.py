@@ -1,4 +1,4 @@
-"""The feature cache: stems' outputs on disk, and the recent ones in a bounded amount of memory."""
+"""The feature cache: extractors' outputs on disk, and the recent ones in a bounded amount of memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ _APART: ContextVar[LRUCache[str, bytes] | None] = ContextVar("apart", default=No
 
 
 class FeatureCache:
-    """Bytes by key. A key names the input's content, the stem, the view and the part."""
+    """Bytes by key. A key names the input's content, the extractor, the view and the part."""
 
     def __init__(self, most_bytes: int = 2**30) -> None:
         self._shared: LRUCache[str, bytes] = LRUCache(most_bytes, getsizeof=len)

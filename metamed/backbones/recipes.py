@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.stems.libraries import Design, as_map, library
+from metamed.backbones.libraries import Design, as_map, library
 from tasksets.common.errors import InputError
 
 READINGS = ("normed", "plain", "maps", "output")

@@ -93,3 +93,16 @@ def left_out_scores(features: Tensor, targets: Tensor, penalty: float = 0.5) -> 
     gram = gram / (gram.diagonal().mean() + 1e-8)
     inverse = torch.linalg.inv(gram + 30 + penalty * torch.eye(len(gram)).to(gram))
     return targets - inverse @ targets / inverse.diagonal()[:, None]
+
+
+def principal_directions(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """About the `count` largest singular values of `[n, d]`, and their directions `[d, count]` (Halko et al., 2011).
+
+    Unlike `torch.svd_lowrank`, it leaves the global random generator alone, and so always gives the same answer.
+    """
+    start = torch.randn(len(rows), min(count, *rows.shape), generator=torch.Generator().manual_seed(0)).to(rows)
+    basis = torch.linalg.qr(rows.T @ start).Q
+    for _ in range(2):
+        basis = torch.linalg.qr(rows.T @ torch.linalg.qr(rows @ basis).Q).Q
+    _, values, rotation = torch.linalg.svd(rows @ basis, full_matrices=False)
+    return values, basis @ rotation.T
