@@ -1,6 +1,7 @@
 """What the encoders of signals, notes and slides share."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -15,6 +16,17 @@ from tasksets.common.errors import InputError
 from tasksets.common.views import View
 
 
+@dataclass(frozen=True)
+class SummaryMetadata:
+    """What `Summary.initialise` finds. An encoder adds its own fields in a subclass.
+
+    Attributes:
+        parts: The length of each part of a summary. It is empty until the encoder has seen data.
+    """
+
+    parts: list[int] = field(default_factory=list)
+
+
 class Summary(Whitened, Fitted):
     """Reduces an input of any size to one vector of several parts, which it whitens.
 
@@ -25,8 +37,18 @@ class Summary(Whitened, Fitted):
         Fitted.__init__(self, *buffers)
         self.shrinkage = shrinkage
 
-    def initialise(self, cohort: Cohort) -> dict[str, Any]:
-        """Its `facts`, among them "parts": the length of each part of a summary."""
+    @property
+    def _parts(self) -> list[int]:
+        return (vars(self.metadata) or self.facts).get("parts", [])
+
+    def _take(self, found: Any) -> None:
+        if isinstance(found, dict):
+            self.facts = found
+        else:
+            self.metadata = found
+
+    def initialise(self, cohort: Cohort) -> Any:
+        """The encoder's `SummaryMetadata`, from the first data that it sees."""
         raise NotImplementedError
 
     def summarise(self, cohort: Cohort) -> Tensor:
@@ -34,17 +56,18 @@ class Summary(Whitened, Fitted):
         raise NotImplementedError
 
     def build(self) -> None:
-        """Create the layers that follow from the `facts`."""
-        self.whitening = Whitening(self.facts["parts"], self.shrinkage)
+        """Create the layers that follow from the metadata."""
+        self.whitening = Whitening(self._parts, self.shrinkage)
 
     @property
     def fits_on_support(self) -> bool:
         return True
 
     def setup(self, cohort: Cohort) -> None:
-        if not self.facts:
+        if not self._parts:
             self.check_kind(cohort)
-            device, self.facts = device_of(self), self.initialise(cohort)
+            device = device_of(self)
+            self._take(self.initialise(cohort))
             self.build()
             self.to(device)
 
@@ -56,8 +79,8 @@ class Summary(Whitened, Fitted):
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix = args[:2]
-        if not self.facts and (facts := tensor_to_json(state[prefix + "_extra_state"])):
-            self.facts = facts
+        if not self._parts and tensor_to_json(state[prefix + "_extra_state"]).get("parts"):
+            self.set_extra_state(state[prefix + "_extra_state"])
             self.build()
             self.to(state[prefix + "whitening.log_weights"].dtype)
         super()._load_from_state_dict(*args, **kwargs)
@@ -66,7 +89,7 @@ class Summary(Whitened, Fitted):
         self.check_kind(cohort)
         if views:
             raise InputError(f'The encoder "{self.name}" cannot augment its inputs. Leave the augmentation out.')
-        if not self.facts:
+        if not self._parts:
             raise InputError(
                 "The encoder has not seen any data. Call learner.fit(cohort) first, or use train or adapt."
             )
