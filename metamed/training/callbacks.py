@@ -1,6 +1,7 @@
 """Code that runs between the steps of training."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,27 +21,37 @@ class TrainingState:
 
     Attributes:
         module: The learner that is being trained.
-        step, steps: How many steps have been taken, and how many are planned.
+        stage: What is being trained: "tuning" for the network, "pooling" for the encoder's pooling, then "learner".
+            A run has only the stages that it needs. Each has its own optimiser, steps and validations.
+        step, steps: How many steps this stage has taken, and how many are planned.
         terms: The last step's "loss", and the terms that it named with `Learner.logged`.
         validation: The "accuracy" and "loss" at each step that was validated.
         kept_step: The step whose weights would be kept if training ended now.
         notes: For callbacks to keep what JSON can hold. It is part of the checkpoint.
-        stop: Set it, in any process, to end training at this step.
+        stop: Set it, in any process, to end training at this step. Later stages take no step.
+        end_stage: Set it, in any process, to go on to the next stage.
     """
 
     module: nn.Module
     optimizer: torch.optim.Optimizer
     steps: int
+    stage: str = "learner"
     step: int = 0
     terms: dict[str, float] = field(default_factory=dict)
     validation: dict[int, Scores] = field(default_factory=dict)
     kept_step: int = 0
     notes: dict[str, Any] = field(default_factory=dict)
     stop: bool = False
+    end_stage: bool = False
+
+    @property
+    def finished(self) -> bool:
+        """Whether this stage will take no further step."""
+        return self.stop or self.end_stage or self.step >= self.steps
 
     @property
     def loss(self) -> float:
-        """The last step's, over all processes. Not a number before the first step."""
+        """The last step's loss, over all processes. It is NaN before the first step."""
         return self.terms.get("loss", float("nan"))
 
     @property
@@ -50,28 +61,28 @@ class TrainingState:
 
 
 class Callback:
-    """Override any of these methods, and give it to `train` in `callbacks=`."""
+    """Code that `train` calls in every stage. Override any of these methods, and pass it in `callbacks=`."""
 
     def on_start(self, state: TrainingState) -> None:
-        """Before the first step, or before the first step of a resumed run."""
+        """Called when a stage starts or resumes, before its first step."""
 
     def on_step(self, state: TrainingState) -> None:
-        """The weights have just moved. Validation and the checkpoint come next."""
+        """Called when the weights have just moved. Validation and the checkpoint come next."""
 
     def on_validation(self, state: TrainingState) -> None:
-        """`state.validation[state.step]` is new."""
+        """Called when `state.validation[state.step]` is new."""
 
     def on_end(self, state: TrainingState) -> None:
-        """The module has the weights of `state.kept_step`."""
+        """Called when a stage has ended, and the module has the weights of `state.kept_step`."""
 
     def close(self) -> None:
-        """Release what `on_start` opened. It is called after an error too."""
+        """Release what `on_start` opened. It is called after each stage, and after an error too."""
 
 
 class ProgressBar(Callback):
     def on_start(self, state: TrainingState) -> None:
         hidden = None if state.leads else True
-        self._bar = tqdm(None, "Training", state.steps, leave=False, disable=hidden, unit="step", initial=state.step)
+        self._bar = tqdm(None, state.stage, state.steps, leave=False, disable=hidden, unit="step", initial=state.step)
 
     def on_step(self, state: TrainingState) -> None:
         self._bar.set_postfix(loss=f"{state.loss:.3f}", refresh=False)
@@ -83,7 +94,7 @@ class ProgressBar(Callback):
 
 @dataclass
 class EarlyStopping(Callback):
-    """Stop once `patience` validations in a row have not beaten the best accuracy."""
+    """End a stage once `patience` validations in a row have not beaten the best accuracy."""
 
     patience: int = 3
 
@@ -93,12 +104,15 @@ class EarlyStopping(Callback):
 
     def on_validation(self, state: TrainingState) -> None:
         accuracies = [scores["accuracy"] for scores in state.validation.values()]
-        state.stop |= len(accuracies) - 1 - accuracies.index(max(accuracies)) >= self.patience
+        state.end_stage |= len(accuracies) - 1 - accuracies.index(max(accuracies)) >= self.patience
 
 
 @dataclass
 class TensorBoard(Callback):
-    """Write the loss, its named terms and the validation scores to a folder, for `tensorboard --logdir`."""
+    """Write the loss, its named terms and the validation scores for `tensorboard --logdir`.
+
+    Each stage has a subfolder, which TensorBoard shows as a run of that name.
+    """
 
     folder: PathLike
 
@@ -108,7 +122,8 @@ class TensorBoard(Callback):
         except ImportError as error:
             raise InputError("The TensorBoard callback needs tensorboard. Run pip install tensorboard.") from error
         # What an interrupted run wrote after its last checkpoint is hidden, since those steps are taken again.
-        self._writer = SummaryWriter(str(self.folder), purge_step=state.step + 1) if state.leads else None
+        folder = str(Path(self.folder, state.stage))
+        self._writer = SummaryWriter(folder, purge_step=state.step + 1) if state.leads else None
 
     def on_step(self, state: TrainingState) -> None:
         self._write("training", state.terms, state.step)

@@ -21,20 +21,30 @@ from metamed.training.run import Run
 from metamed.training.updates import MakeOptimizer, MakeSchedule, Updates
 from tasksets.common.errors import InputError
 
-_CHECKPOINTED = ("step", "terms", "validation", "kept_step", "notes", "stop")
+Choose = Callable[[dict[int, Scores], dict[int, list[float]]], int]
+_CHECKPOINTED = ("step", "terms", "validation", "kept_step", "notes", "stop", "end_stage")
+
+
+def best_step(means: dict[int, Scores], accuracies: dict[int, list[float]]) -> int:
+    """The earliest step with the highest accuracy and, among those, the lowest loss."""
+    return max(means, key=lambda step: (means[step]["accuracy"], -means[step]["loss"]))
 
 
 @dataclass
 class Trainer:
-    """Step `s` takes the items from `s * batch` on, and all its randomness from the seed and their indices, so a
+    """Runs one stage of training.
+
+    Step `s` takes the items from `s * batch` on, and all its randomness from the seed and their indices, so a
     resumed run ends as an unbroken one does. Within `distributed.together`, each process takes a share of a step's
     items, and the result is that of one process.
 
     Attributes:
         groups, optimizer, schedule, precision: See `Updates`.
         validate: Gives the module's mean scores, and its accuracy in each of some fixed episodes.
-        margin: A step is kept only if its mean gain over the start exceeds this many standard deviations of the
-            episodes' gains. Of those steps the best is kept.
+        choose: Gets the mean scores and the episodes' accuracies of all validations so far, by step. It returns the
+            step to keep, which is the newest or the one that it returned before. By default `best_step`.
+        stage: Its name in the log and for callbacks. The stages that share a `run` need different names.
+        after: The final state of the stage before, whose `notes` and `stop` carry over.
         plain: Take one item at a time, and no shortcut. This is the reference for tests and benchmarks.
     """
 
@@ -50,34 +60,40 @@ class Trainer:
     optimizer: MakeOptimizer | None = None
     schedule: MakeSchedule | None = None
     precision: torch.dtype = torch.float32
+    choose: Choose | None = None
+    stage: str = "learner"
+    after: TrainingState | None = None
     margin: float = 0.0
     plain: bool = False
 
     def __post_init__(self) -> None:
         self.updates = Updates(self.groups, self.steps, self.optimizer, self.schedule, self.precision)
-        self.state = TrainingState(self.module, self.updates.optimizer, self.steps)
+        self.state = TrainingState(self.module, self.updates.optimizer, self.steps, self.stage)
+        if self.after:
+            self.state.notes, self.state.stop = self.after.notes, self.after.stop
         self._callbacks = [ProgressBar(), *self.callbacks]
         self._tensors = trained_tensors(self.module)
         self._best: dict[str, Tensor] = {}
-        self._start: list[float] = []  # The validation episodes' accuracies at step 0.
-        self._unlogged: list[dict[str, float]] = []
+        self._accuracies: dict[int, list[float]] = {}
+        self._unlogged: list[dict[str, Any]] = []
         self._next_save = 0.0
 
     def train(self) -> TrainingState:
-        state, settings = self.state, self.updates.settings()
+        state, settings = self.state, self.updates.description
         plan = {"steps": int(self.steps), "batch": int(self.batch), "seed": int(self.seed), "optimiser": str(settings)}
         replicas = Replicas(self.module, self.updates.parameters, plan) if distributed.size() > 1 else None
-        if stored := self.run and self.run.resume(settings):
+        if stored := self.run and self.run.resume(self.stage, settings):
             self._restore(stored)
         self.module.train()
         with ExitStack() as stack:
             for callback in self._callbacks:
                 callback.on_start(state)
                 stack.callback(callback.close)
+            self._agree_on_stopping()
             if not stored:
                 self._close_step()
             with Gradients(self.module, self.item, self.updates, self.batch, self.seed, self.plain) as gradients:
-                while state.step < self.steps and not state.stop:
+                while not state.finished:
                     self._take_step(gradients, replicas)
                     self._close_step()
             assign(self._tensors, self._best)
@@ -112,38 +128,48 @@ class Trainer:
         for callback in self._callbacks:
             getattr(callback, event)(self.state)
         if self.callbacks:
-            self.state.stop = any(each["stop"] for each in distributed.exchange({"stop": bool(self.state.stop)}))
+            self._agree_on_stopping()
+
+    def _agree_on_stopping(self) -> None:
+        state = self.state
+        wishes = distributed.exchange({"stop": bool(state.stop), "end_stage": bool(state.end_stage)})
+        state.stop, state.end_stage = (any(each[name] for each in wishes) for name in ("stop", "end_stage"))
 
     def _close_step(self) -> None:
         state = self.state
-        entry = {"step": state.step, **state.terms}
+        entry = {"stage": self.stage, "step": state.step, **state.terms}
         if not self.validate:
             state.kept_step = state.step
-        elif state.stop or state.step == self.steps or state.step % max(25, self.steps // 8) == 0:
+        elif state.finished or state.step % max(25, self.steps // 8) == 0:
             entry |= prefixed("validation ", self._validate(self.validate))
             self._tell("on_validation")
         if self.run and self.run.writes:
             self._unlogged.append(entry)
-            if state.stop or state.step == self.steps or time.monotonic() >= self._next_save:
+            if state.finished or time.monotonic() >= self._next_save:
                 self._save(self.run)
 
     def _validate(self, validate: Callable[[], tuple[Scores, list[float]]]) -> Scores:
         with evaluating(self.module), seeded(self.seed):
             scores, accuracies = distributed.from_first({"found": validate()})["found"]
-        state, self._start = self.state, self._start or accuracies
-        state.validation[state.step] = scores
-        best, gains = state.validation[state.kept_step], np.subtract(accuracies, self._start)
-        better = (scores["accuracy"], -scores["loss"]) > (best["accuracy"], -best["loss"])
-        if not self._best or (better and (not self.margin or gains.mean() > self.margin * gains.std())):
-            state.kept_step, self._best = state.step, {k: v.detach().clone() for k, v in self._tensors.items()}
+        state = self.state
+        state.validation[state.step], self._accuracies[state.step] = scores, accuracies
+        means = state.validation
+        if self.margin:
+            gains = {step: np.subtract(each, self._accuracies[0]) for step, each in self._accuracies.items()}
+            means = {k: v for k, v in means.items() if not k or gains[k].mean() > self.margin * gains[k].std()}
+        chosen = (self.choose or best_step)(means, self._accuracies)
+        if chosen == state.step:
+            state.kept_step, self._best = chosen, {name: each.detach().clone() for name, each in self._tensors.items()}
+        elif chosen != state.kept_step:
+            raise ValueError(f"Step {chosen} was chosen, but only steps {state.kept_step} and {state.step} are held.")
         self.updates.hear(scores)
         return scores
 
     def _save(self, run: Run) -> None:
         start = time.monotonic()
         values = {name: getattr(self.state, name) for name in _CHECKPOINTED} | self.updates.stored()
-        values["start"] = self._start
-        run.save(values | prefixed("now.", self._tensors) | prefixed("best.", self._best), self._unlogged)
+        values |= {"accuracies": self._accuracies, "finished": self.state.finished}
+        run.save(self.stage, values | prefixed("now.", self._tensors) | prefixed("best.", self._best), self._unlogged)
         self._unlogged = []
         # As often as costs a twentieth of the time.
         self._next_save = time.monotonic() + 20 * (time.monotonic() - start)
@@ -152,5 +178,6 @@ class Trainer:
         vars(self.state).update({name: stored.values[name] for name in _CHECKPOINTED})
         self.state.validation = {int(step): scores for step, scores in stored.values["validation"].items()}
         assign(self._tensors, stored.under("now."))
-        self._best, self._start = stored.under("best."), stored.values["start"]
+        self._accuracies = {int(step): each for step, each in stored.values["accuracies"].items()}
+        self._best = stored.under("best.")
         self.updates.restore(stored, self.state.step, self.state.validation)

@@ -1,4 +1,4 @@
-"""A run folder: the log, and the checkpoint to resume from."""
+"""A run folder: one log, and for each stage a checkpoint to resume from."""
 
 import json
 import sys
@@ -63,19 +63,29 @@ def reopened(folder: PathLike) -> Iterator[None]:
 
 
 class Run:
-    """Only a run with the same `signature` is resumed.
+    """The folder that all stages of one run write to. Only a run with the same `signature` is resumed.
 
     Of several processes only the first touches the folder, so the others need not see it.
     """
 
     def __init__(self, folder: PathLike, signature: str) -> None:
         self.folder, self.signature = Path(folder), signature
-        self._checkpoint, self._log = self.folder / "checkpoint.safetensors", self.folder / "log.jsonl"
         self.writes = distributed.rank() == 0
+        self._log = self.folder / "log.jsonl"
+        self._logged = 0  # The lines of the log that the checkpoints so far account for.
+        self._settings: object = None  # The current stage's.
+
+    def _checkpoint(self, stage: str) -> Path:
+        return self.folder / ("checkpoint.safetensors" if stage == "learner" else f"checkpoint.{stage}.safetensors")
+
+    def _checkpoints(self) -> list[Path]:
+        return [*self.folder.glob("checkpoint.safetensors"), *self.folder.glob("checkpoint.*.safetensors")]
 
     @contextmanager
     def claimed(self) -> Iterator["Run"]:
         with self._lock() if self.writes else nullcontext():
+            if self.writes:
+                self._clear_or_check()
             distributed.gather({})  # No process starts on long work for a folder that is taken.
             yield self
             distributed.gather({})  # If one of them has failed, the run can still be resumed.
@@ -83,7 +93,7 @@ class Run:
 
     def _lock(self) -> AbstractContextManager[Any]:
         mark = private_folder(self.folder) / _OURS
-        if not mark.exists() and (self._log.exists() or self._checkpoint.exists()):
+        if not mark.exists() and (self._log.exists() or self._checkpoints()):
             raise InputError(f"{self.folder} holds another program's log or checkpoint. Choose another run folder.")
         try:
             mark.touch()
@@ -97,35 +107,49 @@ class Run:
         if self.writes:
             (self.folder / _ENDED).touch()
 
-    def resume(self, settings: object) -> storage.Stored | None:
-        """The last checkpoint of an unfinished run, to which the log is cut back. `settings` join the signature."""
-        self.signature = _digest([self.signature, settings])
-        values = distributed.from_first(self._read() if self.writes else {})
+    def _clear_or_check(self) -> None:
+        """Delete what holds no unfinished work, and refuse the unfinished work of another run."""
+        paths = [] if (self.folder / _ENDED).exists() else self._checkpoints()
+        checkpoints = (storage.read(path).values for path in paths)
+        unfinished = {values["signature"] for values in checkpoints if values["step"]}
+        if unfinished - {self.signature}:
+            raise self._other_run()
+        for path in () if unfinished else self._checkpoints():
+            path.unlink()
+        (self.folder / _ENDED).unlink(missing_ok=True)
+
+    def _other_run(self) -> InputError:
+        return InputError(
+            f"{self.folder} holds an unfinished run with other data or settings. "
+            "Repeat those to resume it, or delete the folder to start anew."
+        )
+
+    def resume(self, stage: str, settings: object) -> storage.Stored | None:
+        """Begin a stage, and return its last checkpoint if it has one. That must have been made with these settings."""
+        self._settings = _digest(settings)
+        values = distributed.from_first(self._read(stage) if self.writes else {})
         return storage.Stored("checkpoint", values) if values else None
 
-    def _read(self) -> dict[str, Any]:
-        if (self.folder / _ENDED).exists():
-            self._checkpoint.unlink(missing_ok=True)
-            (self.folder / _ENDED).unlink()
-        stored = storage.read(self._checkpoint) if self._checkpoint.exists() else None
-        step = stored.values["step"] if stored else 0
-        if stored and step and stored.values["signature"] != self.signature:
-            raise InputError(
-                f"{self.folder} holds an unfinished run with other data or settings. "
-                "Repeat those to resume it, or delete the folder to start anew."
-            )
-        lines = self._log.read_text("utf-8").splitlines(keepends=True) if step and self._log.exists() else []
-        with replacing(self._log) as scratch:
-            scratch.write_text("".join(lines[: step + 1]), "utf-8")
-        if step:
-            print(f"Resuming {self.folder} from step {step}.", file=sys.stderr)
-        return stored.values if stored and step else {}
+    def _read(self, stage: str) -> dict[str, Any]:
+        values = storage.read(self._checkpoint(stage)).values if self._checkpoint(stage).exists() else {}
+        if values and values["settings"] != self._settings:
+            raise self._other_run()
+        if values:
+            self._logged += values["step"] + 1
+            print(f"Resuming {self.folder} from step {values['step']} of the {stage} stage.", file=sys.stderr)
+        if not values.get("finished"):  # The steps that were logged after the last checkpoint are taken again.
+            lines = self._log.read_text("utf-8").splitlines(keepends=True) if self._log.exists() else []
+            with replacing(self._log) as scratch:
+                scratch.write_text("".join(lines[: self._logged]), "utf-8")
+        return values
 
-    def save(self, values: dict[str, Any], entries: list[dict[str, float]]) -> None:
-        """Add to the log, which has a line a step, and then checkpoint."""
+    def save(self, stage: str, values: dict[str, Any], entries: list[dict[str, Any]]) -> None:
+        """Add to the log, which has a line a step, and then write the stage's checkpoint."""
         try:
             with self._log.open("a", encoding="utf-8") as log:
                 log.writelines(json.dumps(entry) + "\n" for entry in entries)
         except OSError as error:
             raise InputError(f"{self._log} cannot be written: {error.strerror}. Mend that, and resume.") from error
-        storage.write(self._checkpoint, storage.Stored("checkpoint", values | {"signature": self.signature}))
+        self._logged += len(entries)
+        values = values | {"signature": self.signature, "settings": self._settings}
+        storage.write(self._checkpoint(stage), storage.Stored("checkpoint", values))

@@ -1,14 +1,14 @@
 """From gradients to new weights: the optimiser, its schedule and the precision, and their part of a checkpoint."""
 
-import math
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
+from torch.optim.lr_scheduler import CosineAnnealingLR, LRScheduler, ReduceLROnPlateau
 
 from metamed.storage import Stored, prefixed
 from metamed.training.callbacks import Scores
@@ -21,7 +21,7 @@ _MOST_GRADIENT_NORM = 10.0
 
 
 def cosine_decay(optimizer: Optimizer, steps: int) -> LRScheduler:
-    return LambdaLR(optimizer, lambda step: (1 + math.cos(math.pi * step / max(1, steps))) / 2)
+    return CosineAnnealingLR(optimizer, max(1, steps))
 
 
 def precision_of(name: str | torch.dtype | None, device: torch.device) -> torch.dtype:
@@ -33,13 +33,27 @@ def precision_of(name: str | torch.dtype | None, device: torch.device) -> torch.
     return PRECISIONS[name]
 
 
+def _plain_values(settings: dict[str, Any]) -> dict[str, Any]:
+    """The public settings that are numbers or text, or lists of numbers."""
+    plain = {}
+    for name, value in settings.items():
+        if isinstance(value, list | tuple | Counter) and all(isinstance(each, int | float) for each in value):
+            plain[name] = list(value)
+        elif isinstance(value, int | float | str):
+            plain[name] = value
+    return {name: value for name, value in plain.items() if not name.startswith("_")}
+
+
 class Updates:
-    """By default Adam with a cosine decay. Gradients are clipped under any optimiser.
+    """Moves the weights, by default by Adam with a cosine decay. Gradients are clipped under any optimiser.
 
     Args:
         groups: Parameters with their step sizes, as torch's optimisers take them.
         optimizer: Gets the parameters alone, since rates by group would override its own. It has no default schedule.
         precision: Of the losses' products. The weights stay as they are.
+
+    Attributes:
+        description: The "optimizer", "schedule" and "precision" before the first step, as JSON holds them.
     """
 
     def __init__(
@@ -67,12 +81,16 @@ class Updates:
         # Small gradients would vanish in float16.
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=precision == torch.float16)
         self._scaler.scale(torch.zeros((), device=self._device))  # It starts at its first use, and a process may idle.
+        self.description = self._describe()
 
-    def settings(self) -> list[Any]:
-        """What a run must share with a checkpoint to resume from it. It is asked before the first step."""
-        parts = [*self.optimizer.param_groups, vars(self.schedule) if self.schedule else {}]
-        plain = [{k: each for k, each in part.items() if isinstance(each, int | float | str)} for part in parts]
-        return [type(self.optimizer).__name__, type(self.schedule).__name__, str(self.precision), plain]
+    def _describe(self) -> dict[str, Any]:
+        groups = [_plain_values(group) for group in self.optimizer.param_groups]
+        schedule = self.schedule and {"class": type(self.schedule).__name__} | _plain_values(vars(self.schedule))
+        return {
+            "optimizer": {"class": type(self.optimizer).__name__, "groups": groups},
+            "schedule": schedule,
+            "precision": str(self.precision).removeprefix("torch."),
+        }
 
     def differentiate(self, loss_of: Callable[[Any], Tensor], item: Any, divisor: int) -> Tensor:
         """Add the gradient of an item's loss over `divisor`, and return the loss."""

@@ -1,7 +1,9 @@
 """A user's optimiser, schedule, precision and callbacks, and runs that resume with them."""
 
+import json
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ import metamed as mm
 from metamed.nn.functional import ridge
 from metamed.training.callbacks import Callback, EarlyStopping, TensorBoard
 from metamed.training.loop import Trainer
+from metamed.training.run import Run
 
 
 def sgd(weights):
@@ -111,6 +114,45 @@ def test_a_dataset_with_random_transforms_and_an_unseeded_network_resume(draw, t
     assert resumed.heard[0] == ("start", 2)
 
 
+@pytest.mark.parametrize("broken_stage", ["pooling", "learner"])
+def test_stages_share_a_folder_and_resume_where_they_stopped(broken_stage, tmp_path, every_step_is_saved):
+    def train(folder, broken=None):
+        learner, episodes, state, taken = mm.ProtoNet(mlp()).setup(blobs()), mm.ClassEpisodes(blobs()), None, {}
+        with Run(folder, "signature").claimed() as run:
+            for stage in ("pooling", "learner"):
+                listener, groups = (
+                    Listener(fail_at=3 if stage == broken else None),
+                    [{"params": [*learner.parameters()]}],
+                )
+                options = {"run": run, "callbacks": [listener], "stage": stage, "after": state}
+                state = Trainer(learner, episodes.draw, groups, 4, 1, 0, **options).train()
+                taken[stage] = sum(each[0] == "step" for each in listener.heard)
+        log = [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
+        return learner, log, state.notes, taken
+
+    unbroken, log, notes, _ = train(tmp_path / "unbroken")
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "broken", broken_stage)
+    resumed, resumed_log, resumed_notes, taken = train(tmp_path / "broken")
+    assert same_weights(resumed, unbroken) and resumed_log == log and resumed_notes == notes
+    assert [(each["stage"], each["step"]) for each in log] == [(s, n) for s in ("pooling", "learner") for n in range(5)]
+    assert list(taken.values()) == {"pooling": [2, 4], "learner": [0, 2]}[broken_stage]
+
+
+def test_the_step_that_is_chosen_is_kept():
+    class Snapshot(mm.Callback):
+        def on_validation(self, state):
+            weights[state.step] = [each.detach().clone() for each in state.module.parameters()]
+
+    learner, weights = mm.ProtoNet(mlp()).setup(blobs()), {}
+    trainer = Trainer(learner, mm.ClassEpisodes(blobs()).draw, [{"params": [*learner.parameters()]}], 30, 1, 0)
+    trainer = replace(trainer, validate=lambda: ({"accuracy": 0, "loss": 0}, [0]), callbacks=[Snapshot()])
+    trainer.choose = lambda means, accuracies: min(max(means), 25)
+    assert trainer.train().kept_step == 25 and list(weights) == [0, 25, 30]
+    assert all(map(torch.equal, learner.parameters(), weights[25]))
+    assert json.loads(json.dumps(trainer.updates.description))["optimizer"]["groups"][0]["betas"] == [0.9, 0.999]
+
+
 def test_a_run_from_another_trained_learner_is_not_resumed(tmp_path, every_step_is_saved):
     one, other = (mm.train(blobs(), mm.ProtoNet(mlp(seed=seed)), steps=0, validate=False) for seed in (0, 1))
     with pytest.raises(KeyboardInterrupt):
@@ -146,7 +188,7 @@ def test_early_stopping_and_tensorboard(tmp_path):
     callbacks = [EarlyStopping(patience=2), TensorBoard(tmp_path)]
     facts = mm.train(blobs(noise=0.01), "protonet", steps=200, callbacks=callbacks).record.facts["training"]
     assert facts["steps"] == 50 and [each["step"] for each in facts["validation"]] == [0, 25, 50]
-    written = events.EventAccumulator(str(tmp_path)).Reload()
+    written = events.EventAccumulator(str(tmp_path / "learner")).Reload()
     assert [each.step for each in written.Scalars("training/loss") if math.isfinite(each.value)] == list(range(1, 51))
     assert [each.value for each in written.Scalars("validation/accuracy")] == pytest.approx([1, 1, 1])
 
