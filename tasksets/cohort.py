@@ -382,6 +382,8 @@ class Cohort:
             raise InputError("Give split either classes=, sites= or share=.")
         if share is not None:
             rest, named = split_share(self.units, share, seed)
+            if not len(named):
+                raise InputError("The cohort needs 2 patients to be split by share.")
         elif sites is not None:
             rest, named = split_rows(self.column("site"), "site", sites, lambda: self.units)
         else:

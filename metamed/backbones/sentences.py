@@ -123,7 +123,7 @@ class _Passages(_MeanToken):
 
 
 @lru_cache(maxsize=1)
-def published(model: str) -> Sentences:
+def published(model: str, device: torch.device | str = "cpu") -> Sentences:
     """From a folder, or by its name on the Hugging Face hub, downloaded once."""
     config, tokenizer, weights = (
         Path(model, name) if Path(model).is_dir() else published_file(model, name) for name in FILES
@@ -143,4 +143,4 @@ def published(model: str) -> Sentences:
         ) from error
     if sizes.get("model_type") != "bert":
         raise InputError(f'"{model}" is not a BERT. Name one, such as "{DEFAULT_SENTENCES}".')
-    return sentences
+    return sentences.to(device)

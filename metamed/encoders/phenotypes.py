@@ -2,9 +2,8 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +14,7 @@ from metamed.core.modules import device_of
 from metamed.core.registry import register
 from metamed.encoders.base import Encoder
 from metamed.encoders.occlusion import Occlusion
-from metamed.nn.fitted import Fitted, tensor_to_json
+from metamed.nn.fitted import Fitted
 from metamed.nn.whitening import LENGTH
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -30,6 +29,25 @@ _SKETCH = 512  # The length of the plain vectors.
 _MARK = 2**23
 
 
+@dataclass(frozen=True)
+class Vocabulary:
+    """The terms that an encoder knows. `names`, `version`, `synonyms` and `retired` are those of its `Ontology`.
+
+    Attributes:
+        places: The index of each id, from 1: first the live ids, and then the replaced ones.
+        sketch: The length of the plain vectors, or 0 for the full width.
+        annotations: The release of HPO's annotations, if the encoder was set up on those.
+    """
+
+    places: dict[str, int] = field(default_factory=dict)
+    names: list[str] = field(default_factory=list)
+    sketch: int = 0
+    annotations: str = ""
+    version: str = ""
+    synonyms: dict[str, str] = field(default_factory=dict)
+    retired: dict[str, list[str]] = field(default_factory=dict)
+
+
 @register("terms")
 class Phenotypes(Encoder, Fitted):
     """A place per term of the ontology. An observed term also counts for its ancestors, less with each step up, and
@@ -42,6 +60,7 @@ class Phenotypes(Encoder, Fitted):
     kinds = ("terms",)
     estimates, keeps_inputs = True, False
     lr, inner_lr, steps = 3e-3, 0.3, 50
+    metadata: Vocabulary = Vocabulary()
     ancestors: Tensor  # [terms, most ancestors], itself included; padded with 0. Place 0 is no term.
     distances: Tensor  # The steps up to each.
     rarity: Tensor  # Inverse document frequency.
@@ -55,7 +74,7 @@ class Phenotypes(Encoder, Fitted):
         self.rarity_power = nn.Parameter(torch.tensor(0.5))
 
     def setup(self, cohort: Cohort) -> None:
-        if self.facts:
+        if self.metadata.names:
             return
         assert isinstance(cohort.source, Terms)
         if (ontology := cohort.source.ontology) is None:
@@ -67,18 +86,26 @@ class Phenotypes(Encoder, Fitted):
         self.ancestors = _padded([list(line) for line in lines]).to(device_of(self))
         self.distances = _padded([list(line.values()) for line in lines]).to(device_of(self), torch.uint8)
         self.rarity = (self.ancestors[:, 0] > 0).float()
-        facts = {"places": places, "names": ontology.names, "sketch": _SKETCH, "annotations": cohort.source.release}
-        self._keep(facts | {name: getattr(ontology, name) for name in ("version", "synonyms", "retired")})
+        self.metadata = Vocabulary(
+            places,
+            ontology.names,
+            _SKETCH,
+            cohort.source.release,
+            ontology.version,
+            ontology.synonyms,
+            ontology.retired,
+        )
+        self._derive_ontology()
 
     def set_extra_state(self, state: Tensor) -> None:
-        self._keep(tensor_to_json(state))
+        super().set_extra_state(state)
+        self._derive_ontology()
 
-    def _keep(self, state: dict[str, Any]) -> None:
-        """Keep the facts, and all that follows from them and the buffers."""
-        self.facts, terms, names = state, list(state["places"]), state["names"]
-        aliases = {old: terms[state["places"][old] - 1] for old in terms[len(names) :]}
-        further = {name: state[name] for name in ("version", "synonyms", "retired") if name in state}
-        self.ontology = Ontology(terms[: len(names)], names, [], aliases, **further)
+    def _derive_ontology(self) -> None:
+        """Set `ontology` and `breadth`, which follow from the metadata and the buffers."""
+        known, ids, names = self.metadata, list(self.metadata.places), self.metadata.names
+        aliases = {old: ids[known.places[old] - 1] for old in ids[len(names) :]}
+        self.ontology = Ontology(ids[: len(names)], names, [], aliases, known.version, known.synonyms, known.retired)
         if isinstance(self.schema, TermsSchema):
             self.schema = replace(self.schema, ontology=self.ontology)
         self.breadth = self.ancestors.flatten().bincount().to(self.rarity) / len(names)
@@ -126,7 +153,7 @@ class Phenotypes(Encoder, Fitted):
         return owners, ancestors[owners, columns].long(), self.distances[places[owners], columns]
 
     def place(self, term: str) -> int:
-        return self.facts["places"].get(term) or len(self.facts["names"]) + 1 + zlib.crc32(term.encode()) % _SPARE
+        return self.metadata.places.get(term) or len(self.metadata.names) + 1 + zlib.crc32(term.encode()) % _SPARE
 
     def name_of(self, term: str) -> str:
         """The term's name, or its id if the ontology lacks it."""
@@ -155,14 +182,17 @@ class Phenotypes(Encoder, Fitted):
 
     def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
         inputs = self.observed(inputs)
-        if inputs.any() and (inputs[inputs > 0] > len(self.facts["names"])).all():
-            example = next(iter(self.facts["places"]))
+        if inputs.any() and (inputs[inputs > 0] > len(self.metadata.names)).all():
+            example = next(iter(self.metadata.places))
             raise InputError(f'None of the terms is in the model\'s ontology. Give their ids, such as "{example}".')
 
+    def doubts(self, inputs: Tensor) -> list[str]:
+        observed = self.observed(inputs)
+        has_known = ((observed > 0) & (observed <= len(self.metadata.names))).any(dim=1)
+        return ["" if known else "It has no observed term that the ontology knows." for known in has_known.tolist()]
+
     def out_of_range(self, inputs: Tensor) -> Tensor:
-        """True for a patient with no observed term that the ontology has."""
-        inputs = self.observed(inputs)
-        return ~((inputs > 0) & (inputs <= len(self.facts["names"]))).any(dim=1)
+        return torch.tensor(list(map(bool, self.doubts(inputs))), dtype=torch.bool, device=inputs.device)
 
     def forward(self, inputs: Tensor) -> Tensor:
         places = self.observed(inputs)
@@ -172,7 +202,7 @@ class Phenotypes(Encoder, Fitted):
 
     def plain_vectors(self, inputs: Tensor) -> Tensor:
         """The vectors folded to a few hundred places, so that those of thousands of diseases fit in memory."""
-        if not (width := self.facts.get("sketch")):  # A file of format 1 has its centres at the full width.
+        if not (width := self.metadata.sketch):
             return self(inputs)
         rows, places, _, _ = self.signs(self.observed(inputs))
         owners, above, steps = self.lineage(places)

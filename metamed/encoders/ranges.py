@@ -1,5 +1,6 @@
-"""Noticing a table's value that is in other units, or coded in another way, than those seen before."""
+"""The ordinary values of a table's columns, by which other units, other codes and harmful gaps are noticed."""
 
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,22 @@ _FEWEST_VALUES = 50  # With fewer, training says too little about a column to re
 _FEWEST_ROWS = 5  # So many patients are not all rare in the same way.
 _MOST_CODES = 8
 _FALSE_ALARMS = 0.02  # The share of ordinary rows that bounds from few values may flag.
+_USUALLY_FILLED = 0.9  # A column that the examples have less often than this may be empty.
+_MOST_MISSING = 0.25  # The share of what separates the classes that a row may lack.
+
+
+@dataclass(frozen=True)
+class KnownValues:
+    """What is known of some columns, each under its index as text.
+
+    Attributes:
+        codes, categories: All of a column's values, if no others are to be expected.
+        importance: For each column that is usually filled, its share of all that separates the classes.
+    """
+
+    codes: dict[str, list[float]] = field(default_factory=dict)
+    categories: dict[str, list[float]] = field(default_factory=dict)
+    importance: list[float] = field(default_factory=list)
 
 
 class Ranges(Fitted):
@@ -27,9 +44,9 @@ class Ranges(Fitted):
         bounds: `[3, columns]`: the least value, the least positive value and the greatest. They lie well outside the
             values seen and are rounded, so that none is a patient's.
         firm: `[columns]`: whether training had enough values of the column to refuse queries by.
-        facts: Under "codes" and "categories", by a column's place, all its values, if no others are to be expected.
     """
 
+    metadata: KnownValues = KnownValues()
     bounds: Tensor
     firm: Tensor
 
@@ -41,17 +58,17 @@ class Ranges(Fitted):
         firm = ((~np.isnan(inputs)).sum(axis=0) >= _FEWEST_VALUES) & training
         bounds = np.where(firm, _bounds_of_many(inputs), _bounds_of_few(inputs))
         bounds[:, categorical] = np.nan
-        facts: dict[str, dict[str, list[float]]] = {"codes": {}, "categories": {}}
-        for place in np.flatnonzero(firm | categorical):
-            values, counts = np.unique(_present(inputs[:, place]), return_counts=True)
+        known = KnownValues()
+        for index in np.flatnonzero(firm | categorical):
+            values, counts = np.unique(_present(inputs[:, index]), return_counts=True)
             # Values seen only once say that there are more to come (Good, 1953).
             if counts.sum() < 10 or (counts == 1).sum() > 0.01 * counts.sum():
                 continue
-            if categorical[place]:
-                facts["categories"][str(place)] = values[counts > 1].tolist()
+            if categorical[index]:
+                known.categories[str(index)] = values[counts > 1].tolist()
             elif 2 <= len(values) <= _MOST_CODES and not (values % 1).any():
-                facts["codes"][str(place)] = values[counts > 1].tolist()
-        self.facts = facts
+                known.codes[str(index)] = values[counts > 1].tolist()
+        self.metadata = known
         self.bounds = torch.tensor(_rounded_outward(bounds), dtype=torch.float32, device=self.bounds.device)
         self.firm = torch.tensor(firm, device=self.firm.device)
 
@@ -61,57 +78,69 @@ class Ranges(Fitted):
             return np.zeros(inputs.shape, bool)
         low, least, high = self.bounds.numpy(force=True)
         strange = (inputs < low) | (inputs > high) | ((inputs > 0) & (inputs < least))
-        for place, known in (self.facts["codes"] | self.facts["categories"]).items():
-            column = inputs[:, int(place), None]
-            strange[:, int(place)] = ~((column == known) | np.isnan(column)).any(axis=1)
+        for index, known in (self.metadata.codes | self.metadata.categories).items():
+            column = inputs[:, int(index), None]
+            strange[:, int(index)] = ~((column == known) | np.isnan(column)).any(axis=1)
         return strange
 
+    def weigh(self, inputs: Values, separation: Values) -> None:
+        """Record which columns an answer needs, from how well each separates the classes of these rows, `[columns]`."""
+        usually_filled = (~np.isnan(inputs)).mean(axis=0) >= _USUALLY_FILLED
+        importance = usually_filled * separation.astype(float) / (separation.sum() + 1e-12)
+        self.metadata = replace(self.metadata, importance=importance.round(5).tolist())
+
+    def lacking(self, inputs: Values) -> Mask:
+        """For each value, whether it is one of the gaps that leave its row with too little to answer from."""
+        missing = np.isnan(inputs) * np.array(self.metadata.importance or 0.0)
+        return (missing > 0) & (missing.sum(axis=1, keepdims=True) > _MOST_MISSING)
+
     def faults(self, inputs: Values, labels: NDArray[np.int64] | None) -> dict[int, str]:
-        """The places of the columns that do not fit as a whole, each with what is wrong.
+        """The indices of the columns that do not fit as a whole, each with what is wrong.
 
         A few strange queries may be rare patients. A rare disease may put a whole class of a support set, which has
         `labels`, far out of range, so its numbers are at fault only if every class's are.
         """
         strange, faults = self.outside(inputs), {}
-        for place in np.flatnonzero(strange.any(axis=0)).tolist():
-            filled = ~np.isnan(inputs[:, place])
-            values, odd = inputs[filled, place], strange[filled, place]
-            codes, categories = (self.facts[name].get(str(place)) for name in ("codes", "categories"))
+        for index in np.flatnonzero(strange.any(axis=0)).tolist():
+            filled = ~np.isnan(inputs[:, index])
+            values, odd = inputs[filled, index], strange[filled, index]
+            codes, categories = self.metadata.codes.get(str(index)), self.metadata.categories.get(str(index))
             shifted = bool(codes) and any(np.isin(values + step, codes).all() for step in (-1, 1))
             if labels is None:
-                rows = len({row.tobytes() for row in inputs[strange[:, place]][:1000]})
-                wrong = self.firm[place] and (rows >= 3 if shifted else rows >= _FEWEST_ROWS and odd.mean() > 0.4)
-            elif self.firm[place]:
+                rows = len({row.tobytes() for row in inputs[strange[:, index]][:1000]})
+                wrong = self.firm[index] and (rows >= 3 if shifted else rows >= _FEWEST_ROWS and odd.mean() > 0.4)
+            elif self.firm[index]:
                 groups = np.zeros(len(odd), int) if codes else labels[filled]
                 wrong = shifted or all(odd[groups == each].mean() > 0.4 for each in set(groups))
             else:
-                wrong = self.bounds[1, place] > 0 and odd.all() and len(set(labels[filled])) > 1
+                wrong = self.bounds[1, index] > 0 and odd.all() and len(set(labels[filled])) > 1
             if wrong and categories:
-                faults[place] = "holds other categories than training had"
+                faults[index] = "holds other categories than training had"
             elif wrong and codes:
-                faults[place] = f"holds the code {values[odd][0]:g}, and training had {listed(map(int, codes))}"
+                faults[index] = f"holds the code {values[odd][0]:g}, and training had {listed(map(int, codes))}"
             elif wrong:
-                low, least, high = self.bounds[:, place].tolist()
+                low, least, high = self.bounds[:, index].tolist()
                 expected = f"{least if least > 0 else low:g} to {high:g}"
-                faults[place] = f"holds values such as {np.median(values[odd]):.4g}, where {expected} was expected"
+                faults[index] = f"holds values such as {np.median(values[odd]):.4g}, where {expected} was expected"
         return faults
 
     def widen(self, inputs: Values) -> None:
         """Make these values ordinary, and those near them."""
         if not (strange := self.outside(inputs)).any():
             return
-        bounds, facts = self.bounds.numpy(force=True).astype(float), {k: dict(v) for k, v in self.facts.items()}
-        for place in np.flatnonzero(strange.any(axis=0)):
-            values = inputs[strange[:, place], place].astype(float)
-            facts["categories"].pop(str(place), None)
-            if (codes := facts["codes"].pop(str(place), None)) and not (values % 1).any() and abs(values).max() < 20:
-                facts["codes"][str(place)] = sorted({*codes, *values.tolist()})
-            low, least, high = bounds[:, place]
+        bounds = self.bounds.numpy(force=True).astype(float)
+        known = replace(self.metadata, codes=dict(self.metadata.codes), categories=dict(self.metadata.categories))
+        for index in np.flatnonzero(strange.any(axis=0)):
+            values = inputs[strange[:, index], index].astype(float)
+            known.categories.pop(str(index), None)
+            if (codes := known.codes.pop(str(index), None)) and not (values % 1).any() and abs(values).max() < 20:
+                known.codes[str(index)] = sorted({*codes, *values.tolist()})
+            low, least, high = bounds[:, index]
             margin = np.ptp([low, high, *values]) / 4
             lowest = max(values.min() - margin, values.min() / 2 if values.min() > 0 else -np.inf)
             widened = [min(low, lowest), min([least, *values[values > 0] / 2]), max(high, values.max() + margin)]
-            bounds[:, place] = _rounded_outward(np.array(widened)[:, None])[:, 0]
-        self.bounds, self.facts = self.bounds.new_tensor(bounds), facts
+            bounds[:, index] = _rounded_outward(np.array(widened)[:, None])[:, 0]
+        self.bounds, self.metadata = self.bounds.new_tensor(bounds), known
 
 
 def _present(values: Values) -> Values:

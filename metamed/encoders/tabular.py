@@ -1,13 +1,16 @@
 """Rows of a table as vectors."""
 
 import hashlib
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from metamed.core.modules import device_of
 from metamed.core.registry import register
@@ -19,11 +22,28 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
 from tasksets.common.views import View
 from tasksets.inputs.arrays import ArraySource
-from tasksets.inputs.table import TableRows
+from tasksets.inputs.table import TableRows, TableSchema, column_types
+from tasksets.sheets.columns import matching_all
+from tasksets.sheets.values import ColumnType
 
 _MOST_CATEGORIES, _MOST_CODES = 100, 8
 _FEW_CATEGORIES = 10  # Among more, one that a single row has is likelier a name than a kind.
 _PATIENTS_TO_NAME = 5
+
+
+@dataclass(frozen=True)
+class TableMetadata:
+    """The columns that a `Tabular` reads. All is empty until it has seen data.
+
+    Attributes:
+        columns: Each column's name and type, in the order of prepared inputs.
+        categories: For each column of categories, those that may be named, since several patients share each.
+        unfilled: The columns that were left out because they were empty. Later examples may fill them.
+    """
+
+    columns: dict[str, ColumnType] = field(default_factory=dict)
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    unfilled: list[str] = field(default_factory=list)
 
 
 @register("table")
@@ -41,6 +61,7 @@ class Tabular(Encoder, Fitted):
     kinds = ("table", "array")
     estimates, keeps_inputs = True, False
     lr, inner_lr, steps = 3e-3, 0.1, 200
+    metadata: TableMetadata = TableMetadata()
     # Per feature: the column that it comes from, the value that it indicates (NaN for a number), its mean and scale.
     sources: Tensor
     levels: Tensor
@@ -58,69 +79,88 @@ class Tabular(Encoder, Fitted):
         return True
 
     @property
-    def columns(self) -> dict[str, Any]:
+    def columns(self) -> dict[str, ColumnType]:
         """Each column's name, and whether it is a "number" or a "category"."""
-        return self.facts["columns"]
+        return self.metadata.columns
 
     @property
     def _categorical(self) -> Mask:
         return np.array([kind == "category" for kind in self.columns.values()], bool)
 
     def setup(self, cohort: Cohort) -> None:
-        if not self.facts:
+        if not self.columns:
             frame = self.frame(cohort)
-            types = {name: "number" if dtype.kind == "f" else "category" for name, dtype in frame.dtypes.items()}
-            self.facts = {"columns": types, "categories": _common_categories(frame, cohort)}
+            unfilled = list(cohort.source.unfilled) if isinstance(cohort.source, TableRows) else []
+            self.metadata = TableMetadata(column_types(frame), _common_categories(frame, cohort), unfilled)
             self._choose_features(self._coded(frame).numpy())
 
     def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
         self.setup(support)
-        self.facts = self.facts | {"categories": {}}
         inputs = self.prepare(support)
         if earlier is not None:
-            if _has_table(support) and support.classes:
+            if support.has_column("patient") and support.classes:
                 self.check_ranges(inputs, torch.from_numpy(pd.factorize(support.column("label"))[0]))
-            inputs = self.join(earlier, inputs)
+            self._add_columns(support)
+            inputs = self.join(earlier, self.prepare(support))
         self._choose_features(inputs.numpy())
-        self._standardise(inputs.to(device_of(self)))
+        self._standardise(inputs.to(self.levels))
         self.units.fit(inputs.numpy(), self._categorical, training=False)
         return inputs
 
+    def _add_columns(self, support: Cohort) -> None:
+        """Take in the columns that earlier examples left empty and these fill, and the categories that they share."""
+        if not isinstance(support.source, TableRows):
+            return
+        found, known = support.source.columns, self.metadata
+        filled = {name: found[own] for name, own in matching_all(known.unfilled, found).items() if own}
+        self.metadata = replace(known, columns=known.columns | filled)
+        shared = _common_categories(self.frame(support), support)
+        categories = {name: sorted({*some, *known.categories.get(name, ())}) for name, some in shared.items()}
+        unfilled = [name for name in known.unfilled if name not in filled]
+        self.metadata = TableMetadata(self.columns, known.categories | categories, unfilled)
+        if isinstance(self.schema, TableSchema):
+            self.schema = TableSchema(self.columns)
+
+    def join(self, first: Tensor, second: Tensor) -> Tensor:
+        """Rows that were prepared before a column was added get a gap there."""
+        return torch.cat([functional.pad(first, (0, second.shape[1] - first.shape[1]), value=torch.nan), second])
+
     def _choose_features(self, inputs: Values) -> None:
         features: list[tuple[int, float]] = []
-        for place, (column, categorical) in enumerate(zip(inputs.T, self._categorical, strict=True)):
+        for index, (column, categorical) in enumerate(zip(inputs.T, self._categorical, strict=True)):
             values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
             if categorical:
                 commonest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES])
                 levels = values[commonest][(counts[commonest] > 1) | (len(values) <= _FEW_CATEGORIES)]
                 # No digest is -1: a column with nothing to tell still has a feature, which stays 0.
-                features += [(place, level) for level in levels.tolist() or [-1]]
+                features += [(index, level) for level in levels.tolist() or [-1]]
             else:
                 coded = 2 < len(values) <= _MOST_CODES and not (values % 1).any() and counts.sum() >= 10 * len(values)
-                features += [(place, level) for level in [np.nan, *(values[counts > 1].tolist() if coded else ())]]
+                features += [(index, level) for level in [np.nan, *(values[counts > 1].tolist() if coded else ())]]
         device = device_of(self)
-        self.sources = torch.tensor([place for place, _ in features], dtype=torch.long, device=device)
+        self.sources = torch.tensor([index for index, _ in features], dtype=torch.long, device=device)
         self.levels = torch.tensor([level for _, level in features], dtype=torch.float32, device=device)
         self.mean, self.scale = torch.zeros_like(self.levels), torch.ones_like(self.levels)
         self.log_weights = nn.Parameter(torch.zeros(len(self.columns), device=device))
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix = args[:2]
-        if not self.facts:
+        if not self.columns:
             self.log_weights = nn.Parameter(torch.empty_like(state[prefix + "log_weights"]))
         super()._load_from_state_dict(*args, **kwargs)
 
     def frame(self, cohort: Cohort) -> pd.DataFrame:
+        """The cohort's values in this encoder's columns: float64 for numbers, and text for categories."""
         self.check_kind(cohort)
         if isinstance(cohort.source, TableRows):
-            return cohort.source.select(cohort.rows, self.columns if self.facts else cohort.source.columns)
+            return cohort.source.select(cohort.rows, self.columns or cohort.source.columns)
         assert isinstance(cohort.source, ArraySource)
         values = cohort.source.batch(cohort.rows)
         values = values[:, None] if values.ndim == 1 else values
-        if values.ndim != 2 or (self.facts and (values.shape[1] != len(self.columns) or self._categorical.any())):
-            wanted = f"the model's {len(self.columns)} columns" if self.facts else "vectors"
+        if values.ndim != 2 or (self.columns and (values.shape[1] != len(self.columns) or self._categorical.any())):
+            wanted = f"the model's {len(self.columns)} columns" if self.columns else "vectors"
             raise InputError(f"Inputs of the shape {values.shape[1:]} are not {wanted}. Give one row a sample.")
-        return pd.DataFrame(values, columns=list(self.columns) if self.facts else None).rename(columns=str)
+        return pd.DataFrame(values, columns=list(self.columns) or None).rename(columns=str)
 
     def _coded(self, frame: pd.DataFrame) -> Tensor:
         """`[n, columns]`: numbers as they are, categories by their digests, NaN where missing."""
@@ -145,28 +185,37 @@ class Tabular(Encoder, Fitted):
         return Occlusion(names, lambda removed: row.where(~removed, torch.nan))
 
     def _features(self, inputs: Tensor) -> Tensor:
+        """Numbers and indicators `[n, features]`, NaN where their column is missing."""
         values = inputs[:, self.sources]
         return torch.where(self.levels.isnan() | values.isnan(), values, (values == self.levels).to(values))
 
     def _standardise(self, inputs: Tensor) -> None:
-        features = self._features(inputs).cpu().double()
+        features = self._features(inputs).cpu().double()  # Not every device has float64.
         mean = features.nanmean(dim=0)
-        spread = (features - mean).square().nanmean(dim=0).sqrt()
+        deviation = (features - mean).square().nanmean(dim=0).sqrt()
         # A constant or empty column has told us nothing, so it counts for nothing.
-        scale = torch.where(spread > 0, torch.where(self.levels.isnan(), 1 / spread, 1), 0)
+        scale = torch.where(deviation > 0, torch.where(self.levels.cpu().isnan(), 1 / deviation, 1), 0)
         # Its mean may be the value of the only patient who has one.
-        self.mean, self.scale = torch.where(spread > 0, mean, 0).to(inputs), scale.to(inputs)
+        self.mean, self.scale = torch.where(deviation > 0, mean, 0).to(inputs), scale.to(inputs)
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         self._standardise(inputs)
         self.units.fit(inputs.numpy(force=True), self._categorical, training=True)
+        self.note_examples(inputs, labels)
+
+    def note_examples(self, inputs: Tensor, labels: Tensor) -> None:
+        """A column's importance is the variance of its features between the classes."""
+        vectors, classes = pd.DataFrame(self.plain_vectors(inputs.to(self.levels)).numpy(force=True)), labels.tolist()
+        if len(set(classes)) > 1:
+            between = vectors.groupby(np.array(classes)).mean().var()
+            self.units.weigh(inputs.numpy(force=True), np.bincount(self.sources.numpy(force=True), between))
 
     def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
         faults = self.units.faults(inputs.numpy(force=True), None if labels is None else labels.numpy(force=True))
-        names, common, said = list(self.columns), self.facts["categories"], []
-        for place, fault in list(faults.items())[:12]:
-            such_as = f", such as {listed(common[names[place]])}" if common.get(names[place]) else ""
-            said.append(f'Column "{names[place]}" {fault}{such_as}.')
+        names, common, said = list(self.columns), self.metadata.categories, []
+        for index, fault in list(faults.items())[:12]:
+            such_as = f", such as {listed(common[names[index]])}" if common.get(names[index]) else ""
+            said.append(f'Column "{names[index]}" {fault}{such_as}.')
         if said:
             raise InputError(
                 f"{' '.join(said)} Convert to the units and codes of the earlier data, or empty the cells to count "
@@ -176,9 +225,48 @@ class Tabular(Encoder, Fitted):
     def widen_ranges(self, inputs: Tensor) -> None:
         self.units.widen(inputs.numpy(force=True))
 
+    def strange_values(self, inputs: Tensor) -> list[str]:
+        """For each row, a sentence that names its columns whose values are out of range, or ""."""
+        strange = self.units.outside(inputs.numpy(force=True))
+        return self._naming(strange, "Unlike any value seen before, so check the units and codes: {}.")
+
+    def doubts(self, inputs: Tensor) -> list[str]:
+        values = inputs.numpy(force=True)
+        gaps = self._naming(self.units.lacking(values), "Empty, though the answer rests on it: {}.")
+        sentences = zip(np.isnan(values).all(axis=1), self.strange_values(inputs), gaps, strict=True)
+        return ["Every column is empty." if blank else f"{strange} {gap}".strip() for blank, strange, gap in sentences]
+
+    def _naming(self, cells: Mask, sentence: str) -> list[str]:
+        """For each row, the sentence with the names of its marked `cells [n, columns]`, or "" if it has none."""
+        names = np.array(list(self.columns))
+        return [sentence.format(listed(names[row], 5)) if row.any() else "" for row in cells]
+
     def out_of_range(self, inputs: Tensor) -> Tensor:
-        strange = torch.from_numpy(self.units.outside(inputs.numpy(force=True)).any(axis=1))
-        return strange.to(inputs.device) | inputs.isnan().all(dim=1)
+        return torch.tensor(list(map(bool, self.doubts(inputs))), dtype=torch.bool, device=inputs.device)
+
+    @property
+    def facts(self) -> dict[str, Any]:  # type: ignore[override]
+        return vars(self.metadata)
+
+    def expected(self) -> dict[str, dict[str, Any]]:
+        """What a form can suggest for each column: its `choices`, or the `low` and `high` ends of its usual range.
+
+        A range is two standard deviations either side of the mean, so that neither end is a patient's value.
+        """
+        names, is_number = list(self.columns), self.levels.isnan() & (self.scale > 0)
+        found: dict[str, dict[str, Any]] = {name: {} for name in names}
+        for index, mean, scale in zip(
+            *(each[is_number].tolist() for each in (self.sources, self.mean, self.scale)), strict=True
+        ):
+            if codes := self.units.metadata.codes.get(str(index)):
+                found[names[index]] = {"choices": [f"{code:g}" for code in codes]}
+            elif math.isclose(mean * (1 - mean) * scale**2, 1, rel_tol=1e-4):  # The variance of 0s and 1s.
+                found[names[index]] = {"choices": ["0", "1"]}
+            else:
+                digits = 1 + math.ceil(math.log10(scale))
+                low = max(mean - 2 / scale, 0 if mean > 0.5 / scale else -math.inf)  # Most amounts are never negative.
+                found[names[index]] = {"low": round(low, digits), "high": round(mean + 2 / scale, digits)}
+        return found | {name: {"choices": some} for name, some in self.metadata.categories.items() if some}
 
     def plain_vectors(self, inputs: Tensor) -> Tensor:
         return ((self._features(inputs) - self.mean) * self.scale).nan_to_num()
@@ -193,15 +281,10 @@ def category_digest(category: str) -> int:
     return int.from_bytes(hashlib.sha256(category.casefold().encode()).digest()[:3])
 
 
-def _has_table(cohort: Cohort) -> bool:
-    """A bag's instances have none."""
-    return "patient" in cohort.take([]).table
-
-
 def _common_categories(frame: pd.DataFrame, cohort: Cohort) -> dict[str, list[str]]:
     """The categories that messages may name, as several patients are known to share each."""
     text = frame.select_dtypes(exclude="number")
-    if text.empty or not _has_table(cohort) or not cohort.reading.patients_known:
+    if text.empty or not cohort.has_column("patient") or not cohort.reading.patients_known:
         return {}
     patients = pd.Series(pd.factorize(cohort.column("patient"))[0])
     counts = {name: patients.groupby(column).nunique().nlargest(_FEW_CATEGORIES) for name, column in text.items()}

@@ -38,8 +38,11 @@ def cells_of(sheet: Sheet, options: Options, without: list[str] | None = None) -
     return Cells(frame, sheet.name, sheet.separator, options.decimal, options.dates)
 
 
-def read_features(sheet: Sheet, roles: Roles, options: Options) -> tuple[pd.DataFrame, Cells]:
-    """The columns named in `features`, or else all that have no other role and identify nobody."""
+def read_features(sheet: Sheet, roles: Roles, options: Options) -> tuple[pd.DataFrame, Cells, list[str]]:
+    """The parsed features, the cells that they came from, and the names of the columns that were left out as empty.
+
+    The features are the columns named in `features`, or else all that have no other role and identify nobody.
+    """
     for role in ("label", "patient", "group", "bag"):
         if (column := roles.taken.get(role)) in roles.features:
             raise InputError(f'"{column}" is the {role}, so it cannot be a feature. Take it out of features=.')
@@ -77,7 +80,7 @@ def read_features(sheet: Sheet, roles: Roles, options: Options) -> tuple[pd.Data
         sheet.notes.append(f"Not used, as identifiers or free text: {listed(identifiers)}. features= overrides this.")
     if empty:
         sheet.notes.append(f"Not used, as they are empty: {listed(empty)}.")
-    return features, cells
+    return features, cells, empty
 
 
 def _is_called_identifier(sheet: Sheet, column: str) -> bool:

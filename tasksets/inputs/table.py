@@ -30,14 +30,23 @@ _LONGEST_CELL = 32_767  # Excel's.
 class TableRows(Source):
     """Feature columns, each float64 (numbers; yes/no as 1 and 0; dates as days since 1970) or text (categories).
 
-    `named` holds the columns that the user asked for in `features`; they are used even if they give the label away.
-    `cells` holds the sheet as it was written, since a few rows may look like another type than the whole column has.
+    Args:
+        named: The columns that the user asked for in `features`. They are used even if they give the label away.
+        cells: The sheet as it was written, since a few rows may look like another type than the whole column has.
+        unfilled: The columns that would be features if they were not empty.
     """
 
     kind = "table"
 
-    def __init__(self, frame: pd.DataFrame, named: frozenset[str] = frozenset(), cells: Cells | None = None) -> None:
-        self.frame, self.named, self.cells = frame, named, cells or Cells(frame.reset_index(drop=True))
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        named: frozenset[str] = frozenset(),
+        cells: Cells | None = None,
+        unfilled: Sequence[str] = (),
+    ) -> None:
+        self.frame, self.named, self.unfilled = frame, named, unfilled
+        self.cells = cells or Cells(frame.reset_index(drop=True))
         self._written = self.cells.frame  # Shows how a column is spelled. Its rows need not be these.
         self._selected: tuple[object, pd.DataFrame] | None = None
 
@@ -54,8 +63,7 @@ class TableRows(Source):
     @property
     def columns(self) -> dict[str, ColumnType]:
         """The type of each feature."""
-        types = zip(self.frame.columns.tolist(), self.frame.dtypes.tolist(), strict=True)
-        return {name: "number" if dtype.kind == "f" else "category" for name, dtype in types}
+        return column_types(self.frame)
 
     def select(self, rows: Rows, columns: Mapping[str, ColumnType]) -> pd.DataFrame:
         """These rows of the named columns, in the named types, whatever this sheet alone would have suggested."""
@@ -82,7 +90,7 @@ class TableRows(Source):
         cells = replace(self.cells, frame=self.cells.frame.iloc[rows])
         if not cells.frame.index.is_unique:
             cells.frame = cells.frame.reset_index(drop=True)
-        return TableRows(self.frame.iloc[rows].reset_index(drop=True), self.named, cells)
+        return TableRows(self.frame.iloc[rows].reset_index(drop=True), self.named, cells, self.unfilled)
 
     def concatenate(self, sources: Sequence["TableRows"]) -> "TableRows":
         types = self.columns
@@ -102,6 +110,9 @@ class TableRows(Source):
             return self
         columns = (self.columns if keep else {}) | schema.columns
         return TableRows(self.select(np.arange(len(self)), columns), self.named, self.cells)
+
+    def blank(self, rows: Rows) -> NDArray[np.bool_]:
+        return self.frame.iloc[rows].isna().to_numpy().all(axis=1)
 
     def features(self, rows: Rows) -> pd.DataFrame:
         return self.frame.iloc[rows].drop(columns=list(self.named), errors="ignore").reset_index(drop=True)
@@ -171,15 +182,25 @@ class TableSchema(Schema):
             options = replace(options, categories=(*options.categories, *{*_categories(types)} & {*roles.features}))
         settle_roles(roles, options)
         options.refuse("a table with no column of files", "path", "files", "mask", "question", "series", "terms")
-        frame, cells = read_features(sheet, roles, options)
-        return Draft.of(TableRows(frame, named, cells), sheet, roles)
+        frame, cells, unfilled = read_features(sheet, roles, options)
+        return Draft.of(TableRows(frame, named, cells, unfilled), sheet, roles)
 
     def read(self, x: Any, options: Options) -> Draft:
         sheets = (self.sheet(item, options, list(self.columns)) for item in self.items(as_frame(x)))
         return Draft.joined(Draft.unlabelled(self.rows_of(sheet, options), sheet, options) for sheet in sheets)
 
     def rows_of(self, sheet: Sheet, options: Options) -> TableRows:
-        return TableRows(pd.DataFrame(index=range(len(sheet.cells))), cells=cells_of(sheet, options)).conformed(self)
+        """The sheet's rows in this schema's columns. Columns that are empty throughout are added to its notes."""
+        rows = TableRows(pd.DataFrame(index=range(len(sheet.cells))), cells=cells_of(sheet, options)).conformed(self)
+        if len(sheet.cells) > 1 and len(empty := rows.frame.columns[rows.frame.isna().all()]):
+            sheet.notes.append(f"Empty in every row of {sheet.name}, and counted as missing: {listed(empty)}.")
+        return rows
+
+
+def column_types(frame: pd.DataFrame) -> dict[str, ColumnType]:
+    """The type of each column of parsed features."""
+    types = zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True)
+    return {name: "number" if dtype.kind == "f" else "category" for name, dtype in types}
 
 
 def as_frame(x: Any) -> Any:

@@ -1,6 +1,9 @@
+"""The attention of a question to the patch tokens of a picture."""
+
 import torch
 from torch import Tensor, nn
 
+from metamed.core.randomness import generator
 from metamed.nn.functional import unit
 
 _KEYS = 8
@@ -12,20 +15,21 @@ class QuestionAttention(nn.Module):
     At first it weighs them all alike.
 
     Args:
-        question, places, token: The length of a question's vector, the number of tokens, and their length.
+        question, positions, token: The length of a question's vector, the number of tokens, and their length.
         reduced: The length of the result, to which a fixed random projection brings the tokens' weighted mean.
     """
 
     reduction: Tensor
 
-    def __init__(self, question: int, places: int, token: int, reduced: int) -> None:
+    def __init__(self, question: int, positions: int, token: int, reduced: int) -> None:
         super().__init__()
-        self.to_query = nn.Parameter(torch.zeros(question, _KEYS + places))
-        self.to_key = nn.Parameter(torch.randn(token, _KEYS))
-        self.register_buffer("reduction", torch.randn(token, reduced))
+        rng = generator(1)
+        self.to_query = nn.Parameter(torch.zeros(question, _KEYS + positions))
+        self.to_key = nn.Parameter(torch.randn(token, _KEYS, generator=rng))
+        self.register_buffer("reduction", torch.randn(token, reduced, generator=rng))
 
     def weights(self, questions: Tensor, tokens: Tensor) -> Tensor:
-        """`[n, question]` and unit vectors `[n, places, token]` to `[n, places]`."""
+        """`[n, question]` and unit vectors `[n, positions, token]` to `[n, positions]`."""
         what, where = (questions @ self.to_query).tensor_split([_KEYS], dim=1)
         return ((tokens @ self.to_key @ what[:, :, None])[..., 0] + where).softmax(dim=1)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from itertools import islice
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from metamed.backbones.layout import Layout, Part
 from metamed.core.modules import device_of
-from metamed.core.randomness import seeded
+from metamed.core.randomness import generator
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, for_instances
 from metamed.encoders.nested.base import Nested
@@ -82,7 +83,7 @@ class Bag(Nested):
         return 8
 
     def setup(self, cohort: Cohort) -> None:
-        if self.facts:
+        if self.metadata.width:
             return
         instances, usual = self._instances(cohort), dict[str, Any]()
         if isinstance(self.inner, UnresolvedEncoder) and self.inner.name_for(instances) == "pretrained":
@@ -90,7 +91,7 @@ class Bag(Nested):
             usual = {"size": min(224, max(56, 14 * round(side / 7))), "pools": ("mean", "core")}
         self.inner = self.settings["encoder"] = for_instances(self.inner, instances, **usual).train(self.training)
         self.initialise_inner(instances)
-        self._build(self.facts["width"])
+        self._build(self.metadata.width)
         if "kernel" in self.pooling and self.estimates:
             self.steps = 25  # It has only a few weights to learn, and each step is costly.
 
@@ -99,10 +100,10 @@ class Bag(Nested):
         before = None if earlier is None else self._present(earlier)
         sizes = [] if earlier is None else self._mask(earlier).sum(dim=1).tolist()
         prepared = self.inner.setup_from_support(self._instances(support), before)
-        width = self.facts["width"]
+        width = self.metadata.width
         self.measure_inner(prepared[[0, -1]])
-        if width != self.facts["width"]:
-            self._build(self.facts["width"])
+        if width != self.metadata.width:
+            self._build(self.metadata.width)
         inputs = self._packed(prepared, sizes + self._bags(support).flat(support.rows)[1])
         if self.estimates:
             self._fit_pools(inputs.to(self.waves))
@@ -110,8 +111,7 @@ class Bag(Nested):
 
     def _build(self, width: int) -> None:
         if "kernel" in self.pooling:
-            with seeded(0):
-                self.waves = torch.randn(width + 1, _WAVES).to(self.waves)
+            self.waves = torch.randn(width + 1, _WAVES, generator=generator(0)).to(self.waves)
         if "attention" in self.pooling:
             self.look, self.gate = nn.Linear(width, _HIDDEN), nn.Linear(width, _HIDDEN)
             self.weigh = nn.Parameter(torch.zeros(_HIDDEN))  # So it starts as the mean.
@@ -119,7 +119,7 @@ class Bag(Nested):
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix = args[:2]
-        if not self.facts and prefix + "look.weight" in state:
+        if not self.metadata.width and prefix + "look.weight" in state:
             self._build(state[prefix + "look.weight"].shape[1])
             self.to(state[prefix + "look.weight"].dtype)
         super()._load_from_state_dict(*args, **kwargs)
@@ -140,9 +140,9 @@ class Bag(Nested):
         if views:
             raise InputError("Bags cannot be augmented. Leave the augmentation out.")
         prepared = self.inner.prepare(self._instances(cohort))
-        if list(prepared.shape[1:]) != self.facts["shape"]:
+        if list(prepared.shape[1:]) != self.metadata.shape:
             raise InputError(
-                f"Each instance must have the shape {self.facts['shape']}, not {list(prepared.shape[1:])}."
+                f"Each instance must have the shape {self.metadata.shape}, not {list(prepared.shape[1:])}."
             )
         return self._packed(prepared, self._bags(cohort).flat(cohort.rows)[1])
 
@@ -202,7 +202,7 @@ class Bag(Nested):
         """Each pool is centred, and gets the same variance."""
         self.reach = (self.inner(self._some(inputs)).var(dim=0, correction=0).sum() + 1e-8).sqrt()
         pooled = torch.cat([self._pooled(each) for each in inputs.split(self.batch_rows)])
-        widths = [self.waves.shape[1] if name == "kernel" else self.facts["width"] for name in self.pooling]
+        widths = [self.waves.shape[1] if name == "kernel" else self.metadata.width for name in self.pooling]
         variances = pooled.var(dim=0, correction=0).split(widths)
         scales = [LENGTH * (each.sum() * len(widths) + 1e-8).rsqrt().expand_as(each) for each in variances]
         self.centre, self.scale = pooled.mean(dim=0), torch.cat(scales)
@@ -216,8 +216,16 @@ class Bag(Nested):
     def widen_ranges(self, inputs: Tensor) -> None:
         self.inner.widen_ranges(self._present(inputs))
 
+    def doubts(self, inputs: Tensor) -> list[str]:
+        """A bag is in doubt if most of its instances are. It gets the reason of the first of those."""
+        of_instances = iter(self.inner.doubts(self._present(inputs)))
+        doubts = []
+        for size in self._mask(inputs).sum(dim=1).tolist():
+            reasons = list(filter(None, islice(of_instances, size)))
+            doubts.append(f"Most of its instances are in doubt. {reasons[0]}" if 2 * len(reasons) > size else "")
+        return doubts
+
     def out_of_range(self, inputs: Tensor) -> Tensor:
-        """A bag is, if most of its instances are."""
         present = self._mask(inputs)
         strange = present.masked_scatter(present, self.inner.out_of_range(self._present(inputs)))
         return 2 * strange.sum(dim=1) > present.sum(dim=1)

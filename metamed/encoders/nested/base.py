@@ -1,5 +1,6 @@
-"""What encoders share that are built around another, such as that of a bag's instances."""
+"""The base class of encoders that are built around another encoder."""
 
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from torch import Tensor
@@ -12,8 +13,27 @@ from metamed.nn.fitted import Fitted
 from tasksets.cohort import Cohort
 
 
+@dataclass(frozen=True)
+class InnerSizes:
+    """The sizes of an inner encoder.
+
+    Attributes:
+        shape: The shape of one prepared input.
+        width: The length of its vectors. It is 0 until the encoder has seen data.
+    """
+
+    shape: list[int] = field(default_factory=list)
+    width: int = 0
+
+
 class Nested(Encoder, Fitted):
-    """`facts` has the `shape` in which the inner encoder prepares an input, and the `width` of its vectors."""
+    """An encoder with an `inner` encoder, such as that of a bag's instances. It takes that one's defaults."""
+
+    metadata: InnerSizes = InnerSizes()
+
+    @property
+    def facts(self) -> dict[str, Any]:  # type: ignore[override]
+        return vars(self.metadata) if self.metadata.width else {}
 
     def __init__(self, encoder: EncoderLike, *buffers: str) -> None:
         Fitted.__init__(self, *buffers)
@@ -25,6 +45,7 @@ class Nested(Encoder, Fitted):
         return cls(UnresolvedEncoder(inner, **settings))
 
     def initialise_inner(self, inputs: Cohort) -> None:
+        """Choose the inner encoder for these inputs, set it up and measure it."""
         if isinstance(self.inner, UnresolvedEncoder):
             self.inner = self.settings["encoder"] = self.inner.resolve(inputs).train(self.training)
         self.inner.check_kind(inputs)
@@ -33,13 +54,14 @@ class Nested(Encoder, Fitted):
         self.measure_inner(self.inner.to(device_of(self)).prepare(inputs.take([0, -1])))
 
     def measure_inner(self, prepared: Tensor) -> None:
+        """Record the inner encoder's sizes, from a few inputs that it has prepared."""
         with evaluating(self):
             width = self.inner(prepared.to(device_of(self))).shape[1]
-        self.facts = self.facts | {"shape": list(prepared.shape[1:]), "width": width}
+        self.metadata = replace(self.metadata, shape=list(prepared.shape[1:]), width=width)
 
     @property
     def inner_part(self) -> Part:
-        return Part(tuple(self.facts["shape"]))
+        return Part(tuple(self.metadata.shape))
 
     def _take_after_inner(self) -> None:
         inner: Any = self.inner

@@ -1,6 +1,7 @@
 """A picture and a question about it, as one vector."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -10,13 +11,12 @@ from torch.nn import functional
 from metamed.backbones.layout import Layout, Part
 from metamed.backbones.sentences import DEFAULT_SENTENCES, Sentences, published
 from metamed.core.modules import evaluating
-from metamed.core.randomness import seeded
+from metamed.core.randomness import generator
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.encoders.nested.attention import QuestionAttention
-from metamed.encoders.nested.base import Nested
+from metamed.encoders.nested.base import InnerSizes, Nested
 from metamed.encoders.occlusion import Occlusion
-from metamed.nn.fitted import tensor_to_json
 from metamed.nn.whitening import LENGTH
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -24,6 +24,19 @@ from tasksets.common.views import View
 from tasksets.inputs.nested.questions import Questions
 
 _FEATURES, _REDUCED = 4096, 256
+
+
+@dataclass(frozen=True)
+class QuestionMetadata(InnerSizes):
+    """What is needed to build the encoder's layers.
+
+    Attributes:
+        recipe: That of the sentence encoder: see `Sentences`.
+        tokens: The number and the length of a picture's tokens. It is empty if the question does not attend to them.
+    """
+
+    recipe: dict[str, Any] = field(default_factory=dict)
+    tokens: list[int] = field(default_factory=list)
 
 
 @register("question")
@@ -41,6 +54,7 @@ class Question(Nested):
     """
 
     kinds = ("question",)
+    metadata: QuestionMetadata = QuestionMetadata()
     waves: Tensor  # [sentence width + _REDUCED + 1, _FEATURES]
     reduction: Tensor
 
@@ -53,31 +67,30 @@ class Question(Nested):
         self.log_sharpness = nn.Parameter(torch.tensor([1.2, 0.8]).log())  # Of the question, and of the picture.
 
     def setup(self, cohort: Cohort) -> None:
-        if self.facts:
+        if self.metadata.width:
             return
-        self.reader = published(self._sentences)
+        self.reader = published(self._sentences, self.waves.device)
         self.initialise_inner(self._pictures(cohort))
-        self.facts = self.facts | {"recipe": self.reader.network.recipe}
-        with seeded(0):
-            self.waves = torch.randn(self.reader.width + _REDUCED + 1, _FEATURES).to(self.waves)
-            self.reduction = (torch.randn(self.facts["width"], _REDUCED) / _REDUCED**0.5).to(self.waves)
+        self.metadata = replace(self.metadata, recipe=self.reader.network.recipe)
+        rng = generator(0)
+        self.waves = torch.randn(self.reader.width + _REDUCED + 1, _FEATURES, generator=rng).to(self.waves)
+        self.reduction = (torch.randn(self.metadata.width, _REDUCED, generator=rng) / _REDUCED**0.5).to(self.waves)
         with evaluating(self):
             tokens = self.inner.tokens(self.inner.prepare(self._pictures(cohort.take([0]))).to(self.waves))
         if self.sees and tokens.shape[1] > 1:
-            self.facts = self.facts | {"tokens": list(tokens.shape[1:])}
-            self._attend(*self.facts["tokens"])
+            self.metadata = replace(self.metadata, tokens=list(tokens.shape[1:]))
+        self._build_attention()
 
-    def _attend(self, places: int, width: int) -> None:
-        with seeded(1):
-            self.attention = QuestionAttention(self.reader.width, places, width, _REDUCED).to(self.log_sharpness)
+    def _build_attention(self) -> None:
+        if self.metadata.tokens:
+            count, width = self.metadata.tokens
+            self.attention = QuestionAttention(self.reader.width, count, width, _REDUCED).to(self.log_sharpness)
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        state, prefix = args[:2]
-        if prefix + "_extra_state" in state and (facts := tensor_to_json(state[prefix + "_extra_state"])):
-            self.reader = Sentences.of(facts["recipe"]).to(self.log_sharpness)
-            if "tokens" in facts:
-                self._attend(*facts["tokens"])
-        super()._load_from_state_dict(*args, **kwargs)
+    def set_extra_state(self, state: Tensor) -> None:
+        super().set_extra_state(state)
+        if self.metadata.recipe:
+            self.reader = Sentences.of(self.metadata.recipe).to(self.log_sharpness)
+        self._build_attention()
 
     def _pictures(self, cohort: Cohort) -> Cohort:
         self.check_kind(cohort)
@@ -132,7 +145,7 @@ class Question(Nested):
         angles = sharpness[0] * question @ of_question + 10 * phases
         if self.sees:  # A quarter of the waves see the question alone.
             picture = functional.normalize(self.inner(prepared) @ self.reduction)
-            if "tokens" in self.facts:
+            if self.metadata.tokens:
                 picture = functional.normalize(picture + self.attention(question, self.inner.tokens(prepared)))
             angles = angles + functional.pad(sharpness[1] * picture @ of_picture[:, count // 4 :], (count // 4, 0))
         return angles.cos() * (LENGTH * (2 / count) ** 0.5)

@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -16,7 +17,7 @@ from metamed.backbones.layout import Layout, Part
 from metamed.backbones.sentences import DEFAULT_SENTENCES, Sentences, published
 from metamed.core.registry import register
 from metamed.encoders.occlusion import Occlusion
-from metamed.encoders.summaries import Summary
+from metamed.encoders.summaries import Summary, SummaryMetadata
 from metamed.nn.functional import unit
 from tasksets.cohort import Cohort
 from tasksets.inputs.sequences.notes import Notes
@@ -27,6 +28,13 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_](?:(?![{_UNSPACED}])[^\W_])*")
 _STEM, _PAIRS = 6, 0.1  # The letters of a word that count, and the weight of a pair of words against one word.
 _BUCKETS = 8192
 _MOST_WORDS_TO_EXPLAIN = 100
+
+
+@dataclass(frozen=True)
+class TextMetadata(SummaryMetadata):
+    """The parts' lengths, and the `recipe` of the sentence encoder if there is one: see `Sentences`."""
+
+    recipe: dict[str, Any] = field(default_factory=dict)
 
 
 @register("text")
@@ -41,29 +49,31 @@ class Text(Summary):
 
     kinds = ("text",)
     uses: ClassVar[tuple[str, ...]] = ("words", "sentences")
+    metadata: TextMetadata = TextMetadata()
     rarity: Tensor  # A weight for each number of a summary: a bucket's inverse document frequency, or else 1.
 
     def __init__(self, *, sentences: str = DEFAULT_SENTENCES, shrinkage: float = 0.01) -> None:
         super().__init__(shrinkage, "rarity")
         self._sentences = str(sentences)
+        self.reader: Any = None  # The `Sentences`, once they are loaded.
         self.settings["sentences"] = ""  # A model file holds the weights, and no path.
 
-    def initialise(self, cohort: Cohort) -> dict[str, Any]:
-        facts = {}
+    def initialise(self, cohort: Cohort) -> TextMetadata:
+        recipe = {}
         if "sentences" in self.uses:
-            self.reader = published(self._sentences)
-            facts["recipe"] = self.reader.network.recipe
-        return facts | {"parts": [extractor.layout.width for extractor in self._extractors]}
+            self.reader = published(self._sentences, self.rarity.device)
+            recipe = self.reader.network.recipe
+        return TextMetadata([extractor.layout.width for extractor in self._extractors], recipe)
 
     def build(self) -> None:
         super().build()
-        if "recipe" in self.facts and not hasattr(self, "reader"):
-            self.reader = Sentences.of(self.facts["recipe"])
+        if self.metadata.recipe and self.reader is None:
+            self.reader = Sentences.of(self.metadata.recipe)
 
     @property
     def view_widths(self) -> tuple[int, ...] | None:
         """The words and the sentences."""
-        return tuple(self.facts["parts"]) if len(self.uses) > 1 else None
+        return tuple(self.metadata.parts) if len(self.uses) > 1 else None
 
     @property
     def _extractors(self) -> list[Extractor]:
@@ -103,7 +113,7 @@ class Text(Summary):
 
     def scaled(self, inputs: Tensor) -> Tensor:
         """Each part at unit length, so that a note's length does not count."""
-        parts = (inputs * self.rarity if self.rarity.numel() else inputs).split(self.facts["parts"], dim=1)
+        parts = (inputs * self.rarity if self.rarity.numel() else inputs).split(self.metadata.parts, dim=1)
         return torch.cat(list(map(unit, parts)), dim=1) / len(parts) ** 0.5
 
     def plain_vectors(self, inputs: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The training classes' profiles, which tell what else a new class may show."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -15,9 +16,17 @@ from metamed.nn.fitted import Fitted
 _NEIGHBOURS = 48
 
 
+@dataclass(frozen=True)
+class ClassNames:
+    """The names of the training classes, in the order of their profiles."""
+
+    classes: list[str] = field(default_factory=list)
+
+
 class KnownClasses(Fitted):
     """One patient shows few of a disease's signs. The training classes that are most like it suggest the others."""
 
+    metadata: ClassNames = ClassNames()
     rarity: Tensor  # [terms]
     lengths: Tensor  # [classes]
 
@@ -26,18 +35,18 @@ class KnownClasses(Fitted):
 
     @property
     def names(self) -> list[str]:
-        return self.facts.get("classes", [])
+        return self.metadata.classes
 
     @property
     def packed(self) -> dict[str, Tensor]:
-        return {name: getattr(self, name) for name in PACKED}
+        return {name: self.get_buffer(name) for name in PACKED}
 
     def fit(self, profiles: Profiles, names: Sequence[str], to_device: Callable[[Tensor], Tensor]) -> None:
         rarity = np.log((len(names) + 1) / (profiles.shares.have.sum(axis=0) + 0.5))
         lengths = np.sqrt(mentioned(profiles.shares.have, profiles.shares.asked) @ rarity + 1e-9)
         values = profiles.packed() | {"rarity": torch.from_numpy(rarity), "lengths": torch.from_numpy(lengths)}
         self._buffers.update({name: to_device(each) for name, each in values.items()})
-        self.facts = {"classes": list(names)}
+        self.metadata = ClassNames(list(names))
 
     def neighbours(self, shares: sparse.csr_array, others: np.ndarray) -> dict[str, Tensor]:
         """For classes with these `mentioned` shares, the nearest of the `others` and their weights."""

@@ -117,7 +117,7 @@ class WithTableSchema(Schema):
             options.refuse("bags" if options.bag else described(draft.source.kind), "features")
         roles.taken = draft.columns = own.taken
         settle_roles(roles, options)
-        frame, cells = read_features(replace(sheet, cells=draft.table), roles, options)
+        frame, cells, _ = read_features(replace(sheet, cells=draft.table), roles, options)
         inputs = as_volumes(draft.source, apart.kind)
         return replace(draft, source=WithTableRows(inputs, TableRows(frame, frozenset(roles.features), cells)))
 
