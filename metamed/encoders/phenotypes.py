@@ -186,13 +186,14 @@ class Phenotypes(Encoder, Fitted):
             example = next(iter(self.metadata.places))
             raise InputError(f'None of the terms is in the model\'s ontology. Give their ids, such as "{example}".')
 
-    def doubts(self, inputs: Tensor) -> list[str]:
-        observed = self.observed(inputs)
+    def doubts(self, cohort: Cohort) -> list[str]:
+        observed = self.observed(self.prepare(cohort))
         has_known = ((observed > 0) & (observed <= len(self.metadata.names))).any(dim=1)
         return ["" if known else "It has no observed term that the ontology knows." for known in has_known.tolist()]
 
     def out_of_range(self, inputs: Tensor) -> Tensor:
-        return torch.tensor(list(map(bool, self.doubts(inputs))), dtype=torch.bool, device=inputs.device)
+        inputs = self.observed(inputs)
+        return ~((inputs > 0) & (inputs <= len(self.metadata.names))).any(dim=1)
 
     def forward(self, inputs: Tensor) -> Tensor:
         places = self.observed(inputs)

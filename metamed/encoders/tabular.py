@@ -225,15 +225,15 @@ class Tabular(Encoder, Fitted):
     def widen_ranges(self, inputs: Tensor) -> None:
         self.units.widen(inputs.numpy(force=True))
 
-    def strange_values(self, inputs: Tensor) -> list[str]:
+    def strange_values(self, cohort: Cohort) -> list[str]:
         """For each row, a sentence that names its columns whose values are out of range, or ""."""
-        strange = self.units.outside(inputs.numpy(force=True))
+        strange = self.units.outside(self.prepare(cohort).numpy())
         return self._naming(strange, "Unlike any value seen before, so check the units and codes: {}.")
 
-    def doubts(self, inputs: Tensor) -> list[str]:
-        values = inputs.numpy(force=True)
+    def doubts(self, cohort: Cohort) -> list[str]:
+        values = self.prepare(cohort).numpy()
         gaps = self._naming(self.units.lacking(values), "Empty, though the answer rests on it: {}.")
-        sentences = zip(np.isnan(values).all(axis=1), self.strange_values(inputs), gaps, strict=True)
+        sentences = zip(np.isnan(values).all(axis=1), self.strange_values(cohort), gaps, strict=True)
         return ["Every column is empty." if blank else f"{strange} {gap}".strip() for blank, strange, gap in sentences]
 
     def _naming(self, cells: Mask, sentence: str) -> list[str]:
@@ -242,7 +242,8 @@ class Tabular(Encoder, Fitted):
         return [sentence.format(listed(names[row], 5)) if row.any() else "" for row in cells]
 
     def out_of_range(self, inputs: Tensor) -> Tensor:
-        return torch.tensor(list(map(bool, self.doubts(inputs))), dtype=torch.bool, device=inputs.device)
+        strange = torch.from_numpy(self.units.outside(inputs.numpy(force=True)).any(axis=1))
+        return strange.to(inputs.device) | inputs.isnan().all(dim=1)
 
     @property
     def facts(self) -> dict[str, Any]:  # type: ignore[override]

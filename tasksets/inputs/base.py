@@ -64,6 +64,10 @@ class Source(ABC):
         """True for each input that holds nothing to answer from, such as a patient with no observed term."""
         return np.zeros(len(rows), bool)
 
+    def has_measurements(self, rows: Rows) -> NDArray[np.bool_]:
+        """True for each input with so many measured values that an equal one, given later, is the same case."""
+        return np.zeros(len(rows), bool)
+
     def joined(self, others: Sequence["Source"]) -> "Source":
         """These inputs and then the others'. Raises `InputError` where no one encoder could read them all."""
         if not others:

@@ -106,13 +106,16 @@ class TableRows(Source):
         return joined
 
     def conformed(self, schema: Schema, keep: bool = False) -> "TableRows":
-        if not isinstance(schema, TableSchema):
+        if not isinstance(schema, TableSchema) or schema == self.schema:
             return self
         columns = (self.columns if keep else {}) | schema.columns
         return TableRows(self.select(np.arange(len(self)), columns), self.named, self.cells)
 
     def blank(self, rows: Rows) -> NDArray[np.bool_]:
         return self.frame.iloc[rows].isna().to_numpy().all(axis=1)
+
+    def has_measurements(self, rows: Rows) -> NDArray[np.bool_]:
+        return (self.frame.iloc[rows].select_dtypes("number").to_numpy() % 1 > 0).sum(axis=1) >= 2
 
     def features(self, rows: Rows) -> pd.DataFrame:
         return self.frame.iloc[rows].drop(columns=list(self.named), errors="ignore").reset_index(drop=True)

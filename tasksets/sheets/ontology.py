@@ -61,6 +61,20 @@ class Ontology:
         close = difflib.get_close_matches(name.casefold(), self.id_by_name, n=6, cutoff=0.7)
         return list(dict.fromkeys(self.described(self.id_by_name[each]) for each in close))[:3]
 
+    def completions(self, typed: str, most: int = 10) -> list[tuple[str, str]]:
+        """The id and the name of the terms that a user who has typed this may mean, the likeliest first.
+
+        Each typed word must start a word of a term's name or synonym. Names that start with the text come first.
+        """
+        if term_id(typed) in self.name_by_id:
+            return [(term_id(typed), self.name_by_id[term_id(typed)])]
+        words = typed.casefold().split()
+        starts = [re.compile(rf"\b{re.escape(word)}") for word in words]
+        names = [name for name in self.id_by_name if words and all(start.search(name) for start in starts)]
+        names.sort(key=lambda name: (not name.startswith(" ".join(words)), len(name), name))
+        terms = list(dict.fromkeys(map(self.id_by_name.__getitem__, names)))
+        return [(term, self.name_by_id[term]) for term in terms[:most]]
+
     def __deepcopy__(self, memo: object) -> Self:
         return self  # It never changes, and every copy of an encoder holds it.
 

@@ -216,11 +216,11 @@ class Bag(Nested):
     def widen_ranges(self, inputs: Tensor) -> None:
         self.inner.widen_ranges(self._present(inputs))
 
-    def doubts(self, inputs: Tensor) -> list[str]:
+    def doubts(self, cohort: Cohort) -> list[str]:
         """A bag is in doubt if most of its instances are. It gets the reason of the first of those."""
-        of_instances = iter(self.inner.doubts(self._present(inputs)))
+        of_instances = iter(self.inner.doubts(self._instances(cohort)))
         doubts = []
-        for size in self._mask(inputs).sum(dim=1).tolist():
+        for size in self._bags(cohort).flat(cohort.rows)[1]:
             reasons = list(filter(None, islice(of_instances, size)))
             doubts.append(f"Most of its instances are in doubt. {reasons[0]}" if 2 * len(reasons) > size else "")
         return doubts

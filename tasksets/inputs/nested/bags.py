@@ -45,6 +45,11 @@ class Bags(Source):
         members = [rows + start for source, start in zip(sources, starts, strict=False) for rows in source.members]
         return Bags(self.instances.joined([source.instances for source in sources[1:]]), members, self.column)
 
+    def conformed(self, schema: Schema, keep: bool = False) -> "Bags":
+        if schema.inner is None:
+            return self
+        return Bags(self.instances.conformed(schema.inner, keep), self.members, self.column)
+
     def features(self, rows: Rows) -> pd.DataFrame:
         """Those of each bag's first instance. A column that states the bag's label does so in all of its rows."""
         return self.instances.features(np.array([self.members[row][0] for row in rows], np.intp))
