@@ -13,7 +13,7 @@ from tasksets.common.views import View, apply_views
 from tasksets.inputs.base import Rows
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Samples:
     """Examples as a learner sees them.
 
@@ -30,7 +30,7 @@ class Samples:
     classes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Draw:
     """The rows that a sampler chose for one side of an episode. Nothing is loaded yet.
 

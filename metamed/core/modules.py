@@ -4,6 +4,7 @@ import copy
 import inspect
 import os
 import zlib
+from abc import ABCMeta
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self, TypeVar
@@ -40,11 +41,28 @@ class RandomlyInitialised(nn.Sequential):
         self.drawn: int | None = checksum(self.state_dict().values())
 
 
-class Component(nn.Module):
-    """A learner or an encoder. It remembers its constructor's arguments, from which a model file builds it again."""
+class _ComponentType(ABCMeta):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        component = super().__call__(*args, **kwargs)
+        component.after_construction()
+        return component
+
+    def __dir__(cls) -> list[str]:
+        """Leaves out what every torch module has, which would be a thousand lines of `help`."""
+        return sorted({*super().__dir__()} - {*dir(nn.Module)} | {"__init__", "forward"})
+
+
+class Component(nn.Module, metaclass=_ComponentType):
+    """A learner or an encoder.
+
+    Attributes:
+        settings: Its constructor's arguments, from which a model file builds it again. Assigning to an attribute with
+            the name of one changes that setting too.
+    """
 
     registry: ClassVar[Registry]
     settings: dict[str, Any]
+    _setting_names: frozenset[str] = frozenset()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         part = super().__new__(cls)
@@ -53,9 +71,32 @@ class Component(nn.Module):
         bound.apply_defaults()
         part.settings = {}
         for name, value in list(bound.arguments.items())[1:]:
-            spread = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
-            part.settings.update(value if spread else {name: value})
+            is_options = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+            part.settings.update(value if is_options else {name: value})
         return part
+
+    def after_construction(self) -> None:
+        """Runs once the constructors of all subclasses have."""
+        # A subclass may pass `**options` on, and then only its bases name them.
+        constructors = (base.__init__ for base in type(self).__mro__ if issubclass(base, Component))
+        self._setting_names = frozenset(name for each in constructors for name in inspect.signature(each).parameters)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._setting_names and not isinstance(value, nn.Module | Tensor):
+            self.change_setting(name, value)
+        super().__setattr__(name, value)
+
+    def change_setting(self, name: str, value: Any) -> None:
+        """Record a value that is assigned after construction, so that a model file has the one in use."""
+        if name in self.settings:
+            self.settings[name] = value
+
+    def __repr__(self) -> str:
+        shown = {name: value for name, value in self.settings.items() if name != "recipe"}
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *dir(nn.Module)})
 
     @property
     def name(self) -> str:
@@ -105,8 +146,8 @@ def follow_seed(module: M, seed: int) -> M:
             if isinstance(part, RandomlyInitialised) and part.drawn == checksum(part.state_dict().values()):
                 part.drawn = None
                 for layer in part.modules():
-                    if hasattr(layer, "reset_parameters") and not is_frozen(layer):
-                        layer.reset_parameters()  # type: ignore[operator]
+                    if isinstance(layer, nn.Conv2d | nn.BatchNorm2d) and not is_frozen(layer):
+                        layer.reset_parameters()
     return module
 
 

@@ -27,7 +27,7 @@ class Encoder(Component):
 
     Attributes:
         kinds: The kinds of input that it reads.
-        schema: What it needs of new inputs, once a learner has settled it.
+        schema: What it needs of new inputs, once it has seen a cohort.
         estimates: True if it has statistics to `fit`.
         keeps_inputs: True if `prepare` gives the pictures themselves, which no file may hold.
         fits_on_support: True if, untrained, it takes statistics from each support set.
@@ -70,7 +70,19 @@ class Encoder(Component):
         return cls(**settings)
 
     def setup(self, cohort: Cohort) -> None:
-        """Settle sizes, vocabularies and pretrained weights. Labels take no part."""
+        """Choose sizes and vocabularies, and load pretrained weights. Labels take no part."""
+
+    def setup_from_tensor(self, inputs: Tensor) -> "Encoder":
+        """The encoder, ready to run, for a learner that is called on tensors before it has seen a cohort."""
+        return self
+
+    def prepare_tensor(self, inputs: Tensor) -> Tensor:
+        """The inputs of a learner's call, as `forward` takes them."""
+        return inputs
+
+    def shared_parameters(self) -> list[str]:
+        """The names of parameters that are meta-learned for all tasks, and that an inner loop leaves alone."""
+        return []
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         """Estimate statistics from prepared training rows and their class numbers."""
@@ -83,7 +95,7 @@ class Encoder(Component):
         """After `fit`, estimate from the same rows whatever needs episodes. `units` numbers their patients."""
 
     def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
-        """With no training rows, settle from the support set what cannot be done without.
+        """With no training rows, estimate from the support set what cannot be done without.
 
         Returns the `earlier` support examples and these ones, prepared.
         """
@@ -100,9 +112,16 @@ class Encoder(Component):
         """For each input, whether its values are too strange, or too few, for an answer to be trusted."""
         return torch.zeros(len(inputs), dtype=torch.bool, device=inputs.device)
 
+    def doubts(self, cohort: Cohort) -> list[str]:
+        """For each input, why its answer is not to be trusted, where its prepared form cannot show that; else ""."""
+        return [""] * len(cohort)
+
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         """The cohort's inputs as `forward` takes them, `[n, ...]`, on the CPU."""
-        raise NotImplementedError
+        raise InputError(
+            f"{type(self).__name__} has no method prepare(cohort, views=None), which loads the inputs as one tensor. "
+            "Write it, or derive the class from nn.Module, whose inputs are loaded for it."
+        )
 
     def preload(self, cohort: Cohort) -> None:
         """Do now whatever `prepare` would cache for the whole cohort, and name all bad inputs at once."""
@@ -118,6 +137,11 @@ class Encoder(Component):
     def tokens(self, inputs: Tensor) -> Tensor:
         """Vectors of places within each input, `[n, places, d]`. By default its one vector."""
         return self(inputs)[:, None]
+
+    @property
+    def baseline_name(self) -> str:
+        """What a report calls the `baseline_vectors`."""
+        return "raw inputs" if self.keeps_inputs else "frozen features"
 
     def baseline_vectors(self, inputs: Tensor) -> Tensor:
         """Vectors `[n, d]` with nothing meta-learned, for the baselines of `evaluate`."""

@@ -1,12 +1,13 @@
 """From a name, a module or nothing at all to the encoder for a cohort."""
 
-from typing import Any
+from typing import Any, cast
 
 from torch import nn
 
 from metamed.backbones.origins import is_model
 from metamed.core.registry import ENCODERS
 from metamed.encoders.base import Encoder
+from metamed.encoders.pictures.network import BareNetwork
 from metamed.encoders.pictures.pretrained import Pretrained
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
@@ -15,7 +16,7 @@ EncoderLike = str | nn.Module | None
 
 
 class UnresolvedEncoder(Encoder):
-    """Stands in for an encoder that only the data can settle."""
+    """A request for an encoder, which `resolve` meets once the kind of input is known."""
 
     def __init__(self, request: EncoderLike, **settings: Any) -> None:
         super().__init__()
@@ -44,13 +45,21 @@ class UnresolvedEncoder(Encoder):
         return "" if isinstance(self.request, nn.Module) else self.request or cohort.schema.default_encoder
 
     def prepare(self, *args: Any, **kwargs: Any) -> Any:
-        raise InputError("The learner has not seen any data yet. Call learner.fit(cohort) first, or use train.")
+        raise InputError(
+            "The learner's encoder depends on the data. Call learner.fit(cohort) first, use train, or give it a module."
+        )
 
-    forward = prepare
+    forward = setup_from_tensor = prepare
 
 
 def as_encoder(request: EncoderLike) -> Encoder:
     return request if isinstance(request, Encoder) else UnresolvedEncoder(request)
+
+
+def learners_encoder(request: EncoderLike) -> Encoder:
+    """Like `as_encoder`, but a module can be run at once."""
+    is_bare = isinstance(request, nn.Module) and not isinstance(request, Encoder)
+    return BareNetwork(cast(nn.Module, request)) if is_bare else as_encoder(request)
 
 
 def for_instances(encoder: Encoder, instances: Cohort, **usual: Any) -> Encoder:
@@ -66,6 +75,8 @@ def for_instances(encoder: Encoder, instances: Cohort, **usual: Any) -> Encoder:
 
 def resolved(encoder: Encoder, cohort: Cohort) -> Encoder:
     """The encoder for this cohort, with its schema."""
+    if isinstance(encoder, BareNetwork):
+        encoder = UnresolvedEncoder(encoder.network, **({"window": encoder.window} if encoder.window else {}))
     if isinstance(encoder, UnresolvedEncoder):
         encoder = encoder.resolve(cohort)
     elif cohort.schema.inner and cohort.kind not in encoder.kinds:

@@ -1,5 +1,6 @@
 """The learner contract."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -7,24 +8,25 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from metamed.core.logged import logged
-from metamed.core.modules import Component, device_of, evaluating
+from metamed.core.modules import Component, device_of, evaluating, is_frozen
 from metamed.core.output import PathLike
 from metamed.core.registry import LEARNERS
 from metamed.encoders.base import Encoder
-from metamed.encoders.choice import EncoderLike, as_encoder, resolved
+from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, learners_encoder, resolved
 from metamed.learners.novelty import Novelty
 from metamed.learners.prior import Prior
 from metamed.learners.record import Record
 from metamed.learners.saving import private_parts, stored_learner
 from metamed.learners.traits import Traits
+from metamed.nn.functional import soft_labels
 from metamed.storage import Stored
 from metamed.storage.companion import write_model
 from metamed.targets import Classes, Target, target_for
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError
+from tasksets.common.errors import InputError, listed
 from tasksets.episode import Draw, Episode, Samples, blended
 from tasksets.fingerprints import Fingerprints
 from tasksets.samplers.base import Episodes
@@ -36,13 +38,15 @@ _MOST_NUMBERS = 160_000_000  # How much of the training rows' features `fit` hol
 class Learner(Component):
     """A function from a few labelled examples to a predictor. Its parameters are the meta-parameters.
 
-    A method writes `adapt` and `score`, and `build` if it has layers whose size depends on the encoder's.
+    Call it as `learner(support_x, support_y, query_x)` for the queries' logits. A new method writes `adapt` and
+    `score`, and `build` if it has layers whose size depends on the encoder's.
 
     Args:
-        encoder: A name, an `Encoder`, or any module that gives one vector per input. By default what suits the data.
+        encoder: A name, an `Encoder`, or a module that gives vectors, tokens or feature maps. By default
+            what suits the data.
 
     Attributes:
-        width: The length of the encoder's vectors, once `fit` has run.
+        width: The length of the encoder's vectors, once the learner has seen data.
         target: What depends on the type of label, such as the loss.
         prior: What the training classes look like.
         record: What training found, in `record.facts`: the step that was kept, validation scores and the like.
@@ -64,11 +68,31 @@ class Learner(Component):
 
     def __init__(self, encoder: EncoderLike = None) -> None:
         super().__init__()
-        self.encoder: Encoder = as_encoder(encoder)
+        self.encoder: Encoder = learners_encoder(encoder)
         self.settings.pop("encoder", None)
         self.target: Target = Classes()
         self.prior, self.novelty, self.record = Prior(), Novelty(), Record()
         self.width = 0
+
+    def after_construction(self) -> None:
+        super().after_construction()
+        if self.traits.builds_early and not isinstance(self.encoder, UnresolvedEncoder):
+            self.build(1)
+
+    def change_setting(self, name: str, value: Any) -> None:
+        if name == "encoder" or value == self.settings.get(name, ...):
+            return
+        try:
+            layers = [_layer_names(type(self), self.settings | change) for change in ({}, {name: value})]
+        except TypeError as error:
+            raise InputError(f"{type(self).__name__} does not let {name} be chosen. Use another learner.") from error
+        if layers[0] != layers[1]:
+            raise InputError(f"{name} decides which layers the learner has. Give it to the constructor.")
+        self.settings[name] = value
+
+    def __repr__(self) -> str:
+        settings = "".join(f", {name}={value!r}" for name, value in self.settings.items())
+        return f"{type(self).__name__}({self.encoder!r}{settings})"
 
     @classmethod
     def is_usual_for(cls, cohort: Cohort) -> bool:
@@ -114,6 +138,58 @@ class Learner(Component):
         """Unnormalised scores `[n, outputs]`, each from its own input and the state alone."""
         raise NotImplementedError
 
+    def forward(self, support_x: Tensor, support_y: Tensor, query_x: Tensor) -> Tensor:
+        """The queries' logits `[queries, ways]`, after adapting to the support set.
+
+        Args:
+            support_x: `[n, ...]`, as the encoder takes them.
+            support_y: Integers `[n]` from 0, or soft labels `[n, ways]`. With one more axis in front, all three
+                arguments and the result have a leading axis of tasks.
+            query_x: `[queries, ...]`.
+        """
+        y = soft_labels(support_y, len(support_x)).to(self.prior.weight.dtype)
+        if y.ndim == 3:
+            return torch.stack([self.forward(*task) for task in zip(support_x, y, query_x, strict=True)])
+        if not self.width:
+            self._build_on_first_call(support_x)
+        support, queries = self.encoder.prepare_tensor(support_x), self.encoder.prepare_tensor(query_x)
+        return self.score(self.adapt(Samples(support, y)), queries)
+
+    def _build_on_first_call(self, inputs: Tensor) -> None:
+        with torch.inference_mode(False):  # Lightning's first call is a validation, whose tensors could not be trained.
+            self.encoder = self.encoder.setup_from_tensor(inputs)
+            missed = self._build_in_place(self._width_of(self.encoder.prepare_tensor(inputs[:2])))
+        if missed and torch.is_grad_enabled():
+            warnings.warn(
+                f"This first call created {listed(missed)}, which an optimiser that was made earlier does not train. "
+                "Call the learner once under torch.no_grad() before you make the optimiser.",
+                stacklevel=5,
+            )
+
+    def _build_in_place(self, width: int) -> list[str]:
+        """Build, keeping the parameters that an optimiser may already hold. Returns the names of the others."""
+        early, like = dict(self.named_parameters()), self.prior.weight
+        self.width = width
+        self.build(width)
+        self.to(like).train(self.training)
+        for name, built in list(self.named_parameters()):
+            if (kept := early.get(name, built)) is not built:
+                kept.data = kept.data if kept.shape == built.shape else built.data
+                owner, _, attribute = name.rpartition(".")
+                self.get_submodule(owner).register_parameter(attribute, kept)
+        return [name for name, each in self.named_parameters() if each.requires_grad and name not in early]
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination[prefix + "width"] = torch.tensor(self.width)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        state, prefix = args[:2]
+        if (width := int(state.pop(prefix + "width", 0))) and not self.width:
+            self.encoder = self.encoder.setup_from_tensor(torch.empty(0))
+            self._build_in_place(width)
+        super()._load_from_state_dict(*args, **kwargs)
+
     def loss(self, episode: Episode[Any]) -> Tensor:
         """The meta-loss: by default that of the queries, after adapting to the support set."""
         support, query = self.prepare(episode)
@@ -134,7 +210,7 @@ class Learner(Component):
         )
 
     def loaded(self, draw: Draw) -> Samples:
-        """One side of an episode, with its labels not yet posed by the target."""
+        """One side of an episode, before the target has encoded its labels."""
         inputs = self.encoder.prepare(draw.cohort, draw.views)
         if draw.blend:
             partners, weights = draw.blend
@@ -155,9 +231,9 @@ class Learner(Component):
             self.record.metadata = replace(self.record.metadata, scales=[], errors=[], site_settings={})
 
     def setup(self, cohort: Cohort) -> Self:
-        """Settle the encoder and create all parameters, from the shape of the data. `fit` does this too."""
+        """Choose the encoder and create all parameters, from the shape of the data. `fit` does this too."""
         self.set_target(cohort)
-        if not self.width:
+        if not self.width or self.encoder.schema is None:
             self.resolve_encoder(cohort).setup(cohort)
             some = self.target.examples(self, cohort.take([0, -1])).take([0, -1])
             self.build_for(self.encoder.to(device_of(self.prior)).prepare(some))
@@ -166,13 +242,19 @@ class Learner(Component):
     def resolve_encoder(self, cohort: Cohort) -> Encoder:
         if not len(cohort):
             raise InputError("The cohort is empty. Check its source, and any split or take that made it.")
-        if not self.width:
+        if not self.width or self.encoder.schema is None:
             self.encoder = resolved(self.encoder, cohort).train(self.training)
         self.encoder.check_kind(cohort)
         return self.encoder
 
     def build_for(self, inputs: Tensor) -> None:
         """Build for the vectors that the encoder makes of these prepared inputs."""
+        if (width := self._width_of(inputs)) != self.width:
+            self.width = width
+            self.build(width)
+            self.to(self.prior.weight).train(self.training)
+
+    def _width_of(self, inputs: Tensor) -> int:
         with evaluating(self):
             try:
                 vectors = self.encoder(self.to_device(inputs))
@@ -182,13 +264,8 @@ class Learner(Component):
                     "Change the encoder, or the inputs' shape."
                 ) from error
         if not isinstance(vectors, Tensor) or vectors.shape[:-1] != (len(inputs),):
-            raise InputError(
-                "The encoder must give one vector per input, [n, d]. End it with nn.Flatten() or a pooling."
-            )
-        if vectors.shape[1] != self.width:
-            self.width = vectors.shape[1]
-            self.build(self.width)
-            self.to(vectors).train(self.training)
+            raise InputError("The encoder must give one vector per input, [n, d]. End it with a pooling.")
+        return vectors.shape[1]
 
     def fit(self, cohort: Cohort, fewest_patients: int = 2, made_up: bool = False) -> Self:
         """Estimate, without gradients, all that comes from training rows: the encoder's statistics and the prior.
@@ -210,7 +287,7 @@ class Learner(Component):
 
     def fit_encoder(self, cohort: Cohort) -> None:
         """All that has to be estimated before episodes can be run."""
-        if self.setup(cohort).encoder.estimates:
+        if self.setup(cohort).encoder.estimates and not is_frozen(self.encoder):
             sample = balanced_sample(cohort, _MOST_NUMBERS // self.encoder.prepare(cohort.take([0])).numel())
             with torch.no_grad():
                 classes = torch.from_numpy(self.target.strata(sample.column("label")))
@@ -250,6 +327,15 @@ class Learner(Component):
     def save(self, path: PathLike) -> None:
         """Write the model file, which `load` opens offline, and beside it the companion file, for its owner alone."""
         write_model(path, Stored("learner", stored_learner(self)), self.fingerprints, private_parts(self))
+
+
+def _layer_names(kind: type[Learner], settings: dict[str, Any]) -> list[str]:
+    """The parameters that a learner with these settings has. Its constructor refuses settings that are not valid."""
+    learner = kind(**settings)
+    learner.encoder = learners_encoder(nn.Identity())
+    if kind.traits.builds_early:
+        learner.build(1)
+    return [name for name, _ in learner.named_parameters()]
 
 
 def balanced_sample(cohort: Cohort, most: int) -> Cohort:

@@ -8,7 +8,8 @@ from metamed.core import distributed
 from metamed.core.modules import choose_device, clone, device_of, follow_seed
 from metamed.core.registry import LEARNERS
 from metamed.encoders.base import Encoder
-from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, as_encoder
+from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, learners_encoder
+from metamed.encoders.pictures.network import BareNetwork
 from metamed.learners.base import Learner
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -58,14 +59,17 @@ def on_vectors(learner: Learner) -> Learner:
 
 
 def _give_encoder(learner: Learner, encoder: EncoderLike, window: str | None) -> None:
-    unsettled = isinstance(learner.encoder, UnresolvedEncoder) and (encoder is None or learner.encoder.request is None)
-    if not unsettled:
-        raise InputError(
-            "The learner has its encoder already. Leave out encoder= and window=, or give a learner's name."
-        )
+    own = learner.encoder
+    is_unchosen = isinstance(own, UnresolvedEncoder) and own.request is None
+    if encoder is not None and not is_unchosen:
+        raise InputError("The learner has its encoder already. Leave out encoder=, or give a learner's name.")
     if encoder is not None:
-        learner.encoder = clone(as_encoder(encoder), device_of(learner))
-    if window is not None:
-        if not isinstance(learner.encoder, UnresolvedEncoder):
-            raise InputError("The encoder is built already. Give window= to its constructor.")
-        learner.encoder.requested["window"] = window
+        learner.encoder = own = clone(learners_encoder(encoder), device_of(learner))
+    if window is None:
+        return
+    if isinstance(own, BareNetwork):
+        own.window = window
+    elif isinstance(own, UnresolvedEncoder):
+        own.requested["window"] = window
+    else:
+        raise InputError("The encoder is built already. Give window= to its constructor.")

@@ -14,9 +14,12 @@ class Traits:
         deterministic: `adapt` and `score` draw nothing from the global random generators, so these need no seeding.
         stackable: `loss` is a pure function of the weights and the episode's tensors. Several episodes can then run
             at once, under `torch.vmap` or on threads.
+        builds_early: `build` works with any width. Around a torch module it is then called at once, so an optimiser
+            that is made before the learner's first call has all of its parameters.
     """
 
     keeps_examples: bool = True
     reads_vectors: bool = False
     deterministic: bool = False
     stackable: bool = False
+    builds_early: bool = False

@@ -1,4 +1,4 @@
-"""Small formulas that several learners share."""
+"""Formulas on tensors that several learners share."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -6,6 +6,8 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
+
+from tasksets.common.errors import InputError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,6 +27,25 @@ def full_precision(function: F) -> F:
 
 def _widened(value: Any) -> Any:
     return value.float() if isinstance(value, Tensor) and value.dtype in (torch.float16, torch.bfloat16) else value
+
+
+def soft_labels(labels: Tensor, count: int) -> Tensor:
+    """Integer labels `[..., n]` as one-hot floats `[..., n, ways]`. Soft labels are returned as they are.
+
+    `count` is the length that the labels' first axis must have.
+    """
+    is_soft = labels.is_floating_point()
+    if labels.ndim - is_soft not in (1, 2) or len(labels) != count:
+        raise InputError(
+            f"The labels are {labels.dtype} of the shape {list(labels.shape)}, for {count} inputs. Give integers [n], "
+            "or floats [n, ways]."
+        )
+    if is_soft:
+        return labels
+    one_hot = labels[..., None] == torch.arange(int(labels.max()) + 1, device=labels.device)
+    if not (one_hot.any(dim=-2).all() & one_hot.any(dim=-1).all()):
+        raise InputError("Each task's labels must run from 0 with no gap. Renumber them with torch.unique.")
+    return one_hot.float()
 
 
 def class_means(features: Tensor, y: Tensor) -> Tensor:

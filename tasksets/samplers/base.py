@@ -14,6 +14,7 @@ from tasksets.common.errors import InputError, listed
 from tasksets.common.options import AnyPath
 from tasksets.episode import Draw, Episode
 from tasksets.inputs.base import Rows
+from tasksets.samplers.tensors import TensorEpisodes, Transform
 from tasksets.sheets.sheet import as_text
 
 SHEET_COLUMNS, SIDES = ("episode", "side", "row"), ("support", "query")
@@ -81,6 +82,14 @@ class Episodes(Dataset[Episode[Draw]]):
     def draw(self, index: int) -> Episode[Draw]:
         """Episode `index`, which may lie past `count`."""
         raise NotImplementedError
+
+    def tensors(self, transform: Transform | None = None) -> TensorEpisodes:
+        """These episodes as a Dataset of `(support_x, support_y, query_x, query_y)`, which a DataLoader can stack.
+
+        Args:
+            transform: Applied to each input in the worker that loads it. A picture is `[C, H, W]`, from 0 to 1.
+        """
+        return TensorEpisodes(self.draw, self.count, self.queries, transform)
 
     def over(self, cohort: Cohort, **changes: Any) -> Self:
         """The same kind of episodes from another cohort."""

@@ -147,9 +147,9 @@ class ClassEpisodes(Episodes):
         return Draw(self.cohort.take(flat), flat, labels, names, views, blend)
 
     def _plan(self, units: Rows) -> None:
-        """Settle the ways, the shots and the classes that each task may draw from."""
+        """Choose the ways, the shots and the classes that each task may draw from."""
         tasks = self._pools(units)
-        self.shots = self._settle_shots(tasks)
+        self.shots = self._choose_shots(tasks)
         fitting = [[pool for pool in pools if self._fitting(pool)] for pools in tasks]
         variants = [list(product(pools, self._changes)) for pools in fitting]
         most = max(map(len, variants))
@@ -181,7 +181,7 @@ class ClassEpisodes(Episodes):
             raise InputError(f'No labelled row has a value in the column "{within}". Name another column.')
         return list(tasks.values())
 
-    def _settle_shots(self, tasks: list[list[Pool]]) -> tuple[int, int]:
+    def _choose_shots(self, tasks: list[list[Pool]]) -> tuple[int, int]:
         pools = sorted((pool for each in tasks for pool in each), key=lambda pool: pool.most_shots)
         if self.options["shots"] is None:
             # What the smallest class allows, unless a few tiny classes would hold back many large ones.

@@ -19,7 +19,7 @@ class WideEpisodes(ClassEpisodes):
     def _fitting(self, pool: Pool) -> bool:
         return pool.most_shots > 0
 
-    def _settle_shots(self, tasks: list[list[Pool]]) -> tuple[int, int]:
+    def _choose_shots(self, tasks: list[list[Pool]]) -> tuple[int, int]:
         return as_range(self.options["shots"] or (1, 5))
 
     def draw(self, index: int) -> Episode[Draw]:

@@ -22,7 +22,7 @@ EXPECTED = {
     for listing in sorted(TESTS.glob("format_*/expected.json"))
     for name, case in json.loads(listing.read_text("utf-8")).items()
 }
-EXTRAS = {"questions": "transformers", "notes": "transformers", "slides": "tiffslide"}
+EXTRAS = {"questions": "transformers", "notes": "transformers", "slides": "openslide"}
 default_cfgs = timm.models.generate_default_cfgs({"format_vit.random": {"input_size": (3, 32, 32)}})
 
 

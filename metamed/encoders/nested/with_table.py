@@ -154,6 +154,9 @@ class WithTable(Nested):
         inner, columns = self._split(inputs)
         return self.inner.out_of_range(inner) | (self.table.out_of_range(columns) & ~columns.isnan().all(dim=1))
 
+    def doubts(self, cohort: Cohort) -> list[str]:
+        return self.inner.doubts(self.inner_cohort(cohort))
+
     def plain_vectors(self, inputs: Tensor) -> Tensor:
         return self.inner.plain_vectors(self._split(inputs)[0])
 

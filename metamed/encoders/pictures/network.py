@@ -19,7 +19,10 @@ from tasksets.inputs.arrays import ArraySource
 
 @register("network")
 class Network(PictureEncoder):
-    """Wraps any module that gives one vector per input; learners do this by themselves.
+    """Any torch module as an encoder. Learners wrap a module in this by themselves.
+
+    The module gives vectors `[n, d]`, tokens `[n, places, d]` or feature maps `[n, d, h, w]`. Of the last two,
+    `forward` gives the mean over the places, and `tokens` gives the places.
 
     Arrays reach it in the shape that they were given in. Picture files reach it as `[n, channels, size, size]`, from
     0 to 1, at their own size up to 224 unless `size` is given.
@@ -72,9 +75,25 @@ class Network(PictureEncoder):
         return super().prepare(cohort, views)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        tokens = self.tokens(inputs)
+        return tokens.mean(dim=1) if tokens.shape[1] > 1 else tokens.squeeze(1)
+
+    def tokens(self, inputs: Tensor) -> Tensor:
         try:
-            return self.network(inputs.long() if self.integers else inputs)
+            outputs = self.network(inputs.long() if self.integers else inputs)
         except RuntimeError as error:
             if self.training or "shape" not in str(error):
                 raise
             raise InputError(f"The encoder fails on inputs of the shape {tuple(inputs.shape[1:])}: {error}.") from error
+        if not isinstance(outputs, Tensor) or outputs.ndim < 2 or len(outputs) != len(inputs):
+            raise InputError("The encoder must give one vector per input, or its tokens or feature maps, as a tensor.")
+        if outputs.ndim > 3:
+            return outputs.flatten(2).mT
+        return outputs if outputs.ndim == 3 else outputs.unsqueeze(1)
+
+
+class BareNetwork(Network):
+    """A module that a learner was given. If the first data is a table or bags, their own encoder wraps it instead."""
+
+    def setup_from_tensor(self, inputs: Tensor) -> Network:
+        return Network(self.network, integers=not inputs.is_floating_point()).train(self.training)

@@ -19,7 +19,7 @@ class HyperNetwork(InContext):
     its layers, so that any encoder serves.
     """
 
-    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True)
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True, builds_early=True)
 
     def build(self, width: int) -> None:
         self.to_gain, self.to_classifier = _SetEncoder(3, 1), _SetEncoder(5, 2)

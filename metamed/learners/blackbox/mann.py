@@ -18,7 +18,7 @@ class MANN(InContext):
     they cannot affect each other.
     """
 
-    traits = Traits(reads_vectors=True, deterministic=True)
+    traits = Traits(reads_vectors=True, deterministic=True, builds_early=True)
     most_examples = 250
 
     def build(self, width: int) -> None:

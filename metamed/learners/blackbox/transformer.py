@@ -26,7 +26,7 @@ class Transformer(InContext):
         synthetic: See `InContext`.
     """
 
-    traits = Traits(reads_vectors=True, deterministic=True)
+    traits = Traits(reads_vectors=True, deterministic=True, builds_early=True)
     most_examples = 1000
 
     def __init__(self, encoder: EncoderLike = None, *, depth: int = 2, **options: Any) -> None:

@@ -24,7 +24,7 @@ class FEAT(Learner):
             stay nearest to their own mean.
     """
 
-    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True, stackable=True)
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True, stackable=True, builds_early=True)
     lr = 1e-3
 
     def __init__(self, encoder: EncoderLike = None, *, contrast: float = 0.1) -> None:

@@ -18,7 +18,7 @@ class FRN(Learner):
     need not; and there is no auxiliary loss.
     """
 
-    traits = Traits(deterministic=True, stackable=True)
+    traits = Traits(deterministic=True, stackable=True, builds_early=True)
     most_examples = 1000
 
     def build(self, width: int) -> None:

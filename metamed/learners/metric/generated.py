@@ -37,7 +37,7 @@ class GeneratedExamples(Ridge):
         pull: The share of the way that the draws' centre moves to those classes' mean. The paper's is 2/3.
     """
 
-    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True)
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True, builds_early=True)
 
     def __init__(
         self, encoder: EncoderLike = None, *, generated: int = 100, nearest: int = 2, pull: float = 0.3

@@ -23,7 +23,7 @@ class LocalPrototypes(Learner):
         parts: The most prototypes of a class.
     """
 
-    traits = Traits(reads_vectors=True, deterministic=True, stackable=True)
+    traits = Traits(reads_vectors=True, deterministic=True, stackable=True, builds_early=True)
 
     def __init__(self, encoder: EncoderLike = None, *, parts: int = 64) -> None:
         super().__init__(encoder)

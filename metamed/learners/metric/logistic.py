@@ -20,7 +20,7 @@ class Logistic(Transfer):
         penalty: On half the squared coefficients, beside the summed loss; the inverse of scikit-learn's `C`.
     """
 
-    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True)
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True, builds_early=True)
 
     def __init__(self, encoder: EncoderLike = None, *, penalty: float = 0.1) -> None:
         super().__init__(encoder)

@@ -22,7 +22,7 @@ class MatchingNet(Learner):
         reads: With `full_context`, how many times a query reads the support set.
     """
 
-    traits = Traits(reads_vectors=True, deterministic=True, stackable=True)
+    traits = Traits(reads_vectors=True, deterministic=True, stackable=True, builds_early=True)
     most_examples = 2000
 
     def __init__(self, encoder: EncoderLike = None, *, full_context: bool = False, reads: int = 2) -> None:

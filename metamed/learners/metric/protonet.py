@@ -15,7 +15,7 @@ class ProtoNet(Learner):
     Departure: the distances have a learned scale (Oreshkin et al., 2018), which a frozen encoder cannot supply.
     """
 
-    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True, stackable=True)
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True, stackable=True, builds_early=True)
     sparse_labels = True
 
     def build(self, width: int) -> None:

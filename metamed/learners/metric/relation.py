@@ -20,7 +20,7 @@ class RelationNet(InContext):
     unequal, and is trained by cross-entropy.
     """
 
-    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True)
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True, builds_early=True)
 
     def build(self, width: int) -> None:
         self.compare, self.to_score = nn.Linear(7, WIDTH), nn.Linear(WIDTH, 1, bias=False)

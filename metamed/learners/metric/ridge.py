@@ -22,7 +22,7 @@ class Ridge(Learner):
     set's classes get more weight: in a new modality, the whole picture may matter, or only its middle.
     """
 
-    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True, stackable=True)
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True, stackable=True, builds_early=True)
     sparse_labels = True
 
     @property

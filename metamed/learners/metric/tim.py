@@ -25,7 +25,7 @@ class TIM(Learner):
         confidence: The weight of the conditional entropy, the paper's alpha.
     """
 
-    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True, stackable=True)
+    traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True, stackable=True, builds_early=True)
 
     def __init__(
         self, encoder: EncoderLike = None, *, iterations: int = 150, supervision: float = 0.1, confidence: float = 0.1
