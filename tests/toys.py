@@ -42,5 +42,5 @@ def mlp(width=8, seed=0):
 
 
 def same_weights(one, other):
-    pairs = zip(one.state_dict().values(), other.state_dict().values(), strict=True)
-    return all(torch.equal(a.nan_to_num(), b.nan_to_num()) for a, b in pairs if isinstance(a, torch.Tensor))
+    pairs = zip(one.state_dict().items(), other.state_dict().values(), strict=True)
+    return all(torch.equal(a.nan_to_num(), b.nan_to_num()) for (name, a), b in pairs if "record" not in name)

@@ -112,6 +112,9 @@ class Encoder(Component):
         """For each input, whether its values are too strange, or too few, for an answer to be trusted."""
         return torch.zeros(len(inputs), dtype=torch.bool, device=inputs.device)
 
+    def note_examples(self, inputs: Tensor, labels: Tensor) -> None:
+        """Learn what `doubts` needs from a whole support set's prepared inputs and class numbers. No vector changes."""
+
     def doubts(self, cohort: Cohort) -> list[str]:
         """For each input, why its answer is not to be trusted, where its prepared form cannot show that; else ""."""
         return [""] * len(cohort)

@@ -45,7 +45,17 @@ def fresh_learner(
 
 
 class _Vectors(Encoder):
+    """Stands for an encoder whose vectors are the inputs."""
+
     estimates = True
+
+    def __init__(self, view_widths: tuple[int, ...] | None) -> None:
+        super().__init__()
+        self._view_widths = view_widths
+
+    @property
+    def view_widths(self) -> tuple[int, ...] | None:
+        return self._view_widths
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         return inputs
@@ -53,9 +63,9 @@ class _Vectors(Encoder):
 
 def on_vectors(learner: Learner) -> Learner:
     """A shallow copy of the learner, which takes the encoder's vectors. The learner must declare `reads_vectors`."""
-    twin = copy.copy(learner)
-    twin._modules = learner._modules | {"encoder": _Vectors()}
-    return twin
+    shallow = copy.copy(learner)
+    shallow._modules = learner._modules | {"encoder": _Vectors(learner.encoder.view_widths)}
+    return shallow
 
 
 def _give_encoder(learner: Learner, encoder: EncoderLike, window: str | None) -> None:

@@ -198,7 +198,7 @@ def test_logistic_equals_scikit_learn():
         (lambda: mm.ProtoNet("conv5"), 'Did you mean "conv4"'),
         (lambda: mm.ProtoNet("terms").fit(blobs()), "reads ontology terms"),
         (lambda: mm.ProtoNet(nn.Linear(3, 2)).fit(blobs()), r"shape \(8,\)"),
-        (lambda: mm.ProtoNet(nn.Unflatten(1, (2, 4))).fit(blobs()), "one vector per input"),
+        (lambda: mm.ProtoNet(nn.Flatten(0)).fit(blobs()), "one vector per input"),
         (lambda: mm.ProtoNet().loss(mm.ClassEpisodes(blobs())[0]), r"learner\.fit"),
         (lambda: mm.register("ridge")(type("Mine", (mm.Learner,), {})), "belongs to Ridge"),
     ],

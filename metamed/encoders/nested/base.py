@@ -31,10 +31,6 @@ class Nested(Encoder, Fitted):
 
     metadata: InnerSizes = InnerSizes()
 
-    @property
-    def facts(self) -> dict[str, Any]:  # type: ignore[override]
-        return vars(self.metadata) if self.metadata.width else {}
-
     def __init__(self, encoder: EncoderLike, *buffers: str) -> None:
         Fitted.__init__(self, *buffers)
         self.inner = as_encoder(encoder)

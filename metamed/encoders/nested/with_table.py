@@ -54,7 +54,7 @@ class WithTable(Nested):
     @property
     def view_widths(self) -> tuple[int, int]:
         """The picture and the columns."""
-        return self.facts["width"], len(self.table.sources)
+        return self.metadata.width, len(self.table.sources)
 
     def inner_cohort(self, cohort: Cohort) -> Cohort:
         return cohort.with_source(self._source(cohort).inputs)
@@ -68,7 +68,7 @@ class WithTable(Nested):
         return cohort.source
 
     def setup(self, cohort: Cohort) -> None:
-        if not self.facts:
+        if not self.metadata.width:
             self.table.setup(self._table_cohort(cohort))
             self.inner = self.settings["encoder"] = resolved(self.inner, self.inner_cohort(cohort)).train(self.training)
             self.initialise_inner(self.inner_cohort(cohort))
@@ -101,7 +101,7 @@ class WithTable(Nested):
 
     def _split(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         inner, columns = inputs.tensor_split([-len(self.table.columns)], dim=1)
-        return inner.unflatten(1, (-1, *self.facts["shape"][1:])), columns
+        return inner.unflatten(1, (-1, *self.metadata.shape[1:])), columns
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
         inner = self.inner.occlusion(self.inner_cohort(sample), grid)
@@ -155,7 +155,12 @@ class WithTable(Nested):
         return self.inner.out_of_range(inner) | (self.table.out_of_range(columns) & ~columns.isnan().all(dim=1))
 
     def doubts(self, cohort: Cohort) -> list[str]:
-        return self.inner.doubts(self.inner_cohort(cohort))
+        """A row with no values is ordinary here, since the picture is enough to answer from."""
+        of_inner, of_columns = (
+            self.inner.doubts(self.inner_cohort(cohort)),
+            self.table.strange_values(self._table_cohort(cohort)),
+        )
+        return [" ".join(filter(None, pair)) for pair in zip(of_inner, of_columns, strict=True)]
 
     def plain_vectors(self, inputs: Tensor) -> Tensor:
         return self.inner.plain_vectors(self._split(inputs)[0])
