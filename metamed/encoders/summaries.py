@@ -33,22 +33,14 @@ class Summary(Whitened, Fitted):
     A subclass writes `initialise` and `summarise`. With no training, it takes its statistics from the support set.
     """
 
+    metadata: SummaryMetadata = SummaryMetadata()
+
     def __init__(self, shrinkage: float, *buffers: str) -> None:
         Fitted.__init__(self, *buffers)
         self.shrinkage = shrinkage
 
-    @property
-    def _parts(self) -> list[int]:
-        return (vars(self.metadata) or self.facts).get("parts", [])
-
-    def _take(self, found: Any) -> None:
-        if isinstance(found, dict):
-            self.facts = found
-        else:
-            self.metadata = found
-
-    def initialise(self, cohort: Cohort) -> Any:
-        """The encoder's `SummaryMetadata`, from the first data that it sees."""
+    def initialise(self, cohort: Cohort) -> SummaryMetadata:
+        """The encoder's metadata, from the first data that it sees."""
         raise NotImplementedError
 
     def summarise(self, cohort: Cohort) -> Tensor:
@@ -57,17 +49,17 @@ class Summary(Whitened, Fitted):
 
     def build(self) -> None:
         """Create the layers that follow from the metadata."""
-        self.whitening = Whitening(self._parts, self.shrinkage)
+        self.whitening = Whitening(self.metadata.parts, self.shrinkage)
 
     @property
     def fits_on_support(self) -> bool:
         return True
 
     def setup(self, cohort: Cohort) -> None:
-        if not self._parts:
+        if not self.metadata.parts:
             self.check_kind(cohort)
             device = device_of(self)
-            self._take(self.initialise(cohort))
+            self.metadata = self.initialise(cohort)
             self.build()
             self.to(device)
 
@@ -79,7 +71,7 @@ class Summary(Whitened, Fitted):
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix = args[:2]
-        if not self._parts and tensor_to_json(state[prefix + "_extra_state"]).get("parts"):
+        if not self.metadata.parts and tensor_to_json(state[prefix + "_extra_state"]).get("parts"):
             self.set_extra_state(state[prefix + "_extra_state"])
             self.build()
             self.to(state[prefix + "whitening.log_weights"].dtype)
@@ -89,7 +81,7 @@ class Summary(Whitened, Fitted):
         self.check_kind(cohort)
         if views:
             raise InputError(f'The encoder "{self.name}" cannot augment its inputs. Leave the augmentation out.')
-        if not self._parts:
+        if not self.metadata.parts:
             raise InputError(
                 "The encoder has not seen any data. Call learner.fit(cohort) first, or use train or adapt."
             )

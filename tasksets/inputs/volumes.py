@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from tasksets.common.cache import digest_of
@@ -107,7 +108,7 @@ class VolumeSchema(PictureSchema):
 
     def read(self, x: Any, options: Options) -> Draft:
         items = self.items(x)
-        if not any(is_path(item) or is_upload(item) or hasattr(item, "columns") for item in items):
+        if not any(is_path(item) or is_upload(item) or isinstance(item, pd.DataFrame) for item in items):
             return Draft.bare(self.of_arrays(x if items[0] is x else items))
         draft = super().read(x, options)
         draft.source = as_volumes(draft.source, KIND)

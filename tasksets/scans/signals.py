@@ -1,8 +1,6 @@
-"""Recordings in WFDB and EDF files, and bringing them to one set of leads, rate and units."""
+"""Recordings in WFDB and EDF files, and bringing them to one rate and one set of units."""
 
-import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
@@ -17,21 +15,40 @@ from tasksets.common.errors import InputError, counted, listed, optional
 from tasksets.common.faults import damaged, decoding
 from tasksets.common.formats import first_bytes
 from tasksets.common.options import AnyPath, Names, names
+from tasksets.scans.leads import indices_of, numbered, unit_factor
 
 SUFFIXES = (".hea", ".edf")
 MAX_SAMPLES = 250_000_000  # Over the leads that are read: 1 GB as float32, or a day of 3 leads at 950 Hz.
-_VOLTS = {"v": 1.0, "mv": 1e-3, "uv": 1e-6, "μv": 1e-6, "nv": 1e-9, "volt": 1.0, "millivolt": 1e-3, "microvolt": 1e-6}
-_PASCALS = {"pa": 1.0, "kpa": 1e3, "mbar": 100.0, "mmhg": 133.322, "cmh2o": 98.0665}
 
 
 class Header(NamedTuple):
-    """What is known of a recording without its samples. `rates` has one for each lead, and `files` hold it all."""
+    """What is known of a recording without its samples.
+
+    Attributes:
+        leads, units, rates: One for each lead. An array's may be empty, if they are not known.
+        seconds: Its length; in samples, if it has no rate.
+        files: All that hold a part of it, its own first.
+    """
 
     leads: tuple[str, ...]
     units: tuple[str, ...]
     rates: tuple[float, ...]
     seconds: float
-    files: tuple[Path, ...]
+    files: tuple[Path, ...] = ()
+
+    @property
+    def rate(self) -> float | None:
+        """The rate of its fastest lead, at which all are read."""
+        return max(self.rates, default=None)
+
+    def samples_at(self, rate: float | None) -> float:
+        """Its length at this rate. An array that states none is taken to have it."""
+        return self.seconds * rate if rate and self.rates else self.seconds
+
+    def only(self, indices: Sequence[int]) -> "Header":
+        """The header of these leads alone."""
+        leads, units, rates = (each and tuple(each[index] for index in indices) for each in self[:3])
+        return Header(leads, units, rates, self.seconds, self.files)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,49 +67,54 @@ class Signal:
     units: Sequence[str] = ()
 
     def at(self, rate: float | None) -> "Signal":
-        """Resampled, with its gaps bridged by straight lines."""
-        array = np.stack(list(map(_bridged, self.array))) if np.isnan(self.array).any() else self.array
-        return replace(self, array=_resampled(array, rate / self.rate) if rate and self.rate else array, rate=rate)
+        """The recording resampled to this rate, with its gaps bridged by straight lines."""
+        factor = rate / self.rate if rate and self.rate else 1
+        check_samples("The recording", len(self.array), factor * self.array.shape[1])
+        return replace(self, array=np.stack([_resampled(_bridged(lead), factor) for lead in self.array]), rate=rate)
 
     def in_units(self, units: Sequence[str], name: str) -> "Signal":
-        """Converted, wherever both units are known. `name` is what an error calls the recording."""
+        """The recording converted, wherever both units are known. `name` is what an error calls it."""
         if not units or not self.units or tuple(units) == tuple(self.units):
             return self
-        factors = np.array(list(map(_factor, self.units, units)), np.float32)
-        for place in np.flatnonzero(np.isnan(factors)).tolist():
-            raise InputError(
-                f'{name} has lead "{self.leads[place] if self.leads else place + 1}" in "{self.units[place]}", which '
-                f'cannot be converted to "{units[place]}". Export it in those units.'
-            )
+        leads = (f'{name} has lead "{lead}"' for lead in self.leads or range(1, len(units) + 1))
+        factors = np.array(list(map(unit_factor, self.units, units, leads)), np.float32)
         return replace(self, array=self.array * factors[:, None], units=units)
 
 
-def read_signal(path: AnyPath, leads: Names | None = None) -> Signal:
+def read_signal(path: AnyPath, leads: Names | None = None, start: float = 0, end: float = np.inf) -> Signal:
     """Read a WFDB record, by its `.hea` file or its name, or an EDF file.
 
-    An EDF file's slower leads are resampled to the rate of the fastest that is read.
+    Slower leads are resampled to the rate of the fastest that is read.
 
     Args:
         leads: Those to read, in this order; by default all.
+        start, end: The stretch to read, in seconds; by default all of it.
     """
     file = Path(path).expanduser().absolute()
     file = file if file.is_file() or not Path(f"{file}.hea").is_file() else Path(f"{file}.hea")
     header = read_header(file)
-    places = places_of(names(leads) or header.leads, header.leads, f'"{file}"')
-    rate = max(header.rates[place] for place in places)
-    if (count := round(len(places) * rate * header.seconds)) > MAX_SAMPLES:
-        raise InputError(
-            f'"{file}" has {count:,} samples over {counted(len(places), "lead")}, and the limit is {MAX_SAMPLES:,}. '
-            "Choose fewer with leads=, or split the recording and give its parts one bag=."
-        )
+    indices = indices_of(names(leads) or header.leads, header.leads, f'"{file}"')
+    header, end = header.only(indices), min(end, header.seconds)
+    if not 0 <= start < end:
+        raise InputError(f'"{file}" lasts {header.seconds:g} s, and has nothing from {start:g} s to {end:g} s.')
+    rate = max(header.rates)
+    check_samples(f'"{file}"', len(indices), rate * (end - start))
+    array = np.full((len(indices), round(rate * end) - round(rate * start)), np.nan, np.float32)
     with decoding(file):
-        if _is_edf(file):
-            signals, array = _edf(file).signals, np.empty((len(places), round(rate * header.seconds)), np.float32)
-            for row, place in zip(array, places, strict=True):
-                row[:] = _resampled(signals[place].data, rate / header.rates[place])[: len(row)]
-        else:
-            array = _wfdb().read_record(file, layout="uniform", channels=places, resolution=32).signals.values.T
-    return Signal(array, rate, [header.leads[place] for place in places], [header.units[place] for place in places])
+        stored = (_edf_leads if _is_edf(file) else _wfdb_leads)(file, indices, start, end)
+        for row, lead, own_rate in zip(array, stored, header.rates, strict=True):
+            values = _resampled(lead, rate / own_rate)[: len(row)]
+            row[: len(values)] = values
+    return Signal(array, rate, list(header.leads), list(header.units))
+
+
+def check_samples(name: str, leads: int, samples: float) -> None:
+    """Refuse a recording that would have too many samples at the rate at which it is used."""
+    if (count := round(leads * samples)) > MAX_SAMPLES:
+        raise InputError(
+            f"{name} has {count:,} samples over {counted(leads, 'lead')} at the rate that is used, and the limit is "
+            f"{MAX_SAMPLES:,}. Choose fewer with leads=, or split the recording and give its parts one bag=."
+        )
 
 
 def read_header(file: Path) -> Header:
@@ -118,10 +140,6 @@ def _is_edf(file: Path) -> bool:
     raise InputError(f'"{file}" is not a recording. Give an EDF file, or the .hea file of a WFDB record.')
 
 
-def _wfdb() -> Any:
-    return optional("wfdb", "WFDB records", "signals")
-
-
 def _edf(file: Path) -> Any:
     return optional("edfio", "EDF files", "signals").read_edf(file, lazy_load_data=True, header_encoding="latin-1")
 
@@ -137,75 +155,94 @@ def _edf_header(file: Path) -> Header:
     return Header(leads, units, tuple(each.sampling_frequency for each in edf.signals), edf.duration, (file,))
 
 
+def _edf_leads(file: Path, indices: Sequence[int], start: float, end: float) -> Iterator[NDArray[Any]]:
+    """Each lead in physical units. edfio would give raw counts where a range has a decimal comma, or is unusable."""
+    count = int(first_bytes(file)[252:256])
+    labels = np.fromfile(file, "S16", count, offset=256)
+    ranges = np.fromfile(file, "S8", 4 * count, offset=256 + 104 * count).reshape(4, count).T
+    signals, ranges = _edf(file).signals, ranges[np.char.strip(labels) != b"EDF Annotations"]
+    for index in indices:
+        low, high, digital_low, digital_high = (float(cell.replace(b",", b".")) for cell in ranges[index])
+        if digital_low == digital_high:
+            raise damaged(file, f'the range of lead "{signals[index].label}" is empty')
+        gain = (high - low) / (digital_high - digital_low)
+        yield (signals[index].get_digital_slice(start, end) - digital_low) * gain + low
+
+
+def _wfdb() -> Any:
+    return optional("wfdb", "WFDB records", "signals")
+
+
+def _segments(file: Path, record: Any) -> Iterator[tuple[Path, int, Any]]:
+    """The file, the first frame and the header of each part of a record. A record with no segments is its one part."""
+    if isinstance(record, _wfdb().SingleSegmentHeader):
+        yield file, 0, record
+        return
+    first = 0
+    for segment in record.segments:
+        if segment.name != "~":
+            yield (part := file.parent / f"{segment.name}.hea"), first, _wfdb().read_header(part)
+        first += segment.n_frames
+
+
 def _wfdb_header(file: Path) -> Header:
     record = _wfdb().read_header(file)
-    parts = [file.parent / f"{each.name}.hea" for each in getattr(record, "segments", ()) if each.name != "~"]
-    segments = list(map(_wfdb().read_header, parts)) or [record]
-    data = [file.parent / each.file_name for part in segments for each in part.signals if each.file_name != "~"]
-    if lost := [each.name for each in dict.fromkeys(data) if not each.is_file()]:
+    files, _, parts = zip(*_segments(file, record), strict=True)
+    signals = [each for part in parts for each in part.signals]
+    data = dict.fromkeys(file.parent / each.file_name for each in signals if each.file_name != "~")
+    if lost := [each.name for each in data if not each.is_file()]:
         raise InputError(
             f'"{file}" keeps its samples in {listed(lost)}, which is missing. '
             "Keep a record's files together, or save it as one EDF file."
         )
-    signals = segments[0].signals  # Where the segments differ, the first lists the leads of all.
     frames = record.n_frames or len(_wfdb().read_record(file, layout="uniform", channels=[0]).signals.values)
-    leads, units = tuple(each.name or "" for each in signals), tuple(each.units or "" for each in signals)
-    return Header(leads, units, (record.fs,) * len(leads), frames / record.fs, (file, *parts, *dict.fromkeys(data)))
-
-
-def numbered(leads: Sequence[str]) -> tuple[str, ...]:
-    """The names, made distinct where a file repeats one or has none."""
-    keys = list(map(lead_key, leads))
-    return tuple(
-        f"{lead} {keys[: place + 1].count(key)}".strip() if not key or key in keys[:place] else lead
-        for place, (lead, key) in enumerate(zip(leads, keys, strict=True))
+    # Where the segments differ, the first lists the leads of all, and need not state their units.
+    leads, stated = parts[0].signals, {each.name: each.units for each in reversed(signals) if each.name and each.units}
+    return Header(
+        leads=tuple(each.name or "" for each in leads),
+        units=tuple(each.units or stated.get(each.name, "") for each in leads),
+        rates=tuple(record.fs * (each.samples_per_frame or 1) for each in leads),
+        seconds=frames / record.fs,
+        files=tuple(dict.fromkeys([file, *files, *data])),
     )
 
 
-@lru_cache(2**12)
-def lead_key(lead: str) -> str:
-    """What the spellings of a lead's name share.
-
-    >>> lead_key("EEG FP1-REF") == lead_key("Fp1.") and lead_key("Lead aVR") == lead_key("AVR")
-    True
-    """
-    bare = re.sub(r"^((eeg|ecg|ekg|lead)[\s_:-]+)+(?=\w)|[\s_-]+(ref|le)$", "", lead.strip().casefold())
-    return re.sub(r"[\s._]+", "", bare)
-
-
-def places_of(wanted: Sequence[str], leads: Sequence[str], name: str) -> list[int]:
-    """Where each wanted lead is among `leads`. `name` is what an error calls the recording."""
-    places = {lead_key(lead): place for place, lead in enumerate(leads)}
-    if missing := [lead for lead in wanted if lead_key(lead) not in places]:
-        raise InputError(
-            f"{name} lacks the lead{'s' * (len(missing) > 1)} {listed(missing)}. It has {listed(leads, 30)}. "
-            "Leave it out, or make the model of leads that all recordings have, with leads=."
-        )
-    return [places[lead_key(lead)] for lead in wanted]
+def _wfdb_leads(file: Path, indices: Sequence[int], start: float, end: float) -> Iterator[NDArray[Any]]:
+    """Each lead at its own rate, with all its segments in the header's unit."""
+    record, header = _wfdb().read_header(file), read_header(file)
+    parts = list(_segments(file, record))
+    first, last = int(start * record.fs), None if end == header.seconds else int(np.ceil(end * record.fs))
+    read = _wfdb().read_record(file, layout="expanded", channels=indices, start=first, stop=last, resolution=32).signals
+    for index, lead, per_frame in zip(indices, read.values, read.samples_per_frame, strict=True):
+        name = parts[0][2].signals[index].name
+        for path, offset, part in parts[1:]:
+            unit = next((each.units for each in part.signals if name and each.name == name), None) or ""
+            own = slice(*(per_frame * max(frame - first, 0) for frame in (offset, offset + (part.n_frames or 0))))
+            lead[own] *= unit_factor(unit, header.units[index], f'"{path}" has lead "{name}"')
+        yield lead[round(start * header.rates[index]) - first * per_frame :]
 
 
-def _factor(given: str, wanted: str) -> float:
-    """NaN where the two measure different things."""
-    given, wanted = (unicodedata.normalize("NFKC", unit).casefold().replace(" ", "") for unit in (given, wanted))
-    if given == wanted or not given or not wanted:
-        return 1.0
-    return next((each[given] / each[wanted] for each in (_VOLTS, _PASCALS) if {given, wanted} <= {*each}), np.nan)
-
-
-def _resampled(array: NDArray[Any], factor: float) -> NDArray[Any]:
-    """Along the last axis, through a filter against aliasing."""
+def _resampled(lead: NDArray[Any], factor: float) -> NDArray[Any]:
+    """The lead with `factor` times as many samples, filtered against aliasing. Its gaps stay gaps."""
     if abs(factor - 1) < 1e-6:
-        return array
+        return lead
     from scipy.signal import resample_poly
 
     down, up = Fraction(max(factor, 1 / factor)).limit_denominator(1000).as_integer_ratio()
     up, down = (up, down) if factor < 1 else (down, up)
     # An offset would leave a ripple, as the filter's phases differ slightly in gain.
-    level = array.mean(axis=-1, keepdims=True)
-    return (resample_poly(array - level, up, down, axis=-1, padtype="edge") + level).astype(np.float32, copy=False)
+    level = (whole := _bridged(lead)).mean()
+    values = (resample_poly(whole - level, up, down, padtype="edge") + level).astype(np.float32, copy=False)
+    if whole is not lead:
+        values[np.isnan(lead)[np.arange(len(values)) * down // up]] = np.nan
+    return values
 
 
-def _bridged(lead: NDArray[np.float32]) -> NDArray[np.float32]:
-    gaps, lead = np.isnan(lead), lead.copy()
+def _bridged(lead: NDArray[Any]) -> NDArray[Any]:
+    """The lead with a straight line across each gap; the same array if it has no gap, or nothing else."""
+    gaps = np.isnan(lead)
+    if not gaps.any() or gaps.all():
+        return lead
+    lead = lead.copy()
     lead[gaps] = np.interp(np.flatnonzero(gaps), np.flatnonzero(~gaps), lead[~gaps])
     return lead

@@ -1,11 +1,9 @@
 """Recordings as vectors, by random convolutions."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -13,46 +11,48 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from metamed.backbones.base import Extractor, Parts, short
 from metamed.backbones.encode import encode, preload
-from metamed.backbones.layout import Layout, Part
-from metamed.core.modules import checksum
-from metamed.core.randomness import seeded
+from metamed.core.modules import device_of
+from metamed.core.randomness import generator
 from metamed.core.registry import register
 from metamed.encoders.occlusion import Occlusion, traces
+from metamed.encoders.sequences.convolutions import POOLS, SILENCE, TAPS, Convolutions, WaveformMetadata
 from metamed.encoders.summaries import Summary
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError, counted, listed
+from tasksets.common.errors import InputError, listed
 from tasksets.common.faults import for_all
 from tasksets.inputs.sequences.signals import Recordings
-from tasksets.scans.signals import Signal, lead_key
+from tasksets.scans.leads import usual_leads
+from tasksets.scans.signals import Header, Signal
 
-_TAPS, _MOST_KERNELS, _WIDTH = 9, 32, 8192
-_SECONDS, _FEWEST_SAMPLES, _SAMPLES_IF_NO_RATE = 10, 2048, 5000  # Of the longest window.
-_TO_SETTLE = 32
+_MOST_KERNELS, _WIDTH = 32, 8192
+_SECONDS, _FEWEST_SAMPLES, _SAMPLES_IF_NO_RATE = 10, 1000, 5000  # Of the longest window.
 _ALIGNED = 0.3  # The correlation between recordings' envelopes, which is about 0 where they start anywhere.
+_MOST_TO_COMPARE, _FEWEST_WINDOWS = 32, 4
 _OTHER_UNITS = math.log(100)
-_SILENCE = 1e-12
+_STRETCHES = 24  # Of time, in an explanation.
 
 
 @register("signal")
 class Waveforms(Summary):
-    """Random convolutions of each lead at every time scale, as in ROCKET (Dempster et al., 2020): how strongly and how
-    often each one responds. Beside them stands each lead's size at each scale. A long recording is a bag of windows.
+    """Random convolutions of each lead at every time scale, as in ROCKET (Dempster et al., 2020).
 
-    Its leads, units and rate are those of the first data that it sees, and other recordings are converted to them.
+    It keeps how strongly and how often each kernel responds, and each lead's size at each scale. A long recording is a
+    bag of windows. Its leads, units and rate are those of the first data that it sees, and other recordings are
+    converted to them.
 
     Args:
-        seconds: The length of a window. By default that of a usual recording, up to about 10.
+        seconds: The length of a window. By default that of the longest recording, up to about 10.
         aligned: Whether recordings are cut around an event, such as a heartbeat, so that it matters where in them a
             shape lies. By default the data tell.
         shrinkage: See `Whitening`.
     """
 
     kinds = ("signal",)
-    kernels: Tensor  # [scales, leads, count, _TAPS + 1], each with its threshold last.
+    metadata: WaveformMetadata = WaveformMetadata()
+    kernels: Tensor  # [scales, leads, count, TAPS + 1], each with its threshold last.
     sizes: Tensor  # [leads]: the logarithm of each one's usual size.
-    scale: Tensor  # For each feature, one over its spread.
+    scale: Tensor  # For each feature, one over its standard deviation.
 
     def __init__(self, *, seconds: float | None = None, aligned: bool | None = None, shrinkage: float = 0.03) -> None:
         super().__init__(shrinkage, "kernels", "sizes", "scale")
@@ -60,92 +60,179 @@ class Waveforms(Summary):
             raise InputError(f"seconds={seconds} is no length for a window. Give one above 0.")
         self.seconds, self.aligned = seconds, aligned
 
-    def initialise(self, cohort: Cohort) -> dict[str, Any]:
+    def initialise(self, cohort: Cohort) -> WaveformMetadata:
         source = _recordings(cohort)
-        leads = _usual_leads(source, cohort.rows)
-        rows = cohort.rows[np.unique(np.linspace(0, len(cohort) - 1, _TO_SETTLE).astype(int))]
-        starts, lengths = zip(*for_all(partial(_start, source, leads), rows), strict=True)
-        rate = min((each.rate for each in starts if each.rate), default=None)
+        leads = usual_leads(header.leads for header in for_all(source.header, cohort.rows))
+        headers = for_all(partial(source.header, leads=leads), cohort.rows)
+        rate = min((each.rate for each in headers if each.rate), default=None)
         if self.seconds and not rate:
             raise InputError("seconds= needs the recordings' rate. Give from_arrays its rate=.")
-        usual = np.median(
-            [n * (rate / each.rate if rate and each.rate else 1) for each, n in zip(starts, lengths, strict=True)]
-        )
-        longest = max(_SECONDS * rate, _FEWEST_SAMPLES) if rate else _SAMPLES_IF_NO_RATE
-        window = max(1, round(self.seconds * rate if self.seconds and rate else min(usual, longest)))
-        long = bool(round(usual / window) > 1)
-        aligned = not long and _are_aligned(starts) if self.aligned is None else self.aligned
-        segments, pools = [1, 4, 8] if aligned else [1], ["mean", "amax", "amin"] if long else ["mean"]
+        found = self._covering(WaveformMetadata(leads=leads, rate=rate, pools=["mean"]), headers)
 
-        count, scales = len(starts[0].array), max(1, math.ceil(math.log2(window / _TAPS)))
-        each = min(_MOST_KERNELS, max(2, _WIDTH // (2 * count * scales * sum(segments) * len(pools))))
-        with seeded(0):
-            taps, thresholds = torch.randn(scales, count, each, _TAPS), torch.randn(scales, count, each, 1)
+        aligned = self.aligned
+        if aligned is None:
+            rows = cohort.rows[np.unique(np.linspace(0, len(cohort) - 1, _MOST_TO_COMPARE).astype(int))]
+            aligned = len(found.pools) == 1 and _are_aligned(for_all(partial(source.load, leads=leads), rows))
+        segments = [1, 4, 8] if aligned else [1]
+        count, scales = len(leads) or len(source.load(cohort.rows[0]).array), _scales(found.window)
+        each, random = min(_MOST_KERNELS, max(2, _WIDTH // (2 * count * scales * sum(segments)))), generator(0)
+        taps, thresholds = (torch.randn(scales, count, each, width, generator=random) for width in (TAPS, 1))
         self.kernels = torch.cat([functional.normalize(taps - taps.mean(dim=3, keepdim=True), dim=3), thresholds], 3)
-        parts = [count * scales * width for width in (1, *(each * n for n in segments for _ in range(2)))] * len(pools)
-        units = list(next((each.units for each in starts if each.units), ()))
-        facts = {"leads": leads, "units": units, "rate": rate, "window": window}
-        return facts | {"segments": segments, "pools": pools, "parts": parts}
+        parts = [count * scales * width for width in (1, *(each * n for n in segments for _ in range(2)))]
+        return replace(found, segments=segments, parts=parts * len(found.pools))
+
+    def _covering(self, known: WaveformMetadata, headers: list[Header]) -> WaveformMetadata:
+        """`known` with the units, window and pools that also suit these recordings, in whatever order they come."""
+        rate, lengths = known.rate, [round(header.samples_at(known.rate)) for header in headers]
+        most = max(_SECONDS * rate, _FEWEST_SAMPLES) if rate else _SAMPLES_IF_NO_RATE
+        window = round(self.seconds * rate if self.seconds and rate else min(max(lengths), most))
+        stated = filter(None, [known.units, *(header.units for header in headers)])
+        units = [next(filter(None, each), "") for each in zip(*stated, strict=False)]
+        shortest, longest = min(known.shortest or np.inf, *lengths), max(known.longest, *lengths)
+        found = replace(known, units=units, window=max(window, known.window), shortest=int(shortest), longest=longest)
+        return replace(found, pools=list(POOLS)) if found.count_windows(max(lengths)) > 1 else found
+
+    def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
+        """Where long recordings join earlier strips, all are pooled as if they had come together."""
+        if earlier is not None:
+            self.check_kind(support)
+            known = self.metadata
+            found = self._covering(
+                known, for_all(partial(_recordings(support).header, leads=known.leads), support.rows)
+            )
+            copies = len(found.pools) // len(known.pools)
+            needs_other_kernels = _scales(found.window) > len(self.kernels) or (
+                len(known.segments) > 1 and not self.aligned
+            )
+            if needs_other_kernels and (copies > 1 or known.count_windows(found.window) > 1):
+                raise InputError(
+                    "These recordings are much longer than the model's first ones, which set the time scales that it "
+                    "looks at. Adapt to all the recordings at once."
+                )
+            self.metadata = replace(found, parts=known.parts * copies)
+            self.build()
+            self.to(device_of(self))
+        return super().setup_from_support(support, earlier)
+
+    def join(self, first: Tensor, second: Tensor) -> Tensor:
+        """Strips that were prepared before long recordings came are one window, which each pool gives alike."""
+        return torch.cat([each.repeat(1, sum(self.metadata.parts) // each.shape[1]) for each in (first, second)])
 
     @property
-    def _extractor(self) -> "_Windows":
-        return _Windows(self.facts, self.kernels.float().cpu())
+    def _extractor(self) -> Convolutions:
+        return Convolutions(self.metadata, self.kernels.float().cpu())
 
     @property
-    def _leads(self) -> list[str]:
-        return self.facts["leads"] or [str(number + 1) for number in range(self.kernels.shape[1])]
+    def _usual(self) -> Tensor:
+        """The mean of the prepared inputs that it was fitted to."""
+        return (self.whitening.mean / self.scale).float().cpu()
 
     def summarise(self, cohort: Cohort) -> Tensor:
-        return encode(cohort, self._extractor)
+        inputs = encode(cohort, self._extractor)
+        if any(self.metadata.units):
+            self._check_unstated_units(cohort, self._sizes(inputs))
+        return inputs
 
     def preload(self, cohort: Cohort) -> None:
         preload(cohort, self._extractor)
 
+    def doubts(self, cohort: Cohort) -> list[str]:
+        known, unit = self.metadata, "s" if self.metadata.rate else "samples"
+        # Only examples of several windows teach a learner to look at the strongest window, and not at their mean.
+        of_strips = len(known.pools) == 1 or 0 < known.longest < _FEWEST_WINDOWS * known.window
+
+        def doubt(samples: float) -> str:
+            lasts = f"It lasts {samples / (known.rate or 1):g} {unit}, much"
+            if of_strips and samples > 1.5 * max(known.window, known.longest):
+                return f"{lasts} longer than the model's strips, so a short event would be missed. Score its windows."
+            if samples < min(known.shortest, known.window) / 4:
+                return f"{lasts} less than the model's recordings."
+            return ""
+
+        return list(map(doubt, for_all(partial(self._extractor.samples, _recordings(cohort)), cohort.rows)))
+
     def prepare_instances(self, cohort: Cohort) -> tuple[Iterator[Tensor], list[pd.Index]]:
         """Batches of all windows, each prepared as a recording; and where they lie, in seconds or else in samples."""
-        extractor, source = self._extractor, _recordings(cohort)
+        extractor, source, pools = self._extractor, _recordings(cohort), len(self.metadata.pools)
 
         def spans(row: int) -> pd.Index:
-            starts, length = extractor.spans(extractor.conformed(source, row).shape[1])
-            edges = np.stack([starts, starts + length]) / (self.facts["rate"] or 1)
+            _, starts, length = extractor.windows(source, row)
+            edges = np.stack([starts, starts + length]) / (self.metadata.rate or 1)
             return pd.MultiIndex.from_arrays(edges.round(3), names=["start", "end"])
 
         batches = (some for row in cohort.rows for some in extractor.load(source, row).split(extractor.batch))
         # The highest of many windows is higher than one window, so each pool is reckoned from its usual value.
-        usual = (self.whitening.mean / self.scale).float().cpu().view(len(self.facts["pools"]), -1)
-        alone = (extractor.compute(some)["summary"] + (usual - usual[0]).flatten() for some in batches)
+        usual = self._usual.view(pools, -1)
+        alone = ((extractor.compute(some)["summary"][:, None] + usual - usual[0]).flatten(1) for some in batches)
         return alone, for_all(spans, cohort.rows)
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
-        """A lead is removed by giving its features their usual values. The picture is of the first window."""
-        owners = torch.cat([torch.arange(width) * len(self._leads) // width for width in self.facts["parts"]])
+        """Stretches of time, and then the leads. A lead is removed by giving its features their usual values.
+
+        A stretch is left out of the pooling: in a long recording a run of windows, and in a strip its responses.
+        """
+        extractor, leads = self._extractor, self.metadata.leads or range(1, self.kernels.shape[1] + 1)
+        array, starts, length = windows = extractor.windows(_recordings(sample), sample.rows[0])
+        is_long = len(starts) > 1
+        steps, length = (starts, length) if is_long else (starts[0] + np.arange(length), 1)
+        runs = np.array_split(steps, min(_STRETCHES, len(steps)))
+        stretch_of = torch.repeat_interleave(torch.tensor(list(map(len, runs))))
+        lead_of = torch.cat([torch.arange(width) * len(leads) // width for width in self.metadata.parts])
+
+        @cache
+        def features() -> Tensor:
+            return torch.cat([extractor.compute(some)["summary"] for some in windows.stacked().split(extractor.batch)])
+
+        def pooled(gone: Tensor) -> Tensor:
+            if is_long:
+                return extractor.combine({"summary": features()[~gone]})["summary"]
+            return extractor.combine(extractor(windows.stacked(), ignored=gone))["summary"]
 
         def without(removed: Tensor) -> Tensor:
-            return self.prepare(sample).where(~removed[:, owners], (self.whitening.mean / self.scale).float().cpu())
+            copies = torch.stack(list(map(pooled, removed[:, stretch_of])))
+            return copies.where(~removed[:, len(runs) + lead_of], self._usual)
 
-        start = self._extractor.conformed(_recordings(sample), sample.rows[0])[:, : self.facts["window"]]
-        return Occlusion([f"lead {name}" for name in self._leads], without, traces(start))
+        spans = np.array([(run[0], run[-1] + length) for run in runs])
+        boxes = np.tile([0.0, 1.0], (len(runs), 3, 1))
+        boxes[:, 2] = spans / array.shape[1]
+        rate, unit = self.metadata.rate or 1, "s" if self.metadata.rate else "samples"
+        times = [f"{start:g} to {end:g} {unit}" for start, end in (spans / rate).round(3)]
+        return Occlusion([*times, *(f"lead {name}" for name in leads)], without, traces(_envelope(array)), boxes)
 
     def _sizes(self, inputs: Tensor) -> Tensor:
-        """`[n, leads]`, at each one's strongest scale."""
-        return inputs[:, : self.facts["parts"][0]].unflatten(1, (len(self._leads), -1)).amax(dim=2)
+        """The logarithm of each lead's size at its strongest scale, `[n, leads]`."""
+        return inputs[:, : self.metadata.parts[0]].unflatten(1, (self.kernels.shape[1], -1)).amax(dim=2)
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
-        spreads = inputs.std(dim=0, correction=0).split(self.facts["parts"])
-        # Few recordings say little of one feature's spread, so its part's counts too.
-        self.scale = 1 / torch.cat([each + (0.1 + 5 / len(inputs)) * each.mean() + 1e-3 for each in spreads])
+        deviations = inputs.std(dim=0, correction=0).split(self.metadata.parts)
+        # Few recordings say little of one feature's standard deviation, so its part's counts too.
+        self.scale = 1 / torch.cat([each + (0.1 + 5 / len(inputs)) * each.mean() + 1e-3 for each in deviations])
         super().fit(inputs, labels)
         self.sizes = self._sizes(inputs).median(dim=0).values.round(decimals=1)
 
-    def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
-        sizes = self._sizes(inputs)
-        # A flat lead has come loose, which is no matter of units.
-        gaps = (sizes - self.sizes.to(sizes)).where(sizes > math.log(2 * _SILENCE), 0) if self.sizes.numel() else None
-        if gaps is not None and ((gaps > _OTHER_UNITS).all() or (gaps < -_OTHER_UNITS).all()):
+    def _check_unstated_units(self, cohort: Cohort, sizes: Tensor) -> None:
+        """Refuse recordings that leave out a unit, and are plainly not in that of the others."""
+        source = _recordings(cohort)
+        stated = [source.header(row, self.metadata.leads).units or [""] * sizes.shape[1] for row in cohort.rows]
+        unstated = torch.from_numpy((np.array(stated) == "") & (np.array(self.metadata.units) != ""))
+        usual = self.sizes.cpu() if self.sizes.numel() else sizes.masked_fill(unstated, torch.nan).nanmedian(0).values
+        gaps = _gaps(sizes, usual).where(unstated, torch.nan).nanmedian(dim=1).values
+        if (odd := gaps.abs() > _OTHER_UNITS).any():
+            names = ", ".join(map(source.name, cohort.rows[odd.numpy()][:20]))
             raise InputError(
-                f"These recordings are about {gaps.median().exp():.3g} times the size of the model's. "
-                "Convert them to its units, or state theirs with units=."
+                f"No unit is stated in {names}, where the values are "
+                f"about {gaps[odd].median().exp():.3g} times the size of the others'. Convert them to "
+                f"{listed(dict.fromkeys(self.metadata.units))}, or state their units."
             )
+
+    def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
+        if self.sizes.numel():
+            gaps = _gaps(self._sizes(inputs), self.sizes.to(inputs))
+            if (gaps > _OTHER_UNITS).all() or (gaps < -_OTHER_UNITS).all():
+                raise InputError(
+                    f"These recordings are about {gaps.median().exp():.3g} times the size of the model's. "
+                    "Convert them to its units, or state theirs with units=."
+                )
 
     def out_of_range(self, inputs: Tensor) -> Tensor:
         return ((self._sizes(inputs) - self.sizes).abs() > _OTHER_UNITS).any(dim=1)
@@ -154,99 +241,33 @@ class Waveforms(Summary):
         return inputs * self.scale if self.scale.numel() else inputs
 
 
-class _Windows(Extractor):
-    """Cuts a recording into windows, finds the features of each, and pools them."""
-
-    def __init__(self, facts: dict[str, Any], kernels: Tensor) -> None:
-        self.facts, self.kernels = facts, kernels
-        self.key = f"windows {short(sorted(facts.items()))} {checksum([kernels])}"
-        self.layout = Layout(summary=Part((sum(facts["parts"]),)))
-        self.on_disk = len(facts["pools"]) > 1  # A short recording is encoded about as fast as it would be looked up.
-        self.batch = max(1, 2**20 // (kernels.shape[1] * kernels.shape[2] * facts["window"]))
-
-    def conformed(self, source: Recordings, row: int) -> np.ndarray:
-        """`[leads, samples]` in the model's leads, units and rate."""
-        leads, rate, name = self.facts["leads"], self.facts["rate"], source.name(row)
-        signal = source.load(row, leads)
-        if len(signal.array) != (count := self.kernels.shape[1]):
-            raise InputError(
-                f"{name} has {counted(len(signal.array), 'lead')}, and the model takes {listed(leads) or count}. "
-                "Give each recording as [leads, samples], and put a single one in a list."
-            )
-        if signal.rate and not rate:
-            raise InputError(
-                f"{name} has {signal.rate:g} samples a second, and the model was made of arrays with no stated rate. "
-                "Make it again with rate=, or give an array at the rate of those."
-            )
-        if len(empty := np.flatnonzero(np.isnan(signal.array).all(axis=1))):
-            raise InputError(
-                f'{name} has no values in lead "{leads[empty[0]] if leads else empty[0] + 1}". '
-                "Leave it out, or make the model of other leads, with leads=."
-            )
-        return signal.in_units(self.facts["units"], name).at(rate).array
-
-    def spans(self, samples: int) -> tuple[np.ndarray, int]:
-        """The starts and the length of equal windows that leave nothing out."""
-        count = max(1, round(samples / self.facts["window"]))
-        length = math.ceil(samples / count)
-        return np.linspace(0, samples - length, count).round().astype(int), length
-
-    def load(self, source: Recordings, row: int) -> Tensor:
-        """`[windows, leads, samples]`."""
-        array = self.conformed(source, row)
-        starts, length = self.spans(array.shape[1])
-        return torch.from_numpy(np.stack([array[:, start : start + length] for start in starts]))
-
-    def __call__(self, pieces: Tensor) -> Parts:
-        """Each window's summary as a recording of its own. Within every part, the leads come one after another."""
-        wave = pieces - pieces[..., :1]  # So that a flat lead is exactly 0.
-        wave -= wave.mean(dim=2, keepdim=True)
-        size = wave.square().mean(dim=2, keepdim=True).sqrt()
-        wave, finest, scales = wave / size.clamp(min=_SILENCE), self.facts["segments"][-1], []
-        for scale, kernels in enumerate(self.kernels):
-            # From the second scale on, taps lie two samples apart, so that the pooling before them aliases little.
-            wave, gap = functional.avg_pool1d(wave, 2, ceil_mode=True) if scale > 1 else wave, min(scale + 1, 2)
-            padded = functional.pad(wave, (_TAPS // 2 * gap,) * 2, mode="replicate")
-            places = torch.linspace(0, wave.shape[2] - 1, math.ceil(wave.shape[2] / finest) * finest).round().long()
-            taps = padded[..., places + gap * torch.arange(_TAPS)[:, None]]
-            responses = (kernels[..., :-1] @ taps).unflatten(3, (finest, -1))
-            strongest, spread = responses.amax(dim=4), (taps - taps.mean(dim=2, keepdim=True)).norm(dim=(2, 3))
-            # A ramp in place of a step keeps rounding from changing the count.
-            often = responses.sub_(kernels[..., -1:, None] - 0.05).clamp_(0, 0.1).mean(dim=4) * 10
-            scales.append((size[..., 0] * spread / taps[0, 0].numel() ** 0.5, strongest, often))
-        sizes, strongest, often = (torch.stack(each, dim=2) for each in zip(*scales, strict=True))
-        parts = [sizes.clamp(min=_SILENCE).log()]
-        for count in self.facts["segments"]:
-            parts += [strongest.unflatten(4, (count, -1)).amax(dim=5), often.unflatten(4, (count, -1)).mean(dim=5)]
-        return {"summary": torch.cat([part.flatten(1) for part in parts] * len(self.facts["pools"]), dim=1)}
-
-    def combine(self, parts: Parts) -> Parts:
-        pools = zip(self.facts["pools"], parts["summary"].chunk(len(self.facts["pools"]), dim=1), strict=True)
-        return {"summary": torch.cat([getattr(torch, name)(windows, dim=0) for name, windows in pools])}
-
-
 def _recordings(cohort: Cohort) -> Recordings:
     assert isinstance(cohort.source, Recordings)
     return cohort.source
 
 
-def _usual_leads(source: Recordings, rows: np.ndarray) -> list[str]:
-    """Those that at least half of the recordings have. One that lacks any is then refused by name."""
-    found = [(lead_key(lead), lead) for row in rows for lead in source.leads_of(row)]
-    counts, spellings = Counter(key for key, _ in found), dict(reversed(found))
-    least = min(len(rows) / 2, max(counts.values(), default=0))
-    return [spellings[key] for key, count in counts.items() if count >= least]
+def _scales(window: int) -> int:
+    """The number of time scales, each twice the last, at which kernels fit in a window."""
+    return max(1, math.ceil(math.log2(window / TAPS)))
 
 
-def _start(source: Recordings, leads: list[str], row: int) -> tuple[Signal, int]:
-    """The first part of a recording, so that a sample of long ones fits in memory; and its whole length."""
-    signal = source.load(row, leads)
-    return replace(signal, array=np.nan_to_num(signal.array[:, : 2**16])), signal.array.shape[1]
+def _gaps(sizes: Tensor, usual: Tensor) -> Tensor:
+    """How far logarithms of sizes lie above the usual ones. A flat lead has come loose, which is no matter of units."""
+    return (sizes - usual).where(sizes > math.log(2 * SILENCE), 0)
 
 
-def _are_aligned(signals: tuple[Signal, ...]) -> bool:
+def _envelope(array: np.ndarray) -> np.ndarray:
+    """The lowest and the highest value of each lead in up to 2,048 stretches, in turn. Drawn, it hides no spike."""
+    starts = np.arange(0, array.shape[1], math.ceil(array.shape[1] / 2048))
+    return np.dstack([pick.reduceat(array, starts, axis=1) for pick in (np.minimum, np.maximum)]).reshape(
+        len(array), -1
+    )
+
+
+def _are_aligned(signals: list[Signal]) -> bool:
     """Whether the recordings are lively in the same places."""
-    changes = (torch.from_numpy(each.array).diff(prepend=torch.from_numpy(each.array[:, :1])).abs() for each in signals)
+    arrays = (torch.from_numpy(each.array).nan_to_num() for each in signals)
+    changes = (each.diff(prepend=each[:, :1]).abs() for each in arrays)
     envelopes = torch.stack([functional.adaptive_avg_pool1d(each, 64).sum(dim=0) for each in changes])
     envelopes, count = functional.normalize(envelopes - envelopes.mean(dim=1, keepdim=True)), len(signals)
     return count > 1 and bool((envelopes.sum(dim=0).square().sum() - count) / (count * (count - 1)) > _ALIGNED)

@@ -49,6 +49,15 @@ class FileSchema(Schema):
         raise NotImplementedError
 
     @classmethod
+    def check_files(cls, source: Any) -> None:
+        """Name all the damaged files of a cohort's source at once. Those to predict fail one by one, when used."""
+
+    @classmethod
+    def samples_among(cls, files: Sequence[Path]) -> list[Path]:
+        """The files of a folder or an upload that are samples, and no mere parts of one."""
+        return list(files)
+
+    @classmethod
     def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> Draft | None:
         if (
             roles.features
@@ -59,15 +68,8 @@ class FileSchema(Schema):
         options.refuse(cls.description, "categories", "ontology", "mask", "question", "series")
         roles.taken["path"], files = column, named_files(sheet, column, options, cls._all_suffixes())
         found = text_columns(_places(files), sheet.cells.index)
-        return Draft(
-            cls.of_files(files, options),
-            sheet.cells,
-            sheet.name,
-            roles.taken,
-            found,
-            sheet.notes,
-            folder_of(sheet, options),
-        )
+        cls.check_files(source := cls.of_files(files, options))
+        return Draft(source, sheet.cells, sheet.name, roles.taken, found, sheet.notes, folder_of(sheet, options))
 
     @classmethod
     def claim_path(cls, path: Path, options: Options) -> Draft | None:
@@ -82,15 +84,16 @@ class FileSchema(Schema):
         files = cls._under(folder)
         labels, table = classes_of(files, folder)
         found = text_columns(_places(files) | {"label": labels}, table.index)
-        return Draft(cls.of_files(files, options), table, f'"{folder}"', found=found, folder=folder)
+        cls.check_files(source := cls.of_files(files, options))
+        return Draft(source, table, f'"{folder}"', found=found, folder=folder)
 
     def read(self, x: Any, options: Options) -> Draft:
         items = self.items(x)
         if all(map(is_upload, items)):
             uploads = Files.of_uploads(items)
-            files = [Path(str(each)) for each in uploads.locations]
+            files = self.samples_among([Path(str(each)) for each in uploads.locations])
             with without_folders(files):
-                source = self.of_files(files, options, uploads)
+                self.check_files(source := self.of_files(files, options, uploads))
             return Draft(source, pd.DataFrame({"path": [each.name for each in files]}))
         if not all(is_path(item) or isinstance(item, pd.DataFrame) for item in items):
             raise InputError(f"This model takes {self.description}. Give files, folders, or a sheet that lists them.")
@@ -159,7 +162,7 @@ class FileSchema(Schema):
         files = [file for file in files_under(folder) if file.name.lower().endswith(cls._all_suffixes())]
         if not files:
             raise InputError(f'"{folder}" holds no {cls.description} ({", ".join(cls._all_suffixes())}). Check it.')
-        return files
+        return cls.samples_among(files)
 
     def _files(self, item: Any) -> list[Path]:
         spelt = (Path(f"{item}{suffix}").expanduser() for suffix in ("", *self.suffixes))

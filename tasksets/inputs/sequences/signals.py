@@ -3,12 +3,14 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
@@ -21,7 +23,8 @@ from tasksets.inputs.base import Rows, Source
 from tasksets.inputs.files.listings import FileSchema
 from tasksets.inputs.files.source import key_of
 from tasksets.inputs.schema import Draft, is_path, is_upload
-from tasksets.scans.signals import MAX_SAMPLES, SUFFIXES, Signal, numbered, places_of, read_header, read_signal
+from tasksets.scans.leads import index_of, indices_of, numbered
+from tasksets.scans.signals import MAX_SAMPLES, SUFFIXES, Header, Signal, read_header, read_signal
 
 
 class Recordings(Source):
@@ -41,19 +44,28 @@ class Recordings(Source):
     def name(self, row: int) -> str:
         return f'"{item}"' if isinstance(item := self.items[row], Path) else f"Recording {row}"
 
-    def leads_of(self, row: int) -> Sequence[str]:
-        item = self.items[row]
-        return self.leads or (read_header(item) if isinstance(item, Path) else item).leads
+    def header(self, row: int, leads: Sequence[str] = ()) -> Header:
+        """The header of what `load` gives."""
+        whole = _header(self.items[row])
+        return whole.only(self._indices(row, leads)) if whole.leads else whole
 
-    def load(self, row: int, leads: Sequence[str] = ()) -> Signal:
-        """With these leads, in this order. An array that names no leads is as it was given."""
-        item, leads = self.items[row], leads or self.leads
+    def load(self, row: int, leads: Sequence[str] = (), start: float = 0, end: float = np.inf) -> Signal:
+        """A recording with these leads, in this order. An array that names no leads keeps all of its own.
+
+        `start` and `end` choose a stretch, in seconds, or in samples if it has no rate.
+        """
+        item, header = self.items[row], self.header(row, leads)
         if isinstance(item, Path):
-            return read_signal(item, leads)
-        if not leads or not item.leads:
-            return item
-        places = places_of(leads, item.leads, self.name(row))
-        return Signal(item.array[places], item.rate, leads, item.units and [item.units[place] for place in places])
+            return read_signal(item, header.leads, start, end)
+        first, last = (round(min(time, header.seconds) * (item.rate or 1)) for time in (start, end))
+        array = item.array[self._indices(row, leads) or slice(None), first:last]
+        return Signal(array, item.rate, header.leads, header.units)
+
+    def _indices(self, row: int, leads: Sequence[str]) -> list[int]:
+        own = _header(self.items[row]).leads
+        if self.leads and (left_out := [lead for lead in leads if index_of(lead, self.leads) is None]):
+            raise InputError(f"The model needs the leads {listed(left_out)}, which leads= does not name. Leave it out.")
+        return indices_of(leads or self.leads or own, own, self.name(row)) if own else []
 
     def take(self, rows: Rows) -> "Recordings":
         return Recordings([self.items[row] for row in rows], self.leads, self._keep)
@@ -66,11 +78,16 @@ class Recordings(Source):
         return for_all(_key, [self.items[row] for row in rows])
 
     def identities(self, rows: Rows) -> list[str | None]:
-        """A digest of the samples, which copies share whatever their names and headers."""
+        """A digest of all leads' samples, which copies share whatever their names, headers and chosen leads."""
 
         def identity(row: int) -> str:
-            item = self.items[row]
-            return _identity(item, _key(item), self.leads) if isinstance(item, Path) else _digest(item.array)
+            if not isinstance(item := self.items[row], Path):
+                return _digest(item.array)
+            try:
+                return _identity(item, _key(item))
+            except InputError:  # A file that is too large or faulty in its other leads is known by its bytes.
+                self.load(row)
+                return _key(item)
 
         return list(for_all(identity, rows, "Looking for copies" if len(rows) > 100 else ""))
 
@@ -107,8 +124,20 @@ class SignalSchema(FileSchema):
 
     @classmethod
     def of_files(cls, files: Sequence[Path], options: Options, keep: object = None) -> Recordings:
-        for_all(read_header, files, "Reading headers")
         return Recordings(files, options.leads, keep)
+
+    @classmethod
+    def check_files(cls, source: Recordings) -> None:
+        for_all(read_header, [item for item in source.items if isinstance(item, Path)], "Reading headers")
+
+    @classmethod
+    def samples_among(cls, files: Sequence[Path]) -> list[Path]:
+        """The recordings among these files, without the segments and the data files that are parts of one."""
+        parts = set[Path]()
+        for file in files:
+            with suppress(InputError):  # A layout has no samples by itself. Any other fault is named later.
+                parts.update(read_header(file).files[1:])
+        return [file for file in files if file not in parts]
 
     @classmethod
     def of_arrays(
@@ -125,8 +154,9 @@ class SignalSchema(FileSchema):
 
     def read(self, x: Any, options: Options) -> Draft:
         items = self.items(x)
-        if all(is_path(item) or is_upload(item) or hasattr(item, "columns") for item in items):
+        if all(is_path(item) or is_upload(item) or isinstance(item, pd.DataFrame) for item in items):
             return super().read(items, options)
+        options.refuse("arrays", "leads")
         return Draft.bare(self.of_arrays(x if items[0] is x else items))
 
 
@@ -151,15 +181,22 @@ def _checked(signal: Signal, row: int) -> Signal:
     return replace(signal, array=array, rate=signal.rate and float(signal.rate), leads=leads, units=units)
 
 
+def _header(item: Path | Signal) -> Header:
+    if isinstance(item, Path):
+        return read_header(item)
+    rates = (item.rate,) * len(item.array) if item.rate else ()
+    return Header(tuple(item.leads), tuple(item.units), rates, item.array.shape[1] / (item.rate or 1))
+
+
 def _key(item: Path | Signal) -> str:
     if isinstance(item, Path):
         return key_of(read_header(item).files)
     return _digest(item.array, item.rate, item.leads, item.units)
 
 
-@cached(LRUCache(2**17), key=lambda file, key, leads: (key, leads), lock=Lock())
-def _identity(file: Path, key: str, leads: Sequence[str]) -> str:
-    return _digest(read_signal(file, leads).array)
+@cached(LRUCache(2**17), key=lambda file, key: key, lock=Lock())
+def _identity(file: Path, key: str) -> str:
+    return _digest(read_signal(file).array)
 
 
 def _digest(array: NDArray[np.float32], *about: object) -> str:
