@@ -1,11 +1,11 @@
-"""What every extractor offers."""
+"""The base class of extractors, and the pipeline that loads inputs and computes on them in batches."""
 
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import Any
 
 import torch
@@ -15,10 +15,10 @@ from metamed.backbones.layout import Layout
 from metamed.backbones.workers import across_cores, ahead
 from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError
-from tasksets.common.views import View
+from tasksets.common.views import View, apply_views
 
 Parts = dict[str, Tensor]
-_MOST_LOADERS = 4  # Each may hold a whole volume.
+_VOLUME_LOADERS = 4  # Each holds a whole volume in memory.
 
 
 class Extractor(ABC):
@@ -27,10 +27,11 @@ class Extractor(ABC):
     An input is one or more pieces, such as a volume's slices. The extractor turns each piece into named parts.
 
     Attributes:
-        key: Names all that the parts depend on but for the input: preprocessing, weights, runtime and precision.
+        key: Names everything but the input that the parts depend on: preprocessing, weights, runtime and precision.
         layout: The parts of one input.
-        batch: The most pieces a call.
-        on_disk: False if its parts are kept in memory alone.
+        batch: The largest number of pieces in one call.
+        on_disk: False if its parts are cached in memory alone.
+        device: Where it computes.
     """
 
     key: str
@@ -45,63 +46,88 @@ class Extractor(ABC):
 
     @abstractmethod
     def __call__(self, pieces: Tensor) -> Parts:
-        """`[n, ...]` to each part `[n, *shape]`, on the CPU. Several threads may call it at once."""
+        """The parts `[n, *shape]` of pieces `[n, ...]`, left on its device. Several threads may call it at once."""
 
     def compute(self, pieces: Tensor) -> Parts:
-        """Call it without gradients, and out of reach of a caller's autocast, which its key does not name."""
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            return self(pieces)
+        """The parts of these pieces on the CPU, as the cache would get them. Nothing is cached."""
+        return {name: part.cpu() for name, part in self._plainly(pieces).items()}
 
     def combine(self, parts: Parts) -> Parts:
-        """An input's parts `[*shape]` from its pieces' `[pieces, *shape]`: their mean."""
+        """An input's parts `[*shape]` from its pieces' `[pieces, *shape]`. By default their mean."""
         return {name: part.mean(dim=0) if len(part) > 1 else part[0] for name, part in parts.items()}
 
     def loads_ahead(self, source: Any) -> bool:
         """Whether `load` is slow for this source, and safe on several threads."""
         return False
 
+    def load_for_batch(self, source: Any, row: int) -> Tensor:
+        """One input's pieces as `batches` takes them. An extractor may leave some preprocessing until then."""
+        return self.load(source, row)
+
+    def batches(self, pieces: Iterator[Tensor]) -> Iterator[Tensor]:
+        """The pieces in their order, in batches on its device."""
+        for _, alike in groupby(pieces, key=Tensor.size):
+            while some := list(islice(alike, self.batch)):
+                yield queued(torch.stack(some), self.device)
+
     def run(self, source: Any, rows: Sequence[int], views: Sequence[View]) -> Generator[Parts | InputError, None, None]:
         """For each row in turn, its parts or what is wrong with it. Loading overlaps with computing."""
-        waiting: deque[int | InputError] = deque()  # How many pieces each input has that is not yet whole.
-        finished: deque[Parts] = deque()
+        waiting: deque[int | InputError] = deque()  # For each input that is not yet complete, its number of pieces.
+        piece_views: deque[View] = deque()
+        computed: dict[str, deque[Tensor]] = {name: deque() for name in self.layout}  # Of those inputs' pieces.
 
         def pieces(loaded: Iterable[Tensor | InputError]) -> Iterator[Tensor]:
             for each, view in zip(loaded, views, strict=True):
                 waiting.append(each if isinstance(each, InputError) else len(each))
                 if not isinstance(each, InputError):
-                    yield from view.apply(each)  # In this thread, since a view seeds torch's one generator.
+                    piece_views.extend([view] * len(each))
+                    yield from each
 
-        def whole() -> Iterator[Parts | InputError]:
-            while waiting and (isinstance(waiting[0], InputError) or waiting[0] <= len(finished)):
+        def complete() -> Iterator[Parts | InputError]:
+            while waiting and (isinstance(waiting[0], InputError) or waiting[0] <= min(map(len, computed.values()))):
                 if isinstance(count := waiting.popleft(), InputError):
                     yield count
                 else:
-                    own = [finished.popleft() for _ in range(count)]
-                    yield self.combine({name: torch.stack([each[name] for each in own]) for name in self.layout})
+                    own = {name: [part.popleft() for _ in range(count)] for name, part in computed.items()}
+                    yield self.combine({name: torch.cat(each) if count > 1 else each[0] for name, each in own.items()})
 
         cores, on_cpu = torch.get_num_threads(), self.device.type == "cpu"
-        load, call = partial(self._loaded, source), self.compute
-        threaded = len(rows) > 1 and (cores > 1 or not on_cpu) and self.loads_ahead(source)
-        with ahead(load, rows, min(cores, _MOST_LOADERS)) if threaded else nullcontext(map(load, rows)) as loaded:
-            batches = self._batches(pieces(loaded))
-            with across_cores(call, batches, cores) if on_cpu else ahead(call, batches, 1) as results:
+        load = partial(self._loaded, source)
+        first, others = load(rows[0]), rows[1:]
+        single = isinstance(first, Tensor) and len(first) == 1
+        loaders, lead = (cores, self.batch) if single else (min(cores, _VOLUME_LOADERS), 0)
+        threaded = len(others) and (cores > 1 or not on_cpu) and self.loads_ahead(source)
+        with ahead(load, others, loaders, lead=lead) if threaded else nullcontext(map(load, others)) as loaded:
+            batches = (
+                apply_views(batch, [piece_views.popleft() for _ in range(len(batch))])
+                for batch in self.batches(pieces(chain([first], loaded)))
+            )
+            with across_cores(self._plainly, batches, cores) if on_cpu else ahead(self._plainly, batches, 1) as results:
                 for parts in results:
-                    finished.extend(dict(zip(parts, each, strict=True)) for each in zip(*parts.values(), strict=True))
-                    yield from whole()
-        yield from whole()
+                    for name in computed:
+                        computed[name].extend(parts[name].split(1))
+                    yield from complete()
+        yield from complete()
+
+    def _plainly(self, pieces: Tensor) -> Parts:
+        """Call it without gradients, and out of reach of a caller's autocast, which its key does not name."""
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            return self(pieces)
 
     def _loaded(self, source: Any, row: int) -> Tensor | InputError:
         try:
-            return self.load(source, row)
+            return self.load_for_batch(source, row)
         except InputError as error:
             return InputError(str(error))  # Without the traceback, which holds on to the pixels.
 
-    def _batches(self, pieces: Iterator[Tensor]) -> Iterator[Tensor]:
-        for _, alike in groupby(pieces, key=Tensor.size):
-            while some := list(islice(alike, self.batch)):
-                yield torch.stack(some).pin_memory() if self.device.type == "cuda" else torch.stack(some)
+
+def queued(tensor: Tensor, device: torch.device) -> Tensor:
+    """The tensor on the device. A copy to CUDA goes through pinned memory, so that nobody waits for it."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def short(value: object) -> str:
-    """A digest of its `repr`, since every entry in the cache holds its own key."""
+    """A short digest of the value's `repr`, for use in a cache key."""
     return digest_of(repr(value))[:16]

@@ -4,19 +4,20 @@ import time
 from collections import deque
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from metamed.backbones.base import Extractor
+from metamed.backbones.base import Extractor, Parts, queued
 from metamed.backbones.cache import FEATURES
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
 from tasksets.common.views import View
 
-_SECONDS_A_WRITE = 1  # Each write waits for the disk.
+_SECONDS_A_WRITE = 0.5  # Each write is one transaction.
 
 
 class Inputs(NamedTuple):
@@ -32,17 +33,22 @@ def encode(
     views: Sequence[View] | None = None,
     parts: Iterable[str] | None = None,
     disk: bool = True,
+    device: torch.device | None = None,
 ) -> Tensor:
-    """Float32 `[n, width]`, laid out as `extractor.layout.only(parts)`. The values are the same whether cached or not.
+    """The extractor's outputs, float32 `[n, width]`. They are the same whether they were cached or not.
+
+    They are laid out as `extractor.layout.only(parts)`.
 
     Args:
         views: A change to each input.
-        parts: Those to give; by default all. The others are neither read nor held in memory.
+        parts: The names of the parts to return; by default all. The others are neither read nor held in memory.
         disk: False leaves the disk alone.
+        device: Where to return them; by default the CPU. They travel there as stored, in one copy for each part.
     """
     layout = extractor.layout.only(parts)
     stored = packed(cohort, extractor, views, layout, disk)
-    return layout.join({name: part.unpack(stored[name]) for name, part in layout.items()})
+    moved = {name: queued(raw, device or raw.device) for name, raw in stored.items()}
+    return layout.join({name: part.unpack(moved[name]) for name, part in layout.items()})
 
 
 def packed(
@@ -52,7 +58,7 @@ def packed(
     parts: Iterable[str] | None = None,
     disk: bool = True,
 ) -> dict[str, Tensor]:
-    """As `encode`, but each part as stored: uint8 `[n, bytes]`, any rows of which `Part.unpack` reads."""
+    """Each part as it is stored, uint8 `[n, bytes]`. `Part.unpack` reads any of its rows, on any device."""
     job = _Job(cohort, extractor, views, parts, disk)
     found = FEATURES.get(job.keys(job.parts), job.on_disk)
     found |= job.computed(found)
@@ -68,6 +74,8 @@ def preload(cohort: Cohort | Inputs, extractor: Extractor, parts: Iterable[str] 
 
 
 class _Job:
+    """The cache keys of one request, and the work of computing what is missing."""
+
     def __init__(
         self,
         cohort: Cohort | Inputs,
@@ -77,11 +85,10 @@ class _Job:
         disk: bool,
     ) -> None:
         self.cohort, self.extractor, self.parts = cohort, extractor, list(extractor.layout.only(parts))
-        self.views, self.on_disk = views or [View()] * len(cohort.rows), disk and extractor.on_disk
-        endings = {view: f" {extractor.key} {view[:]}" for view in set(self.views)}
-        self.inputs = [
-            key + endings[view] for key, view in zip(cohort.source.keys(cohort.rows), self.views, strict=True)
-        ]
+        contents, views = cohort.source.keys(cohort.rows), views or [View()] * len(cohort.rows)
+        self.views = [view.fixed(content) for view, content in zip(views, contents, strict=True)]
+        self.inputs = [f"{each} {extractor.key} {view.key}" for each, view in zip(contents, self.views, strict=True)]
+        self.on_disk = disk and extractor.on_disk and not any(view.transform for view in views)
         self._endings = {name: f" {name} {part.dtype} {part.key}" for name, part in extractor.layout.items()}
 
     def keys(self, parts: Sequence[str]) -> list[str]:
@@ -90,25 +97,22 @@ class _Job:
     def computed(self, done: Container[str]) -> Iterator[tuple[str, bytes]]:
         """Compute and cache what is not done. Bad inputs are named together at the end, so the others' work is kept."""
         endings = [self._endings[name] for name in self.parts]
-        places = {key: i for i, key in enumerate(self.inputs) if any(key + each not in done for each in endings)}
-        if not places:
+        missing = {key: i for i, key in enumerate(self.inputs) if any(key + each not in done for each in endings)}
+        if not missing:
             return
-        rows, views = [self.cohort.rows[i] for i in places.values()], [self.views[i] for i in places.values()]
+        rows, views = [self.cohort.rows[i] for i in missing.values()], [self.views[i] for i in missing.values()]
+        on_cpu = self.extractor.device.type == "cpu"
         faults: dict[str, None] = {}
         unwritten: dict[str, bytes] = {}
-        written, bar = time.monotonic(), tqdm(places, "Encoding", unit="sample", disable=None, delay=1, leave=False)
+        written, bar = time.monotonic(), tqdm(missing, "Encoding", unit="sample", disable=None, delay=1, leave=False)
         try:
             with closing(self.extractor.run(self.cohort.source, rows, views)) as results:
-                for key, parts in zip(bar, results, strict=True):
-                    if isinstance(parts, InputError):
-                        faults[str(parts)] = None
-                        continue
-                    # The disk gets every part, so that asking for another does not run the extractor again.
-                    names = self.extractor.layout if self.on_disk else self.parts
-                    entries = {
-                        key + self._endings[name]: self.extractor.layout[name].pack(parts[name]) for name in names
-                    }
-                    FEATURES.remember(asked := {key + each: entries[key + each] for each in endings})
+                keyed = zip(bar, results, strict=True)
+                while some := dict(islice(keyed, 1 if on_cpu else self.extractor.batch)):
+                    faults |= {str(each): None for each in some.values() if isinstance(each, InputError)}
+                    good = {key: each for key, each in some.items() if not isinstance(each, InputError)}
+                    entries = self._entries(good) if good else {}
+                    FEATURES.remember(asked := {key + each: entries[key + each] for key in good for each in endings})
                     unwritten |= entries if self.on_disk else {}
                     if time.monotonic() > written + _SECONDS_A_WRITE:
                         FEATURES.write(unwritten)
@@ -116,6 +120,20 @@ class _Job:
                     yield from asked.items()
         finally:
             FEATURES.write(unwritten)
+            if on_cpu and self.on_disk:  # A GPU is faster than the disk, and its caller goes on meanwhile.
+                FEATURES.flush()
         if faults:
             heading = [f"{counted(len(faults), 'input')} cannot be read:"] * (len(faults) > 1)
             raise InputError("\n".join([*heading, *faults]))
+
+    def _entries(self, inputs: dict[str, Parts]) -> dict[str, bytes]:
+        """The cache's entries for these inputs. They are packed on the extractor's device, and leave it in one copy."""
+        # The disk gets every part, so that asking for another does not run the extractor again.
+        layout = self.extractor.layout.only(None if self.on_disk else self.parts)
+        stored = [part.pack(torch.stack([each[name] for each in inputs.values()])) for name, part in layout.items()]
+        on_host = torch.cat(stored, dim=1).cpu().split([each.shape[1] for each in stored], dim=1)
+        return {
+            key + self._endings[name]: row.tobytes()
+            for name, rows in zip(layout, on_host, strict=True)
+            for key, row in zip(inputs, rows.numpy(), strict=True)
+        }

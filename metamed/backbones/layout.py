@@ -1,4 +1,4 @@
-"""Named parts of one vector, and the types that they are stored in."""
+"""Named parts of one vector, and the types in which the cache stores them."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ class Part(NamedTuple):
     Attributes:
         shape: For one input.
         dtype: What the cache stores. Any float type rounds. `torch.uint8` spreads 256 levels over each input's own
-            range, separately for each place on the last axis, so it suits tokens `[positions, width]`.
+            range, separately for each index of the last axis, so it suits tokens `[positions, width]`.
         key: Names how the part was computed, beyond what its extractor's key says.
     """
 
@@ -26,18 +26,19 @@ class Part(NamedTuple):
     def width(self) -> int:
         return math.prod(self.shape)
 
-    def pack(self, value: Tensor) -> bytes:
-        """One input's `[*shape]` as stored."""
+    def pack(self, values: Tensor) -> Tensor:
+        """Inputs `[n, *shape]` as they are stored, uint8 `[n, bytes]`, on the same device."""
         if self.dtype.is_floating_point:
             limit = torch.finfo(self.dtype).max
-            return _bytes((value if self.dtype == value.dtype else value.clamp(-limit, limit)).to(self.dtype))
-        rows = value.float().reshape(-1, self.shape[-1])
-        low = rows.amin(dim=0)
-        step = ((rows.amax(dim=0) - low) / 255).clamp(min=1e-30)
-        return _bytes(low) + _bytes(step) + _bytes((rows - low).div_(step).round_().to(torch.uint8))
+            return _bytes((values if self.dtype == values.dtype else values.clamp(-limit, limit)).to(self.dtype))
+        rows = values.float().reshape(len(values), -1, self.shape[-1])
+        low = rows.amin(dim=1, keepdim=True)
+        step = ((rows.amax(dim=1, keepdim=True) - low) / 255).clamp(min=1e-30)
+        levels = (rows - low).div_(step).round_().to(torch.uint8)
+        return torch.cat([_bytes(low), _bytes(step), _bytes(levels)], dim=1)
 
     def unpack(self, packed: Tensor) -> Tensor:
-        """Stored inputs, uint8 `[n, bytes]`, as float32 `[n, *shape]`."""
+        """Stored inputs, uint8 `[n, bytes]`, as float32 `[n, *shape]`, on the same device."""
         if self.dtype.is_floating_point:
             return packed.view(self.dtype).float().view(-1, *self.shape)
         last = self.shape[-1]
@@ -59,7 +60,7 @@ class Layout(dict[str, Part]):
         return sum(part.width for part in self.values())
 
     def only(self, names: Iterable[str] | None) -> "Layout":
-        """These parts in this order; all of them for None."""
+        """The layout of these parts in this order, or of all for None."""
         return self if names is None else Layout({name: self[name] for name in names})
 
     def split(self, inputs: Tensor) -> dict[str, Tensor]:
@@ -73,5 +74,5 @@ class Layout(dict[str, Part]):
         return torch.cat(pieces, dim=1) if len(pieces) > 1 else pieces[0]
 
 
-def _bytes(value: Tensor) -> bytes:
-    return value.contiguous().view(-1).view(torch.uint8).numpy().tobytes()
+def _bytes(values: Tensor) -> Tensor:
+    return values.contiguous().view(-1).view(torch.uint8).view(len(values), -1)

@@ -10,17 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from metamed.backbones import runtime
+from metamed.backbones.base import queued
 from metamed.backbones.recipes import Recipe
 from metamed.backbones.runtime import Reader
 from metamed.core.modules import Frozen, device_of
-from metamed.core.randomness import seeded
 from tasksets.common.errors import InputError
 
 PRECISIONS = {"float32": None, "float16": torch.float16, "bfloat16": torch.bfloat16, "int8": None}
 _FEWEST_WEIGHTS = 2_000_000  # A smaller network is not worth converting.
 # On a core, a larger batch is no faster: its tensors outgrow what malloc reuses, and each costs fresh pages.
 _PIXELS_ON_A_CORE = 2 * 224**2
-_PIXELS_ON_A_GPU = 64 * 224**2
+_PIXELS_ON_A_GPU = 128 * 224**2
 _MOST_PICTURES = 128
 _BUILDING = Lock()
 
@@ -30,7 +30,7 @@ class Runner(NamedTuple):
 
     Attributes:
         key: Names the weights, the runtime and the precision.
-        run: From pictures on the CPU to the reader's tensors, as float32 on `device`.
+        run: From pictures on any device to the reader's tensors, as float32 on `device`.
         batch: How many pictures it is best given at a time.
     """
 
@@ -45,9 +45,9 @@ class Backbone(Frozen):
 
     @classmethod
     def saved(cls, recipe: Recipe, weights: Mapping[str, Tensor]) -> "Backbone":
-        """From a model file. A large one is built only if torch must run it, since its library is slow to import."""
+        """A model file's backbone. A large one is built only if torch must run it, as its library is slow to import."""
         large = sum(each.numel() for each in weights.values()) >= _FEWEST_WEIGHTS
-        return cls(_Unbuilt(recipe, weights) if large else recipe.create())
+        return cls(_Unbuilt(recipe, weights) if large else recipe.unloaded())
 
     def built(self) -> nn.Module:
         """The network, ready to be called."""
@@ -58,28 +58,31 @@ class Backbone(Frozen):
 
     @cached_property
     def digest(self) -> str:
-        return digest_of(self.network.state_dict())
+        return weights_digest(self.network.state_dict())
 
     @cached_property
     def size(self) -> int:
-        """How many weights it has."""
+        """The number of its weights."""
         return sum(each.numel() for each in self.parameters())
 
     def runner(self, recipe: Recipe, read: Reader, precision: str | None = None) -> Runner:
-        """By default in float16 on CUDA, and on a CPU in int8, which other devices replace by float32."""
+        """How to run it at this precision: by default float16 on CUDA, int8 on a CPU, and float32 elsewhere.
+
+        int8 becomes float32 on any device but a CPU, and for a network that cannot be converted.
+        """
         device = device_of(self)
         if device.type == "cpu" and (precision == "int8" or (precision is None and self.size >= _FEWEST_WEIGHTS)):
             key = f"{self.digest} {recipe.key} int8 {runtime.VERSION}"
-            return Runner(key, partial(self._in_runtime, f"{key} {read!r}", recipe, read), 1, device)
+            if session := runtime.session_for(
+                f"{key} {read!r}", lambda: runtime.converted(self.built(), read, recipe.probe())
+            ):
+                return Runner(key, partial(runtime.run, session), 1, device)
         precision = precision or ("float16" if device.type == "cuda" else "float32")
         precision = precision if PRECISIONS[precision] else "float32"
         return self.in_torch(read, recipe.size, precision)._replace(key=f"{self.digest} {recipe.key} {precision}")
 
-    def _in_runtime(self, key: str, recipe: Recipe, read: Reader, pictures: Tensor) -> list[Tensor]:
-        session = runtime.session_for(key, lambda: runtime.converted(self.built(), read, recipe.probe()))
-        return runtime.run(session, pictures) if session else _run(self.built(), read, None, pictures)
-
     def in_torch(self, read: Reader, size: int, precision: str = "float32") -> Runner:
+        """How to run it in torch, on pictures of this size. The key names its weights alone."""
         device = device_of(self)
         batch = min(
             max((_PIXELS_ON_A_CORE if device.type == "cpu" else _PIXELS_ON_A_GPU) // size**2, 1), _MOST_PICTURES
@@ -100,8 +103,8 @@ class _Unbuilt(nn.Module):
             owner.register_parameter(last, nn.Parameter(value, requires_grad=False))
 
     def built(self) -> nn.Module:
-        with seeded(0), torch.inference_mode(False):
-            network = self.recipe.create().requires_grad_(False).eval()
+        with torch.inference_mode(False):
+            network = self.recipe.unloaded().requires_grad_(False).eval()
             try:
                 network.load_state_dict(self.state_dict(), assign=True)
             except RuntimeError as error:
@@ -109,7 +112,8 @@ class _Unbuilt(nn.Module):
             return network.to(device_of(self))
 
 
-def digest_of(tensors: Mapping[Any, Tensor]) -> str:
+def weights_digest(tensors: Mapping[Any, Tensor]) -> str:
+    """32 hexadecimal digits that name these tensors' names, types and values."""
     digest = hashlib.sha256()
     for name, value in sorted(tensors.items()):
         digest.update(f"{name} {value.dtype}".encode())
@@ -117,11 +121,15 @@ def digest_of(tensors: Mapping[Any, Tensor]) -> str:
     return digest.hexdigest()[:32]
 
 
+digest_of = weights_digest
+
+
 def _run(network: nn.Module, read: Reader, half: torch.dtype | None, pictures: Tensor) -> list[Tensor]:
-    """Mixed precision is given up where it overflows."""
-    pictures = pictures.to(next(network.parameters(), pictures), non_blocking=True)
+    """The reader's tensors in float32. A batch that overflows in half precision is run again without it."""
+    weight = next(network.parameters(), pictures)
+    pictures = queued(pictures, weight.device).to(weight.dtype)
     with torch.autocast(pictures.device.type, half, enabled=bool(half)):
         found = read(network, pictures)
-    if half and not all(each.isfinite().all() for each in found):
+    if half and not torch.stack([each.isfinite().all() for each in found]).all():  # One wait for the device.
         return _run(network, read, None, pictures)
     return [each.float() for each in found]

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from metamed.backbones.libraries import Design, library
-from metamed.backbones.networks import Backbone, digest_of
-from metamed.backbones.published import CONFIG, PREPROCESSOR, WEIGHTS, local_weights, published_file
+from metamed.backbones.networks import Backbone, weights_digest
+from metamed.backbones.published import CONFIG, WEIGHTS, local_weights, processor_file, published_file
 from metamed.backbones.recipes import FAILURES, READINGS, Recipe
 from metamed.core.modules import evaluating
 from metamed.core.output import PathLike
@@ -29,7 +29,7 @@ _USUAL_SIZE, _LARGEST_SIZE = 224, 288
 
 @dataclass(frozen=True)
 class Origin:
-    """A timm name.
+    """Where a network comes from. This class is for timm's names, and `of` chooses among its subclasses.
 
     Attributes:
         name: What messages call it.
@@ -41,7 +41,7 @@ class Origin:
 
     @staticmethod
     def of(model: PathLike | nn.Module, weights: PathLike | bool = True, recorded: bool = False) -> "Origin":
-        """Opens no connection. A name that a model file has `recorded` is not looked up."""
+        """The origin of a model, found with no connection. A name that a model file has `recorded` is not looked up."""
         weights = weights if isinstance(weights, bool) else local_weights(Path(weights))
         if isinstance(model, nn.Module):
             if isinstance(weights, Path):
@@ -51,11 +51,11 @@ class Origin:
             raise InputError(f"{model!r} is no model. Give a name, a folder or a torch module.")
         if not isinstance(model, str) or (Path(model).name != model and Path(model).is_dir()):
             return _Folder("./folder", weights, Path(model).absolute())  # A model file holds no path.
-        if _on_hub(model := SHORT_NAMES.get(model, model)):
-            return _Hub(model, weights)
-        if not recorded:
-            library("timm_models").configuration(model)
-        return Origin(model, weights)
+        name, at, revision = model.partition("@")
+        name = SHORT_NAMES.get(name, name)
+        if not recorded and not _on_hub(name):
+            library("timm_models").configuration(name)
+        return (_Hub if _on_hub(name) else Origin)(name + at + revision, weights)
 
     def __deepcopy__(self, _: object) -> Self:
         return self
@@ -67,28 +67,30 @@ class Origin:
 
     @property
     def repository(self) -> str:
-        """Where its weights are published."""
-        if not (found := library("timm_models").configuration(self.name)["pretrained_cfg"].get("hf_hub_id")):
-            raise InputError(f'"{self.name}" has no published weights. Give weights=FILE, or False for random ones.')
-        return found
+        """The hub's repository that holds its weights, with any revision after an "@"."""
+        name, at, revision = self.name.partition("@")
+        if not (found := library("timm_models").configuration(name)["pretrained_cfg"].get("hf_hub_id")):
+            raise InputError(f'"{name}" has no published weights. Give weights=FILE, or False for random ones.')
+        return found + at + revision
 
     def file(self, name: str) -> Path:
+        """One of its repository's files, on this machine."""
         return published_file(self.repository, name)
 
     def trainable(self, size: int | None) -> tuple[Recipe, nn.Module]:
-        """A new network. By default a large one gets 224 pixels, if it runs at that size."""
+        """A new network that takes gradients, and its recipe."""
         recipe, network = self._examined(size, self._weights_file())
         return recipe, network.requires_grad_().train()
 
     def frozen(self, size: int | None) -> tuple[Recipe, Backbone]:
-        """Encoders that read the same file of weights share one network."""
+        """The frozen network and its recipe. Encoders that read the same file of weights share one."""
         weights = self._weights_file()
         return _shared(self, size, weights, stamp(weights)) if weights else _shared.__wrapped__(self, size, None, ())
 
     def restored(self, size: int | None, recorded: str | None) -> tuple[Recipe, nn.Module]:
         """The network of a model file, to load its weights into. One of format 1 records its reading at most."""
         if "design" in (fields := json.loads(recorded or "{}")):
-            return (recipe := Recipe.of(fields)), recipe.create()
+            return (recipe := Recipe.of(fields)), recipe.unloaded()
         if type(self) is not Origin:
             raise InputError(f'It does not say how "{self.name}" is built. Save it again where it was made.')
         return self._examined(size, None, [fields["reading"]] if fields else READINGS)
@@ -96,6 +98,7 @@ class Origin:
     def restored_frozen(
         self, size: int | None, recorded: str | None, weights: Mapping[str, Tensor]
     ) -> tuple[Recipe, Backbone]:
+        """The frozen network of a model file."""
         if "design" in (fields := json.loads(recorded or "{}")) and fields["design"][0]:
             return (recipe := Recipe.of(fields)), Backbone.saved(recipe, under("network.", weights))
         recipe, network = self.restored(size, recorded)
@@ -106,7 +109,7 @@ class Origin:
 
     def _designs(self) -> Iterator[Design]:
         timm_models = library("timm_models")
-        yield timm_models.design(timm_models.configuration(self.name))
+        yield timm_models.design(timm_models.configuration(self.name.partition("@")[0]))
 
     def _create(self, recipe: Recipe, weights: Path | None) -> nn.Module:
         return recipe.create(weights)
@@ -114,7 +117,7 @@ class Origin:
     def _examined(
         self, size: int | None, weights: Path | None, readings: Sequence[str] = READINGS
     ) -> tuple[Recipe, nn.Module]:
-        """The first design, size and reading at which the network runs."""
+        """The first design, size and reading at which the network runs. A large one is first tried at 224 pixels."""
         faults = []
         for design in self._designs():
             for side in [size] if size else [_USUAL_SIZE] * (design.native > _LARGEST_SIZE) + [design.native]:
@@ -126,15 +129,16 @@ class Origin:
         raise min(faults, key=lambda fault: bool(fault.__cause__))  # One that ran says more than one that did not.
 
     def _read(self, recipe: Recipe, network: Any, readings: Sequence[str]) -> Recipe:
-        if type(self) is Origin and type(network).__name__ == "VisionTransformer" and "normed" in readings:
-            shape = (network.embed_dim, *network.patch_embed.dynamic_feat_size((recipe.size, recipe.size)))
-            return replace(recipe, reading="normed", shapes=(shape,) * len(network.blocks))
+        """The recipe with the first reading that works, and the shapes of its maps."""
         for reading in readings:  # By running it, since timm's `feature_info` is wrong for some, such as SAM's encoder.
             try:
-                maps = _probed(replace(recipe, reading=reading), network)
-                return replace(recipe, reading=reading, shapes=tuple(tuple(each.shape[1:]) for each in maps))
+                maps = _probed(recipe := replace(recipe, reading=reading), network)
             except (*FAILURES, AttributeError) as error:
                 fault = error
+                continue
+            if self.weights:
+                _compare_with_library(recipe, network, maps[-1])
+            return replace(recipe, shapes=tuple(tuple(each.shape[1:]) for each in maps))
         raise InputError(
             f'"{recipe.design.architecture}" fails on pictures of {recipe.size} pixels: {str(fault)[:200]}. It must '
             "give vectors, tokens or maps. Give another size=, or choose another model."
@@ -155,11 +159,10 @@ class _Hub(Origin):
             if "architecture" in config:
                 yield library("timm_models").design(config)
             else:
-                preprocessor = json.loads(self.file(PREPROCESSOR).read_text("utf-8"))
-                yield library("transformers_models").design(config, preprocessor)
+                yield library("transformers_models").design(config, processor_file(self.file).parent)
         except InputError:
             raise
-        except (OSError, KeyError, *FAILURES) as error:
+        except (OSError, KeyError, AttributeError, *FAILURES) as error:
             raise InputError(
                 f"\"{self.name}\" is no model of timm's or transformers' for pictures: {error!r}. Build it yourself, "
                 "and give the module."
@@ -203,9 +206,9 @@ class _Module(Origin):
         return copy.deepcopy(self.module).to("cpu", torch.float32)
 
     def _read(self, recipe: Recipe, network: Any, readings: Sequence[str]) -> Recipe:
-        """Weights do not say what a module's code does with them, so the cache also knows it by one output."""
+        """The recipe, with a digest of one output: weights alone do not say what a module's code does with them."""
         recipe = super()._read(recipe, network, readings)
-        first, second = (digest_of(dict(enumerate(_probed(recipe, network)))) for _ in range(2))
+        first, second = (weights_digest(dict(enumerate(_probed(recipe, network)))) for _ in range(2))
         if first != second:
             raise InputError(f'"{self.name}" gives random outputs even in eval mode. Turn that off, or train it.')
         return replace(recipe, design=recipe.design._replace(arguments={"output": first}))
@@ -213,6 +216,7 @@ class _Module(Origin):
 
 def is_model(name: str) -> bool:
     """Whether `Origin.of` takes it, as far as can be told with no connection."""
+    name = name.partition("@")[0]
     return name in SHORT_NAMES or _on_hub(name) or Path(name).name != name or library("timm_models").is_model(name)
 
 
@@ -223,6 +227,17 @@ def _on_hub(name: str) -> bool:
 def _probed(recipe: Recipe, network: nn.Module) -> list[Tensor]:
     with evaluating(network), torch.autocast("cpu", enabled=False):
         return recipe.stages()(network, recipe.probe())
+
+
+def _compare_with_library(recipe: Recipe, network: nn.Module, ours: Tensor) -> None:
+    """Refuse a network if its last stage for the probe, as it is read here, is not what its own library gives."""
+    with evaluating(network), torch.autocast("cpu", enabled=False):
+        theirs = library(recipe.design.library).final_stage(network, recipe.stages().normalised(recipe.probe()))
+    if theirs is not None and (ours.shape != theirs.shape or (ours - theirs).norm() > 1e-3 * theirs.norm()):
+        raise InputError(
+            f'The features read from "{recipe.design.architecture}" differ from its own library\'s output. '
+            "Build it yourself, and give the module."
+        )
 
 
 @lru_cache(maxsize=2)

@@ -2,16 +2,23 @@
 
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from metamed.core.output import PathLike, replacing
 from tasksets.common.errors import InputError
 
 WEIGHTS, CONFIG, PREPROCESSOR = "model.safetensors", "config.json", "preprocessor_config.json"
+# The commits that the documented figures were measured with. They apply where a name gives none after an "@".
+_PINNED = {
+    "timm/vit_small_patch14_dinov2.lvd142m": "4610ca143709d58a633b6397a74412c2c3842454",
+    "timm/vit_base_patch14_dinov2.lvd142m": "4685c99dabffe5affac90bd99dbffd25801ae58d",
+    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+}
 
 
 def published_file(repository: str, name: str = WEIGHTS) -> Path:
-    """With `$METAMED_WEIGHTS` set, that folder is the only place that is tried."""
+    """A file of the hub's "owner/name" or "owner/name@revision". If set, `$METAMED_WEIGHTS` alone is tried."""
     if not (folder := os.environ.get("METAMED_WEIGHTS")):
         return _downloaded(repository, name)
     if not (file := Path(folder, repository, name).expanduser()).is_file():
@@ -20,6 +27,17 @@ def published_file(repository: str, name: str = WEIGHTS) -> Path:
             f"On a machine with a network, run metamed fetch FOLDER --model {repository}, and copy that folder here."
         )
     return file
+
+
+def processor_file(get: Callable[[str], Path]) -> Path:
+    """The file with an image processor's settings, from `get(name)`. Beside a tokenizer, it has another name."""
+    try:
+        return get(PREPROCESSOR)
+    except InputError as error:
+        try:
+            return get("processor_config.json")
+        except InputError:
+            raise error from None
 
 
 def fetch(repository: str, name: str, folder: PathLike) -> Path:
@@ -35,6 +53,7 @@ def fetch(repository: str, name: str, folder: PathLike) -> Path:
 
 
 def local_weights(path: Path) -> Path:
+    """The path, if it is a file of weights that is safe to open."""
     if not path.is_file():
         raise InputError(f"There is no weights file {path}. Check the path.")
     if path.suffix != ".safetensors":
@@ -46,17 +65,22 @@ def local_weights(path: Path) -> Path:
 
 
 def _downloaded(repository: str, name: str) -> Path:
-    """The libraries' own loading would contact the hub every time."""
+    """The file in the hub's local cache. The libraries' own loading would contact the hub every time."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, LocalEntryNotFoundError
 
+    unpinned, _, revision = repository.partition("@")
+    revision = revision or _PINNED.get(unpinned, "main")
     try:
-        cached = try_to_load_from_cache(repository, name)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
+        if cached := try_to_load_from_cache(unpinned, name, revision=revision):
+            if not isinstance(cached, str):  # The cache remembers that the hub has no such file.
+                raise EntryNotFoundError(name)
+            return Path(cached)
+        return Path(hf_hub_download(unpinned, name, revision=revision))
     except GatedRepoError as error:
         raise InputError(
             f'"{repository}" is gated: its authors decide who may download it. Ask for access at '
-            f"https://huggingface.co/{repository}, and once it is granted, run hf auth login or set HF_TOKEN."
+            f"https://huggingface.co/{unpinned}, and once it is granted, run hf auth login or set HF_TOKEN."
         ) from error
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
         if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):

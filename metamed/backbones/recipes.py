@@ -1,8 +1,8 @@
 """How a network for pictures is built and read. A model file records this, so it outlives changes in a library."""
 
-import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -11,8 +11,11 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from metamed.backbones.libraries import Design, as_map, library
+from metamed.core.randomness import generator
+from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError
 
 READINGS = ("normed", "plain", "maps", "output")
@@ -33,7 +36,9 @@ class Stages(NamedTuple):
     std: tuple[float, ...]
 
     def normalised(self, pictures: Tensor) -> Tensor:
-        mean, std = (pictures.new_tensor(each).view(-1, 1, 1) for each in (self.mean, self.std))
+        """Pictures from 0 to 1 as the network takes them."""
+        moments = torch.tensor([self.mean, self.std], dtype=pictures.dtype)[:, :, None, None]
+        mean, std = moments.to(pictures.device, non_blocking=pictures.is_cuda)
         return (pictures - mean) / std
 
     def __call__(self, network: Any, pictures: Tensor) -> list[Tensor]:
@@ -49,7 +54,7 @@ class Stages(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that is known of a network but its weights.
+    """Everything about a network but its weights: its design, its size, and how it is read.
 
     Attributes:
         size: The side of the pictures that it takes.
@@ -68,22 +73,24 @@ class Recipe:
 
     @property
     def key(self) -> str:
-        return hashlib.sha256(self.dumps().encode()).hexdigest()[:16]
+        return digest_of(self.dumps())[:16]
 
     def stages(self, chosen: Sequence[int] | None = None) -> Stages:
+        """The function that runs the network and returns the maps of the `chosen` stages, or of all."""
         mean, std = tuple(self.design.mean), tuple(self.design.std)
         return Stages(tuple(chosen) if chosen else None, self.reading, mean, std)
 
     def probe(self) -> Tensor:
         """One synthetic picture `[1, channels, size, size]`, of smooth shapes and some noise, the same each time."""
-        generator = torch.Generator().manual_seed(0)
-        coarse, fine = (torch.rand(1, self.channels, side, side, generator=generator) for side in (7, self.size))
+        source = torch.Generator().manual_seed(0)
+        coarse, fine = (torch.rand(1, self.channels, side, side, generator=source) for side in (7, self.size))
         return 0.95 * functional.interpolate(coarse, self.size, mode="bilinear") + 0.05 * fine
 
     def create(self, weights: Path | None = None) -> nn.Module:
         """The network, with random weights if none are given. This uses no connection."""
         try:
-            return library(self.design.library).create(self.design, self.size, weights)
+            with _PrivateRandomness() if weights else nullcontext():
+                return library(self.design.library).create(self.design, self.size, weights)
         except InputError:
             raise
         except (*FAILURES, SafetensorError) as error:
@@ -94,10 +101,29 @@ class Recipe:
                 ) from error
             raise InputError(f'"{name}" cannot be built for {self.size} pixels: {cause}. Try another size.') from error
 
+    def unloaded(self) -> nn.Module:
+        """The network, to load saved weights into. Building it leaves the global generators alone."""
+        with _PrivateRandomness():
+            return self.create()
+
     def dumps(self) -> str:
+        """The recipe as JSON."""
         return json.dumps(asdict(self))
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Self:
-        """From what `dumps` wrote, parsed."""
+        """The recipe that `dumps` wrote, from its parsed JSON."""
         return cls(Design(*fields["design"]), fields["size"], fields["reading"], tuple(map(tuple, fields["shapes"])))
+
+
+class _PrivateRandomness(TorchFunctionMode):
+    """Within it, this thread initialises weights from a generator of its own. Layers take none as an argument."""
+
+    def __init__(self) -> None:
+        self.generator = generator(0)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if "generator" in kwargs or function in (torch.rand, torch.randn, Tensor.uniform_, Tensor.normal_):
+            kwargs = kwargs | {"generator": kwargs.get("generator") or self.generator}
+        return function(*args, **kwargs)

@@ -1,9 +1,15 @@
-"""Running a frozen network in onnxruntime. It is converted once, and the result is kept in the cache."""
+"""Running a frozen network in onnxruntime. It is converted once, and the result is kept in the cache.
+
+Two rules say when a network does not run in int8, and each is logged when it applies:
+
+- If int8 changes its output by more than `_MOST_ERROR`, its graph stays in float32.
+- If it cannot be converted at all, torch runs it in float32. That is never stored, since the cause may pass.
+"""
 
 import io
+import logging
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from threading import Lock
 from typing import Any
 
@@ -11,33 +17,40 @@ import torch
 from cachetools import LRUCache
 from torch import Tensor, nn
 
+from metamed.backbones.recipes import FAILURES
 from tasksets.common.cache import DiskCache
 
 # From a network and pictures `[n, channels, size, size]` to tensors `[n, ...]`. Its `repr` must name all that it does.
 Reader = Callable[[Any, Tensor], list[Tensor]]
 VERSION = 1  # Raise this when conversion changes, so that old graphs and features are not used.
 OPSET = 20
-_MOST_ERROR = 0.2  # Of an output's spread, on a probe. DINOv2-S has 0.1, which costs no accuracy.
+_MOST_ERROR = 0.2  # Of an output's standard deviation, on a probe. DINOv2-S has 0.1, which costs no accuracy.
 _GRAPHS, _SESSIONS, _LOCK = DiskCache("networks"), LRUCache[str, Any](4), Lock()
+_LOG = logging.getLogger(__name__)
+
+
+class ConversionError(Exception):
+    """The exporter or onnxruntime does not support a network, or changes what it computes."""
 
 
 def session_for(key: str, convert: Callable[[], bytes]) -> Any:
-    """The graph cached under `key`, ready to run; None if the network does not convert."""
+    """A session for the graph that is cached under `key`, or None if the network cannot be converted."""
     with _LOCK:
         if key not in _SESSIONS:
-            graph = cached_graph(key, convert)
-            _SESSIONS[key] = _session(graph) if graph else None
+            try:
+                if not (graph := _GRAPHS.get([key]).get(key)):
+                    _GRAPHS.put({key: (graph := convert())})
+                _SESSIONS[key] = _session(graph)
+            except ConversionError as error:
+                _LOG.warning(
+                    'The network runs in float32, as with precision="float32". Its conversion failed: %s', error
+                )
+                _SESSIONS[key] = None
         return _SESSIONS[key]
 
 
-def cached_graph(key: str, convert: Callable[[], bytes]) -> bytes:
-    if (graph := _GRAPHS.get([key]).get(key)) is None:
-        _GRAPHS.put({key: (graph := convert())})
-    return graph
-
-
 def run(session: Any, pictures: Tensor) -> list[Tensor]:
-    """One picture a call, since int8's scales would otherwise depend on the batch."""
+    """The graph's outputs. Each picture is run alone, since int8's scales would otherwise depend on the batch."""
     if torch.onnx.is_in_onnx_export():
         return [each.movedim(-1, 1) for each in _Embedded.apply(pictures, session)]
     found = [session.run(None, {"picture": each.contiguous().numpy()}) for each in pictures.float().split(1)]
@@ -46,21 +59,36 @@ def run(session: Any, pictures: Tensor) -> list[Tensor]:
 
 
 def converted(network: nn.Module, read: Reader, probe: Tensor) -> bytes:
-    """The graph in int8 if that is faithful on the `probe`, else in float32; empty if neither is."""
+    """The network's graph: in int8 if that is faithful on the picture `probe`, and else in float32."""
     import onnx
+    from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
     from metamed.backbones.int8 import quantised
 
-    with suppress(Exception), warnings.catch_warnings(), torch.no_grad():  # Exporters fail in many ways.
-        warnings.simplefilter("ignore")
+    def is_faithful(graph: bytes) -> bool:
+        pairs = zip(run(_session(graph), probe), expected, strict=True)
+        return all((ours - theirs).std() <= _MOST_ERROR * theirs.std() for ours, theirs in pairs)
+
+    refusals = (
+        errors.Fail,
+        errors.InvalidArgument,
+        errors.InvalidGraph,
+        errors.NotImplemented,
+        errors.RuntimeException,
+    )
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), torch.autocast("cpu", enabled=False):
         expected, file = read(network, probe), io.BytesIO()
         options: dict[str, Any] = {"input_names": ["picture"], "opset_version": OPSET, "dynamo": False}
-        torch.onnx.export(_WidthLast(network, read).eval(), (probe,), file, **options)  # type: ignore[arg-type]
-        for graph in quantised(onnx.load_from_string(file.getvalue())).SerializeToString(), file.getvalue():
-            pairs = zip(run(_session(graph), probe), expected, strict=True)
-            if all((ours - theirs).std() <= _MOST_ERROR * theirs.std() for ours, theirs in pairs):
+        try:
+            torch.onnx.export(_WidthLast(network, read).eval(), (probe,), file, **options)  # type: ignore[arg-type]
+            if is_faithful(graph := quantised(onnx.load_from_string(file.getvalue())).SerializeToString()):
                 return graph
-    return b""
+            if is_faithful(file.getvalue()):
+                _LOG.warning("The network runs in float32, since int8 changes its output too much.")
+                return file.getvalue()
+        except (*FAILURES, LookupError, *refusals) as error:
+            raise ConversionError(str(error)[:200]) from error
+    raise ConversionError("the exported graph gives another output than the network.")
 
 
 class _Embedded(torch.autograd.Function):
@@ -89,7 +117,7 @@ class _WidthLast(nn.Module):
 
 
 def _session(graph: bytes) -> Any:
-    """On one thread: each core takes a picture of its own."""
+    """A session on one thread, since each core takes a picture of its own."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()

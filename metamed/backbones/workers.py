@@ -15,15 +15,15 @@ Result = TypeVar("Result")
 
 @contextmanager
 def ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], workers: int, cores_each: int = 1
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int, cores_each: int = 1, lead: int = 0
 ) -> Iterator[Iterator[Result]]:
-    """`map(function, items)` on `workers` threads. The caller's thread draws the items, and only a few ahead."""
+    """`map(function, items)` on `workers` threads, which stay two items each, and `lead` more, ahead of the caller."""
 
     def results() -> Iterator[Result]:
         started: deque[Future[Result]] = deque()
         for item in items:
             started.append(pool.submit(function, item))
-            if len(started) > 2 * workers:
+            if len(started) > 2 * workers + lead:
                 yield started.popleft().result()
         while started:
             yield started.popleft().result()

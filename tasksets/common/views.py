@@ -1,90 +1,103 @@
-"""Augmentation as numbered views, so that an augmented picture can be cached and drawn again."""
+"""Augmentation as views: records of a change to a picture, which can be drawn again and applied on any device."""
 
 import zlib
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
+from uuid import uuid4
 
 import torch
 from torch import Tensor
 
-from tasksets.common.distortions import DRAWS, RECIPES, distorted
+from tasksets.common.distortions import DRAWS, RECIPES, Distortion, distorted
 from tasksets.common.errors import InputError
 
 MODALITIES = tuple(filter(None, RECIPES))
-STRONG = {f"strong {modality}": recipe for modality, recipe in RECIPES.items()}
+Transform = Callable[[Tensor], Tensor]
 
 
 class View(NamedTuple):
-    """A fixed change to a picture; the default changes nothing.
+    """A change to one picture. The default changes nothing.
 
     Attributes:
         turns: Quarter turns, which make a new class.
         hue: Thirds of the colour circle, which make a new class.
-        modality: Whose random changes to apply, within a class; or a key of `STRONG`, where there are no labels.
-        number: Which of them; 0 is none.
+        modality: Whose random distortion to apply: one of `MODALITIES`, or "any" for what is harmless in all.
+        number: Which of the picture's few fixed distortions a frozen network gets, and caches; 0 is none.
+        seed: Of the distortion that a network that trains gets.
+        transform: A user's function of one picture `[C, H, W]`, such as one of torchvision's transforms.
     """
 
     turns: int = 0
     hue: int = 0
     modality: str = ""
     number: int = 0
+    seed: int = 0
+    transform: Transform | None = None
 
-    def apply(self, pictures: Tensor) -> Tensor:
-        """Change pictures `[n, C, H, W]` whose values run from 0 to 1."""
-        if self == View():
-            return pictures
-        if pictures.ndim != 4 or (self.turns % 2 and pictures.shape[-1] != pictures.shape[-2]):
-            raise InputError("Augmentation needs square pictures, channels first. Leave it out for this input.")
-        if self.hue:
-            if pictures.shape[1] != 3:
-                raise InputError("colours=True needs colour pictures. Use rotations=True for grey ones.")
-            pictures = pictures.roll(self.hue, dims=1)
-        if self.number and self.modality in STRONG:
-            pictures = self._strongly(pictures)
-        elif self.number:
-            pictures = torch.stack([self._randomly(picture) for picture in pictures])
-        return pictures.rot90(self.turns, dims=(2, 3))
+    def fixed(self, content: str) -> "View":
+        """This view for a frozen network. The seed comes from `number` and a digest of the picture's `content`."""
+        if not self.modality:
+            return self
+        if not self.number:
+            return self._replace(modality="")
+        return self._replace(seed=zlib.crc32(content.encode(), self.number))
 
-    def _seed(self, picture: Tensor) -> int:
-        """From the content, so a picture's view is the same in any cohort, batch or process."""
-        return zlib.crc32(picture.numpy().tobytes(), self.number)
-
-    def _strongly(self, pictures: Tensor) -> Tensor:
-        draws = [torch.rand(DRAWS, generator=torch.Generator().manual_seed(self._seed(each))) for each in pictures]
-        return distorted(pictures, STRONG[self.modality], torch.stack(draws))
-
-    def _randomly(self, picture: Tensor) -> Tensor:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self._seed(picture))
-            return _transform(self.modality)(picture)
+    @property
+    def key(self) -> str:
+        """What the cache calls a `fixed` view. Nothing names what a user's function does, so its key never repeats."""
+        if self.transform:
+            return uuid4().hex
+        return repr((self.turns, self.hue, self.modality and tuple(_distortion(self.modality)), self.number))
 
 
 def apply_views(pictures: Tensor, views: Sequence[View] | None) -> Tensor:
-    """Apply to each picture its own view."""
-    if views is None:
+    """Pictures `[n, C, H, W]` from 0 to 1, each changed by its own view, on their device and without waiting for it."""
+    if not views:
         return pictures
-    changed = torch.empty_like(pictures)
-    for view in set(views):
-        chosen = torch.tensor([each == view for each in views])
-        changed[chosen] = view.apply(pictures[chosen])
-    return changed
+    changes = [(view.turns, view.hue, view.modality, id(view.transform)) for view in views]
+    if len(set(changes)) == 1:
+        return _changed(pictures, views)
+    return by_groups(pictures.unbind(), changes, lambda some, indices: _changed(some, [views[i] for i in indices]))
 
 
-@cache
-def _transform(modality: str) -> Callable[[Tensor], Tensor]:
-    from torchvision.transforms import v2
+def by_groups(
+    items: Sequence[Tensor], keys: Sequence[Hashable], function: Callable[[Tensor, list[int]], Tensor]
+) -> Tensor:
+    """The function's results for all items, stacked in their order, from one call for each key.
 
-    def moved(degrees: float, shift: float, zoom: tuple[float, float]) -> v2.RandomAffine:
-        return v2.RandomAffine(degrees, (shift, shift), zoom, interpolation=v2.InterpolationMode.BILINEAR)
+    It gets the stacked items of one key, and their indices. Indexing by a tensor instead would wait for a GPU.
+    """
+    groups, results = defaultdict(list), {}
+    for index, key in enumerate(keys):
+        groups[key].append(index)
+    for indices in groups.values():
+        results.update(zip(indices, function(torch.stack([items[i] for i in indices]), indices), strict=True))
+    return torch.stack([results[index] for index in range(len(items))])
 
-    # Skin and cells have no up or left. An eye's mirror image is the other eye. A mirrored film is a finding.
-    mirrors = [v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()]
-    steps = {
-        "dermoscopy": [*mirrors, moved(0, 0.04, (1.08, 1.25)), v2.ColorJitter(0.2, 0.2, 0.1, 0.01)],
-        "microscopy": [*mirrors, moved(0, 0.02, (1.04, 1.1)), v2.ColorJitter(0.1, 0.2, 0.3, 0.04)],
-        "fundus": [mirrors[0], moved(15, 0.02, (0.95, 1.1)), v2.ColorJitter(0.25, 0.2, 0.1)],
-        "radiograph": [moved(7, 0.05, (0.95, 1.15)), v2.ColorJitter(0.15, 0.2)],
-        "drawing": [moved(10, 0.08, (0.9, 1.1))],
-    }
-    return v2.Compose(steps[modality])
+
+def _changed(pictures: Tensor, views: Sequence[View]) -> Tensor:
+    """The pictures under views that differ in their numbers and seeds alone."""
+    view = views[0]
+    if not (view.turns or view.hue or view.modality or view.transform):
+        return pictures
+    if pictures.ndim != 4 or (view.turns % 2 and pictures.shape[-1] != pictures.shape[-2]):
+        raise InputError("Augmentation needs square pictures, channels first. Leave it out for this input.")
+    if view.hue:
+        if pictures.shape[1] != 3:
+            raise InputError("colours=True needs colour pictures. Use rotations=True for grey ones.")
+        pictures = pictures.roll(view.hue, dims=1)
+    if view.modality:
+        draws = [torch.rand(DRAWS, generator=torch.Generator().manual_seed(each.seed + each.number)) for each in views]
+        pictures = distorted(pictures, _distortion(view.modality), torch.stack(draws))
+    if view.transform:
+        # A copy, since the function may work in place, and these may be the user's own arrays.
+        transformed = [view.transform(picture) for picture in pictures.clone()]
+        if not all(isinstance(each, Tensor) and each.shape == pictures.shape[1:] for each in transformed):
+            raise InputError(f"augment= must return a tensor of the shape that it gets, {tuple(pictures.shape[1:])}.")
+        pictures = torch.stack(transformed)
+    return pictures.rot90(view.turns, dims=(2, 3)) if view.turns else pictures
+
+
+def _distortion(modality: str) -> Distortion:
+    return RECIPES.get(modality.removeprefix("strong "), RECIPES[None])

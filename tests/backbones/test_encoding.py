@@ -14,13 +14,13 @@ from torch.nn.functional import normalize
 from toys import first
 
 import metamed as mm
-from metamed.backbones import backbones, cache, encode
+from metamed.backbones import cache, encode, networks
 from metamed.backbones.base import Extractor
 from metamed.backbones.layout import Layout, Part
 from metamed.backbones.workers import across_cores, ahead
 from metamed.nn.whitening import LENGTH, Whitening
 from tasksets.common.cache import DiskCache
-from tasksets.common.views import View
+from tasksets.common.views import View, apply_views
 from tasksets.inputs.files import source as files
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -42,7 +42,7 @@ def forget(monkeypatch, tmp_path):
 @pytest.fixture
 def three_cores(monkeypatch):
     """And batches of two pictures, so that a few make several."""
-    monkeypatch.setattr(backbones, "_MOST_PICTURES", 2)
+    monkeypatch.setattr(networks, "_MOST_PICTURES", 2)
     torch.set_num_threads(3)
     yield
     torch.set_num_threads(1)
@@ -73,11 +73,8 @@ def plainly(encoder, frames):
 def test_several_cores_give_the_plain_features(lesions, model, forget, three_cores):
     some, encoder = lesions.take([0, 1, 2, 1, 3, 4, 5, 6]), frozen(lesions, model, depths=2)
     views = [View(modality="dermoscopy", number=number) for number in (0, 1, 2, 1, 0, 1, 2, 3)]
-    frames = [
-        view.apply(encoder.pixels.preprocess(some.source.frames(row)))
-        for row, view in zip(some.rows, views, strict=True)
-    ]
-    parts = plainly(encoder, torch.cat(frames))
+    frames = torch.cat([encoder.pixels.preprocess(some.source.frames(row)) for row in some.rows])
+    parts = plainly(encoder, apply_views(frames, list(map(View.fixed, views, some.source.keys(some.rows)))))
     assert torch.allclose(encoder.prepare(some, views).double(), torch.cat(parts, dim=1), atol=2e-5)
     assert encoder.whitening.parts == [part.shape[1] for part in parts] and torch.get_num_threads() == 3
 
@@ -115,7 +112,7 @@ def test_a_picture_is_encoded_once_and_decoded_once_for_its_answer(lesions, forg
     support = first(lesions, 1)[0]
     expected = support.source.identities(support.rows)
     forget()
-    decoded, encoded = [], []
+    decoded, encoded, encoder = [], [], frozen(support, size=32)
     read, stages = files.read_frames, timm.models.VisionTransformer.forward_intermediates
     monkeypatch.setattr(files, "read_frames", lambda *args: decoded.append(args) or read(*args))
     monkeypatch.setattr(
@@ -123,7 +120,7 @@ def test_a_picture_is_encoded_once_and_decoded_once_for_its_answer(lesions, forg
         "forward_intermediates",
         lambda self, batch, **options: encoded.extend(batch) or stages(self, batch, **options),
     )
-    predictor = mm.adapt(support, encoder=mm.Pretrained("test_vit", weights=False, size=32), device="cpu")
+    predictor = mm.adapt(support, encoder=encoder, device="cpu")
     assert len(encoded) == len(support) and support.identities == expected
     forget(), decoded.clear(), encoded.clear()
     predictor.predict(support)

@@ -37,7 +37,7 @@ for words in [
 
 def test_carried_weights_serve_every_verb_with_no_connection(metamed, tmp_path, monkeypatch):
     safetensors.torch.save_model(timm.create_model("test_vit"), hub := str(tmp_path / "hub.safetensors"))
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: hub)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, revision: hub)
     metamed("fetch", "carried", "--model", "test_vit")
     monkeypatch.setenv("METAMED_WEIGHTS", "carried")
     monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)

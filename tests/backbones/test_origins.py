@@ -46,9 +46,11 @@ def repository(tmp_path, monkeypatch, offline):
 
 @pytest.fixture
 def transformers(repository):
-    processor = {"size": {"height": 32, "width": 32}, "image_mean": MEAN, "image_std": STD}
-    (repository / "preprocessor_config.json").write_text(json.dumps(processor))
-    return pytest.importorskip("transformers", reason="needs transformers")
+    library = pytest.importorskip("transformers", reason="needs transformers")
+    library.ViTImageProcessor(size={"height": 32, "width": 32}, image_mean=MEAN, image_std=STD).save_pretrained(
+        repository
+    )
+    return library
 
 
 def test_a_timm_model_on_the_hub_has_its_own_arguments_and_normalisation(repository, tmp_path, monkeypatch):
@@ -145,7 +147,7 @@ def test_a_module_runs_once_a_picture_and_is_not_mistaken_for_one_with_other_cod
 def test_fetch_carries_what_a_transformers_model_needs(transformers, repository, metamed, monkeypatch):
     transformers.ViTModel(transformers.ViTConfig(**SIZES)).save_pretrained(repository)
     expected = last_means("lab/model")
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda _, name: str(repository / name))
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda _, name, revision: str(repository / name))
     metamed("fetch", "again", "--model", "lab/model")
     monkeypatch.setenv("METAMED_WEIGHTS", "again")
     assert torch.equal(last_means("lab/model"), expected)

@@ -72,7 +72,7 @@ def test_a_large_network_that_fails_at_224_pixels_gets_its_own_size(monkeypatch)
 
 
 def test_a_gated_models_error_says_how_to_get_access(monkeypatch, offline):
-    def refuse(*_):
+    def refuse(*_, revision):
         raise GatedRepoError.__new__(GatedRepoError)
 
     monkeypatch.delenv("METAMED_WEIGHTS", raising=False)

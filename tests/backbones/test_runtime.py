@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import metamed as mm
-from metamed.backbones import backbones, int8, runtime
+from metamed.backbones import int8, networks, runtime
 
 COHORT = mm.Cohort.from_arrays(np.random.default_rng(0).random((6, 32, 32, 3), dtype="float32"), list("aaabbb"))
 
@@ -21,7 +21,7 @@ COHORT = mm.Cohort.from_arrays(np.random.default_rng(0).random((6, 32, 32, 3), d
 def fresh(monkeypatch, tmp_path):
     monkeypatch.setenv("METAMED_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(runtime, "_SESSIONS", LRUCache(4))
-    monkeypatch.setattr(backbones, "_FEWEST_WEIGHTS", 0)
+    monkeypatch.setattr(networks, "_FEWEST_WEIGHTS", 0)
 
 
 def encoder_of(model, **options):
@@ -73,8 +73,8 @@ def test_a_saved_predictor_answers_without_timm_and_with_it_where_it_must(tmp_pa
     predictor = mm.adapt(COHORT, encoder=encoder_of("test_vit", weights=False))
     predictor.save(file := tmp_path / "p.safetensors")
     program = f"""
-import sys, numpy as np, metamed as mm, metamed.backbones.networks as backbones
-backbones._FEWEST_WEIGHTS = 0
+import sys, numpy as np, metamed as mm, metamed.backbones.networks as networks
+networks._FEWEST_WEIGHTS = 0
 print(mm.load({str(file)!r}).scores(np.ones((1, 32, 32, 3), "float32"))[0, 0].item(), "timm" in sys.modules)
 """
     expected = predictor.scores(white := np.ones((1, 32, 32, 3), "float32"))

@@ -1,7 +1,8 @@
 """Where networks for pictures come from, a file for each library.
 
-Each file has `design`, which makes a `Design` of its JSON, and `create(design, size, weights)`, which builds
-the network from that alone. A network shows its stages as timm's do, by `forward_intermediates`.
+Each file has three functions. `design` makes a `Design` of the library's JSON. `create(design, size, weights)` builds
+the network from that alone. `final_stage(network, pictures)` is the library's own output, to check ours against.
+A network shows its stages as timm's do, by `forward_intermediates`.
 """
 
 import importlib
@@ -32,7 +33,7 @@ class Design(NamedTuple):
 
 
 def library(name: str) -> Any:
-    """Imported only now, since each takes seconds."""
+    """The file of that name. It is imported only now, since each library takes seconds."""
     if name not in ("timm_models", "transformers_models"):
         raise InputError(f'This metamed cannot build networks from "{name}". Upgrade metamed.')
     return importlib.import_module(f"{__name__}.{name}")

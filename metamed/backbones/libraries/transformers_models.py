@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -16,7 +18,8 @@ try:
 except ImportError as error:
     raise InputError("This model needs transformers. Run pip install transformers.") from error
 
-_ROWS = ("shortest_edge", "height")
+_COLOURS = np.uint8([[0, 0, 0], [255, 255, 255], [200, 100, 30]])  # Two give a processor's rule, and one tests it.
+_NORMS = ("layernorm", "post_layernorm", "norm", "rms_norm", "layer_norm", "final_layer_norm")
 # Settings with these words name code or other models to download, or hold a path.
 _NEVER = ("implementation", "backbone", "auto_map", "quantization", "path", "transformers_weights")
 
@@ -24,26 +27,38 @@ _NEVER = ("implementation", "backbone", "auto_map", "quantization", "path", "tra
 class _Staged(nn.Module):
     """A transformers model that is called as timm's are."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, arguments: dict[str, Any]) -> None:
         super().__init__()
-        self.model = model
+        self.model, self._bgr = model, arguments.get("_bgr", False)
         resizes = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
         self._options = {"output_hidden_states": True} | ({"interpolate_pos_encoding": True} if resizes else {})
+        # A design records the names that count, so that a saved network is read as it was when it was saved.
+        self._norms = arguments.get("_norms", _NORMS[:2])
+
+    def output(self, pictures: Tensor) -> Any:
+        return self.model(pictures.flip(1) if self._bgr else pictures, **self._options)
 
     def forward_intermediates(
         self, pictures: Tensor, indices: Sequence[int] | None, norm: bool, **_: Any
     ) -> list[Tensor]:
-        stages = self.model(pictures, **self._options).hidden_states[1:]  # The first is the embedding.
+        stages = self.output(pictures).hidden_states[1:]  # The first is the embedding.
         stages = [stages[index] for index in indices or range(len(stages))]
-        last = getattr(self.model, "layernorm", None) or getattr(self.model, "post_layernorm", None)
-        width = last.normalized_shape[0] if norm and isinstance(last, nn.LayerNorm) else None
-        return [as_map(last(each) if last and each.ndim == 3 and each.shape[2] == width else each) for each in stages]
+        return [as_map(self._normed(each) if norm else each) for each in stages]
+
+    def _normed(self, stage: Tensor) -> Tensor:
+        """The stage after the model's last normalisation, if that is for stages of this layout and width."""
+        for name, layer in self.model.named_children():
+            if name in self._norms and (weight := next(layer.parameters(), None)) is not None:
+                ndim, axis = (4, 1) if isinstance(layer, nn.GroupNorm) else (3, 2)
+                return layer(stage) if stage.ndim == ndim and stage.shape[axis] == len(weight) else stage
+        return stage
 
     def forward(self, pictures: Tensor) -> Tensor:
         return self.forward_intermediates(pictures, [-1], norm=True)[0].mean(dim=(2, 3))
 
 
-def design(config: dict[str, Any], preprocessor: dict[str, Any]) -> Design:
+def design(config: dict[str, Any], folder: Path) -> Design:
+    """The design for a model's configuration. Its preprocessing is measured on the image processor in `folder`."""
     kind = config["model_type"]
     if "vision_config" in config:
         kind, config = f"{kind}_vision_model", config["vision_config"]
@@ -51,24 +66,27 @@ def design(config: dict[str, Any], preprocessor: dict[str, Any]) -> Design:
     # With the library's defaults written out, since those may change.
     defaults = transformers.CONFIG_MAPPING[kind]().to_dict()
     arguments = _settings({key: config.get(key, value) for key, value in defaults.items()})
-    side = (preprocessor.get("do_center_crop") and preprocessor.get("crop_size")) or preprocessor.get("size") or 224
-    native = side if isinstance(side, int) else next(side[key] for key in _ROWS if side.get(key))
-    # The processor multiplies bytes by its factor, and then normalises.
-    scale = 255 * (preprocessor.get("rescale_factor", 1 / 255) if preprocessor.get("do_rescale", True) else 1)
-    normalises, channels = preprocessor.get("do_normalize", True), arguments.get("num_channels", 3)
-    mean, std = (
-        [each / scale for each in (found if isinstance(found, list) else [found] * channels)]
-        for found in ((preprocessor["image_mean"], preprocessor["image_std"]) if normalises else (0, 1))
-    )
-    return Design("transformers_models", kind, arguments, native, mean, std)
+    processor = transformers.AutoImageProcessor.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+    flat = [np.tile(colour[: arguments.get("num_channels", 3)], (224, 224, 1)) for colour in _COLOURS]
+    pictures = processor(flat, input_data_format="channels_last", return_tensors="pt").pixel_values.double()
+    black, white, coloured = pictures[:, :, pictures.shape[2] // 2, pictures.shape[3] // 2]
+    mean, std = -black / (white - black), 1 / (white - black)
+    seen, colour = 255 * (coloured * std + mean), torch.tensor(_COLOURS[2, : len(mean)]).double()
+    if bgr := not seen.allclose(colour, atol=0.5):
+        seen, mean, std = seen.flip(0), mean.flip(0), std.flip(0)
+    if not seen.allclose(colour, atol=0.5):
+        raise ValueError("its image processor does more than to scale each colour")
+    mean, std = (each.round(decimals=6).tolist() for each in (mean, std))
+    arguments |= {"_norms": list(_NORMS), "_bgr": bgr}
+    return Design("transformers_models", kind, arguments, pictures.shape[2], mean, std)
 
 
 def create(design: Design, size: int, weights: Path | None) -> nn.Module:
-    """Only a class of the installed library is built, whatever a file names."""
+    """The network. Only a class of the installed library is built, whatever a file names."""
     model_class = _model_class(design.architecture)
     config = transformers.CONFIG_MAPPING[design.architecture](**_settings(design.arguments))
     if not weights:
-        return _Staged(model_class(config))
+        return _Staged(model_class(config), design.arguments)
     # `from_pretrained` knows each model's older names for its weights. Given no name, it opens nothing.
     level = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
@@ -80,11 +98,23 @@ def create(design: Design, size: int, weights: Path | None) -> nn.Module:
         transformers.logging.set_verbosity(level)
     if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
         raise RuntimeError(f"it lacks {', '.join(missing)}")
-    return _Staged(model.float())
+    # A file may also hold heads and a model for text, which lie outside the network's own layers.
+    own = {model.base_model_prefix, "vision_model", *(name.partition(".")[0] for name in model.state_dict())}
+    within = (name for name in report["unexpected_keys"] if name.partition(".")[0] in own)
+    if spare := sorted(name for name in within if "pooler" not in name and "mask_token" not in name):
+        raise RuntimeError(f"the network has no place for {', '.join(spare)}")
+    return _Staged(model.float(), design.arguments)
+
+
+def final_stage(network: _Staged, pictures: Tensor) -> Tensor | None:
+    """The model's own last hidden state as a map, if the model makes that by normalising its last stage."""
+    output = network.output(pictures)
+    own, stage = output.last_hidden_state, output.hidden_states[-1]
+    return as_map(own) if own.shape == stage.shape and not own.equal(stage) else None
 
 
 def _settings(config: dict[str, Any]) -> dict[str, Any]:
-    """Those that size the network."""
+    """The settings that describe the network itself."""
     unused = ("architectures", "model_type", "transformers_version", "id2label", "label2id", "dtype", "torch_dtype")
     if config.get("mask_ratio"):
         raise InputError("This model shuffles and hides patches at random. Use timm's copy of it, if there is one.")

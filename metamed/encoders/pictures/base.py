@@ -1,4 +1,4 @@
-"""What picture encoders share: their size, their range of values, and preparing through an extractor."""
+"""The base class of picture encoders, which handles their size, their range of values and their extractor."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from metamed.backbones.base import queued
 from metamed.backbones.encode import encode, preload
+from metamed.core.modules import device_of
 from metamed.encoders.base import Encoder
 from metamed.encoders.occlusion import Occlusion, grid_boxes, squares
 from metamed.encoders.pictures.extractors import Pixels
@@ -74,14 +76,24 @@ class PictureEncoder(Encoder):
         return self.make_extractor().key
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
+        """A frozen network's features, or else the pictures. Augmented pictures are left on the encoder's device."""
         self.check_kind(cohort)
         if not self.keeps_inputs:
             return encode(cohort, self.make_extractor(), views)
+        return apply_views(self._pictures(cohort, device_of(self) if views else torch.device("cpu")), views)
+
+    def _pictures(self, cohort: Cohort, device: torch.device) -> Tensor:
+        """The pictures, `[n, channels, size, size]`. They travel to a GPU as bytes, except for arrays of floats."""
         if isinstance(source := cohort.source, Arrays) or (isinstance(source, ArraySource) and not self.size):
-            return apply_views(self.pixels.preprocess(channels_last(source.batch(cohort.rows))), views)
+            stored = source.stack(cohort.rows)
+            frames = torch.tensor(
+                channels_last(stored if stored.dtype == np.uint8 else stored.astype(np.float32, copy=False))
+            )
+            return self.pixels.resized(queued(frames, device))
         if not self.size:
             raise InputError("The encoder has no size yet. Give it size=, or call learner.fit(cohort) first.")
-        return encode(cohort, self.pixels, views).unflatten(1, self.pixels.layout["pixels"].shape)
+        pixels = Pixels(self.channels, self.size, self.window, torch.float32 if device.type == "cpu" else torch.uint8)
+        return encode(cohort, pixels, device=device).unflatten(1, pixels.layout["pixels"].shape)
 
     def preload(self, cohort: Cohort) -> None:
         preload(cohort, self.make_extractor())
@@ -101,7 +113,7 @@ class PictureEncoder(Encoder):
         return torch.cat([extractor.layout.join(extractor.compute(some)) for some in pictures.split(extractor.batch)])
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
-        """A picture's squares; of a film, which is the mean of its frames, those frames."""
+        """The parts that `explain` removes: a picture's squares, or a film's frames."""
         self.check_kind(sample)
         if not self.size:
             return super().occlusion(sample, grid)
@@ -119,4 +131,5 @@ class PictureEncoder(Encoder):
 
 
 def first_frames(cohort: Cohort) -> NDArray[np.float32]:
+    """The cohort's first input, `[frames, H, W, C]`."""
     return cohort.source.as_pictures().frames(cohort.rows[0])

@@ -16,7 +16,7 @@ from torch.nn import functional
 from metamed.backbones.encode import Inputs, encode, preload
 from metamed.backbones.layout import Layout, Part
 from metamed.core.output import PathLike
-from metamed.core.randomness import seeded
+from metamed.core.randomness import generator
 from metamed.core.registry import register
 from metamed.encoders.pictures.extractors import Readout, Shapes
 from metamed.encoders.pictures.pretrained import DEFAULT_MODEL, Pretrained
@@ -73,8 +73,7 @@ class Dense(Pretrained):
         self.estimates, self.keeps_inputs = False, True
         self.side, self.plain, self.looks = side or 0, plain, 3 * (4 if plain else 9)
         self.lr, self.inner_lr, self.steps = 2e-2, 0.1, 60
-        with seeded(0):
-            self.register_buffer("waves", torch.randn(3 + self.looks + 1, _WAVES))
+        self.register_buffer("waves", torch.randn(3 + self.looks + 1, _WAVES, generator=generator(0)))
         # The sharpness of the place across slices and within them, of the looks there and of the looks anywhere.
         self.log_sharpness = nn.Parameter(torch.tensor([5.0, 5.0, 0.2, 0.2]).log())
         self.log_weights = nn.Parameter(torch.tensor([0.04, 0.4]).log())

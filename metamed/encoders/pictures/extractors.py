@@ -1,6 +1,7 @@
 """The extractors of picture encoders: resizing alone, and a frozen network whose maps are read out as named parts."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,17 +10,21 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from metamed.backbones.base import Extractor, Parts, short
+from metamed.backbones.base import Extractor, Parts, queued, short
 from metamed.backbones.layout import Layout, Part
 from metamed.backbones.networks import Runner
+from tasksets.common.cache import digest_of
+from tasksets.common.distortions import clamped_like
 from tasksets.common.errors import InputError
-from tasksets.inputs.arrays import ArraySource, channels_last
-from tasksets.inputs.base import PictureSource
+from tasksets.common.views import by_groups
+from tasksets.inputs.arrays import Arrays, ArraySource, channels_last
+from tasksets.inputs.base import JoinedPictures, PictureSource
 from tasksets.inputs.files.source import Files
 
 # Raise this when a reader or `preprocess` changes what a file looks like, so that old features are not used.
 _PREPROCESSING = 2
 _MOST_BYTES = 236_000  # Of a picture in the cache, which leaves room for what is learned from it.
+_LARGEST_SENT = 3  # A picture of up to this many times the network's size is resized on the device.
 _averaged = functional.adaptive_avg_pool2d
 Shapes = Sequence[tuple[int, ...]] | Mapping[int, tuple[int, ...]]  # By stage, `(width, h, w)`.
 
@@ -30,7 +35,7 @@ def _middle(maps: Tensor, fraction: int) -> Tensor:
     return maps[:, :, top : maps.shape[2] - top, left : maps.shape[3] - left]
 
 
-def _spread(maps: Tensor) -> Tensor:
+def _deviation(maps: Tensor) -> Tensor:
     """The standard deviation over positions, several times faster than `Tensor.std`."""
     return (maps - maps.mean(dim=(2, 3), keepdim=True)).square_().mean(dim=(2, 3)).sqrt()
 
@@ -39,17 +44,17 @@ POOLS: dict[str, Callable[[Tensor], Tensor]] = {
     "mean": lambda maps: maps.mean(dim=(2, 3)),
     "centre": lambda maps: _middle(maps, 2).mean(dim=(2, 3)),
     "core": lambda maps: _middle(maps, 4).mean(dim=(2, 3)),
-    "spread": _spread,
-    "centre spread": lambda maps: _spread(_middle(maps, 2)),
+    "spread": _deviation,
+    "centre spread": lambda maps: _deviation(_middle(maps, 2)),
 }
 
 
 class Readout(Protocol):
-    """Makes one part of a network's maps."""
+    """Turns a network's maps into one part. Its `Part.key` is in the cache's keys, and must not change."""
 
     @property
     def stages(self) -> Sequence[int]:
-        """Those that it reads."""
+        """The stages whose maps it reads."""
 
     def part(self, shapes: Shapes) -> Part: ...
 
@@ -58,7 +63,7 @@ class Readout(Protocol):
 
 
 class Pooled(NamedTuple):
-    """One vector: for each of `read` in turn, that stage's map under that one of `POOLS`."""
+    """One vector that joins pooled maps. Each pair in `read` is a stage and the name of one of `POOLS`."""
 
     read: tuple[tuple[int, str], ...]
 
@@ -77,8 +82,10 @@ class Pooled(NamedTuple):
 
 
 class Tokens(NamedTuple):
-    """Several stages' maps on one grid, `[h, w, width]`, stored in a byte a number. The grid is the coarsest of theirs,
-    and coarser still where that would not fit `_MOST_BYTES`."""
+    """Several stages' maps on one grid, `[h, w, width]`, stored in one byte for each number.
+
+    The grid is the coarsest of theirs, and coarser still where that would not fit `_MOST_BYTES`.
+    """
 
     stages: tuple[int, ...]
 
@@ -96,36 +103,47 @@ class Tokens(NamedTuple):
         return torch.cat([one.movedim(1, -1) for one in each], dim=-1)
 
 
-class Grid(NamedTuple):
+class TokenGrid(NamedTuple):
     """Several stages' maps, averaged to `[side, side, width]`."""
 
     stages: tuple[int, ...]
     side: int
 
     def part(self, shapes: Shapes) -> Part:
-        return Part((self.side, self.side, sum(shapes[at][0] for at in self.stages)), torch.float16, short(self))
+        key = digest_of(f"Grid(stages={self.stages}, side={self.side})")[:16]
+        return Part((self.side, self.side, sum(shapes[at][0] for at in self.stages)), torch.float16, key)
 
     def __call__(self, maps: Mapping[int, Tensor]) -> Tensor:
         return torch.cat([_averaged(maps[at], self.side).movedim(1, -1) for at in self.stages], dim=-1)
 
 
+Grid = TokenGrid
+
+
 class Pixels(Extractor):
-    """Pictures at one size, `[channels, size, size]`, for a network that trains. They stay in memory alone."""
+    """Pictures at one size, `[channels, size, size]`, for a network that trains. They are cached in memory alone.
+
+    Args:
+        dtype: In which they are cached; see `Part`.
+    """
 
     on_disk = False
 
-    def __init__(self, channels: int, size: int, window: str | None) -> None:
+    def __init__(self, channels: int, size: int, window: str | None, dtype: torch.dtype = torch.float32) -> None:
         self.channels, self.size, self.window = channels, size, window
         self.key = f"{_PREPROCESSING} {channels} {size} {window}"
-        self.layout = Layout(pixels=Part((channels, size, size)))
+        self.layout = Layout(pixels=Part((channels, size, size), dtype))
 
     def preprocess(self, frames: NDArray[np.float32]) -> Tensor:
-        """`[n, H, W, C]` to `[n, channels, size, size]`."""
-        pictures = torch.tensor(frames).movedim(-1, 1)
+        """Frames `[n, H, W, C]` as pictures `[n, channels, size, size]`."""
+        return self.resized(torch.tensor(frames))
+
+    def resized(self, frames: Tensor) -> Tensor:
+        """What `preprocess` gives, for a tensor on any device. Bytes become 0 to 1."""
+        pictures = (frames / 255 if frames.dtype == torch.uint8 else frames).movedim(-1, 1)
         if self.size and pictures.shape[2:] != (self.size, self.size):
-            low, high = pictures.amin((1, 2, 3), keepdim=True), pictures.amax((1, 2, 3), keepdim=True)
-            pictures = functional.interpolate(pictures, self.size, mode="bicubic", antialias=True)
-            pictures = pictures.clamp(low.clamp(max=0), high.clamp(min=1))
+            resized = functional.interpolate(pictures, self.size, mode="bicubic", antialias=True)
+            pictures = clamped_like(pictures, resized)
         if pictures.shape[1] == self.channels:
             return pictures
         if 1 not in (pictures.shape[1], self.channels):
@@ -136,7 +154,7 @@ class Pixels(Extractor):
         return pictures.mean(dim=1, keepdim=True).expand(-1, self.channels, -1, -1)
 
     def load(self, source: PictureSource, row: int) -> Tensor:
-        """An array keeps its values as they were given."""
+        """One picture, `[1, channels, size, size]`. An array keeps its values as they were given."""
         if isinstance(source, ArraySource):
             return self.preprocess(channels_last(source.batch(np.array([row]))))
         if len(frames := source.frames(row, self.window)) > 1:
@@ -147,7 +165,9 @@ class Pixels(Extractor):
         return self.preprocess(frames)
 
     def loads_ahead(self, source: Any) -> bool:
-        return isinstance(source, Files)  # A user's Dataset may not bear several threads.
+        if isinstance(source, JoinedPictures):
+            return all(map(self.loads_ahead, source.sources))
+        return isinstance(source, Files | Arrays)  # A user's Dataset may not bear several threads.
 
     def __call__(self, pieces: Tensor) -> Parts:
         return {"pixels": pieces}
@@ -178,6 +198,28 @@ class Features(Pixels):
     def load(self, source: PictureSource, row: int) -> Tensor:
         return self.preprocess(source.frames(row, self.window))
 
+    def load_for_batch(self, source: PictureSource, row: int) -> Tensor:
+        """For a GPU, the frames `[n, H, W, C]` as bytes where that loses nothing. Otherwise what `load` gives."""
+        frames = source.frames(row, self.window)
+        if (
+            self.device.type == "cuda"
+            and frames.shape[3] in (1, 3)
+            and max(frames.shape[1:3]) <= _LARGEST_SENT * self.size
+        ):
+            levels = np.rint(frames * 255).astype(np.uint8)
+            if np.array_equal(levels / np.float32(255), frames):
+                return torch.from_numpy(levels)
+        return self.preprocess(frames)
+
+    def batches(self, pieces: Iterator[Tensor]) -> Iterator[Tensor]:
+        """Full batches, whatever the pictures' sizes. Those of one size are sent and resized together."""
+        while some := list(islice(pieces, self.batch)):
+            yield by_groups(some, [(each.shape, each.dtype) for each in some], self._sent)
+
+    def _sent(self, pieces: Tensor, _: object) -> Tensor:
+        pieces = queued(pieces, self.device)
+        return self.resized(pieces) if pieces.dtype == torch.uint8 else pieces
+
     def __call__(self, pieces: Tensor) -> Parts:
         parts = self._read_out(self._run(pieces))
         if self.mirror:
@@ -187,8 +229,9 @@ class Features(Pixels):
 
     def _read_out(self, found: list[Tensor]) -> Parts:
         maps = dict(zip(stages_of(self.readouts), found, strict=True))
-        return {name: readout(maps).cpu() for name, readout in self.readouts.items()}
+        return {name: readout(maps) for name, readout in self.readouts.items()}
 
 
 def stages_of(readouts: Mapping[str, Readout]) -> list[int]:
+    """The stages that any of the readouts reads, in order."""
     return sorted({stage for readout in readouts.values() for stage in readout.stages})

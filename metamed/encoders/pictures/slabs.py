@@ -65,14 +65,14 @@ class Slabs(Extractor):
 
     def combine(self, parts: Parts) -> Parts:
         slots = parts["measures"][:, -1].long()
-        blank = {name: torch.zeros(part.shape).flatten(0, 1) for name, part in self.layout.items()}
+        blank = {name: parts[name].new_zeros(part.shape).flatten(0, 1) for name, part in self.layout.items()}
         return {
             name: each.index_copy(0, slots, parts[name]).view(self.layout[name].shape) for name, each in blank.items()
         }
 
 
 def slab_boxes(voxels: np.ndarray) -> dict[int, list[tuple[int, int]]]:
-    """By slot, where a slab starts and ends along each axis. The empty margin around a volume is left out."""
+    """Where the slab of each slot starts and ends along each axis. The empty margin around a volume is left out."""
     filled = voxels > voxels.min()
     along = [np.flatnonzero(filled.any(axis=others)) for others in [(1, 2), (0, 2), (0, 1)]]
     whole = [(int(each[0]), int(each[-1]) + 1) if len(each) else (0, 1) for each in along]
@@ -94,7 +94,7 @@ def _squared(picture: Tensor, spacing: np.ndarray, size: int, empty: float) -> T
 
 
 def _spots(voxels: np.ndarray, spacing: np.ndarray) -> list[np.ndarray]:
-    """Along each axis, `[places, 6]`: how far a spot of each size stands out, at most, from what lies around it.
+    """For each axis, `[positions, 6]`: the largest contrast of a bright and of a dark spot of each size.
 
     A network that sees a whole slab barely notices a lesion of a few voxels.
     """
