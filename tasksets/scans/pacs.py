@@ -12,7 +12,7 @@ from tasksets.common.errors import InputError
 from tasksets.common.faults import for_all
 from tasksets.common.formats import files_under, is_dicom
 from tasksets.scans.dicom import series
-from tasksets.scans.dicom.header import Header, Origin, read_header
+from tasksets.scans.dicom.header import Examination, Header, read_header
 
 NOT_DICOM, COPIES = "files that are not DICOM", "second copies of a slice"
 
@@ -20,7 +20,7 @@ _SLICED = ("CT", "MR", "PT")
 
 
 @dataclass(frozen=True)
-class Series(Origin):
+class Series(Examination):
     """One sample: the slices of a CT, MR or PET series, or any other file by itself.
 
     Two radiographs of one DICOM series are two of these, with one `series_uid`.
@@ -100,4 +100,4 @@ def _sample(headers: list[Header], crowd: Counter[Path]) -> Series:
         location = first.path
     elif crowd[folder] == len(files) and set(files_under(folder)) == set(files):
         location = folder
-    return Series(files, location, **{field.name: getattr(first, field.name) for field in fields(Origin)})
+    return Series(files, location, **{field.name: getattr(first, field.name) for field in fields(Examination)})

@@ -3,27 +3,26 @@
 import hashlib
 import math
 import weakref
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from bisect import bisect
+from contextlib import ExitStack
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
 from threading import Lock
-from typing import IO, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageFilter
 
 from tasksets.common.cache import stamp
-from tasksets.common.errors import InputError, optional
+from tasksets.common.errors import InputError
 from tasksets.common.faults import damaged, decoding
 from tasksets.common.formats import format_of
-from tasksets.common.limits import MAX_PIXELS
+from tasksets.scans.pyramids import MICRONS_AT_1X, Pyramid, opened
 
 SCANNED = "scanned"
 TILE, MAX_SIDE = 224, 300_000
-_MICRONS_AT_1X = 10.0
-_COARSEST = 20.0  # Micrometres a pixel. Beyond it, the resolution is a printer's or a screen's.
 _MOST_ENLARGED = 1.25
 _OVERVIEW, _BLOCK = 2048, 2048  # The longer side of an overview, and the side of what is decoded at a time for it.
 _LEAST_TISSUE = 0.25  # Of a tile.
@@ -44,7 +43,7 @@ class Scan(NamedTuple):
             return _scan(path, stamp(path))
 
     def side(self, magnification: float | str) -> int:
-        """That of a tile, in the scan's own pixels."""
+        """The side of a tile, in the scan's own pixels."""
         if magnification == SCANNED:
             return TILE
         if self.microns is None:
@@ -52,107 +51,87 @@ class Scan(NamedTuple):
                 f'"{self.path}" does not state its resolution. Export it with that, or if all slides were scanned '
                 f'alike, give magnification="{SCANNED}".'
             )
-        if (side := round(TILE * _MICRONS_AT_1X / float(magnification) / self.microns)) * _MOST_ENLARGED < TILE:
+        if (side := round(TILE * MICRONS_AT_1X / float(magnification) / self.microns)) * _MOST_ENLARGED < TILE:
             raise InputError(
-                f'"{self.path}" was scanned at about {_MICRONS_AT_1X / self.microns:.3g}x, too coarsely for tiles at '
+                f'"{self.path}" was scanned at about {MICRONS_AT_1X / self.microns:.3g}x, too coarsely for tiles at '
                 f"{float(magnification):g}x. Give a lower magnification=, or leave it out of the slides."
             )
         return side
-
-
-def _reader(file: IO[bytes]) -> Any:
-    return optional("tiffslide", "Slides", "slides").TiffSlide(file)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    with decoding(path), path.open("rb") as file:
-        yield _reader(file)
-
-
-def _pages(slide: Any) -> list[Any]:
-    """Those of each level, the finest first."""
-    return [
-        page for level in slide.ts_tifffile.series[slide.properties["tiffslide.series-index"]].levels for page in level
-    ]
 
 
 @lru_cache(2**14)
 def _scan(path: Path, now: tuple[int, ...]) -> Scan:
     if format_of(path) != "tiff":
         raise InputError(f'"{path}" is not a slide. Give .svs or TIFF files, or read tiles as pictures with bag=.')
-    with _opened(path) as slide:
-        (width, height), about, pages = slide.dimensions, slide.properties, _pages(slide)
+    with decoding(path), opened(path) as (slide, series):
+        pages = (page for level in series.levels for page in level)
         if any(np.add(page.dataoffsets, page.databytecounts).max() > path.stat().st_size for page in pages):
             raise damaged(path, "it ends before its last tile")
-        first = pages[0].keyframe
-    if first.dtype != np.uint8 or first.samplesperpixel not in (3, 4):
-        raise InputError(
-            f'"{path}" is not a brightfield slide in 8-bit colour. Export it as one, or as tiles for bag=.'
-        )
+    width, height = slide.size
     if max(width, height) > MAX_SIDE:
         raise InputError(f'"{path}" has {width:,} x {height:,} pixels, and the limit is {MAX_SIDE:,} a side. Split it.')
-    if not first.is_tiled and width * height > MAX_PIXELS // 10:
-        raise InputError(f'"{path}" is large and has no tiles, so it cannot be streamed. Save it as a tiled TIFF.')
-    microns, power = about["tiffslide.mpp-x"], about["tiffslide.objective-power"]
-    if not (microns and microns < _COARSEST):
-        microns = _MICRONS_AT_1X / float(power) if power else None
-    return Scan(path, now, width, height, microns)
+    return Scan(path, now, width, height, slide.microns)
 
 
 @lru_cache(2**14)
 def digest(scan: Scan) -> str:
-    """Of the finest level as it is stored, so a copy whose label was removed has the same."""
+    """A digest of the finest level as it is stored, so a copy whose label was removed has the same."""
     total = hashlib.sha256()
-    with _opened(scan.path) as slide:
-        page = _pages(slide)[0]
+    with decoding(scan.path), opened(scan.path) as (_, series):
+        page = series.keyframe
         for data, _ in page.parent.filehandle.read_segments(page.dataoffsets, page.databytecounts, buffersize=2**24):
             total.update(data or b"")
     return total.hexdigest()[:32]
 
 
-def _region(slide: Any, box: tuple[int, int, int, int], size: tuple[int, int]) -> NDArray[np.uint8]:
-    """The box (x, y, width, height) at this size, from the coarsest level that has the detail."""
-    from PIL import Image
+def _region(slide: Pyramid, x: int, y: int, step: float, size: tuple[int, int]) -> Image.Image:
+    """RGBA from the corner (x, y), each pixel of which spans `step` of the scan's own.
 
-    level = slide.get_best_level_for_downsample(1.05 * box[2] / size[0])
-    sides = [max(1, int(side / slide.level_downsamples[level])) for side in box[2:]]
-    pixels = np.asarray(slide.read_region(box[:2], level, sides, as_array=True))[..., :3]
-    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX))
+    It comes from the coarsest level that has the detail, in blocks, so that memory does not grow with `step`.
+    """
+    level = max(bisect(slide.downsamples, 1.05 * step) - 1, 0)
+    region, factor = Image.new("RGBA", size), step / slide.downsamples[level]
+    block = max(1, int(_BLOCK / factor))
+    for left, top in product(*(range(0, side, block) for side in size)):
+        width, height = min(block, size[0] - left), min(block, size[1] - top)
+        sides = max(1, int(width * factor + 1e-6)), max(1, int(height * factor + 1e-6))
+        part = slide.read(x + round(left * step), y + round(top * step), level, sides)
+        region.paste(part.resize((width, height), Image.Resampling.BOX), (left, top))
+    return region
+
+
+def on_glass(region: Image.Image) -> NDArray[np.uint8]:
+    """`[height, width, 3]`, white where nothing was scanned."""
+    return np.asarray(Image.alpha_composite(Image.new("RGBA", region.size, "white"), region))[..., :3]
 
 
 @lru_cache(2)
-def overview(scan: Scan) -> tuple[NDArray[np.uint8], int]:
-    """The whole slide `[height, width, 3]`, and how many of the scan's pixels one of its own spans."""
+def overview(scan: Scan) -> tuple[Image.Image, int]:
+    """The whole slide as RGBA, and how many of the scan's pixels one of its own spans."""
     step = math.ceil(max(scan.width, scan.height) / _OVERVIEW)
-    picture = np.empty((max(1, scan.height // step), max(1, scan.width // step), 3), np.uint8)
-    with _opened(scan.path) as slide:
-        block = max(1, int(_BLOCK * slide.level_downsamples[slide.get_best_level_for_downsample(1.05 * step)] / step))
-        for top, left in product(*(range(0, side, block) for side in picture.shape[:2])):
-            height, width = (part := picture[top : top + block, left : left + block]).shape[:2]
-            part[:] = _region(slide, (left * step, top * step, width * step, height * step), (width, height))
-    return picture, step
+    with decoding(scan.path), opened(scan.path) as (slide, _):
+        return _region(slide, 0, 0, step, (max(1, scan.width // step), max(1, scan.height // step))), step
 
 
-def _is_tissue(picture: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    """Stain is darker than the glass and has a colour. Dust, shadows and what was not scanned are grey or black."""
-    darkest = picture.min(axis=2)
-    bright = picture[darkest > 200]
-    glass = np.percentile(bright[:: len(bright) // 10_000 + 1], 75, axis=0) if len(bright) else np.full(3, 255)
+def _is_tissue(region: Image.Image) -> NDArray[np.bool_]:
+    """Where there is stain, which is darker than the glass and has a colour. Dust and shadows are grey or black."""
+    # Blurred, the glass's noise cannot pass for a pale stain.
+    pixels = np.asarray(region.filter(ImageFilter.BoxBlur(1)))
+    picture, scanned = pixels[..., :3], pixels[..., 3] == 255
+    bright = picture[scanned & (picture.min(axis=2) > 200)]
+    glass = np.percentile(bright[:: len(bright) // 10_000 + 1], 90, axis=0) if len(bright) else np.full(3, 255)
     red, green, blue = (picture[..., channel] / np.float32(glass[channel]) for channel in range(3))
     low, high = np.minimum(np.minimum(red, green), blue), np.maximum(np.maximum(red, green), blue)
-    return (low < 0.9) & (high - low > 0.04) & (high > 0.15)
+    return scanned & (low < 0.96) & (high - low > 0.03) & (high > 0.15)
 
 
 @lru_cache(2**10)
 def tissue(scan: Scan, side: int) -> NDArray[np.int32]:
     """The corners `[tiles, 2]`, x and y, of the squares of a grid that hold tissue, row by row."""
-    from PIL import Image
-
     picture, step = overview(scan)
     across, down = scan.width // side, scan.height // side
     if across and down:
-        box = (0, 0, min(across * side / step, picture.shape[1]), min(down * side / step, picture.shape[0]))
+        box = (0, 0, min(across * side / step, picture.width), min(down * side / step, picture.height))
         shares = Image.fromarray(np.float32(_is_tissue(picture))).resize((across, down), Image.Resampling.BOX, box)
         if len(found := np.argwhere(np.asarray(shares) >= _LEAST_TISSUE)):
             return (side * found[:, ::-1]).astype(np.int32)
@@ -164,7 +143,7 @@ class TileReader:
 
     def __init__(self) -> None:
         self._files, self._lock = ExitStack(), Lock()
-        self._open: dict[Scan, Any] = {}
+        self._open: dict[Scan, Pyramid] = {}
         weakref.finalize(self, self._files.close)
 
     def read(self, scan: Scan, x: int, y: int, side: int) -> NDArray[np.uint8]:
@@ -173,5 +152,5 @@ class TileReader:
             if scan not in self._open:
                 self._open.clear()
                 self._files.close()
-                self._open[scan] = _reader(self._files.enter_context(scan.path.open("rb")))
-            return _region(self._open[scan], (x, y, side, side), (TILE, TILE))
+                self._open[scan] = self._files.enter_context(opened(scan.path))[0]
+            return on_glass(_region(self._open[scan], x, y, side / TILE, (TILE, TILE)))

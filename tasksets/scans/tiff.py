@@ -16,8 +16,8 @@ from tasksets.common.limits import check_size
 from tasksets.scans import pictures
 from tasksets.scans.scaling import Pixels, between
 
-_WHITE_IS_ZERO, _GREY, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6  # PhotometricInterpretation
-_JPEG = (6, 7, 33007, 34892)  # Compression
+_WHITE_IS_ZERO, _GREY, _RGB, _PALETTE, YCBCR = 0, 1, 2, 3, 6  # PhotometricInterpretation
+JPEG = (6, 7, 33007, 34892)  # Compression
 _PREMULTIPLIED, _ALPHA = 1, 2  # ExtraSamples
 
 
@@ -33,7 +33,7 @@ def frames(path: Path) -> Pixels:
     with _opened(path) as series:
         first = series.keyframe
         plain = first.photometric in (_WHITE_IS_ZERO, _GREY, _RGB, _PALETTE)
-        if not plain and not (first.photometric == _YCBCR and first.compression in _JPEG):  # JPEG's come as RGB.
+        if not plain and not (first.photometric == YCBCR and first.compression in JPEG):  # JPEG's come as RGB.
             return _with_pillow(path, series)
         stored = _stored(path, series)
         if first.photometric == _PALETTE:
@@ -42,17 +42,20 @@ def frames(path: Path) -> Pixels:
             stored = np.concatenate([palette.astype(np.uint8)[stored[..., 0].astype(np.intp)], stored[..., 1:]], -1)
         elif isinstance(first.bitspersample, int) and first.bitspersample < 8:
             stored = np.rint(255 * between(stored, 0, 2**first.bitspersample - 1)).astype(np.uint8)
-        extra = first.extrasamples[0] if len(first.extrasamples) == 1 else None
         # Saving an array, tifffile calls any fourth channel alpha, be it a stain.
-        alpha = extra in (_PREMULTIPLIED, _ALPHA) and (series.kind != "shaped" or _is_outline(stored[..., -1]))
-        shown = pictures.show(path, stored, alpha=alpha, premultiplied=extra == _PREMULTIPLIED)
+        alpha = has_alpha(first) and (series.kind != "shaped" or _is_outline(stored[..., -1]))
+        shown = pictures.show(path, stored, alpha=alpha, premultiplied=first.extrasamples == (_PREMULTIPLIED,))
         return 1 - shown if first.photometric == _WHITE_IS_ZERO else shown
+
+
+def has_alpha(page: Any) -> bool:
+    return page.extrasamples in ((_PREMULTIPLIED,), (_ALPHA,))
 
 
 def labels(path: Path) -> NDArray[Any]:
     """A mask's values, `[frames, height, width, channels]`: neither WhiteIsZero nor a palette is applied."""
     with _opened(path) as series:
-        if series.keyframe.compression in _JPEG:
+        if series.keyframe.compression in JPEG:
             raise pictures.lossy_mask(path, "JPEG in TIFF")
         stored = _stored(path, series)
         if stored.shape[-1] > 1 and series.keyframe.photometric != _RGB and series.keyframe.extrasamples != (_ALPHA,):

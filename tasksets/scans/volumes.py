@@ -17,10 +17,10 @@ from tasksets.common.formats import Format, data_files, text_header
 from tasksets.common.limits import check_size
 from tasksets.scans.geometry import LPS_TO_RAS, Affine, Grid, Stored, Volume
 
-_MILLIMETRES = {"m": 1e3, "cm": 10, "um": 1e-3, "\u03bcm": 1e-3, "micron": 1e-3, "nm": 1e-6}
+MILLIMETRES = {"m": 1e3, "cm": 10, "um": 1e-3, "\u03bcm": 1e-3, "micron": 1e-3, "nm": 1e-6}
 _PREFIXES = {"centi": "c", "micro": "u", "nano": "n", "": ""}
-_MILLIMETRES |= {
-    f"{long}{metre}": _MILLIMETRES[f"{short}m"] for long, short in _PREFIXES.items() for metre in ("meter", "metre")
+MILLIMETRES |= {
+    f"{long}{metre}": MILLIMETRES[f"{short}m"] for long, short in _PREFIXES.items() for metre in ("meter", "metre")
 }
 _NIFTI_UNITS = {1: "m", 3: "um"}
 _NIFTI_PLACE = ["pixdim", "xyzt_units", "qform_code", "sform_code", "quatern_b", "quatern_c", "quatern_d"]
@@ -118,9 +118,7 @@ def _nifti_affines(image: Any) -> list[Affine]:
 
 def _in_millimetres(units: list[str]) -> Affine:
     """The scaling of three axes in these units. One that is no length counts as millimetres."""
-    return np.diag(
-        [*(_MILLIMETRES.get(unit.casefold().removesuffix("s"), 1.0) for unit in [*units, "", "", ""][:3]), 1]
-    )
+    return np.diag([*(MILLIMETRES.get(unit.casefold().removesuffix("s"), 1.0) for unit in [*units, "", "", ""][:3]), 1])
 
 
 def _itk_reader(path: Path, form: Format) -> Any:

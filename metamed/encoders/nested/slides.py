@@ -1,6 +1,7 @@
 """Whole slides as one vector each, pooled while their tiles stream by."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
 
@@ -14,12 +15,12 @@ from metamed.backbones.base import Extractor, Parts, short
 from metamed.backbones.encode import Inputs, encode
 from metamed.backbones.layout import Layout, Part
 from metamed.core.modules import checksum, device_of, evaluating, trained_tensors
-from metamed.core.randomness import seeded
+from metamed.core.randomness import generator
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, as_encoder, for_instances
 from metamed.encoders.occlusion import Occlusion
 from metamed.encoders.pictures.base import PictureEncoder
-from metamed.encoders.summaries import Summary
+from metamed.encoders.summaries import Summary, SummaryMetadata
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.faults import for_all
@@ -30,10 +31,21 @@ _WAVES, _SHARPNESS = 2048, 5.0  # Tiles' vectors have unit length, and lie about
 _TILES_A_BATCH = 256
 
 
+@dataclass(frozen=True)
+class SlideMetadata(SummaryMetadata):
+    """How the first slides were cut, and a checksum of the `weights` that a summary depends on."""
+
+    weights: str = ""
+    magnification: float | str = 0
+    tiles: int | None = None
+
+
 @register("slide")
 class Slide(Summary):
-    """Encodes each tile with a frozen network, and keeps their mean, their spread, their maximum, and the mean of a
-    kernel by which slides are alike if some of their tiles are. So memory does not grow with a slide's size.
+    """Encodes each tile of a slide with a frozen network, and pools their vectors as they stream by.
+
+    It keeps their mean, standard deviation and maximum, and the mean of a kernel by which slides are alike if some of
+    their tiles are. So memory does not grow with a slide's size.
 
     Args:
         encoder: Of the tiles, a frozen one; by default the default model.
@@ -41,6 +53,7 @@ class Slide(Summary):
     """
 
     kinds = ("slide",)
+    metadata: SlideMetadata = SlideMetadata()
     inner: Any
     waves: Tensor  # [a tile's width + 1, _WAVES], with the phases last.
 
@@ -53,7 +66,7 @@ class Slide(Summary):
     def for_cohort(cls, cohort: Cohort, inner: EncoderLike = None, **settings: Any) -> Self:
         return cls(UnresolvedEncoder(inner, **settings))
 
-    def initialise(self, cohort: Cohort) -> dict[str, Any]:
+    def initialise(self, cohort: Cohort) -> SlideMetadata:
         slides = self._slides(cohort)
         tiles = slides.tiles(cohort.rows[0]).take(np.zeros(1, np.intp))
         tile = Cohort.bare(tiles, np.zeros(1, np.intp))
@@ -66,10 +79,11 @@ class Slide(Summary):
         self.inner.setup(tile)
         self.inner.to(device_of(self))
         width = next(self._vectors(tiles)).shape[1]
-        with seeded(0):
-            self.waves = torch.cat([_SHARPNESS * torch.randn(width, _WAVES), 2 * torch.pi * torch.rand(1, _WAVES)])
+        random = generator(0)
+        frequencies = _SHARPNESS * torch.randn(width, _WAVES, generator=random)
+        self.waves = torch.cat([frequencies, 2 * torch.pi * torch.rand(1, _WAVES, generator=random)])
         weights = checksum([self.waves, *trained_tensors(self.inner).values()])
-        return {"parts": [width, width, width, _WAVES], "weights": weights, "magnification": slides.magnification}
+        return SlideMetadata([width, width, width, _WAVES], weights, slides.magnification, slides.most)
 
     def build(self) -> None:
         super().build()
@@ -77,7 +91,9 @@ class Slide(Summary):
 
     def _slides(self, cohort: Cohort) -> Slides:
         assert isinstance(cohort.source, Slides)
-        return cohort.source.conformed(SlideSchema(self.facts["magnification"])) if self.facts else cohort.source
+        if not self.metadata.parts:
+            return cohort.source
+        return cohort.source.conformed(self.schema or SlideSchema(self.metadata.magnification, self.metadata.tiles))
 
     def _vectors(self, tiles: Tiles) -> Iterator[Tensor]:
         """Batches of unit vectors, on the CPU."""
@@ -93,10 +109,10 @@ class Slide(Summary):
             return torch.addmm(waves[-1], vectors, waves[:-1]).cos_()
 
     def _alone(self, vectors: Tensor) -> Tensor:
-        """Each tile as a slide. One tile has no spread and a low maximum, so these are reckoned from the usual ones."""
-        mean, _, top, _ = self.whitening.mean.float().cpu().split(self.facts["parts"])
-        spread = (vectors - mean).abs() * (torch.pi / 2) ** 0.5
-        return torch.cat([vectors, spread, vectors + top - mean, self._kernel(vectors)], dim=1)
+        """Each tile as a slide of its own. Its standard deviation and maximum are estimated from the usual ones."""
+        mean, _, top, _ = self.whitening.mean.float().cpu().split(self.metadata.parts)
+        deviation = (vectors - mean).abs() * (torch.pi / 2) ** 0.5
+        return torch.cat([vectors, deviation, vectors + top - mean, self._kernel(vectors)], dim=1)
 
     def pooled(self, batches: Iterable[Tensor]) -> Tensor:
         """One slide's summary, from its tiles' vectors."""
@@ -105,7 +121,7 @@ class Slide(Summary):
             count, tops = count + len(vectors), tops.maximum(vectors.amax(dim=0))
             terms = (vectors.double(), vectors.double().square(), self._kernel(vectors).double())
             sums = sums + torch.cat([each.sum(dim=0) for each in terms])
-        mean, squares, kernel = (sums / count).split(self.facts["parts"][1:])
+        mean, squares, kernel = (sums / count).split(self.metadata.parts[1:])
         return torch.cat([mean, (squares - mean.square()).clamp(min=0).sqrt(), tops, kernel]).float()
 
     def summarise(self, cohort: Cohort) -> Tensor:
@@ -146,8 +162,8 @@ class _WholeSlides(Extractor):
 
     def __init__(self, encoder: Slide) -> None:
         self.encoder, tiles = encoder, encoder.inner.make_extractor()
-        self.key = f"slides {tiles.key} {short([tiles.layout, sorted(encoder.facts.items())])}"
-        self.layout = Layout(summary=Part((sum(encoder.facts["parts"]),)))
+        self.key = f"slides {tiles.key} {short([tiles.layout, encoder.metadata])}"
+        self.layout = Layout(summary=Part((sum(encoder.metadata.parts),)))
 
     def load(self, source: Slides, row: int) -> Tensor:
         return self.encoder.pooled(self.encoder._vectors(source.tiles(row)))

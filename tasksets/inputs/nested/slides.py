@@ -21,9 +21,10 @@ from tasksets.inputs.files.listings import FileSchema
 from tasksets.inputs.nested.bags import Bags
 from tasksets.inputs.pictures import PictureSchema
 from tasksets.inputs.schema import Draft, Schema
-from tasksets.scans.slides import SCANNED, Scan, TileReader, digest, overview, tissue
+from tasksets.scans.slides import SCANNED, Scan, TileReader, digest, on_glass, overview, tissue
 
 _USUAL_MAGNIFICATION = 20.0
+_READING = "v2"  # Part of every key. Change it when a slide would give other tiles than those that are cached.
 
 
 class Tiles(PictureSource):
@@ -49,7 +50,10 @@ class Tiles(PictureSource):
         return np.divide(self._reader.read(self.scans[number], *place)[None], 255, dtype=np.float32)
 
     def keys(self, rows: Rows) -> list[str]:
-        return [f"{digest(self.scans[number])} {x} {y} {side}" for number, x, y, side in self.places[rows].tolist()]
+        return [
+            f"{digest(self.scans[number])} {_READING} {x} {y} {side}"
+            for number, x, y, side in self.places[rows].tolist()
+        ]
 
 
 class _TileBags(Bags):
@@ -66,6 +70,7 @@ class Slides(Source):
     Attributes:
         most: How many tiles to take of each; None for all.
         keep: Whatever stops temporary files from being erased.
+        stated: Whether the user gave the magnification, so that a model may not use another unsaid.
     """
 
     kind = "slide"
@@ -73,6 +78,7 @@ class Slides(Source):
     magnification: float | str
     most: int | None = None
     keep: object = None
+    stated: bool = False
 
     def __len__(self) -> int:
         return len(self.files)
@@ -98,7 +104,8 @@ class Slides(Source):
 
     def thumbnail(self, row: int) -> tuple[NDArray[np.uint8], int]:
         """`[height, width, 3]`, and how many of the scan's pixels one of its own spans."""
-        return overview(Scan.of(self.files[row]))
+        picture, step = overview(Scan.of(self.files[row]))
+        return on_glass(picture), step
 
     def as_bags(self, what: str = "") -> Bags:
         return self._bags
@@ -120,13 +127,22 @@ class Slides(Source):
         return replace(self, files=files, keep=[source.keep for source in sources])
 
     def conformed(self, schema: Schema, keep: bool = False) -> "Slides":
-        """At the model's magnification."""
-        wanted = schema.magnification if isinstance(schema, SlideSchema) else self.magnification
-        return self if wanted == self.magnification else replace(self, magnification=wanted)
+        """These slides at the model's magnification, and with its number of tiles unless they have their own."""
+        if not isinstance(schema, SlideSchema):
+            return self
+        if self.stated and self.magnification != schema.magnification:
+            raise InputError(
+                f"The model was made with magnification={schema.magnification}, so "
+                f"magnification={self.magnification} cannot apply. Leave it out."
+            )
+        wanted = replace(self, magnification=schema.magnification, most=self.most or schema.tiles)
+        return self if wanted.schema == self.schema else wanted  # This one may have found its tiles already.
 
     def keys(self, rows: Rows) -> list[str]:
         sides = (Scan.of(self.files[row]).side(self.magnification) for row in rows)
-        return [f"{each} {side} {self.most}" for each, side in zip(self.identities(rows), sides, strict=True)]
+        return [
+            f"{each} {_READING} {side} {self.most}" for each, side in zip(self.identities(rows), sides, strict=True)
+        ]
 
     def identities(self, rows: Rows) -> list[str | None]:
         return list(for_all(lambda row: digest(Scan.of(self.files[row])), rows, "Reading slides"))
@@ -160,12 +176,19 @@ class SlideSchema(FileSchema):
         magnification = _USUAL_MAGNIFICATION if options.magnification is None else options.magnification
         if magnification != SCANNED:
             magnification = _above_zero("magnification", str(magnification).lower().removesuffix("x"))
-        for_all(lambda file: Scan.of(file).side(magnification), files, "Reading headers")
         most = None if options.tiles is None else math.ceil(_above_zero("tiles", options.tiles))
-        return Slides(files, magnification, most, keep)
+        return Slides(files, magnification, most, keep, stated=options.magnification is not None)
+
+    @classmethod
+    def check_files(cls, source: Slides) -> None:
+        for_all(lambda file: Scan.of(file).side(source.magnification), source.files, "Reading headers")
 
     def read(self, x: Any, options: Options) -> Draft:
-        return super().read(x, replace(options, magnification=self.magnification, tiles=options.tiles or self.tiles))
+        draft = super().read(
+            x, options if options.magnification is not None else replace(options, magnification=self.magnification)
+        )
+        draft.source = draft.source.conformed(self)
+        return draft
 
 
 def _above_zero(keyword: str, value: Any) -> float:

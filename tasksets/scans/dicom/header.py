@@ -29,7 +29,7 @@ class Plane:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Origin:
+class Examination:
     """Whose a picture is, and from which examination. Absent text is empty."""
 
     patient_id: str = ""
@@ -42,7 +42,7 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Header(Origin):
+class Header(Examination):
     """What is needed of a header, small enough to keep for every file of an export."""
 
     path: Path
