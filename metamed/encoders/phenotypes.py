@@ -23,6 +23,7 @@ from tasksets.inputs.terms import Terms, TermsSchema
 from tasksets.sheets.ontology import Ontology
 from tasksets.sheets.terms import Signs
 
+_ABNORMALITY = "HP:0000118"  # All of HPO's signs are below it.
 _SPARE = 1024  # Places that terms newer than the ontology are hashed to, so that equal ones still match.
 _SKETCH = 512  # The length of the plain vectors.
 # A prepared term is its place plus a multiple of `_MARK`: 0 if observed, 1 if excluded, 2 + a profile's percentage.
@@ -77,7 +78,7 @@ class Phenotypes(Encoder, Fitted):
         if self.metadata.names:
             return
         assert isinstance(cohort.source, Terms)
-        if (ontology := cohort.source.ontology) is None:
+        if (ontology := cohort.source.ontology) is None or not ontology.parents:
             raise InputError("Terms need their ontology. Read the cohort with ontology=, an OBO file such as hp.obo.")
         places = {term: place for place, term in enumerate(ontology.ids, start=1)}
         places |= {old: places[new] for old, new in ontology.aliases.items()}
@@ -105,7 +106,11 @@ class Phenotypes(Encoder, Fitted):
         """Set `ontology` and `breadth`, which follow from the metadata and the buffers."""
         known, ids, names = self.metadata, list(self.metadata.places), self.metadata.names
         aliases = {old: ids[known.places[old] - 1] for old in ids[len(names) :]}
-        self.ontology = Ontology(ids[: len(names)], names, [], aliases, known.version, known.synonyms, known.retired)
+        live, not_signs = ids[: len(names)], []
+        if root := known.places.get(_ABNORMALITY):
+            is_sign = (self.ancestors[1 : len(live) + 1] == root).any(dim=1).tolist()
+            not_signs = [term for term, sign in zip(live, is_sign, strict=True) if not sign and term.startswith("HP:")]
+        self.ontology = Ontology(live, names, [], aliases, known.version, known.synonyms, known.retired, not_signs)
         if isinstance(self.schema, TermsSchema):
             self.schema = replace(self.schema, ontology=self.ontology)
         self.breadth = self.ancestors.flatten().bincount().to(self.rarity) / len(names)
@@ -123,7 +128,7 @@ class Phenotypes(Encoder, Fitted):
     def _codes(self, signs: Signs) -> list[int]:
         observed = map(self.place, signs.observed)
         if signs.frequencies is None:
-            marks = dict.fromkeys(observed, 0) | dict.fromkeys(map(self.place, signs.excluded), 1)
+            marks = dict.fromkeys(map(self.place, signs.excluded), 1) | dict.fromkeys(observed, 0)
         else:
             marks = dict.fromkeys(map(self.place, signs.excluded), 2)
             marks |= {at: 2 + max(1, round(100 * each)) for at, each in zip(observed, signs.frequencies, strict=True)}
@@ -188,8 +193,9 @@ class Phenotypes(Encoder, Fitted):
 
     def doubts(self, cohort: Cohort) -> list[str]:
         observed = self.observed(self.prepare(cohort))
-        has_known = ((observed > 0) & (observed <= len(self.metadata.names))).any(dim=1)
-        return ["" if known else "It has no observed term that the ontology knows." for known in has_known.tolist()]
+        not_signs = observed.new_tensor([0, *map(self.place, self.ontology.not_signs)])
+        has_sign = (~torch.isin(observed, not_signs) & (observed <= len(self.metadata.names))).any(dim=1)
+        return ["" if known else "It has no observed sign that the ontology knows." for known in has_sign.tolist()]
 
     def out_of_range(self, inputs: Tensor) -> Tensor:
         inputs = self.observed(inputs)

@@ -123,7 +123,8 @@ class Tabular(Encoder, Fitted):
 
     def join(self, first: Tensor, second: Tensor) -> Tensor:
         """Rows that were prepared before a column was added get a gap there."""
-        return torch.cat([functional.pad(first, (0, second.shape[1] - first.shape[1]), value=torch.nan), second])
+        width = max(first.shape[1], second.shape[1])
+        return torch.cat([functional.pad(x, (0, width - x.shape[1]), value=torch.nan) for x in (first, second)])
 
     def _choose_features(self, inputs: Values) -> None:
         features: list[tuple[int, float]] = []

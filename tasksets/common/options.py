@@ -1,7 +1,7 @@
 """What a user may say about how a source is to be read."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -21,7 +21,7 @@ LabelTypeName = Literal["class", "number", "multilabel", "mask"]
 
 @dataclass(frozen=True)
 class Options:
-    """The keywords of `Cohort.read`, which describes them."""
+    """The keywords of `Cohort.read`, which describes them; and `most_rows`, past which a sheet is refused."""
 
     kind: str | None = None
     label: str | None = None
@@ -43,17 +43,21 @@ class Options:
     time: str | None = None
     raters: tuple[str, ...] = ()
     terms: str | None = None
-    ontology: AnyPath | None = None
+    ontology: Any = None  # A path, or an `Ontology`.
     files: AnyPath | None = None
     series: str | None = None
     encoding: str | None = None
     sheet: str | None = None
     decimal: Decimal | None = None
     dates: Dates | None = None
+    most_rows: int | None = None
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Options":
         """From keywords as a user gives them, where one name may stand for a list."""
+        known = [each.name for each in fields(cls)]
+        for name in keywords.keys() - known:
+            raise unknown("reading option", name, known)
         lists = {name: names(keywords.get(name)) for name in ("features", "ignore", "categories", "leads", "raters")}
         return cls(**{**keywords, **lists})
 
@@ -69,9 +73,15 @@ class Options:
             raise unknown("order of dates", self.dates, get_args(Dates))
 
     def refuse(self, what: str, *keywords: str) -> None:
-        """A keyword that would do nothing is a misunderstanding, which the user had better hear of."""
+        """Refuse those of the `keywords` that were given, since they would do nothing to a source read as `what`."""
         if idle := [f"{keyword}=" for keyword in keywords if getattr(self, keyword)]:
             raise InputError(f"The source is read as {what}, so {listed(idle)} cannot apply. Leave that out.")
+
+
+def check_rows(name: str, rows: int, most: int | None) -> None:
+    """Refuse a sheet of which so many rows have been found, if that is more than `most`."""
+    if most is not None and rows > most:
+        raise InputError(f"{name} has more rows than the limit, which is {most:,}. Split it.")
 
 
 def names(given: Names | None) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Text as people type it: decoding it, and telling when two spellings are one name."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow
 from tasksets.common.errors import InputError
 from tasksets.common.limits import check_file_size
 
+MISSING_CODE = r"\.[a-z_]?"  # As Stata and SAS write one.
 SPREADSHEET_ERROR = r"#(?:n/a|div/0!|value!|ref!|name\?|num!|null!)"
 
 
@@ -39,7 +41,7 @@ def as_strings(column: pd.Series) -> pd.Series:
 
 
 def in_one_piece(text: pd.Series) -> pd.Series:
-    """Arrow joins a column's chunks anew for every few rows that are taken from it."""
+    """The column as one Arrow array. Taking rows from one of many chunks would join them anew each time."""
     array = pyarrow.array(text)
     if isinstance(array, pyarrow.ChunkedArray):
         return pd.Series(pd.array(array.combine_chunks(), dtype="str"), index=text.index)
@@ -47,7 +49,7 @@ def in_one_piece(text: pd.Series) -> pd.Series:
 
 
 def stacked(frame: pd.DataFrame) -> pd.Series:
-    """Columns of text end to end. A call costs pandas more than a short column does, so wide sheets need this."""
+    """All columns of text as one, end to end. One call on that is far quicker than a call for each short column."""
     arrays = (column.array.__arrow_array__(pyarrow.large_string()) for _, column in frame.items())
     chunks = [chunk for array in arrays for chunk in getattr(array, "chunks", [array])]
     return pd.Series(pd.array(pyarrow.chunked_array(chunks, pyarrow.large_string()), dtype="str"))
@@ -66,7 +68,7 @@ def spread(values: pd.Series, codes: np.ndarray, like: pd.Series) -> pd.Series:
 
 
 def tidy(text: pd.Series) -> pd.Series:
-    """One form of each accent and single spaces."""
+    """The text with composed accents and single spaces."""
     if not text.str.isascii().all():
         text = text.str.normalize("NFC").str.replace("[\u200b\ufeff]", "", regex=True)
     return text.str.replace("[\\s\u00a0\u202f\u3000]+", " ", regex=True).str.strip()
@@ -84,13 +86,16 @@ def folded(text: pd.Series) -> pd.Series:
     return lowered(text).str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
 
 
-def one_spelling(column: pd.Series) -> tuple[pd.Series, dict[str, str]]:
-    """The column with each name in its commonest spelling, and the spellings that were replaced."""
+def one_spelling(column: pd.Series, key: Callable[[pd.Series], pd.Series] = folded) -> tuple[pd.Series, dict[str, str]]:
+    """The column with each name in its commonest spelling, and the spellings that were replaced.
+
+    Spellings are of one name if they have the same `key`.
+    """
     codes, found = pd.factorize(as_strings(column))
     spellings = tidy(pd.Series(found, dtype="str"))
     if spellings.str.fullmatch(r"-?\d+(\.0)?").all():
         spellings = spellings.str.removesuffix(".0")
-    name = pd.factorize(folded(spellings))[0]
+    name = pd.factorize(key(spellings))[0]
     chosen = spellings
     if name.max(initial=-1) + 1 < len(spellings):
         counts = np.bincount(codes[codes >= 0])

@@ -102,7 +102,8 @@ class Source(ABC):
 
     def identifiers(self, rows: Rows, table: pd.DataFrame) -> dict[str, Any]:
         """The columns that say which input is which in a table of predictions. `table` is the cohort's."""
-        return {"input": table.get("path", pd.Series(np.arange(1, len(rows) + 1)))}
+        numbers = pd.Series(np.arange(1, len(rows) + 1))
+        return {"input": table["path"].fillna(numbers.astype("str")) if "path" in table else numbers}
 
     def to_sheet(self, rows: Rows) -> dict[str, Any]:
         """The columns of a labelling sheet, from which `Cohort.read` gives these inputs back."""

@@ -35,7 +35,7 @@ _MOST_VISITS = 8  # Where patients are unknown, an id that has more rows than th
 
 def cells_of(sheet: Sheet, options: Options, without: list[str] | None = None) -> Cells:
     frame = sheet.cells.drop(columns=without or [])
-    return Cells(frame, sheet.name, sheet.separator, options.decimal, options.dates)
+    return Cells(frame, sheet.name, sheet.separator, options.decimal, options.dates, sheet.notes)
 
 
 def read_features(sheet: Sheet, roles: Roles, options: Options) -> tuple[pd.DataFrame, Cells, list[str]]:
@@ -61,7 +61,7 @@ def read_features(sheet: Sheet, roles: Roles, options: Options) -> tuple[pd.Data
         frame.select_dtypes(kind).drop(columns=[*asked, *empty], errors="ignore") for kind in ("number", "str")
     )
     identifiers += [
-        name for name, values in zip(numbers, numbers.to_numpy().T, strict=True) if _counts_off(values, patients)
+        name for name, values in zip(numbers, numbers.to_numpy().T, strict=True) if _is_numbering(values, patients)
     ]
     personal = {name: kind for name, values in text.items() if (kind := _personal(values, sheet, patients))}
     if len(personal) + len(empty) == frame.shape[1]:
@@ -76,6 +76,12 @@ def read_features(sheet: Sheet, roles: Roles, options: Options) -> tuple[pd.Data
             "Name its column of files with path=, that of notes with text=, its PACS export with files=, "
             "or its features with features=."
         )
+    largest = features.max(numeric_only=True)
+    if codes := [
+        name for name in largest.index[largest.between(2**24, 1e19)] if _are_long_codes(features[name].dropna())
+    ]:
+        features[codes] = cells.typed(dict.fromkeys(codes, "category")).reset_index(drop=True)
+        sheet.notes.append(f"Read as categories, since their numbers are long codes: {listed(codes)}.")
     if identifiers:
         sheet.notes.append(f"Not used, as identifiers or free text: {listed(identifiers)}. features= overrides this.")
     if empty:
@@ -91,7 +97,7 @@ def _is_called_identifier(sheet: Sheet, column: str) -> bool:
 
 
 def _personal(values: pd.Series, sheet: Sheet, patients: pd.Series | None) -> str | None:
-    """Where text differs for most patients: whether it is an "id", "prose", or too "varied" for a few rows."""
+    """Why a column of text is no feature: it is an "id", "prose" or too "varied" for its rows. None if it is one."""
     distinct, rows = values.dropna().drop_duplicates(), values.count()
     people = rows if patients is None else min(rows, patients.nunique())
     differs = len(distinct) >= 0.6 * people
@@ -110,7 +116,13 @@ def _personal(values: pd.Series, sheet: Sheet, patients: pd.Series | None) -> st
     return "prose" if len(distinct) >= _ROWS_TO_TELL else "varied" if len(distinct) > 10 else None
 
 
-def _counts_off(values: np.ndarray, patients: pd.Series | None) -> bool:
+def _are_long_codes(values: pd.Series) -> bool:
+    """Whether float32 would merge whole numbers that recur, or a good part of them, which it never does to amounts."""
+    distinct, kept = values.nunique(), values.clip(-1e19).astype("float32").nunique()
+    return kept < distinct and (2 * distinct <= len(values) or kept < 0.9 * distinct) and not (values % 1).any()
+
+
+def _is_numbering(values: np.ndarray, patients: pd.Series | None) -> bool:
     """Whether numbers tell rows or patients apart, in a way that no measurement does."""
     filled = ~np.isnan(values)
     if (values[filled] % 1).any() or len(distinct := np.unique(values[filled])) < _ROWS_TO_TELL:

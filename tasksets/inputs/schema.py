@@ -2,18 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from tasksets.common.errors import InputError, listed
 from tasksets.common.options import EACH_ROW, ROLES, Options
 from tasksets.common.text import as_strings
-from tasksets.inputs.base import SCHEMAS, Source
+from tasksets.inputs.base import SCHEMAS, Source, described
 from tasksets.sheets.columns import Roles, matching
 from tasksets.sheets.sheet import Sheet, is_sheet, read_sheet
 
@@ -46,7 +47,7 @@ class Draft:
 
     @classmethod
     def of(cls, source: Source, sheet: Sheet, roles: Roles) -> "Draft":
-        """With an input for each row of the sheet."""
+        """The draft of a sheet that has an input for each row."""
         return cls(source, sheet.cells, sheet.name, roles.taken, notes=sheet.notes)
 
     @classmethod
@@ -116,6 +117,11 @@ class Schema:
         return self.inner.fields if self.inner else {}
 
     @property
+    def reading_defaults(self) -> dict[str, Any]:
+        """The keywords of `Cohort.read` that the model can supply for more labelled cases."""
+        return {}
+
+    @property
     def layers(self) -> list["Schema"]:
         """This schema and those within it, the outermost first."""
         return [self, *(self.inner.layers if self.inner else ())]
@@ -154,18 +160,22 @@ class Schema:
 
     @staticmethod
     def items(x: Any) -> list[Any]:
-        """What a user gave, as a list: one thing, or a list, Series or iterator of them."""
+        """What a user gave, as a list: one thing, or a list, Series or iterator of them. Dicts become a DataFrame."""
+        if isinstance(x, Mapping):
+            return [_frame_of(dict(x))]
         if isinstance(x, pd.Series) or (isinstance(x, np.ndarray) and x.dtype.kind in "UO" and x.ndim == 1):
             x = x.tolist()
-        elif hasattr(x, "__next__") and not hasattr(x, "__len__") and not is_upload(x):
+        elif isinstance(x, Iterator) and not isinstance(x, Sized) and not is_upload(x):
             x = list(x)
-        if isinstance(x, list | tuple) and not x:
+        if not isinstance(x, list | tuple):
+            return [x]
+        if not x:
             raise InputError("There are no inputs. Give at least one.")
-        return list(x) if isinstance(x, list | tuple) else [x]
+        return [pd.DataFrame(x)] if all(isinstance(item, Mapping) for item in x) else list(x)
 
     @staticmethod
     def sheet(item: Any, options: Options, expected: Sequence[str] = ()) -> Sheet:
-        """From a path or a DataFrame. `expected` names columns that help to find the header."""
+        """The sheet of a path or a DataFrame. `expected` names columns that help to find the header."""
         if isinstance(item, pd.DataFrame):
             return read_sheet(item, options, expected)
         if not is_path(item):
@@ -210,12 +220,30 @@ def schemas_for(options: Options) -> list[type[Schema]]:
     return sorted(asked, key=lambda schema: schema.turn)
 
 
+def check_keywords(schema: Schema, options: Options) -> None:
+    """Refuse a `kind` other than the schema's, and the keywords that belong to other kinds."""
+    own = {keyword for layer in schema.layers for keyword in layer.keywords}
+    others = (keyword for kind in SCHEMAS.values() for keyword in kind.keywords if keyword not in own)
+    options.refuse(described(schema.kind), *dict.fromkeys(others))
+    if options.kind and options.kind not in (layer.kind for layer in schema.layers):
+        raise InputError(f'These inputs are {described(schema.kind)}, not of the kind "{options.kind}". Check kind=.')
+
+
 def settle_roles(roles: Roles, options: Options) -> None:
     """Find the columns of label, patient, site and group, among those that the inputs have not taken."""
     for role in ROLES[bool(options.raters) :]:
         # A column of patients that `each-row` overrules still joins an export, and is no feature.
         if getattr(options, role) in (None, EACH_ROW):
             roles.settle(role)
+
+
+def _frame_of(values: dict[str, Any]) -> pd.DataFrame:
+    """A DataFrame from a dict of one row, or from a dict of columns."""
+    if not any(map(is_list_like, values.values())):
+        return pd.DataFrame([values])
+    if len({len(each) for each in values.values() if isinstance(each, Sized) and is_list_like(each)}) > 1:
+        raise InputError(f"The columns {listed(values)} differ in length. Give each a value, or None, for every row.")
+    return pd.DataFrame(values)
 
 
 def is_path(item: Any) -> bool:

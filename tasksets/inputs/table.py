@@ -1,7 +1,8 @@
 """Rows of a table as inputs."""
 
 import json
-from collections.abc import Mapping, Sequence, Sized
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pandas.api.types import is_list_like
 
 from tasksets.common.errors import InputError, listed
 from tasksets.common.options import Options
@@ -24,6 +24,7 @@ from tasksets.sheets.values import DATE, DATE_COLUMN, Cells, ColumnType
 
 # The column in which a labelling sheet names its features, so that none that the expert adds is taken for one.
 _LISTED = "suggestion features"
+_YEAR, _BIRTH = re.compile("(?i)year"), re.compile("(?i)birth|born|dob")
 _LONGEST_CELL = 32_767  # Excel's.
 
 
@@ -118,7 +119,24 @@ class TableRows(Source):
         return (self.frame.iloc[rows].select_dtypes("number").to_numpy() % 1 > 0).sum(axis=1) >= 2
 
     def features(self, rows: Rows) -> pd.DataFrame:
-        return self.frame.iloc[rows].drop(columns=list(self.named), errors="ignore").reset_index(drop=True)
+        """Dates and calendar years come as timestamps, except those of birth, which stand for an age."""
+        frame = self.frame.iloc[rows].reset_index(drop=True)
+        numbers = [name for name, kind in self.columns.items() if kind == "number" and not _BIRTH.search(name)]
+        years = [name for name in numbers if _YEAR.search(name) and frame[name].min() > 1900]
+        dates = [name for name in numbers if name in years or name in self._dates]
+        frame = frame.astype(dict.fromkeys(dates, "datetime64[s]"))
+        return frame.drop(columns=list(self.named), errors="ignore")
+
+    @cached_property
+    def _dates(self) -> set[str]:
+        """The columns that are named as dates, or whose first value is written as one."""
+        first = self._written.head(1).to_numpy(object).ravel()
+        dates = set()
+        for name, cell in zip(self._written.columns.tolist(), first, strict=False):
+            written = next(iter(self._written[name].dropna()), "") if pd.isna(cell) else cell
+            if DATE_COLUMN.search(name) or re.fullmatch(DATE, str(written).lower()):
+                dates.add(name)
+        return dates
 
     def notes(self) -> dict[str, str]:
         titles = {"number": "numbers", "category": "categories"}
@@ -126,13 +144,13 @@ class TableRows(Source):
         return {title: listed(names, 30) for title, names in found.items() if names}
 
     def to_sheet(self, rows: Rows) -> dict[str, Any]:
-        """In spellings that can be read in one way only, and that a person can read."""
+        """The features in spellings that can be read in one way only, and that a person can read."""
         values: dict[str, Any] = {}
         for name, column in self.frame.iloc[rows].reset_index(drop=True).items():
             written = as_strings(self._written.get(name, column)).str.casefold()
             if column.dtype.kind != "f":
                 values[name] = column
-            elif DATE_COLUMN.search(name) or written.str.fullmatch(DATE).any():
+            elif name in self._dates:
                 values[name] = pd.to_datetime(column, unit="D").dt.round("s").astype("str")
             elif written.str.fullmatch("yes|y|true|no|n|false").any() and column.dropna().isin([0, 1]).all():
                 values[name] = column.map({1: "yes", 0: "no"})
@@ -154,7 +172,7 @@ class TableRows(Source):
 
     @cached_property
     def _telling(self) -> NDArray[np.bool_]:
-        """Rows so particular that, were the columns independent, under 1 table in 100 would hold a chance pair."""
+        """True for each row so particular that, were the columns independent, chance would hardly repeat it."""
         surprise = np.zeros(len(self))
         for _, column in self.frame.items():
             codes = pd.factorize(column, use_na_sentinel=False)[0]
@@ -189,12 +207,15 @@ class TableSchema(Schema):
         return Draft.of(TableRows(frame, named, cells, unfilled), sheet, roles)
 
     def read(self, x: Any, options: Options) -> Draft:
-        sheets = (self.sheet(item, options, list(self.columns)) for item in self.items(as_frame(x)))
+        options.refuse(self.description, "path", "files", "series")
+        items = self.items(x.to_dict() if isinstance(x, pd.Series) else x)
+        sheets = (self.sheet(item, options, list(self.columns)) for item in items)
         return Draft.joined(Draft.unlabelled(self.rows_of(sheet, options), sheet, options) for sheet in sheets)
 
     def rows_of(self, sheet: Sheet, options: Options) -> TableRows:
         """The sheet's rows in this schema's columns. Columns that are empty throughout are added to its notes."""
-        rows = TableRows(pd.DataFrame(index=range(len(sheet.cells))), cells=cells_of(sheet, options)).conformed(self)
+        cells = replace(cells_of(sheet, options), independent=True)
+        rows = TableRows(pd.DataFrame(index=range(len(sheet.cells))), cells=cells).conformed(self)
         if len(sheet.cells) > 1 and len(empty := rows.frame.columns[rows.frame.isna().all()]):
             sheet.notes.append(f"Empty in every row of {sheet.name}, and counted as missing: {listed(empty)}.")
         return rows
@@ -204,17 +225,6 @@ def column_types(frame: pd.DataFrame) -> dict[str, ColumnType]:
     """The type of each column of parsed features."""
     types = zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True)
     return {name: "number" if dtype.kind == "f" else "category" for name, dtype in types}
-
-
-def as_frame(x: Any) -> Any:
-    """Rows or columns in dicts, or one row in a Series, as a DataFrame; anything else as a list."""
-    items = Schema.items(x := x.to_dict() if isinstance(x, pd.Series) else x)
-    if not all(isinstance(item, Mapping) for item in items):
-        return items
-    by_column = isinstance(x, Mapping) and any(map(is_list_like, x.values()))
-    if by_column and len({len(each) for each in x.values() if isinstance(each, Sized) and is_list_like(each)}) > 1:
-        raise InputError(f"The columns {listed(x)} differ in length. Give each a value, or None, for every row.")
-    return pd.DataFrame(x if by_column else items)
 
 
 def _categories(types: Mapping[str, ColumnType]) -> list[str]:

@@ -10,7 +10,7 @@ from tasksets.common.errors import counted, listed
 from tasksets.labels import leakage
 from tasksets.labels.base import LabelType
 from tasksets.labels.counts import counts_by, grid
-from tasksets.labels.names import in_one_spelling, without_placeholders
+from tasksets.labels.names import in_one_spelling, note_initials, without_placeholders
 from tasksets.sheets.values import Cells
 
 _MOST_SITES = 6
@@ -23,7 +23,9 @@ class ClassLabels(LabelType):
     name = "class"
 
     def parse(self, cells: Cells, column: str, notes: list[str]) -> pd.Series:
-        return without_placeholders(in_one_spelling(cells.frame[column], "label", notes), notes)
+        labels = without_placeholders(in_one_spelling(cells.frame[column], "label", notes), notes)
+        note_initials(labels, notes)
+        return labels
 
     def of_array(self, labels: NDArray[Any]) -> Any:
         if labels.dtype.kind in "biuf":

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from tasksets.common.text import folded
 from tasksets.inputs.base import Rows
@@ -36,9 +37,25 @@ def _reason(values: pd.Series, labels: pd.Series, classes: Rows) -> str:
         return "whether it is empty tells the class"
     if _sorts_classes(codes, classes) or _sorts_classes(codes[filled], classes[filled]):
         return "each of its values belongs to one class"
+    if values.dtype.kind == "M" and _sets_a_class_apart(values[filled].rank(), classes[filled]):
+        return "a class's dates are nearly all earlier or later than the others', which will not hold for new patients"
     if values.dtype.kind == "f" and _sorts_classes(codes[filled], classes[filled], ordered=True):
         return "each class has its own range of it"
     return ""
+
+
+def _sets_a_class_apart(ranks: pd.Series, classes: Rows) -> bool:
+    """Whether the ranks tell some class from the rest with an AUROC of 0.85, beyond chance (Mann-Whitney, p < 0.01).
+
+    A date needs far less evidence than a measurement, which may rightly be all but diagnostic.
+    """
+    count, by_class = len(ranks), ranks.groupby(classes)
+    if by_class.ngroups < 2:
+        return False
+    own = by_class.size()
+    lead = (by_class.mean() - (count + 1) / 2).abs() / (count - own)  # The AUROC's distance from 0.5.
+    chance = 2 * scipy.special.ndtr(-lead / np.sqrt((count + 1) / (12 * own * (count - own))))
+    return bool(((lead >= 0.35) & (chance < 0.01 / (by_class.ngroups - 1))).any())
 
 
 def _sorts_classes(codes: Rows, classes: Rows, ordered: bool = False) -> bool:

@@ -3,27 +3,44 @@
 import pandas as pd
 
 from tasksets.common.errors import counted, listed
-from tasksets.common.text import SPREADSHEET_ERROR, folded, one_spelling
+from tasksets.common.text import MISSING_CODE, SPREADSHEET_ERROR, folded, one_spelling
 
 # "None", "normal" and "negative" are not among these: they say that someone looked and found nothing.
 _NO_LABEL = r"n[/.]?a|nan|null|<na>|\?+|unknown|missing|pending|unlabell?ed|not[ _](?:available|known|done)"
 _DASHES = "[-\u2013\u2014]+"
+_SHORT_FORMS = {"y": "yes", "true": "yes", "n": "no", "false": "no"}
+_SHORT_FORMS |= {"pos": "positive", "+ve": "positive", "neg": "negative", "-ve": "negative"}
+
+
+def class_key(names: pd.Series) -> pd.Series:
+    """What all spellings of a class share, such as "Y" and "Yes". 1 and 0 join them where all are yes or no."""
+    keys = folded(names).replace(_SHORT_FORMS)
+    answers = keys.replace({"1": "yes", "0": "no"})
+    return answers if answers.str.fullmatch(f"yes|no|{_NO_LABEL}").all() else keys
 
 
 def in_one_spelling(values: pd.Series, role: str, notes: list[str]) -> pd.Series:
-    """Each name in its commonest spelling. The others are added to `notes`."""
-    values, merged = one_spelling(values)
+    """The values with each name in its commonest spelling. The other spellings are added to `notes`."""
+    values, merged = one_spelling(values, class_key if role == "label" else folded)
     if merged:
         pairs = ", ".join(f'"{old}" as "{new}"' for old, new in list(merged.items())[:5])
         notes.append(f"{counted(len(merged), 'other spelling')} of a {role} merged: {pairs}.")
     return values
 
 
+def note_initials(labels: pd.Series, notes: list[str]) -> None:
+    """Add to `notes` the classes of one letter that may be short for another, as "M" is for "Malignant"."""
+    names = labels.dropna().unique().tolist()
+    words = {name[0].casefold(): name for name in names if len(name) > 3 and name.isalpha()}
+    if pairs := [f'"{name}" and "{words[name.casefold()]}"' for name in names if name.casefold() in words]:
+        notes.append(f"Taken for different classes: {', '.join(pairs)}. If they are one, spell them alike.")
+
+
 def without_placeholders(labels: pd.Series, notes: list[str]) -> pd.Series:
     """The labels, missing where one such as "N/A" says that there is none. Those are added to `notes`."""
     names = pd.Series(labels.dropna().unique(), dtype="str")
     plain = folded(names)
-    blank = plain.str.fullmatch(f"(?:{_NO_LABEL}|{SPREADSHEET_ERROR})") | (plain == "")
+    blank = plain.str.fullmatch(f"(?:{_NO_LABEL}|{MISSING_CODE}|{SPREADSHEET_ERROR})") | (plain == "")
     if not plain.str.fullmatch(r"\++").any():  # Beside "+", a dash is a result.
         blank |= plain.str.fullmatch(_DASHES)
     if not blank.any():

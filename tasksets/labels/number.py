@@ -48,7 +48,7 @@ class NumberLabels(LabelType):
 
     def leaking_columns(self, features: pd.DataFrame, labels: pd.Series, patients: pd.Series) -> dict[str, str]:
         rows = np.random.default_rng(0).permutation(labels.dropna().index)[:MOST_ROWS]
-        frame = features.select_dtypes("number").loc[rows].dropna(axis=1, thresh=FOR_AMOUNTS)
+        frame = features.select_dtypes(["number", "datetime"]).loc[rows].dropna(axis=1, thresh=FOR_AMOUNTS)
         # Each feature is compared with the labels' ranks among the rows that it has a value in.
         numbers = np.where(frame.notna(), labels.loc[rows].to_numpy(float)[:, None], np.nan)
         with np.errstate(invalid="ignore", divide="ignore"):  # A constant has no correlation.

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -10,10 +11,10 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 from tasksets.common.formats import is_scan
 from tasksets.common.options import AnyPath, Options
-from tasksets.inputs.base import SCHEMAS, described
+from tasksets.inputs.base import SCHEMAS
 from tasksets.inputs.files.folders import read_folder
 from tasksets.inputs.npz import read_npz
-from tasksets.inputs.schema import claimed, schemas_for
+from tasksets.inputs.schema import Schema, check_keywords, claimed, schemas_for
 from tasksets.reading.assembly import assemble
 from tasksets.sheets.sheet import read_sheet
 
@@ -24,14 +25,13 @@ def read_cohort(source: AnyPath | pd.DataFrame, options: Options) -> Cohort:
     if options.kind:
         SCHEMAS.named(options.kind)
     cohort = _read(source, options)
-    layers = cohort.source.schema.layers
-    own = {keyword for schema in layers for keyword in schema.keywords}
-    options.refuse(
-        described(cohort.kind), *(name for each in SCHEMAS.values() for name in each.keywords if name not in own)
-    )
-    if options.kind and options.kind not in (schema.kind for schema in layers):
-        raise InputError(f'These inputs are {described(cohort.kind)}, not of the kind "{options.kind}". Check kind=.')
+    check_keywords(cohort.source.schema, options)
     return cohort
+
+
+def read_labelled(source: AnyPath | pd.DataFrame, schema: Schema | None, **settings: Any) -> Cohort:
+    """`Cohort.read` for a model with this schema, whose own ontology gives terms' names their ids."""
+    return Cohort.read(source, **(schema.reading_defaults if schema else {}) | settings)
 
 
 def _read(source: AnyPath | pd.DataFrame, options: Options) -> Cohort:

@@ -7,17 +7,25 @@ import pandas as pd
 from tasksets.cohort import Cohort, Reading, own_patients
 from tasksets.common.options import Options
 from tasksets.inputs.pictures import ArraySchema
-from tasksets.inputs.schema import Schema
+from tasksets.inputs.schema import Schema, check_keywords
+
+# What is an input, and of which type, was settled when the model was made.
+OF_LABELLED = ("label", "label_type", "raters", "time", "mask", "features", "categories", "ontology")
 
 
 def read_inputs(x: Any, schema: Schema | None = None, **settings: Any) -> Cohort:
-    """By default `x` is arrays or paths of pictures. `settings` are keywords of `Cohort.read`, such as `encoding`.
+    """`x` as a cohort of inputs that fit the schema, which by default is that of arrays and pictures.
 
+    `settings` are keywords of `Cohort.read`, such as `encoding`. Those that cannot apply are refused.
     The table has `path` for files, and `patient` where a sheet, a header or a packet gives one.
     """
+    options, schema = Options.of(settings), schema or ArraySchema([])
     if isinstance(x, Cohort):
+        options.refuse("a Cohort", *settings)
         return x
-    draft = (schema or ArraySchema([])).read(x, Options.of(settings))
+    options.refuse("inputs to predict", *OF_LABELLED)
+    check_keywords(schema, options)
+    draft = schema.read(x, options)
     table = draft.table.reset_index(drop=True)
     known = "patient" in table and bool(table["patient"].notna().all())
     blank = pd.Series(index=table.index, dtype="str")

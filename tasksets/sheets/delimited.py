@@ -10,20 +10,22 @@ from pathlib import Path
 import pandas as pd
 
 from tasksets.common.errors import InputError
+from tasksets.common.options import Options, check_rows
 from tasksets.common.text import read_text
 from tasksets.sheets.columns import count_known, loose
+from tasksets.sheets.headers import HEADER_ROWS
 
 MOST_BYTES = 2**30
 _SEPARATORS = "\t;,|"
 _LINES_TO_JUDGE_BY = 60
 
 
-def read_delimited(path: Path, encoding: str | None, known: set[str]) -> tuple[pd.DataFrame, str]:
+def read_delimited(path: Path, options: Options, known: set[str]) -> tuple[pd.DataFrame, str]:
     """The cells, indexed by the row numbers that a spreadsheet would show, and their separator.
 
     `known` holds the names that a header is likely to have.
     """
-    text = read_text(path, MOST_BYTES, encoding)
+    text = read_text(path, MOST_BYTES, options.encoding)
     if text.startswith("version https://git-lfs"):
         raise InputError(f'"{path}" is a Git LFS pointer, not the sheet. Fetch it with "git lfs pull".')
     if "\0" in text[:2]:
@@ -41,6 +43,7 @@ def read_delimited(path: Path, encoding: str | None, known: set[str]) -> tuple[p
             io.BytesIO(text.encode()),
             sep=separator,
             names=range(width),
+            nrows=options.most_rows and options.most_rows + HEADER_ROWS + 1,
             dtype="str",
             na_filter=False,
             skip_blank_lines=False,
@@ -51,6 +54,7 @@ def read_delimited(path: Path, encoding: str | None, known: set[str]) -> tuple[p
         raise InputError(
             f'"{path}" is not a regular sheet ({cause}). Close every quote, and quote each cell that holds a separator.'
         ) from error
+    check_rows(f'"{path}"', len(grid) - HEADER_ROWS, options.most_rows)
     grid.index += 1
     if not text.endswith("\n") and len(grid) > 2:
         before, last = (len(line.split(separator)) for line in text.rsplit("\n", 2)[1:])
@@ -66,7 +70,7 @@ def _widths(lines: list[str], separator: str) -> list[int]:
 
 
 def _separator(head: list[str], known: set[str]) -> str:
-    """The one that gives most lines the same number of cells. `csv.Sniffer` is misled by titles and decimal commas."""
+    """The separator that gives most lines one number of cells. Titles and decimal commas mislead `csv.Sniffer`."""
     first = next((line for line in head if line.strip()), "")
     if declared := re.match(r'"?sep=(.)', first):
         return declared[1]
@@ -89,7 +93,7 @@ def _has_header(lines: list[str], known: set[str], separators: str = _SEPARATORS
 
 
 def _check_quotes(path: Path, grid: pd.DataFrame, separator: str, lines: int) -> None:
-    """A stray quote swallows the rows up to the next one, and the parser sees nothing wrong."""
+    """Refuse a stray quote, which swallows the rows up to the next one while the parser sees nothing wrong."""
     if len(grid) == lines or grid.shape[1] < 2:
         return
     for _, column in grid.items():

@@ -9,25 +9,29 @@ import pandas as pd
 from tasksets.sheets.columns import count_known, is_role
 from tasksets.sheets.values import DATE, NO_NUMBER
 
-_ROWS_TO_JUDGE_BY = 50
+HEADER_ROWS = 50  # A header is among so many first rows.
 _AMOUNT = re.compile(r"[<>]?[+-]?[\d.,]*\d(e[+-]?\d+)? ?%?", re.IGNORECASE)
 _MISSING = re.compile(NO_NUMBER, re.IGNORECASE)
 
 
 def first_rows(grid: pd.DataFrame) -> list[list[str]]:
-    """With "" for a blank cell."""
-    return grid.head(_ROWS_TO_JUDGE_BY).to_numpy(object, na_value="").tolist()
+    """The rows among which the header is looked for, with "" for a blank cell."""
+    return grid.head(HEADER_ROWS).to_numpy(object, na_value="").tolist()
 
 
-def find_header(grid: pd.DataFrame, hints: set[str]) -> tuple[list[str], int, int]:
-    """Each column's name, or "", and the places of the header's first row and of the first row below it."""
-    rows = first_rows(grid)
-    place = _likeliest(rows, hints)
-    for top in range(max(place - 1, 0), min(place + 1, len(rows) - 2)):
-        adjacent = grid.index[top] + 1 == grid.index[top + 1]
-        if adjacent and _is_pair(rows[top], rows[top + 1], rows[top + 2 :], top < place):
+def find_header(rows: list[list[str]], numbers: pd.Index, hints: set[str]) -> tuple[list[str], int, int]:
+    """Each column's name, or "", and the indices of the header's first row and of the first row below it.
+
+    Args:
+        rows, numbers: A sheet's `first_rows`, and their row numbers.
+        hints: The names that a header is likely to have.
+    """
+    index = _likeliest(rows, hints)
+    for top in range(max(index - 1, 0), min(index + 1, len(rows) - 2)):
+        adjacent = numbers[top] + 1 == numbers[top + 1]
+        if adjacent and _is_pair(rows[top], rows[top + 1], rows[top + 2 :], top < index):
             return _joined(rows[top], rows[top + 1]), top, top + 2
-    return rows[place], place, place + 1
+    return rows[index], index, index + 1
 
 
 def _likeliest(rows: list[list[str]], hints: set[str]) -> int:
@@ -42,19 +46,19 @@ def _likeliest(rows: list[list[str]], hints: set[str]) -> int:
 
 def _is_pair(upper: list[str], lower: list[str], body: list[list[str]], lower_is_header: bool) -> bool:
     """Whether both rows are the header, given that one of them is."""
-    own = [place for place, cell in enumerate(lower) if cell not in ("", upper[place])]
+    own = [index for index, cell in enumerate(lower) if cell not in ("", upper[index])]
     # Cells that are merged down repeat their name, and in a CSV file they leave a gap.
     merged = any(above and above == cell for above, cell in zip(upper, lower, strict=True))
     if lower_is_header:
-        names = [lower[place] for place in own]
+        names = [lower[index] for index in own]
         return bool(own) and (merged or (len(set(names)) < len(names) and len(set(upper)) > 2))
     columns = list(zip(*body, strict=True))
-    own = [place for place in own if lower[place] != "-"] or own  # A dash stands for no unit.
-    if any(is_role(upper[place]) or _is_value(lower[place]) or lower[place] in columns[place] for place in own):
+    own = [index for index in own if lower[index] != "-"] or own  # A dash stands for no unit.
+    if any(is_role(upper[index]) or _is_value(lower[index]) or lower[index] in columns[index] for index in own):
         return False
     gap = any(above and not cell and all(below) for above, cell, below in zip(upper, lower, columns, strict=True))
-    over_amounts = any(_holds_amounts(columns[place]) for place in own)
-    spans = any(place - 1 in own for place in own if not upper[place])
+    over_amounts = any(_holds_amounts(columns[index]) for index in own)
+    spans = any(index - 1 in own for index in own if not upper[index])
     return (merged and (spans or over_amounts)) or (gap and over_amounts)
 
 
@@ -68,7 +72,7 @@ def _holds_amounts(cells: tuple[str, ...]) -> bool:
 
 
 def _joined(upper: list[str], lower: list[str]) -> list[str]:
-    """Under a heading that spans several columns, each has both names. Under any other, a cell is a unit."""
+    """The names in a header of two rows. A heading that spans columns joins each one's name, and a unit is dropped."""
     names, heading, counts = [], "", Counter(lower)
     for above, cell, right, below_right in zip(upper, lower, [*upper[1:], "|"], [*lower[1:], ""], strict=True):
         if above:

@@ -23,16 +23,17 @@ _SPACES = {"n": " ", "t": " ", "W": " "}
 
 @dataclass(frozen=True, repr=False)
 class Ontology:
-    """Plain lists and text, so that an encoder can save it as JSON.
+    """An ontology's terms, as plain lists and text that an encoder can save as JSON.
 
     Attributes:
         ids: The live terms.
         names: The name of each.
-        parents: For each, the places in `ids` of the terms that it is a kind of.
+        parents: For each, the indices in `ids` of the terms that it is a kind of.
         aliases: The live id for each alternative or replaced one.
         version: The release, where the file states one.
         synonyms: The live id for each exact synonym that one term alone has, and for each replaced term's name.
         retired: For each obsolete id with no replacement, the live ids that the file suggests.
+        not_signs: HPO's ids that are no phenotypic abnormality, such as modes of inheritance. An encoder fills it in.
     """
 
     ids: list[str]
@@ -42,6 +43,7 @@ class Ontology:
     version: str = ""
     synonyms: dict[str, str] = field(default_factory=dict)
     retired: dict[str, list[str]] = field(default_factory=dict)
+    not_signs: list[str] = field(default_factory=list)
 
     @cached_property
     def name_by_id(self) -> dict[str, str]:
@@ -50,7 +52,7 @@ class Ontology:
 
     @cached_property
     def id_by_name(self) -> dict[str, str]:
-        """By names and synonyms in lower case."""
+        """The id for each name and synonym, in lower case."""
         return self.synonyms | dict(zip(map(str.casefold, self.names), self.ids, strict=True))
 
     def described(self, term: str) -> str:

@@ -82,7 +82,7 @@ def read_packets(paths: Iterable[Path], encoding: str | None = None) -> Sheet:
 
 
 def _message(fields: dict[str, Any]) -> dict[str, Any]:
-    """By protobuf's rules for JSON, a field's name may have underscores, and null is as good as no field."""
+    """A JSON object by protobuf's rules: a field's name may have underscores, and null is as good as no field."""
     return {_camel_case(name): value for name, value in fields.items() if value is not None}
 
 
@@ -92,7 +92,7 @@ def _camel_case(name: str) -> str:
 
 
 def _enum(message: dict[str, Any], field: str, names: tuple[str, ...]) -> str:
-    """It may be given by name or by number, and is the first where it is left out."""
+    """The name of an enum's value, which may be given by name or by number, and is the first by default."""
     value = message.get(field, 0)
     return dict(enumerate(names)).get(int(value), names[0]) if str(value).isdigit() else str(value).upper()
 
@@ -124,7 +124,8 @@ def _rows(document: Any, within: str, family: str = "", paper: str = "") -> Iter
 
 def _row(packet: dict[str, Any]) -> dict[str, str]:
     features = [(term_id(each["type"]["id"]), _is_excluded(each)) for each in packet.get("phenotypicFeatures", [])]
-    excluded = [term for term, absent in features if absent]
+    # A sign that was excluded at one age and seen at another is one that the patient has had.
+    signs = Signs.of((term for term, absent in features if not absent), (term for term, absent in features if absent))
     diagnosed = [
         each["diagnosis"]["disease"]
         for each in packet.get("interpretations", [])
@@ -137,6 +138,6 @@ def _row(packet: dict[str, Any]) -> dict[str, str]:
         "label": next(iter(diseases.values())) if len(diseases) == 1 else "",
         "disease_id": "|".join(diseases),
         "sex": _enum(packet.get("subject", {}), "sex", _SEXES).lower().replace("unknown_sex", ""),
-        "terms": "|".join(Signs.of((term for term, _ in features), excluded).observed),
-        "excluded_terms": "|".join(excluded),
+        "terms": "|".join(signs.observed),
+        "excluded_terms": "|".join(signs.excluded),
     }

@@ -12,7 +12,7 @@ import pandas as pd
 
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.limits import check_file_size
-from tasksets.common.options import Options
+from tasksets.common.options import Options, check_rows
 from tasksets.common.text import as_strings, stacked, tidy, unstacked
 from tasksets.sheets.columns import count_known, known_names
 from tasksets.sheets.delimited import read_delimited
@@ -64,9 +64,10 @@ def is_sheet(path: Path) -> bool:
 
 
 def read_sheet(source: Path | pd.DataFrame, options: Options, expected: Iterable[str] = ()) -> Sheet:
-    """`expected` names columns that help to tell the header from what stands above it."""
+    """The sheet in a file or a DataFrame. `expected` names columns that help to find its header."""
     sheet = _read(source, options, expected)
     rows, sheet.cells = len(sheet.cells), by_visit(sheet.cells, sheet.name)
+    check_rows(sheet.name, rows, options.most_rows)
     if len(sheet.cells) < rows:
         sheet.notes.append(
             f"The {rows:,} rows of REDCap's events and repeating forms were joined into {len(sheet.cells):,}."
@@ -82,25 +83,28 @@ def _read(source: Path | pd.DataFrame, options: Options, expected: Iterable[str]
     name, folder, suffix = f'"{source}"', source.absolute().parent, source.suffix.lower()
     if suffix in _REFUSED:
         raise InputError(f"{name} is in a format that is not read. Save it as .xlsx or as CSV.")
+    if suffix not in _WORKBOOKS:
+        options.refuse("a file with no worksheets", "sheet")
     if suffix in _PARQUET:
-        return _from_frame(_read_parquet(source), name, folder, first_row=1)
+        return _from_frame(_read_parquet(source, options.most_rows), name, folder, first_row=1)
     given = (options.label, options.patient, options.site, options.group, options.path, options.terms)
     hints = known_names([*expected, *options.features, *given])
     if suffix in _WORKBOOKS:
         check_file_size(source, 2**30)
-        grids = {page: _clean(grid) for page, grid in read_workbook(source, options.sheet).items()}
+        grids = {page: _clean(grid) for page, grid in read_workbook(source, options).items()}
         return _below_header(Sheet(_only_table(grids, hints, name), name, folder, separator=""), hints)
-    grid, separator = read_delimited(source, options.encoding, hints)
+    grid, separator = read_delimited(source, options, hints)
     return _below_header(Sheet(_clean(grid), name, folder, separator), hints)
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
+def _read_parquet(path: Path, most_rows: int | None) -> pd.DataFrame:
     import pyarrow
     import pyarrow.parquet
 
     check_file_size(path, 2**33)
     try:
         header = pyarrow.parquet.read_metadata(path)
+        check_rows(f'"{path}"', header.num_rows, most_rows)
         if (cells := header.num_rows * header.num_columns) <= MOST_CELLS:
             # Nullable types keep long ids exact, which floats would round once one is missing.
             return pd.read_parquet(path, dtype_backend="numpy_nullable")
@@ -115,12 +119,13 @@ def _from_frame(frame: pd.DataFrame, name: str, folder: Path, first_row: int) ->
     names = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns.tolist()]
     cells = frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame))).set_axis(range(len(names)), axis="columns")
     types = frame.dtypes.tolist()
-    if places := [place for place, dtype in enumerate(types) if dtype.kind not in "biufmM"]:
-        text = _clean(pd.DataFrame({place: _joined(cells[place]) for place in places}, copy=False), blank_rows=True)
-        cells = pd.concat([cells.drop(columns=places), text], axis="columns").sort_index(axis="columns")
+    if indices := [index for index, dtype in enumerate(types) if dtype.kind not in "biufmM"]:
+        text = _clean(pd.DataFrame({index: _joined(cells[index]) for index in indices}, copy=False), blank_rows=True)
+        cells = pd.concat([cells.drop(columns=indices), text], axis="columns").sort_index(axis="columns")
     names = _tidy_names(names)
-    categories = tuple(names[place] for place in places if types[place].name == "category")
-    return _named(Sheet(cells, name, folder, categories=categories), names)
+    categories = tuple(names[index] for index in indices if types[index].name == "category")
+    # A copy has one block for each type. Of a frame in many blocks, pandas warns whenever a column is added.
+    return _named(Sheet(cells.copy(), name, folder, categories=categories), names)
 
 
 def _joined(column: pd.Series) -> pd.Series:
@@ -131,7 +136,7 @@ def _joined(column: pd.Series) -> pd.Series:
 
 
 def _clean(grid: pd.DataFrame, blank_rows: bool = False) -> pd.DataFrame:
-    """Stripped, missing where blank, and by default without the rows that are blank throughout."""
+    """The text stripped and missing where blank. Wholly blank rows are dropped, unless `blank_rows` is set."""
     text = stacked(grid).str.strip()
     if text.str.startswith("'").any():
         text = text.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
@@ -153,7 +158,8 @@ def _below_header(sheet: Sheet, hints: set[str]) -> Sheet:
     grid = sheet.cells
     if grid.empty:
         raise InputError(f"{sheet.name} is empty. Export it again.")
-    names, top, below = find_header(grid, hints)
+    first = first_rows(grid)
+    names, top, below = find_header(first, grid.index, hints)
     body = grid.iloc[below:]
     if top or below > 1:
         rows = (
@@ -168,7 +174,7 @@ def _below_header(sheet: Sheet, hints: set[str]) -> Sheet:
             f"Row {beyond.index[0]} of {sheet.name} has a cell beyond the last column, {listed([names[last]])}. "
             "Name every column, and quote each cell that holds the separator."
         )
-    if np.count_nonzero(names) > 1 and (again := _repeats_of(grid.iloc[top:below], body)):
+    if np.count_nonzero(names) > 1 and (again := _repeats_of(first[top:below], body)):
         sheet.notes.append(f"{counted(len(again), 'repeat')} of the header skipped.")
         body = body.drop(index=again)
     if len(body) and body.iloc[-1].dropna().tolist() == ["```"]:
@@ -178,15 +184,15 @@ def _below_header(sheet: Sheet, hints: set[str]) -> Sheet:
         body = body.iloc[:-1]
     if body.empty:
         raise InputError(f"{sheet.name} has a header and no rows. Export it again.")
-    kept = [place for place, name in enumerate(names) if name or body[place].notna().any()]
+    kept = [index for index, name in enumerate(names) if name or body[index].notna().any()]
     sheet.cells = body[kept] if len(kept) < len(names) else body
-    return _named(sheet, _tidy_names([names[place] for place in kept]))
+    return _named(sheet, _tidy_names([names[index] for index in kept]))
 
 
-def _repeats_of(header: pd.DataFrame, body: pd.DataFrame) -> list[int]:
+def _repeats_of(header: list[list[str]], body: pd.DataFrame) -> list[int]:
     """The rows that a second export's header left, where it was appended."""
     found = []
-    for names in first_rows(header):
+    for names in header:
         last = int(np.flatnonzero(names)[-1])
         if (alike := body[last] == names[last]).any():
             found += body.index[alike][(body[alike].to_numpy(object, na_value="") == names).all(axis=1)].tolist()
@@ -205,7 +211,7 @@ def _ends_with_total(body: pd.DataFrame) -> bool:
 
 
 def _tidy_names(names: list[str]) -> list[str]:
-    return [name or f"Unnamed: {place}" for place, name in enumerate(tidy(pd.Series(names, dtype="str")).tolist())]
+    return [name or f"Unnamed: {index}" for index, name in enumerate(tidy(pd.Series(names, dtype="str")).tolist())]
 
 
 def _named(sheet: Sheet, names: list[str]) -> Sheet:

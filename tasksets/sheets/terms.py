@@ -1,7 +1,7 @@
 """Lists of ontology terms, as people write them in a cell."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import pandas as pd
@@ -15,11 +15,13 @@ from tasksets.sheets.sheet import Sheet
 _ID = re.compile(r"\b([A-Za-z]{2,})[:_] ?([A-Z]?\d+)\b")
 _PLAIN = re.compile(r"[A-Z]+:\d+(\|[A-Z]+:\d+)*")
 _EXCLUDED = re.compile(r"[!-]|no|not|excluded|absent|negative")
+_NOT = re.compile(r"^(not |! ?)", re.IGNORECASE)
 _DOUBT = re.compile(r"\b(no|not|non|excluded|absent|negative|without|denies|denied|ruled out)\b|^[!-]|\?")
 # In "excluded: A, B" and "NOT A, B", B may be either.
 _OPEN_ENDED = re.compile(
     r"\b(?:excluded|absent|negative|not?)(?: *: *\w+[:_]\d+[^|;,\n]*[|;,\n]| +\w+[:_]\d+ *,) *\w+[:_]\d+", re.IGNORECASE
 )
+_MOST_PIECES = 5  # That commas cut a name into.
 _NOTHING = {"na", "n/a", "nan", "none", "null", "-", "[]"}
 _EXCLUDED_COLUMN = re.compile(
     r"(excluded|negated|absent|not)(hpo)?(terms?|ids?|phenotypes?|phenotypicfeatures?)?|(hpo|terms?)(excluded|negated)"
@@ -32,17 +34,20 @@ class Signs(NamedTuple):
     Attributes:
         excluded: Terms that were looked for and are absent.
         frequencies: For a disease's profile, the share of its patients who have each observed term.
+        disputed: The observed terms that were also given as excluded.
     """
 
     observed: tuple[str, ...]
     excluded: tuple[str, ...] = ()
     frequencies: tuple[float, ...] | None = None
+    disputed: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, present: Iterable[str], excluded: Iterable[str] = ()) -> "Signs":
-        """Without repeats. A term that is given as both is excluded."""
-        absent = dict.fromkeys(excluded)
-        return cls(tuple(term for term in dict.fromkeys(present) if term not in absent), tuple(absent))
+    def of(cls, observed: Iterable[str], excluded: Iterable[str] = ()) -> "Signs":
+        """The signs without repeats. One that is given as both counts as observed, since a sign may come and go."""
+        present, absent = dict.fromkeys(observed), dict.fromkeys(excluded)
+        disputed = tuple(term for term in absent if term in present)
+        return cls(tuple(present), tuple(term for term in absent if term not in present), disputed=disputed)
 
 
 def terms_column(sheet: Sheet, roles: Roles, options: Options) -> str | None:
@@ -64,12 +69,19 @@ def sheet_signs(sheet: Sheet, cells: pd.Series, options: Options, ontology: Onto
     for column in sheet.cells.columns.drop(cells.name):
         if _EXCLUDED_COLUMN.fullmatch(loose(column)) and loose(column) not in ignored:
             absent = sheet.text(column)
-            # A column called "excluded" may just as well say who left the study.
-            if loose(column).endswith(("ed", "absent", "not")) and not absent.str.count(_ID.pattern).any():
-                continue
+            if loose(column).endswith(("ed", "absent", "not")):  # It may just as well say who left the study.
+                absent = absent.where(absent.fillna("").map(lambda cell: _holds_a_term(cell, ontology)))
             pairs = zip(signs, parse_terms(absent, sheet.name, ontology), strict=True)
-            signs = [Signs.of(own.observed, own.excluded + more.observed + more.excluded) for own, more in pairs]
+            signs = [
+                Signs.of(own.observed, own.disputed + own.excluded + more.observed + more.excluded)
+                for own, more in pairs
+            ]
     return signs
+
+
+def _holds_a_term(cell: str, ontology: Ontology | None) -> bool:
+    by_name = ontology.id_by_name if ontology else {}
+    return bool(_ID.search(cell)) or any(_words(part) in by_name for part in _parts(cell, by_name))
 
 
 def parse_terms(cells: pd.Series, name: str, ontology: Ontology | None = None) -> list[Signs]:
@@ -84,51 +96,79 @@ def parse_terms(cells: pd.Series, name: str, ontology: Ontology | None = None) -
 
 
 def _parse(cell: str, ontology: Ontology | None) -> Signs:
+    by_name = ontology.id_by_name if ontology else {}
     if doubtful := _OPEN_ENDED.search(cell):
-        raise InputError(
-            f'"{doubtful[0]}", whose last term may be observed or excluded. Write "NOT A|NOT B" or "NOT A|B".'
-        )
+        raise _open_ended(doubtful[0])
     present: list[str] = []
     excluded: list[str] = []
-    by_name = ontology.id_by_name if ontology else {}
-    for part in _parts(cell):
+    for part in _parts(cell, by_name):
         ids = [f"{prefix.upper()}:{number}" for prefix, number in _ID.findall(part)]
-        words = " ".join(re.sub(r"[\[\](){}'\":]", " ", _ID.sub(" ", part)).split()).casefold()
-        name = " ".join(part.split()).casefold()
-        if not ids and name in by_name:
-            present.append(by_name[name])
-        elif not ids and (negated := re.sub("^(not |! ?)", "", name)) in by_name:
+        words, name = _words(part), " ".join(part.split()).casefold()
+        if not ids and (term := by_name.get(name) or by_name.get(words)):
+            present.append(term)
+        elif not ids and (negated := _NOT.sub("", name)) in by_name:
             excluded.append(by_name[negated])
         elif not ids and words and name not in _NOTHING:
             near = ontology.nearest(negated) if ontology else []
             hint = f"The nearest in the ontology: {'; '.join(near)}. " if near else ""
+            remedy = "" if ontology else " Names need ontology=."
             raise InputError(
-                f'"{part}" among its terms. {hint}Write each as an id, such as HP:0001250, with | between.'
+                f'"{part}" among its terms. {hint}Write each as an id, such as HP:0001250, with | between.{remedy}'
             )
-        elif _EXCLUDED.fullmatch(words):
+        elif _EXCLUDED.fullmatch(words.strip(", ")):
             excluded += ids
-        elif ids and _DOUBT.search(words.removeprefix("- ")) and by_name.get(words.strip("- ")) != ids[0]:
-            # "Absent speech" is a finding, and "absent seizures" is not.
-            raise InputError(
-                f'"{part}" among its terms, which may be observed or excluded. '
-                f'Write "{ids[0]}" if it was observed, and "NOT {ids[0]}" if it was not.'
-            )
-        else:
+        elif ids:
+            _check_label(part, ids, ontology)
             present += ids
     return Signs.of(present, excluded)
 
 
-def _parts(cell: str) -> list[str]:
-    """A name may hold a comma, so commas divide only where there are several ids."""
-    parts = []
-    for part in re.split(r"[|;\n]", cell):
-        if len(_ID.findall(part)) < 2:
-            parts.append(part)
-            continue
-        pieces = [""]
-        for piece in part.split(","):
-            if _ID.search(pieces[-1]) and _ID.search(piece):
-                pieces.append("")
-            pieces[-1] += " " + piece
-        parts += pieces
-    return [part.strip() for part in parts]
+def _check_label(part: str, ids: list[str], ontology: Ontology | None) -> None:
+    """Refuse words beside ids that could negate them, or that name a further term."""
+    words = _words(part).removeprefix("- ")
+    named = ontology.id_by_name.get(re.sub(r"^(and|[&+/]) | (and|[&+/-])$", "", words)) if ontology else None
+    if ontology and named in (ontology.aliases.get(term, term) for term in ids):
+        return  # "Absent speech" is a finding, and "absent seizures" is not.
+    if _DOUBT.search(words):
+        raise InputError(
+            f'"{part}" among its terms, which may be observed or excluded. '
+            f'Write "{ids[0]}" if it was observed, and "NOT {ids[0]}" if it was not.'
+        )
+    if named:
+        raise InputError(f'"{part}" among its terms, whose name is that of {named}. Put | between two terms.')
+
+
+def _open_ended(text: str) -> InputError:
+    return InputError(f'"{text}", whose last term may be observed or excluded. Write "NOT A|NOT B" or "NOT A|B".')
+
+
+def _words(part: str) -> str:
+    """The text without its ids, brackets and quotes, in lower case."""
+    return " ".join(re.sub(r"[\[\](){}'\":]", " ", _ID.sub(" ", part)).split()).casefold()
+
+
+def _parts(cell: str, by_name: Mapping[str, str]) -> Iterator[str]:
+    """The text of each term. A comma divides two terms, unless it is within a name."""
+    for run in re.split(r"[|;\n]", cell):
+        pieces, after_not = run.split(","), False
+        while pieces:
+            counts = range(min(len(pieces), _MOST_PIECES), 1, -1)
+            count = next((count for count in counts if _is_one_term(pieces[:count], by_name)), 1)
+            part, pieces = ",".join(pieces[:count]).strip(), pieces[count:]
+            negated = bool(_NOT.match(part))
+            if after_not and part and not negated:
+                raise _open_ended(run.strip())
+            after_not = negated and not part.startswith("!")
+            yield part
+
+
+def _is_one_term(pieces: list[str], by_name: Mapping[str, str]) -> bool:
+    """Whether these pieces, which had commas between them, are one term's name or id, or both."""
+    text = ",".join(pieces)
+    ids, rest = len(_ID.findall(text)), [_words(piece) for piece in pieces[1:]]
+    if ids == 1 and all(map(_EXCLUDED.fullmatch, rest)):  # Such as "HP:0001250, absent".
+        return True
+    if by_name:
+        return ids < 2 and any(_NOT.sub("", name) in by_name for name in (_words(text), text.strip().casefold()))
+    # With no ontology, a name is taken to go on where a piece starts with a small letter.
+    return ids == 1 and bool(_words(pieces[0])) and all(piece.strip()[:1].islower() for piece in pieces[1:])

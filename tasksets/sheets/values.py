@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -11,12 +11,21 @@ import pandas as pd
 
 from tasksets.common.errors import InputError
 from tasksets.common.options import Dates, Decimal
-from tasksets.common.text import SPREADSHEET_ERROR, as_strings, folded, lowered, spread, stacked, unstacked
+from tasksets.common.text import (
+    MISSING_CODE,
+    SPREADSHEET_ERROR,
+    as_strings,
+    folded,
+    lowered,
+    spread,
+    stacked,
+    unstacked,
+)
 
 ColumnType = Literal["number", "category"]
 
 _DASHES = "\u2013\u2014"
-_NO_CATEGORY = rf"n/?a|nan|null|<na>|\?|{SPREADSHEET_ERROR}"
+_NO_CATEGORY = rf"n/?a|nan|null|<na>|\?|{MISSING_CODE}|{SPREADSHEET_ERROR}"
 NO_NUMBER = rf"{_NO_CATEGORY}|n\.a|nat|[-.{_DASHES}]+|unknown|missing|not done|not available"
 _YES_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
 
@@ -24,13 +33,17 @@ _DOUBTFUL_POINT = r"-?[1-9]\d?\d?\.\d{3}"
 _PLAIN = r"-?(?:0|[1-9]\d{0,99})(?:\.\d+)?(?:[eE][+-]?\d\d?)?"
 _NUMBER = r"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d+)?"
 _WITH_POINT, _WITH_COMMA = _NUMBER.format(thousands=",", mark="."), _NUMBER.format(thousands=".", mark=",")
-_NUMBER_AND_MORE = r"(?:[<>≤≥~]=?|ca\.?|about|approx\.?)? ?[+-]?\d[\d.,]*(?:%| [^\d\s]\S*|[a-zµμ/]{2,})?"
+_NUMBER_AND_MORE = r"(?:~|ca\.?|about|approx\.?)? ?[+-]?\d[\d.,]*(?:%| [^\d\s]\S*|[a-zµμ/]{2,})?"
+_BEYOND_LIMIT = r"^[<>≤≥]=? ?([+-]?[.,]?\d[\d.,' ]*(?:e[+-]?\d+)?)$"
+_UNDETECTED = r"< ?(?:l?lo[dq]|ldl|dl|mdl)|b[dq]l|blq|tnd|(?:target )?not detected|undetect(?:ed|able)"
+_MOST_GRADES = 8
+_WHICH_MARK = 'where the mark could be for decimals or for thousands. Give decimal="point" or decimal="comma".'
 
-_TIME = r"(?:[t ]\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)? ?(?:z|utc|[+-]\d\d:?\d\d)?)?"
+_TIME = r"(?:[t :]\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)? ?(?:z|utc|[+-]\d\d:?\d\d)?)?"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_CLEAR_DATE = rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[- ]{_MONTH}[- ]\d{{4}}|{_MONTH} \d\d?,? \d{{4}}){_TIME}"
+_CLEAR_DATE = rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[- ]?{_MONTH}[- ]?\d{{4}}|{_MONTH} \d\d?,? \d{{4}}){_TIME}"
 _YEAR_LAST = rf"(\d\d?)[-/.](\d\d?)[-/.](\d{{4}})({_TIME})"
-_SHORT_YEAR = rf"\d\d?(?:/\d\d?/|\.\d\d\.|-\d\d-|-{_MONTH}-)\d\d{_TIME}"
+_SHORT_YEAR = rf"\d\d?(?:/\d\d?/|\.\d\d\.|-\d\d-|-?{_MONTH}-?)\d\d{_TIME}"
 DATE = f"{_CLEAR_DATE}|{_YEAR_LAST}|{_SHORT_YEAR}"
 DATE_COLUMN = re.compile(r"(?i:(?<![a-z])(date|dob)(?![a-z]))|Date")
 _EXCEL_DAYS_TO_1970 = 25569
@@ -40,7 +53,10 @@ _EXCEL_DAYS_TO_1970 = 25569
 class Cells:
     """A sheet's columns as they were written, and all that is known of how to read them.
 
-    The index of `frame` holds the row numbers that messages give.
+    Attributes:
+        frame: Its index holds the row numbers that messages give.
+        notes: The list to which it adds how it read cells such as "<5".
+        independent: True for inputs to predict, none of which may be read differently because of another.
     """
 
     frame: pd.DataFrame
@@ -48,6 +64,8 @@ class Cells:
     separator: str = ","
     decimal: Decimal | None = None
     dates: Dates | None = None
+    notes: list[str] = field(default_factory=list)
+    independent: bool = False
 
     def parse(self, column: str, wanted: ColumnType | None = None) -> pd.Series:
         """The column as float64 or as text; by default, as whichever it holds."""
@@ -72,7 +90,7 @@ class Cells:
         return pd.concat([*parts, pd.DataFrame(rest, self.frame.index)], axis="columns")[list(wanted)]
 
     def _stored(self, columns: list[str]) -> pd.DataFrame:
-        """A DataFrame's own numbers."""
+        """The columns that a DataFrame holds as numbers already."""
         numbers = self.frame[columns].to_numpy("float64", na_value=np.nan)
         if len(infinite := np.argwhere(np.isinf(numbers))):
             row, place = infinite[0]
@@ -122,46 +140,24 @@ class Cells:
         if wanted != "category" and cells.dtype.kind == "m":
             return cells / pd.Timedelta(days=1)
         codes, values = self._distinct(column)
-        if wanted == "category" or (wanted is None and self._holds_categories(folded(_bare(values)), codes)):
+        if wanted == "category" or (wanted is None and _holds_categories(folded(_bare(values)), codes)):
             return spread(folded(values).mask(values.str.fullmatch(_NO_CATEGORY)), codes, cells)
         filled = values[~values.str.fullmatch(NO_NUMBER)]
         return spread(self._numbers(column, filled).reindex(values.index), codes, cells).astype("float64")
 
     def _distinct(self, column: str) -> tuple[np.ndarray, pd.Series]:
-        """Each cell's place among the distinct values, and those values, indexed by the row where each first occurs."""
+        """Each cell's index among the distinct values, and those values, indexed by the row where each first occurs."""
         codes, found = pd.factorize(as_strings(self.frame[column]))
         first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
         values = pd.Series(found, index=self.frame.index[first], dtype="str")
         return codes, lowered(values).str.replace("\u2212", "-")
-
-    @staticmethod
-    def _holds_categories(values: pd.Series, codes: np.ndarray) -> bool:
-        filled = ~values.str.fullmatch(NO_NUMBER)
-        counts = np.bincount(codes[codes >= 0], minlength=len(values))[filled]
-        values = values[filled]
-        if values.isin(_YES_NO).all():
-            return False
-        is_number = values.str.fullmatch(f"{_WITH_POINT}|{_WITH_COMMA}")
-        if is_number.all():
-            return bool(values.str.fullmatch(r"0\d+").any() and values.str.fullmatch(r"\d+").all())
-        numbers, words = values[is_number], values[~is_number]
-        if counts[values.str.fullmatch(DATE)].sum() * 2 > counts.sum():
-            return False
-        # Grades such as 1, 2, "3a" or "none", and codes such as 250.1 and "v45.1". A rare one may be a slip.
-        small = len(numbers) and numbers.str.fullmatch(r"0\d+|1?\d").all()
-        grades = small and not words.str.fullmatch(_NUMBER_AND_MORE).any()
-        coded = grades or words.str.fullmatch(r"[a-z]{1,2}\d[\d.]*|\d+[a-d]").all()
-        if coded and counts[~is_number].sum() >= 0.05 * counts.sum():
-            return True
-        measured = counts[is_number | values.str.fullmatch(_NUMBER_AND_MORE)].sum() * 2 >= counts.sum()
-        return not (measured and (len(numbers) or len(values) > 10))
 
     def _numbers(self, column: str, values: pd.Series) -> pd.Series:
         if values.isin(_YES_NO).all():
             return values.map(_YES_NO).astype("float64")
         if values.str.fullmatch(DATE).sum() * 2 > len(values):
             return self._dates(column, values)
-        percent, values = values.str.endswith("%"), _bare(values)
+        percent, as_written, values = values.str.endswith("%"), values, _without_limits(_bare(values))
         point, comma = _read(values, "point"), _read(values, "comma")
         written = pd.Series(True, values.index) if self.separator else self._typed_as_text(column, values)
         if self.decimal:
@@ -176,14 +172,34 @@ class Cells:
             )
         ambiguous = written & (point != comma) & point.notna() & comma.notna()
         if ambiguous.any() and self._mark(column, values[written], ambiguous.idxmax()) == "comma":
+            if self.independent and self.separator == "," and (dotted := ambiguous & values.str.contains(r"\.")).any():
+                raise self._fault(column, dotted.idxmax(), f"beside decimal commas, {_WHICH_MARK}")
             numbers = numbers.mask(ambiguous, comma)
         if percent.any() and (others := numbers[~percent]).between(0, 1).all() and (others % 1).any():
             remedy = "beside percentages, so it may be a share or a percentage. Write all the cells in one way."
             raise self._fault(column, (others % 1).idxmax(), remedy)
+        numbers = self._beyond_limits(column, as_written, numbers)
         return _coded_dates(numbers) if DATE_COLUMN.search(column) else numbers
 
+    def _beyond_limits(self, column: str, written: pd.Series, numbers: pd.Series) -> pd.Series:
+        """The numbers, with those that were written as "<5" or ">60" moved past their limit. It notes how."""
+        if not (censored := written.str.fullmatch(f"[<>≤≥].*|{_UNDETECTED}")).any():
+            return numbers
+        shift = 0.1 * written.str.match(">[^=]") - 0.5 * written.str.match("<[^=]")
+        numbers, row = numbers + shift * numbers.abs(), censored.idxmax()
+        note = (
+            f'In "{column}", "{self.frame.at[row, column]}" was read as {numbers[row]:g}. A value below a limit counts '
+            "as half of it, one above a limit as a tenth more, and an undetected one as 0."
+        )
+        if note not in self.notes:
+            self.notes.append(note)
+        return numbers
+
     def _typed_as_text(self, column: str, values: pd.Series) -> pd.Series:
-        """A workbook's true numbers come with a point whatever its author saw, and never end in a needless zero."""
+        """Which of a workbook's values were typed as text.
+
+        Its true numbers come with a point whatever its author saw, and never end in a needless zero.
+        """
         text = values.str.contains(r",|\.\d*0$|\..*\.")
         doubtful = ~text & values.str.fullmatch(_DOUBTFUL_POINT)
         if doubtful.any() and (self.decimal == "comma" or "comma" in self._marks_elsewhere):
@@ -197,8 +213,7 @@ class Cells:
             # That a file is divided by commas says nothing of a comma inside quotes.
             marks = {self._sheet_mark} if self._marks_elsewhere or not values.str.contains(",").any() else set()
         if len(marks) != 1:
-            remedy = 'where the mark could be for decimals or for thousands. Give decimal="point" or decimal="comma".'
-            raise self._fault(column, row, remedy)
+            raise self._fault(column, row, _WHICH_MARK)
         return next(iter(marks))
 
     @property
@@ -231,6 +246,7 @@ class Cells:
                 )
             values = day_first if order == "day-first" else month_first
         values = values.where(values.str.fullmatch(_CLEAR_DATE)).str.upper()
+        values = values.str.replace(r"([A-Z]\d{4}):", r"\1 ", regex=True)  # SAS writes 27OCT2020:14:30:00.
         moments = pd.to_datetime(values, format="ISO8601", errors="coerce", utc=True)
         # The general parser is slow, and would swap a day and a month that do not fit.
         worded = moments.isna() & values.str.contains("[A-Z]{2}") & ~values.str.match(r"\d{4}\D(1[3-9]|[2-9]\d)")
@@ -247,6 +263,39 @@ class Cells:
         return InputError(f'Row {row} of {self.name} has "{self.frame.at[row, column]}" in "{column}", {remedy}')
 
 
+def _holds_categories(values: pd.Series, codes: np.ndarray) -> bool:
+    """Whether a column is of categories, given its distinct `values` and each cell's index among them."""
+    filled = ~values.str.fullmatch(NO_NUMBER)
+    counts = np.bincount(codes[codes >= 0], minlength=len(values))[filled]
+    values, number = values[filled], f"{_WITH_POINT}|{_WITH_COMMA}"
+    if values.isin(_YES_NO).all() or counts[values.str.fullmatch(DATE)].sum() * 2 > counts.sum():
+        return False
+    # With no plain number beside them, a few such as "<18" and ">65" are bands.
+    if values.str.fullmatch(number).any() or len(values) > 10:
+        values = _without_limits(values)
+    is_number = values.str.fullmatch(number)
+    if is_number.all():
+        return bool(values.str.fullmatch(r"0\d+").any() and values.str.fullmatch(r"\d+").all())
+    numbers, words = values[is_number], values[~is_number]
+    # Grades such as 1, 2, "3a" or "none", and codes such as 250.1 and "v45.1". A rare one may be a slip.
+    small = len(numbers) and numbers.str.fullmatch(r"0\d+|1?\d").all()
+    few = len(numbers) <= _MOST_GRADES or numbers.str.match(r"0\d").any()
+    grades = small and few and not words.str.fullmatch(_NUMBER_AND_MORE).any()
+    coded = grades or words.str.fullmatch(r"[a-z]{1,2}\d[\d.]*|\d+[a-d]").all()
+    if coded and counts[~is_number].sum() >= 0.05 * counts.sum():
+        return True
+    # Many different numbers beside a word or two are amounts, however often the words occur.
+    if len(numbers) > 3 * len(words):
+        return False
+    measured = counts[is_number | values.str.fullmatch(_NUMBER_AND_MORE)].sum() * 2 >= counts.sum()
+    return not (measured and (len(numbers) or len(values) > 10))
+
+
+def _without_limits(values: pd.Series) -> pd.Series:
+    """The values with "<5" as "5", and "not detected" as "0"."""
+    return values.str.replace(_BEYOND_LIMIT, r"\1", regex=True).mask(values.str.fullmatch(_UNDETECTED), "0")
+
+
 def _read(values: pd.Series, mark: Decimal) -> pd.Series:
     """The numbers, or NaN where a value cannot be one with this decimal mark."""
     pattern, thousands = (_WITH_POINT, "[, ']") if mark == "point" else (_WITH_COMMA, "[. ']")
@@ -260,7 +309,7 @@ def _floats(text: pd.Series) -> pd.Series:
 
 
 def _bare(values: pd.Series) -> pd.Series:
-    """60% is 60."""
+    """The values without a final percent sign."""
     return values.str.replace(r"(\d) ?%$", r"\1", regex=True) if values.str.endswith("%").any() else values
 
 
@@ -282,7 +331,7 @@ def _days(moments: pd.Series) -> pd.Series:
 
 
 def _coded_dates(numbers: pd.Series) -> pd.Series:
-    """In a column named as a date, 20240131 is DICOM's way to write one and 45322 is Excel's."""
+    """Days since 1970, if the numbers are dates as DICOM (20240131) or Excel (45322) writes them."""
     if numbers.between(18_000_101, 22_001_231).all():
         days = _days(pd.to_datetime(as_strings(numbers), format="%Y%m%d", errors="coerce", utc=True))
         return days if days.notna().all() else numbers

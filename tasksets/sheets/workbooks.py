@@ -10,6 +10,8 @@ from typing import Any
 import pandas as pd
 
 from tasksets.common.errors import InputError, unknown
+from tasksets.common.options import Options, check_rows
+from tasksets.sheets.headers import HEADER_ROWS
 
 MOST_UNPACKED_BYTES = 2**30
 MOST_CELLS = 200_000_000
@@ -18,10 +20,11 @@ _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _UNCOMPUTED = re.compile(rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
-def read_workbook(path: Path, sheet: str | None) -> dict[str, pd.DataFrame]:
+def read_workbook(path: Path, options: Options) -> dict[str, pd.DataFrame]:
     """The named worksheet or all visible ones, as text, indexed by row number."""
     import openpyxl
 
+    sheet = options.sheet
     try:
         with zipfile.ZipFile(path) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
@@ -35,7 +38,7 @@ def read_workbook(path: Path, sheet: str | None) -> dict[str, pd.DataFrame]:
             pages = {page.title: page for page in book.worksheets if sheet or page.sheet_state == "visible"}
             if sheet is not None and sheet not in pages:
                 raise unknown("worksheet", sheet, pages)
-            return {name: _grid(path, page) for name, page in pages.items() if sheet in (None, name)}
+            return {name: _grid(path, page, options.most_rows) for name, page in pages.items() if sheet in (None, name)}
     except InputError:
         raise
     except Exception as error:  # A damaged workbook fails in the ZIP, XML or cell parser, each in its own way.
@@ -44,7 +47,7 @@ def read_workbook(path: Path, sheet: str | None) -> dict[str, pd.DataFrame]:
         ) from error
 
 
-def _grid(path: Path, page: Any) -> pd.DataFrame:
+def _grid(path: Path, page: Any, most_rows: int | None) -> pd.DataFrame:
     from openpyxl.utils import range_boundaries
 
     # In read-only mode, which keeps memory low, openpyxl reports neither merged cells nor formulas without a value.
@@ -59,6 +62,7 @@ def _grid(path: Path, page: Any) -> pd.DataFrame:
     for number, row in enumerate(page.iter_rows(), start=1):
         if cells := {place: _shown(cell) for place, cell in enumerate(row) if cell.value is not None}:
             rows[number], width = cells, max(width, max(cells) + 1)
+        check_rows(f'"{path}"', len(rows) - HEADER_ROWS, most_rows)
         if len(rows) * width > MOST_CELLS:
             raise InputError(f'"{path}" has over {MOST_CELLS:,} cells, which is the limit. Split it.')
     grid = pd.DataFrame(list(rows.values()), index=list(rows), columns=range(width), dtype="str")

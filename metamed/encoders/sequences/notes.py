@@ -1,10 +1,12 @@
 """Notes as vectors: their words by hashing, their meaning by a sentence encoder, or both."""
 
+import math
 import re
+import unicodedata
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,17 +26,25 @@ from tasksets.inputs.sequences.notes import Notes
 
 # In scripts that have no spaces, each sign counts as a word. Bare numbers, such as dates and ids, count as none.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_](?:(?![{_UNSPACED}])[^\W_])*")
+_SENTENCE = re.compile(r"\S.{0,299}?(?:[.!?;](?=[\s,])|。|$)|\S.{0,299}\S{0,30}")
 _STEM, _PAIRS = 6, 0.1  # The letters of a word that count, and the weight of a pair of words against one word.
 _BUCKETS = 8192
-_MOST_WORDS_TO_EXPLAIN = 100
+# An explanation reads a copy of the note for each of its parts. These are the characters that it may read in all.
+_TO_HASH, _TO_EMBED = 2_000_000, 200_000
+_MOST_WORDS_TO_EMBED = 100
 
 
 @dataclass(frozen=True)
 class TextMetadata(SummaryMetadata):
-    """The parts' lengths, and the `recipe` of the sentence encoder if there is one: see `Sentences`."""
+    """How an encoder reads notes.
+
+    Attributes:
+        recipe: That of the sentence encoder, if there is one: see `Sentences`.
+        marks: Whether combining marks, such as Indic vowel signs, are part of a word. Files of format 2 cut there.
+    """
 
     recipe: dict[str, Any] = field(default_factory=dict)
+    marks: bool = False
 
 
 @register("text")
@@ -63,7 +73,7 @@ class Text(Summary):
         if "sentences" in self.uses:
             self.reader = published(self._sentences, self.rarity.device)
             recipe = self.reader.network.recipe
-        return TextMetadata([extractor.layout.width for extractor in self._extractors], recipe)
+        return TextMetadata([extractor.layout.width for extractor in self._extractors], recipe, marks=True)
 
     def build(self) -> None:
         super().build()
@@ -77,7 +87,7 @@ class Text(Summary):
 
     @property
     def _extractors(self) -> list[Extractor]:
-        return [_Words() if name == "words" else self.reader.passages for name in self.uses]
+        return [_Words(self.metadata.marks) if name == "words" else self.reader.passages for name in self.uses]
 
     def summarise(self, cohort: Cohort) -> Tensor:
         return torch.cat([encode(cohort, extractor) for extractor in self._extractors], dim=1)
@@ -87,11 +97,12 @@ class Text(Summary):
             preload(cohort, extractor)
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
-        """Each distinct word; or each sentence of a long note, if the sentence encoder has to read every copy."""
-        text = sample.source.load(sample.rows[0])
-        spans = [(each[0].casefold(), *each.span()) for each in _WORD.finditer(text)]
-        if not spans or ("sentences" in self.uses and len({name for name, *_ in spans}) > _MOST_WORDS_TO_EXPLAIN):
-            spans = [(each[0].strip(" ,"), *each.span()) for each in re.finditer(r".+?(?:[.!?;](?=[\s,])|。|$)", text)]
+        """Each distinct word of a short note, and each sentence or run of sentences of a long one."""
+        text, embeds = sample.source.load(sample.rows[0]), "sentences" in self.uses
+        most = max(4, (_TO_EMBED if embeds else _TO_HASH) // len(text))
+        spans = [(each[0].casefold(), *each.span()) for each in _word_pattern(self.metadata.marks).finditer(text)]
+        if not 0 < len({name for name, *_ in spans}) <= (min(most, _MOST_WORDS_TO_EMBED) if embeds else most):
+            spans = _passages(text, most)
         numbers = {name: number for number, name in enumerate(dict.fromkeys(name for name, *_ in spans))}
 
         def cut(removed: Sequence[bool]) -> str:
@@ -133,11 +144,14 @@ class _Meaning(Text):
 class _Words(Extractor):
     """How often the words and pairs of each bucket occur in a note, on a logarithmic scale."""
 
-    key, on_disk = f"words {_STEM} {_PAIRS}", False
+    on_disk = False
     layout = Layout(words=Part((_BUCKETS,)))
 
+    def __init__(self, marks: bool) -> None:
+        self.key, self._word = f"words {_STEM} {_PAIRS} {marks}", _word_pattern(marks)
+
     def load(self, source: Notes, row: int) -> Tensor:
-        words = np.fromiter(map(_hashed, _WORD.findall(source.load(row).casefold())), np.int64)
+        words = np.fromiter(map(_hashed, self._word.findall(source.load(row).casefold())), np.int64)
         pairs = (words[:-1] * 40_503 + words[1:]) >> 8
         single, paired = (
             np.bincount(each % _BUCKETS, minlength=_BUCKETS).astype(np.float32) for each in (words, pairs)
@@ -146,6 +160,22 @@ class _Words(Extractor):
 
     def __call__(self, pieces: Tensor) -> Parts:
         return {"words": pieces}
+
+
+@cache
+def _word_pattern(marks: bool) -> re.Pattern[str]:
+    """The pattern of one word. Python has no class for combining `marks`, so they are listed."""
+    combining = "".join(sign for sign in map(chr, range(0x300, 0xAC00)) if unicodedata.category(sign)[0] == "M")
+    letter = rf"(?:[^\W_]|[{combining}\u200c\u200d])" if marks else r"[^\W_]"
+    return re.compile(rf"[{_UNSPACED}]|[^\W\d_](?:(?![{_UNSPACED}]){letter})*")
+
+
+def _passages(text: str, most: int) -> list[tuple[str, int, int]]:
+    """The name, start and end of each sentence; or of runs of sentences, if there are more than `most`."""
+    sentences = [each.span() for each in _SENTENCE.finditer(text)]
+    step = math.ceil(len(sentences) / most)
+    runs = [(sentences[first][0], sentences[first : first + step][-1][1]) for first in range(0, len(sentences), step)]
+    return [(text[start:end].strip(" ,")[:330], start, end) for start, end in runs]
 
 
 @lru_cache(2**16)

@@ -91,14 +91,14 @@ class BagSchema(Schema):
 
     default_encoder = "bag"
     noun, description = "bag", "bags"
-    baggable = False
+    baggable, keywords = False, ("bag",)
     column: str
     inner: Schema
 
     def read(self, x: Any, options: Options) -> Draft:
         column = options.bag if isinstance(options.bag, str) else self.column
         drafts = []
-        for number, item in enumerate(self.items(x) if isinstance(x, list | tuple) else [x], start=1):
+        for number, item in enumerate(self.items(x) if isinstance(x, list | tuple | dict) else [x], start=1):
             draft = self.inner.read(item, replace(options, bag=None))
             if found := matching(column, draft.table.columns):
                 names = as_strings(draft.table[found])

@@ -66,6 +66,7 @@ class QuestionSchema(Schema):
     default_encoder = "question"
     noun, description = "question", "pictures with questions"
     turn, baggable, has_prevalence = 1, False, False
+    keywords = ("question",)
     inner: Schema
 
     @property
@@ -99,4 +100,4 @@ class QuestionSchema(Schema):
 def _asked(pictures: Source, cells: pd.Series, name: str) -> Questions:
     if (bare := (questions := as_strings(cells)).isna()).any():
         raise InputError(f"{name} has no question at row {bare.idxmax()}. Fill in or remove each such row.")
-    return Questions(pictures, questions.tolist())
+    return Questions(pictures, questions.str.normalize("NFC").tolist())

@@ -16,7 +16,7 @@ from tasksets.inputs.base import SCHEMAS, PictureSource, Rows, Source, described
 from tasksets.inputs.features import read_features
 from tasksets.inputs.pictures import PictureSchema
 from tasksets.inputs.schema import Draft, Schema, is_path, schemas_for, settle_roles
-from tasksets.inputs.table import TableRows, TableSchema, as_frame
+from tasksets.inputs.table import TableRows, TableSchema
 from tasksets.inputs.volumes import as_volumes
 from tasksets.sheets.columns import Roles
 from tasksets.sheets.sheet import Sheet, is_sheet
@@ -122,7 +122,7 @@ class WithTableSchema(Schema):
         return replace(draft, source=WithTableRows(inputs, TableRows(frame, frozenset(roles.features), cells)))
 
     def read(self, x: Any, options: Options) -> Draft:
-        items = self.items(as_frame(x))
+        items = self.items(x.to_dict() if isinstance(x, pd.Series) else x)
         if not all(isinstance(item, pd.DataFrame) or (is_path(item) and is_sheet(Path(item))) for item in items):
             raise InputError(
                 f"This model takes {self.inner.description} with the columns {listed(self.columns)}. Give a sheet or a "
@@ -134,7 +134,8 @@ class WithTableSchema(Schema):
         draft, sheet = self.inner.read(item, options), self.sheet(item, options, list(self.columns))
         # A row that is joined to a PACS export may give several inputs, or none.
         joined = replace(sheet, cells=draft.table) if options.files else sheet
-        return replace(draft, source=WithTableRows(draft.source, TableSchema(self.columns).rows_of(joined, options)))
+        source = WithTableRows(draft.source, TableSchema(self.columns).rows_of(joined, options))
+        return replace(draft, source=source, notes=list(dict.fromkeys(draft.notes + sheet.notes)))
 
 
 def _suffixes() -> tuple[str, ...]:

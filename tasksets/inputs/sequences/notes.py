@@ -1,8 +1,10 @@
 """Free text, such as clinical notes and reports, as inputs."""
 
 import os
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +29,7 @@ _CALLED = ("text", "note", "notes", "notetext", "report", "reporttext", "transcr
 
 
 class Notes(Source):
-    """A text each, with single spaces. `column` is what their sheet calls them."""
+    """A text for each sample. `column` is what their sheet calls them."""
 
     kind = "text"
 
@@ -36,7 +38,7 @@ class Notes(Source):
 
     @classmethod
     def checked(cls, texts: Iterable[Any], places: Iterable[str], column: str = "text") -> "Notes":
-        """`places` are what errors call each."""
+        """The notes, tidied. An empty or overlong one is refused, by its name among `places`."""
         return cls(for_all(lambda pair: _checked(*pair), zip(texts, places, strict=True)), column)
 
     def __len__(self) -> int:
@@ -117,13 +119,14 @@ class NoteSchema(FileSchema):
         return Draft.of(cls(column)._of_sheet(sheet), sheet, roles)
 
     def read(self, x: Any, options: Options) -> Draft:
-        items = self.items(x)
-        if any(map(_is_prose, items)):
-            return Draft.bare(self.of_arrays(items))
-        return super().read(items, options)
+        drafts = []
+        for typed, run in groupby(self.items(x), _is_prose):
+            items = list(run)
+            drafts.append(Draft.bare(self.of_arrays(items)) if typed else super().read(items, options))
+        return Draft.joined(drafts)
 
     def read_sheet(self, sheet: Sheet, options: Options) -> Draft:
-        """A cell of the model's column is a note, whatever it looks like, and is never opened as a file."""
+        """The sheet's notes. A cell of the model's column is text, and is never opened as a file."""
         own = replace(self, column=options.text or self.column)
         roles = Roles(sheet.cells, sheet.name, options)
         if not matching(own.column, sheet.cells) and (options.path or roles.spelled("path")):
@@ -141,15 +144,19 @@ class NoteSchema(FileSchema):
 
 
 def _checked(text: Any, place: str) -> str:
-    if not isinstance(text, str) or not (words := text.split()):
+    """The note with single spaces and composed accents."""
+    if not isinstance(text, str) or not text.strip():
         raise InputError(f"{place} has no text. Fill it in, or leave it out.")
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"{place} has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}. Split it.")
-    return " ".join(words)
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def _is_prose(item: Any) -> bool:
-    """Whether a string is a note itself. A word or two is likelier a mistyped path."""
-    if not isinstance(item, str) or os.path.exists(os.path.expanduser(item)) or is_sheet(Path(item)):  # noqa: PTH110, PTH111
+    """Whether a string is a note itself. A word or two, or a name in a folder that exists, is likelier a path."""
+    if not isinstance(item, str) or is_sheet(Path(item)):
+        return False
+    path = os.path.expanduser(item)  # noqa: PTH111 - Path raises on long names
+    if os.path.exists(path) or os.path.isdir(os.path.dirname(path)):  # noqa: PTH110, PTH112, PTH120
         return False
     return len(item.split()) > 2 or not item.isascii()
