@@ -1,10 +1,10 @@
-"""A small frozen sentence encoder, whole inside a model file."""
+"""A small frozen sentence encoder, which a model file holds whole."""
 
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,11 +18,11 @@ from torch.nn.utils.rnn import pad_sequence
 from metamed.backbones.base import Extractor, Parts
 from metamed.backbones.encode import Inputs, encode
 from metamed.backbones.layout import Layout, Part
-from metamed.backbones.networks import digest_of
+from metamed.backbones.networks import weights_digest
 from metamed.backbones.published import CONFIG, WEIGHTS, published_file
 from metamed.backbones.recipes import FAILURES
 from metamed.core.modules import Frozen, device_of
-from tasksets.common.errors import InputError
+from tasksets.common.errors import InputError, listed
 
 DEFAULT_SENTENCES = "sentence-transformers/all-MiniLM-L6-v2"
 FILES = (CONFIG, "tokenizer.json", WEIGHTS)
@@ -32,23 +32,33 @@ _SIZES = (
     *("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "hidden_act"),
     *("max_position_embeddings", "type_vocab_size", "layer_norm_eps", "pad_token_id"),
 )
+# From token vectors `[n, length, d]`, and `[n, length, 1]` that is false for padding, to `[n, d]` at any scale.
+_POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "mean": lambda tokens, used: (tokens * used).sum(dim=1),
+    "cls": lambda tokens, used: tokens[:, 0],
+    "max": lambda tokens, used: tokens.where(used, -torch.inf).amax(dim=1),
+}
 
 
 class Sentences(Frozen):
-    """A BERT, which carries its `recipe`: its sizes and its tokenizer, as JSON can hold them."""
+    """A BERT that gives a vector for each text.
+
+    The network carries its `recipe`, which JSON can hold: its "sizes", its "tokenizer" and its `published_rules`.
+    """
 
     network: Any
 
     @classmethod
     def of(cls, recipe: dict[str, Any]) -> Self:
-        """With random weights. Only BERT is built, whatever a file names."""
+        """The encoder of a recipe, with random weights. Only BERT is built, whatever a file names."""
         try:
             from transformers import BertConfig, BertModel
         except ImportError as error:
             raise InputError(
                 'Sentences need a library. Run pip install transformers, or for notes use encoder="text-ngrams".'
             ) from error
-        sentences = cls(BertModel(BertConfig(**{name: recipe["sizes"][name] for name in _SIZES}), False))
+        sizes = {name: value for name, value in recipe["sizes"].items() if name in _SIZES}
+        sentences = cls(BertModel(BertConfig(**sizes), add_pooling_layer=False))
         sentences.network.recipe = recipe
         return sentences
 
@@ -58,7 +68,7 @@ class Sentences(Frozen):
 
     @cached_property
     def _extractor(self) -> Extractor:
-        return _MeanToken(self.network)
+        return _Pooled(self.network)
 
     @cached_property
     def passages(self) -> Extractor:
@@ -75,8 +85,8 @@ class _Texts(list[str]):
         return [hashlib.sha256(self[row].encode()).hexdigest() for row in rows]
 
 
-class _MeanToken(Extractor):
-    """The mean of a BERT's token vectors (Reimers and Gurevych, 2019)."""
+class _Pooled(Extractor):
+    """A BERT's token vectors, pooled into one unit vector (Reimers and Gurevych, 2019)."""
 
     on_disk = False
 
@@ -84,25 +94,26 @@ class _MeanToken(Extractor):
         from tokenizers import Tokenizer
 
         config, self.network, self.device = network.config, network, device_of(network)
-        self.key = hashlib.sha256(f"{network.recipe} {digest_of(network.state_dict())}".encode()).hexdigest()[:32]
+        self.key = hashlib.sha256(f"{network.recipe} {weights_digest(network.state_dict())}".encode()).hexdigest()[:32]
         self.layout = Layout(sentence=Part((config.hidden_size,)))
+        self._pool, self._prefix = _POOLINGS[network.recipe.get("pooling", "mean")], network.recipe.get("prefix", "")
         self._tokenizer = Tokenizer.from_str(network.recipe["tokenizer"])
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(config.max_position_embeddings)
 
     def load(self, source: _Texts, row: int) -> Tensor:
         """`[1, length]` of token ids. Padding of -1 brings most sentences to one length, to share a batch."""
-        ids = self._tokenizer.encode(source[row]).ids
+        ids = self._tokenizer.encode(self._prefix + source[row]).ids
         length = min(len(ids) + -len(ids) % _PADDED_TO, self.network.config.max_position_embeddings)
         return torch.tensor([ids + [-1] * (length - len(ids))])
 
     def __call__(self, pieces: Tensor) -> Parts:
         ids = pieces.to(self.device)
         tokens = self.network(input_ids=ids.clamp(min=0), attention_mask=(used := ids >= 0).long()).last_hidden_state
-        return {"sentence": functional.normalize((tokens * used[..., None]).sum(dim=1), dim=1).float().cpu()}
+        return {"sentence": functional.normalize(self._pool(tokens, used[..., None]), dim=1).float().cpu()}
 
 
-class _Passages(_MeanToken):
+class _Passages(_Pooled):
     """The mean over a text's passages, which are of about one length. No token is left out."""
 
     on_disk, batch = True, 16
@@ -114,26 +125,33 @@ class _Passages(_MeanToken):
         self.key += f" passages of {self._longest}"
 
     def load(self, source: Any, row: int) -> Tensor:
-        """`[passages, length]` of token ids, each between the marks of a start and an end."""
+        """`[passages, length]` of token ids. Each passage has the marks of a start and an end, and the prefix."""
         ids = self._tokenizer.encode(source.load(row), add_special_tokens=False).ids
-        marks, count = self._tokenizer.encode("").ids, max(1, math.ceil(len(ids) / (self._longest - 2)))
+        start, end = self._tokenizer.encode("").ids[:1], self._tokenizer.encode("").ids[1:]
+        start += self._tokenizer.encode(self._prefix, add_special_tokens=False).ids
+        count = max(1, math.ceil(len(ids) / (self._longest - max(2, len(start + end)))))
         passages = torch.tensor(ids or [self.network.config.pad_token_id]).tensor_split(count)
-        marked = [torch.tensor([*marks[:1], *each.tolist(), *marks[1:]]) for each in passages]
+        marked = [torch.tensor(start + each.tolist() + end) for each in passages]
         return pad_sequence(marked, batch_first=True, padding_value=-1)
 
 
 @lru_cache(maxsize=1)
-def published(model: str, device: torch.device | str = "cpu") -> Sentences:
-    """From a folder, or by its name on the Hugging Face hub, downloaded once."""
-    config, tokenizer, weights = (
-        Path(model, name) if Path(model).is_dir() else published_file(model, name) for name in FILES
-    )
+def published(model: str, device: torch.device | str = "cpu", prefix: str | None = None) -> Sentences:
+    """The sentence encoder in a folder, or with this name on the Hugging Face hub, which is downloaded once.
+
+    `prefix` replaces the text that its files say to put before each input.
+    """
+    get = partial(_local_file, model) if Path(model).is_dir() else partial(published_file, model)
+    config, tokenizer, weights = map(get, FILES)
     try:
         sizes = json.loads(config.read_text("utf-8"))
-        sentences = Sentences.of(
-            {"sizes": {name: sizes[name] for name in _SIZES}, "tokenizer": tokenizer.read_text("utf-8")}
-        )
-        found = {name.removeprefix("bert."): value for name, value in load_file(weights).items()}
+        if sizes.get("model_type") != "bert":
+            raise InputError(f'"{model}" is not a BERT. Name one, such as "{DEFAULT_SENTENCES}".')
+        recipe = {"sizes": {name: sizes[name] for name in _SIZES if name in sizes}}
+        rules = {} if model == DEFAULT_SENTENCES else published_rules(get)
+        rules |= {} if prefix is None else {"prefix": prefix}
+        sentences = Sentences.of(recipe | {"tokenizer": tokenizer.read_text("utf-8")} | rules)
+        found = {_current_name(name): value for name, value in load_file(weights).items()}
         sentences.network.load_state_dict({name: found[name] for name in sentences.network.state_dict()})
     except InputError:
         raise
@@ -141,6 +159,44 @@ def published(model: str, device: torch.device | str = "cpu") -> Sentences:
         raise InputError(
             f'"{model}" is not a BERT with {", ".join(FILES)}: {repr(error)[:200]}. Name another.'
         ) from error
-    if sizes.get("model_type") != "bert":
-        raise InputError(f'"{model}" is not a BERT. Name one, such as "{DEFAULT_SENTENCES}".')
     return sentences.to(device)
+
+
+def published_rules(get: Callable[[str], Path]) -> dict[str, Any]:
+    """The "pooling" and the "prefix" that a model's files for sentence-transformers give. A plain BERT has none.
+
+    Args:
+        get: From the name of one of the model's files to its path. It raises `InputError` if there is none.
+    """
+
+    def settings(name: str) -> Any:
+        try:
+            return json.loads(get(name).read_text("utf-8"))
+        except InputError:
+            return {}
+
+    folders = {module["type"].rpartition(".")[2]: module["path"] for module in settings("modules.json")}
+    if "Pooling" not in folders:
+        return {}
+    pooling = json.loads(get(f"{folders['Pooling']}/config.json").read_text("utf-8"))
+    # Older files have a flag for each mode, such as "pooling_mode_cls_token".
+    flagged = [name.split("_")[2] for name, chosen in pooling.items() if name.startswith("pooling_mode_") and chosen]
+    mode, prompts = str(pooling.get("pooling_mode", "+".join(flagged))), settings("config_sentence_transformers.json")
+    prefix = prompts.get("prompts", {}).get(prompts.get("default_prompt_name"), "")
+    unknown = sorted(folders.keys() - {"Transformer", "Pooling", "Normalize"})
+    unknown += [f"{mode} pooling"] * (mode not in _POOLINGS)
+    unknown += ["pooling without the prefix"] * bool(prefix and not pooling.get("include_prompt", True))
+    if unknown:
+        raise InputError(f"This sentence encoder has {listed(unknown)}, which metamed cannot run. Name another.")
+    return {"pooling": mode, "prefix": prefix}
+
+
+def _local_file(folder: str, name: str) -> Path:
+    if not (file := Path(folder, name)).is_file():
+        raise InputError(f'"{folder}" is not a BERT with {", ".join(FILES)}: it has no {name}. Name another.')
+    return file
+
+
+def _current_name(name: str) -> str:
+    """A weight's name in today's `BertModel`. Google's own files call those of a layer norm gamma and beta."""
+    return name.removeprefix("bert.").replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")

@@ -14,7 +14,7 @@ from tasksets.common.errors import InputError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_IGNORE = ("ignore", None, Warning, re.compile(r"(PIL|pydicom|nibabel|tifffile|tiffslide|edfio)(\.|$)"), 0)
+_IGNORE = ("ignore", None, Warning, re.compile(r"(PIL|pydicom|nibabel|tifffile|highdicom|edfio)(\.|$)"), 0)
 _LOGGERS = tuple(map(logging.getLogger, ("nibabel.global", "pydicom", "tifffile", "imagecodecs")))
 
 

@@ -54,6 +54,7 @@ class Text(Summary):
 
     Args:
         sentences: A BERT sentence encoder: its name on the Hugging Face hub, or a folder with its files.
+        prefix: The text to put before each passage, such as E5's "query: ". By default, that which its files give.
         shrinkage: See `Whitening`.
     """
 
@@ -62,16 +63,18 @@ class Text(Summary):
     metadata: TextMetadata = TextMetadata()
     rarity: Tensor  # A weight for each number of a summary: a bucket's inverse document frequency, or else 1.
 
-    def __init__(self, *, sentences: str = DEFAULT_SENTENCES, shrinkage: float = 0.01) -> None:
+    def __init__(
+        self, *, sentences: str = DEFAULT_SENTENCES, prefix: str | None = None, shrinkage: float = 0.01
+    ) -> None:
         super().__init__(shrinkage, "rarity")
-        self._sentences = str(sentences)
+        self._sentences, self._prefix = str(sentences), prefix
         self.reader: Any = None  # The `Sentences`, once they are loaded.
         self.settings["sentences"] = ""  # A model file holds the weights, and no path.
 
     def initialise(self, cohort: Cohort) -> TextMetadata:
         recipe = {}
         if "sentences" in self.uses:
-            self.reader = published(self._sentences, self.rarity.device)
+            self.reader = published(self._sentences, self.rarity.device, self._prefix)
             recipe = self.reader.network.recipe
         return TextMetadata([extractor.layout.width for extractor in self._extractors], recipe, marks=True)
 

@@ -20,7 +20,7 @@ def predictor():
 
 
 def test_the_verbs(metamed, monkeypatch, bert):
-    monkeypatch.setattr(notes, "published", lambda _, device: published(str(bert[0]), device))
+    monkeypatch.setattr(notes, "published", lambda _, *rest: published(str(bert[0]), *rest))
     sheet = SHEET.assign(report=SHEET.report + SHEET.groupby("label").ngroup().map(lambda n: " dark" * 9 * n))
     assert through_the_verbs(metamed, sheet, "--text report").learner.encoder.view_widths == (8192, 16)
 
