@@ -1,6 +1,8 @@
 """Saving a predicted mask."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -8,26 +10,37 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from metamed.core.output import PathLike, replacing
+from metamed.core.output import PathLike, replacing_all
 from tasksets.common.errors import InputError
+from tasksets.scans.dicom import segmentations
 from tasksets.scans.geometry import Volume
 
 
-def write_mask(mask: Any, path: PathLike) -> None:
-    """Save a predicted mask: a `Volume` as `.nii.gz` or `.nii` on its input's grid, an array as `.png` or `.tif`."""
+def write_mask(mask: Any, path: PathLike, organs: Mapping[int, str] | None = None) -> None:
+    """Save a predicted mask: a `Volume` as `.nii.gz` or `.nii` on its input's grid, an array as `.png` or `.tif`.
+
+    The mask of a DICOM series may be saved as `.dcm` too. That is a DICOM SEG, which names the patient as the series
+    does, and so is readable by its owner alone.
+
+    Args:
+        organs: The name of each of the mask's values. Only a DICOM SEG keeps them.
+    """
     values = mask.array if isinstance(mask, Volume) else np.asarray(mask)
     if values.min() < 0 or (values.dtype.kind == "f" and (values != np.rint(values)).any()):
         raise InputError(f"{path} would be a mask, and these values are not whole numbers from 0. Threshold them.")
     highest = int(values.max())
     if isinstance(mask, Volume):
-        suffixes: tuple[str, ...] = (".nii.gz", ".nii")
+        suffixes: tuple[str, ...] = (".nii.gz", ".nii", ".dcm")
     else:
         suffixes = (".png", ".tif") if values.ndim == 2 and highest < 2**24 else (".tif",)
     if not str(path).endswith(suffixes):
         raise InputError(f"This mask is saved as {' or '.join(suffixes)}, and {path} is not so named. Rename it.")
     values = values.astype(next(kind for kind in ("u1", "u2", "i4", "i8") if highest <= np.iinfo(kind).max))
-    with replacing(path) as scratch:
-        if isinstance(mask, Volume):
+    is_dicom = str(path).endswith(".dcm")
+    with replacing_all([path], private=[path] * is_dicom) as (scratch,):
+        if is_dicom:
+            segmentations.of_mask(replace(mask, array=values), organs or {}, version("metamed")).save_as(scratch)
+        elif isinstance(mask, Volume):
             replace(mask, array=values).as_nifti().to_filename(scratch)
         else:
             _write_picture(values, scratch)

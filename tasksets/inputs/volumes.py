@@ -20,7 +20,7 @@ from tasksets.inputs.pictures import PictureSchema
 from tasksets.inputs.schema import Draft, is_path, is_upload
 from tasksets.scans.decode import Location, layout, name_of
 from tasksets.scans.geometry import Grid
-from tasksets.scans.scaling import between, volume_range
+from tasksets.scans.scaling import Units, between, volume_range
 
 KIND = "volume"
 
@@ -79,7 +79,7 @@ class VolumeArrays(_Volumes):
     def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
         array = self.arrays[row]
         if window or not (array.dtype == np.uint8 or 0 <= array.min() <= array.max() <= 1):
-            return between(array, *volume_range(Path(f"array {row}"), array, None, window))[..., None]
+            return between(array, *volume_range(Path(f"array {row}"), array, Units.UNSTATED, window))[..., None]
         return between(array, 0, 255 if array.dtype == np.uint8 else 1)[..., None]
 
 

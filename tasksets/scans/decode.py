@@ -15,7 +15,7 @@ from tasksets.common.formats import files_under, format_of
 from tasksets.scans import pictures, tiff, volumes
 from tasksets.scans.dicom import Header, pixels, read_header, series
 from tasksets.scans.geometry import Geometry, Volume
-from tasksets.scans.scaling import Pixels, between, check_window, not_ct, volume_range
+from tasksets.scans.scaling import Pixels, Units, between, check_window, not_ct, volume_range
 from tasksets.scans.uploads import copy_into, without_folders
 
 Location = Path | tuple[Path, ...]  # A file, the folder of a DICOM series, or the files of one.
@@ -120,7 +120,7 @@ def _frames(location: Location, window: str | None) -> Pixels:
         return series.stack(name, headers).frames(window) if is_stack(headers) else pixels.frames(headers[0], window)
     if (form := format_of(name)) not in ("picture", "tiff"):
         volume = volumes.read(name, form)
-        return between(volume.slices(), *volume_range(name, volume.array, None, window))[..., None]
+        return between(volume.slices(), *volume_range(name, volume.array, Units.UNSTATED, window))[..., None]
     if window is not None:
         raise not_ct(name, window, "is a plain picture")
     return (tiff if form == "tiff" else pictures).frames(name)

@@ -1,7 +1,7 @@
 """Volumes and their grids, in one orientation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,12 +25,14 @@ class Stored:
         affines: From their indices to RAS millimetres: the one that is used, then any that other programs take.
         placed: Whether the file says where they lie in the patient. If not, the affine is a library's default.
         nifti: The fields of a NIfTI header that say so.
+        dicom_files: Those of the DICOM series that holds them, if one does.
     """
 
     shape: tuple[int, ...]
     affines: Sequence[Affine]
     placed: bool = True
     nifti: Mapping[str, Any] | None = None
+    dicom_files: tuple[Path, ...] = field(default=(), repr=False)
 
     @property
     def affine(self) -> Affine:
@@ -61,8 +63,8 @@ class Volume:
             image = image.as_reoriented(ornt_transform(io_orientation(self.affine), io_orientation(stored.affine)))
             if stored.nifti and image.shape == stored.shape and np.allclose(image.affine, stored.affine, atol=1e-4):
                 # Programs choose differently between sform and qform. With the same two, each makes the same choice.
-                for field, value in stored.nifti.items():
-                    image.header[field] = value
+                for name, value in stored.nifti.items():
+                    image.header[name] = value
                 return nibabel.Nifti1Image(image.dataobj, image.header.get_best_affine(), image.header)
         axes = image.affine[:3, :3] / np.linalg.norm(image.affine[:3, :3], axis=0)
         sheared = not np.allclose(axes.T @ axes, np.eye(3), atol=0.002)  # A qform cannot hold a tilted gantry.

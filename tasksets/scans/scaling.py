@@ -1,5 +1,6 @@
 """Stored values to brightness from 0 to 1, by rules that give one picture one result in any of its forms."""
 
+from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,17 @@ WINDOWS: dict[str, tuple[float, float]] = {
     "bone": (-500, 1300),
 }
 
+_PADDING, _USUAL_INTERCEPT = -1100, -1024  # No tissue lies below the first.
 _FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
+
+
+class Units(IntEnum):
+    """What a file says of its values, from the surest sign of Hounsfield units to the least."""
+
+    HOUNSFIELD = 0
+    UNSCALED_CT = 1  # CT with no intercept, or one of 0. It may have lost it.
+    UNSTATED = 2  # NIfTI, NRRD and arrays.
+    OTHER = 3
 
 
 def check_window(window: str | None) -> None:
@@ -72,23 +83,48 @@ def picture_range(path: Path, values: NDArray[Any]) -> tuple[float, float]:
     return (low, high) if narrow else (0, white)
 
 
-def volume_range(path: Path, values: NDArray[Any], hounsfield: bool | None, window: str | None) -> tuple[float, float]:
-    """Black and white for a volume. NIfTI and NRRD name no units, so `hounsfield` is None and the values decide."""
+def volume_range(path: Path, values: NDArray[Any], units: Units, window: str | None) -> tuple[float, float]:
+    """Black and white for a volume. Where the file states no units, the values decide."""
     finite = _finite(path, values)
+    low, high = float(finite.min()), float(finite.max())
+    if window is not None and units is Units.UNSTATED and (low >= 0 or high - low < 100):
+        raise not_ct(path, window, f"has values from {low:g} to {high:g}, where air would be -1000")
+    if window is not None or (units is not Units.OTHER and _holds_air(finite)):
+        return ct_range(path, finite, units, window)
+    # MR has a background of 0 too, but is not padded.
+    if (units is Units.UNSCALED_CT or (units is Units.UNSTATED and low < _PADDING)) and _lacks_intercept(finite):
+        return ct_range(path, finite, units, window)
+    black, white = np.percentile(finite, [0.5, 99.5])
+    return (black, white) if black < white else (low, high)
+
+
+def ct_range(path: Path, values: NDArray[Any], units: Units, window: str | None) -> tuple[float, float]:
+    """Black and white for CT. A lost intercept is only roughly known, which will do for the wide window alone."""
+    black, white = WINDOWS[window or "wide"]
+    if units is Units.HOUNSFIELD or not _lacks_intercept(values):
+        return black, white
     if window is not None:
-        low, high = float(finite.min()), float(finite.max())
-        if hounsfield is None and (low >= 0 or high - low < 100):
-            raise not_ct(path, window, f"has values from {low:g} to {high:g}, where air would be -1000")
-        return WINDOWS[window]
-    if hounsfield is not False and _holds_air(finite):
-        return WINDOWS["wide"]
-    low, high = np.percentile(finite, [0.5, 99.5])
-    return (low, high) if low < high else (float(finite.min()), float(finite.max()))
+        raise InputError(
+            f'window="{window}" needs CT in Hounsfield units, and "{path}" has its air near 0 and its soft tissue near '
+            "1,000. Export it again with its rescale intercept."
+        )
+    return black - _USUAL_INTERCEPT, white - _USUAL_INTERCEPT
+
+
+def _lacks_intercept(values: NDArray[Any]) -> bool:
+    """Whether there is no air or fat, and a peak where water lies in a scanner's stored values.
+
+    Bone reaches as high in Hounsfield units, but has no peak there.
+    """
+    some = values.flat[:: values.size // 100_000 | 1]  # An odd step does not keep to a few columns.
+    counts = np.histogram(some, [_PADDING, -100, 400, 800, 900, 1200, np.inf])[0]
+    fat_and_air, _, spongy_bone, _, water, _ = counts / max(counts.sum(), 1)
+    return bool(fat_and_air < 0.005 and water > max(0.05, 2 * spongy_bone))
 
 
 def _holds_air(values: NDArray[Any]) -> bool:
     """Whether air or lung is there, with little below it but the one value that pads the field of view."""
-    below = values[values < -1100]
+    below = values[values < _PADDING]
     air = np.count_nonzero(values < -500) - below.size
     return bool(air > values.size / 200 and np.count_nonzero(below > values.min()) < air)
 

@@ -3,6 +3,7 @@
 import gzip
 import math
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -100,20 +101,35 @@ def _nifti_grid(path: Path, image: Any) -> Grid:
     fields = {field: header[field].copy() for field in _NIFTI_PLACE}
     placed = bool(header["sform_code"] or header["qform_code"]) and len(image.shape) > 2
     # nibabel ignores the unit, so a mask that was saved with this image's affine has the numbers without it.
-    affines = [*(unit @ affine for affine in _nifti_affines(image)), image.affine]
+    affines = [*(unit @ affine for affine in _nifti_affines(path, image)), image.affine]
     return Grid.upright(path, Stored(shape, affines, placed, fields))
 
 
-def _nifti_affines(image: Any) -> list[Affine]:
-    """nibabel's, then the qform, which ITK often prefers. Some converters leave an sform of 1 mm whatever the size."""
+def _nifti_affines(path: Path, image: Any) -> list[Affine]:
+    """The sform as nibabel takes it, and the qform, which ITK often prefers. The one with the true voxel size is first.
+
+    Some converters leave either at 1 mm whatever the size, and a registration scales the sform to an atlas.
+    """
     header, affines = image.header, [image.affine]
     if header["qform_code"]:
         with suppress(ValueError):  # The quaternion is not one of a rotation.
             affines.append(header.get_qform())
-    sizes, stated = np.linalg.norm(image.affine[:3, :3], axis=0), header["pixdim"][1:4]
-    if np.allclose(sizes, 1, atol=1e-4) and stated.all() and not np.allclose(stated, 1, atol=1e-3):
+    sizes, stated = np.linalg.norm(image.affine[:3, :3], axis=0), header["pixdim"][1:4].astype(float)
+    # A tilted gantry lengthens the step between slices, which pixdim may give along their normal.
+    along_normal = [*sizes[:2], abs(np.linalg.det(image.affine)) / (sizes[:2].prod() or 1)]
+    if not stated.all() or any(np.allclose(each, stated, rtol=0.01) for each in (sizes, along_normal)):
+        return affines
+    if np.allclose(sizes, 1, atol=1e-4):
         return affines[::-1] if len(affines) > 1 else [image.affine * [*stated, 1], image.affine]
-    return affines
+    if len(affines) == 1:
+        return affines
+    by_qform = not np.allclose(stated, 1, atol=1e-3)
+    warnings.warn(
+        f'"{path}" has voxels of {sizes.round(3).tolist()} by its sform, and of {stated.round(3).tolist()} '
+        f"by its qform and pixdim. The {'qform' if by_qform else 'sform'} is used. If that is wrong, mend the header.",
+        stacklevel=1,
+    )
+    return affines[::-1] if by_qform else affines
 
 
 def _in_millimetres(units: list[str]) -> Affine:

@@ -3,11 +3,13 @@ import shutil
 import numpy as np
 import pytest
 from dicom_files import hounsfield, item, write, write_series
+from PIL import Image
 from pydicom import FileMetaDataset, uid
 
 from tasksets.common.errors import InputError
 from tasksets.common.formats import files_under
-from tasksets.scans.decode import read_volume
+from tasksets.inputs.files.folders import samples_under
+from tasksets.scans.decode import read_image, read_volume
 from tasksets.scans.dicom.header import REPORT, SCOUT
 from tasksets.scans.pacs import COPIES, NOT_DICOM, index_files, index_folder
 
@@ -73,3 +75,17 @@ def test_damaged_headers_are_all_named(tmp_path):
         index_folder(tmp_path)
     with pytest.raises(InputError, match="not a folder"):
         index_folder(tmp_path / "absent")
+
+
+def test_previews_on_a_cd_and_a_slides_label_are_no_samples(tmp_path):
+    pixels = np.arange(16, dtype=np.uint8).reshape(4, 4)
+    scan = write(tmp_path / "a/cd/DICOM/IM1", pixels)
+    (tmp_path / "a/cd/DICOMDIR").touch()
+    for file in (tmp_path / "a/cd/logo.png", photo := tmp_path / "a/photo.png"):
+        Image.fromarray(pixels).save(file)
+    label = write(tmp_path / "a/label.dcm", pixels, Modality="SM", ImageType=["ORIGINAL", "PRIMARY", "LABEL", "NONE"])
+    samples, notes = samples_under(tmp_path, None)
+    assert [sample.location for sample in samples] == [scan, photo]
+    assert "labels and overviews of slides (1), previews and logos on a patient's CD (1)" in notes[0]
+    with pytest.raises(InputError, match="not its scan"):
+        read_image(label)

@@ -282,3 +282,27 @@ def test_an_open_file_with_no_name_is_read_unless_it_points_to_another(tmp_path,
             read_volume(file)
     else:
         assert_array_equal(read_volume(file).array, RAS)
+
+
+def test_an_sform_with_another_voxel_size_is_named_and_gives_way(tmp_path):
+    image = nibabel.Nifti1Image(RAS, None)
+    image.header.set_qform(AFFINE, "scanner")
+    image.header.set_sform(AFFINE * [2, 2, 1.5, 1], "mni")
+    image.to_filename(tmp_path / "a.nii")
+    with pytest.warns(UserWarning, match=r"a\.nii.*\[1\.5, 1\.0, 3\.0\] by its sform"):
+        assert_allclose(read_volume(tmp_path / "a.nii").affine, AFFINE)
+
+
+def test_ct_that_lost_its_intercept_is_not_taken_for_hounsfield_units(tmp_path):
+    body = np.random.default_rng(0).normal(40, 10, (3, 12, 12)).round()
+    body[:, :4] -= 1040
+    stored = body + 1024
+    body[:, 0], stored[:, 0] = -3024, -2000
+    files = write_series(tmp_path / "series", stored - 1024, RescaleIntercept=0)
+    expected = read_frames(nifti(tmp_path / "whole.nii", body.T[::-1, ::-1]))
+    for location in (nifti(tmp_path / "a.nii", stored.T[::-1, ::-1]), tmp_path / "series", files[0]):
+        assert_allclose(read_frames(location)[0], expected[0], atol=1e-6)
+        with pytest.raises(InputError, match=r"Hounsfield units.* rescale intercept"):
+            read_frames(location, "soft_tissue")
+    vertebra = np.linspace(-20, 1300, 432).reshape(3, 12, 12)
+    assert read_frames(nifti(tmp_path / "bone.nii", vertebra), "bone").max() == 1

@@ -26,9 +26,14 @@ def samples_under(folder: Path, series: str | None) -> tuple[list[Series], list[
     dicoms = {file for file in scans if not file.name.lower().endswith(NOT_DICOM_SUFFIXES) and is_dicom(file)}
     export = index_files(sorted(dicoms), loose=True)
     wanted = chosen_series(export.series, series, f'"{folder}"') if export.series else []
-    samples = wanted + [plain_sample(file) for file in scans if file not in dicoms]
+    # Beside its DICOM files, a patient's CD holds previews for a browser and the pictures of its viewer.
+    discs = {file.parent for file in files if file.name.upper().startswith("DICOMDIR")}
+    others = [file for file in scans if file not in dicoms]
+    plain = [file for file in others if discs.isdisjoint(file.parents)]
+    samples = wanted + list(map(plain_sample, plain))
     skipped = export.skipped | {
         "series that do not fit series=": len(export.series) - len(wanted),
+        "previews and logos on a patient's CD": len(others) - len(plain),
         "files that are not pictures": len(files) - len(scans),
     }
     if not samples:

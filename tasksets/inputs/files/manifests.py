@@ -1,6 +1,7 @@
 """Sheets that list pictures or volumes by their paths."""
 
 import os
+import re
 from itertools import islice
 from pathlib import Path
 
@@ -28,7 +29,9 @@ def path_column(sheet: Sheet, roles: Roles, options: Options) -> str | None:
     if any(column.lower().endswith(SUFFIXES) for column in sheet.cells):
         raise InputError(f'{sheet.name} starts with {listed(sheet.cells, 4)}. Add a header, such as "path,label".')
     masks = roles.spelled("mask")
-    with_files = [name for name, cells in sheet.cells[roles.free].items() if name not in masks and _names_files(cells)]
+    first = sheet.cells.iloc[0].to_dict()  # Looking into every column of numbers would slow a wide table.
+    worded = [name for name in roles.free if name not in masks and not re.fullmatch(r"[\d.,+-]+", str(first[name]))]
+    with_files = [name for name in worded if _names_files(sheet.cells[name])]
     if "path" not in roles.taken and (roles.features or "terms" in roles.taken):
         return None
     spelled = [column for column in roles.spelled("path") if not _is_measured(column, sheet.cells[column])]

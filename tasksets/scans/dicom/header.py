@@ -10,8 +10,10 @@ from tasksets.common.faults import damaged, decoding
 from tasksets.common.formats import format_of
 from tasksets.common.limits import check_size
 from tasksets.scans.dicom.elements import numbers, of_frame, syntax_of, text
+from tasksets.scans.scaling import Units
 
 SCOUT, REPORT = "scouts and localizers", "dose reports and other objects that are not images"
+SLIDE_PHOTO = "labels and overviews of slides"
 
 _SCOUT = re.compile(r"\b(scout|locali[sz]er|topogram|surview|scanogram)", re.IGNORECASE)
 _DOSE_SHEET = re.compile(r"dose[ _]?(report|info|record|summary)|patient protocol", re.IGNORECASE)
@@ -47,21 +49,28 @@ class Header(Examination):
 
     path: Path
     kind: str  # The name of the SOP class.
-    skip: str  # Why this is no sample (SCOUT or REPORT), or empty.
+    skip: str  # Why this is no sample (SCOUT, REPORT or SLIDE_PHOTO), or empty.
     shape: tuple[int, int, int]  # Frames, rows, columns; no rows where there is no image.
     channels: int
     negative: bool
-    hounsfield: bool  # Whether its real values are in Hounsfield units.
+    units: Units  # Of its real values.
     cut_short: bool
     unread_syntax: str  # The name of a compression that nothing here decodes, or empty.
     planes: tuple[Plane, ...]  # One a frame, or none.
     instance: tuple[str, str]  # UID and number.
     series_key: tuple[object, ...]  # The same for the files of one series.
 
+    @property
+    def is_segmentation(self) -> bool:
+        """Whether it is a SEG whose frames have places in the patient."""
+        return self.kind.endswith("Segmentation Storage") and bool(self.planes)
+
     def check(self) -> None:
         """Refuse a file that cannot give pixels."""
         if not self.shape[1]:
             raise InputError(f'"{self.path}" is not an image: it is {self.kind}, with no pixel data. Leave it out.')
+        if self.skip == SLIDE_PHOTO:
+            raise InputError(f'"{self.path}" is the label or an overview of a slide, not its scan. Leave it out.')
         check_size(self.path, *self.shape, self.channels)
         if self.unread_syntax:
             raise InputError(
@@ -98,7 +107,7 @@ def read_header(path: Path) -> Header:
             shape=shape,
             channels=3 if photometric == "PALETTE COLOR" else channels,
             negative=_is_negative(data),
-            hounsfield=_is_hounsfield(data),
+            units=_units(data),
             cut_short=known and left < (1 if syntax.is_compressed else needed),
             unread_syntax="" if _has_decoder(syntax) else syntax.name,
             planes=_planes(data, shape[0]),
@@ -129,6 +138,8 @@ def _skip(data: Any) -> str:
     description = text(data, "SeriesDescription").replace("_", " ")
     if modality in _NOT_IMAGES or _DOSE_SHEET.search(f"{description} {kinds}"):
         return REPORT
+    if modality == "SM" and re.search("LABEL|OVERVIEW|THUMBNAIL", kinds):
+        return SLIDE_PHOTO
     # MR scanners seldom mark their localizers but by name.
     named = modality in ("CT", "MR") and _SCOUT.search(description)
     survey = modality == "MR" and description.lower().startswith("survey")
@@ -140,19 +151,22 @@ def _is_negative(data: Any) -> bool:
     return text(data, "PhotometricInterpretation") == "MONOCHROME1" or text(data, "PresentationLUTShape") == "INVERSE"
 
 
-def _is_hounsfield(data: Any) -> bool:
+def _units(data: Any) -> Units:
     """Screen captures, scouts and iodine maps carry the modality CT too, but not its units."""
     if text(data, "Modality").upper() != "CT" or not text(data, "PhotometricInterpretation").startswith("MONO"):
-        return False
+        return Units.OTHER
     source = of_frame(data, 0, "PixelValueTransformationSequence")
     tables = source.get("ModalityLUTSequence")
     unit = (text(tables[0], "ModalityLUTType") if tables else text(source, "RescaleType")).upper()
-    if unit not in ("", "US"):  # US is "unspecified".
-        return unit == "HU" or unit.startswith("HOUNSFIELD")
-    # An original slice that names no unit is in Hounsfield's (PS3.3 C.8.2.1). Any other must be able to hold air.
+    named = unit == "HU" or unit.startswith("HOUNSFIELD")
+    if not named and unit not in ("", "US"):  # US is "unspecified".
+        return Units.OTHER
     intercept, kinds = numbers(source, "RescaleIntercept"), text(data, "ImageType").upper()
+    if tables or any(intercept):
+        return Units.HOUNSFIELD
+    # An original slice that names no unit is in Hounsfield's (PS3.3 C.8.2.1). Any other must be able to hold air.
     original = not unit and intercept and kinds.startswith("ORIGINAL") and "LOCALIZER" not in kinds
-    return bool(original or any(intercept) or tables or data.get("PixelRepresentation", 1))
+    return Units.UNSCALED_CT if named or original or data.get("PixelRepresentation", 1) else Units.OTHER
 
 
 def _series_key(path: Path, data: Any) -> tuple[object, ...]:

@@ -13,7 +13,7 @@ from tasksets.common.faults import damaged, decoding
 from tasksets.scans import jpeg
 from tasksets.scans.dicom.elements import numbers, of_frame, syntax_of, text
 from tasksets.scans.dicom.header import Header
-from tasksets.scans.scaling import WINDOWS, Pixels, between, full_scale, not_ct, picture_range
+from tasksets.scans.scaling import Pixels, Units, between, ct_range, full_scale, not_ct, picture_range
 
 _PIXEL_DATA = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _COLOURS = ("Red", "Green", "Blue")
@@ -44,7 +44,7 @@ def labels(header: Header) -> NDArray[Any]:
 
 def check_hounsfield(header: Header, window: str | None) -> None:
     """Refuse a CT window for a file in other units."""
-    if window is not None and not header.hounsfield:
+    if window is not None and header.units is Units.OTHER:
         reason = "is in other units" if header.modality == "CT" else f"is {header.modality or 'of no modality'}"
         raise not_ct(header.path, window, reason)
 
@@ -57,7 +57,7 @@ def frames(header: Header, window: str | None = None) -> Pixels:
             return _colours(header, data, stored)
         values = _rescaled(data, stored[..., 0], np.float32)
         if window is not None:
-            return between(values, *WINDOWS[window])[..., None]
+            return between(values, *ct_range(header.path, values, header.units, window))[..., None]
         shown = _as_saved(data, values)
         if shown is None:
             shown = _unwindowed(header, data, stored[..., 0], values)
@@ -201,8 +201,8 @@ def _as_saved(data: Any, values: Pixels) -> Pixels | None:
 
 def _unwindowed(header: Header, data: Any, stored: NDArray[Any], values: Pixels) -> Pixels:
     """CT under the wide window, and all else as the same values would show in a PNG."""
-    if header.hounsfield:
-        return between(values, *WINDOWS["wide"])
+    if header.units is not Units.OTHER:
+        return between(values, *ct_range(header.path, values, header.units, None))
     if data.get("BitsStored", 8) < 8:
         return between(stored, 0, 2**data.BitsStored - 1)
     # One rising rescale changes the units and not the look.

@@ -49,7 +49,7 @@ class Stack:
         values = self._gather(real, np.float32)
         padded = self._gather(lambda header: padding[header.path], np.bool_)
         content = values.T[~padded.T] if padded.any() and not padded.all() else values.T
-        black, white = volume_range(self.name, content, all(header.hounsfield for header in headers), window)
+        black, white = volume_range(self.name, content, max(header.units for header in headers), window)
         shown = between(self.grid.volume(values).slices(), black, white)[..., None]
         return 1 - shown if headers[0].negative and window is None else shown
 
@@ -125,7 +125,8 @@ def stack(name: Path, headers: Sequence[Header]) -> Stack:
     step, normal = _step(name, planes, [header.path.name for header, _ in slices]), _normal(planes[0])
     # ITK cannot hold the shear of a tilted gantry, and stacks such slices along their normal.
     steps = (step, normal * np.linalg.norm(step), normal * (normal @ step))
-    stored = Stored((columns, rows, len(slices)), [_affine(planes[0], each) for each in steps])
+    files = tuple(header.path for header in headers)
+    stored = Stored((columns, rows, len(slices)), [_affine(planes[0], each) for each in steps], dicom_files=files)
     return Stack(name, slices, Grid.upright(name, stored))
 
 

@@ -1,6 +1,7 @@
 """One mask file's labels: its stored values, never a display of them, as whole numbers with 0 for the background."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from tasksets.common.faults import decoding
 from tasksets.common.formats import format_of
 from tasksets.scans import pictures, tiff, volumes
 from tasksets.scans.decode import dicom_headers, is_stack
-from tasksets.scans.dicom import pixels, series
+from tasksets.scans.dicom import pixels, segmentations, series
+from tasksets.scans.dicom.segmentations import Segment
 from tasksets.scans.geometry import Geometry
 
 MOST_VALUES = 128
@@ -27,7 +29,7 @@ class Outlines:
     Attributes:
         values: `[frames, height, width]`, read-only.
         organs: For each value but 0, its segment's name or its colour, or "" where the number is all there is.
-        segmented: Whether it is one of 3D Slicer's segmentations.
+        segmented: Whether it is a DICOM SEG or one of 3D Slicer's segmentations, which may cover only part of a scan.
         sharpened: Whether its edge was interpolated, and has been cut halfway.
     """
 
@@ -41,7 +43,10 @@ class Outlines:
 def read_outlines(path: Path) -> Outlines:
     names: dict[int, str] = {}
     colours, headers = 0, dicom_headers(path)
-    if headers and is_stack(headers):
+    if len(headers) == 1 and headers[0].is_segmentation and (found := segmentations.read(headers[0])):
+        geometry = Geometry.of(found[0])
+        values, names = _merged(path, np.zeros(geometry.shape, np.int32), {}, map(_as_written, found[1]))
+    elif headers and is_stack(headers):
         stack = series.stack(path, headers)
         values, geometry = stack.labels(), Geometry.of(stack.grid)
     elif headers or (form := format_of(path)) in ("picture", "tiff"):
@@ -90,16 +95,27 @@ def _segments(path: Path, layers: list[NDArray[Any]], fields: dict[str, str]) ->
     ]
     names = {value: name for layer, value, name in own if not layer}
     values = layers[0].astype(np.int32) if len(layers) > 1 else layers[0]
-    for layer, value, name in own:
-        if layer:
-            region = layers[layer] == value
-            if under := values[region].max(initial=0):
-                raise InputError(
-                    f'In the mask "{path}", the segments "{names.get(under, under)}" and "{name}" overlap, and a voxel '
-                    "has one label. Subtract one from the other, or export them as one label map."
-                )
-            number = value if value not in names else max(names) + 1
-            values[region], names[number] = number, name
+    return _merged(path, values, names, ((value, name, layers[layer] == value) for layer, value, name in own if layer))
+
+
+def _as_written(segment: Segment) -> Segment:
+    """A segment that `write_mask` called "Organ 3" has the number 3 again, and no name."""
+    number, name, region = segment
+    return (int(name[6:]), "", region) if re.fullmatch(r"Organ [1-9]\d{0,8}", name) else (number, name, region)
+
+
+def _merged(
+    path: Path, values: NDArray[Any], names: dict[int, str], more: Iterable[Segment]
+) -> tuple[NDArray[Any], dict[int, str]]:
+    """The label map `values` with further segments drawn into it, and each value's name."""
+    for value, name, region in more:
+        if under := values[region].max(initial=0):
+            raise InputError(
+                f'In the mask "{path}", the segments "{names.get(under, under)}" and "{name}" overlap, and a voxel '
+                "has one label. Subtract one from the other, or export them as one label map."
+            )
+        number = value if value not in names else max(names) + 1
+        values[region], names[number] = number, name
     # Slicer's own names, such as Segment_2, say no more than the number does.
     tidy = {value: " ".join(name.casefold().replace("_", " ").split()) for value, name in names.items()}
     return values, {value: "" if re.fullmatch(r"segment ?\d*", name) else name for value, name in tidy.items()}
