@@ -1,48 +1,96 @@
 """Opening a model file."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TypeVar, overload
 
 import torch
 
-from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.predictors import PREDICTORS, Predictor
 from metamed.core.modules import choose_device, clone
 from metamed.core.output import PathLike
 from metamed.core.randomness import seeded
+from metamed.encoders.base import Encoder
 from metamed.encoders.pictures.self_supervised import SelfSupervised
+from metamed.learners.base import Learner
 from metamed.learners.saving import restored_learner
-from metamed.storage.companion import read_model, seen_by
-from tasksets.common.errors import InputError
+from metamed.storage import describe
+from metamed.storage.companion import ModelFile, read_model, seen_by
+from tasksets.common.errors import InputError, listed
+
+Model = TypeVar("Model", bound=Learner | Predictor | Encoder)
+Device = str | torch.device | None
 
 
+@overload
 def load(
-    path: PathLike, *, run: PathLike | None = None, device: str | torch.device | None = None, **modules: Any
+    path: PathLike, expect: type[Model], *, run: PathLike | None = None, device: Device = None, **settings: Any
+) -> Model: ...
+@overload
+def load(
+    path: PathLike, *, run: PathLike | None = None, device: Device = None, **settings: Any
+) -> Learner | Predictor | Encoder: ...
+def load(
+    path: PathLike, expect: type = object, *, run: PathLike | None = None, device: Device = None, **settings: Any
 ) -> Any:
     """The `Learner`, `Predictor` or encoder that a file holds. This runs no code of the file's, and uses no network.
 
     Args:
+        expect: The class that it must be of, such as `Predictor`. A type checker then knows it too.
         run: The folder that `train`, `pretrain` or `save` was given. For a file that lacks its companion, it tells
             `evaluate` exactly which data was seen. By default the one beside the file, if there is one.
         device: By default CUDA where present.
-        modules: What the file cannot hold because no registry knows it, by its keyword, such as `encoder=module`.
-            The modules' weights are replaced in copies.
+        settings: What the file cannot hold because no registry knows it, by its keyword, such as `encoder=module`.
+            The modules' weights are replaced in copies. For a learner, also other values for its own settings.
     """
-    stored, modules = read_model(path), {key: _copy(each) for key, each in modules.items()}
+    file = read_model(path)
     try:
-        with seeded(0):
-            model: Any = (SelfSupervised.restored if stored.kind == "encoder" else restored_learner)(stored, modules)
-        facts = {"predictor": stored.values, "encoder": model.record.facts}.get(stored.kind)
-        run_id = (facts or model.record.facts.get("training", {})).get("run")
-        model.fingerprints, unit_digests = seen_by(stored, path, run, run_id)
-        model.to(choose_device(device))
-        return Predictor.restored(stored, model, unit_digests) if stored.kind == "predictor" else model
+        model = _restored(file, _modules_among(settings, file), path, run, device)
     except InputError as error:
         raise InputError(f"{path} cannot be opened. {error}") from error
     except (KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(
-            f"{path} does not fit the code that it names: {str(error)[:300]}. It is damaged, or a module differs from "
-            "the one that was saved."
+            f"{path} does not fit the code that it names: {str(error)[:300]}. It is damaged, or a module or a setting "
+            "differs from the one that was saved."
         ) from error
+    if not isinstance(model, expect):
+        raise InputError(f"{path} holds a {type(model).__name__}, and not a {expect.__name__}. Name another file.")
+    return model
 
 
-def _copy(value: Any) -> Any:
-    return clone(value) if isinstance(value, torch.nn.Module) else value
+def _restored(file: ModelFile, modules: dict[str, Any], path: PathLike, run: PathLike | None, device: Device) -> Any:
+    with seeded(0):  # Layers are built with random weights, which must not use up the caller's random numbers.
+        model: Any = (SelfSupervised.restored if file.kind == "encoder" else restored_learner)(file, modules)
+    record = file.values.get(f"{file.kind}.record._extra_state", file.values)
+    run_id = record.get("training", record).get("run")
+    model.fingerprints, unit_digests = seen_by(file, path, run, run_id)
+    model.to(choose_device(device))
+    return PREDICTORS[model.target.name].restored(file, model, unit_digests) if file.kind == "predictor" else model
+
+
+def _modules_among(given: dict[str, Any], file: ModelFile) -> dict[str, Any]:
+    """Copies of the modules that the file needs. A learner's other settings are written into the file's tree."""
+    tree, modules = file.values["tree"], {}
+    needed = set(_module_keywords(tree))
+    changeable = set(tree["settings"]) - {"encoder"} if file.kind == "learner" else set()
+    for name, value in given.items():
+        if name in needed:
+            modules[name] = clone(value) if isinstance(value, torch.nn.Module) else value
+        elif name in changeable:
+            tree["settings"][name] = describe(value)
+            modules[name] = value
+        elif value is not None:
+            choices = listed(sorted(needed | changeable)) or "none"
+            raise InputError(f"{name}= cannot be given to this {file.kind}. The settings that can be are: {choices}.")
+    return modules
+
+
+def _module_keywords(tree: Any, setting: str = "encoder") -> Iterator[str]:
+    """The keywords under which `construct` will look for the modules that no registry knows."""
+    if isinstance(tree, list):
+        for each in tree:
+            yield from _module_keywords(each, setting)
+    elif isinstance(tree, dict):
+        if "module" in tree:
+            yield "encoder" if setting == "network" else setting
+        for key, each in tree.get("settings", {}).items():
+            yield from _module_keywords(each, key)

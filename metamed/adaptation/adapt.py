@@ -8,13 +8,12 @@ import torch
 
 from metamed.adaptation.classes import keeps_known
 from metamed.adaptation.examples import extended
-from metamed.adaptation.predictor import Predictor
-from metamed.adaptation.spelling import spelled_as
-from metamed.core.randomness import seeded
+from metamed.adaptation.predictors import PREDICTORS, ClassPredictor, MaskPredictor, Predictor
+from metamed.adaptation.spelling import disease_ids, spelled_as
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner, usual_learner
-from metamed.scorers.options import AdaptOptions, Prevalence, as_prevalence, as_renaming
+from metamed.scorers.options import AdaptOptions, Prevalence, as_prevalence, as_renaming, refuse_options
 from metamed.scorers.pool import METHODS
 from metamed.scorers.support import Support
 from tasksets.cohort import Cohort
@@ -35,6 +34,7 @@ def adapt(
     rename: Mapping[str, str] | None = None,
     new_classes: Names | None = None,
     prevalence: Prevalence = None,
+    organs: Mapping[int, str] | None = None,
     encoder: EncoderLike = None,
     window: str | None = None,
     seed: int = 0,
@@ -58,16 +58,19 @@ def adapt(
         keep_known: True adds the support set's classes to the known ones, and False uses its classes alone.
         rename: Other names for the support set's classes, such as the ones that training used.
         new_classes: Labels that are classes of their own, though they look like misspellings of others.
-        prevalence: Shares by class where the predictor will be used, or "estimate" to find them from `unlabelled`.
-            By default classes weigh equally.
+        prevalence: The proportion of each class where the predictor will be used, or "estimate" to find them from
+            `unlabelled`. By default classes weigh equally.
+        organs: For masks, a name for each of their numbers, such as `{1: "kidney"}`.
         encoder, window: For an untrained learner, as in `train`.
         seed: For an untrained learner's weights, any randomness in adapting, and the choice among many inputs.
         device: By default a trained learner's own, and CUDA where present for others.
     """
-    if not isinstance(support, Cohort) or not all(
-        isinstance(each, Cohort | None) for each in (unlabelled, descriptions)
-    ):
-        raise InputError("adapt takes Cohorts. Make them with Cohort.read or Cohort.from_arrays.")
+    for name, given in {"support": support, "unlabelled=": unlabelled, "descriptions=": descriptions}.items():
+        if not isinstance(given, Cohort) and (given is not None or name == "support"):
+            raise InputError(
+                f"adapt takes {name} as a Cohort of inputs, and got a {type(given).__name__}. "
+                "Make one with Cohort.read or Cohort.from_arrays."
+            )
     if pool_method not in (None, *METHODS):
         raise unknown("way to use a pool", pool_method, METHODS)
     learner = fresh_learner(learner or usual_learner(descriptions or support), encoder, window, device, seed).eval()
@@ -77,9 +80,11 @@ def adapt(
         )
     if len(support):
         learner.set_target(support)
-    for name, given in {"unlabelled": unlabelled, "descriptions": descriptions}.items():
-        if given is not None:
-            learner.target.require(f"{name}=")
+    predictor_type, label_type = PREDICTORS[learner.target.name], learner.target.label_type
+    if not issubclass(predictor_type, ClassPredictor):
+        refuse_options(label_type, unlabelled=unlabelled, descriptions=descriptions)
+    if not issubclass(predictor_type, MaskPredictor):
+        refuse_options(label_type, organs=organs)
 
     rename = as_renaming(rename, support)
     if descriptions is None:
@@ -95,11 +100,15 @@ def adapt(
         seed=seed,
         pool_method=pool_method,
         new_classes=names(new_classes),
+        label_name=support.reading.columns.get("label", ""),
+        organs={str(number): str(name) for number, name in (organs or {}).items()},
     )
     examples = Support(torch.empty(0))
     if descriptions is not None:
         examples = extended(learner, examples, descriptions, options, describe=True)
     examples = extended(learner, examples, support, options, examples.labels)
+    for given in filter(None, (descriptions, support)):
+        options = replace(options, disease_ids={**disease_ids(given, examples.labels, rename), **options.disease_ids})
     if len(shown := descriptions or support):
         learner.encoder.schema = learner.encoder.schema_for(shown)
     if unlabelled is not None and len(unlabelled):
@@ -107,5 +116,8 @@ def adapt(
         pool = learner.encoder.prepare(unlabelled.take(np.sort(some)))
         learner.encoder.check_ranges(pool)
         examples = replace(examples, pool=pool)
-    with seeded(seed):
-        return Predictor.adapted(learner, examples, options, cohorts=(support,))
+    if pool_method not in (None, "none") and (examples.pool is None or keep_known or len(set(examples.labels)) < 2):
+        raise InputError(
+            "pool_method= says how unlabelled= sharpens two or more new classes, without keep_known. Leave it out."
+        )
+    return predictor_type.adapted(learner, examples, options, cohorts=(support,))

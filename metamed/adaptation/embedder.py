@@ -26,6 +26,10 @@ def embedder(
     with seeded(seed):
         settled = learner.resolve_encoder(shuffled)
         sample = shuffled.take(np.arange(min(len(shuffled), learner.batch_rows)))
-        inputs = settled.prepare(sample) if learner.width else settled.setup_from_support(sample, None)
+        if learner.width:
+            inputs = settled.prepare(sample)
+        else:
+            settled.setup(sample)
+            inputs = settled.to(device_of(learner.prior)).setup_from_support(sample, None)
     settled.to(device_of(learner.prior)).check_ranges(inputs)
     return learner

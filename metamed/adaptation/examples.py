@@ -1,21 +1,27 @@
-"""Adding labelled cases to a support set."""
+"""Preparing labelled cases, for a support set or a validation set."""
 
 import hashlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from metamed.adaptation.spelling import refuse_misspellings, respelled, spelled_as
+from metamed.core.modules import device_of, is_frozen
 from metamed.core.randomness import seeded
+from metamed.encoders.base import Encoder
 from metamed.learners.base import Learner
+from metamed.scorers import Scorer
 from metamed.scorers.options import AdaptOptions
 from metamed.scorers.support import Example, Support
 from tasksets.audit import refuse_leakage
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError
+from tasksets.common.errors import InputError, unknown
+from tasksets.fingerprints import Fingerprints
 
 
 def extended(
@@ -34,35 +40,88 @@ def extended(
         classes: Those that are settled already.
         describe: Whether the rows are descriptions of classes.
     """
-    if not isinstance(more, Cohort):
-        raise InputError("A support set is a Cohort. Make one with Cohort.read or Cohort.from_arrays.")
-    if not len(more := more.labelled()):
+    if not len(more := _labelled(learner, more)):
         return support
-    if more.label_type != (target := learner.target).name:
-        raise InputError(
-            f'These labels are of the type "{more.label_type}", and the others of the type "{target.name}". '
-            "Read them with the same label_type=."
-        )
     refuse_leakage(more)
-    known = [*(learner.known if options.keep_known else ()), *classes]
+    target, known = learner.target, [*(learner.known if options.keep_known else ()), *classes]
     rows = target.examples(learner, more := target.matched(more, known, support.label_statistics, []))
     examples = _examples(rows, known, options, describe)
     labels = [example.label for example in examples]
-    if more.classes and not target.as_given:  # Answers to questions are free text.
+    if target.checked_names(more.classes):
         _check_spelling(learner, Support(torch.empty(0), examples), known, options)
 
     inputs = _prepared(learner, support, more, rows, options.seed)
     old, new = inputs.tensor_split([len(support.examples)])
-    if len(kept := np.flatnonzero(~_superseded(learner, old, support.examples, new, examples))) < len(old):
-        support = replace(support, inputs=old).take(kept)
+    same_row = np.zeros(len(old), bool)
+    same_row[[earlier for earlier, _ in _same_cases(old, support.examples, new, rows)]] = True
+    identities = {example.unit_digests[2] for example in examples} - {None}
+    same_input = np.array([example.unit_digests[2] in identities for example in support.examples], bool)
+    if (superseded := target.superseded(same_row, same_input)).any():
+        support = replace(support, inputs=old).take(np.flatnonzero(~superseded))
         inputs = _prepared(learner, support, more, rows, options.seed)
     # One new class or patient, with nothing to compare it with, may differ from training because of the disease.
     cases = target.case_numbers(labels, lambda: rows.units)
     if cases.any() or labels[0] in learner.known or learner.encoder.keeps_inputs:
         learner.encoder.check_ranges(inputs[-len(rows) :], torch.from_numpy(cases))
     learner.encoder.widen_ranges(inputs[-len(rows) :])
+    examples = (*support.examples, *examples)
+    learner.encoder.note_examples(inputs, torch.from_numpy(target.strata([each.label for each in examples])))
+    # New examples may have widened the prepared inputs.
+    pool = None if support.pool is None else learner.encoder.join(inputs[:0], support.pool)
     statistics = target.label_statistics(more, support.label_statistics)
-    return Support(inputs, (*support.examples, *examples), support.pool, statistics)
+    return Support(inputs, examples, pool, statistics)
+
+
+def are_among(learner: Learner, support: Support | None, cohort: Cohort) -> NDArray[np.bool_]:
+    """True for each input that is one of the support set's cases."""
+    found = np.zeros(len(cohort), bool)
+    if support and support.examples:
+        for rows in np.array_split(np.arange(len(cohort)), 1 + len(cohort) // learner.batch_rows):
+            inputs = _joined(learner.encoder, support.inputs, some := cohort.take(rows))
+            old, new = inputs.tensor_split([len(support.examples)])
+            found[rows[[later for _, later in _same_cases(old, support.examples, new, some)]]] = True
+    return found
+
+
+def validation_set(scorer: Scorer, options: AdaptOptions, seen: Fingerprints, cohort: Cohort) -> Support:
+    """A validation cohort's labelled rows, prepared. Patients that the model has `seen` are refused."""
+    if not len(cohort := _labelled(scorer.learner, cohort)):
+        raise InputError("The validation cohort has no labelled row. Name the label column with label=.")
+    if seen.shared(cohort) or seen.probably_saw(cohort):
+        raise InputError(
+            "The predictor was trained on, adapted to or calibrated on some of the same patients or inputs as this "
+            "cohort has, so it would be too sure of itself. Calibrate it on other patients."
+        )
+    examples = _examples(cohort, scorer.classes, options, describe=False)
+    for name in sorted(set(scorer.learner.target.outputs([each.label for each in examples])) - set(scorer.classes)):
+        raise unknown("class of the predictor", name, scorer.classes)
+    inputs = scorer.encoder.prepare(scorer.encoder.read(cohort))
+    scorer.encoder.check_ranges(inputs)
+    return Support(inputs, examples)
+
+
+def still_unseen(learner: Learner, validation: Support, support: Support) -> Support:
+    """The validation cases that share no patient, group or input with the support set, and are of its classes."""
+    units = Support(torch.empty(0), (*validation.examples, *support.examples)).units
+    own, taken = np.split(units, [len(validation.examples)])
+    target = learner.target
+    classes = {*learner.known, *target.outputs(support.labels)}
+    usable = ~np.isin(own, taken) & [classes.issuperset(target.outputs([label])) for label in validation.labels]
+    if not usable.any():
+        raise InputError("These examples would leave it no validation patient. Update it as it was before calibrating.")
+    inputs = learner.encoder.join(support.inputs[:0], validation.inputs) if support.examples else validation.inputs
+    return replace(validation, inputs=inputs).take(np.flatnonzero(usable))
+
+
+def _labelled(learner: Learner, cohort: Cohort) -> Cohort:
+    if not isinstance(cohort, Cohort):
+        raise InputError("Labelled cases are given as a Cohort. Make one with Cohort.read or Cohort.from_arrays.")
+    if len(cohort := cohort.labelled()) and cohort.label_type != learner.target.label_type:
+        raise InputError(
+            f'These labels are of the type "{cohort.label_type}", and the others of the type '
+            f'"{learner.target.label_type}". Read them with the same label_type=.'
+        )
+    return cohort
 
 
 def _examples(rows: Cohort, known: Sequence[str], options: AdaptOptions, describe: bool) -> tuple[Example, ...]:
@@ -71,9 +130,12 @@ def _examples(rows: Cohort, known: Sequence[str], options: AdaptOptions, describ
         each and dict(zip(spelled_as(each, known, options.rename), each.values(), strict=True))
         for each in rows.soft_labels
     ]
+    return tuple(Example(*fields, describe) for fields in zip(labels, _unit_digests(rows), soft, strict=True))
+
+
+def _unit_digests(rows: Cohort) -> list[tuple[str | None, ...]]:
     columns = [rows.known("patient").tolist(), rows.known("group").tolist(), rows.identities]
-    digests = (tuple(map(_digest, row)) for row in zip(*columns, strict=True))
-    return tuple(Example(*fields, describe) for fields in zip(labels, digests, soft, strict=True))
+    return [tuple(map(_digest, row)) for row in zip(*columns, strict=True)]
 
 
 def _digest(text: object) -> str | None:
@@ -83,6 +145,8 @@ def _digest(text: object) -> str | None:
 def _check_spelling(learner: Learner, new: Support, known: Sequence[str], options: AdaptOptions) -> None:
     """A new label is in doubt beside the known ones, and one of a single patient beside those of several."""
     patients = new.patients(learner.target)
+    for name in sorted(set(options.new_classes) - {*patients, *known}):
+        raise unknown("label for new_classes= called", name, patients)
     doubtful = set(patients) - {*known, *options.new_classes}
     refuse_misspellings(doubtful, known)
     refuse_misspellings({name for name in doubtful if patients[name] == 1}, [n for n in patients if patients[n] > 2])
@@ -90,40 +154,43 @@ def _check_spelling(learner: Learner, new: Support, known: Sequence[str], option
 
 def _prepared(learner: Learner, support: Support, more: Cohort, rows: Cohort, seed: int) -> Tensor:
     """The support set's inputs and then those of `rows`, which are the target's examples of `more`."""
+    earlier = support.inputs if support.examples else None
     if learner.trained:
-        inputs = learner.encoder.prepare(rows)
-        return learner.encoder.join(support.inputs, inputs) if support.examples else inputs
-    with seeded(seed):
+        return _joined(learner.encoder, earlier, rows)
+    device = device_of(learner.prior)
+    with seeded(seed):  # Layers that are built now get random weights.
         encoder = learner.resolve_encoder(more)
-        inputs = encoder.setup_from_support(rows, support.inputs if support.examples else None)
-        encoder.to(learner.prior.weight.device)
+        # The examples must be encoded where the queries will be, by networks that only `setup` builds.
+        encoder.setup(rows)
+        encoder.to(device)
+        inputs = _joined(encoder, earlier, rows) if is_frozen(encoder) else encoder.setup_from_support(rows, earlier)
+        encoder.to(device)
         learner.build_for(inputs[:2])
     return inputs
 
 
-def _superseded(
-    learner: Learner, old: Tensor, earlier: Sequence[Example], new: Tensor, later: Sequence[Example]
-) -> np.ndarray:
-    """Which earlier examples came again. Two patients may share codes, so equal inputs alone do not settle it."""
+def _joined(encoder: Encoder, earlier: Tensor | None, rows: Cohort) -> Tensor:
+    return encoder.prepare(rows) if earlier is None else encoder.join(earlier, encoder.prepare(rows))
+
+
+def _same_cases(old: Tensor, examples: Sequence[Example], new: Tensor, rows: Cohort) -> Iterator[tuple[int, int]]:
+    """The positions of each earlier example and of the row that gives it again. `old` and `new` are their inputs.
+
+    Two patients may share codes or a short note. So equal inputs are one case only if they are of the same patient
+    or, where that is not known, if no two patients could have that input by chance.
+    """
+    earlier = defaultdict(list)
+    for index, values in enumerate(old):
+        if not examples[index].description:
+            earlier[_content(values)].append(index)
     if not earlier:
-        return np.zeros(0, bool)
-    again: dict[bytes, list[Example]] = {}
-    for values, example in zip(new, later, strict=True):
-        again.setdefault(_content(values), []).append(example)
-
-    def is_same(values: Tensor, example: Example, other: Example) -> bool:
-        (patient, _, identity), (other_patient, _, other_identity) = example.unit_digests, other.unit_digests
-        if patient and other_patient:
-            return patient == other_patient
-        return bool(identity or other_identity or values.float().frac().nan_to_num().any())
-
-    same_row = [
-        not example.description and any(is_same(values, example, other) for other in again.get(_content(values), ()))
-        for values, example in zip(old, earlier, strict=True)
-    ]
-    identities = {example.unit_digests[2] for example in later} - {None}
-    same_input = [example.unit_digests[2] in identities for example in earlier]
-    return learner.target.superseded(np.array(same_row), np.array(same_input))
+        return
+    measured = rows.source.has_measurements(rows.rows)
+    for row, (patient, _, identity) in enumerate(_unit_digests(rows)):
+        for index in earlier.get(_content(new[row]), ()):
+            other_patient, _, other_identity = examples[index].unit_digests
+            if patient == other_patient if patient and other_patient else identity or other_identity or measured[row]:
+                yield index, row
 
 
 def _content(values: Tensor) -> bytes:

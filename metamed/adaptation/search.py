@@ -1,5 +1,6 @@
 """The verb `search`: more cases like these."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -11,10 +12,12 @@ from tqdm.auto import tqdm
 
 from metamed.adaptation.embedder import embedder
 from metamed.adaptation.predictor import Predictor
+from metamed.analysis.decisions import patients_of
 from metamed.core import distributed
+from metamed.encoders.base import Encoder
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
-from metamed.nn.functional import unit
+from metamed.nn.functional import ridge, unit
 from metamed.scorers.batches import in_batches
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed, unknown
@@ -60,10 +63,12 @@ def search(
     if top is not None and (not isinstance(top, int | np.integer) or top < 1):
         raise InputError(f"top={top} must be a whole number, at least 1.")
     wanted, unwanted = _sides(examples, like)
+    patients = patients_of(archive)[0] if per_patient else np.arange(len(archive))
     sample = archive.take(np.random.default_rng(seed).permutation(len(archive))[:_SAMPLE])
     with distributed.together():
         learner = embedder(learner, sample, encoder, window, device, seed)
         distributed.preload(learner.encoder, sample)
+        _check_units(learner.encoder, wanted, unwanted)
         score = _scoring(*(learner.embed(each) for each in (wanted, sample, unwanted) if len(each)))
         of_inputs = partial(in_batches, learner, lambda inputs: score(learner.encoder(inputs)))
         own = distributed.share(range(len(archive)))
@@ -73,8 +78,7 @@ def search(
             scores[first : first + len(some)] = learner.embed(some, of_inputs)
         scores = torch.cat([each["scores"] for each in distributed.exchange({"scores": scores})])
     order = np.argsort(-scores.numpy(), kind="stable")
-    if per_patient:
-        order = order[~archive.column("patient").iloc[order].duplicated().to_numpy()]
+    order = order[~pd.Series(patients[order]).duplicated()]
     return pd.DataFrame({"row": order[:top], "score": scores.double().numpy()[order[:top]]})
 
 
@@ -92,17 +96,35 @@ def _sides(examples: Cohort, like: str | None) -> tuple[Cohort, Cohort]:
     return examples.take(has), examples.take(~has)
 
 
+def _check_units(encoder: Encoder, wanted: Cohort, unwanted: Cohort) -> None:
+    """Refuse examples in other units than the archive's or training's, as `adapt` does a support set.
+
+    One class alone may lie out of range because of the disease that is sought.
+    """
+    if len(unwanted):
+        inputs = encoder.join(encoder.prepare(wanted), encoder.prepare(unwanted))
+        encoder.check_ranges(inputs, (torch.arange(len(inputs)) < len(wanted)).long())
+    elif encoder.out_of_range(encoder.prepare(wanted)).all():
+        warnings.warn(
+            "Every example has a value outside the usual ranges. Check that they are in the archive's units.",
+            stacklevel=4,
+        )
+
+
 def _scoring(wanted: Tensor, ordinary: Tensor, unwanted: Tensor | None = None) -> Callable[[Tensor], Tensor]:
-    """Fisher's discriminant between the examples and the archive (Hariharan et al., 2012), on directions from the
-    archive's mean, so that an input does not come first by being extreme."""
+    """Fisher's discriminant between the examples and the archive (Hariharan et al., 2012), as a function of vectors.
+
+    It compares directions from the archive's mean, so that an input does not come first by being extreme.
+    """
     centre = ordinary.mean(dim=0)
     sought, others = unit(wanted - centre).mean(dim=0), unit(ordinary - centre)
     gap = sought - (usual := others.mean(dim=0))
     if unwanted is not None:  # Their mean counts for more, the more of them there are.
         gap -= len(unwanted) / (len(unwanted) + 2 * len(wanted)) * (unit(unwanted - centre).mean(dim=0) - usual)
-    others -= usual
-    gram = others @ others.T + _SHRINKAGE * len(others) * torch.eye(len(others)).to(others)
-    weight = gap - others.T @ torch.linalg.solve(gram, others @ gap)
+    # The discriminant is the ridge regression that tells one row, at that gap from their mean, from all the others.
+    rows = torch.cat([others, (usual + gap)[None]])
+    is_sought = (torch.arange(len(rows), device=rows.device) == len(others)).to(rows)[:, None]
+    weight = ridge(rows, is_sought, rows.new_ones(len(rows)), _SHRINKAGE * len(others))[0][:, 0]
     weight /= ((sought - usual) @ weight).abs().clamp(min=1e-12)
     offset = usual @ weight
 

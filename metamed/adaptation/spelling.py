@@ -42,6 +42,19 @@ def respelled(cohort: Cohort, known: Sequence[str], rename: Mapping[str, str]) -
     return LABEL_TYPES[cohort.label_type].renamed(cohort.column("label").tolist(), spelling)
 
 
+def id_of(name: str) -> str:
+    """The id in a name such as "Marfan syndrome (OMIM:154700)", or else the whole name."""
+    return match[2] if (match := _WITH_ID.fullmatch(name)) else name
+
+
+def disease_ids(cohort: Cohort, known: Sequence[str], rename: Mapping[str, str]) -> dict[str, str]:
+    """By class, the id that a cohort's column `disease_id` gives it."""
+    if not cohort.has_column("disease_id"):
+        return {}
+    rows = cohort.take(cohort.column("label").notna() & cohort.column("disease_id").notna())
+    return dict(zip(respelled(rows, known, rename), rows.column("disease_id"), strict=True))
+
+
 def refuse_misspellings(doubtful: Collection[str], settled: Collection[str]) -> None:
     """Refuse a `doubtful` label that is one slip of the keyboard from a `settled` one."""
     near = defaultdict(list)

@@ -9,7 +9,7 @@ from torch import Tensor
 from metamed.adaptation.covering import covering
 from metamed.adaptation.embedder import embedder
 from metamed.adaptation.policy import MOST_CANDIDATES, by_policy
-from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.predictors import ClassPredictor, Predictor, ScoringPredictor
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
 from metamed.scorers.batches import in_batches
@@ -41,7 +41,7 @@ def suggest(
     cases that it doubts count most. No patient is asked about twice while another has not been.
 
     Args:
-        pool: The cases. Those that have a label are skipped.
+        pool: The cases. Those that have a label, or are among the predictor's examples, are skipped.
         learner: A predictor; or before there is one, a learner, of which only the encoder is used.
         count: How many to choose. If fewer are left, they are all returned.
         policy: "rule", as above; or "learned", which asks about the cases that it expects to lower the error most.
@@ -57,13 +57,15 @@ def suggest(
     if policy not in _POLICIES:
         raise unknown("policy", policy, _POLICIES)
     order = np.random.default_rng(seed).permutation(len(pool))
+    predictor = learner if isinstance(learner, Predictor) else None
     has_label = pool.column("label").notna().to_numpy()[order]
+    if isinstance(predictor, ScoringPredictor):
+        has_label = has_label | predictor.has_example(pool)[order]
     labelled, free = order[has_label], order[~has_label]
     if not len(free):
         raise InputError("The pool has no case without a label. Add some, or give pool.without_labels().")
-    predictor = learner if isinstance(learner, Predictor) else None
     learner = embedder(learner, pool.take(order), encoder, window, device, seed)
-    doubtful = predictor is not None and "predict_set" in predictor.target.offers
+    doubtful = isinstance(predictor, ClassPredictor)
     y = _examples_y(predictor if doubtful else None) if policy == "learned" else None
     if predictor and doubtful:
         free = free[_leads(predictor, pool.take(free)).argsort(kind="stable")]

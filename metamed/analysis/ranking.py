@@ -1,6 +1,7 @@
 """A ranked differential for each input, with the signs for and against each line."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -59,43 +60,36 @@ class Candidate(_Line):
 
 
 def ranked(scorer: Scorer, cohort: Cohort, probabilities: Tensor, top: int) -> list[list[Candidate]]:
-    """The `top` lines for each input; none for one that holds nothing."""
+    """The `top` lines for each input. A class whose probability is NaN gets none."""
     if top < 1:
         raise InputError(f"top={top} must be at least 1.")
-    blank, rankings = cohort.source.blank(cohort.rows), []
-    for start in range(0, len(cohort), step := scorer.learner.batch_rows):
-        rows = start + np.flatnonzero(~blank[start : start + step])
-        leaders = [_leaders(probabilities[row].numpy(), max(top, _LEADERS)) for row in rows]
-        reasons = _Reasons(scorer, cohort.take(rows), leaders) if isinstance(cohort.source, Terms) and leaders else None
-        for number, (row, places) in enumerate(zip(rows, leaders, strict=True)):
-            chances = probabilities[row].numpy()[places]
-            further = reasons.of(number, places, chances) if reasons else [()] * len(places)
-            lines = zip(places[:top], chances.tolist(), further, strict=False)
-            rankings.append([Candidate(scorer.classes[place], chance, *why) for place, chance, why in lines])
-    found = iter(rankings)
-    return [[] if nothing else next(found) for nothing in blank]
+    leaders = [_leaders(row, max(top, _LEADERS)) for row in probabilities.numpy()]
+    rankings: list[list[Candidate]] = [[] for _ in leaders]
+    answered, step = np.flatnonzero(list(map(len, leaders))), scorer.learner.batch_rows
+    for rows in (answered[start : start + step] for start in range(0, len(answered), step)):
+        own = [leaders[row] for row in rows]
+        reasons = _Reasons(scorer, cohort.take(rows), own) if isinstance(cohort.source, Terms) else None
+        for number, row in enumerate(rows):
+            chances = probabilities[row].numpy()[leaders[row]]
+            further = reasons.of(number, leaders[row], chances) if reasons else [()] * top
+            lines = zip(leaders[row][:top], chances.tolist(), further, strict=False)
+            rankings[row] = [Candidate(scorer.classes[index], chance, *why) for index, chance, why in lines]
+    return rankings
 
 
-def ranking_columns(rankings: list[list[Candidate]]) -> dict[str, list[Any]]:
-    """The rankings as columns of a sheet with a row for each input. A reason that no line gives has no column."""
-    cells = {
-        "": lambda line: line.label,
-        " probability": lambda line: round(line.probability, 4),
-        " terms": lambda line: "|".join(line.terms),
-        " against": lambda line: "|".join(line.against),
-        " look for": lambda line: line.look_for,
-    }
-    cells = {name: cell for name, cell in cells.items() if any(cell(line) != "" for each in rankings for line in each)}
-    return {
-        f"rank {place + 1}{name}": [cell(lines[place]) if lines else None for lines in rankings]
-        for place in range(max(map(len, rankings), default=0))
-        for name, cell in cells.items()
-    }
+def ranking_columns(lines: Iterable[Candidate]) -> dict[str, Any]:
+    """One input's ranking as cells of a sheet, by column."""
+    cells: dict[str, Any] = {}
+    for number, line in enumerate(lines, start=1):
+        cells |= {f"rank {number}": line.label, f"rank {number} probability": round(line.probability, 4)}
+        reasons = {"terms": "|".join(line.terms), "against": "|".join(line.against), "look for": line.look_for}
+        cells |= {f"rank {number} {name}": text for name, text in reasons.items()}
+    return cells
 
 
 def _leaders(probabilities: np.ndarray, count: int) -> np.ndarray:
     """Tied classes stay in their order, as in `predict`."""
-    places = np.flatnonzero(probabilities >= np.sort(probabilities)[-count:][0])
+    places = np.flatnonzero(probabilities >= np.sort(np.nan_to_num(probabilities))[-count:][0])
     return places[np.argsort(-probabilities[places], kind="stable")[:count]]
 
 

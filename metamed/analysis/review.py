@@ -1,6 +1,7 @@
 """How far a support set bears itself out."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,8 @@ import scipy
 from numpy.typing import NDArray
 
 from metamed.scorers.support import Support
-from metamed.targets.base import Model, Target
-from metamed.targets.calibration import HeldOut
+from metamed.targets.base import Target
+from metamed.targets.calibration import Calibration, HeldOut
 from tasksets.common.errors import counted, listed
 
 _MOST_LINES = 20  # With more classes, a review gives their totals.
@@ -32,21 +33,22 @@ class Review:
     doubtful: pd.DataFrame
 
     @classmethod
-    def of(cls, predictor: Model, support: Support, held_out: HeldOut) -> "Review":
-        rows, scorer = held_out.rows, predictor.scorer
-        probabilities, guesses = predictor.calibration.logits(held_out.scores).softmax(dim=1).max(dim=1)
+    def of(
+        cls, support: Support, held_out: HeldOut, calibration: Calibration, shots: dict[str, int], known: list[str]
+    ) -> "Review":
+        rows, names = held_out.rows, list(shots)
+        probabilities, guesses = calibration.logits(held_out.scores).softmax(dim=1).max(dim=1)
         held = pd.DataFrame(
             {
                 "row": rows - sum(example.description for example in support.examples),
                 "label": [support.labels[row] for row in rows],
-                "looks_like": [predictor.classes[guess] for guess in guesses.tolist()],
+                "looks_like": [names[guess] for guess in guesses.tolist()],
                 "probability": probabilities.numpy(),
             }
         )
         held["worth"] = worth(support, held_out)[held.row]
         right = (held.label == held.looks_like).groupby(held.label)
-        known = scorer.learner.known if predictor.options.keep_known else []
-        classes = pd.DataFrame({"examples": pd.Series(scorer.shots), "held_out": right.size(), "right": right.sum()})
+        classes = pd.DataFrame({"examples": pd.Series(shots), "held_out": right.size(), "right": right.sum()})
         classes = classes.fillna(0).astype(int).assign(known=classes.index.isin(known))
         doubtful = held[(held.label != held.looks_like) & (held.probability > 0.7)]
         return cls(classes, doubtful.sort_values("worth", ignore_index=True))
@@ -81,10 +83,33 @@ def worth(support: Support, held_out: HeldOut) -> NDArray[np.float64]:
 
 
 def measured_accuracy(target: Target, held: HeldOut) -> dict[str, float] | None:
-    """The `value` of held-out accuracy, its 95% interval from `low` to `high`, and the `patients` that it rests on.
+    """The `value` of held-out accuracy, Wilson's 95% interval from `low` to `high`, and the number of `patients`."""
+    if (found := _jackknife(target, held)) is None:
+        return None
+    value, size = min(found.value, 1.0), float(found.patients)
+    if found.variance > 1e-12 < value * (1 - value):
+        size = min(size, value * (1 - value) / found.variance)
+    low, high = wilson(value, size, found.quantile)
+    return {"value": value, "low": low, "high": high, "patients": found.patients}
 
-    The variance is that of leaving out blocks of patients. A share gets Wilson's interval, which is never a point.
-    """
+
+def measured_error(target: Target, held: HeldOut) -> dict[str, float] | None:
+    """The same for the mean error of numbers, with Student's interval."""
+    if (found := _jackknife(target, held)) is None:
+        return None
+    error, half = -found.value, found.quantile * found.variance**0.5
+    return {"value": error, "low": max(0.0, error - half), "high": error + half, "patients": found.patients}
+
+
+class _Estimate(NamedTuple):
+    value: float
+    variance: float
+    quantile: float
+    patients: int
+
+
+def _jackknife(target: Target, held: HeldOut) -> _Estimate | None:
+    """The target's accuracy, and its variance when blocks of patients are left out. None with under 3 patients."""
     rows = np.random.default_rng(0).permutation(len(held.rows))[:_MOST_ROWS]
     patients = pd.factorize(held.units[rows])[0]
     if (count := len(set(patients))) < 3:
@@ -92,14 +117,8 @@ def measured_accuracy(target: Target, held: HeldOut) -> dict[str, float] | None:
     blocks = min(count, _BLOCKS)
     parts = [rows, *(rows[patients % blocks != block] for block in range(blocks))]
     value, *others = (target.accuracy(held.scores[part], held.y[part]).item() for part in parts)
-    variance, quantile = (blocks - 1) * np.var(others), scipy.special.stdtrit(blocks - 1, 0.975)
-    if "predict_interval" in target.offers:  # Its accuracy is minus the error.
-        value, half = -value, float(quantile * variance**0.5)
-        return {"value": value, "low": max(0.0, value - half), "high": value + half, "patients": count}
-    value = min(value, 1.0)
-    size = min(count, value * (1 - value) / variance) if variance > 1e-12 < value * (1 - value) else count
-    low, high = wilson(value, size, quantile)
-    return {"value": value, "low": low, "high": high, "patients": count}
+    quantile = float(scipy.special.stdtrit(blocks - 1, 0.975))
+    return _Estimate(value, float((blocks - 1) * np.var(others)), quantile, count)
 
 
 def wilson(share: float, size: float, quantile: float) -> tuple[float, float]:

@@ -11,7 +11,7 @@ from metamed.storage import kind_of
 from tasksets.common.errors import InputError
 
 _OWN_COLUMN = re.compile(
-    r"inputs?|instance|x|y|size|start|end|patient|question|prediction|probability|unusual|possible"
+    r"inputs?|instance|x|y|size|start|end|patient|question|prediction|probability|unusual|doubt|possible"
     r"|assumed prevalence|low|high|nearest examples|(p|score)\(.*\)|rank \d+.*|(millilitres|pixels) of \d+"
 )
 # How a report starts as CSV, JSON, HTML and LaTeX. A paper that only mentions metamed is someone's work.

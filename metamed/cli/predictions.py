@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from metamed.adaptation import presentation
 from metamed.adaptation.predictor import Predictor
-from metamed.analysis.decisions import decided, means_by, patients_of
-from metamed.analysis.ranking import ranked, ranking_columns
 from metamed.learners.base import Learner
-from metamed.targets.base import Request
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.reading.inputs import read_inputs
@@ -42,49 +40,15 @@ def table(
     per_patient: bool,
 ) -> pd.DataFrame:
     """A row for each input, which is scored once. Answers that fit no cell, such as masks, go into `folder`."""
-    target, columns = predictor.target, dict[str, Any]()
-    scores = target.run(predictor, cohort)
+    asked = presentation.Columns(coverage, threshold=least or None, per_patient=per_patient, top=top, folder=folder)
+    answers, columns = presentation.table(predictor, cohort, asked), dict[str, Any]()
     if per_patient:
-        return _by_patient(predictor, cohort, scores, Request(_names(cohort), coverage, folder), least)
-    answers = _answers(predictor, cohort, scores, Request(_names(cohort), coverage, folder), least)
-    if top:
-        columns |= ranking_columns(ranked(predictor.scorer, cohort, predictor.probabilities(scores), top))
+        return answers
     if support is not None:
         near = predictor.nearest(cohort, support)
         shown = _names(support).astype(str).iloc[near.row].to_numpy() + " (" + near.label.fillna("unlabelled") + ")"
         columns["nearest examples"] = shown.groupby(near.input).agg("|".join)
     return pd.concat([pd.DataFrame(cohort.identifiers()), answers, pd.DataFrame(columns)], axis="columns")
-
-
-def _answers(
-    predictor: Predictor, cohort: Cohort, scores: Any, request: Request, least: dict[str, float]
-) -> pd.DataFrame:
-    answers = predictor.target.columns(predictor, cohort, scores, request)
-    if least:
-        forced = decided(predictor, scores, least)
-        answers.update(
-            predictor.target.columns(predictor, cohort, forced, request).filter(["prediction", "assumed prevalence"])
-        )
-        if "probability" in answers:
-            answers["probability"] = (
-                predictor.probabilities(scores).gather(1, forced.argmax(dim=1, keepdim=True)).numpy().round(4)
-            )
-            pairs = zip(answers.prediction, answers.possible, strict=True)
-            answers["possible"] = [
-                kept if pd.isna(name) or f"|{name}|" in f"|{kept}|" else f"{kept}|{name}" for name, kept in pairs
-            ]
-    return answers
-
-
-def _by_patient(
-    predictor: Predictor, cohort: Cohort, scores: Any, request: Request, least: dict[str, float]
-) -> pd.DataFrame:
-    """A patient is unusual if at least half of their inputs are."""
-    patients, names = patients_of(cohort)
-    firsts = cohort.take(np.unique(patients, return_index=True)[1])
-    answers = _answers(predictor, firsts, means_by(scores, patients), request, least)
-    answers["unusual"] = np.bincount(patients, predictor.unusual(cohort)) >= np.bincount(patients) / 2
-    return pd.DataFrame({"patient": names, "inputs": np.bincount(patients)}).join(answers)
 
 
 def cautions(predictor: Predictor, cohort: Cohort, table: pd.DataFrame, least: dict[str, float]) -> list[str]:
@@ -109,11 +73,11 @@ def instances(predictor: Predictor, cohort: Cohort) -> pd.DataFrame:
 def summary(predictor: Predictor, given: Cohort) -> str:
     """What a predictor made of its examples. The last ones were `given`, and are named if they look mislabelled."""
     places = np.flatnonzero(given.column("label").notna())
-    if "review" not in predictor.target.offers or not len(places):
+    if not hasattr(predictor, "review") or not len(places):
         outputs = f" It answers with {listed(predictor.classes)}." * (len(predictor.classes) > 1)
         return f"Adapted to {counted(len(places), 'example')}.{outputs}"
     review, earlier = predictor.review(), sum(predictor.shots.values()) - len(places)
-    lines = [str(review), predictor.target.assumption(predictor)]
+    lines = [str(review), presentation.assumption(predictor)]
     names, patients = _names(given), given.known("patient")
     for row in review.doubtful[review.doubtful.row >= earlier].itertuples():
         name = names[place := places[row.row - earlier]]

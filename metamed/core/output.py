@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -18,6 +19,11 @@ PathLike = str | os.PathLike[str]
 
 class PrivateModelWarning(UserWarning):
     """A model file holds a patient's data, so it was saved for its owner alone."""
+
+
+def warn_if_private(path: PathLike, reasons: Sequence[str]) -> None:
+    if reasons:
+        warnings.warn(f"{path} is readable by its owner alone, since {reasons[0]}.", PrivateModelWarning, stacklevel=4)
 
 
 def check_writable(path: PathLike) -> Path:

@@ -246,10 +246,6 @@ class Tabular(Encoder, Fitted):
         strange = torch.from_numpy(self.units.outside(inputs.numpy(force=True)).any(axis=1))
         return strange.to(inputs.device) | inputs.isnan().all(dim=1)
 
-    @property
-    def facts(self) -> dict[str, Any]:  # type: ignore[override]
-        return vars(self.metadata)
-
     def expected(self) -> dict[str, dict[str, Any]]:
         """What a form can suggest for each column: its `choices`, or the `low` and `high` ends of its usual range.
 

@@ -1,5 +1,7 @@
 """Telling an input of another sort altogether from an ordinary one."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import torch
@@ -16,12 +18,20 @@ _MARGIN = 1.15
 _LEAST_RADIUS = 0.45
 
 
+@dataclass(frozen=True)
+class NoveltyMetadata:
+    """Whether the centre is one patient's mean vector, which makes a model file private."""
+
+    one_patient: bool = False
+
+
 class Novelty(Fitted):
     """A few centres of known inputs' `Encoder.plain_vectors`, and how far from them ordinary inputs lie.
 
     Its methods take those `vectors [n, d]`, with a number for each one's class and for its patient.
     """
 
+    metadata: NoveltyMetadata = NoveltyMetadata()
     centres: Tensor
     radius: Tensor
 
@@ -33,7 +43,7 @@ class Novelty(Fitted):
         centres = _centres(vectors, classes, patients)
         self.centres = centres if len(centres) else vectors.mean(dim=0, keepdim=True)
         self.radius = _radius(_distances(vectors, self.centres), vectors)
-        self.facts = {} if len(set(patients)) > 1 else {"one patient": True}
+        self.metadata = NoveltyMetadata(len(set(patients)) == 1)
 
     def with_support(self, vectors: Tensor, classes: Rows, patients: Rows) -> "Novelty":
         """For a predictor, which also finds its support set ordinary."""

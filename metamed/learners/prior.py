@@ -1,6 +1,7 @@
 """The prior: what training alone knows of the training classes."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -12,12 +13,26 @@ from tasksets.cohort import Cohort
 PENALTY = 2.0
 
 
-class Prior(Fitted):
-    """A class-balanced ridge regression onto the training classes, and each class's mean. It holds no rows.
+@dataclass(frozen=True)
+class PriorMetadata:
+    """What a prior knows beside its tensors.
 
-    `facts["spread"]` is the mean squared distance of a row from its class's mean.
+    Attributes:
+        named: False if the classes are an array's integers. None until training has shown it any classes.
+        variance: The mean squared distance of a row from its class's mean.
+        fewest_patients: 1 if a class has a single patient, which makes a model file private.
     """
 
+    classes: Sequence[str] = ()
+    named: bool | None = None
+    variance: float = 1.0
+    fewest_patients: int = 2
+
+
+class Prior(Fitted):
+    """A class-balanced ridge regression onto the training classes, and each class's mean. It holds no rows."""
+
+    metadata: PriorMetadata = PriorMetadata()
     weight: Tensor  # [d, classes]
     bias: Tensor
     means: Tensor  # [classes, d]
@@ -27,27 +42,27 @@ class Prior(Fitted):
 
     @property
     def classes(self) -> list[str]:
-        return self.facts.get("classes", [])
+        return list(self.metadata.classes)
 
     @property
     def named(self) -> bool:
-        """False if the classes are an array's integers."""
-        return self.facts.get("named", True)
+        """Whether its classes can be matched by name."""
+        return self.metadata.named is not False
 
     def fit(self, features: Tensor, y: Tensor, weights: Tensor, classes: Sequence[str], named: bool) -> None:
         """The features may be much of the memory, so they are overwritten."""
         self.means = class_means(features, y)
-        spread = (weights @ features.norm(dim=1).square() / len(y) - self.means.square().sum(dim=1).mean()).item()
+        variance = (weights @ features.norm(dim=1).square() / len(y) - self.means.square().sum(dim=1).mean()).item()
         used = features.any(dim=0)  # Of an ontology's terms, most never occur.
         x = features if used.all() else features[:, used]
         coefficients, self.bias = ridge(x, y, weights, PENALTY, overwrite=True)
         self.weight = features.new_zeros(features.shape[1], len(classes)).index_put((used,), coefficients)
-        self.facts = {"classes": list(classes), "named": named, "spread": max(spread, 1e-8)}
+        self.metadata = PriorMetadata(list(classes), named, max(variance, 1e-8))
 
     def note_patients(self, cohort: Cohort) -> None:
         """Record whether any of the cohort's classes has a single patient, which makes a model file private."""
         fewest = cohort.column("patient").groupby(cohort.column("label")).nunique().min()
-        self.facts = self.facts | {"fewest_patients": min(2, int(fewest))}
+        self.metadata = replace(self.metadata, fewest_patients=min(2, int(fewest)))
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.addmm(self.bias, features, self.weight)

@@ -22,8 +22,8 @@ def stored_learner(learner: Any) -> dict[str, Any]:
 def private_parts(learner: Any) -> list[str]:
     """Why a learner's own file holds a patient's data, if it does."""
     reasons = {
-        "it knows a training class by one patient's vector": learner.prior.facts.get("fewest_patients", 2) < 2,
-        "it was trained on one patient, whose mean vector it holds": learner.novelty.facts.get("one patient"),
+        "it knows a training class by one patient's vector": learner.prior.metadata.fewest_patients < 2,
+        "it was trained on one patient, whose mean vector it holds": learner.novelty.metadata.one_patient,
     }
     return [reason for reason, holds in reasons.items() if holds]
 

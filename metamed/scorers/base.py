@@ -1,21 +1,22 @@
-"""What every scorer offers."""
+"""The base class of scorers."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from metamed.core.randomness import seeded
 from metamed.encoders.base import Encoder
 from metamed.learners.base import Learner, State
 from metamed.learners.choice import on_vectors
 from metamed.scorers.batches import in_batches
 from metamed.scorers.options import AdaptOptions
-from metamed.scorers.support import MANY_CLASSES, Support
+from metamed.scorers.support import MANY_CLASSES, Support, count_patients
 from metamed.targets.calibration import HeldOut
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -56,14 +57,16 @@ class Scorer(nn.Module):
         """One batch of prepared inputs on the learner's device to `[n, outputs]`."""
         raise NotImplementedError
 
-    def expected_scale(self, facts: Mapping[str, Any]) -> float | None:
-        """The factor that calibrated such logits in training, if `facts`, its record, has one."""
+    def expected_scale(self) -> float | None:
+        """The factor that calibrated such logits in training, if there is one."""
         return None
 
     @classmethod
     @torch.no_grad()
     def fit(cls, learner: Learner, support: Support, shots: dict[str, int], options: AdaptOptions) -> Self:
-        return cls(learner, shots, cls.fitted_state(learner, support, list(shots), options), support.label_statistics)
+        with repeatable(learner, options.seed):
+            state = cls.fitted_state(learner, support, list(shots), options)
+        return cls(learner, shots, state, support.label_statistics)
 
     @property
     def encoder(self) -> Encoder:
@@ -95,45 +98,49 @@ class Scorer(nn.Module):
             results.append(in_batches(self.learner, function, inputs).cpu())
         return torch.cat(results) if results else torch.empty(0)
 
-    def held_out(self, support: Support, options: AdaptOptions, most_folds: int) -> HeldOut:
+    def held_out(self, support: Support, options: AdaptOptions, most_folds: int, of: str | None = None) -> HeldOut:
         """The support examples that can be held out, each with its scores from the other patients.
 
-        Of many classes' examples, a sample is held out.
+        Of many classes' examples, only a sample is held out, or else all of the patients `of` one class.
         """
-        units = support.likely_units(self.learner)
-        target, many, testable = self.learner.target, len(self.classes) > MANY_CLASSES, None
-        folds = support.folds(
-            min(most_folds, _MOST_FOLDS) if many else most_folds, units, target.strata(support.labels)
-        )
-        if many and sum(map(len, folds)) > _MOST_HELD:
-            names = set(target.outputs([support.labels[row] for row in np.concatenate(folds)]))
-            testable, folds = (
-                torch.tensor([name in names for name in self.classes]),
-                _sample(folds, units, options.seed),
-            )
-        scores = torch.cat([torch.empty(0, len(self.classes)), *self._fold_scores(support, options, folds)])
+        units, target = support.likely_units(self.learner), self.learner.target
+        many = len(self.classes) > MANY_CLASSES
+        folds = support.folds(_MOST_FOLDS if many else most_folds, units, target.strata(support.labels))
         rows = np.concatenate([np.empty(0, np.intp), *folds])
-        y = support.take(rows).y(target, self.classes) if many else support.y(target, self.classes)[rows]
-        return HeldOut(rows, len(units), scores, y, units[rows], testable)
+        patients = count_patients(target, [support.labels[row] for row in rows], units[rows])
+        sampled = many and len(rows) > _MOST_HELD
+        if of is not None:
+            wanted = np.isin(units, units[[of in target.outputs([label]) for label in support.labels]])
+            folds = [fold[wanted[fold]] for fold in folds if wanted[fold].any()]
+        elif sampled:
+            folds = _sample(folds, units, options.seed)
+        scores = torch.cat([torch.empty(0, len(self.classes)), *self._fold_scores(support, options, folds)])
+        rows = np.concatenate([rows[:0], *folds])
+        y = support.take(rows).y(target, self.classes)
+        return HeldOut(rows, scores, y, units[rows], torch.tensor([patients[name] for name in self.classes]), sampled)
+
+    def tested_on(self, validation: Support) -> HeldOut:
+        """The scores of cases that are no part of the support set."""
+        target, units = self.learner.target, validation.units
+        patients = count_patients(target, validation.labels, units)
+        scores, y = self(validation.inputs).float(), validation.y(target, self.classes)
+        return HeldOut(np.arange(len(y)), scores, y, units, torch.tensor([patients[name] for name in self.classes]))
 
     def _fold_scores(self, support: Support, options: AdaptOptions, folds: list[Rows]) -> Iterator[Tensor]:
-        """Most learners only call their encoder, so many folds can share its vectors. The first shows if this does."""
-
-        def scores(learner: Learner, support: Support, fold: Rows) -> Tensor:
-            rest = support.take(np.setdiff1d(np.arange(len(support.examples)), fold))
-            return self.fit(learner, rest, self.shots, options)(support.take(fold).inputs).float()
-
         learner, inputs, pool = self.learner, support.inputs, support.pool
-        count = len(inputs) + (0 if pool is None else len(pool))
-        if len(folds) > _MOST_FOLDS and count * learner.width <= _MOST_NUMBERS:
-            yield (first := scores(learner, support, folds[0]))
-            with suppress(Exception):  # It reaches into its encoder, as MAML does.
-                embed = partial(in_batches, learner, learner.encoder)
-                embedded = replace(support, inputs=embed(inputs), pool=None if pool is None else embed(pool))
-                if torch.allclose(scores(twin := on_vectors(learner), embedded, folds[0]), first, atol=1e-4):
-                    learner, support = twin, embedded
-            folds = folds[1:]
-        yield from (scores(learner, support, fold) for fold in folds)
+        numbers = (len(inputs) + (0 if pool is None else len(pool))) * learner.width
+        if learner.traits.reads_vectors and learner.target.reads_vectors and folds and numbers <= _MOST_NUMBERS:
+            embed = partial(in_batches, learner, learner.encoder)
+            support = replace(support, inputs=embed(inputs), pool=None if pool is None else embed(pool))
+            learner = on_vectors(learner)
+        for fold in folds:
+            rest = support.take(np.setdiff1d(np.arange(len(support.examples)), fold))
+            yield self.fit(learner, rest, self.shots, options)(support.take(fold).inputs).float()
+
+
+def repeatable(learner: Learner, seed: int) -> AbstractContextManager[None]:
+    """Seeds the global generators for a learner that may draw from them. Other threads use them too."""
+    return nullcontext() if learner.traits.deterministic else seeded(seed)
 
 
 def _sample(folds: list[Rows], units: Rows, seed: int) -> list[Rows]:

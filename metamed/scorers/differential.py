@@ -1,8 +1,5 @@
 """Profiles of any number of classes: from descriptions, from patients, and from training."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import pandas as pd
 
 from metamed.learners.base import Learner, State
@@ -42,6 +39,6 @@ class DifferentialScorer(PlainScorer):
         """The learner's state."""
         return under("learner.", self.state)
 
-    def expected_scale(self, facts: Mapping[str, Any]) -> float:
+    def expected_scale(self) -> float:
         """Untrained, the logits are calibrated for profiles with frequencies. One example a class shows less."""
-        return super().expected_scale(facts) or (1.0 if self.profiles["counts"].median() > 1 else _ONE_EXAMPLE)
+        return super().expected_scale() or (1.0 if self.profiles["counts"].median() > 1 else _ONE_EXAMPLE)

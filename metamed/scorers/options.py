@@ -12,7 +12,7 @@ Prevalence = Mapping[str, float] | Literal["estimate"] | None
 
 @dataclass(frozen=True)
 class AdaptOptions:
-    """What `adapt` was asked, or decided, and `update` keeps to."""
+    """What `adapt` and `calibrated` were asked, or decided, and `update` keeps to."""
 
     keep_known: bool = False
     rename: Mapping[str, str] = field(default_factory=dict)
@@ -20,6 +20,12 @@ class AdaptOptions:
     seed: int = 0
     pool_method: str | None = None
     new_classes: Sequence[str] = ()
+    label_name: str = ""
+    disease_ids: Mapping[str, str] = field(default_factory=dict)
+    organs: Mapping[str, str] = field(default_factory=dict)
+    sensitivity: Mapping[str, float] | None = None
+    threshold: Mapping[str, float] | None = None
+    validation_patients: int = 0
 
 
 def by_class(option: str, given: Any) -> dict[str, float]:
@@ -39,3 +45,9 @@ def as_renaming(given: Mapping[Any, Any] | None, support: Cohort) -> dict[str, s
     for name in set(rename) - set(support.classes) if rename else ():
         raise unknown("class in the support set", name, support.classes)
     return rename
+
+
+def refuse_options(label_type: str, **options: object) -> None:
+    """Refuse any of these options that was given, as being for another type of label."""
+    if given := [name for name, value in options.items() if value is not None and value is not False]:
+        raise InputError(f'{given[0]}= is not for labels of the type "{label_type}". Leave it out.')

@@ -1,8 +1,5 @@
 """The learner by itself."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 from torch import Tensor
 
@@ -36,9 +33,9 @@ class PlainScorer(Scorer):
         scores = self.learner.score(own, inputs) if own or not statistics else None
         return self.learner.target.decode(self.learner, statistics, inputs, scores)
 
-    def expected_scale(self, facts: Mapping[str, Any]) -> float | None:
+    def expected_scale(self) -> float | None:
         """That of validation's episodes, between those with fewer and with more shots."""
-        if not facts.get("scales"):
+        if not (by_shots := self.learner.record.metadata.scales):
             return None
-        shots, scales = np.log(facts["scales"]).T
+        shots, scales = np.log(by_shots).T
         return float(np.exp(np.interp(np.log(np.mean(list(self.shots.values())).clip(1)), shots, scales)))

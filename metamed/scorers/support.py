@@ -1,7 +1,7 @@
 """A support set, as a predictor keeps it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from metamed.learners.base import Learner, State
 from metamed.scorers.batches import in_batches
 from metamed.scorers.repeats import repeat_visits
 from metamed.targets import Target
-from tasksets.common.splits import linked
+from tasksets.common.splits import fold_numbers, linked
 from tasksets.episode import Samples
 from tasksets.inputs.base import Rows
 
@@ -102,8 +102,7 @@ class Support:
     def patients(self, target: Target) -> Counter[str]:
         """How many patients each output has. Where they are not known, groups and copies count as one."""
         people = [self.examples[row].unit_digests[0] or self.units[row] for row in self.patient_rows]
-        pairs = zip(self.patient_rows, people, strict=True)
-        return Counter(name for name, _ in {(n, who) for row, who in pairs for n in target.outputs([self.labels[row]])})
+        return count_patients(target, [self.labels[row] for row in self.patient_rows], people)
 
     def take(self, rows: Rows) -> "Support":
         return replace(self, inputs=self.inputs[torch.from_numpy(rows)], examples=tuple(self.examples[i] for i in rows))
@@ -111,10 +110,10 @@ class Support:
     def folds(self, most: int, units: Rows, strata: Rows) -> list[Rows]:
         """Rows to hold out in turn. Each fold takes whole units, evenly from the strata, and empties no stratum."""
         patients = np.isin(np.arange(len(units)), self.patient_rows)
-        first = pd.Series(strata[patients]).groupby(units[patients]).first()
-        turn, folds = first.groupby(first).cumcount().reindex(units).to_numpy(), []
-        for fold in np.unique(turn[patients] % most):
-            held = patients & (turn % most == fold)
+        turns, folds = np.full(len(units), -1), []
+        turns[patients] = fold_numbers(units[patients], most, strata[patients])
+        for fold in np.unique(turns[patients]):
+            held = turns == fold
             needed = units[held & ~np.isin(strata, strata[~held])]
             folds.append(np.flatnonzero(held & ~np.isin(units, needed)))
         return [rows for rows in folds if len(rows)]
@@ -123,10 +122,20 @@ class Support:
         return {"inputs": self.inputs, "examples": self.examples, "pool": self.pool}
 
     @classmethod
-    def restored(cls, values: Mapping[str, Any], digests: Sequence[Sequence[str | None]] | None) -> "Support":
-        """`digests` are those that a run folder of format 1 kept, whose model file had none."""
+    def restored(
+        cls, values: Mapping[str, Any], digests: Sequence[Sequence[str | None]] | None = None
+    ) -> "Support | None":
+        """The reverse of `stored`; None if nothing was. `digests` are those that a run folder of format 1 kept."""
+        if not values:
+            return None
         examples = tuple(
             Example(label, tuple(digests[row] if digests else own), soft, description)
             for row, (label, own, soft, description) in enumerate(values["examples"])
         )
         return cls(values["inputs"], examples, values["pool"])
+
+
+def count_patients(target: Target, labels: Iterable[str], patients: Iterable[object]) -> Counter[str]:
+    """How many different patients have each output."""
+    pairs = {(name, who) for label, who in zip(labels, patients, strict=True) for name in target.outputs([label])}
+    return Counter(name for name, _ in pairs)

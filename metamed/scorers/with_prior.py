@@ -1,8 +1,6 @@
 """The learner joined with its prior: for a new site, and for new classes beside the known ones."""
 
-from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import pandas as pd
 import torch
@@ -13,12 +11,12 @@ from metamed.nn.functional import class_means, squared_distances
 from metamed.scorers.base import Scorer
 from metamed.scorers.batches import in_batches
 from metamed.scorers.options import AdaptOptions
+from metamed.scorers.site import Site, preferences, settings_for
 from metamed.scorers.support import Support
-from metamed.scorers.trust import Site, preferences, trust_for
 from metamed.storage import prefixed, under
 from tasksets.episode import Samples
 
-_GATE = 10.0  # From squared distances, in units of the spread within a class, to logits.
+_GATE = 10.0  # From squared distances, in units of the variance within a class, to logits.
 
 
 class PriorScorer(Scorer):
@@ -44,9 +42,9 @@ class PriorScorer(Scorer):
         features = embed(inputs) if len(y) else y.new_zeros(0, learner.width)
         old = y[:, known].any(dim=1)
         site = Site(learner, features[old], y[old][:, known], None if pool is None else embed(pool))
-        trust = trust_for(learner, int(site.y.any(dim=0).sum()))
-        weight, bias = site.head(trust)
-        state |= {"bias": bias, "trust": y.new_tensor([trust.learner, trust.scale])}
+        settings = settings_for(learner, int(site.y.any(dim=0).sum()))
+        weight, bias = site.head(settings)
+        state |= {"bias": bias, "settings": y.new_tensor([settings.learner, settings.scale])}
         if old.any():  # Otherwise they are the prior's own, which can be large.
             state["weight"] = weight
         if len(new := present[~torch.isin(present, known)]):
@@ -56,7 +54,7 @@ class PriorScorer(Scorer):
 
     def logits(self, inputs: Tensor) -> Tensor:
         learner, state = self.learner, self.state
-        known, present, (learner_weight, scale) = state["known"], state["present"], state["trust"]
+        known, present, (learner_weight, scale) = state["known"], state["present"], state["settings"]
         features = learner.encoder(inputs)
         learned = features.new_zeros(len(inputs), len(self.classes))
         if len(present) > 1:
@@ -73,17 +71,17 @@ class PriorScorer(Scorer):
             scores[:, state["new"]] = among_new - among_new.amax(dim=1, keepdim=True) + self._gate(features)
         return scores
 
-    def expected_scale(self, facts: Mapping[str, Any]) -> float:
+    def expected_scale(self) -> float:
         """The joined scores already have the scale that held-out sites called for."""
         return 1.0
 
     def _gate(self, features: Tensor) -> Tensor:
         """The logit that an input is of a new class, `[n, 1]`: how much nearer it is to a new mean than to a known one.
 
-        A mean of k examples is, on average, `spread / k` further from everything than the true mean is. Without taking
-        that off, the known classes would win nearly always.
+        A mean of k examples is, on average, `variance / k` further from everything than the true mean is. Without
+        taking that off, the known classes would win nearly always.
         """
         prior, state = self.learner.prior, self.state
-        to_known = squared_distances(features - state["shift"], prior.means) / prior.facts["spread"]
-        to_new = squared_distances(features, state["means"]) / prior.facts["spread"] - 1 / state["shots"]
+        to_known = squared_distances(features - state["shift"], prior.means) / prior.metadata.variance
+        to_new = squared_distances(features, state["means"]) / prior.metadata.variance - 1 / state["shots"]
         return _GATE * (to_known.amin(dim=1, keepdim=True) - to_new.amin(dim=1, keepdim=True))

@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from metamed.adaptation import presentation
 from metamed.adaptation.predictor import Predictor
 from metamed.analysis.heat_maps import overlaid
 from metamed.backbones.cache import FEATURES
 from metamed.serving import uploads
 from metamed.serving.uploads import Row, Upload
-from metamed.targets.base import Request
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 
@@ -80,26 +80,15 @@ class Asking:
                 return [{"input": name, "error": f"It could not be answered ({type(error).__name__})."}]
 
     def _of_cohort(self, cohort: Cohort, names: list[str], folder: Path) -> list[Answer]:
-        predictor, target, written = self.predictor, self.predictor.target, folder / "answers"
+        predictor, written = self.predictor, folder / "answers"
         if len(names) != len(cohort):
             own = [uploads.reworded(str(each), folder) for each in cohort.identifiers()["input"]]
             names = names[:1] if len(cohort) == 1 else own
-        scores = target.run(predictor, cohort)
-        table = target.columns(predictor, cohort, scores, Request(pd.Series(names), self.coverage, written))
-        answers = [
-            {"input": name} | {key: value for key, value in each.items() if not key.startswith("p(")}
-            for name, each in zip(names, records(table), strict=True)
-        ]
-        if "predict_proba" in target.offers:
-            best = predictor.probabilities(scores).topk(min(_MOST_CLASSES, len(predictor.classes)))
-            for answer, values, places in zip(answers, best.values.tolist(), best.indices.tolist(), strict=True):
-                answer["probabilities"] = [
-                    {"label": predictor.classes[at], "probability": round(value, 4)}
-                    for at, value in zip(places, values, strict=True)
-                ]
-        if "predict_set" in target.offers:
-            for answer, kept in zip(answers, target.sets(predictor, scores.nan_to_num(), self.coverage), strict=True):
-                answer["possible"] = kept
+        found = presentation.records(
+            predictor, cohort, presentation.Columns(self.coverage, folder=written, names=names)
+        )
+        found = records(pd.DataFrame(found).drop(columns="mask", errors="ignore"))
+        answers = [{"input": name} | each for name, each in zip(names, found, strict=True)]
         for row in np.flatnonzero(cohort.source.blank(cohort.rows)).tolist():
             answers[row] = {"input": names[row], "error": "It holds nothing to go on. Fill it in."}
         for answer in answers if written.exists() else ():  # Such as masks.
@@ -118,7 +107,7 @@ def _explained(predictor: Predictor, sample: Cohort) -> Answer:
     (found,) = predictor.explain(sample)
     parts = [{"name": name, "weight": round(weight, 4)} for name, weight in found.strongest().items()]
     pictures = dict(zip(("picture", "heat_map"), map(as_address, overlaid(found) or ()), strict=False))
-    leaders = predictor.rank(sample, 3)[0] if "rank" in predictor.target.offers else []
+    leaders = predictor.rank(sample, 3)[0] if hasattr(predictor, "rank") else []
     signs = [{"label": each.label, "sign": each.look_for} for each in leaders if each.look_for]
     return {"label": found.label, "parts": parts, "look_for": signs} | pictures
 

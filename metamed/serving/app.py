@@ -13,6 +13,7 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.presentation import assumption
 from metamed.analysis.summary import RESEARCH_ONLY
 from metamed.serving.answers import Asking
 from metamed.serving.guard import Guard
@@ -92,9 +93,9 @@ def create_app(
             "inputs": schema.description,
             "takes_files": schema.takes_files,
             "fields": [{"name": name, "type": kind} for name, kind in schema.fields.items()],
-            "categories": getattr(predictor.scorer.encoder, "facts", {}).get("categories", {}),
-            "explains": "explain" in predictor.target.offers,
-            "assumption": predictor.target.assumption(predictor),
+            "categories": getattr(getattr(predictor.scorer.encoder, "metadata", None), "categories", {}),
+            "explains": hasattr(predictor, "explain"),
+            "assumption": assumption(predictor),
             "labelling": labelling is not None,
             "limits": {"megabytes": most_megabytes, "inputs": MOST_INPUTS},
         }

@@ -33,7 +33,7 @@ class Labelling:
     """
 
     def __init__(self, predictor: Predictor, pool: Cohort, sheet: Path) -> None:
-        if "predict_set" not in predictor.target.offers:
+        if not hasattr(predictor, "predict_set"):
             raise InputError("The page labels cases with one class each. For other labels, use metamed suggest.")
         if check_writable(sheet).suffix.lower() != ".csv":
             raise InputError(f"The labels go to a CSV file, which {sheet} would not be taken for. End it in .csv.")

@@ -1,59 +1,135 @@
 """A model file, and beside it the companion file: what is a patient's, readable by its owner alone."""
 
+import hashlib
 import os
 import secrets
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import date
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock
 
-from metamed.core.output import PathLike, PrivateModelWarning, replacing_all
-from metamed.storage.file import Stored, kind_of, prefixed, read, serialised, under
+from metamed.core.output import PathLike, PrivateModelWarning, check_writable, replacing_all, warn_if_private
+from metamed.storage.file import Stored, header_of, kind_of, prefixed, read, serialised, under
 from metamed.storage.provenance import folder_beside, read_fingerprints, restored_fingerprints, stored_fingerprints
 from tasksets.common.errors import InputError
 from tasksets.fingerprints import Fingerprints
 
-_PRIVATE = ("support.", "fingerprints.")  # The values that go into the companion file.
+_PRIVATE = ("support.", "validation.", "fingerprints.")  # The values that go into the companion file.
+
+
+class Companion(Enum):
+    """What was found of a model file's companion. Each value is a clause for a message."""
+
+    PRESENT = "its companion file is here"
+    ABSENT = "its companion file is not here"
+    UNREADABLE = "its companion file may not be read by this user"
+    DAMAGED = "its companion file is damaged"
+    FOREIGN = "the companion file beside it belongs to another model"
+
+
+@dataclass
+class ModelFile(Stored):
+    """A model file's values, with its companion's if that is `PRESENT`. `checksum` is the model file's SHA-256."""
+
+    companion: Companion
+    checksum: str
 
 
 def companion_of(path: PathLike) -> Path:
-    return Path(f"{Path(path).resolve() if Path(path).is_symlink() else path}.private")
+    return Path(f"{_followed(path)}.private")
 
 
 def write_model(path: PathLike, model: Stored, seen: Fingerprints, reasons: Sequence[str] = ()) -> None:
-    """Write a model's two files, whole or not at all.
+    """Write a model's two files. Wherever it is stopped, the old model or the new one is there, with its companion.
+
+    The two files share a random token. An earlier companion is first set aside under its token, where `read_model`
+    finds it, and is deleted only once its model has been replaced.
 
     Args:
         seen: The data that the model has seen. The model file gets a coarse summary of it.
         reasons: Why the model file itself holds a patient's data. With any, it is its owner's alone too.
     """
     companion, tie = companion_of(path), {"companion": secrets.token_hex(8)}
-    if companion.exists() and kind_of(companion) != "companion":
-        raise InputError(f"{companion} is in the way of the model's companion file. Move it, or choose another name.")
     values = model.values | prefixed("fingerprints.", stored_fingerprints(seen))
     private = {name: value for name, value in values.items() if name.startswith(_PRIVATE)}
     public = {name: value for name, value in values.items() if name not in private} | {"private": list(reasons)}
     public["date"] = date.today().isoformat()
     public |= {f"seen.{number}": torch.from_numpy(bits) for number, bits in enumerate(seen.summarised())}
-    with replacing_all([companion, path], [companion, *[path] * bool(reasons)]) as scratches:
-        scratches[0].write_bytes(serialised(Stored("companion", private | tie)))
-        scratches[1].write_bytes(serialised(Stored(model.kind, public | tie)))
-    if reasons:
-        warnings.warn(f"{path} is readable by its owner alone, since {reasons[0]}.", PrivateModelWarning, stacklevel=3)
+    with _one_at_a_time(check_writable(_followed(path))):
+        if companion.exists() and kind_of(companion) != "companion":
+            raise InputError(f"{companion} is in the way of the model's companion. Move it, or choose another name.")
+        replaced, earlier = _token(path), _token(companion)
+        try:
+            with replacing_all([companion, path], [companion, *[path] * bool(reasons)]) as scratches:
+                scratches[0].write_bytes(serialised(Stored("companion", private | tie)))
+                scratches[1].write_bytes(serialised(Stored(model.kind, public | tie)))
+                if earlier:
+                    companion.replace(_aside(path, earlier))
+        except InputError:
+            if _aside(path, earlier).exists():
+                _aside(path, earlier).replace(companion)
+            raise
+        _aside(path, replaced).unlink(missing_ok=True)
+    if earlier and earlier != replaced:
+        warnings.warn(
+            f"{companion} belonged to a model that has been moved or deleted. It is kept as {_aside(path, earlier)}.",
+            PrivateModelWarning,
+            stacklevel=3,
+        )
+    warn_if_private(path, reasons)
 
 
-def read_model(path: PathLike) -> Stored:
-    """A model file's values, and its companion's if that is there for this user to read."""
-    model, companion = read(path), companion_of(path)
+def read_model(path: PathLike) -> ModelFile:
+    """A model file's values, and its companion's if that can be had. A bad companion is only reported."""
+    model = read(path)
     if model.kind not in ("learner", "predictor", "encoder"):
         raise InputError(f"{path} is a {model.kind} file, not a model. Name what train or adapt wrote.")
-    own = read(companion).values if os.access(companion, os.R_OK) else {}
-    if own.get("companion") == model.values.get("companion"):
-        model.values |= own
-    return model
+    with Path(path).open("rb") as file:
+        checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    token, usual = model.values.get("companion"), companion_of(path)
+    for companion in usual, *usual.parent.glob(f"*.{token}.private"):
+        if token and _token(companion) == token and kind_of(companion) == "companion":
+            return ModelFile(model.kind, model.values | read(companion).values, Companion.PRESENT, checksum)
+    if not usual.exists():
+        state = Companion.ABSENT
+    elif not os.access(usual, os.R_OK):
+        state = Companion.UNREADABLE
+    else:
+        state = Companion.FOREIGN if _token(usual) else Companion.DAMAGED
+    return ModelFile(model.kind, model.values, state, checksum)
+
+
+def _followed(path: PathLike) -> Path:
+    return Path(path).resolve() if Path(path).is_symlink() else Path(path)
+
+
+def _token(file: PathLike) -> str:
+    """The token that ties a model file to its companion, or "" if this is neither."""
+    token = header_of(file).get("values", {}).get("companion", "")
+    return token if isinstance(token, str) and token.isalnum() else ""
+
+
+def _aside(path: PathLike, token: str) -> Path:
+    return Path(f"{_followed(path)}.{token}.private")
+
+
+@contextmanager
+def _one_at_a_time(file: Path) -> Iterator[None]:
+    """Makes other processes and threads wait to save under this name."""
+    lock = file.with_name(f".{file.name}.lock")
+    with FileLock(lock):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows cannot delete an open file, and deletes this one on release.
+                lock.unlink()
 
 
 def seen_by(model: Stored, path: PathLike, run: PathLike | None, run_id: str | None) -> tuple[Fingerprints, Any]:

@@ -65,9 +65,14 @@ def read(path: PathLike) -> Stored:
 
 def kind_of(path: PathLike) -> str | None:
     """What a file holds, such as "learner", from its header alone. None if metamed did not write it."""
+    return header_of(path).get("kind")
+
+
+def header_of(path: PathLike) -> dict[str, Any]:
+    """A file's "format", "kind" and the "values" that are no tensors. Empty if metamed did not write it."""
     with suppress(InputError), _opened(path) as (_, header):
-        return header["kind"]
-    return None
+        return header
+    return {}
 
 
 @contextmanager

@@ -1,21 +1,21 @@
-"""Targets: all that depends on the type of label, from the loss to the answer. One file for each type."""
+"""Targets: how each type of label is encoded for a learner, and how its scores are decoded. One file for each type."""
 
 from metamed.targets.base import Target
-from metamed.targets.classes import Classes
+from metamed.targets.classes import Classes, QuestionAnswers
 from metamed.targets.findings import Findings
 from metamed.targets.masks import Masks
 from metamed.targets.number import Number
 from tasksets.cohort import Cohort
 
-TARGETS: dict[str, type[Target]] = {each.name: each for each in (Classes, Findings, Masks, Number)}
+TARGETS: dict[str, type[Target]] = {each.name: each for each in (Classes, Findings, Masks, Number, QuestionAnswers)}
 
 
 def target_for(cohort: Cohort, current: Target) -> Target:
     """The `current` target if it suits the cohort's labels, or else a new one. Points of masks suit any."""
-    target = current if cohort.label_type == current.name or cohort.kind == "location" else TARGETS[cohort.label_type]()
-    if not cohort.schema.has_prevalence and isinstance(target, Classes):
-        target.facts = {"as given": True}
-    return target
+    wanted = TARGETS[cohort.label_type]
+    if wanted is Classes and not cohort.schema.has_prevalence:
+        wanted = QuestionAnswers
+    return current if wanted is type(current) or cohort.kind == "location" else wanted()
 
 
 __all__ = ["TARGETS", "Classes", "Findings", "Masks", "Number", "Target", "target_for"]

@@ -1,9 +1,9 @@
-"""What every target offers, and what it may ask of a learner and of a predictor."""
+"""The base class of targets, and what a target uses of a learner."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,7 @@ from torch import Tensor
 
 from metamed.encoders.base import Encoder
 from metamed.nn.fitted import Fitted
-from metamed.targets.calibration import Calibration, HeldOut
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError
 from tasksets.episode import Samples
 from tasksets.inputs.base import Rows
 
@@ -35,66 +33,41 @@ class Embedder(Protocol):
 
 
 class Model(Protocol):
-    """What a target uses of a predictor. Calibration is costly, so it is read only where it is needed."""
+    """What an explanation uses of a predictor."""
 
-    @property
-    def classes(self) -> list[str]: ...
     @property
     def scorer(self) -> Any: ...
-    @property
-    def options(self) -> Any: ...
-    @property
-    def calibration(self) -> Calibration: ...
-    @property
-    def prevalence(self) -> dict[str, float]: ...
     def probabilities(self, scores: Tensor) -> Tensor: ...
-    def unusual(self, x: Any) -> Any: ...
 
 
-class Request(NamedTuple):
-    """What a table of predictions is to show.
+@dataclass(frozen=True)
+class KnownOutputs:
+    """The outputs that a target has learned of in training."""
 
-    Attributes:
-        names: What each input is called.
-        coverage: Of sets and intervals.
-        folder: Where answers that fit no cell are written.
-    """
-
-    names: pd.Series
-    coverage: float
-    folder: Path
+    known: Sequence[str] = ()
 
 
 class Target(Fitted):
-    """All that depends on the type of label: how a learner is given it, and how its scores become answers.
+    """How one type of label is given to a learner, and how the learner's scores become logits or numbers.
 
     `encode_targets` gives the learner its labels relative to the support set's statistics, such as its mean, and
-    `decode` turns its scores into logits or numbers. `loss` and `least_squares_y` take posed labels and raw scores.
+    `decode` undoes that. `loss` and `least_squares_y` take encoded targets and raw scores.
 
     Attributes:
-        name: The cohort's `label_type`.
-        offers: The methods of a predictor and the options of `adapt` that apply to these labels.
+        name: What a model file calls it.
+        label_type: That of the cohorts that it takes.
         keeps_known: Whether what training knew is kept beside any support set in an evaluation.
+        reads_vectors: Whether it uses inputs only through the encoder's vectors, as in `Traits`.
         sides: How many columns a learner may be given for each output.
     """
 
     name: ClassVar[str]
-    offers: ClassVar[frozenset[str]] = frozenset()
+    label_type: ClassVar[str]
     keeps_known: ClassVar[bool] = True
+    reads_vectors: ClassVar[bool] = True
     sides: ClassVar[int] = 2
     validation_episodes: ClassVar[int] = 60
-
-    def require(self, what: str) -> None:
-        """Refuse a method or an option that is not among `offers`."""
-        if what not in self.offers:
-            usable = [each for each in ("predict", "predict_proba", "predict_interval") if each in self.offers]
-            remedy = "Leave it out" if what.endswith("=") else f"Use {' or '.join(usable)}"
-            raise InputError(f'{what} is not for labels of the type "{self.name}". {remedy}.')
-
-    @property
-    def as_given(self) -> bool:
-        """Whether outputs weigh as often as they were given, and not equally."""
-        return False
+    metadata: KnownOutputs = KnownOutputs()
 
     # Labels
 
@@ -142,12 +115,16 @@ class Target(Fitted):
         """What a predictor needs of its examples' labels that `examples` leaves out."""
         return {}
 
+    def checked_names(self, names: Sequence[str]) -> Sequence[str]:
+        """Those of the classes' names that are checked for misspellings."""
+        return names
+
     # Training
 
     @property
     def known(self) -> list[str]:
         """The outputs that `fit` has learned of."""
-        return self.facts.get("known", [])
+        return list(self.metadata.known)
 
     def fit(self, learner: Embedder, cohort: Cohort) -> None:
         """Estimate what the training rows teach about all tasks."""
@@ -192,43 +169,12 @@ class Target(Fitted):
         return f"{accuracy:.1%}"
 
     def fallback(self, answers: Callable[[int], tuple[Tensor, Tensor]], shots: int, patients: int) -> dict[str, Any]:
-        """Facts for `calibrate` to use where a support set has too few patients.
+        """The fields of `TrainingResults` that calibrate a predictor whose support set has too few patients.
 
         `answers(k)` gives the decoded answers and the labels of so many held-out `patients`, after `k <= shots` shots.
         """
         return {}
 
-    # Answers
-
-    def calibrate(self, model: Model, held_out: Callable[[], HeldOut], facts: Mapping[str, Any]) -> Calibration:
-        """From the support set's held-out scores, and the `facts` that training recorded."""
-        return Calibration()
-
-    def prevalence(self, asked: Mapping[str, float], outputs: Sequence[str]) -> dict[str, float]:
-        """The share of each output that probabilities assume, given those that were `asked` for."""
-        return {}
-
-    def link(self, logits: Tensor, shares: Tensor) -> Tensor:
-        """Probabilities from calibrated logits, where each output has this share."""
-        raise NotImplementedError
-
     def centred(self, scores: Tensor) -> Tensor:
         """The scores, less whatever in them has no bearing on the answer."""
         return scores
-
-    def run(self, model: Model, cohort: Cohort) -> Any:
-        """What `answer` and `columns` take: for most labels the scores, `[n, outputs]`."""
-        return model.scorer.scores(cohort)
-
-    def answer(self, model: Model, scores: Any) -> Any:
-        """What `predict` returns."""
-        raise NotImplementedError
-
-    def columns(self, model: Model, cohort: Cohort, scores: Any, request: Request) -> pd.DataFrame:
-        """A table of predictions, with a row an input and a column `prediction`."""
-        raise NotImplementedError
-
-    def assumption(self, model: Model) -> str:
-        """What the probabilities assume, in a sentence."""
-        shares = ", ".join(f"{name} {share:.1%}" for name, share in model.prevalence.items())
-        return f"Probabilities assume {shares}." if shares else ""

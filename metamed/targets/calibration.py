@@ -1,8 +1,6 @@
 """What turns scores into probabilities, prediction sets and intervals, from scores that were held out by patient."""
 
 from bisect import bisect_left
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
@@ -14,49 +12,48 @@ from metamed.targets.weights import balancing
 from tasksets.common.errors import InputError
 
 _DOUBT = 1.2  # How far, in log units, a task's best scale may lie from the expected one. Tasks differ widely.
+_SIMILAR = 2  # Classes are of similar size if neither has more than this many times the other's patients.
 ROUNDING = 1e-4  # Scores that differ by less than this share of their size, or of 1, are tied.
 
 
 class HeldOut(NamedTuple):
-    """Support examples, each scored by a predictor that was adapted without its patient. There may be none.
+    """Labelled cases, each scored by a predictor that was adapted without its patient. There may be none.
 
     Attributes:
-        rows: Their places in the support set, of `total` examples.
+        rows: Their positions in the support set, or in the validation set.
         scores, y: `[n, outputs]` each.
         units: A number for each, shared by a patient's.
-        testable: Where the rows are only a sample of those that can be held out, which outputs all of those have.
+        patients: For each output, how many of its patients can be held out. The rows may be only a sample of those.
+        sampled: Whether they are.
     """
 
     rows: np.ndarray
-    total: int
     scores: Tensor
     y: Tensor
     units: np.ndarray
-    testable: Tensor | None = None
+    patients: Tensor
+    sampled: bool = False
 
 
-@dataclass(frozen=True)
-class Calibration:
+class Calibration(NamedTuple):
     """The map from scores to logits, and the held-out results from which sets and intervals follow.
 
     Attributes:
-        scale: The factor from scores to logits.
-        shift: For each finding, the score at which it is as likely there as not.
-        smoothing: The share of the probability that is spread evenly, where nothing could test the scale.
+        scale, shift: The logits are `scale * (scores - shift)`.
+        smoothing: The proportion of the probability that is divided evenly, where nothing could test the scale.
         conformity: For each held-out example, the probability that its true class got; for a number, minus its error.
-        weights: Its weight. They sum to the number of held-out patients, and are equal between classes.
-        tested: For each class, whether any of its patients was held out.
-        shapes, plan: For masks: each organ's `Shape.packed`, and the fields of a `Plan`.
+        weights: Its weight. They sum to the number of held-out patients.
+        sizes: How many patients its class has.
+        class_sizes: How many each class has. A class of none is in every set.
     """
 
-    scale: Tensor = field(default_factory=lambda: torch.ones(()))
-    shift: Tensor = field(default_factory=lambda: torch.zeros(()))
-    smoothing: Tensor = field(default_factory=lambda: torch.zeros(()))
-    conformity: Tensor = field(default_factory=lambda: torch.empty(0))
-    weights: Tensor = field(default_factory=lambda: torch.empty(0))
-    tested: Tensor = field(default_factory=lambda: torch.zeros((), dtype=torch.bool))
-    shapes: Tensor = field(default_factory=lambda: torch.empty(0))
-    plan: Mapping[str, float] = field(default_factory=dict)
+    scale: Tensor = torch.ones(())
+    shift: Tensor = torch.zeros(())
+    smoothing: Tensor = torch.zeros(())
+    conformity: Tensor = torch.empty(0)
+    weights: Tensor = torch.empty(0)
+    sizes: Tensor = torch.empty(0)
+    class_sizes: Tensor = torch.zeros(())
 
     def logits(self, scores: Tensor) -> Tensor:
         """Calibrated logits `[n, outputs]`, for outputs that are equally common."""
@@ -65,22 +62,47 @@ class Calibration:
             return logits
         return ((1 - self.smoothing) * logits.softmax(dim=1) + self.smoothing / scores.shape[1]).log()
 
-    def threshold(self, coverage: float) -> float:
-        """The conformity that this share of new patients will reach; minus infinity with too few to tell."""
-        if not 0 < coverage < 1:
-            raise InputError(f"coverage={coverage} must lie between 0 and 1, such as 0.9.")
-        order = self.conformity.argsort()
-        ranks = self.weights[order].double().cumsum(dim=0).numpy()
-        allowed = (1 - coverage) * (self.weights.sum().item() + 1)  # How many held-out patients may fall outside.
-        if allowed < 1 - 1e-6 or not len(ranks):
-            return -np.inf
-        return float(np.interp(allowed, ranks, self.conformity[order].numpy()))
+    def set_thresholds(self, coverage: float) -> Tensor:
+        """For each class, the probability from which it is in a prediction set.
+
+        Scores favour the classes with more examples, so those cannot vouch for a small one. Classes of similar size
+        share a threshold (Ding et al., 2023). If they have too few patients, the smaller classes join them.
+        """
+        found = torch.empty(self.class_sizes.shape, dtype=torch.float64)
+        for size in self.class_sizes.unique():
+            no_larger = self.sizes <= _SIMILAR * size
+            for rows in no_larger & (_SIMILAR * self.sizes >= size), no_larger:
+                if (threshold := conformal_quantile(self.conformity[rows], self.weights[rows], coverage)) > -np.inf:
+                    break
+            found[self.class_sizes == size] = threshold
+        return found
+
+
+def conformal_quantile(values: Tensor, weights: Tensor, coverage: float) -> float:
+    """The value that this proportion of new patients will reach; minus infinity with too few patients to tell.
+
+    The `weights` of one patient's `values` sum to 1.
+    """
+    if not 0 < coverage < 1:
+        raise InputError(f"coverage={coverage} must lie between 0 and 1, such as 0.9.")
+    order = values.argsort()
+    ranks = weights[order].double().cumsum(dim=0).numpy()
+    allowed = (1 - coverage) * (weights.sum().item() + 1)  # How many held-out patients may fall outside.
+    if allowed < 1 - 1e-6 or not len(ranks):
+        return -np.inf
+    return float(np.interp(allowed, ranks, values[order].numpy()))
+
+
+def patient_weights(units: np.ndarray) -> Tensor:
+    """A weight for each row, such that the rows of each unit sum to 1."""
+    _, unit, counts = np.unique(units, return_inverse=True, return_counts=True)
+    return torch.from_numpy(1 / counts[unit])
 
 
 def tied(scores: Tensor) -> bool:
     """Whether scores `[n, classes]` differ between the classes by rounding errors alone."""
-    spread = (scores - scores.mean(dim=1, keepdim=True)).square().mean().sqrt()
-    return bool(spread <= ROUNDING * scores.abs().max().clamp(min=1))
+    deviation = (scores - scores.mean(dim=1, keepdim=True)).square().mean().sqrt()
+    return bool(deviation <= ROUNDING * scores.abs().max().clamp(min=1))
 
 
 def fitted_scale(
@@ -112,13 +134,13 @@ def fitted_scale(
 
 
 def estimated_prevalence(probabilities: Tensor) -> Tensor:
-    """The class shares that best explain probabilities `[n, classes]` made for equal shares (Saerens et al., 2002).
+    """The prevalences that best explain probabilities `[n, classes]` made for equal ones (Saerens et al., 2002).
 
-    One imagined input of each class keeps every share above 0.
+    One imagined input of each class keeps every proportion above 0.
     """
     count, classes = probabilities.shape
-    shares = probabilities.new_full((classes,), 1 / classes)
+    proportions = probabilities.new_full((classes,), 1 / classes)
     for _ in range(200):
-        weighted = probabilities * shares
-        shares = ((weighted / weighted.sum(dim=1, keepdim=True)).sum(dim=0) + 1) / (count + classes)
-    return shares
+        weighted = probabilities * proportions
+        proportions = ((weighted / weighted.sum(dim=1, keepdim=True)).sum(dim=0) + 1) / (count + classes)
+    return proportions

@@ -1,38 +1,31 @@
 """Any number of findings a sample."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress
-from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
 from metamed.nn.functional import ridge
-from metamed.targets.base import Embedder, Labels, Model, Request, Target, Tensors
-from metamed.targets.calibration import ROUNDING, Calibration, HeldOut, fitted_scale
-from metamed.targets.weights import check_shares
+from metamed.targets.base import Embedder, KnownOutputs, Labels, Target, Tensors
+from metamed.targets.calibration import ROUNDING
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
 from tasksets.episode import Samples
-from tasksets.labels.findings import findings_in, label_of, multi_hot
+from tasksets.labels.findings import findings_in, multi_hot
 
 _PENALTY = 8.0
 
 
 class Findings(Target):
-    """Each finding is posed as two classes, so any learner will do: `y` is `[absent, present]`, `[n, 2 * findings]`.
+    """Each finding is encoded as two classes, so any learner will do: `y` is `[absent, present]`, `[n, 2 * findings]`.
 
     The two weigh equally. A ridge regression on the training rows knows the training findings, and is averaged with
     the learner by how many cases of the finding each has seen.
     """
 
-    name = "multilabel"
-    offers = frozenset(
-        {"predict", "predict_proba", "scores", "rank", "unusual", "nearest", "prevalence="}
-        | {"explain", "drift", "export", "per_patient=", "sensitivity=", "threshold="}
-    )
+    name = label_type = "multilabel"
     weight: Tensor  # [d, known]
     bias: Tensor
     cases: Tensor
@@ -73,15 +66,15 @@ class Findings(Target):
         for fold in folds.unique() if known else ():
             weight, bias = fitted(folds != fold)
             held[folds == fold] = x[folds == fold] @ weight + bias
-        (weight, bias), (middle, spread) = fitted(folds >= 0), borders(held, y)
-        self.weight, self.bias = weight / spread, (bias - middle) / spread
-        self.cases, self.facts = y.sum(dim=0), {"known": known}
+        (weight, bias), (middle, deviation) = fitted(folds >= 0), borders(held, y)
+        self.weight, self.bias = weight / deviation, (bias - middle) / deviation
+        self.cases, self.metadata = y.sum(dim=0), KnownOutputs(known)
 
     def support_statistics(self, learner: Embedder, support: Samples) -> Tensors:
-        """Each finding's place among the known ones, and the share that training has in its answer."""
-        places = torch.from_numpy(pd.Index(self.known).get_indexer(list(support.classes))).to(support.y.device)
-        before = torch.cat([self.cases, self.cases.new_zeros(1)])[places]
-        return {"known": places, "share": before / (before + support.y.sum(dim=0)).clamp(min=1e-6)}
+        """Each finding's index among the known ones, and the weight that training has in its answer."""
+        indices = torch.from_numpy(pd.Index(self.known).get_indexer(list(support.classes))).to(support.y.device)
+        before = torch.cat([self.cases, self.cases.new_zeros(1)])[indices]
+        return {"known": indices, "share": before / (before + support.y.sum(dim=0)).clamp(min=1e-6)}
 
     def encode_targets(self, learner: Embedder, statistics: Tensors, samples: Samples) -> Samples:
         return replace(samples, y=_two_sided(samples.y))
@@ -94,9 +87,6 @@ class Findings(Target):
         return torch.lerp(
             own, torch.addmm(self.bias, learner.encoder(inputs), self.weight)[:, statistics["known"]], share
         )
-
-    def link(self, logits: Tensor, shares: Tensor) -> Tensor:
-        return (logits + shares.logit()).sigmoid()
 
     def least_squares_y(self, y: Tensor) -> Tensor:
         """Fisher's coding, with which least squares finds his discriminant."""
@@ -115,48 +105,19 @@ class Findings(Target):
         areas = (pairs * ordered).sum(dim=(0, 1)) / pairs.sum(dim=(0, 1))
         return areas.nanmean().nan_to_num(0.5)
 
-    def calibrate(self, model: Model, held_out: Callable[[], HeldOut], facts: Mapping[str, Any]) -> Calibration:
-        """A border for each finding, and one temperature for all."""
-        held, own = held_out(), 1 - model.scorer.state["statistics.share"].float().cpu()
-        y = held.y
-        shift, spread = borders(held.scores, y) if len(y) else (0, 1)
-        shift, spread = own * shift, spread**own
-        scores, sides = (held.scores - shift) / spread, torch.cat([1 - y, y], dim=1)
-        shares = sides / sides.sum(dim=0).clamp(min=1) * (y.any(dim=0) & ~y.all(dim=0)).repeat(2)
-        weights, scale = shares.unflatten(1, (2, -1)).sum(dim=1).flatten(), 1.0
-        if weights.any():
-            pairs, truth = (torch.stack(each, dim=2).flatten(0, 1) for each in [(0 * scores, scores), (1 - y, y)])
-            scale = fitted_scale(pairs, truth, len(set(held.units)), 1.5, weights / weights.mean())
-        return Calibration(scale / spread, shift)
-
-    def prevalence(self, asked: Mapping[str, float], outputs: Sequence[str]) -> dict[str, float]:
-        check_shares(asked, outputs)
-        return {name: asked.get(name, 0.5) for name in outputs}
-
-    def answer(self, model: Model, scores: Tensor) -> list[list[str]]:
-        return [list(compress(model.classes, row)) for row in (model.probabilities(scores) > 0.5).tolist()]
-
-    def columns(self, model: Model, cohort: Cohort, scores: Tensor, request: Request) -> pd.DataFrame:
-        columns = {"prediction": list(map(label_of, self.answer(model, scores))), "unusual": model.unusual(cohort)}
-        each = pd.DataFrame(model.probabilities(scores).numpy(), columns=[f"p({name})" for name in model.classes])
-        return pd.DataFrame(columns).join(each.round(4))
-
-    def assumption(self, model: Model) -> str:
-        even = "Probabilities assume that each finding is as often there as not."
-        return even if model.options.prevalence is None else super().assumption(model)
-
 
 def borders(scores: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """From held-out scores: for each finding, the midpoint between its two sides, and their spread. A finding that
-    lacks a side, or whose scores are all tied, gets 0 and 1.
+    """For each finding, the midpoint between the held-out scores of its two sides, and their standard deviation.
+
+    A finding that lacks a side, or whose scores are all tied, gets 0 and 1.
     """
     usable, counts = y.any(dim=0) & ~y.all(dim=0), y.sum(dim=0)
     cases, others = ((side * scores).sum(dim=0) / side.sum(dim=0).clamp(min=1) for side in (y, 1 - y))
-    spread = scores.std(dim=0, correction=0)
-    usable &= spread > ROUNDING * scores.abs().amax(dim=0).clamp(min=1)
+    deviation = scores.std(dim=0, correction=0)
+    usable &= deviation > ROUNDING * scores.abs().amax(dim=0).clamp(min=1)
     # The mean of a few cases says little, so it is drawn towards the others'.
     middle = others + (cases - others).clamp(min=0) * counts / (counts + 1) / 2
-    return middle.where(usable, 0), spread.where(usable, 1)
+    return middle.where(usable, 0), deviation.where(usable, 1)
 
 
 def contrast(scores: Tensor) -> Tensor:

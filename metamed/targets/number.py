@@ -1,8 +1,7 @@
 """One number a sample."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,38 +10,24 @@ import torch
 from torch import Tensor
 
 from metamed.nn.functional import ridge
-from metamed.targets.base import Embedder, Labels, Model, Request, Target, Tensors
-from metamed.targets.calibration import Calibration, HeldOut
+from metamed.targets.base import Embedder, KnownOutputs, Labels, Target, Tensors
 from tasksets.cohort import Cohort
 from tasksets.episode import Samples
 from tasksets.inputs.base import Rows
 
 _PENALTY = 2.0
-_ENOUGH = 19  # Held-out patients, for a 95% interval.
 _WIDEST = 12.0  # In float32 the two sides of a larger number could not be told from 0 and 1.
 
 
 class Number(Target):
-    """A learner is left what a linear trend and the support set's mean do not explain, in units of its size.
+    """The learner predicts the residual that a linear trend and the support set's mean leave, standardised.
 
     The trend is fitted to the training rows, where the encoder has fixed features. A learner that `regresses` gets
     `y [n, 1]`. Any other gets two soft classes, low and high, whose log odds are the number.
     """
 
-    name = "number"
-    offers = frozenset(
-        {
-            "predict",
-            "predict_interval",
-            "scores",
-            "unusual",
-            "nearest",
-            "explain",
-            "drift",
-            "export",
-            "per_patient=",
-        }
-    )
+    name = label_type = "number"
+    reads_vectors = False  # The trend is one of the plain vectors.
     weight: Tensor  # [d, 1]
     bias: Tensor
     unit: Tensor
@@ -67,7 +52,7 @@ class Number(Target):
             x = learner.embed(cohort, learner.encoder.plain_vectors)
             self.weight = _trend(x, y, patients)
             rest = y - x @ self.weight
-        self.bias, self.facts = _means(rest, patients).mean(dim=0), {"known": ["value"]}
+        self.bias, self.metadata = _means(rest, patients).mean(dim=0), KnownOutputs(["value"])
         within, _ = _variances(rest, patients)
         self.unit = _usable((within if within > 1e-6 * rest.var(correction=0) else rest.var(correction=0)).sqrt())
 
@@ -108,33 +93,11 @@ class Number(Target):
 
         return {"errors": [errors(k) for k in sorted({0, 1, 2, 3, 5, 10, 20, shots}) if k <= shots]}
 
-    def calibrate(self, model: Model, held_out: Callable[[], HeldOut], facts: Mapping[str, Any]) -> Calibration:
-        """From held-out errors, or from validation's with no more shots, if those are of more patients."""
-        held = held_out()
-        _, place, rows = np.unique(held.units, return_inverse=True, return_counts=True)
-        errors, weights = (held.scores - held.y).abs()[:, 0], torch.from_numpy(1 / rows[place])
-        usable = (each for each in facts.get("errors", []) if each["shots"] <= held.total)
-        validated = max(usable, key=itemgetter("shots"), default=None)
-        if validated and len(rows) < min(validated["patients"], _ENOUGH):
-            errors = torch.tensor(validated["quantiles"])
-            weights = torch.full_like(errors, validated["patients"] / len(errors), dtype=torch.float64)
-        if len(errors) > 1:
-            # A new patient may be as far off in all records as the worst one here is (Lee et al., 2023).
-            others = weights.index_fill(0, errors.argmax(), 0)
-            weights = (others * (weights.sum() - 1) / others.sum()).index_fill(0, errors.argmax(), 1)
-        return Calibration(conformity=-errors, weights=weights)
-
-    def answer(self, model: Model, scores: Tensor) -> np.ndarray:
+    def answer(self, model: Any, scores: Tensor) -> np.ndarray:  # BRIDGE
         return scores[:, 0].double().numpy()
 
-    def intervals(self, model: Model, scores: Tensor, coverage: float) -> np.ndarray:
-        """The lower and upper bounds, `[n, 2]`."""
-        return scores.double().numpy() + model.calibration.threshold(coverage) * np.array([1, -1])
-
-    def columns(self, model: Model, cohort: Cohort, scores: Tensor, request: Request) -> pd.DataFrame:
-        low, high = self.intervals(model, scores, request.coverage).T
-        columns = {"prediction": self.answer(model, scores), "low": low, "high": high}
-        return pd.DataFrame(columns | {"unusual": model.unusual(cohort)})
+    def intervals(self, model: Any, scores: Tensor, coverage: float) -> np.ndarray:  # BRIDGE
+        return model.intervals(scores, coverage)
 
     def _expected(self, learner: Embedder, inputs: Tensor) -> Tensor | float:
         return learner.encoder.plain_vectors(inputs).detach() @ self.weight if self.weight.numel() else 0.0

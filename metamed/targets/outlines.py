@@ -1,6 +1,6 @@
 """From a predictor's scores at points to whole masks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.nn import functional
 from tqdm.auto import tqdm
 
-from metamed.targets.calibration import Calibration
 from metamed.targets.shapes import Shape, field_of
 from tasksets.cohort import Cohort
 from tasksets.inputs.locations import Locations, centres
@@ -40,15 +39,26 @@ class Plan(NamedTuple):
     cleaned: bool = True
 
 
-_WITH_NO_SHAPES = Plan(smoothing=0.7)  # For a predictor with no examples, or of format 1.
+class MaskCalibration(NamedTuple):
+    """What turns a predictor's scores into masks. The defaults are for one with no examples.
+
+    Attributes:
+        scale: The factor on the scores.
+        shapes: Each organ's `Shape.packed`.
+        plan: The fields of a `Plan`.
+    """
+
+    scale: Tensor = torch.ones(())
+    shapes: Tensor = torch.empty(0)
+    plan: Mapping[str, Any] = Plan(smoothing=0.7)._asdict()
 
 
-def segment(scorer: Any, calibration: Calibration, cohort: Cohort) -> Iterator[Volume | Mask]:
+def segment(scorer: Any, calibration: MaskCalibration, cohort: Cohort) -> Iterator[Volume | Mask]:
     """Every frame is scored, with no hint of where an organ lies."""
     source = cohort.source.as_pictures("Masks")
     values = np.array(scorer.classes).astype(np.int64)
     values = values.astype(np.int32) if values.max() < 2**31 else values
-    plan = Plan(**calibration.plan) if calibration.plan else _WITH_NO_SHAPES  # type: ignore[arg-type]
+    plan = Plan(**calibration.plan)
     shapes = list(map(Shape.unpacked, calibration.shapes))
     for place in tqdm(range(len(cohort)), "Outlining", disable=None, delay=1, leave=False):
         grey = source.frames(cohort.rows[place], scorer.encoder.window).mean(axis=-1)

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metamed.targets.calibration import Calibration
 from metamed.targets.outlines import (
+    MaskCalibration,
     Plan,
     adjusted,
     as_shares,
@@ -37,7 +37,7 @@ _MOST_LEFT_OUT, _MOST_SHAPES = 3, 20
 Trial = Callable[[Plan], float]  # A plan's Dice coefficient on one example.
 
 
-def planned(scorer: Any, cohort: Cohort, points: Cohort) -> Calibration:
+def planned(scorer: Any, cohort: Cohort, points: Cohort) -> MaskCalibration:
     """The scale of the scores, the organs' shapes and the plan, from outlined examples and their `points`."""
     examples = _Examples(scorer, cohort, points)
     plan, trials = Plan(), list(examples.trials())
@@ -46,7 +46,7 @@ def planned(scorer: Any, cohort: Cohort, points: Cohort) -> Calibration:
         best = max((plan._replace(**{name: value}) for value in values), key=dice)  # type: ignore[arg-type]
         plan = best if dice(best) > dice(plan) + _LEAST_GAIN else plan
     shapes = torch.stack([shape.packed() for shape in examples.shapes(np.ones(len(cohort), bool))])
-    return Calibration(torch.tensor(examples.scale(scorer(examples.inputs))), shapes=shapes, plan=plan._asdict())
+    return MaskCalibration(torch.tensor(examples.scale(scorer(examples.inputs))), shapes, plan._asdict())
 
 
 class _Examples:

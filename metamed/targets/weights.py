@@ -14,7 +14,7 @@ def balancing(y: Tensor) -> Tensor:
     return weights / weights.mean()
 
 
-def check_shares(given: Mapping[str, float], outputs: Sequence[str]) -> None:
+def check_prevalences(given: Mapping[str, float], outputs: Sequence[str]) -> None:
     for name in set(given) - set(outputs):
         raise unknown("class", name, outputs)
     if not all(0 < share < 1 for share in given.values()):
@@ -22,8 +22,8 @@ def check_shares(given: Mapping[str, float], outputs: Sequence[str]) -> None:
 
 
 def shares_of(given: Mapping[str, float], classes: Sequence[str]) -> dict[str, float]:
-    """A share for every class. Those not `given` divide what is left equally."""
-    check_shares(given, classes)
+    """A prevalence for every class. Those not `given` divide what is left equally."""
+    check_prevalences(given, classes)
     rest, left = len(classes) - len(given), 1 - sum(given.values())
     if left <= 0 if rest else abs(left) > 0.02:
         raise InputError(f"The prevalences {dict(given)} must sum to 1 over all classes.")

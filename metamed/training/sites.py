@@ -1,8 +1,8 @@
-"""Learning how far to trust a support set, on episodes from sites that the prior has left out."""
+"""Learning the adaptation settings, on episodes from sites that the prior has left out."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from metamed.core.modules import clone, outside_frozen
 from metamed.learners.base import Learner, balanced_sample
 from metamed.nn.fitted import Fitted
-from metamed.scorers.trust import Site, Trust, coverage, preferences
+from metamed.scorers.site import AdaptationSettings, Site, coverage, preferences
 from metamed.targets.calibration import fitted_scale
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -26,14 +26,14 @@ _FEWEST_FITTED, _MOST_FITTED_NUMBERS = 1200, 12_000_000  # Of the other sites' r
 _LOSS_AVERSION = 4  # A point lost at one site outweighs this many gained at another.
 _WORTHWHILE = 0.003  # The gain in balanced accuracy that bolder settings must show.
 _NEARLY = 0.1  # The share of the best gain that is given up for a larger penalty.
-_UNMOVED = Trust(100.0, typical=True)
+_UNMOVED = AdaptationSettings(100.0, typical=True)
 
 
 @dataclass
 class SiteTrial:
     """An episode at a left-out site. Its queries are all of the site's other patients."""
 
-    cell: tuple[str, int]  # The site and the shots.
+    cell: tuple[object, ...]  # Trials are averaged within a cell: by default, that of their site and shots.
     site: Site
     features: Tensor
     queries: Tensor
@@ -42,24 +42,24 @@ class SiteTrial:
     commonest: int = -1  # The class that makes up nearly all of the pool, if one does.
     _seen: dict[float, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
-    def scores(self, trust: Trust) -> Tensor:
+    def scores(self, settings: AdaptationSettings) -> Tensor:
         """As `Site.head` gives them, but from products that all settings share."""
-        if (align := self.site.alignment(trust)) not in self._seen:
-            frame, prior = self.site.frame(trust), self.site.prior
-            kernel = (self.features @ frame.basis.T - frame.basis @ frame.centre) / self.site.spread
+        if (align := self.site.alignment(settings)) not in self._seen:
+            frame, prior = self.site.frame(settings), self.site.prior
+            kernel = (self.features @ frame.basis.T - frame.basis @ frame.centre) / self.site.variance
             self._seen[align] = (
                 (prior(self.features) - frame.shift @ prior.weight)[self.queries],
                 kernel[self.queries],
             )
         known, kernel = self._seen[align]
-        return known + (kernel + trust.offset) @ self.site.dual(trust) + trust.learner * self.learned
+        return known + (kernel + settings.offset) @ self.site.dual(settings) + settings.learner * self.learned
 
-    def accuracies(self, settings: list[Trust]) -> dict[tuple[object, ...], Tensor]:
-        """Balanced accuracy under each of the settings, by cell.
+    def accuracies(self, candidates: list[AdaptationSettings]) -> dict[tuple[object, ...], Tensor]:
+        """Balanced accuracy under each of the candidate settings, by cell.
 
         A class may be missing from a support set by chance, or because the site has none. Both are scored.
         """
-        right = torch.stack([self.scores(trust) for trust in settings]).argmax(dim=2) == self.y.argmax(dim=1)
+        right = torch.stack([self.scores(settings) for settings in candidates]).argmax(dim=2) == self.y.argmax(dim=1)
         queried, shown = self.y.any(dim=0), self.site.y.any(dim=0)
         by_class = right.to(self.y) @ (self.y / self.y.sum(dim=0).clamp(min=1))
         cells: dict[tuple[object, ...], Tensor] = {self.cell: by_class[:, queried].mean(dim=1)}
@@ -69,13 +69,13 @@ class SiteTrial:
 
 
 @torch.no_grad()
-def learn_trust(learner: Learner, cohort: Cohort, seed: int) -> dict[str, dict[str, Any]]:
-    """A `Trust` for each coverage of the known classes that two or more sites could show."""
-    if "unlabelled=" not in learner.target.offers:
-        return {}
+def learn_site_settings(learner: Learner, cohort: Cohort, seed: int) -> dict[str, dict[str, Any]]:
+    """The `AdaptationSettings` for each coverage of the known classes that two or more sites could show."""
     sites = cohort.column("site").value_counts().sort_index().nlargest(_MOST_SITES).index
+    if len(sites) < 2 or learner.target.prior_rows(cohort.labelled(), 1) is None:
+        return {}
     by_case = defaultdict(list)
-    for name in tqdm(sites if len(sites) > 1 else [], "Leaving out sites", disable=None, delay=1, leave=False):
+    for name in tqdm(sites, "Leaving out sites", disable=None, delay=1, leave=False):
         for trial in _trials(learner, cohort, name, seed):
             by_case[coverage(int(trial.site.y.any(dim=0).sum()), trial.y.shape[1])].append(trial)
     return {case: _choose(trials)._asdict() for case, trials in by_case.items()}
@@ -131,11 +131,11 @@ def _trials(learner: Learner, cohort: Cohort, name: str, seed: int) -> Iterator[
 def _pool(labels: np.ndarray, index: int, rng: np.random.Generator) -> tuple[int, np.ndarray]:
     """A site's unlabelled rows: in any proportions, or as at a referral centre nearly all of the class returned."""
     counts = np.bincount(labels)
-    shares, commonest = rng.dirichlet(np.ones(len(counts))), -1
+    proportions, commonest = rng.dirichlet(np.ones(len(counts))), -1
     if index % 3:
         commonest = int(rng.choice(np.flatnonzero(counts >= np.median(counts[counts > 0]) / 4)))
-        shares = 0.05 * shares + 0.95 * (np.arange(len(counts)) == commonest)
-    probabilities = (shares / counts.clip(1))[labels]
+        proportions = 0.05 * proportions + 0.95 * (np.arange(len(counts)) == commonest)
+    probabilities = (proportions / counts.clip(1))[labels]
     return commonest, np.unique(rng.choice(len(labels), 100, p=probabilities / probabilities.sum()))
 
 
@@ -147,28 +147,32 @@ def _thinned(rows: np.ndarray, labels: np.ndarray, index: int, rng: np.random.Ge
     return rows[labels < (ways, None, 1, rng.integers(ways))[index % 4]]
 
 
-def _choose(trials: list[SiteTrial]) -> Trust:
-    def best(current: Trust, others: Iterable[Trust], for_pools: bool = False) -> Trust:
-        """A pool's settings must beat the `current` ones, for each class that the pool may be full of."""
-        settings = [current, *others]
-        by_cell = defaultdict(list)
-        for trial in trials:
-            for cell, accuracies in trial.accuracies([current if for_pools else _UNMOVED, *settings]).items():
-                by_cell[cell, trial.commonest * for_pools].append(accuracies)
-        accuracy = torch.stack([torch.stack(each).mean(dim=0) for each in by_cell.values()])
-        gains = accuracy[:, 1:] - accuracy[:, :1]
-        worth = torch.minimum(gains, _LOSS_AVERSION * gains).mean(dim=0)
-        worth[0] += _WORTHWHILE
-        # A few sites cannot tell settings of nearly equal worth apart, and the next site is unlike them all.
-        good = [i for i, each in enumerate(worth) if each >= worth.max() - _NEARLY * worth.max().abs()]
-        return settings[max(good, key=lambda i: (settings[i].penalty, worth[i]))]
-
+def _choose(trials: list[SiteTrial]) -> AdaptationSettings:
     grid = product([30.0, 10.0, 3.0, 1.0, 0.3], [0.0, 0.3], [True, False])
-    trust = best(_UNMOVED, (Trust(*each) for each in grid))
-    trust = best(trust, (trust._replace(learner=weight) for weight in (0.1, 0.3)))
-    scales = [
-        fitted_scale(each.scores(trust).cpu(), each.y.cpu(), len(each.y)) for each in trials[:: len(trials) // 12 + 1]
-    ]
-    trust = trust._replace(usual_shift=float(np.median([each.site.sure_shift for each in trials])))
-    trust = best(trust, (trust._replace(align=align) for align in (0.5, 1.0)), for_pools=True)
-    return best(trust, [trust._replace(reweigh=True)], for_pools=True)._replace(scale=float(np.median(scales)))
+    settings = _best(trials, [_UNMOVED, *(AdaptationSettings(*each) for each in grid)], _UNMOVED)
+    settings = _best(trials, [settings._replace(learner=weight) for weight in (0.0, 0.1, 0.3)], _UNMOVED)
+    some = trials[:: len(trials) // 12 + 1]
+    scale = np.median([fitted_scale(each.scores(settings).cpu(), each.y.cpu(), len(each.y)) for each in some])
+    usual_shift = np.median([each.site.sure_shift for each in trials])
+    settings = settings._replace(scale=float(scale), usual_shift=float(usual_shift))
+    # Using a pool must beat leaving it out, for each class that the pool may be full of.
+    by_pool = [replace(trial, cell=(*trial.cell, trial.commonest)) for trial in trials]
+    settings = _best(by_pool, [settings._replace(align=align) for align in (0.0, 0.5, 1.0)], settings)
+    return _best(by_pool, [settings, settings._replace(reweigh=True)], settings)
+
+
+def _best(
+    trials: list[SiteTrial], candidates: list[AdaptationSettings], baseline: AdaptationSettings
+) -> AdaptationSettings:
+    """The candidate that gains most over the baseline. The first is kept unless another is clearly better."""
+    by_cell = defaultdict(list)
+    for trial in trials:
+        for cell, accuracies in trial.accuracies([baseline, *candidates]).items():
+            by_cell[cell].append(accuracies)
+    accuracy = torch.stack([torch.stack(each).mean(dim=0) for each in by_cell.values()])
+    gains = accuracy[:, 1:] - accuracy[:, :1]
+    worth = torch.minimum(gains, _LOSS_AVERSION * gains).mean(dim=0)
+    worth[0] += _WORTHWHILE
+    # A few sites cannot tell settings of nearly equal worth apart, and the next site is unlike them all.
+    good = [i for i, each in enumerate(worth) if each >= worth.max() - _NEARLY * worth.max().abs()]
+    return candidates[max(good, key=lambda i: (candidates[i].penalty, worth[i]))]

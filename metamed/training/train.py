@@ -25,7 +25,7 @@ from metamed.training.callbacks import Callback
 from metamed.training.loop import Trainer
 from metamed.training.pooling import PoolingTeacher
 from metamed.training.run import Run, signature_of
-from metamed.training.sites import learn_trust
+from metamed.training.sites import learn_site_settings
 from metamed.training.updates import MakeOptimizer, MakeSchedule, precision_of
 from tasksets.audit import refuse_leakage
 from tasksets.cohort import Cohort
@@ -133,7 +133,7 @@ def train(
             facts: dict[str, Any] = {"scales": [], "errors": [], "site_settings": {}}
             if not drawn.made_up:
                 facts |= validation.calibration(learner) if validation else {}
-                facts["site_settings"] = learn_trust(learner, _by_task(drawn, cohort), seed)
+                facts["site_settings"] = learn_site_settings(learner, _by_task(drawn, cohort), seed)
         if teacher.steps:  # To begin only now would lengthen the vectors under the layers that were trained.
             teacher.teach(cohort, lessons - teacher.steps)
         plan |= {"pooling_steps": teacher.steps}

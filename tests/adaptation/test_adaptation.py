@@ -10,7 +10,7 @@ from torch import nn
 from toys import accuracy, blobs, first
 
 import metamed as mm
-from metamed.scorers.trust import Site, Trust
+from metamed.scorers.site import AdaptationSettings, Site
 from metamed.training.sites import SiteTrial
 
 
@@ -110,7 +110,7 @@ def test_a_new_class_beside_the_known_ones_harms_neither(learner):
 
 
 @pytest.mark.parametrize("shift", [0, 2.0])
-def test_trust_follows_how_far_sites_differ(shift):
+def test_the_correction_follows_how_far_sites_differ(shift):
     rest, site = blobs(3, 400, noise=1.2, sites=5, shift=shift).split(sites=["s3"])
     learner = mm.train(rest, steps=0)
     (support, queries), unadapted = first(site, 5), mm.adapt(site.take([]), learner)
@@ -121,13 +121,13 @@ def test_trust_follows_how_far_sites_differ(shift):
     assert accuracy(aligned, queries) - accuracy(unadapted, queries) > (0.08 if shift else -0.02)
 
 
-def test_trust_is_chosen_on_the_scores_that_the_predictor_gives(learner):
+def test_settings_are_chosen_on_the_scores_that_the_predictor_gives(learner):
     features, y = learner.embed(of(blobs(seed=1), 0, 1, 2, 3)).detach(), torch.eye(4).repeat(12, 1)
     site = Site(learner, features[:7], y[:7], features[10:] + 0.5)
-    trust = Trust(1.0, offset=0.3, align=1.0, reweigh=True)
-    weight, bias = site.head(trust)
+    settings = AdaptationSettings(1.0, offset=0.3, align=1.0, reweigh=True)
+    weight, bias = site.head(settings)
     trial = SiteTrial(("s", 1), site, features, torch.arange(48), y, torch.zeros(48, 4))
-    assert torch.allclose(trial.scores(trust), features @ weight + bias, atol=1e-5)
+    assert torch.allclose(trial.scores(settings), features @ weight + bias, atol=1e-5)
 
 
 def test_prevalence_is_bayes_rule_and_can_be_estimated():

@@ -10,6 +10,7 @@ from torch import nn
 from toys import blobs
 
 import metamed as mm
+from metamed.core.output import PrivateModelWarning
 
 
 def run(file, **feed):
@@ -35,10 +36,34 @@ def test_a_table_with_categories_and_gaps(learner, tmp_path):
 
 
 def test_a_loaded_predictor_needs_its_categories_named(tmp_path):
-    mm.adapt(mm.Cohort.read(ward(30))).save(tmp_path / "p")
+    """A model file names only the categories that several patients share. A graph that names others is private."""
+    frame = ward(30).assign(sex=["f"] * 15 + ["m"] * 14 + ["Intersex"])
+    mm.adapt(mm.Cohort.read(frame)).save(tmp_path / "p")
     with pytest.raises(mm.InputError, match=r'"sex".*cases='):
         mm.load(tmp_path / "p").export(tmp_path / "p.onnx")
-    assert mm.load(tmp_path / "p").export(tmp_path / "p.onnx", ward(9)) < 1e-5
+    with pytest.warns(PrivateModelWarning, match="category"):
+        assert mm.load(tmp_path / "p").export(tmp_path / "p.onnx", frame) < 1e-5
+    assert not (tmp_path / "p.onnx").stat().st_mode & 0o077
+
+
+def test_categories_match_as_written_and_in_any_case(tmp_path):
+    written = {"flu": "Former smoker", "gout": "Ödem der Füße", "well": "HIV-neg  (ELISA)"}
+    frame = ward(30).assign(sex=lambda rows: rows.label.map(written))[["fever", "sex", "label", "patient"]]
+    (predictor := mm.adapt(mm.Cohort.read(frame, features=["fever", "sex"]))).export(file := tmp_path / "p.onnx")
+    new = frame.head(7).assign(sex=[*written.values(), "fORMER sMOKER", "ÖDEM DER FÜSSE", "N/A", "other"])
+    found = run(file, numbers=new[["fever"]].to_numpy("float32"), categories=new[["sex"]].to_numpy(object))
+    assert np.allclose(found, predictor.predict_proba(new), atol=1e-5)
+
+
+def test_a_graph_keeps_the_threshold_of_a_calibrated_predictor(tmp_path):
+    few, many, new = (ward(count, seed, noise=2).drop(columns="sex") for seed, count in enumerate([15, 90, 60]))
+    validation = mm.Cohort.read(many.assign(patient="v" + many.patient))
+    predictor = mm.adapt(mm.Cohort.read(few)).calibrated(validation, sensitivity={"gout": 0.95})
+    predictor.export(file := tmp_path / "p.onnx")
+    numbers = new[list(predictor.learner.encoder.columns)].to_numpy("float32")
+    probabilities, decision = onnxruntime.InferenceSession(file).run(None, {"numbers": numbers})
+    assert np.array(predictor.classes)[decision.argmax(axis=1)].tolist() == predictor.predict(new)
+    assert (decision.argmax(axis=1) != probabilities.argmax(axis=1)).any()
 
 
 def test_a_number_from_a_loaded_predictor(tmp_path):

@@ -1,11 +1,20 @@
-from toys import GENERAL_LEARNERS, blobs
+import warnings
+
+from toys import blobs
 
 import metamed as mm
-from metamed.analysis.privacy import reasons_for_privacy
 
 
-def test_only_learners_that_keep_examples_are_private():
-    learners = {name: name for name in GENERAL_LEARNERS} | {"two parts": mm.LocalPrototypes(parts=2)}
-    predictors = {name: mm.adapt(blobs(2, 2), learner) for name, learner in learners.items()}
-    private = {name for name, each in predictors.items() if reasons_for_privacy(each.scorer, each.support)}
-    assert {"two parts", "local", "matching"} <= private and not {"ridge", "protonet", "maml", "feat"} & private
+class Silent(mm.ProtoNet):
+    """A subclass inherits no promise."""
+
+
+def test_a_file_is_private_unless_its_learner_declares_that_it_keeps_no_examples(tmp_path, monkeypatch):
+    monkeypatch.setitem(mm.LEARNERS._classes, "silent about its state", Silent)
+    private = set()
+    for name in ("ridge", "protonet", "maml", "feat", "local", "matching", "silent about its state"):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            mm.adapt(blobs(2, 2), name).save(tmp_path / name)
+        if caught and not (tmp_path / name).stat().st_mode & 0o077:
+            private.add(name)
+    assert private == {"local", "matching", "silent about its state"}

@@ -13,34 +13,45 @@ import torch
 from onnx import compose, helper
 from torch import Tensor, nn
 
-from metamed.analysis.export.inputs import Inputs, inputs_of
+from metamed.analysis.export.inputs import GraphInputs, inputs_of
 from metamed.analysis.summary import RESEARCH_ONLY
 from metamed.backbones.runtime import OPSET
 from metamed.core.modules import clone
-from metamed.core.output import PathLike, check_writable, replacing_all
-from metamed.targets.base import Model
+from metamed.core.output import PathLike, check_writable, replacing_all, warn_if_private
+from metamed.scorers import Scorer
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 
 _IR_VERSION = 9  # The oldest that has this set of operators, so that old runtimes open the file.
+Outputs = dict[str, Callable[[Tensor], Tensor]]
 
 
-def export(predictor: Model, path: PathLike, cases: Sequence[Cohort], private: bool) -> float:
-    """Write the graph, if it gives the predictor's answers. Returns the largest difference from those."""
+def export(
+    own: Scorer, outputs: Outputs, notes: dict[str, Any], path: PathLike, cases: Sequence[Cohort], reasons: list[str]
+) -> float:
+    """Write the graph, if its first output gives the predictor's answers. Returns the largest difference from those.
+
+    Args:
+        outputs: By name, functions of the scores.
+        notes: The graph's metadata.
+        reasons: Why the predictor holds a patient's data. With any, the file is its owner's alone.
+    """
     check_writable(path)
-    own, cpu = predictor.scorer, torch.device("cpu")
+    learner = clone(own.learner, torch.device("cpu")).requires_grad_(False).eval()
     state = {name: value.detach().cpu() for name, value in own.state.items()}
-    scorer = type(own)(clone(own.learner, cpu).requires_grad_(False).eval(), own.shots, state, own.label_statistics)
-    has_probabilities = "predict_proba" in scorer.learner.target.offers
-    answer: Callable[[Tensor], Tensor] = predictor.probabilities if has_probabilities else torch.clone
+    scorer, first = type(own)(learner, own.shots, state, own.label_statistics), next(iter(outputs.values()))
     with torch.no_grad():
         inputs = inputs_of(scorer.encoder, [each for each in cases if len(each)])
-        expected = np.concatenate([answer(own(prepared)).numpy() for _, prepared in inputs.probes])
-    name = "probabilities" if has_probabilities else "value"
+        expected = np.concatenate([first(own(prepared)).numpy() for _, prepared in inputs.probes])
+
+    def answers(raw: Tensor) -> list[Tensor]:
+        scores = scorer.logits(learner.to_device(inputs.prepare(raw[None])))
+        return [output(scores)[0].float() for output in outputs.values()]
+
     try:
-        model = _joined(inputs, lambda raw: answer(scorer.logits(scorer.learner.to_device(inputs.prepare(raw)))), name)
-        notes = inputs.notes | {"classes": predictor.classes, "prevalence": predictor.prevalence}
-        helper.set_model_props(model, {key: json.dumps(value, ensure_ascii=False) for key, value in notes.items()})
+        model = _joined(inputs, answers, list(outputs))
+        metadata = {key: json.dumps(value, ensure_ascii=False) for key, value in (inputs.notes | notes).items()}
+        helper.set_model_props(model, metadata)
         session = _session(content := model.SerializeToString())
         found = np.concatenate([session.run(None, feed)[0] for feed, _ in inputs.probes])
     except Exception as error:  # Exporters and runtimes fail in many ways.
@@ -48,29 +59,31 @@ def export(predictor: Model, path: PathLike, cases: Sequence[Cohort], private: b
             f'The learner "{own.learner.name}" on "{own.encoder.name}" cannot be written as ONNX: '
             f"{str(error).strip()[:300]} Use metamed serve."
         ) from error
-    difference = float(np.abs(found - expected).max())
-    if not difference <= inputs.tolerance * (1 if has_probabilities else expected.std()) + 1e-5 * abs(expected).max():
+    difference, unit = float(np.abs(found - expected).max()), 1 if "probabilities" in outputs else expected.std()
+    if not difference <= inputs.tolerance * unit + 1e-5 * abs(expected).max():
         raise InputError(
             f"The graph differs from the predictor by {difference:.3g}, so it was not saved. Use metamed serve."
         )
-    with replacing_all([path], [path] * private) as (scratch,):
+    reasons = [*reasons, *inputs.reasons_for_privacy]
+    with replacing_all([path], [path] * bool(reasons)) as (scratch,):
         scratch.write_bytes(content)
+    warn_if_private(path, reasons)
     return difference
 
 
 class _Traced(nn.Module):
     """A function's tensors become the graph's constants, so no part that it leaves unused is written."""
 
-    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, function: Callable[[Tensor], list[Tensor]]) -> None:
         super().__init__()
         self.function = function
 
-    def forward(self, one: Tensor) -> Tensor:
+    def forward(self, one: Tensor) -> list[Tensor]:
         torch._C._jit_set_onnx_log_enabled(False)  # The exporter has turned it on, and would print a graph that fails.
-        return self.function(one[None])[0].float()
+        return self.function(one)
 
 
-def _joined(inputs: Inputs, function: Callable[[Tensor], Tensor], name: str) -> onnx.ModelProto:
+def _joined(inputs: GraphInputs, function: Callable[[Tensor], list[Tensor]], names: list[str]) -> onnx.ModelProto:
     """The function is traced for one input and scanned over the batch, so no answer can depend on the others."""
     sets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", 3)]
     options: dict[str, Any] = {"opset_imports": sets, "ir_version": _IR_VERSION, "producer_name": "metamed"}
@@ -83,10 +96,10 @@ def _joined(inputs: Inputs, function: Callable[[Tensor], Tensor], name: str) -> 
     body = compose.add_prefix_graph(_inlined(onnx.load_from_string(file.getvalue()).graph), "each/", inplace=True)
     for order in (each.ints for node in body.node for each in node.attribute if each.name == "perm"):
         order[:] = [axis % len(order) for axis in order]  # The exporter leaves `movedim`'s axes negative.
-    nodes = [*inputs.graph.node, helper.make_node("Scan", ["raw"], [name], body=body, num_scan_inputs=1)]
+    nodes = [*inputs.graph.node, helper.make_node("Scan", ["raw"], names, body=body, num_scan_inputs=1)]
     width = body.output[0].type.tensor_type.shape.dim[0].dim_value or None
-    output = helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["n", width])
-    graph = helper.make_graph(nodes, "predictor", inputs.graph.input, [output], inputs.graph.initializer)
+    outputs = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["n", width]) for name in names]
+    graph = helper.make_graph(nodes, "predictor", inputs.graph.input, outputs, inputs.graph.initializer)
     return helper.make_model(graph, doc_string=RESEARCH_ONLY, **options)
 
 

@@ -5,6 +5,7 @@ from functools import singledispatch
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from onnx import GraphProto, TensorProto, helper, parser
 from torch import Tensor
@@ -14,13 +15,19 @@ from metamed.encoders.pictures.base import PictureEncoder
 from metamed.encoders.tabular import category_digest
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
+from tasksets.common.text import as_strings
 from tasksets.inputs.base import described
+from tasksets.inputs.table import TableRows
+from tasksets.sheets.columns import matching_all
 
 _MOST_ROWS, _MOST_PICTURES = 256, 4
+_COLUMN_TYPES, _SEEN = ("number", "category"), ["name", "text", "patient"]
+_PATIENTS_TO_NAME = 5
+_RARE_CATEGORY = f"it names a category that fewer than {_PATIENTS_TO_NAME} patients have"
 Feed = dict[str, np.ndarray]
 
 
-class Inputs(NamedTuple):
+class GraphInputs(NamedTuple):
     """The start of a graph, and how to test the whole.
 
     Attributes:
@@ -28,7 +35,8 @@ class Inputs(NamedTuple):
         prepare: From those to prepared inputs, in torch.
         probes: Arrays to feed the graph, each with the same inputs as the predictor prepares them.
         notes: What a client needs to know, by the name that it has in the file's metadata.
-        tolerance: How far the graph may be from the predictor: in probability, or as a share of a number's spread.
+        tolerance: How far the graph may be from the predictor: in probability, or in a number's standard deviations.
+        reasons_for_privacy: Why this part of the graph tells of single patients, if it does.
     """
 
     graph: GraphProto
@@ -36,10 +44,11 @@ class Inputs(NamedTuple):
     probes: list[tuple[Feed, Tensor]]
     notes: dict[str, Any]
     tolerance: float = 1e-3
+    reasons_for_privacy: Sequence[str] = ()
 
 
 @singledispatch
-def inputs_of(encoder: Encoder, cases: Sequence[Cohort]) -> Inputs:
+def inputs_of(encoder: Encoder, cases: Sequence[Cohort]) -> GraphInputs:
     """`cases` are real inputs to test with. Without any, synthetic ones are used."""
     raise _refusal(encoder)
 
@@ -53,7 +62,7 @@ def _refusal(encoder: Encoder) -> InputError:
 
 
 @inputs_of.register
-def _(encoder: PictureEncoder, cases: Sequence[Cohort]) -> Inputs:
+def _(encoder: PictureEncoder, cases: Sequence[Cohort]) -> GraphInputs:
     if "picture" not in encoder.kinds or not encoder.size or encoder.channels not in (1, 3):
         raise _refusal(encoder)
     if encoder.peak > 1.01:
@@ -85,89 +94,113 @@ def _(encoder: PictureEncoder, cases: Sequence[Cohort]) -> Inputs:
     window = f", of a CT in the window {encoder.window}" if encoder.window else ""
     notes = {"pictures": f"RGB bytes as a viewer shows them{window}"}
     # In int8, a change in the last bits of the resized pixels moves a probability by a few hundredths.
-    return Inputs(graph, encoder.prepare_pixels, probes, notes, tolerance=0.1)
+    return GraphInputs(graph, encoder.prepare_pixels, probes, notes, tolerance=0.1)
 
 
 @inputs_of.register
-def _(encoder: Embeddings, cases: Sequence[Cohort]) -> Inputs:
+def _(encoder: Embeddings, cases: Sequence[Cohort]) -> GraphInputs:
     width = sum(encoder.whitening.parts)
     rows = encoder.prepare(_some(cases[0])) if cases else torch.from_numpy(np.eye(8, width, dtype=np.float32))
     graph = parser.parse_graph(
         f"vectors (float[n, {width}] numbers) => (float[n, {width}] raw) {{raw = Identity(numbers)}}"
     )
-    return Inputs(graph, lambda raw: raw, [({"numbers": rows.numpy()}, rows)], {})
+    return GraphInputs(graph, lambda raw: raw, [({"numbers": rows.numpy()}, rows)], {})
 
 
 @inputs_of.register
-def _(encoder: Tabular, cases: Sequence[Cohort]) -> Inputs:
+def _(encoder: Tabular, cases: Sequence[Cohort]) -> GraphInputs:
     """Numbers as float32, NaN where missing; and categories as text, empty where missing."""
-    columns = {
-        name: [column for column, of in encoder.columns.items() if of == kind]
-        for name, kind in {"numbers": "number", "categories": "category"}.items()
-    }
-    types = {"numbers": TensorProto.FLOAT, "categories": TensorProto.STRING}
-    columns, codes = {name: some for name, some in columns.items() if some}, _category_codes(encoder, cases)
-    joined = [column for some in columns.values() for column in some]
-    options: dict[str, Any] = {
-        "keys_strings": list(codes),
-        "values_floats": list(codes.values()),
-        "default_float": -2.0,
-    }
-    nodes = [
-        *[helper.make_node("LabelEncoder", ["categories"], ["codes"], domain="ai.onnx.ml", **options)]
-        * ("categories" in columns),
+    numbers, categories = ([name for name, of in encoder.columns.items() if of == kind] for kind in _COLUMN_TYPES)
+    columns = {name: some for name, some in {"numbers": numbers, "categories": categories}.items() if some}
+    seen = [_categories_in(each, encoder, categories) for each in cases]
+    codes, reasons = _category_codes(encoder, pd.concat([pd.DataFrame(columns=_SEEN), *seen]))
+    graph = _rows_graph(columns, [(numbers + categories).index(name) for name in encoder.columns], codes)
+    probes = []
+    for each in map(_some, cases):
+        feed = {"numbers": encoder.frame(each)[numbers].to_numpy(np.float32), "categories": _written(each, categories)}
+        probes.append(({name: feed[name] for name in columns}, encoder.prepare(each)))
+    probes = probes or [_made_up_rows(encoder, columns, codes)]
+    return GraphInputs(graph, lambda raw: raw, probes, columns, reasons_for_privacy=reasons)
+
+
+def _rows_graph(columns: dict[str, list[str]], order: list[int], codes: dict[str, float]) -> GraphProto:
+    """From the arrays that `columns` names to one of numbers and codes, whose columns are in this order."""
+    types, nodes = {"numbers": TensorProto.FLOAT, "categories": TensorProto.STRING}, []
+    if "categories" in columns:
+        table: dict[str, Any] = {"keys_strings": list(codes), "values_floats": list(codes.values())}
+        nodes = [
+            helper.make_node("Constant", [], ["flat"], value_ints=[-1]),
+            helper.make_node("Reshape", ["categories", "flat"], ["cells"]),
+            # "C" is the one locale that every system has. It lowers the letters A to Z alone.
+            helper.make_node("StringNormalizer", ["cells"], ["lowered"], case_change_action="LOWER", locale="C"),
+            helper.make_node("LabelEncoder", ["lowered"], ["coded"], domain="ai.onnx.ml", default_float=-2.0, **table),
+            helper.make_node("Shape", ["categories"], ["shape"]),
+            helper.make_node("Reshape", ["coded", "shape"], ["codes"]),
+        ]
+    nodes += [
         helper.make_node("Concat", [name.replace("categories", "codes") for name in columns], ["joined"], axis=1),
-        helper.make_node("Constant", [], ["order"], value_ints=list(map(joined.index, encoder.columns))),
+        helper.make_node("Constant", [], ["order"], value_ints=order),
         helper.make_node("Gather", ["joined", "order"], ["raw"], axis=1),
     ]
     given = [helper.make_tensor_value_info(name, types[name], ["n", len(some)]) for name, some in columns.items()]
-    raw = helper.make_tensor_value_info("raw", TensorProto.FLOAT, ["n", len(joined)])
-    probes = []
-    for each in map(_some, cases):
-        frame = encoder.frame(each)
-        feed = {"numbers": frame[columns.get("numbers", [])].to_numpy(np.float32)}
-        feed["categories"] = frame[columns.get("categories", [])].to_numpy(object, na_value="")
-        probes.append(({name: feed[name] for name in columns}, encoder.prepare(each)))
-    probes = probes or [_made_up_rows(encoder, columns, codes)]
-    return Inputs(helper.make_graph(nodes, "rows", given, [raw]), lambda raw: raw, probes, columns)
+    raw = helper.make_tensor_value_info("raw", TensorProto.FLOAT, ["n", len(order)])
+    return helper.make_graph(nodes, "rows", given, [raw])
 
 
 def _some(cohort: Cohort) -> Cohort:
     return cohort.take(np.arange(min(len(cohort), _MOST_ROWS)))
 
 
-def _category_codes(encoder: Tabular, cases: Sequence[Cohort]) -> dict[str, float]:
-    """The digest of each spelling. A model keeps few categories' names, so the rest have to come from cases."""
-    texts = [encoder.frame(each).select_dtypes(exclude="number") for each in cases]
-    names = {name for some in encoder.facts["categories"].values() for name in some}
-    names |= {name for frame in texts for _, column in frame.items() for name in column.dropna().unique()}
-    found, used = set(map(category_digest, names)), set()
-    for place, (column, kind) in enumerate(encoder.columns.items()):
-        levels = set(encoder.levels[encoder.sources == place].tolist()) - {-1} if kind == "category" else set()
-        if unnamed := len(levels - found):
+def _written(cohort: Cohort, columns: list[str]) -> np.ndarray:
+    """The cells `[n, columns]` as their sheet has them, and as a client will send them."""
+    if not isinstance(cohort.source, TableRows) or not columns:
+        return np.empty((len(cohort), 0), object)
+    cells = cohort.source.cells.frame.iloc[cohort.rows]
+    found = matching_all(columns, cells.columns.tolist())
+    return np.stack([as_strings(cells[found[name]]).to_numpy(object, na_value="") for name in columns], axis=1)
+
+
+def _categories_in(cohort: Cohort, encoder: Tabular, columns: list[str]) -> pd.DataFrame:
+    """A row for each cell of these columns: its category's name or "", its text as written, and its patient."""
+    names = encoder.frame(cohort)[columns].to_numpy(object, na_value="")
+    patients = cohort.column("patient").to_numpy().repeat(len(columns))
+    return pd.DataFrame(dict(zip(_SEEN, (names.ravel(), _written(cohort, columns).ravel(), patients), strict=True)))
+
+
+def _category_codes(encoder: Tabular, seen: pd.DataFrame) -> tuple[dict[str, float], list[str]]:
+    """The digest of each spelling that the graph knows, and why the graph is private, if it is.
+
+    A model keeps only the names of categories that several patients share, so the rest have to be `seen` in cases.
+    """
+    shared = {name for some in encoder.metadata.categories.values() for name in some}
+    by_digest, used = {category_digest(name): name for name in {*shared, *seen.name}}, set()
+    for index, (column, kind) in enumerate(encoder.columns.items()):
+        levels = set(encoder.levels[encoder.sources == index].tolist()) - {-1} if kind == "category" else set()
+        if unnamed := len(levels - by_digest.keys()):
             raise InputError(
                 f"The graph needs the names of the categories in {listed([column])}, and the model keeps {unnamed} of "
                 "them only as digests. Give cases that show them all, such as its examples, as cases=."
             )
-        used |= levels
-    spellings = (
-        form
-        for name in names
-        if category_digest(name) in used
-        for form in (name, name.lower(), name.upper(), name.title())
-    )
-    return {"": np.nan} | {form: float(category_digest(form)) for form in sorted(spellings)}
+        used |= {by_digest[level] for level in levels}
+    seen = seen[seen.name.isin([*used, ""])]
+    spellings = {form: name for name in sorted(used) for form in (name, name.upper(), name.title(), name.capitalize())}
+    spellings |= dict.fromkeys(["", "na", "n/a", "nan", "null", "?"], "") | dict(zip(seen.text, seen.name, strict=True))
+    # As the graph lowers them: bytes know the letters A to Z alone.
+    lowered = {text.encode().lower().decode(): name for text, name in spellings.items()}
+    codes = {text: float(category_digest(name)) if name else np.nan for text, name in lowered.items()}
+    patients = seen.groupby("name").patient.nunique()
+    names_a_patient = any(patients[name] < _PATIENTS_TO_NAME for name in used - shared)
+    return codes, [_RARE_CATEGORY] * names_a_patient
 
 
 def _made_up_rows(encoder: Tabular, columns: dict[str, list[str]], codes: dict[str, float]) -> tuple[Feed, Tensor]:
-    """Numbers around their means, and any categories."""
+    """Numbers around their means, and any categories, some with a capital."""
     rng, plain = np.random.default_rng(0), encoder.levels.isnan()
     mean, scale = encoder.mean[plain].numpy(), encoder.scale[plain].numpy()
     numbers = rng.normal(mean, 1 / np.where(scale > 0, scale, 1), (_MOST_ROWS, len(mean))).astype(np.float32)
+    codes = codes | {text.encode().capitalize().decode(): code for text, code in codes.items()}
     texts = rng.choice(list(codes), (_MOST_ROWS, len(columns.get("categories", [])))).astype(object)
-    rows, is_number = (
-        np.empty((_MOST_ROWS, len(encoder.columns)), np.float32),
-        np.array(list(encoder.columns.values())) == "number",
-    )
+    rows = np.empty((_MOST_ROWS, len(encoder.columns)), np.float32)
+    is_number = np.array(list(encoder.columns.values())) == "number"
     rows[:, is_number], rows[:, ~is_number] = numbers, np.vectorize(codes.get, [float])(texts)
     return {name: {"numbers": numbers, "categories": texts}[name] for name in columns}, torch.from_numpy(rows)

@@ -14,6 +14,7 @@ from metamed.core.registry import register
 from metamed.encoders.base import Encoder
 from metamed.encoders.phenotypes import Phenotypes
 from metamed.learners.base import Learner, State
+from metamed.learners.prior import PriorMetadata
 from metamed.learners.terms.evidence import Evidence, lengths
 from metamed.learners.terms.known import KnownClasses
 from metamed.learners.terms.profiles import Lookup, Profiles, mentioned
@@ -48,7 +49,7 @@ class Differential(Learner):
 
     @property
     def known(self) -> list[str]:
-        return self.training_classes.names if self.prior.facts else []
+        return [] if self.prior.metadata.named is None else self.training_classes.names
 
     def set_target(self, cohort: Cohort) -> None:
         if not self.is_usual_for(cohort):
@@ -79,7 +80,7 @@ class Differential(Learner):
     def fit_prior(self, cohort: Cohort) -> None:
         """The training classes' profiles take the place of a regression onto them."""
         self._remember(cohort)
-        self.prior.facts = {"named": cohort.reading.named_labels}
+        self.prior.metadata = PriorMetadata(named=cohort.reading.named_labels)
         self.prior.note_patients(cohort)
 
     def _remember(self, cohort: Cohort) -> None:

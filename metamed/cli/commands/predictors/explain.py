@@ -29,7 +29,6 @@ def explain(
         raise InputError(f"{out} is not an empty folder, and what it holds could be lost. Choose another name.")
     arguments.run_plugins(plugins)
     predictor = arguments.predictor(file, device)
-    predictor.target.require("explain")
     cohort = predictor.read(inputs, **predictions.for_inputs(reading))
     arguments.tell(*cohort.reading.notes)
     maps = explanations.write(predictor, cohort, of, grid, out)

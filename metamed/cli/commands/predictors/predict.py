@@ -39,6 +39,7 @@ def predict(
     reading: Reading,
 ) -> None:
     """Label new inputs: a row for each, with a `prediction` column."""
+    from metamed.adaptation.presentation import assumption
     from metamed.cli import arguments, predictions
     from metamed.cli.outputs import check_output
     from metamed.core.output import csv_text, write_csv
@@ -52,15 +53,12 @@ def predict(
         raise InputError(f"--out and --instances both name {out}. Choose two names.")
     arguments.run_plugins(plugins)
     predictor = arguments.predictor(file, device)
-    for method, asked in {"--masks": masks, "rank": top, "nearest": support}.items():
-        if asked:
-            predictor.target.require(method)
     if per_patient and (top or support):
         raise InputError("--top and --support describe single inputs. Leave them out with --per-patient.")
     wanted, given = (
         options.pairs(*each, float) or None for each in [("--sensitivity", sensitivity), ("--threshold", threshold)]
     )
-    least = predictor.thresholds(wanted, given, per_patient)
+    least = predictor.thresholds(wanted, given, per_patient) if wanted or given else {}
     cohort = predictor.read(inputs, **predictions.for_inputs(reading))
     arguments.tell(*cohort.reading.notes)
     examples = arguments.read(support, reading) if support else None
@@ -75,5 +73,5 @@ def predict(
         write_csv(table, out)
     else:
         print(csv_text(table), end="")
-    arguments.tell(f"{counted(len(table), 'prediction')}. {predictor.target.assumption(predictor)}".strip())
+    arguments.tell(f"{counted(len(table), 'prediction')}. {assumption(predictor)}".strip())
     arguments.tell(*predictions.cautions(predictor, cohort, table, least))

@@ -40,7 +40,7 @@ def update(
     ]
     changes += [f"{name}: no example is left." for name in old.shots if name not in new.shots]
     again = sum(old.shots.values()) + len(cases.labelled()) - sum(new.shots.values())
-    if "review" in new.target.offers and again:
+    if hasattr(new, "review") and again:
         changes.append(f"It had {counted(again, 'case')} already, and now has the new labels for those.")
     if old.accuracy and new.accuracy:
         before, after = (accuracy_text(new.target, each.accuracy) for each in (old, new))

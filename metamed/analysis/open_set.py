@@ -10,13 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from metamed.encoders.base import Encoder
-from metamed.learners.novelty import Novelty
 from metamed.nn.functional import class_means
 from metamed.scorers import Scorer
 from metamed.scorers.batches import in_batches
 from metamed.scorers.support import Support
-from metamed.targets.calibration import Calibration, HeldOut
+from metamed.targets.calibration import HeldOut, conformal_quantile, patient_weights
 from metamed.targets.weights import balancing
 from tasksets.common.errors import InputError
 
@@ -34,7 +32,7 @@ class OpenSet(NamedTuple):
     Attributes:
         weight, bias: Of the two regressions, `[2, d, classes]` and `[2, 1, classes]`; or empty.
         reach: The mean squared length of the classes' means. An input far longer than that is novel too.
-        held: For each held-out example, its novelty and its share in its patient, `[n, 2]`.
+        held: For each held-out example, its novelty and its weight within its patient, `[n, 2]`.
     """
 
     weight: Tensor = torch.empty(0)
@@ -48,7 +46,7 @@ class OpenSet(NamedTuple):
         if 0 in scorer.shots.values():  # The examples would say nothing of the other classes' false alarms.
             return cls()
         if len(scorer.classes) > _MOST_CLASSES:
-            return cls(held=_with_shares(_of_scores(scorer, (folds := held_out()).scores), folds.units))
+            return cls(held=_with_weights(_of_scores(scorer, (folds := held_out()).scores), folds.units))
         learner, turns = scorer.learner, pd.Series(support.labels).groupby(support.labels).cumcount()
         support = support.take(np.sort(turns.to_numpy().argsort(kind="stable")[:_MOST_ROWS]))
         vectors = in_batches(learner, learner.encoder, support.inputs).cpu()
@@ -73,7 +71,7 @@ class OpenSet(NamedTuple):
             fits[:, rows] -= torch.linalg.solve(inverse[:, rows][:, :, rows], duals[:, rows])
         has_others = pd.Series(units).groupby(support.labels).transform("nunique").to_numpy() > 1
         rows = np.intersect1d(np.flatnonzero(has_others), support.patient_rows)
-        held = _with_shares(_of_fits(fits[:, : len(units)], lengths / reach)[rows], units[rows])
+        held = _with_weights(_of_fits(fits[:, : len(units)], lengths / reach)[rows], units[rows])
         bias = constants * duals.sum(dim=1, keepdim=True)
         return cls((vectors.T.double() @ duals).to(vectors), bias.to(vectors), reach, held)
 
@@ -84,30 +82,21 @@ class OpenSet(NamedTuple):
         vectors = (scorer.encoder(inputs) if vectors is None else vectors).cpu()
         return _of_fits(vectors @ self.weight + self.bias, vectors.square().sum(dim=1) / self.reach)
 
-    def unusual(self, scorer: Scorer, known: Novelty, limit: float, inputs: Tensor) -> Tensor:
-        """Whether each is of another sort than the `known` inputs, out of their ranges, or novel beyond the limit."""
-        encoder = scorer.encoder
-        foreign = (known.far(plain := encoder.plain_vectors(inputs)) | encoder.out_of_range(inputs)).cpu()
-        if limit == np.inf:
-            return foreign
-        same = type(encoder).plain_vectors is Encoder.plain_vectors  # Then a network need not run again.
-        return foreign | (self.novelty(scorer, inputs, plain if same else None) > limit)
-
     def limit(self, false_alarms: float) -> float:
-        """The novelty that this share of the known classes' new inputs will pass; infinite with too few patients.
+        """The novelty that this proportion of the known classes' new inputs will pass; infinite with too few patients.
 
         It is the conformal quantile where there are patients enough, and else Student's prediction bound.
         """
         if not 0 <= false_alarms < 1:
             raise InputError(f"false_alarms={false_alarms} must lie between 0 and 1, such as 0.05.")
-        values, shares = self.held.T
-        if (patients := shares.sum().item()) < _FEWEST_PATIENTS - 1e-6 or not false_alarms:
+        values, weights = self.held.T
+        if (patients := weights.sum().item()) < _FEWEST_PATIENTS - 1e-6 or not false_alarms:
             return np.inf
-        if (quantile := -Calibration(conformity=-values, weights=shares).threshold(1 - false_alarms)) < np.inf:
+        if (quantile := -conformal_quantile(-values, weights, 1 - false_alarms)) < np.inf:
             return quantile
-        mean = shares @ values / patients
-        spread = (shares @ (values - mean).square() / (patients - 1)).sqrt()
-        bound = mean + scipy.special.stdtrit(patients - 1, 1 - false_alarms) * spread * np.sqrt(1 + 1 / patients)
+        mean = weights @ values / patients
+        deviation = (weights @ (values - mean).square() / (patients - 1)).sqrt()
+        bound = mean + scipy.special.stdtrit(patients - 1, 1 - false_alarms) * deviation * np.sqrt(1 + 1 / patients)
         return max(bound.item(), values.max().item())
 
 
@@ -120,6 +109,5 @@ def _of_scores(scorer: Scorer, scores: Tensor) -> Tensor:
     return -scorer.learner.target.centred(scores).amax(dim=1)
 
 
-def _with_shares(values: Tensor, units: np.ndarray) -> Tensor:
-    shares = 1 / pd.Series(units).groupby(units).transform("size").to_numpy(float)
-    return torch.stack([values.double(), torch.tensor(shares)], dim=1)
+def _with_weights(values: Tensor, units: np.ndarray) -> Tensor:
+    return torch.stack([values.double(), patient_weights(units)], dim=1)

@@ -1,4 +1,4 @@
-"""How far to trust a support set against what training knew."""
+"""Correcting what training knew by the examples of a new site."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -11,11 +11,11 @@ from metamed.learners.base import Learner
 from metamed.nn.functional import class_means, squared_distances
 
 
-class Trust(NamedTuple):
+class AdaptationSettings(NamedTuple):
     """The settings by which a new site's examples correct the prior: a ridge regression on its errors there.
 
     Attributes:
-        penalty: Of that regression, relative to the spread within a class. A large one leaves the prior as it is.
+        penalty: Of that regression, relative to the variance within a class. A large one leaves the prior as it is.
         offset: How freely it may shift a class's score everywhere.
         typical: Aim at the scores typical of an example's class, not at 1 and 0. Then a support set that lacks
             classes shows how the site differs, without counting as evidence against the classes that it lacks.
@@ -38,10 +38,10 @@ class Trust(NamedTuple):
 
 # For a learner that had no sites to learn it from, by how many of the known classes the support set covers.
 CAUTIOUS = {
-    "none": Trust(100.0, typical=True),
-    "one": Trust(100.0, typical=True),
-    "some": Trust(10.0, typical=True),
-    "most": Trust(3.0),
+    "none": AdaptationSettings(100.0, typical=True),
+    "one": AdaptationSettings(100.0, typical=True),
+    "some": AdaptationSettings(10.0, typical=True),
+    "most": AdaptationSettings(3.0),
 }
 
 
@@ -49,10 +49,10 @@ def coverage(present: int, known: int) -> str:
     return ("none", "one")[present] if present < 2 else "some" if present < 0.7 * known else "most"
 
 
-def trust_for(learner: Learner, present: int) -> Trust:
+def settings_for(learner: Learner, present: int) -> AdaptationSettings:
     case = coverage(present, len(learner.prior.classes))
     learned = learner.record.metadata.site_settings
-    return Trust(**learned[case]) if case in learned else CAUTIOUS[case]
+    return AdaptationSettings(**learned[case]) if case in learned else CAUTIOUS[case]
 
 
 def preferences(scores: Tensor) -> Tensor:
@@ -71,7 +71,7 @@ class Frame(NamedTuple):
 
 
 class Site:
-    """The prior's errors on a site's examples, from which corrections follow for any `Trust`.
+    """The prior's errors on a site's examples, from which corrections follow for any `AdaptationSettings`.
 
     Args:
         features: The encoder's vectors of the examples, `[n, d]`; there may be none.
@@ -81,44 +81,46 @@ class Site:
 
     def __init__(self, learner: Learner, features: Tensor, y: Tensor, pool: Tensor | None = None) -> None:
         self.prior, self.features, self.y, self.pool = learner.prior, features, y, pool
-        self.spread, self._weights = self.prior.facts["spread"], learner.target.weights(y) if len(y) else y
+        self.variance, self._weights = self.prior.metadata.variance, learner.target.weights(y) if len(y) else y
         self._frames: dict[float, Frame] = {}
 
-    def head(self, trust: Trust) -> tuple[Tensor, Tensor]:
+    def head(self, settings: AdaptationSettings) -> tuple[Tensor, Tensor]:
         """The corrected classifier: `(weight [d, known], bias [known])`."""
-        frame, dual = self.frame(trust), self.dual(trust)
-        correction = frame.basis.T @ dual / self.spread
-        bias = self.prior(-frame.shift[None])[0] + trust.offset * dual.sum(dim=0) - frame.centre @ correction
+        frame, dual = self.frame(settings), self.dual(settings)
+        correction = frame.basis.T @ dual / self.variance
+        bias = self.prior(-frame.shift[None])[0] + settings.offset * dual.sum(dim=0) - frame.centre @ correction
         return self.prior.weight + correction, bias
 
-    def alignment(self, trust: Trust) -> float:
+    def alignment(self, settings: AdaptationSettings) -> float:
         """How much of the pool's shift to undo.
 
         Along the lines between the classes, a shift looks just like another prevalence. So it is believed only as far
         as the site is also shifted in ways that no prevalence explains, and beyond the noise of so few inputs.
         """
-        if self.pool is None or not trust.align:
+        if self.pool is None or not settings.align:
             return 0.0
         noise = 2 / len(self.pool)
-        return trust.align * float(np.clip((self.sure_shift - noise) / max(trust.usual_shift - noise, noise), 0, 1))
+        return settings.align * float(
+            np.clip((self.sure_shift - noise) / max(settings.usual_shift - noise, noise), 0, 1)
+        )
 
-    def frame(self, trust: Trust) -> Frame:
-        if (align := self.alignment(trust)) not in self._frames:
+    def frame(self, settings: AdaptationSettings) -> Frame:
+        if (align := self.alignment(settings)) not in self._frames:
             centre = self.prior.means.mean(dim=0)
             shift = align * self._shift if align else torch.zeros_like(centre)
             basis = self.features - centre - shift
-            kernel, scores = basis @ basis.T / self.spread, self.prior(self.features - shift)
+            kernel, scores = basis @ basis.T / self.variance, self.prior(self.features - shift)
             self._frames[align] = Frame(shift, centre + shift, basis, kernel, scores)
         return self._frames[align]
 
-    def dual(self, trust: Trust) -> Tensor:
+    def dual(self, settings: AdaptationSettings) -> Tensor:
         """The regression's coefficient on each example, `[n, known]`."""
         if not len(self.y):
             return self.y
-        frame = self.frame(trust)
-        aims = self._typical_scores if trust.typical else self.y
-        weights = self._weights * (self._importance if self.pool is not None and trust.reweigh else 1)
-        system = frame.kernel + trust.offset + (trust.penalty / weights).diag()
+        frame = self.frame(settings)
+        aims = self._typical_scores if settings.typical else self.y
+        weights = self._weights * (self._importance if self.pool is not None and settings.reweigh else 1)
+        system = frame.kernel + settings.offset + (settings.penalty / weights).diag()
         return torch.linalg.solve(system, aims - frame.scores)
 
     @cached_property
@@ -135,19 +137,21 @@ class Site:
         """
         assert self.pool is not None
         mean = self.pool.mean(dim=0)
-        shares = (10 * self.prior(self.pool - mean + self.prior.means.mean(dim=0))).softmax(dim=1).mean(dim=0)
-        return mean - shares @ self.prior.means
+        proportions = (10 * self.prior(self.pool - mean + self.prior.means.mean(dim=0))).softmax(dim=1).mean(dim=0)
+        return mean - proportions @ self.prior.means
 
     @cached_property
     def sure_shift(self) -> float:
-        """The squared distance from the pool's mean to the nearest mixture of the classes' means, over the spread."""
+        """The squared distance from the pool's mean to the nearest mixture of the classes' means, over the variance."""
         from scipy.optimize import nnls
 
         assert self.pool is not None
-        offsets = (self.prior.means - self.pool.mean(dim=0)).cpu().double().numpy() / self.spread**0.5
-        # The last equation makes the shares sum to 1.
-        shares, _ = nnls(np.vstack([offsets.T, np.full(len(offsets), 100)]), np.r_[np.zeros(offsets.shape[1]), 100])
-        return float(np.square(shares @ offsets).sum())
+        offsets = (self.prior.means - self.pool.mean(dim=0)).cpu().double().numpy() / self.variance**0.5
+        # The last equation makes the proportions sum to 1.
+        proportions, _ = nnls(
+            np.vstack([offsets.T, np.full(len(offsets), 100)]), np.r_[np.zeros(offsets.shape[1]), 100]
+        )
+        return float(np.square(proportions @ offsets).sum())
 
     @cached_property
     def shift_of_examples(self) -> Tensor:
@@ -158,6 +162,6 @@ class Site:
     def _importance(self) -> Tensor:
         """The pool's density at each example over that at its class's others, kept within a factor of 2."""
         assert self.pool is not None
-        density = (-2 * squared_distances(self.features, self.pool) / self.spread).logsumexp(dim=1, keepdim=True)
+        density = (-2 * squared_distances(self.features, self.pool) / self.variance).logsumexp(dim=1, keepdim=True)
         present = self.y[:, self.y.any(dim=0)]
         return (density - present @ class_means(density, present))[:, 0].exp().clamp(0.5, 2)
