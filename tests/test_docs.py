@@ -146,7 +146,7 @@ def test_page(page, names, metamed, request, monkeypatch):
             monkeypatch.setitem(mm.CATALOG, name, replace(mm.CATALOG[name], read=lambda _: blood))
     if page.stem == "rare-disease":  # It trains the learner that the other pages take as given.
         Path("skin.safetensors").unlink()
-    if page.stem in ("site", "deploying"):
+    if page.stem in ("site", "deploying", "server"):
         hospital(monkeypatch)
     ran = 0
     for language, code in BLOCK.findall(page.read_text("utf-8")):

@@ -11,26 +11,14 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from metamed.core.randomness import seeded
 from metamed.core.registry import Registry
 from metamed.nn.fitted import Fitted
+from metamed.nn.frozen import Frozen, is_frozen, live_norms, outside_frozen
 from tasksets.common.errors import InputError
 
 M = TypeVar("M", bound=nn.Module)
-
-
-class Frozen(nn.Module):
-    """A network that never changes: no gradients, always in eval mode, and shared by copies."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network.requires_grad_(False)
-        self.eval()
-
-    def train(self, mode: bool = True) -> Self:
-        return super().train(False)
 
 
 class RandomlyInitialised(nn.Sequential):
@@ -159,20 +147,6 @@ def checksum(tensors: Iterable[Tensor]) -> int:
     return total
 
 
-def is_frozen(module: nn.Module) -> bool:
-    """Whether it has parameters, and none of them is trained."""
-    return not any(each.requires_grad for each in module.parameters()) and any(True for _ in module.parameters())
-
-
-def live_norms(module: nn.Module, frozen: bool = False) -> Iterator[_BatchNorm]:
-    """The batch norms whose moments follow the data: all but those of a frozen part that have running ones."""
-    frozen = frozen or is_frozen(module)
-    if isinstance(module, _BatchNorm) and not (frozen and module.track_running_stats):
-        yield module
-    for child in () if isinstance(module, Frozen) else module.children():
-        yield from live_norms(child, frozen)
-
-
 def measure_norms(module: nn.Module, batches: Iterable[Tensor]) -> None:
     """Replace the running moments of its `live_norms` by those of these batches."""
     norms = nn.ModuleList(live_norms(module))
@@ -192,13 +166,6 @@ def trained_tensors(module: nn.Module) -> dict[str, Tensor]:
     return {name: value for name, value in module.named_parameters() if value.requires_grad} | {
         name: value for name, value in module.named_buffers() if id(value) in running
     }
-
-
-def outside_frozen(module: nn.Module) -> Iterator[nn.Module]:
-    yield module
-    if not isinstance(module, Frozen):
-        for child in module.children():
-            yield from outside_frozen(child)
 
 
 def device_of(module: nn.Module) -> torch.device:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from metamed.core.registry import register
 from metamed.encoders.whitened import Whitened
+from metamed.nn.inner.stacking import stackable
 from metamed.nn.whitening import Whitening
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -14,6 +15,7 @@ from tasksets.common.views import View
 
 
 @register("embeddings")
+@stackable
 class Embeddings(Whitened):
     """Whitens arrays `[n, d]` as the default picture encoder whitens its extractor's output.
 

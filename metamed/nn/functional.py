@@ -81,6 +81,11 @@ def attend_to_classes(similarities: Tensor, y: Tensor) -> Tensor:
     return (attention @ (y / y.sum(dim=0))).log()
 
 
+def solve(matrix: Tensor, right: Tensor) -> Tensor:
+    """`torch.linalg.solve` for a matrix that cannot be singular, without waiting for a GPU to confirm that."""
+    return torch.linalg.solve_ex(matrix, right).result
+
+
 @full_precision
 def ridge(
     features: Tensor, targets: Tensor, weights: Tensor, penalty: Tensor | float, overwrite: bool = False
@@ -98,10 +103,10 @@ def ridge(
     scaled = penalty * (gram.diagonal().sum() / weights.sum() + 1e-8)
     gram = gram.diagonal_scatter(gram.diagonal() + scaled)
     if targets.is_sparse and not dual:  # The features are centred, so the targets need not be.
-        coefficients = torch.linalg.solve(gram, (targets.T @ (x * roots)).T)
+        coefficients = solve(gram, (targets.T @ (x * roots)).T)
     else:
         y = ((targets.to_dense() if targets.is_sparse else targets) - mean_target) * roots
-        coefficients = x.T @ torch.linalg.solve(gram, y) if dual else torch.linalg.solve(gram, x.T @ y)
+        coefficients = x.T @ solve(gram, y) if dual else solve(gram, x.T @ y)
     return coefficients, mean_target - centre @ coefficients
 
 
@@ -112,7 +117,7 @@ def left_out_scores(features: Tensor, targets: Tensor, penalty: float = 0.5) -> 
     centred = features - features.mean(dim=0)
     gram = centred @ centred.T
     gram = gram / (gram.diagonal().mean() + 1e-8)
-    inverse = torch.linalg.inv(gram + 30 + penalty * torch.eye(len(gram)).to(gram))
+    inverse = torch.linalg.inv_ex(gram + 30 + penalty * torch.eye(len(gram), device=gram.device)).inverse
     return targets - inverse @ targets / inverse.diagonal()[:, None]
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from metamed.nn.fitted import Fitted
 from metamed.nn.functional import principal_directions
+from metamed.nn.inner.stacking import stackable
 from tasksets.common.errors import InputError
 
 # The length of a frozen encoder's vectors. At it, distances and gradient steps give scores of a useful size.
@@ -17,6 +18,7 @@ _ROWS_AT_A_TIME = 256
 _FEWEST_FOR_A_MEAN, _MOST_STRETCHED = 10, 32
 
 
+@stackable
 class Whitening(Fitted):
     """Centres each part of a vector and scales it to unit length, damps the directions in which the training classes
     vary within themselves, and weighs the parts. Until it is fitted, nothing is centred or damped.

@@ -104,7 +104,7 @@ class ViewEpisodes(ClassEpisodes):
             raise InputError("View episodes need pictures of 2 patients or more. For a table, use ClusterEpisodes.")
         if augment not in (None, *MODALITIES):
             raise unknown("modality to augment", augment, MODALITIES)
-        self._modality = f"strong {augment}"
+        self._modality = augment or "any"
         options: dict[str, Any] = {"ways": ways, "shots": shots, "queries": queries, "count": count, "seed": seed}
         labelled = _relabelled(cohort, label=[f"made-up {unit}" for unit in cohort.units])
         super().__init__(labelled, augment=augment, views=views, **options)
@@ -131,8 +131,12 @@ class ViewEpisodes(ClassEpisodes):
 
         def side(some: list[int]) -> Draw:
             labels = np.arange(ways).repeat(len(some))
-            views = tuple(View(modality=self._modality, number=number) if number else View() for number in some)
-            return Draw(self.cohort.take(rows[labels]), rows[labels], labels, names, views * ways)
+            seeds = rng.integers(2**31, size=len(labels)).tolist()
+            views = tuple(
+                View(modality=self._modality, number=number, seed=seed) if number else View()
+                for number, seed in zip(some * ways, seeds, strict=True)
+            )
+            return Draw(self.cohort.take(rows[labels]), rows[labels], labels, names, views)
 
         return Episode(side(numbers[:shots]), side(numbers[shots:]))
 

@@ -105,7 +105,7 @@ def train(
             steps = (
                 (learner.steps or learner.encoder.steps) if isinstance(data, Cohort) else max(1, len(drawn) // batch)
             )
-        plan: dict[str, Any] = {"steps": steps, "batch": batch, "lr": lr, "seed": seed, "episodes": drawn.options}
+        plan: dict[str, Any] = {"steps": steps, "batch": batch, "lr": lr, "seed": seed, "episodes": options_of(drawn)}
         plan |= {"auxiliary": names(auxiliary)} if auxiliary else {}
         signature = _signature(learner, plan, cohort, validation) if run else ""
         folder = stack.enter_context(Run(run, signature).claimed()) if run else None
@@ -211,3 +211,8 @@ def _signature(learner: Learner, plan: dict[str, Any], cohort: Cohort, validatio
     parts = [type(learner).__name__, storage.describe(learner.settings), storage.describe(learner.encoder)]
     cohorts = [cohort, validation.episodes.cohort] if validation else [cohort]
     return signature_of(learner, [*parts, plan, getattr(learner.encoder, "extractor_key", "")], *cohorts)
+
+
+def options_of(episodes: Episodes) -> dict[str, Any]:
+    """The sampler's options as JSON. A function stands by its name."""
+    return {name: storage.describe(value) for name, value in episodes.options.items()}

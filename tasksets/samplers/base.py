@@ -12,9 +12,10 @@ from torch.utils.data import Dataset
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
 from tasksets.common.options import AnyPath
+from tasksets.common.views import Transform
 from tasksets.episode import Draw, Episode
 from tasksets.inputs.base import Rows
-from tasksets.samplers.tensors import TensorEpisodes, Transform
+from tasksets.samplers.tensors import TensorEpisodes
 from tasksets.sheets.sheet import as_text
 
 SHEET_COLUMNS, SIDES = ("episode", "side", "row"), ("support", "query")

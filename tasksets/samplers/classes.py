@@ -11,7 +11,7 @@ import torch
 
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted, listed, unknown
-from tasksets.common.views import MODALITIES, View
+from tasksets.common.views import MODALITIES, Transform, View
 from tasksets.episode import Draw, Episode
 from tasksets.inputs.base import Rows, described
 from tasksets.samplers.base import Episodes
@@ -37,8 +37,10 @@ class ClassEpisodes(Episodes):
         rotations: Each quarter turn of a class is a further class.
         colours: Each rotation of a class's colour channels is a further class.
         interpolate: The share of episodes whose classes are blends of two (Yao et al., 2022).
-        augment: A modality whose random changes each picture gets; one of `MODALITIES`.
-        views: With `augment`, how many versions of a picture there are, the original included.
+        augment: A modality whose random distortions each picture gets, one of `MODALITIES`; or a function of one
+            picture `[C, H, W]` from 0 to 1.
+        views: With a modality and a frozen network, how many cached versions of a picture there are, the original
+            included. A network that trains gets a new one each time.
 
     >>> cohort = Cohort.from_arrays(np.random.rand(60, 8), np.arange(60) % 3)
     >>> support, query = ClassEpisodes(cohort, ways=2, shots=3, queries=4)[0]
@@ -64,7 +66,7 @@ class ClassEpisodes(Episodes):
         rotations: bool = False,
         colours: bool = False,
         interpolate: float = 0.0,
-        augment: str | None = None,
+        augment: str | Transform | None = None,
         views: int = 4,
     ) -> None:
         super().__init__(
@@ -136,11 +138,12 @@ class ClassEpisodes(Episodes):
             ]
             blend = self._side(chosen[ways:], partners, None, rng), torch.from_numpy(weights[labels])
         views = tuple(chosen[label][1] for label in labels.tolist()) if len(self._changes) > 1 else None
-        if modality := self.options["augment"]:
-            numbers = rng.integers(self.options["views"], size=len(labels)).tolist()
+        if augment := self.options["augment"]:
+            numbers, seeds = (rng.integers(most, size=len(labels)).tolist() for most in (self.options["views"], 2**31))
+            change: dict[str, Any] = {"transform": augment} if callable(augment) else {"modality": augment}
             views = tuple(
-                chosen[label][1]._replace(modality=modality if number else "", number=number)
-                for label, number in zip(labels.tolist(), numbers, strict=True)
+                chosen[label][1]._replace(number=number, seed=seed, **change)
+                for label, number, seed in zip(labels.tolist(), numbers, seeds, strict=True)
             )
         flat = np.array([row for each in rows[:ways] for row in each])
         names = tuple(pool.name for pool, _ in chosen[:ways])
@@ -207,7 +210,7 @@ def as_range(value: Span) -> tuple[int, int]:
 
 
 def _check_options(cohort: Cohort, options: dict[str, Any]) -> None:
-    if options["augment"] not in (None, *MODALITIES):
+    if not callable(options["augment"]) and options["augment"] not in (None, *MODALITIES):
         raise unknown("modality to augment", options["augment"], MODALITIES)
     changes = [name for name in ("rotations", "colours", "augment", "interpolate") if options[name]]
     if changes and not cohort.schema.augmentable:

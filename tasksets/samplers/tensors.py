@@ -9,11 +9,9 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from tasksets.common.errors import InputError
-from tasksets.common.views import apply_views
+from tasksets.common.views import Transform, apply_views
 from tasksets.episode import Draw, Episode, blended
 from tasksets.inputs.arrays import channels_last
-
-Transform = Callable[[Tensor], Tensor]
 
 
 class EpisodeTensors(NamedTuple):

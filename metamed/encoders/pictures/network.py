@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from metamed.core.modules import evaluating, is_frozen
 from metamed.core.registry import register
 from metamed.encoders.pictures.base import PictureEncoder
+from metamed.nn.inner.stacking import stackable
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View, apply_views
@@ -18,6 +19,7 @@ from tasksets.inputs.arrays import ArraySource
 
 
 @register("network")
+@stackable
 class Network(PictureEncoder):
     """Any torch module as an encoder. Learners wrap a module in this by themselves.
 
@@ -92,6 +94,7 @@ class Network(PictureEncoder):
         return outputs if outputs.ndim == 3 else outputs.unsqueeze(1)
 
 
+@stackable
 class BareNetwork(Network):
     """A module that a learner was given. If the first data is a table or bags, their own encoder wraps it instead."""
 

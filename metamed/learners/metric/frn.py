@@ -5,7 +5,7 @@ from torch.nn import functional
 from metamed.core.registry import register
 from metamed.learners.base import Learner, State
 from metamed.learners.traits import Traits
-from metamed.nn.functional import full_precision, unit
+from metamed.nn.functional import full_precision, solve, unit
 from tasksets.episode import Samples
 
 
@@ -53,8 +53,8 @@ def _savings(tokens: Tensor, members: Tensor, penalty: Tensor, gain: Tensor) -> 
     ridge = penalty * (members.sum(dim=1) / width)[:, None, None] * eye
     if count >= width:
         gram = (members[:, None] * tokens.T) @ tokens
-        hat = gain * torch.linalg.solve(gram + ridge, gram)
+        hat = gain * solve(gram + ridge, gram)
         return {"forms": 2 * hat - hat @ hat}
     gram = tokens @ tokens.T
-    core = gain * torch.linalg.solve(members[:, :, None] * gram + ridge, members[:, :, None] * eye)
+    core = gain * solve(members[:, :, None] * gram + ridge, members[:, :, None] * eye)
     return {"forms": 2 * core - core @ gram @ core, "basis": tokens}
