@@ -47,8 +47,7 @@ def encode(
     """
     layout = extractor.layout.only(parts)
     stored = packed(cohort, extractor, views, layout, disk)
-    moved = {name: queued(raw, device or raw.device) for name, raw in stored.items()}
-    return layout.join({name: part.unpack(moved[name]) for name, part in layout.items()})
+    return layout.join({name: layout[name].unpack(queued(raw, device or raw.device)) for name, raw in stored.items()})
 
 
 def packed(
@@ -105,14 +104,20 @@ class _Job:
         faults: dict[str, None] = {}
         unwritten: dict[str, bytes] = {}
         written, bar = time.monotonic(), tqdm(missing, "Encoding", unit="sample", disable=None, delay=1, leave=False)
+
+        def readable(results: Iterator[Parts | InputError]) -> Iterator[tuple[str, Parts]]:
+            for key, parts in zip(bar, results, strict=True):
+                if isinstance(parts, InputError):
+                    faults[str(parts)] = None
+                else:
+                    yield key, parts
+
         try:
             with closing(self.extractor.run(self.cohort.source, rows, views)) as results:
-                keyed = zip(bar, results, strict=True)
-                while some := dict(islice(keyed, 1 if on_cpu else self.extractor.batch)):
-                    faults |= {str(each): None for each in some.values() if isinstance(each, InputError)}
-                    good = {key: each for key, each in some.items() if not isinstance(each, InputError)}
-                    entries = self._entries(good) if good else {}
-                    FEATURES.remember(asked := {key + each: entries[key + each] for key in good for each in endings})
+                inputs = readable(results)
+                while some := dict(islice(inputs, 1 if on_cpu else self.extractor.batch)):
+                    entries = self._entries(some)
+                    FEATURES.remember(asked := {key + each: entries[key + each] for key in some for each in endings})
                     unwritten |= entries if self.on_disk else {}
                     if time.monotonic() > written + _SECONDS_A_WRITE:
                         FEATURES.write(unwritten)

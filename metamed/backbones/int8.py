@@ -8,14 +8,13 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-# The first layers' errors pass through all the others, so this share of the products stays in float32.
+# The first layers' errors pass through all the others, so this proportion of the products stays in float32.
 _EXACT_SHARE = 1 / 12
 _NONE = onnx.TensorProto()
 
 
 def quantised(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy for onnxruntime. Inputs are scaled by their range in each call, so give it one picture a call."""
-    model = onnx.ModelProto.FromString(model.SerializeToString())
+    """The model, rewritten in place. Inputs are scaled by their range in each call, so give it one picture a call."""
     graph, weights = model.graph, {each.name: each for each in model.graph.initializer}
     products = [n for n in graph.node if n.op_type == "MatMul" and len(weights.get(n.input[1], _NONE).dims) == 2]
     chosen = {node.output[0] for node in products[round(_EXACT_SHARE * len(products)) :]}
@@ -48,7 +47,7 @@ def quantised(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _rounded(weight: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
-    """`[inputs, outputs]` as whole numbers, and a step for each output.
+    """A weight `[inputs, outputs]` as whole numbers, and the step of each output.
 
     Without VNNI, x86 adds two neighbouring products in 16 bits. So each such pair of weights sums to at most 128.
     """
@@ -58,7 +57,7 @@ def _rounded(weight: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.
 
 
 def _product(x: str, weight: str, y: str) -> list[onnx.NodeProto]:
-    """In ONNX's standard operators, which onnxruntime fuses into one."""
+    """The nodes of `y = x @ weight` in int8. They are standard operators, which onnxruntime fuses into one."""
     return [
         helper.make_node("DynamicQuantizeLinear", [x], [f"{y} levels", f"{y} step", f"{y} zero"]),
         helper.make_node("Mul", [f"{y} step", f"{weight} step"], [f"{y} steps"]),

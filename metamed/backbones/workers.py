@@ -39,13 +39,13 @@ def ahead(
 
 
 def across_cores(
-    function: Callable[[Item], Result], items: Iterable[Item], cores: int | None = None
+    function: Callable[[Item], Result], items: Iterable[Item], cores: int
 ) -> AbstractContextManager[Iterator[Result]]:
     """`map(function, items)` with an item on each of torch's cores, so that no core waits for another between layers.
 
     Fewer items than cores share them out.
     """
-    cores, rest = cores or torch.get_num_threads(), iter(items)
+    rest = iter(items)
     first = list(islice(rest, cores))
     if len(first) < 2:
         return nullcontext(map(function, chain(first, rest)))

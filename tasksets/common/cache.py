@@ -14,7 +14,7 @@ from tasksets.common.errors import InputError
 
 _KEYS_PER_QUERY = 500
 _DEFAULT_GB = 10
-_KEPT = 0.9  # The share of the limit that a full cache is cut to, so that it is not cut at every write.
+_KEPT = 0.9  # The proportion of the limit that a full cache is cut to, so that it is not cut at every write.
 _LONGEST = 999_000_000  # SQLite refuses rows of 10^9 bytes.
 _SECONDS_APART = 60  # Uses closer together than this count as one, so that most reads write nothing.
 _TICK_NS = 20_000_000
@@ -22,7 +22,7 @@ _DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
 def cache_folder() -> Path:
-    """`$METAMED_CACHE`, or the user's cache folder. Features derive from patients, so only its owner may enter."""
+    """The cache's folder: `$METAMED_CACHE`, or the user's. Features derive from patients, so it is private."""
     folder = Path(os.environ.get("METAMED_CACHE") or platformdirs.user_cache_dir("metamed"))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
@@ -38,17 +38,17 @@ def size_limit() -> float:
 
 
 def digest_of(content: str | bytes) -> str:
-    """32 hexadecimal digits. Model files hold hashes of these, so the formula must stay as it is."""
+    """A digest of 32 hexadecimal digits. Model files hold hashes of these, so the formula must stay as it is."""
     return hashlib.sha256(content.encode(errors="replace") if isinstance(content, str) else content).hexdigest()[:32]
 
 
 def unordered_digest(texts: Iterable[str]) -> str:
-    """The same for any order of the texts."""
+    """A digest of the texts that is the same in any order."""
     return digest_of("|".join(sorted(texts)))
 
 
 def stamp(path: Path) -> tuple[int, ...]:
-    """What changes whenever the file does, for a memo's key. `cp -p` and unzip keep size and modification time."""
+    """Numbers that change whenever the file does. Size and modification time would not: `cp -p` and unzip keep them."""
     status, now = path.stat(), time.time_ns()
     # File times advance in ticks, so a file that has just changed can change again and keep them.
     unsettled = now if abs(now - status.st_ctime_ns) < _TICK_NS else 0
@@ -158,7 +158,7 @@ def _note_use(database: sqlite3.Connection, keys: Iterable[str]) -> None:
 
 
 def _evict(database: sqlite3.Connection, most_bytes: float) -> None:
-    """Entries with no recorded use go first."""
+    """Delete the least recently used entries, starting with those that have no recorded use."""
     for key in database.execute(
         "SELECT key FROM entries LEFT JOIN uses USING (key) ORDER BY time, entries.rowid"
     ).fetchall():

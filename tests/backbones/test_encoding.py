@@ -18,6 +18,7 @@ from metamed.backbones import cache, encode, networks
 from metamed.backbones.base import Extractor
 from metamed.backbones.layout import Layout, Part
 from metamed.backbones.workers import across_cores, ahead
+from metamed.encoders.pictures import extractors
 from metamed.nn.whitening import LENGTH, Whitening
 from tasksets.common.cache import DiskCache
 from tasksets.common.views import View, apply_views
@@ -103,7 +104,7 @@ def test_workers_keep_the_order_and_stay_only_a_little_ahead(count, workers):
 
 def test_a_failing_worker_leaves_no_thread_and_gives_the_cores_back(three_cores):
     before = set(threading.enumerate())
-    with pytest.raises(ZeroDivisionError), across_cores(lambda item: 1 / item, range(-5, 50)) as results:
+    with pytest.raises(ZeroDivisionError), across_cores(lambda item: 1 / item, range(-5, 50), 3) as results:
         list(results)
     assert set(threading.enumerate()) <= before and torch.get_num_threads() == 3
 
@@ -208,6 +209,53 @@ def test_a_predictor_saved_on_either_device_opens_on_the_other(lesions, tmp_path
     opened = mm.load(tmp_path / "p", device=there)
     assert {each.device.type for each in opened.learner.parameters()} == {there}
     assert opened.predict_proba(queries) == pytest.approx(predictor.predict_proba(queries), abs=0.03)
+
+
+def test_for_a_gpu_a_batch_goes_up_as_bytes_and_comes_down_in_one_copy(forget, monkeypatch):
+    """The extractor believes that it is on CUDA, and its copies are counted in place of being made."""
+    rng, ups, downs = np.random.default_rng(0), [], []
+    kinds = [rng.integers(0, 256, (6, *shape), "u1") for shape in [(40, 48, 3), (64, 64, 1), (200, 64, 3)]]
+    kinds.append(rng.random((6, 40, 48, 3), "float32"))
+    cohort = mm.Cohort.combine({str(n): mm.Cohort.from_arrays(each) for n, each in enumerate(kinds)})
+    cohort = cohort.take([0, 6, 1, 7, 2, 8, 3, 9, 4, 10, 5, 11, *range(12, 24)])
+    extractor = frozen(cohort).make_extractor()
+    expected = encode.encode(cohort, extractor, parts=["pooled"])
+    forget()
+    extractor.device, extractor.batch = torch.device("cuda"), 12
+    monkeypatch.setattr(extractors, "queued", lambda sent, _: ups.append((sent.dtype, len(sent))) or sent)
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda got: downs.append((got.dtype, len(got))) or got)
+    assert torch.allclose(encode.encode(cohort, extractor, parts=["pooled"]), expected, atol=1e-5)
+    # Two sizes of bytes in the first batch. The second holds large pictures and floats, which the loaders resize.
+    assert ups == [(torch.uint8, 6), (torch.uint8, 6), (torch.float32, 12)] and downs == [(torch.uint8, 12)] * 2
+    encode.FEATURES.flush()
+    assert len(DiskCache("features")) == 24 * len(extractor.layout)
+
+
+def test_entries_are_found_while_they_wait_for_the_disk_and_its_refusal_is_raised(forget, monkeypatch):
+    free, features = threading.Event(), encode.FEATURES
+
+    def full_disk(*_):
+        free.wait()
+        raise mm.InputError("The disk is full.")
+
+    monkeypatch.setattr(DiskCache, "put", full_disk)
+    features.write({"a": b"1"})
+    found = features.stored(["a", "b"]), features.get(["a", "b"], on_disk=True)
+    free.set()
+    assert found == ({"a"}, {"a": b"1"})
+    with pytest.raises(mm.InputError, match="disk is full"):
+        features.flush()
+
+
+def test_a_frozen_network_caches_its_fixed_views_and_nothing_of_a_users_function(lesions, forget):
+    some, encoder = lesions.take([0]), frozen(lesions, trainable=False)
+    plain, first, again, second = (
+        encoder.prepare(some, [View(modality="fundus", number=number, seed=seed)])
+        for number, seed in [(0, 5), (1, 6), (1, 7), (2, 6)]
+    )
+    assert torch.equal(plain, encoder.prepare(some)) and torch.equal(first, again) and not torch.equal(first, second)
+    dark, darker = (encoder.prepare(some, [View(transform=lambda x, by=by: x / by)]) for by in (2, 4))
+    assert not torch.equal(dark, darker) and len(DiskCache("features")) == 3
 
 
 class Counting(Extractor):

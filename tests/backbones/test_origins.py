@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from safetensors.torch import save_file
 from torch import nn
 
 import metamed as mm
@@ -79,6 +80,66 @@ def test_a_transformers_model_gives_its_own_last_stage(kind, transformers, repos
     reopens(tmp_path, monkeypatch, repository)
 
 
+@pytest.mark.parametrize("kind", ["dinov3_vit", "siglip_vision_model", "aimv2_vision_model", "bit"])
+def test_the_last_norm_is_applied_and_a_network_that_would_lose_it_is_refused(
+    kind, transformers, repository, monkeypatch
+):
+    small = {"embedding_size": 8, "hidden_sizes": [32, 32], "depths": [1, 1], "num_groups": 2}
+    config = transformers.AutoConfig.for_model(kind, **small if kind == "bit" else SIZES | {"intermediate_size": 8})
+    model = transformers.AutoModel.from_config(config).eval()
+    for name, weight in model.named_parameters():
+        if "norm" in name:
+            nn.init.normal_(weight, 1, 1)
+    model.save_pretrained(repository)
+    own = model(NORMALISED).last_hidden_state
+    expected = own.mean(dim=(2, 3)) if kind == "bit" else own[:, -16:].mean(dim=1)
+    assert torch.allclose(last_means("lab/model"), expected, atol=1e-4)
+    monkeypatch.setattr("metamed.backbones.libraries.transformers_models._NORMS", ())
+    with pytest.raises(mm.InputError, match="differ from its own library"):
+        last_means(repository)
+
+
+@pytest.mark.parametrize("name", ["EfficientNet", "MobileViT", "CLIP"])
+def test_a_network_gets_what_its_own_processor_gives(name, transformers, repository):
+    (model := transformers.ViTModel(transformers.ViTConfig(**SIZES)).eval()).save_pretrained(repository)
+    (repository / "preprocessor_config.json").unlink()
+    processor = getattr(transformers, f"{name}ImageProcessor")(do_resize=False, do_center_crop=False)
+    if name == "CLIP":  # Saved with its tokenizer, which puts both in one file.
+        words = transformers.CLIPTokenizer(vocab={"<|startoftext|>": 0, "<|endoftext|>": 1}, merges=[])
+        transformers.CLIPProcessor(processor, words).save_pretrained(repository)
+    else:
+        processor.save_pretrained(repository)
+    expected = model(**processor(list(PICTURES), return_tensors="pt")).last_hidden_state[:, 1:].mean(dim=1)
+    assert torch.allclose(last_means(repository, size=32), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "larger"),
+    [("test_vit", {"init_values": 0.5}), ("test_vit", {"depth": 7}), ("test_resnet", {"layers": (1, 2, 1, 1)})],
+)
+def test_weights_that_the_architecture_has_no_place_for_are_refused(model, larger, tmp_path):
+    save_file(timm.create_model(model, **larger).state_dict(), tmp_path / "larger.safetensors")
+    with pytest.raises(mm.InputError, match="no place for"):
+        last_means(model, weights=tmp_path / "larger.safetensors")
+    network = timm.create_model(model)
+    save_file(network.state_dict() | {"dino_head.weight": torch.ones(1)}, tmp_path / "fitting.safetensors")
+    assert last_means(model, weights=tmp_path / "fitting.safetensors").isfinite().all()
+
+
+def test_a_revision_is_asked_of_the_hub_and_has_a_carried_folder_of_its_own(tmp_path, monkeypatch, metamed, offline):
+    save_file(timm.create_model("test_vit").state_dict(), file := tmp_path / "w.safetensors")
+    asked = []
+    monkeypatch.setattr(
+        huggingface_hub, "try_to_load_from_cache", lambda *_, revision: asked.append(revision) or str(file)
+    )
+    metamed("fetch", "carried", "--model", "test_vit@abc", "--model", "pictures")
+    assert asked[0] == "abc" and len(asked[1]) == 40
+    monkeypatch.setenv("METAMED_WEIGHTS", "carried")
+    assert torch.equal(last_means("test_vit@abc"), last_means("test_vit", weights=file))
+    with pytest.raises(mm.InputError, match="there is no file"):
+        last_means("test_vit@other")
+
+
 def test_code_that_a_repository_names_is_not_run_and_missing_weights_are_refused(transformers, repository):
     transformers.ViTModel(transformers.ViTConfig(**SIZES)).save_pretrained(repository)
     expected, config = last_means("lab/model"), json.loads((repository / "config.json").read_text())
@@ -86,7 +147,8 @@ def test_code_that_a_repository_names_is_not_run_and_missing_weights_are_refused
     config |= {"auto_map": {"AutoModel": "own.Model"}, "_attn_implementation": "lab/kernel"}
     (repository / "config.json").write_text(json.dumps(config))
     assert torch.equal(last_means(repository), expected)
-    for changes, message in ({"model_type": "own"}, "never run"), ({"num_hidden_layers": 3}, "lacks"):
+    layers = [({"num_hidden_layers": 3}, "lacks"), ({"num_hidden_layers": 1}, "no place for")]
+    for changes, message in ({"model_type": "own"}, "never run"), *layers:
         (repository / "config.json").write_text(json.dumps(config | changes))
         with pytest.raises(mm.InputError, match=message):
             last_means(repository, size=48)

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from contextlib import suppress
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from torch import nn
 
 import metamed as mm
 from metamed.backbones import int8, networks, runtime
+from tasksets.common.views import View
 
 COHORT = mm.Cohort.from_arrays(np.random.default_rng(0).random((6, 32, 32, 3), dtype="float32"), list("aaabbb"))
 
@@ -63,10 +66,35 @@ class Strange(nn.Conv2d):
         return torch.special.bessel_j0(super().forward(pictures))
 
 
-def test_a_network_that_will_not_convert_runs_in_torch():
+def test_a_network_that_will_not_convert_runs_in_torch_and_says_so(caplog):
     network = Strange(3, 4, 8, 8)
-    assert torch.allclose(features(encoder_of(network)), features(encoder_of(network, precision="float32")), atol=1e-6)
-    assert list(runtime._SESSIONS.values()) == [None]
+    usual, exact = encoder_of(network), encoder_of(network, precision="float32")
+    assert torch.equal(features(usual), features(exact)) and usual.extractor_key == exact.extractor_key
+    assert "conversion failed" in caplog.text and "bessel" in caplog.text
+
+
+def test_a_network_that_loses_precision_in_int8_stays_in_float32_and_says_so(monkeypatch, caplog):
+    monkeypatch.setattr(runtime, "_MOST_ERROR", 1e-4)
+    usual, exact = (encoder_of("test_vit", weights=False, precision=each) for each in (None, "float32"))
+    assert torch.allclose(features(usual), features(exact), atol=1e-4) and "too much" in caplog.text
+
+
+@pytest.mark.parametrize("fault", [MemoryError, RuntimeError("can't allocate memory")])
+def test_a_failed_conversion_leaves_nothing_for_later_runs(fault):
+    encoder = encoder_of("test_vit", weights=False)
+    with mock.patch("torch.onnx.export", side_effect=fault), suppress(MemoryError):
+        encoder.prepare(COHORT)
+    runtime._SESSIONS.clear()
+    assert "int8" in encoder.extractor_key and torch.equal(encoder.prepare(COHORT), features(encoder))
+
+
+def test_opening_and_running_a_saved_network_leaves_the_global_generator_alone(tmp_path):
+    mm.Ridge(encoder_of("test_vit", weights=False, precision="float32")).fit(COHORT).save(tmp_path / "p")
+    encoder, before = mm.load(tmp_path / "p").encoder, torch.get_rng_state()
+    with mock.patch("numpy.random.seed", side_effect=AssertionError), mock.patch("torch.set_rng_state", None):
+        encoder.prepare(COHORT, [View(modality="fundus", number=1)] * len(COHORT))
+        mm.Dense("test_vit")
+    assert torch.equal(torch.get_rng_state(), before)
 
 
 def test_a_saved_predictor_answers_without_timm_and_with_it_where_it_must(tmp_path, monkeypatch):

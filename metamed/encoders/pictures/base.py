@@ -47,11 +47,11 @@ class PictureEncoder(Encoder):
             self.size = self.settings["size"] = min(self.largest_size, max(first_frames(cohort).shape[1:3]))
 
     def note_range(self, cohort: Cohort) -> None:
+        """Record `peak`, if the network takes values as they are and has seen none yet."""
         if self.keeps_inputs and not self.peak:
-            some = cohort.take(np.arange(min(len(cohort), 16)))
-            source, peaks = some.source, [1.0]
+            source, peaks = cohort.source, [1.0]
             if isinstance(source, ArraySource):
-                arrays = (source.batch(np.array([row])) for row in some.rows)
+                arrays = (source.batch(np.array([row])) for row in cohort.rows[:16])
                 peaks = [np.abs(each).max() for each in arrays if each.ndim > 2]
             self.peak = self.peak.new_tensor(max(peaks, default=0.0))
 
@@ -106,7 +106,7 @@ class PictureEncoder(Encoder):
         return (functional.adaptive_avg_pool2d(inputs.cpu(), 32) if large else inputs).flatten(1)
 
     def prepare_pixels(self, pictures: Tensor) -> Tensor:
-        """What `prepare` gives for pictures `[n, channels, size, size]` from 0 to 1. Nothing is cached."""
+        """The prepared inputs for pictures `[n, channels, size, size]` from 0 to 1. Nothing is cached."""
         if self.keeps_inputs:
             return pictures
         extractor = self.make_extractor()

@@ -36,17 +36,17 @@ _MOST_POINTS, _MOST_PATCHES = 2**20, 12_500
 
 @register("dense")
 class Dense(Pretrained):
-    """Joins what a frozen timm model sees at a point with the point's place, brightness and texture.
+    """Joins what a frozen timm model sees at a point with the point's position, brightness and texture.
 
     The model reads each slice at a half and at three quarters of its depth, and neighbouring slices are blended in.
     Its grid is coarse, so the rest supplies the edges, by random Fourier features (Rahimi and Recht, 2007): half for
-    looks at a place, and half for looks anywhere. They carry over to another patient less well than the model's
-    features do, so they start with little weight, which is meta-learned.
+    appearance at a position, and half for appearance anywhere. They carry over to another patient less well than the
+    model's features do, so they start with little weight, which is meta-learned.
 
     Args:
         model, weights, window, precision, recipe: As for `Pretrained`.
         size: What a slice is resized to. By default 112 to 448 pixels, by the thinnest organ of the first masks.
-        side: How many points a side are told apart. By default 64 to 512, chosen likewise.
+        side: The side of the grid of points that it tells apart. By default 64 to 512, chosen likewise.
         plain: Read the model's last stage too, and no ridges or contrasts, as files of format 1 do.
     """
 
@@ -74,7 +74,7 @@ class Dense(Pretrained):
         self.side, self.plain, self.looks = side or 0, plain, 3 * (4 if plain else 9)
         self.lr, self.inner_lr, self.steps = 2e-2, 0.1, 60
         self.register_buffer("waves", torch.randn(3 + self.looks + 1, _WAVES, generator=generator(0)))
-        # The sharpness of the place across slices and within them, of the looks there and of the looks anywhere.
+        # The kernels' inverse widths: for position across and within slices, and for appearance there and anywhere.
         self.log_sharpness = nn.Parameter(torch.tensor([5.0, 5.0, 0.2, 0.2]).log())
         self.log_weights = nn.Parameter(torch.tensor([0.04, 0.4]).log())
 
@@ -105,13 +105,13 @@ class Dense(Pretrained):
         return {"maps": _Maps(tuple(self._stages[-3:]), torch.float32) if self.plain else _Maps(self._tokens.stages)}
 
     def note_range(self, cohort: Cohort) -> None:
-        """Brightness is taken relative to each input's own."""
+        """Records nothing, since brightness is taken relative to each input's own."""
 
     def preload(self, cohort: Cohort) -> None:
-        """Each input is encoded when it is first met."""
+        """Does nothing: each input is encoded when it is first met."""
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
-        """For each point: its place, its looks, and the model's features there."""
+        """One row for each point: its position, its appearance, and the model's features there."""
         if not isinstance(source := cohort.source, Locations) or views:
             raise InputError('The encoder "dense" takes points of masks, and cannot augment them.')
         owners, points = source.owners[cohort.rows], torch.from_numpy(source.points[cohort.rows])
@@ -133,7 +133,7 @@ class Dense(Pretrained):
         return torch.cat(parts)[np.argsort(np.concatenate(order))] if len(parts) > 1 else parts[0]
 
     def _maps(self, slices: "_Slices", frames: list[int], count: int) -> dict[int, Tensor]:
-        """The model's features of these frames, `[d, h, w]` each. A miss encodes all `count`, read once."""
+        """The model's features of these frames, `[d, h, w]` each. If one is not cached, all `count` are encoded."""
         extractor = self.make_extractor()
         maps = extractor.layout.split(encode(Inputs(slices, frames), extractor))["maps"]
         if slices.pixels is not None:
@@ -194,7 +194,7 @@ def _key(source: PictureSource, row: int, *more: object) -> str:
 
 
 def _resolution(shape: tuple[int, ...], thinnest: float) -> tuple[int, int]:
-    """The network's pixels and the points a side: the least that resolve the thinnest organ, within their limits."""
+    """The smallest `size` and `side` that resolve the thinnest organ, within their limits."""
     frames, pixels = shape[0], max(shape[1:])
     sides = [each for each in _SIDES[1:] if frames * min(each, pixels) ** 2 <= _MOST_POINTS]
     sizes = [each for each in _SIZES[1:] if frames * (each // _PATCH) ** 2 <= _MOST_PATCHES and each <= 4 * pixels]
@@ -205,7 +205,7 @@ def _resolution(shape: tuple[int, ...], thinnest: float) -> tuple[int, int]:
 
 @cached(LRUCache(2**29, getsizeof=lambda x: x.nbytes), key=_key, lock=Lock())
 def _relative(source: PictureSource, row: int, window: str | None, side: int) -> NDArray[np.float32]:
-    """`[frames, colours, side, side]`, standardised over the whole input."""
+    """An input as `[frames, colours, side, side]`, standardised over all of its frames."""
     frames = torch.tensor(source.frames(row, window)).movedim(-1, 1)
     if frames.shape[1] not in (1, 3):
         raise InputError(f"Segmentation takes grey or colour pictures, and these have {frames.shape[1]} channels.")
@@ -217,14 +217,14 @@ def _relative(source: PictureSource, row: int, window: str | None, side: int) ->
 
 @cached(LRUCache(2**27, getsizeof=lambda looks: looks.nbytes), key=_key, lock=Lock())
 def _looks(source: PictureSource, row: int, window: str | None, side: int, frame: int, plain: bool) -> Tensor:
-    """`[looks * colours, side, side]`: brightness, contrast at two scales, spread, and ridges at two scales."""
+    """A frame's appearance `[looks * colours, side, side]`: brightness, contrasts, local deviation and ridges."""
     x = _relative(source, row, window, side)[frame]
     blurred = partial(scipy.ndimage.gaussian_filter, mode="nearest", axes=(1, 2))
     near, wide = blurred(x, 1), blurred(x, 3)
-    spread = 2 * np.sqrt((blurred(x * x, 1) - near * near).clip(0))
+    deviation = 2 * np.sqrt((blurred(x * x, 1) - near * near).clip(0))
     if plain:
-        return torch.from_numpy(np.concatenate([x, near, wide, spread]))
-    looks = [x, near, 2 * (near - wide), 1.5 * (wide - blurred(x, 8)), spread]
+        return torch.from_numpy(np.concatenate([x, near, wide, deviation]))
+    looks = [x, near, 2 * (near - wide), 1.5 * (wide - blurred(x, 8)), deviation]
     for reach, gain in (1.3, 4), (2.2, 10):  # The Hessian's eigenvalues, which mark lines and rims.
         down, both, across = (blurred(x, reach, order=order) for order in [(2, 0), (1, 1), (0, 2)])
         mean, apart = (down + across) / 2, np.hypot((down - across) / 2, both)
@@ -233,11 +233,13 @@ def _looks(source: PictureSource, row: int, window: str | None, side: int, frame
 
 
 def _at(maps: Tensor, points: Tensor) -> Tensor:
-    """`[d, height, width]` interpolated at points `[n, 3]`, as `[n, d]`."""
+    """Maps `[d, height, width]` interpolated at points `[n, 3]`, as `[n, d]`. `grid_sample` is slower on wide maps."""
     size, rows = points.new_tensor(maps.shape[1:]), maps.permute(1, 2, 0).flatten(0, 1)
-    places = (points[:, 1:] * size - 0.5).clamp(size * 0, size - 1)
-    corners = torch.minimum(places.floor()[:, None] + places.new_tensor([[0, 0], [0, 1], [1, 0], [1, 1]]), size - 1)
-    rest = places - places.floor()
+    positions = (points[:, 1:] * size - 0.5).clamp(size * 0, size - 1)
+    corners = torch.minimum(
+        positions.floor()[:, None] + positions.new_tensor([[0, 0], [0, 1], [1, 0], [1, 1]]), size - 1
+    )
+    rest = positions - positions.floor()
     weights = torch.stack([1 - rest, rest], dim=1)
     weights = (weights[:, :, None, 0] * weights[:, None, :, 1]).flatten(1)
     indices = (corners[..., 0] * size[1] + corners[..., 1]).long()

@@ -25,7 +25,6 @@ from tasksets.inputs.files.source import Files
 _PREPROCESSING = 2
 _MOST_BYTES = 236_000  # Of a picture in the cache, which leaves room for what is learned from it.
 _LARGEST_SENT = 3  # A picture of up to this many times the network's size is resized on the device.
-_averaged = functional.adaptive_avg_pool2d
 Shapes = Sequence[tuple[int, ...]] | Mapping[int, tuple[int, ...]]  # By stage, `(width, h, w)`.
 
 
@@ -38,6 +37,12 @@ def _middle(maps: Tensor, fraction: int) -> Tensor:
 def _deviation(maps: Tensor) -> Tensor:
     """The standard deviation over positions, several times faster than `Tensor.std`."""
     return (maps - maps.mean(dim=(2, 3), keepdim=True)).square_().mean(dim=(2, 3)).sqrt()
+
+
+def _on_grid(maps: list[Tensor], grid: Any) -> Tensor:
+    """Several maps averaged to one grid `(h, w)`, and joined as `[n, h, w, width]`."""
+    averaged = [each if each.shape[2:] == grid else functional.adaptive_avg_pool2d(each, grid) for each in maps]
+    return torch.cat([each.movedim(1, -1) for each in averaged], dim=-1)
 
 
 POOLS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -97,10 +102,7 @@ class Tokens(NamedTuple):
 
     def __call__(self, maps: Mapping[int, Tensor]) -> Tensor:
         grid = self.part({at: tuple(map(int, maps[at].shape[1:])) for at in self.stages}).shape[:2]
-        each = [
-            maps[at] if maps[at].shape[2:] == grid else _averaged(maps[at], (grid[0], grid[1])) for at in self.stages
-        ]
-        return torch.cat([one.movedim(1, -1) for one in each], dim=-1)
+        return _on_grid([maps[at] for at in self.stages], grid)
 
 
 class TokenGrid(NamedTuple):
@@ -114,7 +116,7 @@ class TokenGrid(NamedTuple):
         return Part((self.side, self.side, sum(shapes[at][0] for at in self.stages)), torch.float16, key)
 
     def __call__(self, maps: Mapping[int, Tensor]) -> Tensor:
-        return torch.cat([_averaged(maps[at], self.side).movedim(1, -1) for at in self.stages], dim=-1)
+        return _on_grid([maps[at] for at in self.stages], (self.side, self.side))
 
 
 Grid = TokenGrid

@@ -88,7 +88,7 @@ class Triplanar(Pretrained):
         return encode(cohort, self.make_extractor())
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
-        """The slabs, whatever the `grid`. Where three that matter cross, the heat map peaks."""
+        """The slabs as the parts to remove, whatever the `grid`. The heat map peaks where three that matter cross."""
         shown = sample.source.as_pictures().frames(sample.rows[0], self.window)
         slots, boxes = zip(*slab_boxes(shown.mean(axis=-1)).items(), strict=True)
 
@@ -104,11 +104,11 @@ class Triplanar(Pretrained):
         pooled = torch.cat([self._pools(some) for some in inputs.split(self.batch_rows)])
         self.whitening.fit(pooled, labels)
         # Centring stretches the network's vectors, and the measures have to keep up with them.
-        spread = self.whitening.unit_parts(pooled, centred=False).var(dim=0, correction=0).sum()
-        self.measured.mean, self.measured.scale = self._measures(inputs).mean(dim=0), spread.clamp(min=0.01).rsqrt()
+        variance = self.whitening.unit_parts(pooled, centred=False).var(dim=0, correction=0).sum()
+        self.measured.mean, self.measured.scale = self._measures(inputs).mean(dim=0), variance.clamp(min=0.01).rsqrt()
 
     def _pools(self, inputs: Tensor) -> Tensor:
-        """`[n, 9 * width]`: of each plane the mean, the maximum and what attention picks."""
+        """Each plane's slabs pooled by their mean, their maximum and attention: `[n, 9 * width]`."""
         slabs, measures = self.layout.split(inputs).values()
         (mean, most), there = slabs.unbind(dim=3), measures[..., :1] > 0
         even = there / there.sum(dim=2, keepdim=True).clamp(min=1)
