@@ -29,6 +29,9 @@ from tasksets.sheets.values import ColumnType
 _MOST_CATEGORIES, _MOST_CODES = 100, 8
 _FEW_CATEGORIES = 10  # Among more, one that a single row has is likelier a name than a kind.
 _PATIENTS_TO_NAME = 5
+# Of ridge regression on standardised columns. It is about that of a logistic regression with C=0.1, whose prior on a
+# column's effect does not depend on how many columns there are.
+_PENALTY = 45
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,13 @@ class TableMetadata:
         columns: Each column's name and type, in the order of prepared inputs.
         categories: For each column of categories, those that may be named, since several patients share each.
         unfilled: The columns that were left out because they were empty. Later examples may fill them.
+        cap: The most standard deviations that a number counts for.
     """
 
     columns: dict[str, ColumnType] = field(default_factory=dict)
     categories: dict[str, list[str]] = field(default_factory=dict)
     unfilled: list[str] = field(default_factory=list)
+    cap: float = 5.0
 
 
 @register("table")
@@ -93,14 +98,17 @@ class Tabular(Encoder, Fitted):
             unfilled = list(cohort.source.unfilled) if isinstance(cohort.source, TableRows) else []
             self.metadata = TableMetadata(column_types(frame), _common_categories(frame, cohort), unfilled)
             self._choose_features(self._coded(frame).numpy())
+        # A penalty only steadies the order of classes, but it would pull a predicted number towards the mean.
+        self.ridge_penalty = max(0.5, _PENALTY / len(self.columns)) if _has_classes(cohort) else 0.5
 
     def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
         self.setup(support)
         inputs = self.prepare(support)
         if earlier is not None:
-            if support.has_column("patient") and support.classes:
+            if _has_classes(support):
                 self.check_ranges(inputs, torch.from_numpy(pd.factorize(support.column("label"))[0]))
             self._add_columns(support)
+            self.setup(support)
             inputs = self.join(earlier, self.prepare(support))
         self._choose_features(inputs.numpy())
         self._standardise(inputs.to(self.levels))
@@ -198,6 +206,8 @@ class Tabular(Encoder, Fitted):
         scale = torch.where(deviation > 0, torch.where(self.levels.cpu().isnan(), 1 / deviation, 1), 0)
         # Its mean may be the value of the only patient who has one.
         self.mean, self.scale = torch.where(deviation > 0, mean, 0).to(inputs), scale.to(inputs)
+        # Few rows understate a deviation. None of them can lie further out than this, so no new row counts for more.
+        self.metadata = replace(self.metadata, cap=float(np.clip((len(inputs) - 1) ** 0.5, 3, 5)))
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         self._standardise(inputs)
@@ -270,13 +280,21 @@ class Tabular(Encoder, Fitted):
         return ((self._features(inputs) - self.mean) * self.scale).nan_to_num()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        vectors = self.plain_vectors(inputs).clamp(-5, 5) * self.log_weights.exp()[self.sources]
+        vectors = (
+            self.plain_vectors(inputs).clamp(-self.metadata.cap, self.metadata.cap)
+            * self.log_weights.exp()[self.sources]
+        )
         return vectors * (4 / len(self.sources) ** 0.5) if self.network is None else self.network(vectors)
 
 
 def category_digest(category: str) -> int:
     """24 bits, which float32 holds exactly."""
     return int.from_bytes(hashlib.sha256(category.casefold().encode()).digest()[:3])
+
+
+def _has_classes(cohort: Cohort) -> bool:
+    """False for numbers, and for a bag's instances, which have no table."""
+    return cohort.has_column("label") and bool(cohort.classes)
 
 
 def _common_categories(frame: pd.DataFrame, cohort: Cohort) -> dict[str, list[str]]:

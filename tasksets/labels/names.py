@@ -8,13 +8,13 @@ from tasksets.common.text import MISSING_CODE, SPREADSHEET_ERROR, folded, one_sp
 # "None", "normal" and "negative" are not among these: they say that someone looked and found nothing.
 _NO_LABEL = r"n[/.]?a|nan|null|<na>|\?+|unknown|missing|pending|unlabell?ed|not[ _](?:available|known|done)"
 _DASHES = "[-\u2013\u2014]+"
-_SHORT_FORMS = {"y": "yes", "true": "yes", "n": "no", "false": "no"}
-_SHORT_FORMS |= {"pos": "positive", "+ve": "positive", "neg": "negative", "-ve": "negative"}
+SHORT_FORMS = {"y": "yes", "true": "yes", "n": "no", "false": "no"}
+SHORT_FORMS |= {"pos": "positive", "+ve": "positive", "neg": "negative", "-ve": "negative"}
 
 
 def class_key(names: pd.Series) -> pd.Series:
     """What all spellings of a class share, such as "Y" and "Yes". 1 and 0 join them where all are yes or no."""
-    keys = folded(names).replace(_SHORT_FORMS)
+    keys = folded(names).replace(SHORT_FORMS)
     answers = keys.replace({"1": "yes", "0": "no"})
     return answers if answers.str.fullmatch(f"yes|no|{_NO_LABEL}").all() else keys
 
