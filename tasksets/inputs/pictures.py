@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image, ImageOps
 
 from tasksets.common.errors import InputError, listed
 from tasksets.common.options import Options
@@ -67,7 +68,7 @@ class PictureSchema(Schema):
             files = Files.of_uploads(items)
             return Draft(files, pd.DataFrame({"path": [name_of(each).name for each in files.locations]}))
         if not all(is_path(item) or isinstance(item, pd.DataFrame) for item in items):
-            return Draft.bare(self._batch(x) if items[0] is x and not hasattr(x, "getbands") else _listed(items))
+            return Draft.bare(self._batch(x) if items[0] is x and not isinstance(x, Image.Image) else _listed(items))
         paths = [item for item in items if is_path(item)]
         if missing := [path for path in paths if not os.path.exists(Path(path).expanduser())]:  # noqa: PTH110
             raise InputError(f"There is no file or folder {listed(missing, 100)}. Check the path.")
@@ -165,10 +166,8 @@ def _numbers(batch: np.ndarray, first: int = 0) -> np.ndarray:
 
 
 def _pixels(item: Any) -> np.ndarray:
-    if not hasattr(item, "getbands"):
+    if not isinstance(item, Image.Image):
         return as_array(item)
-    from PIL import Image, ImageOps
-
     picture = ImageOps.exif_transpose(item)
     if picture.mode in ("L", "RGB", "F") or picture.mode.startswith("I"):
         return np.asarray(picture)

@@ -91,11 +91,13 @@ def show(path: Path, stored: NDArray[Any], *, alpha: bool, premultiplied: bool =
 def _opened(path: Path) -> Iterator[Image.Image]:
     with decoding(path):
         try:
-            image = _heic(path) if re.match(HEIC, first_bytes(path), re.DOTALL) else Image.open(path, formats=_FORMATS)
+            image = Image.open(path, formats=_FORMATS)
         except Image.DecompressionBombError as error:
             raise too_many_pixels(path) from error
         except Image.UnidentifiedImageError as error:
-            raise damaged(path, "its header cannot be read") from error
+            if not re.match(HEIC, first_bytes(path), re.DOTALL):
+                raise damaged(path, "its header cannot be read") from error
+            image = _heic(path)
         with image:
             check_size(path, _frame_count(image), image.height, image.width, len(image.getbands()))
             yield image
@@ -113,8 +115,7 @@ def _heic(path: Path) -> Image.Image:
 
 
 def _pages(path: Path, image: Image.Image, read: Callable[[Image.Image], NDArray[Any]]) -> NDArray[Any]:
-    start = first_bytes(path)
-    if start.startswith(b"\x89PNG") and start[24] == 16 and start[25]:
+    if image.format == "PNG" and (start := first_bytes(path))[24] == 16 and start[25]:
         import imagecodecs
 
         # Of colour at 16 bits Pillow keeps the high 8: of a 12-bit camera's values, a mere 4.

@@ -17,7 +17,9 @@ ORGANS[[1, 3], 1:3, 2:7], ORGANS[6, 3:, :2] = 5, 40
 
 def mask_of(folder, **elements):
     """The mask with an organ wherever the scan was given that organ's brightness."""
-    write_series(folder, np.where(ORGANS > 0, 2000 + ORGANS.astype(int), CT), **elements)
+    usual = dict.fromkeys(["PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID"], None)
+    usual |= {"StudyDate": None, "StudyTime": None, "FrameOfReferenceUID": "1.4"}
+    write_series(folder, np.where(ORGANS > 0, 2000 + ORGANS.astype(int), CT), **usual | elements)
     volume = mm.read_volume(folder)
     return replace(volume, array=(volume.array - 2000).clip(0).astype(int))
 
@@ -43,12 +45,27 @@ def test_each_segment_lies_on_the_slice_that_it_refers_to(tmp_path, directions):
     assert_array_equal(values, np.where(mask.slices() == 5, 1, mask.slices()))
 
 
-def test_a_seg_that_states_no_spacing_is_placed_by_its_positions(tmp_path):
-    mm.write_mask(mask := mask_of(tmp_path / "ct"), tmp_path / "a.dcm")
+@pytest.mark.parametrize("tilt", [0, 0.5])
+def test_a_bare_seg_is_placed_by_its_positions(tmp_path, tilt):
+    mask = mask_of(tmp_path / "ct", positions=[(0, tilt * n, 2 * n) for n in range(len(CT))])
+    mm.write_mask(mask, tmp_path / "a.dcm")
     data = pydicom.dcmread(tmp_path / "a.dcm")
+    del data.DimensionIndexSequence, data.SegmentSequence[0].SegmentedPropertyTypeCodeSequence
     data.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].pop("SpacingBetweenSlices", None)
     data.save_as(tmp_path / "a.dcm")
     assert_array_equal(read_back(tmp_path, "a.dcm")[0], mask.slices())
+
+
+@pytest.mark.parametrize("kind", ["LABELMAP", "FRACTIONAL"])
+def test_other_kinds_of_seg_are_read(tmp_path, kind):
+    mm.write_mask(mask := mask_of(tmp_path / "ct"), tmp_path / "a.dcm")
+    sources = [pydicom.dcmread(tmp_path / f"ct/{n}.dcm") for n in range(len(CT))]
+    organs = ORGANS[..., None] == [5, 40]
+    pixels = organs.astype("u1") if kind == "LABELMAP" else np.where(organs, 0.7, 0.2)
+    segments = highdicom.seg.segread(tmp_path / "a.dcm").SegmentSequence
+    other = highdicom.seg.Segmentation(sources, pixels, kind, segments, "1.5", 1, "1.6", 1, "a", "b", "c", "d")
+    other.save_as(tmp_path / "b.dcm")
+    assert_array_equal(read_back(tmp_path, "b.dcm")[0], mask.slices())
 
 
 def test_an_empty_mask_is_written_and_one_of_no_series_is_refused(tmp_path):

@@ -63,7 +63,7 @@ class Header(Examination):
     @property
     def is_segmentation(self) -> bool:
         """Whether it is a SEG whose frames have places in the patient."""
-        return self.kind.endswith("Segmentation Storage") and bool(self.planes)
+        return self.modality == "SEG" and bool(self.planes)
 
     def check(self) -> None:
         """Refuse a file that cannot give pixels."""
@@ -87,7 +87,7 @@ def read_header(path: Path) -> Header:
     with decoding(path), path.open("rb") as file:
         data = pydicom.dcmread(file, stop_before_pixels=True, force=True)
         sop_class = data.file_meta.get("MediaStorageSOPClassUID") or data.get("SOPClassUID")
-        kind = str(getattr(sop_class, "name", "")) or "a DICOM object"
+        kind = pydicom.uid.UID(sop_class or "").name or "a DICOM object"
         shape = (int(data.get("NumberOfFrames") or 1), int(data.get("Rows") or 0), int(data.get("Columns") or 0))
         if "Spectroscopy" in kind:
             shape = (1, 0, 0)

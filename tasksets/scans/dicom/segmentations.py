@@ -8,51 +8,63 @@ from numpy.typing import NDArray
 
 from tasksets.common.errors import InputError
 from tasksets.common.faults import decoding
-from tasksets.common.limits import check_size
 from tasksets.scans.dicom import series
 from tasksets.scans.dicom.elements import numbers, of_frame, text
 from tasksets.scans.dicom.header import Header
-from tasksets.scans.geometry import LPS_TO_RAS, Grid, Stored, Volume
+from tasksets.scans.geometry import Grid, Volume
 
 Segment = tuple[int, str, NDArray[np.bool_]]  # Its number, its name, and where it is: [slices, height, width].
 
-_TOLERANCE = 0.1  # How far a rounded position may stray, in steps between slices.
+# Positions are rounded, and under a tilted gantry they do not follow the slices' normal.
+_TOLERANT: dict[str, Any] = {
+    "rtol": 0.1,
+    "perpendicular_tol": 0.5,
+    "allow_missing_positions": True,
+    "allow_duplicate_positions": True,
+}
 _MAY_BE_BLANK = "PatientID PatientName PatientBirthDate PatientSex AccessionNumber StudyID StudyDate StudyTime"
 
 
-def read(header: Header) -> tuple[Grid, Iterator[Segment]] | None:
-    """The grid and the segments of a SEG, which may leave out empty slices. None if its frames lie on no grid."""
+def read(header: Header) -> tuple[Grid, Iterator[Segment]]:
+    """The grid and the segments of a SEG, which may leave out empty slices."""
     import highdicom
-    import pydicom
 
+    # Its class for segmentations insists on codes and indices that many programs leave out.
     with decoding(header.path):
-        data = pydicom.dcmread(header.path, force=True)
-        labels = {int(each.SegmentNumber): text(each, "SegmentLabel") for each in data.SegmentSequence}
-        labels.pop(0, None)  # The background of a label map.
-        # highdicom insists on codes that many programs leave out, and that say nothing about the pixels.
-        data.SegmentSequence = [_description(number, "segment") for number in labels]
-        _state_spacing(data, header)
-        file = highdicom.seg.Segmentation.from_dataset(data, copy=False)
-        if (geometry := file.get_volume_geometry(rtol=_TOLERANCE)) is None:
-            return None
-    check_size(header.path, *geometry.spatial_shape)
-    affine = LPS_TO_RAS @ geometry.affine[:, [2, 1, 0, 3]]
-    grid = Grid.upright(header.path, Stored(geometry.spatial_shape[::-1], [affine]))
+        file = highdicom.imread(header.path)
+        labels = {int(each.SegmentNumber): text(each, "SegmentLabel") for each in file.SegmentSequence}
+        groups = (of_frame(file, frame, "SegmentIdentificationSequence") for frame in range(header.shape[0]))
+        owners = [each.get("ReferencedSegmentNumber", min(labels)) for each in groups]
+    stated = numbers(of_frame(file, 0, "PixelMeasuresSequence"), "SpacingBetweenSlices")
+    indices, grid = _slices(header, stated)
+    is_label_map, least = file.get("SegmentationType") == "LABELMAP", file.get("MaximumFractionalValue", 1) / 2
 
     def segment(number: int) -> Segment:
+        region = np.zeros(grid.stored.shape[::-1], bool)
         with decoding(header.path):
-            chances = file.get_volume(segment_numbers=[number], rtol=_TOLERANCE).array[..., 0]
-        return number, labels[number], grid.volume(chances.T >= 0.5).slices()
+            for frame in (frame for frame, owner in enumerate(owners) if is_label_map or owner == number):
+                values = file.get_stored_frame(frame, as_index=True)
+                region[indices[frame]] |= values == number if is_label_map else values >= least
+        return number, labels[number], grid.volume(region.T).slices()
 
-    return grid, map(segment, labels)
+    return grid, map(segment, filter(None, labels))  # A label map lists its background too, as 0.
 
 
-def _state_spacing(data: Any, header: Header) -> None:
-    """Where no two frames are neighbours and the file states no step between slices, their thickness suggests it."""
-    measures, thickness = of_frame(data, 0, "PixelMeasuresSequence"), header.planes[0].thickness
-    gaps = np.diff(np.unique(series.depths(header.planes).round(3)))
-    if len(gaps) and thickness and not numbers(measures, "SpacingBetweenSlices") and gaps.min() > 1.5 * thickness:
-        measures.SpacingBetweenSlices = round(gaps.min() / round(gaps.min() / thickness), 6)
+def _slices(header: Header, stated: tuple[float, ...]) -> tuple[list[int], Grid]:
+    """Each frame's index among evenly spaced slices, and their grid. `stated` is the file's step, if it has one."""
+    from highdicom.spatial import get_volume_positions
+
+    planes, thickness = header.planes, header.planes[0].thickness or np.inf
+    origins = np.array([plane.origin for plane in planes])
+    # Where no two frames are neighbours, their thickness tells how many slices lie between them.
+    gap = min(np.diff(np.unique(series.depths(planes).round(3))), default=1)
+    for step in filter(None, (*stated, gap / max(1, round(gap / thickness)), planes[0].thickness, gap)):
+        _, indices = get_volume_positions(origins, planes[0].directions, spacing_hint=step, **_TOLERANT)
+        if indices is not None and np.ptp([plane.directions for plane in planes], axis=0).max() < 0.002:
+            first, last = np.argmin(indices), np.argmax(indices)
+            across = (origins[last] - origins[first]) / indices[last] if indices[last] else None
+            return indices, series.grid_of(header.path, planes[first], across, (indices[last] + 1, *header.shape[1:]))
+    raise InputError(f'The frames of "{header.path}" lie on no regular grid. Convert it to NRRD or NIfTI.')
 
 
 def of_mask(mask: Volume, organs: Mapping[int, str], version: str) -> Any:
@@ -97,10 +109,10 @@ def of_mask(mask: Volume, organs: Mapping[int, str], version: str) -> Any:
         )
 
 
-def _description(number: int, name: str, algorithm: Any = None) -> Any:
+def _description(number: int, name: str, algorithm: Any) -> Any:
     """Of a segment of unspecified tissue. A label holds 64 characters, and no backslash."""
     import highdicom
     from pydicom.sr.codedict import codes
 
-    label, made = name.replace("\\", "/")[:64], "AUTOMATIC" if algorithm else "MANUAL"
-    return highdicom.seg.SegmentDescription(number, label, codes.SCT.Tissue, codes.SCT.Tissue, made, algorithm)
+    label = name.replace("\\", "/")[:64]
+    return highdicom.seg.SegmentDescription(number, label, codes.SCT.Tissue, codes.SCT.Tissue, "AUTOMATIC", algorithm)

@@ -119,15 +119,23 @@ def stack(name: Path, headers: Sequence[Header]) -> Stack:
             raise InputError(f'"{header.path}" is in colour, so it is no slice of a volume. Give it as a picture.')
     slices = _alike(name, [(header, frame) for header in headers for frame in range(header.shape[0])])
     _, rows, columns = slices[0][0].shape
-    check_size(name, len(slices), rows, columns)
     slices = [slices[index] for index in np.argsort(depths([header.planes[frame] for header, frame in slices]))]
     planes = [header.planes[frame] for header, frame in slices]
-    step, normal = _step(name, planes, [header.path.name for header, _ in slices]), _normal(planes[0])
+    step = _step(name, planes, [header.path.name for header, _ in slices]) if len(planes) > 1 else None
+    files = tuple(header.path for header in headers)
+    return Stack(name, slices, grid_of(name, planes[0], step, (len(slices), rows, columns), files))
+
+
+def grid_of(
+    name: Path, first: Plane, step: NDArray[np.float64] | None, shape: tuple[int, ...], files: tuple[Path, ...] = ()
+) -> Grid:
+    """The grid of `[slices, rows, columns]` that lie `step` apart, which is None for a single slice."""
+    check_size(name, *shape)
+    normal = _normal(first)
+    step = normal * (first.thickness or 1) if step is None else step
     # ITK cannot hold the shear of a tilted gantry, and stacks such slices along their normal.
     steps = (step, normal * np.linalg.norm(step), normal * (normal @ step))
-    files = tuple(header.path for header in headers)
-    stored = Stored((columns, rows, len(slices)), [_affine(planes[0], each) for each in steps], dicom_files=files)
-    return Stack(name, slices, Grid.upright(name, stored))
+    return Grid.upright(name, Stored(shape[::-1], [_affine(first, each) for each in steps], dicom_files=files))
 
 
 def flat(header: Header) -> Geometry:
@@ -164,8 +172,6 @@ def _alike(name: Path, slices: list[tuple[Header, int]]) -> list[tuple[Header, i
 
 def _step(name: Path, planes: list[Plane], files: list[str]) -> NDArray[np.float64]:
     """From one slice to the next. Under a tilted gantry, that is not along their normal."""
-    if len(planes) == 1:
-        return _normal(planes[0]) * (planes[0].thickness or 1)
     gaps = np.diff(depths(planes))
     if gaps.min() < _SAME_PLACE:
         at = int(gaps.argmin())

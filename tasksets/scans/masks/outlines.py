@@ -43,9 +43,10 @@ class Outlines:
 def read_outlines(path: Path) -> Outlines:
     names: dict[int, str] = {}
     colours, headers = 0, dicom_headers(path)
-    if len(headers) == 1 and headers[0].is_segmentation and (found := segmentations.read(headers[0])):
-        geometry = Geometry.of(found[0])
-        values, names = _merged(path, np.zeros(geometry.shape, np.int32), {}, map(_as_written, found[1]))
+    if len(headers) == 1 and headers[0].is_segmentation:
+        grid, segments = segmentations.read(headers[0])
+        geometry = Geometry.of(grid)
+        values, names = _merged(path, np.zeros(geometry.shape, np.int32), {}, map(_as_written, segments))
     elif headers and is_stack(headers):
         stack = series.stack(path, headers)
         values, geometry = stack.labels(), Geometry.of(stack.grid)
