@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 import metamed as mm
-from metamed.evaluation.report.figures import Breakdowns, Figures
+from metamed.evaluation.report.base import Breakdowns
+from metamed.evaluation.report.figures import ClassFigures
 from metamed.evaluation.trials import Answers, Trial
 
 CLASSES, WIDTH = 3, 6
@@ -29,7 +30,7 @@ def figures(seed, patients, pictures, shots, count):
             chances = np.exp(-used.sum(axis=2) / 2)
             trial.add(name, Answers(list(cohort.classes), chances / chances.sum(axis=1, keepdims=True)))
         trials.append(trial)
-    rows = pd.DataFrame(Figures(cohort, trials, Breakdowns(baselines=["some features"])).table())
+    rows = pd.DataFrame(ClassFigures(cohort, trials, Breakdowns(baselines=["some features"])).table())
     return rows[rows.learner == "all features"].set_index(["metric", "of"])
 
 

@@ -34,6 +34,7 @@ from metamed.core.randomness import seeded
 from metamed.encoders.nested import questions
 from metamed.encoders.sequences import notes
 from metamed.evaluation import methods
+from metamed.evaluation.tasks import SegmentationTask, Task
 from metamed.targets import Target
 
 ROOT = Path(__file__).parents[1]
@@ -122,9 +123,11 @@ def names(files, metamed, monkeypatch, tmp_path, bert):
         monkeypatch.setattr(reader, "published", lambda _: sentences.published(str(bert[0])))
     monkeypatch.setattr(Target, "validation_episodes", 2)
     monkeypatch.setattr(mm.ClassEpisodes, "__iter__", lambda self: map(self.draw, range(min(self.count, 3))))
-    for owner, verb in [(mm, "train"), (methods, "train"), (mm, "pretrain"), (mm, "evaluate")]:
-        whole, cut = getattr(owner, verb), {"count": 2} if verb == "evaluate" else {"steps": 1}
-        monkeypatch.setattr(owner, verb, lambda *args, whole=whole, cut=cut, **more: whole(*args, **more | cut))
+    for owner, verb in [(mm, "train"), (methods, "train"), (mm, "pretrain")]:
+        whole = getattr(owner, verb)
+        monkeypatch.setattr(owner, verb, lambda *args, whole=whole, **more: whole(*args, **more | {"steps": 1}))
+    for task in (Task, SegmentationTask):
+        monkeypatch.setattr(task, "default_count", 2)
     common, rare = mm.Cohort.read("manifest.csv", patient="lesion").split(classes=["akiec", "df", "vasc"])
     (learner := mm.Ridge().fit(common)).save("skin.safetensors")
     given = {"common": common, "rare": rare, "skin": common, "blood": rare, "learner": learner, "body": mlp()}

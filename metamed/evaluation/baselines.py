@@ -1,10 +1,14 @@
 """Plain methods that a learner has to beat, on the same episodes."""
 
 import warnings
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import torch
 from scipy.special import softmax
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from metamed.evaluation.trials import Answers, Trial
@@ -14,53 +18,75 @@ from metamed.nn.functional import class_means, cosines
 from metamed.targets.classes import one_hot
 from metamed.targets.weights import balancing
 from tasksets.cohort import Cohort
+from tasksets.inputs.base import Rows
 
-NEAREST, LOGISTIC, SITE = "nearest mean", "logistic regression", "site alone"
+NEAREST, LOGISTIC, SITE = "nearest mean", "logistic regression on ", "site alone"
 UNADAPTED, ALONE, POOLED = "not adapting", "the new site alone", "pooled retraining"
 MEAN, COPIED = "support mean", "copying the mask"
-NAMES = (NEAREST, LOGISTIC, SITE, UNADAPTED, ALONE, POOLED, MEAN, COPIED)
+ON_LEARNED = LOGISTIC + "the learner's vectors"
+NAMES = (NEAREST, ON_LEARNED, SITE, UNADAPTED, ALONE, POOLED, MEAN, COPIED)
+Sides = tuple[np.ndarray, np.ndarray]  # The vectors `[n, d]` of a trial's examples, and of its queries.
 
 
-@torch.no_grad()
-def plain_features(learner: Learner, cohort: Cohort) -> Tensor:
-    """The inputs as vectors, with nothing meta-learned: a frozen extractor's features, a table's rows, or pixels."""
-    return learner.encoder.baseline_vectors(learner.to_device(learner.encoder.prepare(cohort))).cpu()
+class TrialInputs:
+    """What the baselines and estimators get of one trial.
+
+    Args:
+        learner: The first learner, as it was set up for this trial's examples.
+        embed: Gives that learner's vectors of rows of the cohort, where they are known already.
+    """
+
+    def __init__(
+        self, cohort: Cohort, trial: Trial, learner: Learner, embed: Callable[[Rows], Tensor] | None = None
+    ) -> None:
+        self.trial, self.learner = trial, learner
+        self.support, self.queries = cohort.take(trial.support), cohort.take(trial.query)
+        self._embed = embed or (lambda rows: learner.embed(cohort.take(rows)))
+
+    @cached_property
+    @torch.no_grad()
+    def learned(self) -> Sides:
+        """The learner's own vectors."""
+        return _array(self._embed(self.trial.support)), _array(self._embed(self.trial.query))
+
+    @cached_property
+    @torch.no_grad()
+    def plain(self) -> Sides:
+        """Vectors with nothing meta-learned, such as frozen features or pixels, in the span of the examples."""
+        vectors = self.learner.encoder.baseline_vectors
+        return _in_span(*(_array(self.learner.embed(side, vectors)) for side in (self.support, self.queries)))
+
+    def logistic_regressions(self, fit: Callable[..., Answers]) -> dict[str, Answers]:
+        """The answers of a logistic regression on each sort of vectors, by a name that says which it got.
+
+        `fit(estimator, examples, support, queries)` gives an estimator's answers.
+        """
+        sorts = {LOGISTIC + self.learner.encoder.baseline_name: self.plain, ON_LEARNED: _in_span(*self.learned)}
+        estimator = LogisticRegression(C=10, class_weight="balanced")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            warnings.filterwarnings("ignore", "The number of unique classes")  # One shot a class is meant.
+            return {name: fit(estimator, known, self.support, asked) for name, (known, asked) in sorts.items()}
 
 
-def plain_answers(examples: Tensor, labels: np.ndarray, queries: Tensor) -> dict[str, Answers]:
-    """Cosine to the centred class means (after Wang et al., 2019), and scikit-learn's logistic regression."""
-    classes, (examples, queries) = sorted(set(labels.tolist())), _in_span(examples, queries)
-    means = class_means(examples, one_hot(labels.tolist(), classes).double())
-    return {
-        NEAREST: Answers(classes, (10 * cosines(queries, means)).softmax(dim=1).numpy()),
-        LOGISTIC: Answers(classes, _logistic(examples, labels, queries)),
-    }
+def _array(vectors: Tensor) -> np.ndarray:
+    return vectors.cpu().double().numpy()
 
 
-def findings_answers(examples: Tensor, y: np.ndarray, findings: list[str], queries: Tensor) -> Answers:
-    """A logistic regression for each finding."""
-    examples, queries = _in_span(examples, queries)
-    return Answers(findings, np.stack([_logistic(examples, column, queries)[:, 1] for column in y.T], axis=1))
-
-
-def _in_span(examples: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
-    """Both methods see only what lies in the span of the examples, which is far smaller than the features' space."""
-    centre = examples.mean(dim=0)
-    basis = torch.linalg.qr((examples - centre).T).Q
-    examples, queries = (((each - centre) @ basis).double() for each in (examples, queries))
-    scale = examples.square().sum(dim=1).mean().sqrt().clamp(min=1e-12)
+def _in_span(examples: np.ndarray, queries: np.ndarray) -> Sides:
+    """Centred and scaled coordinates in the span of the examples, which is all that a linear method sees."""
+    centre = examples.mean(axis=0)
+    basis = np.linalg.qr((examples - centre).T).Q
+    examples, queries = (examples - centre) @ basis, (queries - centre) @ basis
+    scale = max(np.sqrt(np.square(examples).sum(axis=1).mean()), 1e-12)
     return examples / scale, queries / scale
 
 
-def _logistic(examples: Tensor, labels: np.ndarray, queries: Tensor) -> np.ndarray:
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")  # One shot a class is meant.
-        model = LogisticRegression(C=10, class_weight="balanced").fit(examples.numpy(), labels)
-    return model.predict_proba(queries.numpy())
+def nearest_mean(inputs: TrialInputs) -> Answers:
+    """The cosine to the centred class means of the plain vectors (after Wang et al., 2019)."""
+    classes, (examples, queries) = list(inputs.support.classes), map(torch.from_numpy, inputs.plain)
+    means = class_means(examples, one_hot(inputs.support.column("label"), classes).double())
+    return Answers(classes, (10 * cosines(queries, means)).softmax(dim=1).numpy())
 
 
 def site_answers(trial: Trial, labels: np.ndarray, sites: np.ndarray) -> Answers:
@@ -71,7 +97,7 @@ def site_answers(trial: Trial, labels: np.ndarray, sites: np.ndarray) -> Answers
     return Answers(classes, counts / counts.sum(axis=1, keepdims=True))
 
 
-class Pooled:
+class PooledRetraining:
     """A class-balanced ridge regression on all the other sites' rows and the examples together.
 
     Adding a few rows to a ridge regression has a closed form, so the large system is solved once a site.

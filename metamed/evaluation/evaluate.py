@@ -1,19 +1,20 @@
 """The verb `evaluate`."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from sklearn.base import BaseEstimator
 
 from metamed.adaptation.predictor import Predictor
 from metamed.core import distributed
-from metamed.evaluation import predictors
+from metamed.evaluation import validation
 from metamed.evaluation.guards import refuse_seen
 from metamed.evaluation.methods import Methods
 from metamed.evaluation.report.report import Report
-from metamed.evaluation.request import Request
-from metamed.evaluation.tasks import Task, task_for
+from metamed.evaluation.request import DRAWING, Request
+from metamed.evaluation.tasks import task_for
 from metamed.interop.learn2learn import as_episodes
 from metamed.learners.base import Learner
 from metamed.learners.choice import usual_learner
@@ -23,21 +24,20 @@ from tasksets.common.errors import InputError, listed
 from tasksets.fingerprints import Fingerprints
 from tasksets.samplers.base import Episodes
 
-if TYPE_CHECKING:
-    from sklearn.base import BaseEstimator
-
-    Seeds: TypeAlias = Learner | str | BaseEstimator | Sequence[Learner | str | BaseEstimator]
+Method: TypeAlias = Learner | str | BaseEstimator | Callable[[], Learner]
+Seeds: TypeAlias = Method | Sequence[Method]
 
 
 @distributed.together()
 def evaluate(
     data: Cohort | Episodes,
-    learner: "Seeds | Mapping[str, Seeds] | Predictor | None" = None,
+    learner: Seeds | Mapping[str, Seeds] | Predictor | Mapping[str, Predictor] | None = None,
     *,
     ways: int | None = None,
     shots: int | Sequence[int] | None = None,
     queries: int | None = None,
     count: int | None = None,
+    folds: int | None = None,
     seed: int = 0,
     by: str | Sequence[str] = (),
     new_site: bool = False,
@@ -53,18 +53,23 @@ def evaluate(
     training: Mapping[str, Any] | None = None,
     device: str | torch.device | None = None,
 ) -> Report:
-    """Measure learners on the same episodes, or one predictor as it is. Data that they have seen is refused.
+    """Measure learners on the same episodes, or validate predictors as they are.
+
+    Data that they have seen is refused, and so is an option that cannot apply.
 
     Args:
         data: A cohort; or episodes, whose own ways, shots, queries and count then apply.
-        learner: One, or a dict of them by name, where a list under a name is several seeds; or a predictor.
-            An untrained one, or a name such as "ridge", is trained on `train_on` if that is given.
+        learner: One, or a dict of them by name, where a list under a name is several seeds.
+            An untrained one, a name such as "ridge", or what a factory makes for each seed, is trained on `train_on`.
             A scikit-learn estimator is fitted to each support set, on the first learner's vectors.
+            A predictor gets a validation report, and those in a dict are compared on the same patients.
         ways: Classes an episode; by default 5, or as many as there are.
         shots: Examples a class; by default 1 and 5, or what fits. For other labels, examples in all.
         queries: The most queries a class in an episode; by default 15.
         count: Episodes for each number of shots, and with `new_site` for each site; by default 200, for masks 20.
-        by: Columns, such as "sex", by whose values to break the accuracy down. The site is always one.
+        folds: In place of episodes, cross-validate: each patient is tested once, after adapting to the other folds.
+        by: Columns, such as "sex", by which to break the results down. Numbers are cut into bands.
+            The site is always one.
         new_site: Adapt to each site in turn. With no `train_on`, untrained learners train on the other sites.
         keep_known: Add the cohort's new classes to the learner's known ones, and score both.
         transductive: Give learners the queries as unlabelled inputs, as some papers do.
@@ -72,13 +77,12 @@ def evaluate(
         baselines: Compare with plain methods too.
         calibration: Measure how far the probabilities can be believed. It adds five adaptations to some episodes.
         overlays: For masks, how many patients' pictures, reduced and outlined, the report's page shows.
-        threshold: For a predictor: by class, the probability from which an input counts as positive.
-        prevalence: Shares by class at which to give predictive values.
+        threshold: For predictors: by class, the probability from which it is the answer, as in `predict`.
+        prevalence: The proportions of classes at which to give specificity, predictive values and calibration.
         train_on: The common classes, or the other sites. With `keep_known`, a quarter of its patients are tested.
-        training: Keywords for `train`, such as `{"encoder": "conv4"}`. Seeds count up from `seed`.
+        training: Keywords for `train`, such as `{"encoder": "conv4"}`. The encoder may be a factory, which is called
+            for each seed. Seeds count up from `seed`.
     """
-    if pool_method and not transductive:
-        raise InputError("pool_method= is for the queries as unlabelled inputs. Add transductive=True.")
     data = data if isinstance(data, Cohort) else as_episodes(data).unaugmented("evaluated")
     cohort, episodes = (data, None) if isinstance(data, Cohort) else (data.cohort, data)
     request = Request(
@@ -87,6 +91,7 @@ def evaluate(
         shots=None if shots is None else sorted(set(np.atleast_1d(shots).tolist())) or None,
         queries=queries,
         count=count,
+        folds=folds,
         seed=seed,
         by=by,
         new_site=new_site,
@@ -98,26 +103,44 @@ def evaluate(
         overlays=overlays,
         threshold=by_class("threshold", threshold),
         prevalence=by_class("prevalence", prevalence),
+        training={name: value for name, value in (training or {}).items() if value is not None},
     )
-    task = task_for(cohort, request)
-    if isinstance(learner, Predictor):
-        return predictors.report_on(task, learner)
-    learner = usual_learner(cohort) if learner is None else learner
-    return _compare(task, Methods.of(learner, training, device, seed), train_on)
+    if pool_method and not transductive:
+        raise InputError("pool_method= is for the queries as unlabelled inputs. Add transductive=True.")
+    if episodes:
+        request.refuse([*DRAWING, "folds"], "The data is episodes already")
+    named = learner if isinstance(learner, Mapping) else {"predictor": learner}
+    if not named or not all(isinstance(each, Predictor) for each in named.values()):
+        learner = usual_learner(cohort) if learner is None else learner
+        return _compare(cohort, request, Methods.of(learner, request.training, device, seed), train_on)
+    reason = "A predictor is tested as it is, on every row of a cohort"
+    request.refuse([*DRAWING, "episodes", "folds", "new_site", "keep_known", "transductive", "training"], reason)
+    if train_on is not None or device is not None:
+        raise InputError(f'{reason} and on its own device, so "train_on=" and "device=" cannot apply. Leave them out.')
+    return validation.of_predictors(task_for(cohort, request), {str(name): each for name, each in named.items()})
 
 
-def _compare(task: Task, methods: Methods, train_on: Cohort | None) -> Report:
-    if task.request.threshold:
-        raise InputError("threshold= is for a predictor. Evaluate what adapt returned, or leave it out.")
-    if methods.training and (methods.trained or (train_on is None and not task.request.new_site)):
+def _compare(cohort: Cohort, request: Request, methods: Methods, train_on: Cohort | None) -> Report:
+    request.refuse(["threshold"], "These are learners, and not predictors that adapt returned")
+    if request.folds is not None:
+        request.refuse([*DRAWING, "new_site", "transductive"], "folds= tests every patient once, and draws no episodes")
+    if methods.training and (methods.trained or (train_on is None and not request.new_site)):
         raise InputError(
             f"Nothing is trained here, so {listed(methods.training)} would do nothing. "
             "Name novel classes, or train_on=."
         )
-    train_on = task.plan(methods, train_on)
+    if train_on is not None and methods.trained and not request.new_site:
+        raise InputError('The learners are trained already, so "train_on=" cannot apply. Leave it out.')
+    task = task_for(cohort, request)
+    if request.folds is None:
+        train_on = task.plan(methods, train_on)
+    else:
+        folds = validation.folds_of(task, request.folds)
     for name, learner in methods.each:
         task.notes += refuse_seen(learner.fingerprints, task.cohort, name)
     if train_on is not None and not methods.trained:
         refuse_seen(Fingerprints.of(train_on.labelled()), task.cohort, "train_on")
-        methods = methods.trained_on(train_on, task.request.seed)
-    return task.compared(*task.run(methods, train_on))
+        methods = methods.trained_on(train_on, request.seed)
+    if request.folds is None:
+        return task.compared(*task.run(methods, train_on))
+    return validation.of_folds(task, methods, folds)

@@ -1,14 +1,11 @@
-"""What `evaluate` refuses, because the figures would be false or would single out patients."""
+"""What `evaluate` refuses, because the figures would be false."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from tasksets.audit import refuse_leakage
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
 from tasksets.fingerprints import Fingerprints
-
-_MOST_GROUPS = 20
 
 
 def measurable(cohort: Cohort) -> Cohort:
@@ -26,19 +23,8 @@ def measurable(cohort: Cohort) -> Cohort:
     return labelled
 
 
-def group_columns(cohort: Cohort, by: str | Sequence[str]) -> list[str]:
-    columns = [by] if isinstance(by, str) else list(by)
-    for column in columns:
-        if cohort.column(column).nunique() > _MOST_GROUPS or column in ("patient", "group", "path"):
-            raise InputError(
-                f'Column "{column}" names individuals or has over {_MOST_GROUPS} values. '
-                "Break the results down by a coarser column."
-            )
-    return list(dict.fromkeys(["site"] * (1 < cohort.column("site").nunique() <= _MOST_GROUPS) + columns))
-
-
 def refuse_seen(fingerprints: Fingerprints, cohort: Cohort, name: str) -> list[str]:
-    """Returns a note where it cannot be told."""
+    """Refuse a cohort that a model has seen. Returns a note for the report if that cannot be ruled out."""
     if shared := fingerprints.shared(cohort):
         what, count = next(iter(shared.items()))
         remedy = (
@@ -58,4 +44,5 @@ def refuse_seen(fingerprints: Fingerprints, cohort: Cohort, name: str) -> list[s
     if fingerprints.complete:
         return []
     doubt = "Only a large overlap could be ruled out." if fingerprints.summaries else "That could not be checked."
-    return [f'"{name}" came without its companion file, so it may have seen some of these patients. {doubt}']
+    which = f'"{name}" was made from a model that' if len(fingerprints.hashes) else f'"{name}"'
+    return [f"{which} was opened without its companion file, so it may have seen some of these patients. {doubt}"]

@@ -1,19 +1,19 @@
-"""The learners and estimators that an evaluation compares: naming, training and describing them."""
+"""The learners and estimators that an evaluation compares: building, training and describing them."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import torch
+from sklearn.base import BaseEstimator
 
 from metamed import storage
 from metamed.core import distributed
 from metamed.core.modules import device_of
 from metamed.core.randomness import seeded
-from metamed.evaluation.baselines import NAMES
-from metamed.evaluation.estimators import is_estimator
+from metamed.evaluation.naming import by_name, made
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
 from metamed.training.outcome import kept_step
@@ -35,28 +35,27 @@ class Methods:
     training: dict[str, Any]
 
     @classmethod
-    def of(
-        cls, given: Any, training: Mapping[str, Any] | None, device: str | torch.device | None, seed: int
-    ) -> "Methods":
-        """From the keywords of `evaluate`."""
-        options = {name: value for name, value in (training or {}).items() if value is not None}
+    def of(cls, given: Any, training: Mapping[str, Any], device: str | torch.device | None, seed: int) -> "Methods":
+        """The methods that the keywords of `evaluate` ask for."""
+        options = dict(training)
         if taken := {"seed", "device", "run"} & set(options):
             raise InputError(f"evaluate sets {listed(taken)} for each training itself. Leave it out of training=.")
         encoder, window = options.pop("encoder", None), options.pop("window", None)
 
-        def fresh(number: int, each: Learner | str) -> Learner:
-            if isinstance(each, Learner) and each.width:
+        def fresh(number: int, each: Learner) -> Learner:
+            if each.width:
                 return fresh_learner(each, device=device).eval()
-            return fresh_learner(each, encoder, window, device, seed + number).eval()
+            return fresh_learner(each, made(encoder, seed + number), window, device, seed + number).eval()
 
-        named = by_name(given)
-        estimators = {name: seeds for name, seeds in named.items() if all(map(is_estimator, seeds))}
+        named = by_name(given, seed)
+        estimators = {name: seeds for name, seeds in named.items() if isinstance(seeds[0], BaseEstimator)}
         learners = {name: seeds for name, seeds in named.items() if name not in estimators}
         # Estimators work on a learner's vectors, so by themselves they get the default one beside them.
-        learners = learners or {"metamed ridge" if "ridge" in named else "ridge": ["ridge"]}
-        return cls(
-            {name: list(starmap(fresh, enumerate(seeds))) for name, seeds in learners.items()}, estimators, options
-        )
+        learners = learners or by_name({"metamed ridge" if "ridge" in named else "ridge": "ridge"}, seed)
+        if options.keys() != training.keys() and all(each.width for seeds in learners.values() for each in seeds):
+            raise InputError("The learners have their encoders already. Leave encoder and window out of training=.")
+        learners = {name: [fresh(*each) for each in enumerate(seeds)] for name, seeds in learners.items()}
+        return cls(learners, estimators, options)
 
     @property
     def each(self) -> list[tuple[str, Learner]]:
@@ -87,7 +86,7 @@ class Methods:
             if learner.prior.named and (met := sorted(set(learner.known) & set(cohort.classes))):
                 notes.append(f'"{name}" met these classes in training: {listed(met)}.')
             if learner.width or not learner.resolve_encoder(cohort).fits_on_support:
-                with seeded(seed):
+                with nullcontext() if learner.width else seeded(seed):  # New layers draw their weights.
                     learner.setup(cohort)
                 if preload:
                     distributed.preload(learner.encoder, cohort)
@@ -117,29 +116,20 @@ class Methods:
         }
 
 
-def by_name(given: Any) -> dict[str, list[Any]]:
-    named: dict[str, list[Any]] = {}
-    if isinstance(given, Mapping):
-        named = {str(name): _listed(seeds) for name, seeds in given.items()}
-    else:
-        for each in _listed(given):
-            name = type(each).__name__ if is_estimator(each) else getattr(each, "name", str(each))
-            named.setdefault(name, []).append(each)
-    if not named or not all(named.values()):
-        raise InputError("There is no learner to evaluate. Give at least one.")
-    if taken := set(named) & set(NAMES):
-        raise InputError(f"{listed(taken)} is the name of a baseline. Call the learner something else.")
-    return named
-
-
-def _listed(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, list | tuple) else [given]
+def repeatable(learner: Learner, seed: int) -> AbstractContextManager[None]:
+    """Seeds the global generators for a while, unless the learner declares that it draws nothing from them."""
+    return nullcontext() if learner.traits.deterministic else seeded(seed)
 
 
 def described(learner: Learner) -> dict[str, Any]:
-    training = learner.record.metadata.training
-    parts = {"method": learner.name, "settings": storage.describe(learner.settings)["mapping"]}
-    kept = {key: value for key, value in (training or {}).items() if key != "run"}
+    """A learner's settings and training, for a report. `kept` says in a sentence which weights it has."""
+    training = {key: value for key, value in learner.record.metadata.training.items() if key != "run"}
     untold = "Fitted outside train, so its steps are not known." if learner.trained else "Not trained."
-    summary = kept_step(training) if training else untold
-    return parts | {"encoder": storage.describe(learner.encoder), "training": kept, "kept": summary}
+    return {
+        "method": learner.name,
+        "settings": storage.describe(learner.settings)["mapping"],
+        "encoder": storage.describe(learner.encoder),
+        "training": training,
+        "kept": kept_step(training) if training else untold,
+        "untrained": training["kept_step"] == 0 if training else not learner.trained,
+    }

@@ -1,9 +1,13 @@
 """What `evaluate` was asked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+from tasksets.common.errors import InputError, listed
 from tasksets.samplers.base import Episodes
+
+DRAWING = ("ways", "shots", "queries", "count")  # The keywords that say how episodes are drawn.
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,7 @@ class Request:
     shots: Sequence[int] | None
     queries: int | None
     count: int | None
+    folds: int | None
     seed: int
     by: str | Sequence[str]
     new_site: bool
@@ -26,11 +31,19 @@ class Request:
     overlays: int
     threshold: dict[str, float]
     prevalence: dict[str, float]
+    training: Mapping[str, Any]
+
+    def refuse(self, names: Iterable[str], reason: str) -> None:
+        """Refuse any of these keywords that was given. `reason` starts the sentence that says why it cannot apply."""
+        if given := [f"{name}=" for name in names if vars(self)[name]]:
+            raise InputError(f"{reason}, so {listed(given)} cannot apply. Leave it out.")
 
     def redrawn(self) -> "Request":
-        """For a test that draws episodes of its own: a request for ones like those that were given."""
+        """A request for episodes like those that were given, for a test that draws its own."""
         if not (given := self.episodes):
             return self
         given = given.over(given.cohort)  # Episodes that cannot be drawn anew refuse this.
-        shots = sorted(set(given.shots))
-        return replace(self, episodes=None, shots=shots, queries=given.queries, count=len(given), seed=given.seed)
+        ways, shots = given.options.get("ways") and given.ways[1], sorted(set(given.shots))
+        return replace(
+            self, episodes=None, ways=ways, shots=shots, queries=given.queries, count=len(given), seed=given.seed
+        )

@@ -2,11 +2,12 @@
 
 import json
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from tqdm.auto import tqdm
@@ -16,22 +17,48 @@ from tasksets.inputs.base import Rows
 
 
 class Answers(NamedTuple):
-    """One method's answers to an episode's queries, `[queries, columns]`.
+    """One method's answers to an episode's queries.
 
-    For classes and findings the values are probabilities. Other tasks say what their columns are.
+    Attributes:
+        classes: The outputs: classes, findings or organs.
+        values: For classes and findings, probabilities `[queries, outputs]`. Other labels have several numbers for
+            each output, `[queries, outputs, numbers]`.
+        calibrated: Whether the probabilities claim to be believed.
+        called: `[queries, outputs]`, true where `predict` answers with the output. Without it, the likeliest class is
+            the answer.
+        sets: `[queries, outputs]`, true where the class is in the query's prediction set.
+        flagged: `[queries]`, true where the predictor calls the input unusual.
     """
 
     classes: list[str]
     values: NDArray[np.float64]
     calibrated: bool = False
+    called: NDArray[np.bool_] | None = None
+    sets: NDArray[np.bool_] | None = None
+    flagged: NDArray[np.bool_] | None = None
+
+    @property
+    def decisions(self) -> NDArray[np.bool_]:
+        """`called`, or else the likeliest class of each query."""
+        if self.called is not None:
+            return self.called
+        return self.values.argmax(axis=1)[:, None] == np.arange(len(self.classes))
+
+    def aligned(self, array: np.ndarray, outputs: Sequence[str], absent: float = 0) -> np.ndarray:
+        """An `array [queries, classes, ...]` with a column for each of `outputs`. Those it lacks are `absent`."""
+        columns = pd.Index(self.classes).get_indexer(outputs)  # -1 for one that it lacks, which is the column added.
+        return np.insert(array, len(self.classes), absent, axis=1)[:, columns]
 
 
 @dataclass
 class Trial:
-    """`support` and `query` are rows of the evaluated cohort. `answers` has an entry a seed under each method.
+    """An episode and the answers to it.
 
-    Trials of one `task`, such as a site, are averaged first, and then the tasks weigh equally. `number` counts
-    the episodes of one sampler.
+    Attributes:
+        support, query: Rows of the evaluated cohort.
+        task: Trials of one task, such as a site, are averaged first, and then the tasks weigh equally.
+        number: Counts the episodes of one sampler.
+        answers: Under each method, an entry for each seed.
     """
 
     shots: int
@@ -44,12 +71,8 @@ class Trial:
     answers: dict[str, list[Answers]] = field(default_factory=dict)
 
     @property
-    def kind(self) -> tuple[str, int]:
-        return self.task, self.shots
-
-    @property
     def seed(self) -> int:
-        """What settles a method's randomness here, whatever else is evaluated and in whichever process."""
+        """The seed of a method's randomness here, whatever else is evaluated and in whichever process."""
         return zlib.crc32(f"{self.base_seed} {self.task} {self.shots} {self.number}".encode())
 
     def add(self, method: str, answers: Answers) -> None:
@@ -57,14 +80,14 @@ class Trial:
 
 
 def answered(trials: list[Trial], ask: Callable[[Trial], Iterable[tuple[str, Answers]]]) -> list[Trial]:
-    """The trials, with each method's answers added. Several processes take a share each."""
+    """The trials, with each method's answers added. Several processes take some each."""
     own = range(distributed.rank(), len(trials), distributed.size())
     found = {index: list(ask(trials[index])) for index in tqdm(own, "Evaluating", disable=None, leave=False)}
     if distributed.size() > 1:
         message = bytearray(json.dumps(found, default=np.ndarray.tolist).encode())
         sent = distributed.gather({str(distributed.rank()): torch.frombuffer(message, dtype=torch.uint8)})
         found = {
-            int(index): [(method, Answers(names, np.array(values), flag)) for method, (names, values, flag) in pairs]
+            int(index): [(method, _from_json(*fields)) for method, fields in pairs]
             for each in sent.values()
             for index, pairs in json.loads(each.numpy().tobytes()).items()
         }
@@ -72,3 +95,7 @@ def answered(trials: list[Trial], ask: Callable[[Trial], Iterable[tuple[str, Ans
         for method, answers in found[index]:
             trial.add(method, answers)
     return trials
+
+
+def _from_json(classes: list[str], values: list, calibrated: bool, *marks: list | None) -> Answers:
+    return Answers(classes, np.array(values), calibrated, *(each and np.array(each) for each in marks))

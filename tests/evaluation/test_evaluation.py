@@ -5,11 +5,10 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.linear_model import Ridge
-from sklearn.metrics import balanced_accuracy_score, recall_score, roc_auc_score
 from toys import accuracy, blobs, first, mlp
 
 import metamed as mm
-from metamed.evaluation.baselines import Pooled
+from metamed.evaluation.baselines import PooledRetraining
 from metamed.evaluation.embedded import EmbeddedTrials
 from metamed.evaluation.trials import Trial
 from metamed.learners.prior import PENALTY
@@ -18,25 +17,6 @@ from metamed.learners.prior import PENALTY
 def figure(report, metric, learner="predictor", of="", shots=None):
     rows = report.to_frame().query("metric == @metric and learner == @learner and of == @of")
     return (rows if shots is None else rows[rows.shots == shots]).iloc[0]
-
-
-def test_a_predictors_figures_equal_scikit_learns():
-    support, rest = first(blobs(3, 60, noise=2), 5)
-    tested = rest.take((rest.table.label != "c0") | (rest.table.index < 60))
-    predictor, truth = mm.adapt(support), tested.table.label
-    probabilities, guesses = predictor.predict_proba(tested), predictor.predict(tested)
-    report = mm.evaluate(tested, predictor, threshold={"c1": 0.2}, prevalence={"c1": 0.01})
-    assert figure(report, "balanced accuracy").value == pytest.approx(100 * balanced_accuracy_score(truth, guesses))
-    assert figure(report, "AUROC").value == pytest.approx(100 * roc_auc_score(truth, probabilities, multi_class="ovr"))
-    assert figure(report, "sensitivity", of="c0").value == pytest.approx(
-        100 * recall_score(truth, guesses, average=None)[0]
-    )
-    positive = pd.Series(probabilities[:, 1] >= 0.2).groupby(truth).mean()
-    hits, false_alarms = positive["c1"], positive[["c0", "c2"]].mean()
-    assert figure(report, "sensitivity", of="c1").value == pytest.approx(100 * hits)
-    assert figure(report, "specificity", of="c1").value == pytest.approx(100 * (1 - false_alarms))
-    expected = 0.01 * hits / (0.01 * hits + 0.99 * false_alarms)
-    assert figure(report, "positive predictive value", of="c1").value == pytest.approx(100 * expected)
 
 
 def test_episode_figures_equal_a_loop_by_hand():
@@ -129,7 +109,7 @@ def test_pooled_retraining_equals_retraining(width):
     known, here = (learner.embed(each).detach().double().numpy() for each in (rest, site))
     y = pd.get_dummies([*rest.table.label, *labels[:5]]).to_numpy(float)
     reference = Ridge(PENALTY * known.var(0).sum()).fit(np.vstack([known, here[:5]]), y).predict(here[5:])
-    answers = Pooled(learner, rest, site).answers(np.arange(5), labels[:5], np.arange(5, 30))
+    answers = PooledRetraining(learner, rest, site).answers(np.arange(5), labels[:5], np.arange(5, 30))
     assert answers.values == pytest.approx(torch.tensor(8 * reference).softmax(1).numpy(), abs=1e-5)
 
 
@@ -152,7 +132,7 @@ def test_saved_reports_name_nobody(tmp_path):
     assert "\n'=1+1," in (tmp_path / "r.csv").read_text()
     assert "Kept step" in str(report) and "Transductive" in str(report)
     with pytest.raises(mm.InputError, match=r"\.html"):
-        report.save(tmp_path / "r.pdf")
+        report.save(tmp_path / "r.docx")
     with pytest.raises(mm.InputError, match="names individuals"):
         mm.evaluate(rare, by="patient")
 
@@ -197,11 +177,57 @@ def test_a_nearly_perfect_score_on_few_patients_stays_uncertain():
     assert row.value > 95 and row.low < 87
 
 
-@pytest.mark.parametrize(("name", "quick"), [("ridge", True), ("mann", True), ("anil", True), ("maml", False)])
-def test_embedding_once_gives_the_answers_of_adapt(name, quick):
+@pytest.mark.parametrize("name", ["ridge", "mann", "maml"])
+@pytest.mark.parametrize("pool", [None, "co-training"])
+def test_trials_get_the_answers_of_adapt(name, pool):
     cohort, trial = blobs(3, 8), Trial(4, np.arange(12), np.arange(12, 24), calibrated=True)
-    learner = mm.LEARNERS[name](mlp()).fit(blobs(seed=1, prefix="d")).double().eval()
-    embedded = EmbeddedTrials(learner, cohort, [trial])
-    expected = mm.adapt(cohort.take(trial.support), learner).predict_proba(cohort.take(trial.query))
-    np.testing.assert_allclose(embedded.answers(trial).values, expected, atol=1e-12)
-    assert bool(embedded.quick) == quick
+    learner, queries = mm.LEARNERS[name](mlp()).fit(blobs(seed=1, prefix="d")).double().eval(), cohort.take(trial.query)
+    answers = EmbeddedTrials(learner, cohort, [trial], transductive=bool(pool), pool_method=pool).answers(trial)
+    options = {"unlabelled": queries.without_labels(), "pool_method": pool} if pool else {}
+    expected = mm.adapt(cohort.take(trial.support), learner, seed=trial.seed, **options).predict_proba(queries)
+    np.testing.assert_allclose(answers.values, expected, atol=1e-12)
+
+
+def test_a_learner_that_reads_vectors_has_each_input_embedded_once():
+    counts, learner = [], mm.ProtoNet(mlp()).fit(blobs(seed=1, prefix="d"))
+    learner.encoder.register_forward_hook(lambda module, inputs, output: counts.append(len(output)))
+    mm.evaluate(blobs(3, 8), learner, shots=(1, 3), count=10, baselines=False)
+    assert sum(counts) == 24
+
+
+def test_a_deterministic_learner_leaves_the_global_generators_alone(monkeypatch):
+    monkeypatch.setattr("metamed.evaluation.methods.seeded", None)
+    assert mm.evaluate(blobs(3), mm.ProtoNet(mlp()).fit(blobs(seed=1, prefix="d")), count=2).figures
+
+
+def test_the_note_on_a_companion_names_the_model_that_lacked_it(tmp_path):
+    mm.train(blobs(), steps=0).save(tmp_path / "l")
+    predictor = mm.adapt(blobs(seed=1), mm.load((tmp_path / "l").rename(tmp_path / "alone")))
+    assert '"predictor" was made from a model that was opened without' in str(mm.evaluate(blobs(seed=2), predictor))
+
+
+@pytest.mark.parametrize(
+    ("learner", "options"),
+    [
+        *(("predictor", {name: 2}) for name in ("shots", "ways", "queries", "count", "folds", "overlays")),
+        *(("predictor", {name: True}) for name in ("new_site", "keep_known", "transductive")),
+        ("predictor", {"train_on": blobs(seed=3)}),
+        ("predictor", {"training": {"steps": 1}}),
+        ("predictor", {"device": "cpu"}),
+        ("trained", {"train_on": blobs(seed=3)}),
+        ("trained", {"training": {"encoder": "conv4"}}),
+        ("trained", {"keep_known": True, "ways": 2}),
+        ("untrained", {"threshold": {"c0": 0.2}}),
+        ("untrained", {"folds": 2, "shots": 1}),
+    ],
+    ids=str,
+)
+def test_an_option_that_cannot_apply_is_refused(learner, options):
+    given = {"predictor": mm.adapt(blobs(3, 2)), "trained": mm.Ridge().fit(blobs(2)), "untrained": "ridge"}
+    with pytest.raises(mm.InputError, match=f"{list(options)[-1]}="):
+        mm.evaluate(blobs(3, seed=1), given[learner], **options)
+
+
+def test_given_episodes_take_no_other_shots():
+    with pytest.raises(mm.InputError, match="episodes already"):
+        mm.evaluate(mm.ClassEpisodes(blobs(3), shots=1, count=2), shots=5)

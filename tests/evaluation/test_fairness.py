@@ -1,6 +1,7 @@
 """A figure depends on its learner, episodes and seed alone, and outside methods get the same test."""
 
 import copy
+import re
 
 import numpy as np
 import pandas as pd
@@ -57,7 +58,6 @@ def test_a_learner_that_needs_its_encoder_only_in_later_trials_gets_it(kind):
         Trial(1, np.array(rows), np.arange(12, 24), calibrated=True) for rows in ([0, 1, 2], [1, 2, 0], [1, 0, 2])
     ]
     embedded = EmbeddedTrials(learner, cohort, trials)
-    assert embedded.quick
     for trial in trials:
         expected = mm.adapt(cohort.take(trial.support), learner).predict_proba(cohort.take(trial.query))
         np.testing.assert_allclose(embedded.answers(trial).values, expected, atol=1e-5)
@@ -143,14 +143,61 @@ def test_estimators_are_seeded_and_take_other_labels():
         mm.evaluate(blobs(3), {"near": KNeighborsClassifier(5)}, shots=1, count=1)
 
 
-def test_a_latex_table_has_paired_gains_and_keeps_names_as_text(tmp_path):
-    report = mm.evaluate(blobs(3, noise=2), {"ours": "ridge", r"\input{x} & 5%": "protonet"}, shots=2, count=4)
+def test_a_latex_table_has_methods_as_rows_with_paired_gains_and_keeps_names_as_text(tmp_path):
+    learners = {"ours": "ridge", r"\input{x} & 5%": "protonet"}
+    report = mm.evaluate(blobs(4, noise=2), learners, ways=2, shots=(1, 3), count=4, calibration=False)
     report.save(tmp_path / "table.tex")
-    lines = [line.split(" & ") for line in (tmp_path / "table.tex").read_text().splitlines() if line.startswith("2 ")]
-    assert [line[1] for line in lines[:2]] == ["ours", r"\textbackslash{}input\{x\} \& 5\%"]
-    values = [float(line[2].split()[0]) for line in lines]
-    gains = [float(line[3].split()[0].replace("$-$", "-")) for line in lines[1:]]
-    assert gains == pytest.approx([values[0] - value for value in values[1:]], abs=0.16)
+    text = (tmp_path / "table.tex").read_text()
+    lines = [line[2:].split(" & ") for line in text.splitlines() if line.startswith("{}")]
+    assert [line[0] for line in lines[:2]] == ["ours", r"\textbackslash{}input\{x\} \& 5\%"]
+    cells = [[re.search(r"-?\d+\.\d|$", cell.replace("$-$", "-"))[0] or 0 for cell in line[1:]] for line in lines]
+    values, gains = np.hsplit(np.array(cells, float), 2)
+    assert gains == pytest.approx(values[0] - values, abs=0.16)
+    assert [["textbf" in cell for cell in line[1:3]] for line in lines] == (values == values.max(axis=0)).tolist()
+    assert "2-way" in text and "2-way" in str(report) and "dagger" in lines[0][1] and "starting weights" in text
+
+
+def test_the_two_logistic_regressions_get_what_their_names_say():
+    episodes, learner = mm.ClassEpisodes(blobs(noise=1.5), ways=3, shots=3, count=5), fitted(mm.ProtoNet)
+    report = mm.evaluate(episodes, learner, calibration=False)
+    sorts = {"raw inputs": lambda side: side.source.array[side.rows], "the learner's vectors": learner.embed}
+    for name, vectors in sorts.items():
+        by_hand = []
+        for support, query in episodes:
+            known, asked = (torch.as_tensor(vectors(side.cohort)).detach().numpy() for side in (support, query))
+            scale = known.var(axis=0).sum() ** 0.5
+            model = LogisticRegression(C=10, tol=1e-8).fit(known / scale, support.cohort.table.label.tolist())
+            by_hand.append(100 * balanced_accuracy_score(query.cohort.table.label, model.predict(asked / scale)))
+        assert by_episode(report, f"logistic regression on {name}") == pytest.approx(by_hand)
+
+
+def test_a_sweep_gets_a_row_for_each_setting_and_seeds_share_one():
+    sweep = [mm.MAML(mlp(seed=seed), inner_lr=rate, test_steps=1) for rate in (0.01, 0.1) for seed in (0, 1)]
+    wide = mm.ProtoNet(torch.nn.Linear(8, 9))
+    methods = {"maml": sweep, "net": [mm.ProtoNet(mlp()), wide], "svm": [SVC(C=1), SVC(C=2), SVC(C=2, random_state=1)]}
+    report = mm.evaluate(blobs(3), methods, shots=1, count=1, **QUICK)
+    assert {name: len(seeds) for name, seeds in report.learners.items()} == {
+        "maml (inner_lr=0.01)": 2,
+        "maml (inner_lr=0.1)": 2,
+        "net (encoder=no. 1)": 1,
+        "net (encoder=no. 2)": 1,
+        "svm (C=1)": 1,
+        "svm (C=2)": 2,
+    }
+
+
+def test_episodes_of_any_way_and_any_shot_get_a_mean_over_all():
+    episodes = mm.ClassEpisodes(blobs(noise=2), ways=(2, 5), shots=(1, 4), count=30)
+    report = mm.evaluate(episodes, **QUICK)
+    mean = np.mean(by_episode(report, "ridge"))
+    assert report.to_frame().query("shots == 'any'").value.iloc[0] == pytest.approx(mean)
+    assert f"any-shot: balanced accuracy {mean:.1f}" in str(report) and "2- to 5-way" in report.headline
+
+
+def test_calibration_in_episodes_follows_the_prevalence():
+    cohort, options = blobs(2, 30, noise=3), {"shots": 2, "count": 4, "baselines": False}
+    even, half, rare = (mm.evaluate(cohort, prevalence=each, **options) for each in (None, {"c0": 0.5}, {"c0": 0.01}))
+    assert even.reliability == half.reliability != rare.reliability
 
 
 def test_an_episode_of_combined_sets_is_of_one_set():

@@ -27,5 +27,5 @@ def test_the_page_shows_its_figures_as_text_and_fetches_nothing(tmp_path):
         assert MARKUP in first_row and f"{report.figures[0]['value']:.1f}" in first_row
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 300)") == [True, True]
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
-        assert "Balanced accuracy by site" in page.locator("h2").all_inner_texts()
+        assert "By site" in page.locator("h2").all_inner_texts()
         assert [url for url in requests if not url.startswith("data:")] == [file.as_uri()]

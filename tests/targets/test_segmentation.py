@@ -12,7 +12,7 @@ from torch.nn import functional
 
 import metamed as mm
 from metamed.encoders.pictures.dense import _at
-from metamed.evaluation.tasks.overlap import dice, surface_distance
+from metamed.evaluation.tasks.overlap import dice, surface_distances
 from tasksets.scans.masks import read_mask
 
 # Stored with its axes in another order than RAS+, and one of them flipped.
@@ -151,7 +151,7 @@ def test_surface_distance_by_brute_force(seed):
         return np.argwhere(padded & ~inner) * spacing
 
     apart = cdist(*map(surface, regions))
-    assert surface_distance(*regions, spacing) == pytest.approx(np.r_[apart.min(0), apart.min(1)].mean())
+    assert np.concatenate(surface_distances(*regions, spacing)) == pytest.approx(np.r_[apart.min(1), apart.min(0)])
 
 
 def test_points_are_interpolated_as_torch_does():

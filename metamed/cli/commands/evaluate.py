@@ -32,13 +32,18 @@ def evaluate(
     held_out: options.HeldOut = None,
     learner: Annotated[
         list[str] | None,
-        Option(help="A learner's or predictor's file, or a method to train on the other classes. May be repeated."),
+        Option(
+            help="A learner's or predictor's file, or a method to train on the other classes. Repeat it to compare."
+        ),
     ] = None,
     ways: Annotated[int | None, Option(help="Classes an episode.")] = None,
     shots: Annotated[str | None, Option(help="Examples a class, such as 1,5,10.")] = None,
     count: Annotated[int | None, Option(help="Episodes for each number of shots. Default: 200, for masks 20.")] = None,
-    report: Annotated[list[Path] | None, Option(help="An .html, .json, .csv or .tex file. May be repeated.")] = None,
-    by: Annotated[list[str] | None, Option(help="A column to break the accuracy down by, such as sex.")] = None,
+    folds: Annotated[int | None, Option(help="Cross-validate by patient in so many folds, with no episodes.")] = None,
+    report: Annotated[
+        list[Path] | None, Option(help="An .html, .json, .csv, .tex, .png, .svg or .pdf file. May be repeated.")
+    ] = None,
+    by: Annotated[list[str] | None, Option(help="A column to break the results down by, such as sex or age.")] = None,
     new_site: Annotated[bool, Option("--new-site", help="Leave out each site in turn, and adapt to it.")] = False,
     keep_known: Annotated[bool, Option("--keep-known", help="Add the novel classes to the common ones.")] = False,
     threshold: Annotated[
@@ -57,17 +62,19 @@ def evaluate(
     plugins: Plugins = None,
     reading: Reading,
 ) -> None:
-    """Compare learners and plain baselines on the same episodes, or validate a predictor."""
+    """Compare learners and plain baselines on the same episodes, or validate predictors."""
     from metamed.cli import arguments
     from metamed.cli.outputs import check_output
     from metamed.core import distributed
+    from metamed.evaluation.report.plots import is_plot
     from metamed.evaluation.report.report import check_report_path
     from metamed.learners.choice import usual_learner
 
     with distributed.command():
         for file in report or []:
             check_report_path(file)
-            check_output(file, data, *learner or (), replaces="report")
+            if not is_plot(file):
+                check_output(file, data, *learner or (), replaces="report")
         arguments.run_plugins(plugins)
         cohort = arguments.read(data, reading)
         words = learner or [usual_learner(cohort)]
@@ -81,18 +88,18 @@ def evaluate(
         whole = new_site or (keep_known and not held_out and not any(isinstance(each, str) for each in models.values()))
         common, tested = (not whole and arguments.split(cohort, data, novel, held_out)) or (None, cohort)
         learners: Any = {name: [each] * seeds if isinstance(each, str) else each for name, each in models.items()}
-        if any(isinstance(each, mm.Predictor) for each in models.values()):
-            if len(models) > 1:
-                raise InputError("A predictor is evaluated by itself. Give --learner once.")
-            (learners,) = models.values()
+        untrained = [each for each in models.values() if isinstance(each, str) or not _is_trained(each)]
+        if seeds > 1 and not any(isinstance(each, str) for each in untrained):
+            raise InputError("--seeds is for methods that are given by name, and these are files. Leave it out.")
         found = mm.evaluate(
             tested,
             learners,
-            train_on=common,
+            train_on=common if untrained else None,
             training=arguments.encoder_options(encoder, weights, trainable, window) | {"steps": steps},
             ways=ways,
             shots=options.whole_numbers("--shots", shots),
             count=count,
+            folds=folds,
             seed=seed,
             by=by or (),
             overlays=overlays,
@@ -100,8 +107,12 @@ def evaluate(
             keep_known=keep_known,
             threshold=options.pairs("--threshold", threshold, float),
             prevalence=options.pairs("--prevalence", prevalence, float),
-            device=device,
+            device=device if untrained else None,  # Files were opened on it.
         )
         print(found)
         for file in (report or []) if distributed.leads() else ():
             found.save(file)
+
+
+def _is_trained(model: "mm.Learner | mm.Predictor") -> bool:
+    return isinstance(model, mm.Predictor) or model.trained

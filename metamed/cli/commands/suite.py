@@ -10,7 +10,7 @@ from metamed.cli.options import Device, Plugins
 from tasksets.common.errors import InputError, unknown
 
 _MOST_BYTES = 1_000_000
-_SETTINGS: dict[str, type] = {"data": dict, "learners": list, "protocols": list, "shots": list, "training": dict}
+_SETTINGS: dict[str, Any] = {"data": dict, "learners": list | dict, "protocols": list, "shots": list, "training": dict}
 _SETTINGS |= dict.fromkeys(("ways", "count", "seeds"), int)
 
 
@@ -18,7 +18,9 @@ _SETTINGS |= dict.fromkeys(("ways", "count", "seeds"), int)
 def suite(
     plan: Annotated[Path, Argument(help="A TOML file that names the learners and the data sets.")],
     *,
-    out: Annotated[Path, Option(help="The folder for the table and the results. The same command resumes from it.")],
+    out: Annotated[
+        Path, Option(help="The folder for the table and the results. Results that cannot have changed are kept.")
+    ],
     device: Device = None,
     plugins: Plugins = None,
 ) -> None:
@@ -31,7 +33,8 @@ def suite(
         settings = _settings(plan)
         arguments.run_plugins(plugins)
         data = {name: _split(name, entry, plan.parent) for name, entry in settings.pop("data", {}).items()}
-        table = run_suite(data, settings.pop("learners", ["ridge"]), out, device=device, **settings)
+        # A plugin may change anything, so nothing that was computed with one is certain.
+        table = run_suite(data, settings.pop("learners", ["ridge"]), out, device=device, reuse=not plugins, **settings)
         print(table.round(2).to_string())
 
 
@@ -48,10 +51,8 @@ def _settings(plan: Path) -> dict[str, Any]:
         if name not in _SETTINGS:
             raise unknown("setting of a suite", name, _SETTINGS)
         if not isinstance(value, _SETTINGS[name]):
-            example = {dict: f"[{name}]", list: f"{name} = [...]", int: f"{name} = 3"}[_SETTINGS[name]]
+            example = {dict: f"[{name}]", int: f"{name} = 3"}.get(_SETTINGS[name], f"{name} = [...]")
             raise InputError(f'In "{plan}", {name} is of the wrong type. Write it as {example}.')
-    for name in set(settings.get("training", ())) - set(keywords := signature(mm.train).parameters):
-        raise unknown("keyword of train", name, keywords)
     return settings
 
 

@@ -1,6 +1,6 @@
 """Intervals that resample patients.
 
-More episodes over the same patients add no evidence, so the spread between episodes says little. What counts is how
+More episodes over the same patients add no evidence, so the variation between episodes says little. What counts is how
 much a figure would move with each patient left out, as a query and as an example alike. That is the jackknife, taken
 here to first order from the episodes already drawn (Efron, 2014; Wager et al., 2014).
 """
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import sparse, stats
 
 from metamed.analysis.review import wilson
-from metamed.evaluation.report.metrics import Row
+from metamed.evaluation.report.metrics import NPV, PPV, Row
 from metamed.evaluation.trials import Trial
 from tasksets.cohort import Cohort
 from tasksets.inputs.base import Rows
@@ -46,16 +46,25 @@ class Statistic:
 
 
 class Interval(NamedTuple):
+    """A figure, and the ends of its 95% interval."""
+
     value: float
     low: float
     high: float
 
-    def row(self, learner: str, shots: int, metric: str, of: str, percent: bool = True) -> Row:
-        values = {key: float(value) * (100 if percent else 1) for key, value in self._asdict().items()}
-        return {"learner": learner, "shots": shots, "metric": metric, "of": of, **values}
+    @classmethod
+    def exact(cls, count: float) -> "Interval":
+        """A count, which has no interval."""
+        return cls(count, count, count)
+
+    def times(self, factor: float) -> "Interval":
+        return Interval(*(factor * each for each in self))
+
+    def row(self, learner: str, metric: str, of: str = "") -> Row:
+        return {"learner": learner, "metric": metric, "of": of} | dict(zip(self._fields, map(float, self), strict=True))
 
 
-class Design:
+class PatientUses:
     """Which patient was a query or an example in which episode. Each argument has an entry per such use."""
 
     def __init__(
@@ -79,9 +88,14 @@ class Design:
         weights = weights / weights.sum()
         expected = np.bincount(strata, weights * values) / np.bincount(strata, weights).clip(1e-300)
         pulls = weights * (values - expected[strata])
-        return Statistic(float(weights @ values), pulls, np.bincount(self.episodes, pulls, self.shape[1]).astype(float))
+        return self.statistic(weights @ values, pulls)
+
+    def statistic(self, value: float, pulls: Floats) -> Statistic:
+        """A figure that each query pulls so far from its expected value."""
+        return Statistic(float(value), pulls, np.bincount(self.episodes, pulls, self.shape[1]).astype(float))
 
     def variance(self, statistic: Statistic) -> float:
+        """The figure's variance over cohorts of other patients."""
         as_query = sparse.csr_array((statistic.by_query, (self.units, self.episodes)), shape=self.shape)
         own = np.square(statistic.by_episode).sum()
         # Pairs of episodes that share a patient. An episode paired with itself is chance, and counts once, in `own`.
@@ -91,8 +105,8 @@ class Design:
         ]
         return float(max(max(0, *shared) + own, np.square(self.inflation * as_query.sum(axis=1)).sum()))
 
-    def share(self, seeds: Sequence[Statistic], counted: NDArray[np.bool_]) -> Interval:
-        """The 95% interval of a proportion, by Wilson's formula for the number of patients that its variance is worth.
+    def percentage(self, seeds: Sequence[Statistic], counted: NDArray[np.bool_]) -> Interval:
+        """A proportion in percent, with Wilson's interval for the number of patients that its variance is worth.
 
         `counted` marks the queries that take part.
         """
@@ -100,21 +114,20 @@ class Design:
         variance, quantile = _pooled(self.variance(mean), patients, [seeds])
         value = float(np.clip(mean.value, 0, 1))
         if patients < 2:
-            return Interval(value, 0.0, 1.0)
+            return Interval(100 * value, 0.0, 100.0)
         worth = value * (1 - value) / variance if variance > 1e-18 and 1e-9 < value < 1 - 1e-9 else patients
         low, high = wilson(value, worth, quantile)
         # However alike these patients were, so few can miss a minority of this size that always goes the other way.
         unseen = 1 - 0.05 ** (1 / patients)
         low, high = min(low, value * (1 - unseen)), max(high, value + (1 - value) * unseen)
-        return Interval(value, max(0.0, low), min(1.0, high))
+        return Interval(value, max(0.0, low), min(1.0, high)).times(100)
 
-    def amount(self, seeds: Sequence[Statistic], counted: NDArray[np.bool_]) -> Interval:
-        """The 95% interval of a mean that cannot be negative, such as an error."""
+    def amount(self, seeds: Sequence[Statistic], counted: NDArray[np.bool_], least: float = 0.0) -> Interval:
+        """The 95% interval of a figure that is no proportion, such as an error. It cannot be under `least`."""
         mean = Statistic.mean_of(seeds)
         variance, quantile = _pooled(self.variance(mean), len(np.unique(self.units[counted])), [seeds])
-        return Interval(
-            mean.value, max(0.0, mean.value - quantile * variance**0.5), mean.value + quantile * variance**0.5
-        )
+        half = quantile * variance**0.5
+        return Interval(mean.value, max(least, mean.value - half), mean.value + half)
 
     def difference(self, first: Sequence[Statistic], second: Sequence[Statistic]) -> Interval:
         """The 95% interval of a difference on the same episodes."""
@@ -123,8 +136,11 @@ class Design:
         return Interval(gap.value, gap.value - quantile * variance**0.5, gap.value + quantile * variance**0.5)
 
 
-def design_of(cohort: Cohort, trials: Sequence[Trial], strata: Rows | None = None) -> Design:
-    """`strata` numbers the cohort's rows by what episodes draw fixed numbers of, such as classes."""
+def uses_in(cohort: Cohort, trials: Sequence[Trial], strata: Rows | None = None) -> PatientUses:
+    """The patients' uses in these trials.
+
+    `strata` numbers the cohort's rows by what episodes draw fixed numbers of, such as classes.
+    """
     queries = [cohort.units[trial.query] for trial in trials]
     # Where a patient is the task, their whole influence shows in their queries.
     examples = [np.setdiff1d(cohort.units[trial.support], own) for trial, own in zip(trials, queries, strict=True)]
@@ -132,16 +148,32 @@ def design_of(cohort: Cohort, trials: Sequence[Trial], strata: Rows | None = Non
         (np.repeat(np.arange(len(trials)), list(map(len, side))), np.concatenate(side)) for side in (queries, examples)
     ]
     firsts = np.unique(cohort.units, return_index=True)[1]
-    return Design(*uses[0], *uses[1], np.zeros_like(firsts) if strata is None else strata[firsts])
+    return PatientUses(*uses[0], *uses[1], np.zeros_like(firsts) if strata is None else strata[firsts])
 
 
 def _pooled(variance: float, patients: int, methods: Sequence[Sequence[Statistic]]) -> tuple[float, float]:
-    """With the spread between each method's seeds added: the variance, and Student's quantile (Welch, 1947)."""
+    """The variance with that between each method's seeds added, and its Student's quantile (Welch, 1947)."""
     parts = [(variance, max(1, patients - 1))]
     parts += [(np.var([s.value for s in seeds], ddof=1) / len(seeds), len(seeds) - 1) for seeds in methods if seeds[1:]]
     total = sum(part for part, _ in parts)
     freedom = total**2 / sum(part**2 / count for part, count in parts) if total > 1e-18 else parts[0][1]
     return float(total), float(stats.t.ppf(0.975, freedom))
+
+
+def predictive_values(sensitivity: Interval, specificity: Interval, prevalence: float) -> dict[str, Interval]:
+    """The positive and negative predictive values in percent, by Bayes's rule.
+
+    They rise with both rates, so the rates' bounds give their bounds, which are a little wide.
+    """
+    hits, passes = np.array(sensitivity), np.array(specificity)
+    positive = percent_of(hits * prevalence, (100 - passes) * (1 - prevalence))
+    negative = percent_of(passes * (1 - prevalence), (100 - hits) * prevalence)
+    return {PPV: Interval(*positive), NPV: Interval(*negative)}
+
+
+def percent_of(part: Floats, rest: Floats) -> Floats:
+    """`part` as a percentage of both together, and 0 where there is neither."""
+    return 100 * part / (part + rest).clip(1e-12)
 
 
 def placements(values: Floats, own: NDArray[np.bool_]) -> Floats:

@@ -1,118 +1,104 @@
 """From trials on numbers, findings or masks to a report's figures."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
 
-from metamed.evaluation.report.intervals import Floats, Statistic, design_of
-from metamed.evaluation.report.metrics import ACCURACY, AUROC, COVERED, DICE, ERROR, GAIN, Row, Wording
+from metamed.evaluation.report import metrics
+from metamed.evaluation.report.base import Breakdowns, Figures
+from metamed.evaluation.report.intervals import Floats, Interval, Statistic, uses_in
+from metamed.evaluation.report.metrics import ACCURACY, AUROC, GAIN, SENSITIVITY, SPECIFICITY, Row, Wording
 from metamed.evaluation.trials import Answers, Trial
 from tasksets.cohort import Cohort
 
-_SHARES = (ACCURACY, AUROC, COVERED, DICE, "sensitivity", "specificity")
+_PROPORTIONS = (ACCURACY, AUROC, SENSITIVITY, SPECIFICITY, metrics.COVERED, metrics.DICE)
+# By metric, what each query adds to it for each output, `[queries, outputs]`, and NaN where the query has no part.
+# A metric with several such parts, such as one for the cases and one for the others, is their mean.
+Parts = dict[str, list[Floats]]
 
 
-class _Values(NamedTuple):
-    """What each query adds to a metric for each output, `[queries, outputs]`; NaN where it has no part.
+class Measures(Figures):
+    """The figures that are means over queries. Episodes weigh equally, and then findings or organs.
 
-    A metric with several `parts` is their mean. Cases and non-cases each hold the whole of an AUROC.
+    Args:
+        measure: Gives the `Parts` of one trial, from the answers and the queries' labels.
     """
-
-    parts: list[Floats]
-    each_is_whole: bool = False
-
-
-class Measures:
-    """The figures of trials that have the same shots. Episodes weigh equally, and then findings or organs."""
 
     def __init__(
         self,
         cohort: Cohort,
         trials: list[Trial],
-        baselines: Sequence[str],
+        breakdowns: Breakdowns,
         wording: Wording,
-        measure: Callable[[Answers, np.ndarray], dict[str, list[Floats]]],
+        measure: Callable[[Answers, np.ndarray], Parts],
     ) -> None:
-        self.cohort, self.trials, self.baselines = cohort, trials, baselines
-        self.wording, self.measure = wording, measure
-        self.design, self.lead = design_of(cohort, trials), wording.main[0]
-        self.outputs = sorted(
-            {name for trial in trials for seeds in trial.answers.values() for name in seeds[0].classes}
-        )
-        self.values = {
-            name: [self._values(name, seed) for seed in range(len(seeds))] for name, seeds in trials[0].answers.items()
-        }
+        super().__init__(cohort, trials, breakdowns)
+        self.wording, self.measure, self.uses = wording, measure, uses_in(cohort, trials)
+        self.lead = wording.main[0]
+        self.factor = 100 if self.lead in _PROPORTIONS else 1
+        self.outputs = sorted({name for trial in trials for each in trial.answers.values() for name in each[0].classes})
+        self.parts = {name: [self._parts(name, seed) for seed in seeds] for name, seeds in self.seeds.items()}
 
     def table(self) -> Iterator[Row]:
-        leading = {}
-        for name, seeds in self.values.items():
+        leading, everyone = {}, np.ones(len(self.rows), bool)
+        for name, seeds in self.parts.items():
             for metric in seeds[0]:
-                by_seed = [self._by_output(each[metric]) for each in seeds]
-                if not all(by_seed):
-                    continue
-                means = [Statistic.mean_of(list(each.values())) for each in by_seed]
-                if metric in self.wording.main:
-                    yield self._row(name, metric, "", means, seeds[0][metric].parts)
-                if metric in self.wording.by_class:
-                    for place in sorted(set.intersection(*map(set, by_seed))):
-                        parts = [part[:, [place]] for part in seeds[0][metric].parts]
-                        yield self._row(name, metric, self.outputs[place], [each[place] for each in by_seed], parts)
-                if metric == self.lead:
-                    leading[name] = means
-        order = sorted(leading, key=lambda name: name not in self.baselines)
-        for place, name in enumerate(order):
-            for other in order[:place] if name not in self.baselines else ():
-                pair = (leading[other], leading[name]) if self.lead == ERROR else (leading[name], leading[other])
-                yield self.design.difference(*pair).row(name, self.trials[0].shots, GAIN, other, self.lead != ERROR)
+                by_output = self._by_output(name, metric, everyone)
+                if by_output and metric == self.lead:
+                    leading[name] = _over_outputs(by_output)
+                if by_output and metric in self.wording.main:
+                    yield self._interval(metric, _over_outputs(by_output), seeds[0][metric]).row(name, metric)
+                for place, figures in by_output.items() if metric in self.wording.by_class else ():
+                    parts = [part[:, [place]] for part in seeds[0][metric]]
+                    yield self._interval(metric, figures, parts).row(name, metric, self.outputs[place])
+            yield from self._by_group(name)
+        yield from self.gains(GAIN, leading, self.factor if self.wording.best == "max" else -self.factor)
 
-    def episode_rows(self) -> Iterator[pd.DataFrame]:
-        numbers = np.array([trial.number for trial in self.trials])
-        for name, seeds in self.values.items():
-            for seed, values in enumerate(seeds):
-                parts = [pd.DataFrame(part).groupby(self.design.episodes).mean() for part in values[self.lead].parts]
-                figure = pd.concat(parts, axis=1).mean(axis=1).dropna() * (1 if self.lead == ERROR else 100)
-                where = {"learner": name, "seed": seed, "shots": self.trials[0].shots, "episode": numbers[figure.index]}
-                yield pd.DataFrame(where | {self.lead: figure})
+    def _by_group(self, name: str) -> Iterator[Row]:
+        metric = ACCURACY if self.lead == AUROC else self.lead  # A query's part in an AUROC rests on the other groups.
+        for breakdown, groups in self.groups.items():
+            for group, mask in groups.items():
+                if by_output := self._by_output(name, metric, mask):
+                    parts = [np.where(mask[:, None], part, np.nan) for part in self.parts[name][0][metric]]
+                    interval = self._interval(metric, _over_outputs(by_output), parts)
+                    yield interval.row(name, f"{metric} {breakdown}", group)
 
-    def diagnostics(self, name: str) -> dict[str, dict[str, Any]]:
-        """Confusion and reliability need one class a row."""
-        return {}
+    def by_episode(self, name: str, seed: int) -> pd.DataFrame:
+        means = [pd.DataFrame(part).groupby(self.episodes).mean() for part in self.parts[name][seed][self.lead]]
+        return (self.factor * pd.concat(means, axis=1).mean(axis=1).dropna()).to_frame(self.lead)
 
-    def _row(self, name: str, metric: str, of: str, seeds: list[Statistic], parts: list[Floats]) -> Row:
-        counted = np.any([~np.isnan(part).all(axis=1) for part in parts], axis=0)
-        interval = self.design.share(seeds, counted) if metric in _SHARES else self.design.amount(seeds, counted)
-        return interval.row(name, self.trials[0].shots, metric, of, metric in _SHARES)
+    def _interval(self, metric: str, seeds: list[Statistic], parts: list[Floats]) -> Interval:
+        counted = ~np.isnan(parts).all(axis=(0, 2))
+        return self.uses.percentage(seeds, counted) if metric in _PROPORTIONS else self.uses.amount(seeds, counted)
 
-    def _by_output(self, values: _Values) -> dict[int, Statistic]:
-        found, episodes = {}, self.design.episodes
-        for place in range(len(self.outputs)):
-            columns = [part[:, place] for part in values.parts]
-            if all((~np.isnan(column)).any() and not np.isinf(column).any() for column in columns):
-                parts = []
-                for column in columns:
-                    weights = ~np.isnan(column) / np.bincount(episodes, ~np.isnan(column)).clip(1)[episodes]
-                    parts.append(self.design.mean(np.nan_to_num(column), weights, np.zeros_like(episodes)))
-                mean = Statistic.mean_of(parts)
-                found[place] = Statistic(
-                    mean.value, mean.by_query * (len(parts) if values.each_is_whole else 1), mean.by_episode
-                )
-        return found
-
-    def _values(self, name: str, seed: int) -> dict[str, _Values]:
-        labels = self.cohort.column("label").to_numpy()
-        each = [self._of_trial(trial.answers[name][seed], labels[trial.query]) for trial in self.trials]
+    def _by_output(self, name: str, metric: str, group: np.ndarray) -> dict[int, list[Statistic]]:
+        """Each seed's figure among the queries of `group`, by the index of each output that has one."""
+        values = np.where(group[:, None], [each[metric] for each in self.parts[name]], np.nan)
+        measured = np.isfinite(values).any(axis=2).all(axis=(0, 1)) & ~np.isinf(values).any(axis=(0, 1, 2))
         return {
-            metric: _Values(
-                [np.concatenate(part) for part in zip(*(one[metric] for one in each), strict=True)], metric == AUROC
-            )
-            for metric in each[0]
+            place: [self._mean(metric, parts) for parts in values[..., place]] for place in np.flatnonzero(measured)
         }
 
-    def _of_trial(self, answers: Answers, labels: np.ndarray) -> dict[str, list[Floats]]:
-        places = pd.Index(answers.classes).get_indexer(self.outputs)
-        return {
-            metric: [np.where(places >= 0, part[:, places], np.nan) for part in parts]
-            for metric, parts in self.measure(answers, labels).items()
-        }
+    def _mean(self, metric: str, parts: Floats) -> Statistic:
+        """The figure of one output, from its `parts [parts, queries]`."""
+        means = []
+        for values, counted in zip(np.nan_to_num(parts), ~np.isnan(parts), strict=True):
+            weights = counted / np.bincount(self.episodes, counted).clip(1)[self.episodes]
+            means.append(self.uses.mean(values, weights, np.zeros_like(self.episodes)))
+        mean = Statistic.mean_of(means)
+        # The cases and the others each hold the whole of an AUROC, so a query pulls it twice as far.
+        return Statistic(mean.value, 2 * mean.by_query, mean.by_episode) if metric == AUROC else mean
+
+    def _parts(self, name: str, seed: int) -> Parts:
+        labels, found = self.cohort.column("label").to_numpy(), {}
+        for trial in self.trials:
+            answers = trial.answers[name][seed]
+            for metric, parts in self.measure(answers, labels[trial.query]).items():
+                found.setdefault(metric, []).append([answers.aligned(part, self.outputs, np.nan) for part in parts])
+        return {metric: list(np.concatenate(trials, axis=1)) for metric, trials in found.items()}
+
+
+def _over_outputs(by_output: dict[int, list[Statistic]]) -> list[Statistic]:
+    """Each seed's mean over the outputs."""
+    return [Statistic.mean_of(outputs) for outputs in zip(*by_output.values(), strict=True)]

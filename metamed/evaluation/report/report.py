@@ -1,209 +1,278 @@
 """Report: what `evaluate` found."""
 
+import base64
 import json
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import date
 from importlib.metadata import version
-from itertools import product
-from typing import Any
+from importlib.resources import files
+from typing import Any, ClassVar, NamedTuple
 
+import jinja2
 import pandas as pd
 
 from metamed.analysis.summary import RESEARCH_ONLY
 from metamed.core.output import PathLike, check_writable, replacing, write_csv
-from metamed.evaluation.report import latex
-from metamed.evaluation.report.figures import Figures
-from metamed.evaluation.report.measures import Measures
-from metamed.evaluation.report.metrics import GAIN, Wording
-from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError, counted, listed
+from metamed.evaluation.report import latex, metrics, plots
+from metamed.evaluation.report.metrics import GAIN, Row, Wording
+from tasksets.common.errors import InputError, counted, listed, unknown
 from tasksets.inputs.base import described
-from tasksets.labels import LABEL_TYPES
 
 _MOST_CLASSES_SHOWN = 15
+_LIBRARIES = ("metamed", "torch", "timm", "numpy", "scipy", "pandas", "scikit-learn", "pillow")
 
 
 def check_report_path(path: PathLike) -> str:
     """The path's suffix, if a report can be written there."""
-    if (suffix := check_writable(path).suffix.lower()) not in (".html", ".json", ".csv", ".tex"):
-        raise InputError(f"A report is saved as .html, .json, .csv or .tex, and {path} is none of them. Rename it.")
+    if (suffix := check_writable(path).suffix.lower()) not in (".html", ".json", ".csv", ".tex", *plots.FORMATS):
+        raise InputError(
+            f"A report is saved as .html, .json, .csv, .tex, .png, .svg or .pdf, and {path} is none of them. Rename it."
+        )
     return suffix
+
+
+def versions() -> dict[str, str]:
+    """Those of Python and of the libraries that a result depends on."""
+    return {name: version(name) for name in _LIBRARIES} | {"python": platform.python_version()}
+
+
+class Table(NamedTuple):
+    """One table of a report, whose cells are text."""
+
+    heading: str
+    explanation: str
+    cells: pd.DataFrame
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """Figures with 95% intervals that resample patients.
+    """Figures with 95% intervals that resample patients. It prints as text, and a notebook shows its page.
 
-    It holds no identifier or path. Its only pictures are the `overlays` of masks, which the page alone shows.
+    It holds no identifier or path. Its only pictures of patients are the `overlays` of masks, which the page shows.
+
+    Attributes:
+        figures: What `to_frame` gives.
+        protocol: How the data was divided, such as "2-way episodes".
+        curves: For predictors and folds, each class's ROC, precision-recall, calibration and decision curves.
+        cases: For masks, the figures of each test case and organ.
     """
 
+    keys: ClassVar[list[str]] = ["shots", "learner"]  # What names a row of its tables.
+    _gains: ClassVar[list[str]] = [GAIN]  # Those that it shows.
+
     title: str
-    figures: list[dict[str, Any]]
-    confusion: list[dict[str, Any]]
-    reliability: list[dict[str, Any]]
-    learners: dict[str, list[dict[str, Any]]]
+    figures: list[Row]
+    protocol: str
+    learners: dict[str, list[Row]]
     data: dict[str, Any]
     settings: dict[str, Any]
-    versions: dict[str, str]
     notes: list[str]
-    episodes: list[dict[str, Any]]
+    episodes: list[Row]
     wording: Wording
+    confusion: Sequence[Row] = ()
+    reliability: Sequence[Row] = ()
+    curves: Sequence[Row] = ()
+    cases: Sequence[Row] = ()
     overlays: Sequence[str] = ()
+    versions: dict[str, str] = field(default_factory=versions)
     date: str = field(default_factory=lambda: date.today().isoformat())
 
-    @classmethod
-    def of(
-        cls,
-        title: str,
-        cohort: Cohort,
-        wording: Wording,
-        by_shots: Mapping[int, Figures | Measures],
-        learners: dict[str, list[dict[str, Any]]],
-        settings: dict[str, Any],
-        notes: list[str],
-    ) -> "Report":
-        diagnostics: dict[str, list[dict[str, Any]]] = {"confusion": [], "reliability": []}
-        for (shots, figures), name in product(by_shots.items(), learners):
-            for part, values in figures.diagnostics(name).items():
-                diagnostics[part].append({"learner": name, "shots": shots} | values)
-        versions = {name: version(name) for name in ("metamed", "torch", "timm", "numpy", "scikit-learn")}
-        return cls(
-            title,
-            [row for each in by_shots.values() for row in each.table()],
-            diagnostics["confusion"],
-            diagnostics["reliability"],
-            learners,
-            _summary(cohort),
-            {name: value for name, value in settings.items() if value != {}},
-            versions | {"python": platform.python_version()},
-            list(dict.fromkeys(notes)),
-            pd.concat([rows for each in by_shots.values() for rows in each.episode_rows()]).to_dict("records"),
-            wording,
-        )
-
     def to_frame(self, episodes: bool = False) -> pd.DataFrame:
-        """A row a figure: `learner`, `shots`, `metric`, what it is `of`, `value`, `low` and `high`.
+        """The figures, a row each: `learner`, `shots`, `metric`, what it is `of`, `value`, `low` and `high`.
 
         With `episodes`, a row for each learner, seed and episode instead.
         """
         return pd.DataFrame(self.episodes if episodes else self.figures)
 
-    def save(self, path: PathLike) -> None:
-        """Write `.html` (one page that needs no other file), `.json` (everything), `.csv` (a row an episode) or
-        `.tex` (a table for a paper, with the first learner's paired gains).
+    def to_dict(self) -> dict[str, Any]:
+        """All that a `.json` file of it holds."""
+        return {name: value for name, value in asdict(self).items() if name not in ("wording", "overlays")}
+
+    def save(self, path: PathLike, plot: str | None = None) -> None:
+        """Write the report in the format that the path's suffix names.
+
+        That is `.html` (one page that needs no other file), `.json` (everything), `.csv` (a row an episode), `.tex`
+        (a table for a paper), or `.png`, `.svg` or `.pdf` (its plots).
+
+        Args:
+            plot: For a picture, the one plot to draw, such as "shots". By default all are drawn.
         """
-        if (suffix := check_report_path(path)) == ".csv":
+        suffix = check_report_path(path)
+        if suffix in plots.FORMATS:
+            panels = self.panels()
+            if plot and plot not in panels:
+                raise unknown("plot in this report", plot, panels)
+            content = plots.drawn(panels[plot] if plot else [each for some in panels.values() for each in some], suffix)
+        elif plot:
+            raise InputError(f"plot= is for a picture, and {path} is none. Save it as .png, .svg or .pdf.")
+        elif suffix == ".csv":
             return write_csv(self.to_frame(episodes=True), path)
-        text = {".html": _as_page, ".json": _as_json, ".tex": _as_latex}[suffix](self)
+        else:
+            content = {".html": self._page, ".json": self._json, ".tex": self._latex}[suffix]().encode()
         with replacing(path) as scratch:
-            scratch.write_text(text, "utf-8")
+            scratch.write_bytes(content)
 
     @property
     def headline(self) -> str:
-        counts = [counted(self.data[noun + "s"], noun) for noun in ("sample", "patient")]
-        classes, noun = len(self.data["classes"]), self.wording.output
-        outputs = f", {counted(classes, noun, self.wording.plural)}" if classes else ""
-        return f"{self.title}: {counts[0]} of {counts[1]}{outputs}."
+        """What was tested, on how much data and in what way."""
+        data, wording = self.data, self.wording
+        size = f"{counted(data['samples'], 'sample')} of {counted(data['patients'], 'patient')}"
+        outputs = data["classes"] and counted(len(data["classes"]), wording.output, wording.plural)
+        return f"{self.title}: {', '.join(filter(None, [size, outputs, self.protocol]))}."
 
     @property
     def summary(self) -> dict[str, str]:
         """The report in plain sentences, by heading."""
-        frame, metric, data = self.to_frame(), self.wording.main[0], self.data
-        rows = frame[(frame.metric == metric) & (frame.of == "") & (frame.learner == next(iter(self.learners)))]
-        best = rows.loc[rows.shots.idxmax()]
-        patients = {name: each["patients"] for name, each in data["classes"].items()}
-        counts = [f"{name} ({count:,})" for name, count in list(patients.items())[:_MOST_CLASSES_SHOWN]]
-        counts += [f"and {len(patients) - len(counts):,} more"] * (len(patients) > len(counts))
+        data, first, metric = self.data, next(iter(self.learners)), self.wording.main[0]
+        best = self._leading().query("learner == @first").iloc[-1]  # Of the most shots, or of all the episodes.
+        counts = [f"{name} ({each['patients']:,})" for name, each in data["classes"].items()]
+        if len(counts) > _MOST_CLASSES_SHOWN:
+            counts[_MOST_CLASSES_SHOWN:] = [f"and {len(counts) - _MOST_CLASSES_SHOWN:,} more"]
         sites = f" at {counted(len(data['sites']), 'site')}" * bool(data["sites"])
+        method = ", ".join(filter(None, [f'"{first}"', self._column(best.shots)]))
         shown = "some patients' pictures, in the overlays" if self.overlays else "no picture"
         return {
             "Purpose": f"A test of {listed(self.learners)} on {described(data['kind'])}, with patients kept apart.",
             "Data": f"{counted(data['samples'], 'sample')} of {counted(data['patients'], 'patient')}{sites}."
             + f" Patients by {self.wording.output}: {', '.join(counts)}." * bool(counts),
-            "Accuracy": f'"{best.learner}", {best.shots}-shot: {metric} {with_interval(best, self.wording.digits)}. '
-            f"{self.wording.units}, with the 95% interval.",
+            "Accuracy": f"{method}: {metric} {self._text(best)}. {self.wording.units}, with the 95% interval.",
             "Limits": f"{RESEARCH_ONLY} The figures hold for patients like these, and may be lower at another site.",
             "Date": self.date,
-            "Derived from patients": f"Counts and figures. It holds {shown}, and no identifier or path.",
+            "Derived from patients": f"Counts and figures{', also of single cases' * bool(self.cases)}. "
+            f"It holds {shown}, and no identifier or path.",
         }
 
-    def grid(self, metrics: list[str], rows: list[str], columns: str, learners_only: bool = False) -> pd.DataFrame:
-        """Some figures as text, such as "71.2 (66.0 to 75.9)", laid out by columns of `to_frame`."""
-        frame = self.to_frame()
-        frame = frame[frame.metric.isin(metrics) & (frame.learner.isin(self.learners) | (not learners_only))]
-        frame = frame[(frame.of != "") == ("of" in [*rows, columns])]
-        form = "+" * (metrics == [GAIN]) + self.wording.digits
-        text = [with_interval(row, form) for row in frame.itertuples()]
-        return frame.assign(text=text).pivot_table("text", rows, columns, aggfunc="first", sort=False).fillna("")
+    def tables(self) -> list[Table]:
+        """The tables that printing and the page show."""
+        frame, wording = self.to_frame(), self.wording
+        gains = self._grid(frame[frame.metric.isin(self._gains)].rename(columns={"of": "over"}), "over", "metric")
+        tables = [
+            Table("Results", wording.meaning, self._grid(frame[frame.metric.isin(wording.main) & (frame.of == "")])),
+            Table(f"Gain in {wording.main[0]}", metrics.ABOUT_GAINS, gains),
+            *self._by_output(frame[frame.learner.isin(self.learners)].rename(columns={"of": wording.output})),
+        ]
+        for column in self.settings.get("subgroups", ()):
+            rows = frame[frame.metric.str.endswith(suffix := f" by {column}")]
+            cells = self._grid(rows.assign(figure=rows.metric.str.removesuffix(suffix)), "figure", "of")
+            tables.append(Table(f"By {column}", metrics.ABOUT_GROUPS, cells))
+        return [table for table in tables if len(table.cells)]
+
+    def panels(self) -> dict[str, list[plots.Panel]]:
+        """The panels of each of its plots, by the plot's name."""
+        panels = {"shots": [plots.by_shots(self._leading(), self.wording.main[0], list(self.learners), self.protocol)]}
+        bins: dict[str, dict[str, list[Row]]] = {}
+        for each in self.reliability:
+            if each["bins"]:
+                bins.setdefault(self._column(each["shots"]), {})[each["learner"]] = each["bins"]
+        panels["calibration"] = [plots.calibration(each, shots, "Right answers") for shots, each in bins.items()]
+        if self.cases:
+            panels["volumes"] = [
+                plots.volumes(rows, str(organ)) for organ, rows in pd.DataFrame(self.cases).groupby("organ")
+            ]
+        return {name: some for name, some in panels.items() if some}
 
     def __str__(self) -> str:
-        wording = self.wording
-        tables = {"": self.grid(wording.main, ["shots", "learner"], "metric")}
-        gains = self.grid([GAIN], ["shots", "learner", "of"], "metric")
-        tables[f"Gain in {wording.main[0]}:"] = gains.rename_axis(index={"of": "over"})
-        if len(self.data["classes"]) <= _MOST_CLASSES_SHOWN:
-            by_class = self.grid(wording.by_class, ["shots", "learner", "of"], "metric", learners_only=True)
-            tables[f"By {wording.output}:"] = by_class.rename_axis(index={"of": wording.output})
         parts = ["\n".join(f"{heading}: {text}" for heading, text in self.summary.items())]
-        parts.append(f"{self.headline} {wording.units}, with 95% intervals over patients.")
-        for heading, table in tables.items():
-            if len(table):
-                flat = table.rename_axis(columns=None).reset_index()
-                parts.append(f"{heading}\n{flat.to_string(index=False)}".lstrip("\n"))
+        parts.append(f"{self.headline} {self.wording.units}, with 95% intervals over patients.")
+        for heading, _, cells in self.tables():
+            if self.wording.output not in cells.index.names or len(self.data["classes"]) <= _MOST_CLASSES_SHOWN:
+                parts.append(f"{heading}:\n{cells.reset_index(allow_duplicates=True).to_string(index=False)}")
         kept = [f"{name}: {each['kept']}" for name, seeds in self.learners.items() for each in seeds]
         return "\n\n".join([*parts, "\n".join([*kept, *self.notes])])
 
     __repr__ = __str__
 
+    def _repr_html_(self) -> str:
+        return self._page(whole=False)
 
-def _as_page(report: Report) -> str:
-    from metamed.evaluation.report.page import page
+    def _column(self, shots: int | str) -> str:
+        return f"{shots}-shot"
 
-    return page(report)
+    def _leading(self) -> pd.DataFrame:
+        """Each method's rows of the first metric."""
+        frame = self.to_frame()
+        return frame[(frame.metric == self.wording.main[0]) & (frame.of == "")]
+
+    def _by_output(self, frame: pd.DataFrame) -> Iterator[Table]:
+        """The tables by class, finding or organ, from the learners' figures."""
+        wording = self.wording
+        rows = frame[frame.metric.isin(wording.by_class) & (frame[wording.output] != "")]
+        yield Table(f"By {wording.output}", wording.by_class_meaning, self._grid(rows, wording.output))
+
+    def _grid(self, figures: pd.DataFrame, rows: str | None = None, columns: str = "metric") -> pd.DataFrame:
+        """Figures as text, in a row for each method and each value of `rows`."""
+        texts = figures.assign(text=[self._text(row) for row in figures.itertuples()])
+        index = [*self.keys, rows] if rows else self.keys
+        return (
+            texts.pivot_table("text", index, columns, aggfunc="first", sort=False).fillna("").rename_axis(columns=None)
+        )
+
+    def _text(self, figure: Any) -> str:
+        """Such as "71.2 (66.0 to 75.9)"."""
+        digits = "+" * (figure.metric in self._gains) + metrics.DIGITS.get(figure.metric, self.wording.digits)
+        if figure.low == figure.high and float(figure.value).is_integer():
+            return f"{figure.value:,.0f}"
+        return f"{figure.value:{digits}} ({figure.low:{digits}} to {figure.high:{digits}})"
+
+    def _page(self, whole: bool = True) -> str:
+        """The HTML page; or, unless it is to be `whole`, what a notebook shows of it."""
+        environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+        template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
+        pictures = {name: base64.b64encode(plots.drawn(each, ".svg")).decode() for name, each in self.panels().items()}
+        return template.render(report=self, pictures=pictures, whole=whole)
+
+    def _json(self) -> str:
+        return json.dumps(self.to_dict(), indent=1, allow_nan=False, default=int)
+
+    def _latex(self) -> str:
+        wording, first, frame = self.wording, next(iter(self.learners)), self.to_frame()
+        gains = frame[frame.metric == GAIN]
+        # A gain is listed once, under the later of two learners.
+        over = gains[gains.of == first]
+        turned = over.assign(of=over.learner, value=-over.value, low=-over.high, high=-over.low)
+        gains = pd.concat([gains[gains.learner == first], turned])
+        gains = gains.assign(learner=gains.of, heading=f"Gain of {first}", column=gains.shots.map(self._column))
+        figures, metric = self._leading(), wording.main[0]
+        figures = figures.assign(
+            heading=metric[0].upper() + metric[1:],
+            column=figures.shots.map(self._column),
+            untrained=figures.learner.isin(untrained(self.learners)),
+        )
+        cells = latex.with_best(latex.with_intervals(figures, wording.digits), wording.best)
+        paired = "Gains are paired: all methods answered the same cases."
+        caption = " ".join([self.headline, f"{wording.units}.", latex.INTERVALS, paired, *self.notes])
+        return latex.table([cells, latex.with_intervals(gains, "+" + wording.digits)], caption)
 
 
-def _as_json(report: Report) -> str:
-    data = {name: value for name, value in asdict(report).items() if name not in ("wording", "overlays")}
-    return json.dumps(data, indent=1, allow_nan=False, default=int)
+class ValidationReport(Report):
+    """The report on predictors, or on folds, whose figures are of a whole cohort and not of episodes."""
+
+    keys: ClassVar = ["learner"]
+    _gains: ClassVar = [GAIN, metrics.AUROC_GAIN]
+
+    def panels(self) -> dict[str, list[plots.Panel]]:
+        by_output: dict[str, dict[str, Row]] = {}
+        for each in self.curves:
+            by_output.setdefault(each["of"], {})[each["learner"]] = each
+        if not by_output:
+            return super().panels()
+        return {"curves": [panel for output, methods in by_output.items() for panel in plots.curves(methods, output)]}
+
+    def _column(self, shots: int | str) -> str:
+        return ""
+
+    def _by_output(self, frame: pd.DataFrame) -> Iterator[Table]:
+        output = self.wording.output
+        if not frame.metric.isin(metrics.COUNTS).any():
+            yield from super()._by_output(frame)
+        frame = frame[(frame[output] != "") | ~frame.metric.isin(self.wording.main)]  # Those are in the first table.
+        for heading, (names, explanation) in metrics.VALIDATION_TABLES.items():
+            cells = self._grid(frame[frame.metric.isin(names)].replace({output: {"": "(all)"}}), output)
+            yield Table(heading.format(output), explanation, cells)
 
 
-def _as_latex(report: Report) -> str:
-    metric, first, frame = report.wording.main[0], next(iter(report.learners)), report.to_frame()
-    gains = frame[frame.metric == GAIN]
-    # A gain is listed once, under the later of two learners.
-    over_first = gains[gains.of == first]
-    turned = over_first.assign(
-        of=over_first.learner, value=-over_first.value, low=-over_first.high, high=-over_first.low
-    )
-    gains = pd.concat([gains[gains.learner == first], turned]).set_index(["shots", "of"])
-    rows, digits = [], report.wording.digits
-    for _, row in frame[(frame.metric == metric) & (frame.of == "")].iterrows():
-        key = row.shots, row.learner
-        gain = with_interval(gains.loc[key], "+" + digits) if key in gains.index else ""
-        rows.append([str(row.shots), row.learner, with_interval(row, digits), gain])
-    caption = (
-        f"{report.headline} {report.wording.units}, with 95% intervals over patients and seeds. "
-        "Gains are paired: all methods answered the same episodes."
-    )
-    return latex.table(["Shots", "Method", metric[0].upper() + metric[1:], f"Gain of {first}"], rows, caption, names=2)
-
-
-def with_interval(figure: Any, digits: str) -> str:
-    """Such as "71.2 (66.0 to 75.9)"."""
-    return f"{figure.value:{digits}} ({figure.low:{digits}} to {figure.high:{digits}})"
-
-
-def _summary(cohort: Cohort) -> dict[str, Any]:
-    table = pd.DataFrame({name: cohort.column(name) for name in ("label", "patient", "site")})
-    outputs = table.drop(columns="label").join(LABEL_TYPES[cohort.label_type].exploded(table.label), how="inner")
-    counts = {"samples": ("patient", "size"), "patients": ("patient", "nunique")}
-    by = {"classes": outputs.groupby("label"), "sites": table.groupby("site")}
-    return {
-        "kind": cohort.kind,
-        "label_type": cohort.label_type,
-        "samples": len(table),
-        "patients": table.patient.nunique(),
-        **{name: rows.agg(**counts).to_dict("index") for name, rows in by.items()},
-    }
+def untrained(learners: dict[str, list[Row]]) -> list[str]:
+    """The names of the learners of which any seed has its starting weights."""
+    return [name for name, seeds in learners.items() if any(each.get("untrained") for each in seeds)]

@@ -8,7 +8,6 @@ from metamed.evaluation.tasks.masks import SegmentationTask
 from metamed.evaluation.tasks.number import NumberTask
 from metamed.evaluation.tasks.sites import NewSites
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError, listed
 
 TASKS: dict[str, type[Task]] = {
     "class": NewClasses,
@@ -22,10 +21,11 @@ _OPTIONAL = {name for task in TASKS.values() for name in task.options}
 def task_for(cohort: Cohort, request: Request) -> Task:
     """The test that the labels and the request call for. An option that it would ignore is refused."""
     task = TASKS[cohort.label_type]
-    if idle := [f"{name}=" for name in sorted(_OPTIONAL - set(task.options)) if getattr(request, name)]:
-        raise InputError(f'{listed(idle)} is for classes, and these labels are "{cohort.label_type}". Leave it out.')
-    if request.new_site and request.keep_known:
-        raise InputError("new_site and keep_known are different tests. Ask for one at a time.")
-    if request.new_site or request.keep_known:
-        return (NewSites if request.new_site else AddedClasses)(cohort, request.redrawn())
+    request.refuse(sorted(_OPTIONAL - set(task.options)), f'These labels are of the type "{cohort.label_type}"')
+    if request.new_site:
+        request.refuse(["keep_known"], "new_site= keeps the known classes and adds none")
+        return NewSites(cohort, request.redrawn())
+    if request.keep_known and not request.folds:
+        request.refuse(["ways"], "With keep_known= every episode has all the classes")
+        return AddedClasses(cohort, request.redrawn())
     return task(cohort, request)

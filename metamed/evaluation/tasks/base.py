@@ -1,30 +1,34 @@
-"""What every test offers, and the steps that they share."""
+"""What every test has to do, and the steps that they share."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
+import pandas as pd
 
 from metamed.adaptation.adapt import adapt
 from metamed.adaptation.predictor import Predictor
 from metamed.adaptation.spelling import respelled
 from metamed.core.randomness import seeded
-from metamed.evaluation import estimators
-from metamed.evaluation.guards import group_columns, measurable
-from metamed.evaluation.methods import Methods
-from metamed.evaluation.report.figures import Breakdowns, Figures
+from metamed.evaluation.baselines import LOGISTIC, NEAREST, ON_LEARNED, TrialInputs
+from metamed.evaluation.guards import measurable
+from metamed.evaluation.methods import Methods, repeatable
+from metamed.evaluation.report.base import Breakdowns, Figures
 from metamed.evaluation.report.intervals import Floats
-from metamed.evaluation.report.measures import Measures
-from metamed.evaluation.report.metrics import Wording
+from metamed.evaluation.report.measures import Measures, Parts
+from metamed.evaluation.report.metrics import ANY_SHOTS, Row, Wording
 from metamed.evaluation.report.report import Report
+from metamed.evaluation.report.subgroups import group_columns
 from metamed.evaluation.request import Request
 from metamed.evaluation.trials import Answers, Trial, answered
 from metamed.learners.base import Learner
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted, listed
+from tasksets.labels import LABEL_TYPES
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.choice import usual_episodes
 
@@ -33,29 +37,35 @@ Shown = Iterable[tuple[Predictor, Cohort]]  # Predictors, each with one query.
 
 
 class Task(ABC):
-    """One evaluation. `plan` checks it against the data, `run` collects the answers, and `report` measures them.
+    """One evaluation. `plan` checks it against the data, `run` collects the answers, and `compared` measures them.
 
     Attributes:
-        options: Which it takes of the keywords of `evaluate` that not all tests take.
+        options: Those that it takes, of the keywords of `evaluate` that not all tests take.
         default_count: Episodes for each number of shots.
         preloads: Whether to encode the whole cohort first, so that bad inputs are named before any episode.
+        absent: What an answer holds for an output that its method lacks.
         cohort: The labelled rows. Trials are rows of it.
-        notes, settings: What the report will say of how it went.
+        protocol, notes, settings: What the report will say of how it went.
     """
 
     title: str
     wording: ClassVar[Wording]
     options: ClassVar[tuple[str, ...]] = ()
-    default_count, preloads = 200, True
+    default_count, preloads, absent = 200, True, 0.0
 
     def __init__(self, given: Cohort, request: Request) -> None:
-        self.cohort, self.request = measurable(given), request
+        self.given, self.cohort, self.request = given, measurable(given), request
         self.count = self.default_count if request.count is None else request.count
         bare = len(given) - len(self.cohort)
-        self.notes = [f"{counted(bare, 'unlabelled row')} took no part."] if bare else []
-        self.settings: dict[str, Any] = {"columns": dict(given.reading.columns), "prevalence": request.prevalence}
-        columns = group_columns(self.cohort, request.by)
-        self.breakdowns = Breakdowns(by=columns, prevalence=request.prevalence, thresholds=request.threshold)
+        self.protocol, self.notes = "", [f"{counted(bare, 'unlabelled row')} took no part."] if bare else []
+        self.breakdowns = Breakdowns(by=group_columns(self.cohort, request.by), prevalence=request.prevalence)
+        self.settings: dict[str, Any] = {
+            "columns": dict(given.reading.columns),
+            "prevalence": request.prevalence,
+            "subgroups": self.breakdowns.by,
+        }
+
+    # Drawing episodes
 
     def plan(self, methods: Methods, train_on: Cohort | None) -> Cohort | None:
         """Refuse a request that does not fit the data, before any long work. Returns what is left to train on."""
@@ -63,39 +73,20 @@ class Task(ABC):
         return train_on
 
     def default_samplers(self) -> Sequence[Episodes]:
-        """One for each number of shots."""
+        """The episodes for each number of shots."""
         asked = self.request
         options = {"ways": asked.ways, "queries": asked.queries, "count": self.count, "seed": asked.seed}
-        by_shots = [options | {"shots": shots} for shots in asked.shots or ()]
-        return [usual_episodes(self.cohort, each) for each in by_shots or [options]]
-
-    def run(self, methods: Methods, train_on: Cohort | None) -> tuple[list[Trial], Methods]:
-        """The trials with every method's answers, and the methods that gave them."""
-        self.notes += methods.set_up(self.cohort, self.request.seed, self.preloads)
-
-        def ask(trial: Trial) -> Named:
-            support, queries = self.support_of(trial), self.cohort.take(trial.query)
-            predictors = []
-            for name, learner in methods.each:
-                with seeded(trial.seed):
-                    predictors.append(predictor := _adapted(learner, support, trial.seed))
-                    answers = self.answers(predictor, queries, self.outputs(predictors[0], support))
-                yield name, answers
-            yield from self.outside_answers(methods, predictors[0].learner, support, queries, trial)
-            if self.request.baselines:
-                yield from self.baselines(predictors[0], support, queries)
-
-        return answered(self.trials(self.samplers), ask), methods
+        return [usual_episodes(self.cohort, options | {"shots": shots}) for shots in asked.shots or [None]]
 
     def trials(self, samplers: Sequence[Episodes], task: str = "") -> list[Trial]:
         """The samplers' episodes. Their cohorts must have been taken from this one, or this one from theirs."""
-        places = np.zeros(len(self.cohort.source), np.intp)
-        places[self.cohort.rows] = np.arange(len(self.cohort))
+        positions = np.zeros(len(self.cohort.source), np.intp)
+        positions[self.cohort.rows] = np.arange(len(self.cohort))
         trials = []
         for episodes in samplers:
             self.settings |= {"episodes": len(episodes), "seed": episodes.seed, "most queries": episodes.queries}
             for number in range(len(episodes)):
-                support, query = (places[episodes.cohort.rows[rows]] for rows in episodes.choose(number))
+                support, query = (positions[episodes.cohort.rows[rows]] for rows in episodes.choose(number))
                 shots = self.shots_in(support)
                 trials.append(Trial(shots, support, query, task, number=number, base_seed=self.request.seed))
         return trials
@@ -103,63 +94,96 @@ class Task(ABC):
     def shots_in(self, support: np.ndarray) -> int:
         return len(support)
 
+    # Collecting answers
+
+    def run(self, methods: Methods, train_on: Cohort | None) -> tuple[list[Trial], Methods]:
+        """The trials with every method's answers, and the methods that gave them."""
+        self.notes += methods.set_up(self.cohort, self.request.seed, self.preloads)
+        return answered(self.trials(self.samplers), partial(self.ask, methods)), methods
+
+    def ask(self, methods: Methods, trial: Trial) -> Named:
+        """Every method's answers to one trial."""
+        predictors = []
+        for name, learner in methods.each:
+            with repeatable(learner, trial.seed):
+                predictors.append(predictor := self.adapted(learner, trial))
+                answers = self.answers(predictor, self.cohort.take(trial.query), trial)
+            yield name, answers
+        yield from self.others_answers(methods, TrialInputs(self.cohort, trial, predictors[0].learner), answers.classes)
+
+    def adapted(self, learner: Learner, trial: Trial) -> Predictor:
+        support, keep_known = self.support_of(trial), bool(learner.known) and learner.target.keeps_known
+        return adapt(support, learner, keep_known=keep_known, new_classes=support.classes, seed=trial.seed)
+
     def support_of(self, trial: Trial) -> Cohort:
         return self.cohort.take(trial.support)
 
-    def outputs(self, predictor: Predictor, support: Cohort) -> list[str]:
-        """Those that are measured in a trial."""
-        return predictor.classes
+    @abstractmethod
+    def answers(self, predictor: Predictor, queries: Cohort, trial: Trial) -> Answers:
+        """The predictor's answers to the trial's queries."""
 
     @abstractmethod
-    def answers(self, predictor: Predictor, queries: Cohort, outputs: list[str]) -> Answers: ...
-
-    def baselines(self, first: Predictor, support: Cohort, queries: Cohort) -> Named:
-        """The answers of plain methods, given the first learner's predictor."""
-        return iter(())
+    def baselines(self, inputs: TrialInputs, outputs: list[str]) -> Named:
+        """The answers of plain methods. `outputs` are those that the learners answered with."""
 
     def estimated(self, estimator: Any, examples: np.ndarray, support: Cohort, queries: np.ndarray) -> Answers:
         """The answers of a scikit-learn estimator, from the vectors `[n, d]` of both sides."""
         raise InputError(f"A scikit-learn estimator cannot take this test ({self.title.lower()}). Leave it out.")
 
-    def outside_answers(
-        self, methods: Methods, first: Learner, support: Cohort, queries: Cohort, trial: Trial
-    ) -> Named:
-        """The estimators' answers, from the first learner's vectors."""
-        if not methods.estimators:
-            return
-        with torch.no_grad():
-            examples, asked = (first.embed(side).cpu().double().numpy() for side in (support, queries))
+    def others_answers(self, methods: Methods, inputs: TrialInputs, outputs: list[str]) -> Named:
+        """The answers of the estimators, which get the first learner's vectors, and of the baselines."""
         for name, seeds in methods.estimators.items():
+            examples, queries = inputs.learned
             for number, estimator in enumerate(seeds):
                 try:
-                    with seeded(trial.seed, number):
-                        answers = self.estimated(estimator, examples, support, asked)
+                    with seeded(inputs.trial.seed, number):  # With no random_state, it draws from NumPy's generator.
+                        answers = self.estimated(estimator, examples, inputs.support, queries)
                 except InputError:
                     raise
                 except ValueError as error:
-                    raise estimators.failure(name, len(support), error) from error
+                    count = counted(len(examples), "example")
+                    raise InputError(
+                        f'"{name}" fails on {count}: {error} Change its settings, or the shots.'
+                    ) from error
                 yield name, answers
+        if self.request.baselines:
+            yield from self.baselines(inputs, outputs)
 
     def respell(self, known: Sequence[str], rename: Mapping[str, str]) -> None:
         """Have the cohort's classes or findings spelled as the known ones are."""
         self.cohort = self.cohort.with_column("label", respelled(self.cohort, known, rename))
 
-    def check_predictor(self, predictor: Predictor) -> None:
-        """Refuse or note what a predictor cannot be asked."""
-        for name in sorted(set(self.cohort.classes) - set(predictor.classes)):
-            self.notes.append(f'The predictor does not know the {self.wording.output} "{name}".')
+    # Measuring them
 
-    def measure(self, answers: Answers, labels: np.ndarray) -> dict[str, list[Floats]]:
-        """By metric, what each query adds to it for each output: one or more parts `[queries, outputs]` to average."""
+    def measure(self, answers: Answers, labels: np.ndarray) -> Parts:
+        """What each query adds to each metric."""
         raise NotImplementedError
 
-    def figures(self, trials: list[Trial], breakdowns: Breakdowns) -> Figures | Measures:
-        """Of trials that have the same shots."""
-        return Measures(self.cohort, trials, breakdowns.baselines, self.wording, self.measure)
+    def figures(self, trials: list[Trial]) -> Figures:
+        """The figures of trials that are averaged together."""
+        return Measures(self.cohort, trials, self.breakdowns, self.wording, self.measure)
+
+    def diagnostics(self, figures: Figures, name: str) -> dict[str, list[Row]]:
+        """A learner's further results, by the field of `Report` that holds them."""
+        return figures.diagnostics(name)
+
+    def real_weights(self) -> Floats:
+        """How much each row of the cohort counts in a validation."""
+        return np.ones(len(self.cohort))
 
     def overlays(self, shown: Shown) -> list[str]:
         """Pictures of answers for the page, as data URLs."""
         return []
+
+    def note_methods(self, trials: list[Trial], methods: Methods) -> Shown:
+        """Note which of the trials' methods are baselines, and what those got. Returns what overlays could show."""
+        others = [name for name in trials[0].answers if name not in methods.learners]
+        self.breakdowns = replace(self.breakdowns, baselines=others)
+        if ON_LEARNED in others:
+            plain = next(name for name in others if name.startswith(LOGISTIC)).removeprefix(LOGISTIC)
+            self.notes.append(f'The learner\'s vectors are those of "{methods.each[0][0]}".')
+            self.notes += [f"The nearest mean got {plain}."] * (NEAREST in others)
+        return ((self.adapted(methods.first, trial), self.cohort.take(trial.query[:1])) for trial in reversed(trials))
 
     def compared(self, trials: list[Trial], methods: Methods) -> Report:
         """The report on what `run` returned."""
@@ -168,23 +192,46 @@ class Task(ABC):
             self.notes.append(
                 f"These classes were in no episode, having too few patients or by chance: {listed(unused)}."
             )
-        others = [name for name in trials[0].answers if name not in methods.learners]
-        self.breakdowns = replace(self.breakdowns, baselines=others)
-        shown = (
-            (_adapted(methods.first, self.support_of(trial), trial.seed), self.cohort.take(trial.query[:1]))
-            for trial in reversed(trials)
-        )
-        return self.report(self.title, trials, methods.described(), shown)
-
-    def report(self, title: str, trials: list[Trial], learners: dict[str, list[Any]], shown: Shown) -> Report:
-        by_shots = {
-            shots: self.figures([trial for trial in trials if trial.shots == shots], self.breakdowns)
+        shown = self.note_methods(trials, methods)
+        by_shots: dict[int | str, Figures] = {
+            shots: self.figures([trial for trial in trials if trial.shots == shots])
             for shots in sorted({trial.shots for trial in trials})
         }
-        report = Report.of(title, self.cohort, self.wording, by_shots, learners, self.settings, self.notes)
-        return replace(report, overlays=self.overlays(shown))
+        episodes = [row for figures in by_shots.values() for row in figures.episode_rows()]
+        if len(by_shots) > 1 and len(self.samplers) == 1:
+            by_shots[ANY_SHOTS] = self.figures(trials)
+            self.notes.append(f'The shots vary. The figures for "{ANY_SHOTS}" are over all {len(trials):,} episodes.')
+        return self.report(Report, by_shots, episodes, methods.described(), shown)
+
+    def report(
+        self,
+        kind: type[Report],
+        by_shots: Mapping[Any, Figures],
+        episodes: list[Row],
+        learners: dict[str, list[Row]],
+        shown: Shown,
+    ) -> Report:
+        rows, diagnostics = [], defaultdict(list)
+        for shots, figures in by_shots.items():
+            rows += [{"learner": row["learner"], "shots": shots} | row for row in figures.table()]
+            for name in learners:
+                for field, found in self.diagnostics(figures, name).items():
+                    diagnostics[field] += [{"learner": name, "shots": shots} | each for each in found]
+        settings = {name: value for name, value in self.settings.items() if value not in ({}, [])}
+        about = self.protocol, learners, _counts(self.cohort), settings, list(dict.fromkeys(self.notes))
+        return kind(self.title, rows, *about, episodes, self.wording, overlays=self.overlays(shown), **diagnostics)
 
 
-def _adapted(learner: Learner, support: Cohort, seed: int) -> Predictor:
-    keep_known = bool(learner.known) and learner.target.keeps_known
-    return adapt(support, learner, keep_known=keep_known, new_classes=support.classes, seed=seed)
+def _counts(cohort: Cohort) -> dict[str, Any]:
+    """The samples and patients of a cohort: in all, by class or finding, and by site."""
+    table = pd.DataFrame({name: cohort.column(name) for name in ("label", "patient", "site")})
+    outputs = table.drop(columns="label").join(LABEL_TYPES[cohort.label_type].exploded(table.label), how="inner")
+    counts = {"samples": ("patient", "size"), "patients": ("patient", "nunique")}
+    by = {"classes": outputs.groupby("label"), "sites": table.groupby("site")}
+    return {
+        "kind": cohort.kind,
+        "label_type": cohort.label_type,
+        "samples": len(table),
+        "patients": table.patient.nunique(),
+        **{name: rows.agg(**counts).to_dict("index") for name, rows in by.items()},
+    }

@@ -1,6 +1,6 @@
 """Testing on classes: new ones by themselves, or beside those from training."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,16 +10,21 @@ import numpy as np
 from metamed.adaptation.adapt import adapt
 from metamed.adaptation.predictor import Predictor
 from metamed.evaluation import baselines, estimators
+from metamed.evaluation.baselines import TrialInputs
 from metamed.evaluation.embedded import EmbeddedTrials
 from metamed.evaluation.methods import Methods
-from metamed.evaluation.report.figures import Breakdowns, Figures
-from metamed.evaluation.report.metrics import ACCURACY, AUROC, Wording
+from metamed.evaluation.report.base import Figures
+from metamed.evaluation.report.figures import ClassFigures
+from metamed.evaluation.report.intervals import Floats
+from metamed.evaluation.report.metrics import ACCURACY, AUROC, COVERAGE, NPV, PPV, SENSITIVITY, SPECIFICITY, Wording
+from metamed.evaluation.request import Request
 from metamed.evaluation.tasks.base import Named, Task
 from metamed.evaluation.trials import Answers, Trial, answered
+from metamed.learners.base import Learner
 from metamed.targets.weights import shares_of
 from metamed.training.validation import split_patients
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError, listed, unknown
+from tasksets.common.errors import InputError, listed
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.choice import usual_within
 from tasksets.samplers.classes import ClassEpisodes
@@ -31,17 +36,23 @@ class NewClasses(Task):
     """N-way K-shot episodes of classes that the learners do not know."""
 
     title = "New classes"
-    options = ("by", "new_site", "keep_known", "transductive", "threshold", "prevalence")
+    options = ("new_site", "keep_known", "transductive", "threshold", "prevalence")
     wording = Wording(
         [ACCURACY, AUROC, "known classes", "new classes", "harmonic mean"],
-        ["sensitivity", "specificity", "positive predictive value", "negative predictive value"],
+        [SENSITIVITY, SPECIFICITY, PPV, NPV],
         "class",
         "Percent",
-        "Shots are the labelled examples of each class. No patient was both an example and a test case. Balanced "
-        "accuracy is the share of right answers, with every class counting equally. AUROC is how often a case of a "
-        "class scores higher for it than another case does; 50 is chance.",
+        "Balanced accuracy is the proportion of right answers, with every class counting equally. AUROC is how often a "
+        "case of a class scores higher for it than another case does; 50 is chance.",
+        "Sensitivity is the proportion of a class's cases that were found. Specificity is that of the other cases that "
+        "were not taken for it, with the other classes weighted equally, or by the prevalence that was given.",
         plural="classes",
     )
+
+    def __init__(self, given: Cohort, request: Request) -> None:
+        super().__init__(given, request)
+        self.ways: set[int] = set()
+        self.sites = self.cohort.column("site").fillna("").to_numpy(str)
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -67,62 +78,73 @@ class NewClasses(Task):
 
     def run(self, methods: Methods, train_on: Cohort | None) -> tuple[list[Trial], Methods]:
         self.notes += methods.set_up(self.cohort, self.request.seed, self.preloads)
-        cohort, trials, plain = self.cohort, self.trials(self.samplers), self.request.baselines
-        sites, confounded = cohort.column("site").fillna("").to_numpy(str), cohort.column("site").nunique() > 1
-        learned = self.learned(methods, trials, keep_known=False)
+        return self.answered(methods, self.trials(self.samplers), keep_known=False), methods
 
-        def ask(trial: Trial) -> Named:
-            yield from learned(trial)
-            if not plain and not methods.estimators:
-                return
-            support, queries, first = cohort.take(trial.support), cohort.take(trial.query), methods.first
-            first = (
-                first if first.width else adapt(support, first, keep_known=False, new_classes=support.classes).learner
-            )
-            yield from self.outside_answers(methods, first, support, queries, trial)
-            if plain:
-                examples, asked = (baselines.plain_features(first, side) for side in (support, queries))
-                yield from baselines.plain_answers(examples, self.labels[trial.support], asked).items()
-            if plain and confounded:
-                yield baselines.SITE, baselines.site_answers(trial, self.labels, sites)
-
-        return answered(trials, ask), methods
-
-    def learned(self, methods: Methods, trials: list[Trial], keep_known: bool) -> Callable[[Trial], Named]:
-        """A function from one of these trials to the learners' answers."""
+    def answered(self, methods: Methods, trials: list[Trial], keep_known: bool) -> list[Trial]:
+        """The trials with every method's answers. Each input is embedded once, where a learner allows it."""
         pool = self.request.transductive, self.request.pool_method
         embedded = [(name, EmbeddedTrials(each, self.cohort, trials, keep_known, *pool)) for name, each in methods.each]
-        return lambda trial: ((name, each.answers(trial)) for name, each in embedded)
+
+        def ask(trial: Trial) -> Named:
+            yield from ((name, each.answers(trial)) for name, each in embedded)
+            if methods.estimators or self.request.baselines:
+                yield from self.others_answers(methods, embedded[0][1].inputs(trial), [])
+
+        return answered(trials, ask)
+
+    def baselines(self, inputs: TrialInputs, outputs: list[str]) -> Named:
+        yield baselines.NEAREST, baselines.nearest_mean(inputs)
+        yield from inputs.logistic_regressions(self.estimated).items()
+        if len(set(self.sites) - {""}) > 1:
+            yield baselines.SITE, baselines.site_answers(inputs.trial, self.labels, self.sites)
 
     def trials(self, samplers: Sequence[Episodes], task: str = "") -> list[Trial]:
         trials = super().trials(samplers, task)
-        ways = max(len(set(self.labels[trial.query])) for trial in trials)
-        self.settings["classes an episode"] = max(ways, self.settings.get("classes an episode", 0))
         for trial in trials:
             trial.calibrated = self.request.calibration and trial.number < _CALIBRATED
-            if np.ptp(np.unique(self.labels[trial.support], return_counts=True)[1]):
+            shots = np.unique(self.labels[trial.support], return_counts=True)[1]
+            self.ways.add(len(shots))
+            if np.ptp(shots):
                 self.notes.append("Where an episode's classes have unequal shots, it counts under their rounded mean.")
+        fewest, most = min(self.ways), max(self.ways)
+        self.settings["classes an episode"] = most
+        self.protocol = f"{f'{fewest}- to ' * (fewest < most)}{most}-way episodes"
         return trials
 
     def shots_in(self, support: np.ndarray) -> int:
         return int(len(support) / len(set(self.labels[support])) + 0.5)
 
-    def answers(self, predictor: Predictor, queries: Cohort, outputs: list[str]) -> Answers:
-        return Answers(predictor.classes, predictor.predict_proba(queries), True)
+    def adapted(self, learner: Learner, trial: Trial) -> Predictor:
+        """For a fold, the predictor that `adapt` would give a user: known classes are kept if all are known."""
+        support, all_known = self.support_of(trial), set(self.cohort.classes) <= set(learner.known)
+        keep_known = self.request.keep_known or (None if all_known else False)
+        return adapt(support, learner, keep_known=keep_known, new_classes=support.classes, seed=trial.seed)
+
+    def answers(self, predictor: Predictor, queries: Cohort, trial: Trial) -> Answers:
+        classes, chosen = predictor.classes, predictor.predict(queries, threshold=self.request.threshold)
+        called = np.array(chosen, object)[:, None] == np.array(classes, object)
+        sets = np.array([np.isin(classes, each) for each in predictor.predict_set(queries, COVERAGE)])
+        return Answers(classes, predictor.predict_proba(queries), True, called, sets)
 
     def estimated(self, estimator: Any, examples: np.ndarray, support: Cohort, queries: np.ndarray) -> Answers:
         return estimators.classified(estimator, examples, support.column("label").to_numpy(str), queries)
 
-    def check_predictor(self, predictor: Predictor) -> None:
-        for name in sorted({*self.cohort.classes, *self.request.threshold} - set(predictor.classes)):
-            raise unknown("class of the predictor", name, predictor.classes)
-        if not all(0 <= threshold <= 1 for threshold in self.request.threshold.values()):
-            raise InputError("A threshold is a probability. Give one from 0 to 1.")
-        shares_of(self.request.prevalence, predictor.classes)
-        self.settings["assumed prevalence"] = predictor.prevalence
+    def figures(self, trials: list[Trial]) -> Figures:
+        return ClassFigures(self.cohort, trials, self.breakdowns)
 
-    def figures(self, trials: list[Trial], breakdowns: Breakdowns) -> Figures:
-        return Figures(self.cohort, trials, breakdowns)
+    def real_weights(self) -> Floats:
+        """Classes of a given prevalence weigh by that. The others share what is left as they do in the cohort."""
+        given, labels = self.request.prevalence, self.cohort.column("label")
+        shares_of(given, self.cohort.classes)
+        counts = labels.value_counts()
+        rest = counts.drop(list(given))
+        prevalence = (rest / rest.sum() * (1 - sum(given.values()))).to_dict() | given
+        self.breakdowns = replace(self.breakdowns, prevalence=prevalence)
+        self.notes.append(
+            "Specificity, predictive values, calibration and curves are at "
+            f"{'the prevalence that was given' if given else 'the prevalence in this cohort'}."
+        )
+        return labels.map(prevalence).to_numpy(float) / labels.map(counts).to_numpy(float)
 
 
 class AddedClasses(NewClasses):
@@ -133,6 +155,7 @@ class AddedClasses(NewClasses):
     def plan(self, methods: Methods, train_on: Cohort | None) -> Cohort | None:
         if methods.estimators:
             raise InputError(f"{listed(methods.estimators)} knows no classes from training. Leave out keep_known=.")
+        self.request = replace(self.request, baselines=False)  # None of them knows classes from training.
         self.respell(methods.known_to_any, {})
         if train_on is not None and not methods.trained:
             train_on, tested = split_patients(train_on.labelled(), 0.25, np.random.default_rng(self.request.seed))
@@ -152,4 +175,4 @@ class AddedClasses(NewClasses):
         )
         for trial in trials:
             trial.support = trial.support[~known[trial.support]]
-        return answered(trials, self.learned(methods, trials, keep_known=True)), methods
+        return self.answered(methods, trials, keep_known=True), methods

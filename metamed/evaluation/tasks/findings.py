@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from metamed.adaptation.predictor import Predictor
-from metamed.evaluation import baselines, estimators
-from metamed.evaluation.report.intervals import Floats, placements
-from metamed.evaluation.report.metrics import ACCURACY, AUROC, Wording
+from metamed.evaluation import estimators
+from metamed.evaluation.baselines import TrialInputs
+from metamed.evaluation.report.intervals import placements
+from metamed.evaluation.report.measures import Parts
+from metamed.evaluation.report.metrics import ACCURACY, AUROC, SENSITIVITY, SPECIFICITY, Wording
 from metamed.evaluation.tasks.base import Named, Task
 from metamed.evaluation.trials import Answers, Trial
 from tasksets.cohort import Cohort
@@ -18,43 +20,49 @@ class FindingsTask(Task):
     """An answer has a probability for each finding that some examples have and others lack."""
 
     title = "Findings"
+    options = ("threshold",)
     wording = Wording(
         [AUROC, ACCURACY],
-        [AUROC, "sensitivity", "specificity"],
+        [AUROC, SENSITIVITY, SPECIFICITY],
         "finding",
         "Percent",
-        "Shots are the labelled examples in all. No patient was both an example and a test case. AUROC is how often a "
-        "case of a finding scores higher for it than another case does; 50 is chance. Balanced accuracy is the mean of "
-        "sensitivity and specificity. Findings count equally.",
+        "AUROC is how often a case of a finding scores higher for it than another case does; 50 is chance. Balanced "
+        "accuracy is the mean of sensitivity and specificity. Findings count equally.",
     )
 
     def support_of(self, trial: Trial) -> Cohort:
-        """Without the findings that every example has, which cannot be learned."""
         support = super().support_of(trial)
-        y = multi_hot(support.column("label"), support.classes)
-        return support.with_column("label", [label_of(np.compress(row, support.classes)) for row in y * ~y.all(axis=0)])
+        findings, y = _learnable(support)
+        return support.with_column("label", [label_of(np.compress(row, findings)) for row in y])
 
-    def outputs(self, predictor: Predictor, support: Cohort) -> list[str]:
-        return list(support.classes)
+    def answers(self, predictor: Predictor, queries: Cohort, trial: Trial) -> Answers:
+        # An episode measures the findings of its examples, and not those that the learner knows besides.
+        findings = list(self.support_of(trial).classes) or predictor.classes
+        whole = Answers(predictor.classes, predictor.predict_proba(queries))
+        chosen = predictor.predict(queries, threshold=self.request.threshold)
+        called = np.array([np.isin(findings, each or []) for each in chosen])
+        return Answers(findings, whole.aligned(whole.values, findings), called=called)
 
-    def answers(self, predictor: Predictor, queries: Cohort, outputs: list[str]) -> Answers:
-        columns = [predictor.classes.index(name) for name in outputs]
-        return Answers(outputs, predictor.predict_proba(queries)[:, columns])
-
-    def baselines(self, first: Predictor, support: Cohort, queries: Cohort) -> Named:
-        examples, asked = (baselines.plain_features(first.learner, side) for side in (support, queries))
-        y = multi_hot(support.column("label"), findings := list(support.classes))
-        yield baselines.LOGISTIC, baselines.findings_answers(examples, y, findings, asked)
+    def baselines(self, inputs: TrialInputs, outputs: list[str]) -> Named:
+        yield from inputs.logistic_regressions(self.estimated).items()
 
     def estimated(self, estimator: Any, examples: np.ndarray, support: Cohort, queries: np.ndarray) -> Answers:
-        y = multi_hot(support.column("label"), findings := list(support.classes))
-        each = [estimators.classified(estimator, examples, column, queries).values[:, 1] for column in y.T]
-        return Answers(findings, np.stack(each, axis=1))
+        findings, y = _learnable(support)
+        each = [estimators.classified(estimator, examples, column, queries) for column in y.T]
+        values = np.stack([one.values[:, 1] for one in each], axis=1)
+        return Answers(findings, values, called=np.stack([one.decisions[:, 1] for one in each], axis=1))
 
-    def measure(self, answers: Answers, labels: np.ndarray) -> dict[str, list[Floats]]:
+    def measure(self, answers: Answers, labels: np.ndarray) -> Parts:
         cases = multi_hot(labels, answers.classes) > 0
         ranks, right = (
             [np.where(side, values, np.nan) for side in (cases, ~cases)]
-            for values in (placements(answers.values, cases), (answers.values > 0.5) == cases)
+            for values in (placements(answers.values, cases), answers.decisions == cases)
         )
-        return {AUROC: ranks, ACCURACY: right, "sensitivity": right[:1], "specificity": right[1:]}
+        return {AUROC: ranks, ACCURACY: right, SENSITIVITY: right[:1], SPECIFICITY: right[1:]}
+
+
+def _learnable(support: Cohort) -> tuple[list[str], np.ndarray]:
+    """The findings that some examples have and others lack, and `[examples, findings]`, which marks them."""
+    y = multi_hot(support.column("label"), support.classes)
+    varies = ~y.all(axis=0)
+    return np.compress(varies, support.classes).tolist(), y[:, varies]

@@ -3,42 +3,62 @@
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 
 from metamed.adaptation.predictor import Predictor
 from metamed.evaluation import baselines
-from metamed.evaluation.report.intervals import Floats
-from metamed.evaluation.report.metrics import DICE, DISTANCE, Wording
+from metamed.evaluation.baselines import TrialInputs
+from metamed.evaluation.report.base import Figures
+from metamed.evaluation.report.measures import Parts
+from metamed.evaluation.report.metrics import DICE, DISTANCE, HD95, VOLUME_ERROR, Row, Wording
 from metamed.evaluation.tasks import overlap
 from metamed.evaluation.tasks.base import Named, Shown, Task
-from metamed.evaluation.trials import Answers
+from metamed.evaluation.trials import Answers, Trial
 from tasksets.cohort import Cohort
+
+_METRICS = [DICE, DISTANCE, HD95, VOLUME_ERROR]
 
 
 class SegmentationTask(Task):
-    """An answer holds each organ's Dice coefficient and then each one's surface distance, since masks are large."""
+    """An answer holds each organ's `overlap.FIGURES` and not its mask, since masks are large."""
 
     title = "Segmentation"
+    options, absent = ("overlays",), np.nan
     default_count, preloads = 20, False  # So few episodes need not meet every volume.
     wording = Wording(
-        [DICE, DISTANCE],
-        [DICE, DISTANCE],
+        _METRICS,
+        _METRICS,
         "organ",
-        "Dice in percent, distances in millimetres for volumes and in pixels for pictures",
-        "Shots are the outlined examples. No patient was both an example and a test case. Dice is the overlap of the "
-        "predicted and the true organ. Surface distance is the mean distance between their borders; an organ that one "
-        "of them lacks counts as the picture's diagonal. Organs count equally.",
+        "Dice and the error of volume in percent, distances in millimetres for volumes and in pixels for pictures",
+        "Dice is the overlap of the predicted and the true organ. Surface distance is the mean distance between their "
+        "borders, and HD95 the 95th percentile of it; an organ that one of them lacks counts as the picture's "
+        "diagonal. The error of volume is how far the predicted volume is from the true one, either way.",
     )
 
-    def answers(self, predictor: Predictor, queries: Cohort, outputs: list[str]) -> Answers:
+    def answers(self, predictor: Predictor, queries: Cohort, trial: Trial) -> Answers:
         masks = (predictor.predict(queries.take([row]))[0] for row in range(len(queries)))
-        return overlap.measured(queries, masks, outputs)
+        return overlap.measured(queries, masks, predictor.classes)
 
-    def baselines(self, first: Predictor, support: Cohort, queries: Cohort) -> Named:
-        yield baselines.COPIED, overlap.measured(queries, overlap.copied(support, queries), first.classes)
+    def baselines(self, inputs: TrialInputs, outputs: list[str]) -> Named:
+        copies = overlap.copied(inputs.support, inputs.queries)
+        yield baselines.COPIED, overlap.measured(inputs.queries, copies, outputs)
 
-    def measure(self, answers: Answers, labels: np.ndarray) -> dict[str, list[Floats]]:
-        dice, distance = np.split(answers.values, 2, axis=1)
-        return {DICE: [dice], DISTANCE: [distance]}
+    def measure(self, answers: Answers, labels: np.ndarray) -> Parts:
+        found = dict(zip(overlap.FIGURES, np.moveaxis(answers.values, 2, 0), strict=True))
+        return {metric: [np.abs(found[metric])] for metric in _METRICS}
+
+    def diagnostics(self, figures: Figures, name: str) -> dict[str, list[Row]]:
+        """The figures of each test case and organ, with the largest errors of volume first."""
+        rows, cases = np.flatnonzero(self.given.column("label").notna()), []
+        for trial in figures.trials:
+            for answers in trial.answers[name]:
+                index = pd.MultiIndex.from_product([rows[trial.query], answers.classes], names=["row", "organ"])
+                cases.append(pd.DataFrame(np.concatenate(answers.values), index, overlap.FIGURES))
+        # A case that was in several episodes gets its mean over them.
+        means = pd.concat(cases).dropna(subset=DICE).groupby(["row", "organ"]).mean()
+        means[DICE] *= 100
+        worst_first = means.sort_values(VOLUME_ERROR, key=abs, ascending=False, na_position="first").reset_index()
+        return {"cases": worst_first.replace({np.nan: None}).to_dict("records")}
 
     def overlays(self, shown: Shown) -> list[str]:
         return [overlap.overlay(query, each.predict(query)[0]) for each, query in islice(shown, self.request.overlays)]

@@ -10,42 +10,55 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
+from metamed.evaluation.report.metrics import DICE, DISTANCE, HD95, VOLUME_ERROR
 from metamed.evaluation.trials import Answers
 from metamed.targets.outlines import as_frames, grid_of
 from tasksets.cohort import Cohort
 from tasksets.scans.masks import Mask, mask_in, stretched
 
 Region = NDArray[np.bool_]
+FIGURES = [DICE, DISTANCE, HD95, "true volume", "predicted volume", VOLUME_ERROR]
 _COLOURS = np.array([(230, 159, 0), (86, 180, 233), (0, 158, 115), (240, 228, 66), (213, 94, 0), (204, 121, 167)])
 _SEEN, _SHOWN = 128, 256  # A picture is reduced to the first size, which blurs text that is burned into it.
 
 
 def measured(queries: Cohort, predictions: Iterable[Any], values: Sequence[str]) -> Answers:
-    """For each query, every organ's Dice coefficient and then every organ's surface distance."""
+    """The `FIGURES` of each query and organ. Volumes are in millilitres, or for a picture in pixels."""
     organs, rows = [value for value in values if value != "0"], []
     for row, prediction in enumerate(predictions):
         truth, found, grid = mask_in(queries.table, row), as_frames(prediction), grid_of(queries, row)
-        pairs = [(found == int(organ), truth == int(organ)) for organ in organs]
         spacing = grid.slices_spacing() if grid else (1.0, 1.0, 1.0)
-        rows.append([*(dice(*pair) for pair in pairs), *(surface_distance(*pair, spacing) for pair in pairs)])
+        voxel = abs(np.linalg.det(grid.affine)) / 1000 if grid else 1.0
+        rows.append([_figures(truth == int(organ), found == int(organ), spacing, voxel) for organ in organs])
     return Answers(organs, np.array(rows))
 
 
+def _figures(truth: Region, found: Region, spacing: Sequence[float], voxel: float) -> list[float]:
+    distances, true, predicted = surface_distances(truth, found, spacing), voxel * truth.sum(), voxel * found.sum()
+    # As in MONAI, HD95 is the larger of the two directions' percentiles.
+    hd95 = max(np.percentile(each, 95) for each in distances)
+    error = 100 * (predicted / true - 1) if true else np.nan
+    return [dice(truth, found), np.concatenate(distances).mean(), hd95, true, predicted, error]
+
+
 def dice(first: Region, second: Region) -> float:
-    """NaN if both are empty."""
+    """The Dice coefficient, from 0 to 1. It is NaN if both regions are empty."""
     return float(2 * (first & second).sum() / total) if (total := first.sum() + second.sum()) else np.nan
 
 
-def surface_distance(first: Region, second: Region, spacing: Sequence[float]) -> float:
-    """The mean distance from a point on either's surface to the other's. If one is empty, the picture's diagonal."""
+def surface_distances(first: Region, second: Region, spacing: Sequence[float]) -> list[np.ndarray]:
+    """The distances from each point on the first's surface to the second's, and those the other way.
+
+    If one region is empty, the one distance is the picture's diagonal. If both are, it is NaN.
+    """
     if len(first) == 1:
         first, second, spacing = first[0], second[0], spacing[1:]
     if not first.any() or not second.any():
-        return float(np.linalg.norm(np.multiply(first.shape, spacing))) if (first | second).any() else np.nan
+        diagonal = np.linalg.norm(np.multiply(first.shape, spacing))
+        return [np.array([diagonal if (first | second).any() else np.nan])]
     (box,) = ndimage.find_objects((first | second).astype(np.uint8))
     one, other = (_surface(region[box]) for region in (first, second))
-    apart = [ndimage.distance_transform_edt(~to, spacing)[start] for start, to in [(one, other), (other, one)]]
-    return float(np.concatenate(apart).mean())
+    return [ndimage.distance_transform_edt(~to, spacing)[start] for start, to in [(one, other), (other, one)]]
 
 
 def copied(support: Cohort, queries: Cohort) -> Iterator[Mask]:

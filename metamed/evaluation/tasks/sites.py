@@ -1,17 +1,17 @@
 """Testing on known classes at a new site."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from metamed.adaptation.adapt import adapt
 from metamed.evaluation import baselines
+from metamed.evaluation.baselines import TrialInputs
 from metamed.evaluation.embedded import EmbeddedTrials, answers_of
 from metamed.evaluation.methods import Methods
 from metamed.evaluation.tasks.base import Named
 from metamed.evaluation.tasks.classes import NewClasses
-from metamed.evaluation.trials import Answers, Trial, answered
+from metamed.evaluation.trials import Answers, Trial
 from metamed.learners.base import Learner
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
@@ -54,7 +54,7 @@ class NewSites(NewClasses):
         return trials, methods if trained else replace(methods, learners=learners)
 
     def _sampler(self, site: str, here: Cohort, shots: int) -> Episodes | None:
-        """Over all the classes that the site has enough patients of, whatever other shots were asked for."""
+        """Episodes of all the classes that the site has enough patients of, whatever other shots were asked for."""
         asked = self.request
         try:
             widest = SiteEpisodes(here, shots=shots, queries=asked.queries or 15, count=self.count, seed=asked.seed)
@@ -68,30 +68,29 @@ class NewSites(NewClasses):
         return widest.over(here, ways=asked.ways and min(asked.ways, len(here.classes)))
 
     def _at(self, site: str, samplers: list[Episodes], methods: Methods, rest: Cohort | None) -> list[Trial]:
-        """`rest` is what the learners were trained on, if it is at hand."""
-        cohort, first, trials = self.cohort, methods.first, self.trials(samplers, site)
-        learned = self.learned(methods, trials, keep_known=True)
-        plain = self._plain(site, first, trials, rest) if self.request.baselines else lambda _: iter(())
+        """One site's trials, with their answers. `rest` is what the learners were trained on, if it is at hand."""
+        trials = self.trials(samplers, site)
+        if self.request.baselines:
+            self._baselines = _SiteBaselines(self.cohort, site, methods.first, trials, rest)
+        return self.answered(methods, trials, keep_known=True)
 
-        def ask(trial: Trial) -> Named:
-            yield from learned(trial)
-            yield from self.outside_answers(methods, first, cohort.take(trial.support), cohort.take(trial.query), trial)
-            yield from plain(trial)
+    def baselines(self, inputs: TrialInputs, outputs: list[str]) -> Named:
+        return self._baselines.answers(inputs.trial, self.labels[inputs.trial.support])
 
-        return answered(trials, ask)
 
-    def _plain(self, site: str, first: Learner, trials: list[Trial], rest: Cohort | None) -> Callable[[Trial], Named]:
-        """A function from one of a site's trials to the baselines' answers."""
-        cohort, here = self.cohort, np.flatnonzero(self.cohort.column("site") == site)
-        unadapted = answers_of(adapt(cohort.take([]), first), first.encoder.prepare(cohort.take(here)), True)
-        pooled = rest and baselines.Pooled(first, rest, cohort.take(here))
-        alone = EmbeddedTrials(first, cohort, trials)
+class _SiteBaselines:
+    """The plain ways to serve one site: not adapting, using its examples alone, and retraining on everything."""
 
-        def ask(trial: Trial) -> Named:
-            examples, asked = here.searchsorted(trial.support), here.searchsorted(trial.query)
-            yield baselines.UNADAPTED, Answers(unadapted.classes, unadapted.values[asked])
-            yield baselines.ALONE, alone.answers(replace(trial, calibrated=False))
-            if pooled:
-                yield baselines.POOLED, pooled.answers(examples, self.labels[trial.support], asked)
+    def __init__(self, cohort: Cohort, site: str, first: Learner, trials: list[Trial], rest: Cohort | None) -> None:
+        self.rows = np.flatnonzero(cohort.column("site") == site)
+        here = cohort.take(self.rows)
+        self.unadapted = answers_of(adapt(cohort.take([]), first), first.encoder.prepare(here), True)
+        self.alone = EmbeddedTrials(first, cohort, trials)
+        self.pooled = baselines.PooledRetraining(first, rest, here) if rest else None
 
-        return ask
+    def answers(self, trial: Trial, labels: np.ndarray) -> Named:
+        examples, asked = self.rows.searchsorted(trial.support), self.rows.searchsorted(trial.query)
+        yield baselines.UNADAPTED, Answers(self.unadapted.classes, self.unadapted.values[asked])
+        yield baselines.ALONE, self.alone.answers(replace(trial, calibrated=False))
+        if self.pooled:
+            yield baselines.POOLED, self.pooled.answers(examples, labels, asked)

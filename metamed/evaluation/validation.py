@@ -1,0 +1,119 @@
+"""Testing on every row of a cohort: predictors as they are, or learners by cross-validation."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.spelling import respelled
+from metamed.evaluation.guards import refuse_seen
+from metamed.evaluation.methods import Methods, described, repeatable
+from metamed.evaluation.report.metrics import Row
+from metamed.evaluation.report.report import Report, ValidationReport
+from metamed.evaluation.report.validation import Validation
+from metamed.evaluation.tasks.base import Shown, Task
+from metamed.evaluation.trials import Answers, Trial, answered
+from metamed.targets import TARGETS
+from tasksets.common.errors import InputError, counted, listed
+from tasksets.common.splits import fold_numbers
+from tasksets.labels import LABEL_TYPES
+
+
+def of_predictors(task: Task, predictors: dict[str, Predictor]) -> Report:
+    """The report on predictors that all answer the same patients."""
+    for name, predictor in predictors.items():
+        if task.cohort.label_type != predictor.label_type:
+            raise InputError(f'"{name}" needs labels of the type "{predictor.label_type}". Read them with label_type=.')
+        task.respell(predictor.classes, predictor.options.rename)
+    for name, predictor in predictors.items():
+        task.notes += refuse_seen(predictor.fingerprints, task.cohort, name) + _lacking(task, name, predictor)
+    weights, cohort, shown = task.real_weights(), task.cohort, []
+    trial = Trial(0, np.empty(0, np.intp), np.arange(len(cohort)), calibrated=task.request.calibration)
+    for name, predictor in predictors.items():
+        own = predictor.target.matched(cohort, predictor.classes, predictor.scorer.label_statistics, task.notes)
+        with repeatable(predictor.learner, task.request.seed):
+            trial.add(name, task.answers(predictor, own, trial)._replace(flagged=predictor.unusual(own)))
+        shown += [(predictor, own.take([row])) for row in trial.query[: task.request.overlays]]
+    trial.shots = min(min(each.shots.values()) for each in predictors.values())
+    task.title, task.settings["threshold"] = "Validation", task.request.threshold
+    learners = {name: [_described(each, task.request.threshold)] for name, each in predictors.items()}
+    return _report(task, trial, weights, learners, shown)
+
+
+def folds_of(task: Task, count: int) -> list[Trial]:
+    """A trial for each fold. A patient is in one fold, and each class's patients are dealt out evenly."""
+    if not isinstance(count, int) or count < 2:
+        raise InputError(f"folds={count!r} must be a whole number of at least 2.")
+    cohort, seed = task.cohort, task.request.seed
+    numbers = fold_numbers(cohort.units, count, TARGETS[cohort.label_type]().strata(cohort.column("label")), seed)
+    if (most := numbers.max() + 1) < count:
+        raise InputError(f"The cohort has too few patients for {count} folds. Use folds={most}, or add patients.")
+    sides = [(np.flatnonzero(numbers != fold), np.flatnonzero(numbers == fold)) for fold in range(count)]
+    return [Trial(task.shots_in(rest), rest, held, number=n, base_seed=seed) for n, (rest, held) in enumerate(sides)]
+
+
+def of_folds(task: Task, methods: Methods, folds: list[Trial]) -> Report:
+    """The report on all the folds' answers together, as `sklearn.model_selection.cross_val_predict` gives them."""
+    task.respell(methods.known_to_any, {})
+    task.notes += methods.set_up(task.cohort, task.request.seed, task.preloads)
+    weights, folds = task.real_weights(), answered(folds, partial(task.ask, methods))
+    rows = np.concatenate([fold.query for fold in folds])
+    whole = Trial(min(fold.shots for fold in folds), np.empty(0, np.intp), rows, calibrated=task.request.calibration)
+    for name in folds[0].answers:
+        for answers in zip(*(fold.answers[name] for fold in folds), strict=True):
+            whole.add(name, _joined(answers, task.absent))
+    task.title, task.protocol = "Cross-validation", f"{len(folds)} folds by patient"
+    task.settings |= {"folds": len(folds), "seed": task.request.seed}
+    task.notes.append("The intervals allow for other test patients, but not for other examples to adapt to.")
+    shown = task.note_methods(folds, methods)
+    return _report(task, whole, weights, methods.described(), shown)
+
+
+def _report(task: Task, trial: Trial, weights: np.ndarray, learners: dict[str, list[Row]], shown: Shown) -> Report:
+    labels = task.cohort.column("label")
+    outputs = LABEL_TYPES[task.cohort.label_type].exploded(labels)
+    cases = pd.get_dummies(outputs).groupby(level=0).any().reindex(trial.query, fill_value=False)
+    figures = Validation(task.figures([trial]), cases, weights[trial.query])
+    return task.report(ValidationReport, {trial.shots: figures}, list(figures.episode_rows()), learners, shown)
+
+
+def _joined(folds: tuple[Answers, ...], absent: float) -> Answers:
+    """The folds' answers one after another, with all the outputs that any of them has."""
+    outputs = sorted({name for each in folds for name in each.classes})
+    values = np.concatenate([each.aligned(each.values, outputs, absent) for each in folds])
+    called = [each.aligned(each.called, outputs) for each in folds if each.called is not None]
+    sets = [each.aligned(each.sets, outputs) for each in folds if each.sets is not None]
+    marks = (np.concatenate(each) if each else None for each in (called, sets))
+    return Answers(outputs, values, folds[0].calibrated, *marks)
+
+
+def _lacking(task: Task, name: str, predictor: Predictor) -> list[str]:
+    """A note on the cohort's classes or findings that the predictor cannot answer with."""
+    cohort, labels = task.cohort, task.cohort.column("label")
+    if respelled(cohort, predictor.classes, {}) != labels.tolist():
+        raise InputError(f'"{name}" spells its classes in another way than the others. Adapt it again with rename=.')
+    if not (lacking := sorted(set(cohort.classes) - set(predictor.classes))):
+        return []
+    if len(lacking) == len(cohort.classes):
+        raise InputError(
+            f'"{name}" answers with {listed(predictor.classes)}, and the labels are {listed(lacking)}. Check them.'
+        )
+    count = LABEL_TYPES[cohort.label_type].exploded(labels).isin(lacking).sum()
+    return [f'"{name}" cannot answer with {listed(lacking)}, so it misses {counted(count, "case")} of the cohort.']
+
+
+def _described(predictor: Predictor, threshold: dict[str, float]) -> Row:
+    """What a report says of a predictor. `kept` names its purpose, its rule and its file."""
+    thresholds = predictor.thresholds(None, threshold or None)
+    rules = [f"It answers {name} from a probability of {value:.3g}." for name, value in thresholds.items()]
+    learner = described(predictor.learner)
+    sentences = [
+        f"{predictor.purpose.rstrip('.') or 'No purpose was stated'}.",
+        f"It is {learner['method']}, adapted to {counted(sum(predictor.shots.values()), 'example')}.",
+        *rules,
+    ]
+    about = {"purpose": predictor.purpose, "thresholds": thresholds, "examples": predictor.shots}
+    return (
+        learner | about | {"assumed prevalence": predictor.prevalence, "kept": " ".join(sentences), "untrained": False}
+    )
