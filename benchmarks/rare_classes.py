@@ -14,6 +14,8 @@ if __name__ == "__main__":
         rare = rare.take(~rare.table.label.isin(mm.ClassEpisodes(rare).left_out))
         report = mm.evaluate(rare, {"ours": mm.train(common)}, ways=ways, shots=(1, 5), count=count, calibration=False)
         for shots in (1, 5):
-            plain = [figure(report, each, shots).value for each in ("nearest mean", "logistic regression")]
+            plain = [
+                figure(report, each, shots).value for each in ("nearest mean", "logistic regression on frozen features")
+            ]
             site = figure(report, "site alone", shots).value if report.data["sites"] else ""
             print_row(name, ways, shots, with_interval(figure(report, "ours", shots)), *plain, site)

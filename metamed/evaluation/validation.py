@@ -33,7 +33,7 @@ def of_predictors(task: Task, predictors: dict[str, Predictor]) -> Report:
     for name, predictor in predictors.items():
         own = predictor.target.matched(cohort, predictor.classes, predictor.scorer.label_statistics, task.notes)
         with repeatable(predictor.learner, task.request.seed):
-            trial.add(name, task.answers(predictor, own, trial)._replace(flagged=predictor.unusual(own)))
+            trial.add(name, task.answers(predictor, own, trial))
         shown += [(predictor, own.take([row])) for row in trial.query[: task.request.overlays]]
     trial.shots = min(min(each.shots.values()) for each in predictors.values())
     task.title, task.settings["threshold"] = "Validation", task.request.threshold
@@ -84,7 +84,8 @@ def _joined(folds: tuple[Answers, ...], absent: float) -> Answers:
     values = np.concatenate([each.aligned(each.values, outputs, absent) for each in folds])
     called = [each.aligned(each.called, outputs) for each in folds if each.called is not None]
     sets = [each.aligned(each.sets, outputs) for each in folds if each.sets is not None]
-    marks = (np.concatenate(each) if each else None for each in (called, sets))
+    flags = [each.flagged for each in folds if each.flagged is not None]
+    marks = (np.concatenate(each) if each else None for each in (called, sets, flags))
     return Answers(outputs, values, folds[0].calibrated, *marks)
 
 

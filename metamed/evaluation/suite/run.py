@@ -86,7 +86,7 @@ def run_suite(
     for (split, (common, tested)), (name, entrant) in product(splits.items(), entrants.items()):
         options = asked | {"baselines": name == next(iter(entrants)), "calibration": False}
         untrained, job = entrant.methods(name, entrant.choices()[0], 1, device), [*split, name, options, seeds]
-        key = certain_key(entrant, untrained, (common, tested), job) if reuse else None
+        key = certain_key(entrant, untrained.first, (common, tested), job) if reuse else None
         file = results / f"{key or digest_of(str(job))}.json"
         # Only the first process looks, since the others may not see the folder.
         earlier = file.read_text("utf-8") if key and distributed.leads() and file.exists() else ""

@@ -124,7 +124,7 @@ class NewClasses(Task):
         classes, chosen = predictor.classes, predictor.predict(queries, threshold=self.request.threshold)
         called = np.array(chosen, object)[:, None] == np.array(classes, object)
         sets = np.array([np.isin(classes, each) for each in predictor.predict_set(queries, COVERAGE)])
-        return Answers(classes, predictor.predict_proba(queries), True, called, sets)
+        return Answers(classes, predictor.predict_proba(queries), True, called, sets, predictor.unusual(queries))
 
     def estimated(self, estimator: Any, examples: np.ndarray, support: Cohort, queries: np.ndarray) -> Answers:
         return estimators.classified(estimator, examples, support.column("label").to_numpy(str), queries)
