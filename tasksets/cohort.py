@@ -1,5 +1,6 @@
 """Cohort: a table of samples and the way to load each."""
 
+import html
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -101,7 +102,7 @@ class Cohort:
         """Read a sheet or DataFrame, class folders, a MedMNIST-style `.npz`, phenopackets or a catalog name.
 
         A sheet with a column of files is a set of pictures, recordings or slides; one without is a table. Columns need
-        naming only where their usual spellings don't settle it. `cohort.reading` says what was taken for what.
+        naming only where their usual spellings do not decide it. `cohort.reading` says what was taken for what.
 
         Args:
             kind: The kind of input, where the columns leave it open: "picture", "question", "table", "terms",
@@ -145,7 +146,7 @@ class Cohort:
 
     @classmethod
     def from_draft(cls, draft: Draft, options: Options) -> "Cohort":
-        """From what a reader found, with its labels parsed and its patients, sites and groups settled."""
+        """The cohort of what a reader found, with its labels parsed and its patients, sites and groups named."""
         from tasksets.reading.assembly import assemble
 
         return assemble(draft, options)
@@ -178,7 +179,7 @@ class Cohort:
         times: ArrayLike | None = None,
         **about: Any,
     ) -> "Cohort":
-        """From a NumPy or torch array `[n, ...]` and `n` labels. With no `patients`, each row is one.
+        """A cohort of a NumPy or torch array `[n, ...]` and `n` labels. With no `patients`, each row is one.
 
         Args:
             kind: "signal" for `[n, leads, samples]` or a list of recordings, "volume" for `[n, depth, height, width]`,
@@ -207,7 +208,7 @@ class Cohort:
     def from_dataset(
         cls, dataset: Any, *, patients: ArrayLike | None = None, sites: ArrayLike | None = None
     ) -> "Cohort":
-        """From a torch Dataset of `(input, label)` pairs. It is read once for the labels; the inputs are not kept."""
+        """A cohort of a torch Dataset's `(input, label)` pairs. It is read once for the labels alone."""
         labels = []
         for index in range(len(dataset)):
             pair = dataset[index]
@@ -398,6 +399,16 @@ class Cohort:
         patients = self.column("patient").nunique()
         what = LABEL_TYPES[self.label_type].headline(self.classes)
         return f"<Cohort: {len(self)} samples ({self.kind}), {what}, {patients} patients>"
+
+    def _repr_html_(self) -> str:
+        """For a notebook: the counts by class and by site, and the notes. It opens no input, and shows no row."""
+        patients = self.column("patient")
+        groups = {"class": LABEL_TYPES[self.label_type].exploded(self.column("label")), "site": self.column("site")}
+        parts = [f"<p><b>{html.escape(repr(self)[1:-1])}</b></p>"]
+        for title, names in groups.items():
+            counts = patients[names.index].groupby(names.to_numpy()).agg(samples="size", patients="nunique")
+            parts += [counts.rename_axis(columns=title).to_html(max_rows=20)] if len(counts) else []
+        return "".join(parts + [f"<p>{html.escape(note)}</p>" for note in self.reading.notes])
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A DataLoader's worker sends back an episode's own rows, not the whole cohort.

@@ -51,8 +51,10 @@ class Vocabulary:
 
 @register("terms")
 class Phenotypes(Encoder, Fitted):
-    """A place per term of the ontology. An observed term also counts for its ancestors, less with each step up, and
-    terms that are rare in training weigh more. Both rates are meta-learned. Replaced ids count as their successors.
+    """Encodes a set of terms as a vector with a number for each term of the ontology.
+
+    An observed term also counts for its ancestors, less with each step up, and terms that are rare in training weigh
+    more. Both rates are meta-learned. Replaced ids count as their successors.
 
     It saves the ontology's ids, names and ancestry, so prediction needs no OBO file. The vectors leave out
     excluded terms and frequencies, which `signs` gives.

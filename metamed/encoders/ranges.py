@@ -148,7 +148,7 @@ def _present(values: Values) -> Values:
 
 
 def _bounds_of_many(inputs: Values) -> Values:
-    """As far again beyond the 1st and 99th percentiles as those are apart. NaN, which bounds nothing, if they meet."""
+    """Bounds as far beyond the 1st and 99th percentiles as those are apart; or NaN, for none, if they meet."""
     last = (~np.isnan(inputs)).sum(axis=0) - 1
     low, high = np.take_along_axis(np.sort(inputs, axis=0), np.rint([0.01 * last, 0.99 * last]).astype(int), axis=0)
     width = np.where(low < high, high.astype(float) - low, np.nan)
@@ -182,7 +182,7 @@ def _bounds_of_few(inputs: Values) -> Values:
 
 
 def _rounded_outward(bounds: Values) -> Values:
-    """To steps of about a tenth of the range, but at least one digit."""
+    """The bounds, rounded outward to steps of about a tenth of the range, but to at least one digit."""
     with np.errstate(all="ignore"):
         step = 10 ** np.floor(np.log10(np.minimum((bounds[2] - bounds[0]) / 4, abs(bounds))))
         upward = np.array([[-1], [-1], [1]])

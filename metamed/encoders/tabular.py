@@ -130,7 +130,7 @@ class Tabular(Encoder, Fitted):
             self.schema = TableSchema(self.columns)
 
     def join(self, first: Tensor, second: Tensor) -> Tensor:
-        """Rows that were prepared before a column was added get a gap there."""
+        """Both batches as one. Rows that were prepared before a column was added get a gap there."""
         width = max(first.shape[1], second.shape[1])
         return torch.cat([functional.pad(x, (0, width - x.shape[1]), value=torch.nan) for x in (first, second)])
 
@@ -187,7 +187,7 @@ class Tabular(Encoder, Fitted):
         return self._coded(self.frame(cohort))
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
-        """A column is removed by leaving it blank."""
+        """The row's columns, each of which is removed by leaving it blank."""
         frame = self.frame(sample)
         row, cells = self._coded(frame), frame.iloc[0].items()
         names = [f"{name} = {'missing' if pd.isna(v) else v if isinstance(v, str) else f'{v:g}'}" for name, v in cells]
@@ -215,7 +215,7 @@ class Tabular(Encoder, Fitted):
         self.note_examples(inputs, labels)
 
     def note_examples(self, inputs: Tensor, labels: Tensor) -> None:
-        """A column's importance is the variance of its features between the classes."""
+        """Record each column's importance, which is the variance of its features between the classes."""
         vectors, classes = pd.DataFrame(self.plain_vectors(inputs.to(self.levels)).numpy(force=True)), labels.tolist()
         if len(set(classes)) > 1:
             between = vectors.groupby(np.array(classes)).mean().var()
@@ -288,12 +288,12 @@ class Tabular(Encoder, Fitted):
 
 
 def category_digest(category: str) -> int:
-    """24 bits, which float32 holds exactly."""
+    """A hash of the category in 24 bits, which float32 holds exactly."""
     return int.from_bytes(hashlib.sha256(category.casefold().encode()).digest()[:3])
 
 
 def _has_classes(cohort: Cohort) -> bool:
-    """False for numbers, and for a bag's instances, which have no table."""
+    """Whether its labels are classes or findings. A bag's instances have no labels."""
     return cohort.has_column("label") and bool(cohort.classes)
 
 

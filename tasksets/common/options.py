@@ -63,7 +63,7 @@ class Options:
 
     def __post_init__(self) -> None:
         for role in ("patient", "site", "group", "bag"):
-            if not (isinstance(given := getattr(self, role), str | None) or callable(given)):
+            if not (isinstance(given := self[role], str | None) or callable(given)):
                 raise InputError(f"{role}={given!r} is no column's name, pattern or function. Name one column.")
         if self.label_type not in (None, *get_args(LabelTypeName)):
             raise unknown("label type", self.label_type, get_args(LabelTypeName))
@@ -72,9 +72,13 @@ class Options:
         if self.dates not in (None, *get_args(Dates)):
             raise unknown("order of dates", self.dates, get_args(Dates))
 
+    def __getitem__(self, keyword: str) -> Any:
+        """What was given for a keyword, such as a role."""
+        return getattr(self, keyword)
+
     def refuse(self, what: str, *keywords: str) -> None:
         """Refuse those of the `keywords` that were given, since they would do nothing to a source read as `what`."""
-        if idle := [f"{keyword}=" for keyword in keywords if getattr(self, keyword)]:
+        if idle := [f"{keyword}=" for keyword in keywords if self[keyword]]:
             raise InputError(f"The source is read as {what}, so {listed(idle)} cannot apply. Leave that out.")
 
 

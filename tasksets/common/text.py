@@ -62,8 +62,8 @@ def unstacked(text: pd.Series, like: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns, index=like.index, copy=False)
 
 
-def spread(values: pd.Series, codes: np.ndarray, like: pd.Series) -> pd.Series:
-    """Undo `pd.factorize`: work on a long column is done once for each distinct value."""
+def expanded(values: pd.Series, codes: np.ndarray, like: pd.Series) -> pd.Series:
+    """The whole column, from its distinct values and their `pd.factorize` codes."""
     return pd.Series(values.array.take(codes, allow_fill=True), index=like.index, name=like.name)
 
 
@@ -75,7 +75,7 @@ def tidy(text: pd.Series) -> pd.Series:
 
 
 def lowered(text: pd.Series) -> pd.Series:
-    """Tidy, in lower case, and with no full stop after a last word."""
+    """The text made tidy, in lower case, and with no full stop after a last word."""
     text = tidy(text)
     text = text.str.lower() if text.str.isascii().all() else text.str.normalize("NFKC").str.casefold()
     return text.str.replace(r"([a-z])\.$", r"\1", regex=True)
@@ -105,6 +105,5 @@ def one_spelling(column: pd.Series, key: Callable[[pd.Series], pd.Series] = fold
         ranked = ranked.sort_values(["count", "plain", "text"])
         chosen = ranked.groupby("name")["text"].transform("last").sort_index()
     changed = chosen != spellings
-    return spread(chosen.where(chosen != ""), codes, column), dict(
-        zip(spellings[changed], chosen[changed], strict=True)
-    )
+    replaced = dict(zip(spellings[changed], chosen[changed], strict=True))
+    return expanded(chosen.where(chosen != ""), codes, column), replaced

@@ -1,4 +1,4 @@
-"""What every source of inputs offers."""
+"""The base classes of the sources of inputs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,7 +12,6 @@ from tasksets.common.errors import InputError, listed
 from tasksets.common.registry import Registry
 
 if TYPE_CHECKING:
-    from tasksets.inputs.nested.bags import Bags
     from tasksets.inputs.schema import Schema
     from tasksets.scans.geometry import Grid
 
@@ -57,7 +56,7 @@ class Source(ABC):
         return list(self.keys(rows))
 
     def cases(self, rows: Rows) -> list[str | None]:
-        """Like `identities`, but shared only by inputs that must have the same label."""
+        """A digest that is shared only by inputs which must have the same label. By default their `identities`."""
         return self.identities(rows)
 
     def blank(self, rows: Rows) -> NDArray[np.bool_]:
@@ -81,7 +80,7 @@ class Source(ABC):
         return other.kind == self.kind
 
     def concatenate(self, sources: Sequence[Any]) -> "Source":
-        """What `joined` returns. `sources` starts with this one, and all are of its kind."""
+        """One source of all the inputs in `sources`, which start with this one and are of its kind."""
         raise InputError(f'Inputs of the kind "{self.kind}" cannot be combined. Put them all in one sheet.')
 
     def conformed(self, schema: "Schema", keep: bool = False) -> "Source":
@@ -114,17 +113,13 @@ class Source(ABC):
         return {"kind": self.kind}
 
     def sheet_keys(self, rows: Rows, patients: pd.Series) -> list[str]:
-        """What a labelling sheet knows each case by. Equal inputs may be different people's, so they are numbered."""
+        """Each case's key in a labelling sheet. Equal inputs may be different people's, so they are numbered."""
         cases = patients.fillna("") + " " + pd.Series(self.keys(rows), dtype="str")
         return (cases + " " + cases.groupby(cases).cumcount().astype("str")).tolist()
 
     def as_pictures(self, what: str = "This encoder's inputs") -> "PictureSource":
         """This source, if it holds pictures. `what` starts the error's sentence."""
         raise InputError(f"{what} need pictures or volumes, and these inputs are {described(self.kind)}. Give those.")
-
-    def as_bags(self, what: str = "Instances' scores") -> "Bags":
-        """This source, if it holds bags. `what` starts the error's sentence."""
-        raise InputError(f"{what} need bags, and these inputs are {described(self.kind)}. Read them with bag=.")
 
 
 def described(kind: str) -> str:

@@ -48,7 +48,7 @@ def read_npz(path: Path, options: Options, classes: Sequence[str] | None = None)
     table = pd.DataFrame(columns, index=range(len(images)))
     roles = Roles(table, f'"{path}"', options)
     for role in ("patient", "site", "group"):
-        if getattr(options, role) is None:
+        if options[role] is None:
             roles.settle(role)
     draft = Draft(Arrays(images), table, f'"{path}"', roles.taken)
     if labels is not None:

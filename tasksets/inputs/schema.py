@@ -73,7 +73,7 @@ class Draft:
 
 
 class Schema:
-    """A kind of input. An instance says what a model needs of new inputs, such as a table's columns.
+    """A kind of input, whose instances say what a model needs of new inputs, such as a table's columns.
 
     It is saved with the encoder. So its attributes are its constructor's arguments, as a dataclass's are, and hold
     only what JSON can, and nothing of a patient.
@@ -88,6 +88,7 @@ class Schema:
         baggable: Whether they can be the instances of bags.
         has_prevalence: False where a class's share depends on the input, as that of an answer does on the question.
         keywords: Those of `Cohort.read` that apply to this kind alone.
+        suffixes: The endings of its files' names, if it has formats of its own.
         inner: Of a kind that holds another, the other's schema.
     """
 
@@ -98,6 +99,7 @@ class Schema:
     turn = 0
     augmentable, baggable, has_prevalence = False, True, True
     keywords: ClassVar[tuple[str, ...]] = ()
+    suffixes: ClassVar[tuple[str, ...]] = ()
     inner: "Schema | None" = None
 
     @property
@@ -133,12 +135,12 @@ class Schema:
 
     @classmethod
     def claim_path(cls, path: Path, options: Options) -> Draft | None:
-        """Like `claim`, for a file or folder in a format of this kind's own."""
+        """The inputs in a file or folder, if it is in a format of this kind's own."""
         return None
 
     @classmethod
     def of_arrays(cls, inputs: Any) -> Source:
-        """What `Cohort.from_arrays` holds. A kind may take further keywords."""
+        """The source for `Cohort.from_arrays`. A kind may take further keywords."""
         raise InputError(f"Arrays cannot hold {cls.description or 'this kind of input'}. Use Cohort.read.")
 
     def read(self, x: Any, options: Options) -> Draft:
@@ -233,7 +235,7 @@ def settle_roles(roles: Roles, options: Options) -> None:
     """Find the columns of label, patient, site and group, among those that the inputs have not taken."""
     for role in ROLES[bool(options.raters) :]:
         # A column of patients that `each-row` overrules still joins an export, and is no feature.
-        if getattr(options, role) in (None, EACH_ROW):
+        if options[role] in (None, EACH_ROW):
             roles.settle(role)
 
 

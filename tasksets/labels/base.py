@@ -1,4 +1,4 @@
-"""What every type of label offers."""
+"""The base class of the types of label."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -76,7 +76,7 @@ class LabelType(ABC):
         return {}
 
     def headline(self, classes: Sequence[str]) -> str:
-        """Such as "7 classes"."""
+        """A few words on the labels, such as "7 classes"."""
         return f"{self.name}s as labels"
 
     def summary(self, table: pd.DataFrame, patients_known: bool) -> dict[str, list[str]]:
@@ -84,5 +84,5 @@ class LabelType(ABC):
         return {"Sites": grid(counts_by(table, "site", patients_known))}
 
     def risks(self, table: pd.DataFrame) -> Iterator[str]:
-        """What in the spread of the labels could make a result false, in sentences."""
+        """What in the distribution of the labels could make a result false, in sentences."""
         return iter(())

@@ -82,7 +82,7 @@ def _class_counts(table: pd.DataFrame, patients_known: bool) -> pd.DataFrame:
 
 
 def _largest_episodes(table: pd.DataFrame) -> Iterator[str]:
-    """The smallest unit of a class gives its queries, and each patient outside that a shot."""
+    """The largest episodes, if a class's smallest unit gives its queries and each other patient a shot."""
     units = table.groupby(["label", "unit"])["patient"].nunique().groupby("label")
     shots = (units.sum() - units.min()).sort_values(ascending=False)
     if (usable := shots[shots > 0]).size < 2:

@@ -74,7 +74,7 @@ def label_of(findings: Iterable[str]) -> str:
 
 
 def multi_hot(labels: Iterable[str], findings: Sequence[str]) -> NDArray[np.float32]:
-    """`[n, findings]`. Other findings are passed over."""
+    """1 where a row has a finding, `[n, findings]`. Other findings are passed over."""
     codes, distinct = pd.factorize(np.array(list(labels), object))
     rows = [np.isin(findings, findings_in(label)) for label in distinct]
     return np.array(rows, np.float32).reshape(len(distinct), len(findings))[codes]

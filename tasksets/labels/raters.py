@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tasksets.common.errors import InputError, unknown
 from tasksets.common.text import as_strings, one_spelling
-from tasksets.labels.names import without_placeholders
+from tasksets.labels.names import class_key, without_placeholders
 
 Method = Literal["dawid-skene", "vote"]
 SOFT = "soft label"  # The column of probabilities by class.
@@ -36,7 +36,7 @@ def combine_labels(ratings: Any, method: Method = "dawid-skene", *, anonymous: b
         raise unknown("way to combine labels", method, get_args(Method))
     frame = pd.DataFrame(ratings)
     columns = [as_strings(column) for _, column in frame.items()] or [pd.Series(dtype="str")]
-    given = without_placeholders(one_spelling(pd.concat(columns, ignore_index=True))[0], [])
+    given = without_placeholders(one_spelling(pd.concat(columns, ignore_index=True), class_key)[0], [])
     codes, classes = pd.factorize(given, sort=True)
     if not 2 <= len(classes) <= _MOST_CLASSES:
         raise InputError(
@@ -46,17 +46,17 @@ def combine_labels(ratings: Any, method: Method = "dawid-skene", *, anonymous: b
     counts = (codes.reshape(len(columns), -1, 1) == np.arange(len(classes))).astype(float)  # [rater, case, label]
     votes = counts.sum(axis=0)
     rated = votes.any(axis=1)
-    shares = np.full(votes.shape, np.nan)
-    shares[rated] = votes[rated] / votes[rated].sum(axis=1, keepdims=True)
+    chances = np.full(votes.shape, np.nan)
+    chances[rated] = votes[rated] / votes[rated].sum(axis=1, keepdims=True)
     if method == "dawid-skene":
-        shares[rated] = _dawid_skene((votes[None] if anonymous else counts)[:, rated], shares[rated])
-    return pd.DataFrame(shares, frame.index, classes)
+        chances[rated] = _dawid_skene((votes[None] if anonymous else counts)[:, rated], chances[rated])
+    return pd.DataFrame(chances, frame.index, classes)
 
 
-def soft_labels(shares: pd.DataFrame, count: int) -> tuple[pd.Series, pd.Series]:
+def soft_labels(chances: pd.DataFrame, count: int) -> tuple[pd.Series, pd.Series]:
     """Each row's likeliest class, and its probabilities by class."""
     try:
-        values = shares.to_numpy(float)
+        values = chances.to_numpy(float)
     except (TypeError, ValueError) as error:
         raise InputError(
             "Soft labels are probabilities. To get them from raters' labels, use combine_labels."
@@ -64,24 +64,23 @@ def soft_labels(shares: pd.DataFrame, count: int) -> tuple[pd.Series, pd.Series]
     given = ~np.isnan(values).all(axis=1)
     if len(values) != count or (values < 0).any() or not np.allclose(values[given].sum(axis=1), 1, atol=0.02):
         raise InputError(f"Soft labels need a row for each of the {count} samples, with probabilities that sum to 1.")
-    names = list(map(str, shares.columns))
+    names = list(map(str, chances.columns))
     rows = [
         dict(zip(names, row.tolist(), strict=True)) if has else None for row, has in zip(values, given, strict=True)
     ]
-    return pd.Series([row and max(row, key=row.__getitem__) for row in rows], dtype="str"), pd.Series(
-        rows, dtype=object
-    )
+    likeliest = [row and max(row, key=row.__getitem__) for row in rows]
+    return pd.Series(likeliest, dtype="str"), pd.Series(rows, dtype=object)
 
 
-def _dawid_skene(counts: NDArray[np.float64], shares: NDArray[np.float64]) -> NDArray[np.float64]:
+def _dawid_skene(counts: NDArray[np.float64], chances: NDArray[np.float64]) -> NDArray[np.float64]:
     """Expectation maximisation, from the votes."""
-    classes = shares.shape[1]
+    classes = chances.shape[1]
     imagined = _IMAGINED * np.where(np.eye(classes), _IMAGINED_RIGHT, (1 - _IMAGINED_RIGHT) / (classes - 1))
     for _ in range(200):
-        confusions = shares.T @ counts + imagined  # [rater, truth, label]
+        confusions = chances.T @ counts + imagined  # [rater, truth, label]
         confusions /= confusions.sum(axis=2, keepdims=True)
         evidence = (counts @ np.log(confusions).transpose(0, 2, 1)).sum(axis=0)
-        before, shares = shares, scipy.special.softmax(np.log(shares.sum(axis=0) + 1) + evidence, axis=1)
-        if np.abs(shares - before).max() < 1e-6:
+        before, chances = chances, scipy.special.softmax(np.log(chances.sum(axis=0) + 1) + evidence, axis=1)
+        if np.abs(chances - before).max() < 1e-6:
             break
-    return shares
+    return chances

@@ -21,7 +21,7 @@ from tasksets.sheets.values import Cells
 
 
 def assemble(draft: Draft, options: Options) -> Cohort:
-    roles = {role: _names(draft, role, getattr(options, role)) for role in ROLES[1:]}
+    roles = {role: _names(draft, role, options[role]) for role in ROLES[1:]}
     label_type = _label_type(draft, options)
     cells = Cells(draft.table, draft.name, draft.separator, options.decimal, options.dates, draft.notes)
     labels, further = _parsed_labels(draft, label_type, cells, options)

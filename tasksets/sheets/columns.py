@@ -99,10 +99,10 @@ class Roles:
         self.features = list(dict.fromkeys(named(name, cells.columns) for name in options.features))
         self.taken: dict[str, str] = {}
         for role in ("label", "path", "mask", "terms", "question"):
-            if (name := getattr(options, role)) is not None:
+            if (name := options[role]) is not None:
                 self.taken[role] = named(str(name), cells.columns)
         for role in ("patient", "site", "group", "bag"):
-            if isinstance(name := getattr(options, role), str) and (column := matching(name, cells.columns)):
+            if isinstance(name := options[role], str) and (column := matching(name, cells.columns)):
                 self._take(role, column)
 
     @property
@@ -144,7 +144,7 @@ class Roles:
         return self.taken.get(role)
 
     def group_by(self, identifiers: Iterable[str]) -> None:
-        """Where no patients are known, keep together the rows that share an id: the coarsest of these columns."""
+        """Take the coarsest of these columns for the group, unless patients or groups are known."""
         if not self._patients_given and not {"patient", "group"} & self.taken.keys():
             counts = {column: self.cells[column].nunique() for column in identifiers}
             if several := [column for column, count in counts.items() if count > 1]:

@@ -114,7 +114,7 @@ def read_ontology(path: AnyPath) -> Ontology:
             term = pointers[term]
         return term
 
-    places = {term: place for place, term in enumerate(live)}
+    indices = {term: index for index, term in enumerate(live)}
     meanings = defaultdict(set)
     for term, tags in merged.items():
         old_names = [name.removeprefix("obsolete ") for name in tags["name"] if term not in live]
@@ -124,7 +124,7 @@ def read_ontology(path: AnyPath) -> Ontology:
     return Ontology(
         ids=list(live),
         names=[next(iter(tags["name"]), term) for term, tags in live.items()],
-        parents=[[places[up] for up in map(current, tags["is_a"]) if up in places] for tags in live.values()],
+        parents=[[indices[up] for up in map(current, tags["is_a"]) if up in indices] for tags in live.values()],
         aliases={old: current(old) for old in pointers if old not in live and current(old) in live},
         version=version[1] if version else "",
         synonyms={name: min(ids) for name, ids in meanings.items() if len(ids) == 1},

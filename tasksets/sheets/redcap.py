@@ -18,7 +18,7 @@ COMPLETE = "Complete?"  # An export with labels has one such column for each for
 
 
 def record_column(columns: Iterable[str]) -> str | None:
-    """Of an export, the column of records. It comes first, under any name, and REDCap's own come next."""
+    """The column of records, if these are an export's. It comes first, under any name, and REDCap's own come next."""
     names = [name for name, _ in zip(columns, range(3), strict=False) if not name.startswith("Unnamed: ")]
     if len(names) < 2 or names[0] in STRUCTURE:
         return None
@@ -55,7 +55,7 @@ def by_visit(cells: pd.DataFrame, name: str) -> pd.DataFrame:
 
 
 def _across_events(cells: pd.DataFrame, record: pd.Series, event: pd.Series, column: str) -> pd.DataFrame:
-    """A field that is asked for once, at one event, is the record's own, as a diagnosis or a year of birth is."""
+    """The rows, with each field that only one event asks for, such as a diagnosis, copied to the record's others."""
     event = event.str.replace(r"_arm_\d+$| \(Arm \d+:.*\)$", "", regex=True)
     if event.nunique() < 2:
         return cells

@@ -15,9 +15,9 @@ from tasksets.common.text import (
     MISSING_CODE,
     SPREADSHEET_ERROR,
     as_strings,
+    expanded,
     folded,
     lowered,
-    spread,
     stacked,
     unstacked,
 )
@@ -72,7 +72,7 @@ class Cells:
         return self.typed({column: wanted})[column]
 
     def typed(self, wanted: Mapping[str, ColumnType | None]) -> pd.DataFrame:
-        """Like `parse`, for many columns. The common forms are read all at once, and only the rest one by one."""
+        """Many columns, each as `parse` gives it. The common forms are read all at once, and only the rest one by one."""
         types = dict(zip(self.frame.columns.tolist(), self.frame.dtypes.tolist(), strict=True))
         amounts = [name for name, kind in wanted.items() if kind != "category" and not DATE_COLUMN.search(name)]
         parts = [self._stored([name for name in amounts if types[name].kind in "biuf"])]
@@ -93,8 +93,8 @@ class Cells:
         """The columns that a DataFrame holds as numbers already."""
         numbers = self.frame[columns].to_numpy("float64", na_value=np.nan)
         if len(infinite := np.argwhere(np.isinf(numbers))):
-            row, place = infinite[0]
-            raise self._fault(columns[place], self.frame.index[row], "which is not finite. Mend or empty the cell.")
+            row, index = infinite[0]
+            raise self._fault(columns[index], self.frame.index[row], "which is not finite. Mend or empty the cell.")
         return pd.DataFrame(numbers, self.frame.index, columns)
 
     def _plain(self, columns: list[str], mark: Decimal) -> pd.DataFrame:
@@ -141,9 +141,9 @@ class Cells:
             return cells / pd.Timedelta(days=1)
         codes, values = self._distinct(column)
         if wanted == "category" or (wanted is None and _holds_categories(folded(_bare(values)), codes)):
-            return spread(folded(values).mask(values.str.fullmatch(_NO_CATEGORY)), codes, cells)
+            return expanded(folded(values).mask(values.str.fullmatch(_NO_CATEGORY)), codes, cells)
         filled = values[~values.str.fullmatch(NO_NUMBER)]
-        return spread(self._numbers(column, filled).reindex(values.index), codes, cells).astype("float64")
+        return expanded(self._numbers(column, filled).reindex(values.index), codes, cells).astype("float64")
 
     def _distinct(self, column: str) -> tuple[np.ndarray, pd.Series]:
         """Each cell's index among the distinct values, and those values, indexed by the row where each first occurs."""

@@ -3,6 +3,11 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import metamed as mm
 from metamed.encoders.ranges import Ranges
@@ -100,3 +105,53 @@ def test_bounds_are_round_and_hold_what_was_shown(seed, rows, training):
     assert not ranges.outside(shown := np.concatenate([values, far])).any()
     assert not np.isin(ranges.bounds, shown).any()
     assert all(np.float32(f"{bound:.3g}") == bound for bound in ranges.bounds[:, :2].numpy().ravel())
+
+
+def separated(count, seed=0):
+    """A ward in which "trop" tells the class, and "chol" does not."""
+    frame = ward(count, seed)
+    return frame.assign(
+        trop=(np.random.default_rng(seed + 9).normal(9, 1, count) + 3 * (frame.label == "ill")).round(2)
+    )
+
+
+@pytest.mark.parametrize("later", ["number", "category"])
+def test_an_update_takes_in_a_column_that_was_empty(later, tmp_path):
+    frame = separated(20)
+    frame["trop"] = (frame.trop if later == "number" else np.where(frame.trop > 10, "high", "low")).copy()
+    frame["trop"] = frame.trop.where(frame.index >= 6)
+    mm.adapt(mm.Cohort.read(frame.head(6))).save(tmp_path / "p")
+    updated, whole = mm.load(tmp_path / "p").update(mm.Cohort.read(frame.tail(14))), mm.adapt(mm.Cohort.read(frame))
+    assert updated.scores(frame).numpy() == pytest.approx(whole.scores(frame).numpy(), abs=1e-4)
+    assert updated.learner.encoder.schema.fields["trop"] == later
+
+
+def test_a_doubt_names_the_column_that_is_strange_or_needed():
+    predictor = mm.adapt(mm.Cohort.read(separated(40)))
+    rows = pd.DataFrame({"chol": [240, None, 6.1, 240, None], "trop": [9, 9, 9, None, None]})
+    cohort = predictor.read(rows.assign(ecog=[1, 1, 1, 1, None], blood=[*"AAAA", None]))
+    ordinary, harmless, units, needed, blank = predictor.learner.encoder.doubts(cohort)
+    assert (ordinary, harmless) == ("", "")
+    assert '"chol"' in units and '"trop"' in needed and "Every column" in blank
+    assert predictor.unusual(cohort)[2:].all() and predictor.predict(cohort)[-1] is None
+    assert '"trop"' in predictor.read(separated(4).assign(trop=None)).reading.notes[0]
+
+
+def test_a_form_gets_ranges_and_the_choices_that_patients_share():
+    frame = ward(60).assign(smoker=["yes", "no", "no"] * 20, home=["own"] * 58 + ["Rose Court"] * 2)
+    expected = mm.adapt(mm.Cohort.read(frame)).learner.encoder.expected()
+    ends = frame.chol.mean() + np.array([-2, 2]) * frame.chol.std(ddof=0)
+    assert list(expected["chol"].values()) == pytest.approx(ends, abs=1)
+    assert [expected[name]["choices"] for name in ("blood", "smoker", "home")] == [list("abo"), ["0", "1"], ["own"]]
+
+
+def test_few_patients_rank_as_well_as_by_logistic_regression():
+    table, y = load_diabetes(return_X_y=True)
+    y, rng, gains = y > np.median(y), np.random.default_rng(0), []
+    for _ in range(8):
+        shown = np.concatenate([rng.choice(np.flatnonzero(y == side), 6, replace=False) for side in (0, 1)])
+        asked = np.setdiff1d(range(len(y)), shown)
+        ours = mm.adapt(mm.Cohort.from_arrays(table[shown], y[shown]), encoder="table").scores(table[asked]).diff()
+        peer = make_pipeline(StandardScaler(), LogisticRegression(C=0.1)).fit(table[shown], y[shown])
+        gains.append(roc_auc_score(y[asked], ours) - roc_auc_score(y[asked], peer.decision_function(table[asked])))
+    assert np.mean(gains) > -0.005

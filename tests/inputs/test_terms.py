@@ -8,6 +8,8 @@ from cohort_files import OBO, packet, values, write, write_json
 import metamed as mm
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
+from tasksets.reading.cohorts import read_labelled
+from tasksets.sheets.genes import read_genes
 from tasksets.sheets.ontology import Ontology, read_ontology
 
 TWO, THREE = "HP:0000002", "HP:0000003"
@@ -114,5 +116,85 @@ def test_a_patient_with_no_known_term_is_flagged(obo):
     predictor = mm.adapt(Cohort.read(pd.DataFrame({"terms": [TWO, THREE], "label": ["a", "b"]}), ontology=obo))
     patients = pd.DataFrame({"terms": ["", f"NOT {TWO}", "HP:0009999", f"{TWO}|HP:0009999", TWO]})
     encoder = predictor.learner.encoder
-    assert encoder.out_of_range(encoder.prepare(encoder.read(patients))).tolist() == [True, True, True, False, False]
+    assert list(map(bool, encoder.doubts(encoder.read(patients)))) == [True, True, True, False, False]
     assert predictor.unusual(patients)[:3].all()
+
+
+SIGNS = {118: "Phenotypic abnormality", 11: "Ataxia", 12: "Tremor, resting", 13: "Short stature", 14: "Myopia"}
+
+
+@pytest.fixture(scope="module")
+def differential(tmp_path_factory):
+    stanzas = [f"id: HP:{number:07}\nname: {name}\nis_a: HP:0000118" for number, name in SIGNS.items()]
+    stanzas.append("id: HP:0000006\nname: Dominant inheritance")
+    obo = write(tmp_path_factory.mktemp("hpo") / "hp.obo", "".join(f"[Term]\n{each}\n" for each in stanzas))
+    return mm.adapt(Cohort.read(pd.DataFrame({"terms": ["Ataxia", "Myopia"], "label": ["a", "b"]}), ontology=obo))
+
+
+def numbers(cohort):
+    """Each patient's terms by their numbers, which are negative for the excluded ones."""
+    signs = cohort.source.signs
+    return [[int(t[3:]) for t in each.observed] + [-int(t[3:]) for t in each.excluded] for each in signs]
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("HP:0000011, Tremor, resting, myopia", [[11, 12, 14]]),
+        ("Tremor, resting (HP:0000012), Myopia", [[12, 14]]),
+        ("Myopia, NOT Tremor, resting, not HP:0000011", [[14, -12, -11]]),
+        ("Myopia, HP:0000011, absent", [[14, -11]]),
+        (["Ataxia", "Tremor, resting"], [[11, 12]]),
+        (["Ataxia, Myopia", "Short stature"], [[11, 14], [13]]),
+        ([{"terms": "Ataxia", "excluded": "Myopia"}, {"terms": "Myopia", "excluded": "moved"}], [[11, -14], [14]]),
+    ],
+)
+def test_names_and_ids_in_one_list_all_count(differential, typed, expected):
+    assert numbers(differential.read(typed)) == expected
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        (["Ataxxia", "Miopia"], r"Ataxia \(HP:0000011\)"),
+        ("HP:0000011, miopia", r"Myopia \(HP:0000014\)"),
+        ("HP:0000011 and Myopia", "that of HP:0000014"),
+        ("NOT Ataxia, Myopia", "observed or excluded"),
+        ("packets", "no file or folder"),
+    ],
+)
+def test_no_sign_is_dropped_unsaid(differential, typed, message):
+    with pytest.raises(InputError, match=message):
+        differential.read(typed)
+
+
+def test_what_is_not_scored_as_written_is_noted(differential):
+    cohort = differential.read({"terms": "Ataxia|Dominant inheritance", "excluded_terms": "Ataxia", "Gene": "ATM"})
+    assert numbers(cohort) == [[11, 6]] and cohort.column("genes").tolist() == ["ATM"]
+    assert all(word in " ".join(cohort.reading.notes) for word in ("HP:0000011", "Dominant inheritance", '"Gene"'))
+    assert differential.unusual(["Dominant inheritance"]).all()
+
+
+def test_solved_cases_may_name_their_signs(differential):
+    solved = pd.DataFrame({"terms": ["Short stature"], "label": ["b"]})
+    updated = differential.update(read_labelled(solved, differential.learner.encoder.schema))
+    assert updated.predict(["Short stature"]) == ["b"]
+
+
+def test_signs_are_suggested_as_they_are_typed(differential):
+    ontology = differential.learner.encoder.ontology
+    assert [name for _, name in ontology.completions("a")] == ["Ataxia", "Phenotypic abnormality"]
+    assert ontology.completions("rest tre") == ontology.completions("hp:0000012") == [("HP:0000012", SIGNS[12])]
+    assert ontology.completions(" ") == ontology.completions("(") == []
+
+
+def test_a_sign_that_was_ever_seen_is_observed(tmp_path):
+    cohort = Cohort.read(write_json(tmp_path / "p.json", packet("one", "Dravet", [TWO], [TWO, THREE])))
+    assert numbers(cohort) == [[2, -3]]
+
+
+def test_the_table_of_genes(tmp_path):
+    lines = ["ncbi_gene_id gene_symbol disease_id", "1 C9orf72 OMIM:1", "1 C9orf72 ORPHA:2", "2 - OMIM:3"]
+    assert read_genes(write(tmp_path / "g", "\n".join(lines).replace(" ", "\t"))) == {"C9ORF72": {"OMIM:1", "ORPHA:2"}}
+    with pytest.raises(InputError, match="gene_symbol"):
+        read_genes(write(tmp_path / "g", "a\tb\n1\t2\n"))

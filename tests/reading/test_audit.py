@@ -92,3 +92,20 @@ def test_a_column_that_states_the_label_is_found_in_bags_too():
     frame = pd.DataFrame({"bag": bags, "label": bags % 2, "code": 7 * (bags % 2), "size": np.sin(np.arange(300))})
     assert list(leaking_columns(Cohort.read(frame, bag="bag"))) == ["code"]
     assert not leaking_columns(Cohort.read(frame, bag="bag", features=["code", "size"]))
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "leaks"),
+    [
+        ("seen", "%Y-%m-%d", True),
+        ("Year of scan", "%Y", True),
+        ("date of birth", "%Y-%m-%d", False),
+        ("ldh", "%Y", False),
+    ],
+)
+def test_a_date_that_sets_a_class_apart_gives_it_away_in_a_small_study(name, form, leaks):
+    dates = pd.date_range("2003-05-01", periods=12, freq="400D").strftime(form)
+    frame = pd.DataFrame({name: dates, "label": np.repeat(["case", "control"], 6)})
+    assert list(leaking_columns(Cohort.read(frame))) == [name] * leaks
+    assert not leaking_columns(Cohort.read(frame.assign(label=["case", "control"] * 6)))
+    assert not leaking_columns(Cohort.read(frame, features=[name]))

@@ -132,3 +132,11 @@ def test_mistakes_in_the_arguments_are_named(tmp_path):
     for message, read in faults.items():
         with pytest.raises(InputError, match=message):
             read()
+
+
+def test_a_notebook_shows_counts_and_no_markup_of_the_user_s():
+    labels = ["<b>flu</b>", "<b>flu</b>", "<b>flu</b>", "gout"]
+    page = Cohort.from_arrays(np.eye(4), labels, patients=["ann", "ann", "bo", "cy"], sites=list("nnns"))._repr_html_()
+    assert "<th>&lt;b&gt;flu&lt;/b&gt;</th><td>3</td><td>2</td>" in "".join(page.split())
+    assert "<th>site</th>" in page and "ann" not in page
+    assert "<table" not in Cohort.from_arrays(np.eye(2), [0.5, 1.5])._repr_html_()

@@ -213,3 +213,25 @@ def test_the_heart_table(data):
     truth = pd.read_csv(data / "heart-4sites/heart.csv")
     assert cohort.source.frame.equals(truth.iloc[:, 3:].astype(float))
     assert cohort.units.max() + 1 == 918
+
+
+def test_a_note_says_how_a_limit_was_read():
+    (note,) = Cohort.read(pd.DataFrame({"crp": ["12", "<5"], "label": ["a", "b"]})).reading.notes
+    assert '"crp", "<5" was read as 2.5' in note
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (["Yes", "Yes", "y", "No", "No", "N", "1", "."], ["Yes"] * 3 + ["No"] * 3 + ["Yes", None]),
+        (["positive", "positive", "POS", "neg", "equivocal"], ["positive"] * 3 + ["neg", "equivocal"]),
+        (["N", "V", "1", "0", "yes"], ["N", "V", "1", "0", "yes"]),
+    ],
+)
+def test_short_forms_of_a_label_are_one_class(labels, expected):
+    assert values(Cohort.read(pd.DataFrame({"label": labels, "x": 1.5})).table.label) == expected
+
+
+def test_an_initial_beside_its_word_is_noted():
+    cohort = Cohort.read(pd.DataFrame({"label": ["M", "Malignant", "benign"], "x": 1.5}))
+    assert len(cohort.classes) == 3 and '"M" and "Malignant"' in cohort.reading.notes[0]

@@ -13,7 +13,6 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from metamed.backbones.layout import Layout, Part
-from metamed.core.modules import device_of
 from metamed.core.randomness import generator
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, for_instances
@@ -36,7 +35,7 @@ def _mean(vectors: Tensor, present: Tensor) -> Tensor:
 
 
 # From `[bags, instances, d]`, and `[bags, instances, 1]` that is false for padding, to `[bags, d]`.
-_POOLS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+_POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "mean": _mean,
     "max": lambda vectors, present: vectors.where(present, -torch.inf).amax(dim=1),
     "spread": lambda vectors, present: (
@@ -67,8 +66,8 @@ class Bag(Nested):
     def __init__(self, encoder: EncoderLike = None, pooling: str | Sequence[str] = _USUAL) -> None:
         super().__init__(encoder, "centre", "scale", "waves", "reach")
         self.pooling = [pooling] if isinstance(pooling, str) else list(pooling)
-        for name in set(self.pooling or [""]) - {*_POOLS, "attention", "kernel"}:
-            raise unknown("pooling", name, [*_POOLS, "attention", "kernel"])
+        for name in set(self.pooling or [""]) - {*_POOLINGS, "attention", "kernel"}:
+            raise unknown("pooling", name, [*_POOLINGS, "attention", "kernel"])
 
     @classmethod
     def for_cohort(cls, cohort: Cohort, inner: EncoderLike = None, **settings: Any) -> Self:
@@ -91,7 +90,7 @@ class Bag(Nested):
             usual = {"size": min(224, max(56, 14 * round(side / 7))), "pools": ("mean", "core")}
         self.inner = self.settings["encoder"] = for_instances(self.inner, instances, **usual).train(self.training)
         self.initialise_inner(instances)
-        self._build(self.metadata.width)
+        self._build()
         if "kernel" in self.pooling and self.estimates:
             self.steps = 25  # It has only a few weights to learn, and each step is costly.
 
@@ -103,30 +102,34 @@ class Bag(Nested):
         width = self.metadata.width
         self.measure_inner(prepared[[0, -1]])
         if width != self.metadata.width:
-            self._build(self.metadata.width)
+            self._build()
         inputs = self._packed(prepared, sizes + self._bags(support).flat(support.rows)[1])
         if self.estimates:
-            self._fit_pools(inputs.to(self.waves))
+            self._fit_poolings(inputs.to(self.waves))
         return inputs
 
-    def _build(self, width: int) -> None:
+    def _build(self) -> None:
+        """Create the poolings' weights, on the encoder's device."""
+        width = self.metadata.width
         if "kernel" in self.pooling:
             self.waves = torch.randn(width + 1, _WAVES, generator=generator(0)).to(self.waves)
         if "attention" in self.pooling:
-            self.look, self.gate = nn.Linear(width, _HIDDEN), nn.Linear(width, _HIDDEN)
-            self.weigh = nn.Parameter(torch.zeros(_HIDDEN))  # So it starts as the mean.
-            self.to(device_of(self))
+            self.look, self.gate = (nn.Linear(width, _HIDDEN).to(self.waves) for _ in range(2))
+            self.weigh = nn.Parameter(self.waves.new_zeros(_HIDDEN))  # So it starts as the mean.
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix = args[:2]
         if not self.metadata.width and prefix + "look.weight" in state:
-            self._build(state[prefix + "look.weight"].shape[1])
+            self.set_extra_state(state[prefix + "_extra_state"])
+            self._build()
             self.to(state[prefix + "look.weight"].dtype)
         super()._load_from_state_dict(*args, **kwargs)
 
     def _bags(self, cohort: Cohort) -> Bags:
         self.check_kind(cohort)
-        return (cohort.source.conformed(self.schema) if self.schema else cohort.source).as_bags()
+        source = cohort.source.conformed(self.schema) if self.schema else cohort.source
+        assert isinstance(source, Bags | Slides)
+        return source.as_bags()
 
     def _instances(self, cohort: Cohort) -> Cohort:
         bags = self._bags(cohort)
@@ -151,15 +154,13 @@ class Bag(Nested):
         return torch.cat([functional.pad(each, (0, 0, 0, most - each.shape[1])) for each in (first, second)])
 
     def prepare_instances(self, cohort: Cohort) -> tuple[Iterator[Tensor], list[int | pd.Index]]:
-        """Batches of all the bags' instances, each prepared as a bag of its own; and for each bag how many it has, or
-        where they lie."""
+        """Batches of instances, each prepared as a bag of its own, and each bag's `Bags.places`."""
         instances = self._instances(cohort)
         self.inner.preload(instances)
         parts = np.array_split(instances.rows, len(instances.rows) // _INSTANCES_A_BATCH + 1)
         prepared = (self.inner.prepare(Cohort.bare(instances.source, rows)) for rows in parts)
-        return (self._packed(each, [1] * len(each)) for each in prepared), list(
-            map(self._bags(cohort).places, cohort.rows)
-        )
+        batches = (self._packed(each, [1] * len(each)) for each in prepared)
+        return batches, list(map(self._bags(cohort).places, cohort.rows))
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
         instances, (row,) = cache(lambda: self._present(self.prepare(sample))), sample.rows
@@ -188,18 +189,18 @@ class Bag(Nested):
         return self.layout.split(inputs)["instance"][self._mask(inputs)]
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
-        """What varies between a bag's instances may be just what tells its class, so no direction is damped."""
+        """Fit the inner encoder with no labels, since what varies within a bag may be just what tells its class."""
         some = self._some(inputs)
         self.inner.fit(some, torch.arange(len(some), device=some.device))
-        self._fit_pools(inputs)
+        self._fit_poolings(inputs)
 
     def _some(self, inputs: Tensor) -> Tensor:
         instances = self._present(inputs)
         return instances[torch.linspace(0, len(instances) - 1, min(len(instances), _MOST_TO_FIT)).long()]
 
     @torch.no_grad()
-    def _fit_pools(self, inputs: Tensor) -> None:
-        """Each pool is centred, and gets the same variance."""
+    def _fit_poolings(self, inputs: Tensor) -> None:
+        """Estimate the statistics that centre each pooling's vector, and give all the same variance."""
         self.reach = (self.inner(self._some(inputs)).var(dim=0, correction=0).sum() + 1e-8).sqrt()
         pooled = torch.cat([self._pooled(each) for each in inputs.split(self.batch_rows)])
         widths = [self.waves.shape[1] if name == "kernel" else self.metadata.width for name in self.pooling]
@@ -234,14 +235,17 @@ class Bag(Nested):
         return _mean(*self._each(inputs, self.inner.plain_vectors))
 
     def _each(self, inputs: Tensor, function: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-        """Padding is never encoded: it would enter a batch norm's statistics."""
+        """The function of each instance, `[bags, instances, d]`, and the mask `[bags, instances, 1]`.
+
+        Padding is never encoded: it would enter a batch norm's statistics.
+        """
         present = self._mask(inputs)
         vectors = function(self._present(inputs))
         return vectors.new_zeros(*present.shape, vectors.shape[1]).index_put((present,), vectors), present[..., None]
 
     def _pooled(self, inputs: Tensor) -> Tensor:
         vectors, present = self._each(inputs, self.inner)
-        pools = _POOLS | {"attention": self._attended, "kernel": self._kernel}
+        pools = _POOLINGS | {"attention": self._attended, "kernel": self._kernel}
         return torch.cat([pools[name](vectors, present) for name in self.pooling], dim=1)
 
     def _kernel(self, vectors: Tensor, present: Tensor) -> Tensor:

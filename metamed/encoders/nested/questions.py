@@ -41,9 +41,10 @@ class QuestionMetadata(InnerSizes):
 
 @register("question")
 class Question(Nested):
-    """Two cases are alike if their questions are, and more so if their pictures are too. Its vectors' products are
-    that kernel, by random Fourier features (Rahimi and Recht, 2007), so a linear head can answer each kind of
-    question from the picture in its own way. How near is near is meta-learned.
+    """Encodes a picture and a question, so that a linear head can answer each kind of question in its own way.
+
+    Two cases are alike if their questions are, and more so if their pictures are too. The vectors are random Fourier
+    features of that kernel (Rahimi and Recht, 2007), whose two bandwidths are meta-learned.
 
     Args:
         encoder: Of the pictures; by default the default one. If it has several `tokens` a picture, as
@@ -124,10 +125,8 @@ class Question(Nested):
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
         """The picture's parts. The question stays whole."""
-        parts, question = (
-            self.inner.occlusion(self._pictures(sample), grid),
-            self.prepare(sample)[:, : self.reader.width],
-        )
+        parts = self.inner.occlusion(self._pictures(sample), grid)
+        question = self.layout.split(self.prepare(sample))["question"]
 
         def without(removed: Tensor) -> Tensor:
             return self.layout.join({"question": question.expand(len(removed), -1), "picture": parts.without(removed)})

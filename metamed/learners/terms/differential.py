@@ -78,7 +78,7 @@ class Differential(Learner):
         self._remember(cohort.take(patients > 1))
 
     def fit_prior(self, cohort: Cohort) -> None:
-        """The training classes' profiles take the place of a regression onto them."""
+        """Keep the training classes' profiles, where other learners keep a regression onto those classes."""
         self._remember(cohort)
         self.prior.metadata = PriorMetadata(named=cohort.reading.named_labels)
         self.prior.note_patients(cohort)
@@ -90,7 +90,7 @@ class Differential(Learner):
             self.training_classes.fit(profiles, cohort.classes, self.to_device)
 
     def prepare(self, episode: Episode[Any]) -> Episode[Samples]:
-        """What was looked for in a published patient is the paper's checklist, so no query trains with it."""
+        """The prepared episode, without the queries' excluded terms, which are often a paper's checklist."""
         support, query = super().prepare(episode)
         return Episode(support, replace(query, inputs=self.encoder.observed(query.inputs)))
 
@@ -98,7 +98,7 @@ class Differential(Learner):
         return self.state_of(Profiles.of(self.encoder, support.inputs, support.y), support.classes)
 
     def state_of(self, profiles: Profiles, classes: Sequence[str]) -> State:
-        """A training class that is among the `classes` is no neighbour of itself, as a new class has none so near."""
+        """The state that `score` takes, for these profiles. A training class is not counted as its own neighbour."""
         have, named, asked, lack, _ = profiles.shares
         either, breadth = mentioned(have, asked), self.encoder.breadth.cpu().numpy()
         sizes = lengths(have, breadth), lengths(either, breadth), named.sum(axis=1), lack.sum(axis=1)

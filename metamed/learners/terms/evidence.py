@@ -39,7 +39,7 @@ class Evidence:
         self._totals = self.summed(torch.ones_like(self._breadth))
 
     def summed(self, values: Tensor) -> Tensor:
-        """Over each term and its ancestors, less with each step up, from `values` at all the `places`."""
+        """The sum of `values [places, classes]` over each term and its ancestors, less with each step up."""
         return functional.embedding_bag(self._above, values, self._starts, mode="sum", per_sample_weights=self._decays)
 
     def mean(self, values: Tensor) -> Tensor:
@@ -49,7 +49,7 @@ class Evidence:
         return functional.embedding_bag(self._above, values, self._starts, mode="max")
 
     def information(self, roots: Tensor) -> Tensor:
-        """The more, the fewer classes have the term, `[places, 1]`."""
+        """Each term's information, `[places, 1]`, which is higher the fewer classes have it."""
         return _information(roots.norm(dim=1, keepdim=True).square(), self._breadth, roots.shape[1])
 
     def ratio(self, roots: Tensor) -> Tensor:
@@ -85,11 +85,14 @@ class Evidence:
 
 
 def lengths(shares: sparse.csr_array, breadth: np.ndarray) -> np.ndarray:
-    """Of each class's profile, with each term weighed by its information."""
+    """The length of each class's profile, with each term weighed by its information."""
     information = _information(torch.from_numpy(shares.sum(axis=0)), torch.from_numpy(breadth), shares.shape[0])
     return np.sqrt(shares @ information.numpy() + 1e-6)
 
 
 def _information(totals: Tensor, breadth: Tensor, classes: int) -> Tensor:
-    """Two imagined classes have a term as often as its breadth suggests, which is all there is to go by among few."""
+    """Minus the log of the share of classes that have each term, scaled so that a term which none has gets `_NATS`.
+
+    Two imagined classes have it as often as its breadth suggests, which is all there is to go by among few.
+    """
     return (-((totals + breadth.sqrt()) / (classes + 2)).log() * (_NATS / math.log(classes + 2))).clamp(min=0)

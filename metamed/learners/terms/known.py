@@ -24,7 +24,7 @@ class ClassNames:
 
 
 class KnownClasses(Fitted):
-    """One patient shows few of a disease's signs. The training classes that are most like it suggest the others."""
+    """The training classes' profiles. Those most like a new class suggest the signs that its few patients lack."""
 
     metadata: ClassNames = ClassNames()
     rarity: Tensor  # [terms]

@@ -45,7 +45,7 @@ class Profiles(NamedTuple):
 
     @classmethod
     def of(cls, encoder: Phenotypes, inputs: Tensor, y: Tensor) -> "Profiles":
-        """From prepared examples and their labels `[n, classes]`, which may be sparse."""
+        """The profiles of prepared examples and their labels `[n, classes]`, which may be sparse."""
         rows, places, frequencies, described = (each.cpu().numpy() for each in encoder.signs(inputs))
         distinct, columns = np.unique(places, return_inverse=True)
         owners, above, _ = (each.cpu().numpy() for each in encoder.lineage(inputs.new_tensor(distinct)))
@@ -71,20 +71,20 @@ class Profiles(NamedTuple):
 
     @classmethod
     def mean(cls, members: sparse.csr_array, shares: Shares) -> "Profiles":
-        """`members [classes, rows]` says how many examples each row of `shares` counts as."""
+        """The classes' means of rows of `shares`. `members [classes, rows]` has each row's count of examples."""
         counts = members.sum(axis=1)
         means = sparse.diags_array(1 / counts.clip(1e-9)).tocsr() @ members
         return cls(Shares(*(means @ each for each in shares)), counts)
 
     def joined(self, other: "Profiles", places: np.ndarray) -> "Profiles":
-        """With the examples of `other`, whose classes have these `places` here, or -1 for none."""
+        """These profiles with the examples of `other`, whose classes have these `places` here, or -1 for none."""
         classes, counts = np.r_[np.arange(len(self.counts)), places], np.r_[self.counts, other.counts]
         rows = np.flatnonzero(classes >= 0)
         members = _matrix(counts[rows], classes[rows], rows, (len(self.counts), len(classes)))
         return self.mean(members, Shares(*map(sparse.vstack, zip(self.shares, other.shares, strict=True))))
 
     def packed(self) -> dict[str, Tensor]:
-        """As tensors, in the order of the terms, so that a patient's terms are quick to look up."""
+        """The profiles as tensors, in the order of the terms, so that a patient's are quick to look up."""
         (classes, terms), parts = self.shares.have.shape, [each.tocoo() for each in self.shares]
         keys, entry = np.unique(
             np.concatenate([each.col.astype(np.int64) * classes + each.row for each in parts]), return_inverse=True
@@ -98,7 +98,7 @@ class Profiles(NamedTuple):
 
     @classmethod
     def unpacked(cls, packed: Mapping[str, Tensor], some: Tensor | None = None) -> "Profiles":
-        """With `some`, a boolean for each class, the others' shares are left at 0."""
+        """The reverse of `packed`. Given `some`, a boolean for each class, the other classes are left at 0."""
         starts, classes, roots, counts = (packed[name].cpu().numpy() for name in PACKED)
         entries = np.arange(len(classes)) if some is None else np.flatnonzero(some.cpu().numpy()[classes])
         terms, shape = starts.searchsorted(entries, side="right") - 1, (len(counts), len(starts) - 1)

@@ -37,7 +37,7 @@ class Bags(Source):
     def schema(self) -> "BagSchema":
         return BagSchema(self.column, self.instances.schema)
 
-    def as_bags(self, what: str = "") -> "Bags":
+    def as_bags(self) -> "Bags":
         return self
 
     def concatenate(self, sources: Sequence["Bags"]) -> "Bags":
@@ -51,7 +51,7 @@ class Bags(Source):
         return Bags(self.instances.conformed(schema.inner, keep), self.members, self.column)
 
     def features(self, rows: Rows) -> pd.DataFrame:
-        """Those of each bag's first instance. A column that states the bag's label does so in all of its rows."""
+        """The features of each bag's first instance. A column that states the bag's label does so in all of its rows."""
         return self.instances.features(np.array([self.members[row][0] for row in rows], np.intp))
 
     def notes(self) -> dict[str, str]:

@@ -60,7 +60,7 @@ class WithTableRows(Source):
         return [digest_of(" ".join(pair)) for pair in pairs]
 
     def identities(self, rows: Rows) -> list[str | None]:
-        """A picture is the same one, whatever its row says."""
+        """Those of the inputs alone: a picture is the same one, whatever its row says."""
         return self.inputs.identities(rows)
 
     def notes(self) -> dict[str, str]:
@@ -140,4 +140,4 @@ class WithTableSchema(Schema):
 
 def _suffixes() -> tuple[str, ...]:
     """Those of all kinds' files."""
-    return (*SUFFIXES, *(suffix for schema in SCHEMAS.values() for suffix in getattr(schema, "suffixes", ())))
+    return (*SUFFIXES, *(suffix for schema in SCHEMAS.values() for suffix in schema.suffixes))
