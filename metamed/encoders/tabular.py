@@ -84,6 +84,10 @@ class Tabular(Encoder, Fitted):
         return True
 
     @property
+    def baseline_name(self) -> str:
+        return "standardised columns"
+
+    @property
     def columns(self) -> dict[str, ColumnType]:
         """Each column's name, and whether it is a "number" or a "category"."""
         return self.metadata.columns

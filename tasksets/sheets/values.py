@@ -72,7 +72,7 @@ class Cells:
         return self.typed({column: wanted})[column]
 
     def typed(self, wanted: Mapping[str, ColumnType | None]) -> pd.DataFrame:
-        """Many columns, each as `parse` gives it. The common forms are read all at once, and only the rest one by one."""
+        """Many columns, each as `parse` gives it. The common forms are read all at once, the rest one by one."""
         types = dict(zip(self.frame.columns.tolist(), self.frame.dtypes.tolist(), strict=True))
         amounts = [name for name, kind in wanted.items() if kind != "category" and not DATE_COLUMN.search(name)]
         parts = [self._stored([name for name in amounts if types[name].kind in "biuf"])]

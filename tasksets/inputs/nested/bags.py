@@ -51,7 +51,7 @@ class Bags(Source):
         return Bags(self.instances.conformed(schema.inner, keep), self.members, self.column)
 
     def features(self, rows: Rows) -> pd.DataFrame:
-        """The features of each bag's first instance. A column that states the bag's label does so in all of its rows."""
+        """The features of each bag's first instance. A column that states the bag's label does so in each row."""
         return self.instances.features(np.array([self.members[row][0] for row in rows], np.intp))
 
     def notes(self) -> dict[str, str]:

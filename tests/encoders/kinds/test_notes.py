@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 
@@ -6,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from kind_files import TOPICS, note, sheet_of, through_the_verbs
+from safetensors.torch import save_file
 
 import metamed as mm
 from metamed.backbones.sentences import published
@@ -102,3 +104,56 @@ def test_a_damaged_sentence_encoder_is_refused(name, bert, tmp_path):
     (shutil.copytree(bert[0], tmp_path / "bert") / name).write_text("{")
     with pytest.raises(mm.InputError, match="is not a BERT"):
         published(str(tmp_path / "bert"))
+
+
+def test_vowel_signs_tell_words_apart():
+    fever, pain = "বুকে জ্বর", "বকে জ্বর"
+    predictor = mm.adapt(mm.Cohort.from_arrays([fever, pain], ["a", "b"], kind="text"), encoder="text-ngrams")
+    assert predictor.predict([fever, pain]) == ["a", "b"]
+    assert predictor.learner.encoder.occlusion(predictor.read(fever), 0).names == fever.split()
+
+
+@pytest.mark.parametrize("stop", ["", "."])
+def test_a_long_note_is_explained_in_few_parts_that_cover_it(predictor, stop):
+    text = " ".join(f"word{number}{stop}" for number in range(20_000))
+    parts = predictor.learner.encoder.occlusion(predictor.read(text), 0)
+    assert 4 <= len(parts.names) <= 20
+    assert not parts.without(torch.ones(1, len(parts.names), dtype=torch.bool)).any()
+
+
+def published_as(folder, bert, pooling, modules=("Transformer", "Pooling")):
+    """The tiny BERT with the files of sentence-transformers, a prefix, and Google's names for its weights."""
+    (shutil.copytree(bert[0], folder) / "Pooling").mkdir()
+    files = {
+        "modules.json": [{"type": f"sentence_transformers.models.{name}", "path": name} for name in modules],
+        "Pooling/config.json": pooling,
+        "config_sentence_transformers.json": {"prompts": {"ask": "is it "}, "default_prompt_name": "ask"},
+    }
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
+    weights = bert[1].state_dict().items()
+    old = {name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): each for name, each in weights}
+    save_file(old, folder / "model.safetensors")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("pooling", "pooled"),
+    [
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, lambda tokens: tokens[0]),
+        ({"pooling_mode": "max"}, lambda tokens: tokens.amax(dim=0)),
+    ],
+)
+def test_a_sentence_encoder_keeps_its_own_pooling_and_prefix(bert, tmp_path, pooling, pooled):
+    encoder = mm.ENCODERS["text-sentences"](sentences=published_as(tmp_path / "bert", bert, pooling))
+    cohort = mm.Cohort.from_arrays(["dark ?", "bright"], ["a", "b"], kind="text")
+    mm.adapt(cohort, encoder=encoder).save(tmp_path / "model")
+    loaded = mm.load(tmp_path / "model").learner.encoder
+    expected = pooled(bert[1](torch.tensor([[2, 3, 5, 6]])).last_hidden_state[0])
+    for found in loaded.prepare(cohort)[0], loaded.reader(["dark ?"])[0]:
+        torch.testing.assert_close(found, expected / expected.norm())
+
+
+def test_a_sentence_encoder_with_further_layers_is_refused(bert, tmp_path):
+    with pytest.raises(mm.InputError, match='"Dense"'):
+        published(str(published_as(tmp_path / "bert", bert, {"pooling_mode": "cls"}, ("Pooling", "Dense"))))
