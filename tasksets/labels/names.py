@@ -7,6 +7,7 @@ from tasksets.common.text import MISSING_CODE, SPREADSHEET_ERROR, folded, one_sp
 
 # "None", "normal" and "negative" are not among these: they say that someone looked and found nothing.
 _NO_LABEL = r"n[/.]?a|nan|null|<na>|\?+|unknown|missing|pending|unlabell?ed|not[ _](?:available|known|done)"
+_NO_LABEL += f"|{MISSING_CODE}"
 _DASHES = "[-\u2013\u2014]+"
 SHORT_FORMS = {"y": "yes", "true": "yes", "n": "no", "false": "no"}
 SHORT_FORMS |= {"pos": "positive", "+ve": "positive", "neg": "negative", "-ve": "negative"}
@@ -40,7 +41,7 @@ def without_placeholders(labels: pd.Series, notes: list[str]) -> pd.Series:
     """The labels, missing where one such as "N/A" says that there is none. Those are added to `notes`."""
     names = pd.Series(labels.dropna().unique(), dtype="str")
     plain = folded(names)
-    blank = plain.str.fullmatch(f"(?:{_NO_LABEL}|{MISSING_CODE}|{SPREADSHEET_ERROR})") | (plain == "")
+    blank = plain.str.fullmatch(f"(?:{_NO_LABEL}|{SPREADSHEET_ERROR})") | (plain == "")
     if not plain.str.fullmatch(r"\++").any():  # Beside "+", a dash is a result.
         blank |= plain.str.fullmatch(_DASHES)
     if not blank.any():
