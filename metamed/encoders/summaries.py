@@ -44,7 +44,7 @@ class Summary(Whitened, Fitted):
         raise NotImplementedError
 
     def summarise(self, cohort: Cohort) -> Tensor:
-        """`[n, sum(parts)]`."""
+        """The vector of each input, `[n, sum(parts)]`."""
         raise NotImplementedError
 
     def build(self) -> None:

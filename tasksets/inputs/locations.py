@@ -38,8 +38,8 @@ class Locations(Source):
 
     def identities(self, rows: Rows) -> list[str | None]:
         """The picture's, so that all of its points stay on one side."""
-        owners, places = np.unique(self.owners[rows], return_inverse=True)
-        return np.array(self.pictures.identities(owners), object)[places].tolist()
+        owners, indices = np.unique(self.owners[rows], return_inverse=True)
+        return np.array(self.pictures.identities(owners), object)[indices].tolist()
 
 
 @register(Locations.kind)
@@ -59,5 +59,5 @@ class LocationSchema(PictureSchema):
 
 
 def centres(voxels: NDArray[np.intp], shape: tuple[int, ...]) -> NDArray[np.float32]:
-    """From places in a flattened array `[frames, height, width]` to points."""
+    """The points at the centres of voxels, given their indices in a flattened array `[frames, height, width]`."""
     return ((np.stack(np.unravel_index(voxels, shape), axis=1) + 0.5) / shape).astype(np.float32)

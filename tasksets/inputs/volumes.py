@@ -93,7 +93,7 @@ class VolumeSchema(PictureSchema):
 
     @classmethod
     def of_arrays(cls, inputs: Any) -> Source:
-        """From `[n, depth, height, width]`, or a list of volumes."""
+        """A source of volumes, from `[n, depth, height, width]` or a list of them."""
         given = inputs if isinstance(inputs, list | tuple) else np.atleast_1d(as_array(inputs))
         arrays = [as_array(each).copy() for each in given]
         for row, array in enumerate(arrays):

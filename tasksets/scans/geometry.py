@@ -74,7 +74,7 @@ class Volume:
         return image
 
     def slices(self) -> NDArray[Any]:
-        """`[slices, height, width]`: axial from the feet up, the front at the top, the patient's right on the left."""
+        """Axial `[slices, height, width]` from the feet up, the front at the top, the patient's right on the left."""
         return self.array.transpose(_order(self.array.shape))[:, ::-1, ::-1]
 
 
@@ -117,7 +117,7 @@ class Grid:
         return tuple(self.shape[axis] for axis in _order(self.shape))
 
     def slices_affine(self) -> Affine:
-        """From an index of `Volume.slices` to millimetres."""
+        """The affine from an index of `Volume.slices` to millimetres."""
         _, height, width = self.slices_shape()
         flips = np.array([[1, 0, 0, 0], [0, -1, 0, height - 1], [0, 0, -1, width - 1], [0, 0, 0, 1]])
         return self.affine[:, [*_order(self.shape), 3]] @ flips
@@ -136,12 +136,12 @@ class Geometry(NamedTuple):
 
     @classmethod
     def flat(cls, shape: tuple[int, ...], affine: Affine | None = None) -> "Geometry":
-        """Of a picture or film. A lone slice of a scan has an `affine`, from its column, row and frame."""
+        """The geometry of a picture or film. A lone slice of a scan has an `affine`, from column, row and frame."""
         return cls(shape, None, Stored(shape[::-1], [LPS_TO_RAS if affine is None else affine], affine is not None))
 
     @property
     def to_stored(self) -> Affine:
-        """From an index of the frames to one of the file."""
+        """The affine from an index of the frames to one of the file."""
         if self.grid is None:
             return np.eye(4)[[2, 1, 0, 3]]
         return np.rint(np.linalg.solve(self.stored.affine, self.grid.slices_affine()))

@@ -34,7 +34,7 @@ def check(stream: bytes) -> None:
 
 
 def decode(stream: bytes, shape: tuple[int, int, int], said_ybr: bool) -> NDArray[Any]:
-    """Grey or RGB of `shape`, which is `(height, width, samples)`. `said_ybr` is what the container says of it."""
+    """The grey or RGB pixels `(height, width, samples)`. `said_ybr` is whether the container calls them YCbCr."""
     import imagecodecs
 
     segments = _segments(stream)
@@ -79,7 +79,7 @@ def _is_ybr(stream: bytes, segments: dict[int, slice], said_ybr: bool) -> bool:
 
 
 def _to_rgb(ybr: NDArray[Any], bits: int) -> NDArray[Any]:
-    """By ITU T.871."""
+    """YCbCr converted to RGB, by ITU T.871."""
     weights = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0]], np.float32)
     centred = ybr - np.array([0, 1, 1], np.float32) * 2 ** (bits - 1)
     return np.rint(centred @ weights).clip(0, 2**bits - 1).astype(ybr.dtype)

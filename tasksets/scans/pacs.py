@@ -42,7 +42,7 @@ class Export:
 
 
 def index_folder(folder: str | PathLike[str]) -> Export:
-    """`index_files` of all that is under a folder, at any depth."""
+    """The samples among all the files under a folder, at any depth."""
     if not Path(folder).is_dir():
         raise InputError(f'"{folder}" is not a folder. Give the folder that holds the DICOM files.')
     return index_files(files_under(Path(folder)))

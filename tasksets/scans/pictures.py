@@ -23,14 +23,14 @@ _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "GIF", "JPEG2000", "PPM")
 
 
 def shape(path: Path) -> tuple[int, int, int]:
-    """`(frames, height, width)` when upright, from the header."""
+    """The upright picture's `(frames, height, width)`, from its header."""
     with _opened(path) as image:
         height, width = image.size if _orientation(image) > 4 else image.size[::-1]
         return _frame_count(image), height, width
 
 
 def frames(path: Path) -> Pixels:
-    """`[frames, height, width, 1 or 3]`, from 0 to 1."""
+    """The picture as a viewer shows it: `[frames, height, width, 1 or 3]`, from 0 to 1."""
     with _opened(path) as image:
         orientation = _orientation(image)
         if image.format in _JPEG:
@@ -66,7 +66,7 @@ def page(image: Image.Image) -> NDArray[Any]:
 
 
 def upright(stored: NDArray[Any], orientation: int) -> NDArray[Any]:
-    """`[frames, height, width, channels]` turned as an EXIF or TIFF orientation, 1 to 8, asks."""
+    """The frames `[frames, height, width, channels]`, turned as an EXIF or TIFF orientation from 1 to 8 asks."""
     if orientation > 4:
         stored = stored.swapaxes(1, 2)
     if orientation in (3, 4, 7, 8):
@@ -91,7 +91,7 @@ def show(path: Path, stored: NDArray[Any], *, alpha: bool, premultiplied: bool =
 def _opened(path: Path) -> Iterator[Image.Image]:
     with decoding(path):
         try:
-            image = Image.open(path, formats=_FORMATS)
+            image: Image.Image = Image.open(path, formats=_FORMATS)
         except Image.DecompressionBombError as error:
             raise too_many_pixels(path) from error
         except Image.UnidentifiedImageError as error:

@@ -65,7 +65,7 @@ def opened(path: Path) -> Iterator[tuple[Pyramid, Any]]:
 
 
 class _ScannerFile:
-    """Aperio, Hamamatsu, Leica, Philips, Trestle or Ventana. Some lay their scans on a canvas of the whole glass."""
+    """A scanner's own format, through OpenSlide. Some lay their scans on a canvas of the whole glass."""
 
     def __init__(self, slide: Any) -> None:
         def stated(name: str, default: float = 0) -> float:

@@ -48,7 +48,7 @@ def not_ct(path: Path, window: str, reason: str) -> InputError:
 
 
 def between(values: NDArray[Any], black: float, white: float) -> Pixels:
-    """Linear from `black` to `white`, and clipped. NaN, which marks the background in many maps, is black."""
+    """The values scaled linearly from `black` at 0 to `white` at 1, and clipped. NaN, a usual background, is 0."""
     shown = values.astype(np.float32)
     shown -= np.float32(black)
     shown /= np.float32(white - black) or 1
@@ -65,12 +65,12 @@ def _finite(path: Path, values: NDArray[Any]) -> NDArray[Any]:
 
 
 def full_scale(highest: float) -> int:
-    """White at the least usual depth that holds this value, up to 16 bits."""
+    """The value of white at the lowest usual bit depth that holds this value, up to 16 bits."""
     return next(scale for scale in _FULL_SCALES if highest <= scale)
 
 
 def picture_range(path: Path, values: NDArray[Any]) -> tuple[float, float]:
-    """Black and white for a picture. Files do not say that they use 12 bits of 16, so the values tell the depth."""
+    """The values that show as black and white in a picture. Files do not state a depth of 12 bits; values do."""
     if values.dtype == np.uint8:
         return 0, 255
     finite = _finite(path, values)
@@ -84,7 +84,7 @@ def picture_range(path: Path, values: NDArray[Any]) -> tuple[float, float]:
 
 
 def volume_range(path: Path, values: NDArray[Any], units: Units, window: str | None) -> tuple[float, float]:
-    """Black and white for a volume. Where the file states no units, the values decide."""
+    """The values that show as black and white in a volume. Where the file states no units, its values decide."""
     finite = _finite(path, values)
     low, high = float(finite.min()), float(finite.max())
     if window is not None and units is Units.UNSTATED and (low >= 0 or high - low < 100):
@@ -99,7 +99,7 @@ def volume_range(path: Path, values: NDArray[Any], units: Units, window: str | N
 
 
 def ct_range(path: Path, values: NDArray[Any], units: Units, window: str | None) -> tuple[float, float]:
-    """Black and white for CT. A lost intercept is only roughly known, which will do for the wide window alone."""
+    """The values that show as black and white in CT. A guess at a lost intercept does for the wide window alone."""
     black, white = WINDOWS[window or "wide"]
     if units is Units.HOUNSFIELD or not _lacks_intercept(values):
         return black, white
@@ -130,7 +130,7 @@ def _holds_air(values: NDArray[Any]) -> bool:
 
 
 def to_three_channels(shown: Pixels) -> Pixels:
-    """Channel i goes to red, green or blue by i mod 3, and those that share a colour are averaged."""
+    """Any number of channels as grey or RGB. Channel i goes to colour i mod 3, averaged with the others there."""
     channels = shown.shape[-1]
     if channels in (1, 3):
         return shown

@@ -47,8 +47,11 @@ class Header(NamedTuple):
 
     def only(self, indices: Sequence[int]) -> "Header":
         """The header of these leads alone."""
-        leads, units, rates = (each and tuple(each[index] for index in indices) for each in self[:3])
-        return Header(leads, units, rates, self.seconds, self.files)
+
+        def chosen(values: tuple[Any, ...]) -> tuple[Any, ...]:
+            return values and tuple(values[index] for index in indices)
+
+        return Header(chosen(self.leads), chosen(self.units), chosen(self.rates), self.seconds, self.files)
 
 
 @dataclass(frozen=True, eq=False)

@@ -85,7 +85,7 @@ def digest(scan: Scan) -> str:
 
 
 def _region(slide: Pyramid, x: int, y: int, step: float, size: tuple[int, int]) -> Image.Image:
-    """RGBA from the corner (x, y), each pixel of which spans `step` of the scan's own.
+    """An RGBA picture from the corner (x, y), each pixel of which spans `step` of the scan's own.
 
     It comes from the coarsest level that has the detail, in blocks, so that memory does not grow with `step`.
     """
@@ -101,7 +101,7 @@ def _region(slide: Pyramid, x: int, y: int, step: float, size: tuple[int, int]) 
 
 
 def on_glass(region: Image.Image) -> NDArray[np.uint8]:
-    """`[height, width, 3]`, white where nothing was scanned."""
+    """An RGBA picture as `[height, width, 3]`, white where nothing was scanned."""
     return np.asarray(Image.alpha_composite(Image.new("RGBA", region.size, "white"), region))[..., :3]
 
 
@@ -132,14 +132,14 @@ def tissue(scan: Scan, side: int) -> NDArray[np.int32]:
     across, down = scan.width // side, scan.height // side
     if across and down:
         box = (0, 0, min(across * side / step, picture.width), min(down * side / step, picture.height))
-        shares = Image.fromarray(np.float32(_is_tissue(picture))).resize((across, down), Image.Resampling.BOX, box)
-        if len(found := np.argwhere(np.asarray(shares) >= _LEAST_TISSUE)):
+        proportions = Image.fromarray(np.float32(_is_tissue(picture))).resize((across, down), Image.Resampling.BOX, box)
+        if len(found := np.argwhere(np.asarray(proportions) >= _LEAST_TISSUE)):
             return (side * found[:, ::-1]).astype(np.int32)
     raise InputError(f'"{scan.path}" has no tile of stained tissue. Leave it out, or give a higher magnification=.')
 
 
 class TileReader:
-    """Keeps the last slide open for as long as it lives, since opening one takes longer than decoding a tile."""
+    """A reader that keeps the last slide open, since opening one takes longer than decoding a tile."""
 
     def __init__(self) -> None:
         self._files, self._lock = ExitStack(), Lock()
@@ -147,7 +147,7 @@ class TileReader:
         weakref.finalize(self, self._files.close)
 
     def read(self, scan: Scan, x: int, y: int, side: int) -> NDArray[np.uint8]:
-        """`[TILE, TILE, 3]`."""
+        """The tile `[TILE, TILE, 3]` with this corner and side, in the scan's own pixels."""
         with self._lock, decoding(scan.path):
             if scan not in self._open:
                 self._open.clear()

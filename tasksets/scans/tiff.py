@@ -22,14 +22,14 @@ _PREMULTIPLIED, _ALPHA = 1, 2  # ExtraSamples
 
 
 def shape(path: Path) -> tuple[int, int, int]:
-    """`(frames, height, width)` when upright, from the header."""
+    """The upright picture's `(frames, height, width)`, from its header."""
     with _opened(path) as series:
         count, height, width, _ = _sizes(series.shape, _axes(series))
         return (count, width, height) if _orientation(series) > 4 else (count, height, width)
 
 
 def frames(path: Path) -> Pixels:
-    """`[frames, height, width, 1 or 3]`, from 0 to 1."""
+    """The picture as a viewer shows it: `[frames, height, width, 1 or 3]`, from 0 to 1."""
     with _opened(path) as series:
         first = series.keyframe
         plain = first.photometric in (_WHITE_IS_ZERO, _GREY, _RGB, _PALETTE)
@@ -91,7 +91,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _stored(path: Path, series: Any) -> NDArray[Any]:
-    """`[frames, height, width, channels]`, upright."""
+    """The stored values `[frames, height, width, channels]`, upright."""
     import tifffile
 
     if series.keyframe.compression not in tifffile.TIFF.DECOMPRESSORS:
@@ -100,7 +100,7 @@ def _stored(path: Path, series: Any) -> NDArray[Any]:
 
 
 def _axes(series: Any) -> str:
-    """tifffile's letters: Y and X are rows and columns, C and S channels, and any other counts frames."""
+    """The axes in tifffile's letters: Y and X are rows and columns, C and S channels, and any other is frames."""
     # Saved without axes, an array [height, width, channels] becomes many pages, each a few pixels wide.
     channels_last = series.axes == "QYX" and series.shape[2] <= min(16, min(series.shape[:2]) // 2)
     return "YXS" if channels_last else series.axes
@@ -139,7 +139,7 @@ def _not_read(path: Path, page: Any) -> InputError:
 
 
 def _with_pillow(path: Path, series: Any) -> Pixels:
-    """Inks and other colour spaces, which Pillow turns to RGB. It also turns each page upright."""
+    """The frames of a TIFF in inks or another colour space, which Pillow turns to RGB and upright."""
     first = series.keyframe
     try:
         image = Image.open(path, formats=["TIFF"])

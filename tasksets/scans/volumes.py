@@ -151,7 +151,7 @@ def _itk_reader(path: Path, form: Format) -> Any:
 
 
 def _itk_voxels(reader: Any) -> NDArray[Any]:
-    """`[x, y, z]`, after any components."""
+    """The voxels `[x, y, z]`, after an axis of components if there are several."""
     import SimpleITK
 
     return SimpleITK.GetArrayFromImage(reader.Execute()).T

@@ -35,7 +35,7 @@ _TILES_A_BATCH = 256
 class SlideMetadata(SummaryMetadata):
     """How the first slides were cut, and a checksum of the `weights` that a summary depends on."""
 
-    weights: str = ""
+    weights: int = 0
     magnification: float | str = 0
     tiles: int | None = None
 

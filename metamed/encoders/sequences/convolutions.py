@@ -1,6 +1,7 @@
 """The frozen stage of `Waveforms`: a recording cut into windows, and each window's responses to random kernels."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from tasksets.inputs.sequences.signals import Recordings
 from tasksets.scans.signals import check_samples
 
 TAPS, SILENCE = 9, 1e-12
-POOLS = {"mean": torch.mean, "amax": torch.amax, "amin": torch.amin}
+POOLS: dict[str, Callable[..., Tensor]] = {"mean": torch.mean, "amax": torch.amax, "amin": torch.amin}
 _MOST_MISSING = 0.5  # Of a window's samples in any lead, and of a recording's windows.
 
 

@@ -38,7 +38,7 @@ def chosen_series(found: list[Series], pattern: str | None, where: str) -> list[
 
 
 def count_series(found: list[Series]) -> int:
-    """Several samples may be of one series, as the photographs of two eyes are."""
+    """The number of DICOM series. Several samples may be of one, as the photographs of two eyes are."""
     return len({(each.patient_id, each.study_uid, each.series_uid or each.files, each.description) for each in found})
 
 

@@ -54,7 +54,7 @@ class FileSchema(Schema):
 
     @classmethod
     def samples_among(cls, files: Sequence[Path]) -> list[Path]:
-        """The files of a folder or an upload that are samples, and no mere parts of one."""
+        """The files of a folder that are samples, and no mere parts of one."""
         return list(files)
 
     @classmethod
@@ -91,7 +91,7 @@ class FileSchema(Schema):
         items = self.items(x)
         if all(map(is_upload, items)):
             uploads = Files.of_uploads(items)
-            files = self.samples_among([Path(str(each)) for each in uploads.locations])
+            files = [Path(str(each)) for each in uploads.locations]
             with without_folders(files):
                 self.check_files(source := self.of_files(files, options, uploads))
             return Draft(source, pd.DataFrame({"path": [each.name for each in files]}))

@@ -59,7 +59,7 @@ class Files(PictureSource):
 
     @classmethod
     def of_uploads(cls, uploads: Sequence[Any]) -> "Files":
-        """From open binary files or their bytes. They become private files, so that they are read as any file is."""
+        """A source of open binary files or their bytes, which are copied to private files and read as any file is."""
         scratch = _Scratch()
         files = (BytesIO(each) if isinstance(each, bytes) else each for each in uploads)
         return cls((copy_into(scratch.folder, file) for file in files), scratch)
@@ -134,7 +134,7 @@ class Files(PictureSource):
         return {"files": str(self._export)} if _SERIES in header else {}
 
     def sheet_keys(self, rows: Rows, patients: pd.Series) -> list[str]:
-        """Copies of a file are one case."""
+        """The key of each case in a labelling sheet. Copies of a file are one case."""
         return self.keys(rows)
 
     @property
@@ -168,7 +168,7 @@ def _folder_digests(folder: Path) -> list[str]:
 
 
 def _key_if_any(location: Location) -> str:
-    """Empty for a missing file, whose error can then wait to be raised with those of damaged ones."""
+    """The input's key; empty for a missing file, whose error then waits to be raised with those of damaged ones."""
     try:
         return key_of(location)
     except InputError:
@@ -189,7 +189,7 @@ def _digest(path: Path, with_data: bool = True) -> str:
 
 
 def _identity(frames: NDArray[np.float32]) -> str:
-    """Taken at 8 bits, and in grey where that loses nothing, so that depth and colour mode make no difference.
+    """A digest of the frames at 8 bits, and in grey where that loses nothing, whatever their depth and colour mode.
 
     It overwrites `frames`.
     """

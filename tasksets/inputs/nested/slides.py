@@ -65,7 +65,7 @@ class _TileBags(Bags):
 
 @dataclass(frozen=True, eq=False)
 class Slides(Source):
-    """Files that stay on disk. Their tissue is found when it is first needed.
+    """Slides whose files stay on disk. Their tissue is found when it is first needed.
 
     Attributes:
         most: How many tiles to take of each; None for all.
@@ -103,7 +103,7 @@ class Slides(Source):
         return self.tiles(row).index
 
     def thumbnail(self, row: int) -> tuple[NDArray[np.uint8], int]:
-        """`[height, width, 3]`, and how many of the scan's pixels one of its own spans."""
+        """The whole slide `[height, width, 3]`, and how many of the scan's pixels one of its own spans."""
         picture, step = overview(Scan.of(self.files[row]))
         return on_glass(picture), step
 

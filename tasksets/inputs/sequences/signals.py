@@ -143,7 +143,7 @@ class SignalSchema(FileSchema):
     def of_arrays(
         cls, inputs: Any, rate: float | None = None, leads: Names | None = None, units: Names | None = None
     ) -> Recordings:
-        """From `[n, leads, samples]`, `[n, samples]`, or a list of arrays or `Signal`s of any lengths."""
+        """Recordings from `[n, leads, samples]`, `[n, samples]`, or a list of arrays or `Signal`s of any lengths."""
         if isinstance(inputs, Signal):
             inputs = [inputs]
         given = inputs if isinstance(inputs, list | tuple) else np.atleast_1d(as_array(inputs))

@@ -7,7 +7,7 @@ import numpy as np
 
 
 def text(data: Any, keyword: str) -> str:
-    """Empty where the element is absent."""
+    """An element's value as text; empty where it is absent."""
     value = data.get(keyword)
     parts = value if isinstance(value, MutableSequence) else [] if value is None else [value]
     return "\\".join(map(str, parts)).strip(" \0")

@@ -32,7 +32,7 @@ class Plane:
 
 @dataclass(frozen=True, kw_only=True)
 class Examination:
-    """Whose a picture is, and from which examination. Absent text is empty."""
+    """The patient and the examination that a picture comes from. Absent text is empty."""
 
     patient_id: str = ""
     accession: str = ""
@@ -152,7 +152,7 @@ def _is_negative(data: Any) -> bool:
 
 
 def _units(data: Any) -> Units:
-    """Screen captures, scouts and iodine maps carry the modality CT too, but not its units."""
+    """The units of the real values. Screen captures, scouts and iodine maps are CT too, but not in its units."""
     if text(data, "Modality").upper() != "CT" or not text(data, "PhotometricInterpretation").startswith("MONO"):
         return Units.OTHER
     source = of_frame(data, 0, "PixelValueTransformationSequence")
@@ -170,7 +170,7 @@ def _units(data: Any) -> Units:
 
 
 def _series_key(path: Path, data: Any) -> tuple[object, ...]:
-    """Anonymisers give every patient the same UIDs, or blank them. Then all else that tells series apart counts."""
+    """What the files of one series share. Where an anonymiser blanked its UID, all else that tells series apart."""
     key = [text(data, keyword) for keyword in ("PatientID", "StudyInstanceUID", "SeriesInstanceUID")]
     others = ("PatientName", "AccessionNumber", "StudyDate", "Modality", "SeriesNumber", "SeriesDescription")
     return tuple(key) if key[-1] else (*key, path.parent, *(text(data, keyword) for keyword in others))

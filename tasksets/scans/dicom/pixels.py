@@ -22,7 +22,7 @@ _COLOUR_TRANSFORM = re.compile(rb"\xff\x4f\xff\x51.{43,1000}?\xff\x52\0.....\x01
 
 
 def real_values(header: Header) -> tuple[Pixels, NDArray[np.bool_]]:
-    """`[frames, rows, columns]` of a grey file in the modality's units, and which of them are padding."""
+    """A grey file's values `[frames, rows, columns]` in the modality's units, and which of them are padding."""
     with _decoded(header) as (data, stored):
         return _rescaled(data, stored[..., 0], np.float32), _padding(data, stored[..., 0])
 
@@ -50,7 +50,7 @@ def check_hounsfield(header: Header, window: str | None) -> None:
 
 
 def frames(header: Header, window: str | None = None) -> Pixels:
-    """`[frames, rows, columns, 1 or 3]`, from 0 to 1."""
+    """The file as a viewer shows it: `[frames, rows, columns, 1 or 3]`, from 0 to 1."""
     check_hounsfield(header, window)
     with _decoded(header) as (data, stored):
         if header.channels > 1:
@@ -93,7 +93,7 @@ def _decode(header: Header) -> tuple[Any, NDArray[Any]]:
 
 
 def _from_jpeg(data: Any, shape: tuple[int, int, int, int]) -> NDArray[Any]:
-    """pydicom's own plug-in for lossless and 12-bit JPEG is under the GPL."""
+    """The stored values of JPEG frames. pydicom's own plug-in for lossless and 12-bit JPEG is under the GPL."""
     from pydicom.encaps import generate_frames
     from pydicom.pixels.utils import pixel_dtype
 
@@ -136,7 +136,7 @@ def _entries(data: Any, descriptor: Any, table: Any) -> NDArray[Any]:
 
 
 def _look_up(descriptor: Any, entries: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
-    """pydicom's functions for this wrap around where the index outgrows the entries' type."""
+    """Each value's entry in a table. pydicom's functions wrap around where the index outgrows the entries' type."""
     count, first = descriptor[0] % 65536 or 65536, descriptor[1]
     if first >= 32768 and values.min() < 0:  # Without explicit types, a negative start reads as unsigned.
         first -= 65536
@@ -149,7 +149,7 @@ def _through(data: Any, table: Any, values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _rescale(source: Any, keyword: str) -> float:
-    """0 where it is not given. One that cannot be read must not pass for absent, which would change every value."""
+    """The slope or the intercept; 0 if it is absent. One that is unreadable raises, as it changes every value."""
     found = numbers(source, keyword)
     if not found and (written := text(source, keyword)):
         raise ValueError(f'its {keyword} is "{written}", which is no number')

@@ -59,7 +59,7 @@ def _slices(header: Header, stated: tuple[float, ...]) -> tuple[list[int], Grid]
     # Where no two frames are neighbours, their thickness tells how many slices lie between them.
     gap = min(np.diff(np.unique(series.depths(planes).round(3))), default=1)
     for step in filter(None, (*stated, gap / max(1, round(gap / thickness)), planes[0].thickness, gap)):
-        _, indices = get_volume_positions(origins, planes[0].directions, spacing_hint=step, **_TOLERANT)
+        _, indices = get_volume_positions(origins.tolist(), planes[0].directions, spacing_hint=step, **_TOLERANT)
         if indices is not None and np.ptp([plane.directions for plane in planes], axis=0).max() < 0.002:
             first, last = np.argmin(indices), np.argmax(indices)
             across = (origins[last] - origins[first]) / indices[last] if indices[last] else None
@@ -110,7 +110,7 @@ def of_mask(mask: Volume, organs: Mapping[int, str], version: str) -> Any:
 
 
 def _description(number: int, name: str, algorithm: Any) -> Any:
-    """Of a segment of unspecified tissue. A label holds 64 characters, and no backslash."""
+    """The description of a segment of unspecified tissue. A label holds 64 characters, and no backslash."""
     import highdicom
     from pydicom.sr.codedict import codes
 

@@ -37,7 +37,7 @@ class Stack:
         return self.grid.volume(self._gather(lambda header: pixels.labels(header)[..., 0], np.float64)).slices()
 
     def frames(self, window: str | None) -> Pixels:
-        """`[slices, height, width, 1]`, from 0 to 1."""
+        """The volume as a viewer shows it: `[slices, height, width, 1]`, from 0 to 1."""
         headers, padding = [header for header, _ in self.slices], {}
         for header in headers:
             pixels.check_hounsfield(header, window)
@@ -54,16 +54,16 @@ class Stack:
         return 1 - shown if headers[0].negative and window is None else shown
 
     def _gather(self, read: Callable[[Header], NDArray[Any]], dtype: type) -> NDArray[Any]:
-        """`[columns, rows, slices]` of what `read` gives for each file."""
-        places: dict[Path, list[int]] = {}
-        for place, (header, _) in enumerate(self.slices):
-            places.setdefault(header.path, []).append(place)
+        """What `read` gives for each file, as one array `[columns, rows, slices]`."""
+        indices: dict[Path, list[int]] = {}
+        for index, (header, _) in enumerate(self.slices):
+            indices.setdefault(header.path, []).append(index)
         stored: NDArray[Any] = np.empty((len(self.slices), *self.slices[0][0].shape[1:]), dtype)
 
         def fill(own: list[int]) -> None:
-            stored[own] = read(self.slices[own[0]][0])[[self.slices[place][1] for place in own]]
+            stored[own] = read(self.slices[own[0]][0])[[self.slices[index][1] for index in own]]
 
-        for_all(fill, places.values())
+        for_all(fill, indices.values())
         return stored.T
 
 
@@ -139,7 +139,7 @@ def grid_of(
 
 
 def flat(header: Header) -> Geometry:
-    """Of a picture or film, which has a place in the patient only if it is one slice of a scan."""
+    """The geometry of a picture or film, which has a place in the patient only if it is one slice of a scan."""
     if len(header.planes) != 1:
         return Geometry.flat(header.shape)
     (plane,) = header.planes
@@ -171,7 +171,7 @@ def _alike(name: Path, slices: list[tuple[Header, int]]) -> list[tuple[Header, i
 
 
 def _step(name: Path, planes: list[Plane], files: list[str]) -> NDArray[np.float64]:
-    """From one slice to the next. Under a tilted gantry, that is not along their normal."""
+    """The vector from one slice to the next. Under a tilted gantry, it is not along their normal."""
     gaps = np.diff(depths(planes))
     if gaps.min() < _SAME_PLACE:
         at = int(gaps.argmin())

@@ -55,7 +55,7 @@ def mask_in(table: pd.DataFrame, row: int) -> Mask:
 
 
 def read_mask(path: str | Path, fit: str = "{}") -> Mask:
-    """`[frames, height, width]`, read-only. A colour counts as 0xRRGGBB. `fit` is a cell of the column `FIT`."""
+    """A mask `[frames, height, width]`, read-only. A colour counts as 0xRRGGBB. `fit` is a cell of `FIT`."""
     file = Path(path)
     with decoding(file):
         version = stamp(file)
@@ -63,7 +63,7 @@ def read_mask(path: str | Path, fit: str = "{}") -> Mask:
 
 
 def stretched(mask: Mask, shape: Sequence[int]) -> Mask:
-    """On another grid over the same field of view, by the nearest voxel."""
+    """The mask on another grid over the same field of view, by the nearest voxel."""
     nearest = (((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(mask.shape, shape, strict=True))
     return mask[np.ix_(*nearest)]
 

@@ -84,15 +84,15 @@ def _one_channel(path: Path, stored: NDArray[Any]) -> tuple[NDArray[Any], int]:
 
 def _segments(path: Path, layers: list[NDArray[Any]], fields: dict[str, str]) -> tuple[NDArray[Any], dict[int, str]]:
     """3D Slicer's layers as one, and each value's name. Each layer numbers its own segments from 1."""
-    places = sorted({int(re.findall(r"\d+", key)[0]) for key in fields})
+    indices = sorted({int(re.findall(r"\d+", key)[0]) for key in fields})
     # Before version 4.11 each segment had a layer of its own.
     own = [
         (
-            int(fields.get(f"Segment{place}_Layer", place if len(layers) > 1 else 0)),
-            int(fields.get(f"Segment{place}_LabelValue", 1 if len(layers) > 1 else place + 1)),
-            fields.get(f"Segment{place}_Name", ""),
+            int(fields.get(f"Segment{index}_Layer", index if len(layers) > 1 else 0)),
+            int(fields.get(f"Segment{index}_LabelValue", 1 if len(layers) > 1 else index + 1)),
+            fields.get(f"Segment{index}_Name", ""),
         )
-        for place in places
+        for index in indices
     ]
     names = {value: name for layer, value, name in own if not layer}
     values = layers[0].astype(np.int32) if len(layers) > 1 else layers[0]

@@ -17,8 +17,9 @@ class MisfitError(Exception):
 
 
 def moves(mask: Geometry, onto: Geometry, cropped: bool = False) -> Moves:
-    """By their places in the patient or, where one has none, pixel for pixel as stored. Nothing is resampled.
+    """The swaps, flips and shifts that lay a mask on its input. Nothing is resampled.
 
+    They follow from both positions in the patient. Where one has none, the two match pixel for pixel as stored.
     `cropped` says that the mask's own program is known to cut masks to their extent.
     """
     if not mask.grid and not (mask.stored.placed and onto.stored.placed):
@@ -54,11 +55,11 @@ def moves(mask: Geometry, onto: Geometry, cropped: bool = False) -> Moves:
 def moved(mask: NDArray[np.integer], by: Moves, shape: tuple[int, ...]) -> NDArray[np.integer]:
     """The mask on its input's frames, which have this `shape`."""
     own = np.nonzero(mask)
-    places = by[:3, :3] @ np.array(own) + by[:3, 3:]
-    if ((places < 0) | (places >= np.array(shape)[:, None])).any():
+    indices = by[:3, :3] @ np.array(own) + by[:3, 3:]
+    if ((indices < 0) | (indices >= np.array(shape)[:, None])).any():
         raise MisfitError("its outlines reach beyond the scan, which has another shape or origin. Check the pairing.")
     placed = np.zeros(shape, mask.dtype)
-    placed[*places] = mask[own]
+    placed[*indices] = mask[own]
     return placed
 
 

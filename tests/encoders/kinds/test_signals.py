@@ -170,6 +170,7 @@ def test_a_model_of_strips_doubts_recordings_of_other_lengths():
     asked = predictor.read([recording(9, 2, 10), recording(9, 2, 60), waves("usual", 9, seconds=1)])
     usual, longer, shorter = predictor.learner.encoder.doubts(asked)
     assert (usual, longer[:26], shorter[:23]) == ("", "It lasts 60 s, much longer", "It lasts 1 s, much less")
+    assert predictor.unusual(asked).tolist() == [False, True, True]
 
 
 def test_a_model_of_cut_beats_refuses_a_continuous_record():
