@@ -13,7 +13,8 @@ from metamed.backbones import runtime
 from metamed.backbones.base import queued
 from metamed.backbones.recipes import Recipe
 from metamed.backbones.runtime import Reader
-from metamed.core.modules import Frozen, device_of
+from metamed.core.modules import device_of
+from metamed.nn.frozen import Frozen
 from tasksets.common.errors import InputError
 
 PRECISIONS = {"float32": None, "float16": torch.float16, "bfloat16": torch.bfloat16, "int8": None}

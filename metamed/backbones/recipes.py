@@ -89,7 +89,7 @@ class Recipe:
     def create(self, weights: Path | None = None) -> nn.Module:
         """The network, with random weights if none are given. This uses no connection."""
         try:
-            with _PrivateRandomness() if weights else nullcontext():
+            with PrivateRandomness() if weights else nullcontext():
                 return library(self.design.library).create(self.design, self.size, weights)
         except InputError:
             raise
@@ -103,7 +103,7 @@ class Recipe:
 
     def unloaded(self) -> nn.Module:
         """The network, to load saved weights into. Building it leaves the global generators alone."""
-        with _PrivateRandomness():
+        with PrivateRandomness():
             return self.create()
 
     def dumps(self) -> str:
@@ -116,7 +116,7 @@ class Recipe:
         return cls(Design(*fields["design"]), fields["size"], fields["reading"], tuple(map(tuple, fields["shapes"])))
 
 
-class _PrivateRandomness(TorchFunctionMode):
+class PrivateRandomness(TorchFunctionMode):
     """Within it, this thread initialises weights from a generator of its own. Layers take none as an argument."""
 
     def __init__(self) -> None:

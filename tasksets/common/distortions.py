@@ -20,6 +20,7 @@ class Distortion(NamedTuple):
         shift: The largest move, as a proportion of the side.
         light: The largest relative change of brightness and of contrast.
         colour: That of saturation; each channel's own gain changes by a quarter of it.
+        right_angles: Turn by quarter turns alone, which blur nothing.
     """
 
     mirror: bool
@@ -28,6 +29,7 @@ class Distortion(NamedTuple):
     shift: float
     light: float
     colour: float
+    right_angles: bool = False
 
 
 Recipe = Distortion
@@ -41,6 +43,14 @@ RECIPES = {
     "radiograph": Distortion(False, 10, (1.0, 1.4), 0.1, 0.3, 0.0),
     "drawing": Distortion(False, 15, (0.8, 1.2), 0.12, 0.0, 0.0),
     None: Distortion(False, 10, (1.0, 1.2), 0.06, 0.2, 0.0),
+}
+# For episodes of labelled classes. A network that trains on a few of those from scratch loses by the stronger ones.
+MILD = {
+    "dermoscopy": Distortion(True, 180, (1.08, 1.25), 0.04, 0.2, 0.1, right_angles=True),
+    "microscopy": Distortion(True, 180, (1.04, 1.1), 0.02, 0.15, 0.3, right_angles=True),
+    "fundus": Distortion(True, 15, (0.95, 1.1), 0.02, 0.2, 0.1),
+    "radiograph": Distortion(False, 7, (0.95, 1.15), 0.05, 0.15, 0.0),
+    "drawing": Distortion(False, 10, (0.9, 1.1), 0.08, 0.0, 0.0),
 }
 
 
@@ -59,6 +69,8 @@ def clamped_like(originals: Tensor, changed: Tensor) -> Tensor:
 
 def _moved(pictures: Tensor, limits: Distortion, signed: Tensor) -> Tensor:
     side, turn, zoom, aspect, across, down = signed.T
+    if limits.right_angles:
+        turn = (2 * turn).floor() / 2
     turn = turn * math.radians(limits.degrees)
     least, most = limits.zoom
     span = 1 / (least * (most / least) ** ((zoom + 1) / 2))

@@ -19,7 +19,9 @@ except ImportError as error:
     raise InputError("This model needs transformers. Run pip install transformers.") from error
 
 _COLOURS = np.uint8([[0, 0, 0], [255, 255, 255], [200, 100, 30]])  # Two give a processor's rule, and one tests it.
+# What models call their last normalisation.
 _NORMS = ("layernorm", "post_layernorm", "norm", "rms_norm", "layer_norm", "final_layer_norm")
+_NORMS += ("vision_model.post_layernorm",)
 # Settings with these words name code or other models to download, or hold a path.
 _NEVER = ("implementation", "backbone", "auto_map", "quantization", "path", "transformers_weights")
 
@@ -47,7 +49,7 @@ class _Staged(nn.Module):
 
     def _normed(self, stage: Tensor) -> Tensor:
         """The stage after the model's last normalisation, if that is for stages of this layout and width."""
-        for name, layer in self.model.named_children():
+        for name, layer in self.model.named_modules():
             if name in self._norms and (weight := next(layer.parameters(), None)) is not None:
                 ndim, axis = (4, 1) if isinstance(layer, nn.GroupNorm) else (3, 2)
                 return layer(stage) if stage.ndim == ndim and stage.shape[axis] == len(weight) else stage

@@ -98,6 +98,10 @@ class PictureEncoder(Encoder):
     def preload(self, cohort: Cohort) -> None:
         preload(cohort, self.make_extractor())
 
+    @property
+    def baseline_name(self) -> str:
+        return "pixels" if self.keeps_inputs and self.size else super().baseline_name
+
     def baseline_vectors(self, inputs: Tensor) -> Tensor:
         """A frozen extractor's features, or else the pixels, reduced to 32 a side."""
         if not self.keeps_inputs:

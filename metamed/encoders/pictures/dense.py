@@ -143,6 +143,10 @@ class Dense(Pretrained):
     def plain_vectors(self, inputs: Tensor) -> Tensor:
         return self(inputs)
 
+    @property
+    def baseline_name(self) -> str:
+        return "frozen features"
+
     def baseline_vectors(self, inputs: Tensor) -> Tensor:
         return self(inputs)
 
