@@ -8,7 +8,9 @@ import dicom_files
 import numpy as np
 import pandas as pd
 import requests
+from starlette.responses import Response
 
+import metamed as mm
 from metamed.cli.serving import listening
 from metamed.serving.app import create_app, server_for
 
@@ -39,10 +41,33 @@ class Client(requests.Session):
         return super().request(method, self.address + url, **options | {"timeout": 60})
 
 
+def diseases(folder, count=30):
+    """A predictor of synthetic diseases, each described by three signs of its own and one that all have."""
+    names = ["Short stature", *(f"Sign {number}" for number in range(3 * count))]
+    ids = [f"HP:{number:07}" for number in range(2, len(names) + 2)]
+    terms = (f"[Term]\nid: {term}\nname: {name}\nis_a: HP:0000001\n" for term, name in zip(ids, names, strict=True))
+    (folder / "hp.obo").write_text("\n".join(["[Term]\nid: HP:0000001\nname: All\n", *terms]))
+    signs = ["|".join([ids[0], *ids[1 + 3 * number : 4 + 3 * number]]) for number in range(count)]
+    frame = pd.DataFrame({"label": [f"Disease {number}" for number in range(count)], "terms": signs})
+    described = mm.Cohort.read(frame, ontology=folder / "hp.obo")
+    return mm.adapt(described.take([]), descriptions=described)
+
+
+def below(prefix, app):
+    """A proxy that passes on the paths below a prefix, without it, and knows no others."""
+
+    async def proxy(scope, receive, send):
+        if not scope["path"].startswith(f"{prefix}/"):
+            return await Response(status_code=404)(scope, receive, send)
+        await app(scope | {"path": scope["path"].removeprefix(prefix)}, receive, send)
+
+    return proxy
+
+
 @contextmanager
-def served(predictor, labelling=None, purpose="A test.", **options):
-    server = server_for(create_app(predictor, TOKEN, {"Purpose": purpose}, labelling, **options))
-    with listening("127.0.0.1", 0) as bound, Client(f"http://127.0.0.1:{bound.getsockname()[1]}") as client:
+def served(predictor, labelling=None, purpose="A test.", prefix="", port=0, **options):
+    server = server_for(below(prefix, create_app(predictor, TOKEN, {"Purpose": purpose}, labelling, **options)))
+    with listening("127.0.0.1", port) as bound, Client(f"http://127.0.0.1:{bound.getsockname()[1]}{prefix}") as client:
         (thread := Thread(target=server.run, args=([bound],))).start()
         try:
             yield client
@@ -61,10 +86,10 @@ def hospital(monkeypatch):
     cases = pd.DataFrame({"Accession number": names[:6], "Diagnosis": ["sarcoidosis", "normal"] * 3})
     cases.to_excel("cases.xlsx", index=False)
 
-    def create(predictor, token, summary, labelling, *more):
+    def create(predictor, token, summary, labelling, **more):
         if labelling:
             labelling.label(labelling.state()["queue"][0], "normal")
-        return create_app(predictor, token, summary, labelling, *more)
+        return create_app(predictor, token, summary, labelling, **more)
 
     monkeypatch.setattr("metamed.serving.app.create_app", create)
     monkeypatch.setattr("metamed.cli.serving.listening", lambda host, _: listening(host, 0))

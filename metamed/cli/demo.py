@@ -1,5 +1,6 @@
 """The whole job, on synthetic pictures."""
 
+import base64
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,8 @@ def run_demo(folder: Path, steps: int, seed: int, device: str | None) -> tuple[m
     report = mm.evaluate(rare, learner, shots=(1, 5), count=50, seed=seed)
     report.save(folder / "report.html")
     print(report)
+    print("The gap between the two logistic regressions is what the encoder adds.")
+    print("The gain over the second is what the learner adds.")
 
     print("\n4. Adapting to two patients of each rare class, and labelling the other patients.")
     table = rare.table
@@ -45,7 +48,16 @@ def run_demo(folder: Path, steps: int, seed: int, device: str | None) -> tuple[m
     predictor = mm.adapt(rare.take(shown), learner)
     predictor.save(folder / PREDICTOR, purpose="A demonstration on synthetic lesions, which resemble no real disease")
     others = rare.take(~shown)
-    right = np.array(mm.load(folder / PREDICTOR, device=device).predict(others)) == others.table.label
+    right = np.array(mm.load(folder / PREDICTOR, mm.Predictor, device=device).predict(others)) == others.table.label
     print(f"{right.sum()} of {len(right)} are right.\n\nOpen {folder / 'report.html'}, or try:")
     print(f"  metamed predict {folder / PREDICTOR} {folder / 'data' / others.table.path[0]}")
     return predictor, others
+
+
+def sample_pictures(cases: mm.Cohort, folder: Path) -> list[dict[str, str]]:
+    """Two pictures of each class for the page to offer, each named after its class."""
+    samples = []
+    for case in cases.table.drop_duplicates("patient").groupby("label").head(2).itertuples():
+        content = base64.b64encode((folder / "data" / case.path).read_bytes()).decode()
+        samples.append({"name": f"{case.label}.png", "address": f"data:image/png;base64,{content}"})
+    return samples

@@ -8,7 +8,7 @@ from metamed import storage
 from metamed.analysis import summary
 from metamed.core.output import PathLike
 from metamed.pretraining import outcome
-from metamed.storage.companion import companion_of, read_model
+from metamed.storage.companion import Companion, ModelFile, companion_of, read_model
 from metamed.targets import TARGETS
 from metamed.training.outcome import kept_step
 
@@ -81,7 +81,7 @@ def _parts(stored: storage.Stored) -> dict[str, str]:
     return parts
 
 
-def _companion(stored: storage.Stored, path: PathLike) -> list[str]:
+def _companion(stored: ModelFile, path: PathLike) -> list[str]:
     values = stored.values
     unlabelled = ", and the same of the unlabelled inputs" * (values.get("support.pool") is not None)
     examples = f"each example's features or row of values, and its label{unlabelled}"
@@ -92,7 +92,9 @@ def _companion(stored: storage.Stored, path: PathLike) -> list[str]:
     if "fingerprints.hashes" in values:
         held = f"{examples}; and " * ("support.inputs" in values)
         return [f"Do not hand on {companion_of(path)}, which has {held}hashes of the patients seen."]
-    return ["Its companion file is not here, so it cannot be updated."] * (stored.kind == "predictor")
+    if stored.kind == "predictor":
+        return [f"It cannot be updated, since {stored.companion.value}."]
+    return [f"Note that {stored.companion.value}."] * (stored.companion is not Companion.ABSENT)
 
 
 def _part(tree: dict[str, Any]) -> str:

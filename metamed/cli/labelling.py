@@ -1,19 +1,23 @@
 """Writing the sheet that an expert fills in, and saying how it is read back."""
 
+import os
 import re
 import shlex
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from metamed.adaptation.predictor import Predictor
-from metamed.core.output import check_writable, csv_text, replacing
+from metamed.cli.outputs import about_patients
+from metamed.core.output import check_writable, csv_text
 from metamed.learners.base import Learner
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.options import Options
+from tasksets.reading.cohorts import read_labelled
 from tasksets.reading.inputs import read_inputs
 from tasksets.reading.labelling_sheets import ID, LabellingSheets
 from tasksets.sheets.sheet import is_sheet, read_sheet
@@ -35,7 +39,7 @@ def sheets_of(cases: Cohort, model: Learner | Predictor | str) -> LabellingSheet
 
 
 def write_sheet(frame: pd.DataFrame, out: Path) -> None:
-    with replacing(out) as scratch:
+    with about_patients(out) as scratch:
         if out.suffix.lower() == ".csv":
             scratch.write_text(csv_text(frame), "utf-8-sig")  # Without the mark, Excel garbles accents.
         else:
@@ -76,10 +80,36 @@ def next_command(words: list[str], options: dict[str, Any], model: Path) -> str:
 def read_examples(source: str, pool: Cohort, reading: dict[str, Any]) -> Cohort:
     """Cases of the pool's kind, with any labels that they have. They may be on a sheet that was written of it."""
     path = Path(source).expanduser()
-    header = read_sheet(path, Options(), [ID]).cells.columns if is_sheet(path) and "encoding" not in reading else []
-    if ID in header:
-        reading = pool.source.sheet_options(header)
+    if ID in (cells := _cells(path, reading)):
+        reading = pool.source.sheet_options(list(cells))
     elif path.is_file() and not is_sheet(path) and path.suffix != ".npz":
         return read_inputs(source, pool.schema)
     found = Cohort.read(source, **reading)
     return Cohort(found.table, found.source.take(found.rows).conformed(pool.schema), found.reading)
+
+
+def read_further(source: str, predictor: Predictor, reading: dict[str, Any]) -> Cohort:
+    """Labelled cases for a predictor. If they are on a labelling sheet, their folder may have been renamed since."""
+    schema, cells = predictor.learner.encoder.schema, _cells(Path(source).expanduser(), reading)
+    if ID in cells and "path" in cells and "files" not in reading:
+        for folder in _renamed_folders([Path(path) for path in cells["path"].dropna()]):
+            cases = read_labelled(source, schema, **reading, files=folder)
+            # An id is a digest of its file's content, so another folder with the same names is not mistaken for it.
+            if LabellingSheets(cases.without_labels()).frame(np.arange(len(cases)))[ID].tolist() == cells[ID].tolist():
+                return cases
+    return read_labelled(source, schema, **reading)
+
+
+def _renamed_folders(files: list[Path]) -> list[Path]:
+    """Where a folder above the files is gone, those beside it that hold files of the same names."""
+    gone = next((each for each in reversed(files[0].parents) if not each.exists()), None) if files else None
+    if gone is None or not gone.is_absolute() or not all(file.is_relative_to(gone) for file in files):
+        return []
+    beside = sorted(gone.parent.iterdir())
+    return [each for each in beside if all(os.path.exists(each / file.relative_to(gone)) for file in files)]  # noqa: PTH110
+
+
+def _cells(path: Path, reading: dict[str, Any]) -> pd.DataFrame:
+    """Those of what may be a labelling sheet, which is always UTF-8."""
+    might_be = is_sheet(path) and not {"encoding", "sheet"} & set(reading)
+    return read_sheet(path, Options(), [ID]).cells if might_be else pd.DataFrame()

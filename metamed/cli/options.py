@@ -25,6 +25,13 @@ Plugins = Annotated[
     list[Path] | None, Option("--plugin", help="A Python file of your own learners, encoders or inputs.")
 ]
 Shares = Annotated[list[str] | None, Option(help="CLASS=SHARE, such as df=0.02. May be repeated.")]
+Sensitivity = Annotated[
+    list[str] | None, Option(metavar="CLASS=SHARE", help="Find this share of a class's cases, such as mel=0.9.")
+]
+Threshold = Annotated[list[str] | None, Option(metavar="CLASS=P", help="Answer with a class from this probability.")]
+Genes = Annotated[
+    Path | None, Option(metavar="FILE", help="HPO's genes_to_disease.txt, by which genes narrow a ranking.")
+]
 
 _READING = {
     "kind": "The kind of input, where the columns leave it open: picture, table, signal, text, slide and so on.",
@@ -74,6 +81,12 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     wrapped.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapped.__annotations__ = {each.name: each.annotation for each in parameters}
     return wrapped
+
+
+def refuse(cause: str, remedy: str = "Leave it out", /, **given: object) -> None:
+    """Refuse the first of these options that was given, since it would do nothing."""
+    for name in (name for name, value in given.items() if value):
+        raise InputError(f"--{name.replace('_', '-')} {cause}. {remedy}.")
 
 
 def split_commas(values: list[str] | None, whole: tuple[str, ...] = ()) -> list[str]:

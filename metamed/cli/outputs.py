@@ -1,18 +1,20 @@
-"""Refusing an output that would destroy work."""
+"""Refusing an output that would destroy work, and writing one that is about patients."""
 
 import csv
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from metamed.core.output import check_writable
+import metamed as mm
+from metamed.core.output import check_writable, replacing_all
 from metamed.evaluation.report.latex import MARK
 from metamed.storage import kind_of
-from tasksets.common.errors import InputError
+from tasksets.common.errors import InputError, listed
 
 _OWN_COLUMN = re.compile(
-    r"inputs?|instance|x|y|size|start|end|patient|question|prediction|probability|unusual|doubt|possible"
-    r"|assumed prevalence|low|high|nearest examples|(p|score)\(.*\)|rank \d+.*|(millilitres|pixels) of \d+"
+    r"inputs?|instance|x|y|size|start|end|patient|question|prediction|probability|unusual|possible"
+    r"|assumed prevalence|low|high|nearest examples|doubt|error|(p|score)\(.*\)|rank \d+.*|(millilitres|pixels) of .+"
 )
 # How a report starts as CSV, JSON, HTML and LaTeX. A paper that only mentions metamed is someone's work.
 _REPORT = re.compile(
@@ -57,3 +59,30 @@ def check_output(out: Path, *inputs: object, replaces: str | None = None) -> Non
     if out.stat().st_size and not (replaces and _REPLACEABLE[replaces](out)):
         what = f"a {kind}" if (kind := kind_of(out)) else "something else than this command writes"
         raise InputError(f"{out} holds {what}, which would be lost. Choose another name, or delete it first.")
+
+
+def check_same_task(out: Path, new: mm.Predictor, examples: mm.Cohort) -> None:
+    """Refuse to replace a predictor, unless the new one is a later version of it.
+
+    That has the same label, inputs and classes, or more classes, and some of its `examples` were the old one's too.
+    """
+    if kind_of(out) != "predictor":
+        return
+    old = mm.load(out, mm.Predictor, device="cpu")
+    same_task = (old.label_type, old.label_name) == (new.label_type, new.label_name)
+    schemas = (each.learner.encoder.schema for each in (old, new))
+    same_inputs = len({schema and schema.layers[-1].kind for schema in schemas}) == 1  # In bags or not.
+    seen = old.fingerprints
+    same_cases = seen.shared(examples) or seen.probably_saw(examples) if len(examples) else not len(seen.hashes)
+    if not (same_task and same_inputs and same_cases and set(old.classes) <= set(new.classes)):
+        raise InputError(
+            f"{out} holds a predictor of another task or of other cases ({listed(old.classes, 3)}), which would be "
+            "lost. Choose another name, or delete it first."
+        )
+
+
+@contextmanager
+def about_patients(out: Path) -> Iterator[Path]:
+    """A scratch file that takes the place of `out`. A new file is its owner's alone, as its source may be."""
+    with replacing_all([out], private=[] if out.exists() else [out]) as (scratch,):
+        yield scratch

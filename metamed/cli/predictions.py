@@ -1,6 +1,8 @@
 """A predictor's answers as a table, and its summary as text."""
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +11,20 @@ import pandas as pd
 
 from metamed.adaptation import presentation
 from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.predictors import ClassPredictor, MaskPredictor
 from metamed.learners.base import Learner
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted, listed
-from tasksets.reading.inputs import read_inputs
+from tasksets.common.formats import files_under
+from tasksets.reading.inputs import OF_LABELLED, read_inputs
 
 _FEWEST_FOR_DRIFT = 10
-_OF_LABELLED = ("label", "label_type", "features", "categories", "mask", "raters", "time")
+_READ_AT_ONCE = (".txt", ".json")  # Notes and phenopackets. Other files are opened only when they are scored.
 
 
 def for_inputs(reading: dict[str, Any]) -> dict[str, Any]:
-    """The reading options that apply to unlabelled inputs, whose features the predictor names."""
-    return {name: value for name, value in reading.items() if name not in _OF_LABELLED}
+    """Of options that serve labelled examples too, those that apply to unlabelled inputs."""
+    return {name: value for name, value in reading.items() if name not in OF_LABELLED}
 
 
 def read_like(examples: Cohort, learner: Learner | str, source: str, reading: dict[str, Any]) -> Cohort:
@@ -29,32 +33,70 @@ def read_like(examples: Cohort, learner: Learner | str, source: str, reading: di
     return read_inputs(source, schema, **for_inputs(reading))
 
 
+def read_batch(predictor: Predictor, inputs: list[str], reading: dict[str, Any]) -> tuple[Cohort, dict[str, str]]:
+    """The inputs, and by file the error of each note or phenopacket that had to be left out."""
+    try:
+        return predictor.read(inputs, **reading), {}
+    except InputError:
+        files = [str(file) for path in map(Path, inputs) for file in (files_under(path) if path.is_dir() else [path])]
+        if not all(Path(each).is_dir() or each.lower().endswith(_READ_AT_ONCE) for each in inputs):
+            raise
+        files = [file for file in files if file.lower().endswith(_READ_AT_ONCE)]
+        errors = _errors(lambda file: predictor.read([Path(file)], **reading), files)
+        if len(errors) in (0, len(files)):
+            raise
+        return predictor.read([Path(file) for file in files if file not in errors], **reading), errors
+
+
 def table(
-    predictor: Predictor,
-    cohort: Cohort,
-    coverage: float,
-    folder: Path,
-    top: int | None,
-    support: Cohort | None,
-    least: dict[str, float],
-    per_patient: bool,
+    predictor: Predictor, cohort: Cohort, columns: presentation.Columns, support: Cohort | None
+) -> tuple[pd.DataFrame, Cohort]:
+    """A row for each input, and the inputs that were answered. A bad file's row has its `error`."""
+    if isinstance(predictor, MaskPredictor):  # Masks are written as they are made, so a batch is not tried twice.
+        errors = _errors(lambda row: cohort.source.load(cohort.rows[row]), range(len(cohort)))
+    else:
+        try:
+            return _answers(predictor, cohort, columns, support), cohort
+        except InputError:
+            if not cohort.schema.takes_files:  # A sheet's fault is the whole sheet's.
+                raise
+        errors = _errors(lambda row: predictor.predict(cohort.take([row])), range(len(cohort)))
+    if len(errors) == len(cohort):
+        raise InputError("\n".join(dict.fromkeys(errors.values())))
+    good = np.setdiff1d(range(len(cohort)), list(errors))
+    answers = _answers(predictor, cohort.take(good), columns, support)
+    if errors:
+        failed = pd.DataFrame(cohort.identifiers()).loc[list(errors)].assign(error=errors.values())
+        in_place = answers.set_axis(range(-len(answers), 0) if columns.per_patient else good)
+        answers = pd.concat([in_place, failed]).sort_index()
+    return answers, cohort.take(good)
+
+
+def _errors(attempt: Callable[[Any], object], items: Iterable[Any]) -> dict[Any, str]:
+    errors = {}
+    for item in items:
+        try:
+            attempt(item)
+        except InputError as error:
+            errors[item] = str(error)
+    return errors
+
+
+def _answers(
+    predictor: Predictor, cohort: Cohort, columns: presentation.Columns, support: Cohort | None
 ) -> pd.DataFrame:
-    """A row for each input, which is scored once. Answers that fit no cell, such as masks, go into `folder`."""
-    asked = presentation.Columns(coverage, threshold=least or None, per_patient=per_patient, top=top, folder=folder)
-    answers, columns = presentation.table(predictor, cohort, asked), dict[str, Any]()
-    if per_patient:
-        return answers
+    answers = presentation.table(predictor, cohort, replace(columns, names=_names(cohort)))
     if support is not None:
         near = predictor.nearest(cohort, support)
         shown = _names(support).astype(str).iloc[near.row].to_numpy() + " (" + near.label.fillna("unlabelled") + ")"
-        columns["nearest examples"] = shown.groupby(near.input).agg("|".join)
-    return pd.concat([pd.DataFrame(cohort.identifiers()), answers, pd.DataFrame(columns)], axis="columns")
+        answers["nearest examples"] = shown.groupby(near.input).agg("|".join)
+    return answers if columns.per_patient else pd.DataFrame(cohort.identifiers()).join(answers)
 
 
 def cautions(predictor: Predictor, cohort: Cohort, table: pd.DataFrame, least: dict[str, float]) -> list[str]:
     """What the reader of a table of predictions should know."""
     lines = [f'"{name}" is the answer from a probability of {value:.4g}.' for name, value in least.items()]
-    if flagged := sum(table.get("unusual", ())):
+    if flagged := list(table.get("unusual", ())).count(True):
         lines.append(f"Unlike the examples and the training data, so not to be trusted: {counted(flagged, 'row')}.")
     if len(cohort) >= _FEWEST_FOR_DRIFT:
         with suppress(InputError):  # Not every predictor has examples enough for the test.
@@ -73,7 +115,7 @@ def instances(predictor: Predictor, cohort: Cohort) -> pd.DataFrame:
 def summary(predictor: Predictor, given: Cohort) -> str:
     """What a predictor made of its examples. The last ones were `given`, and are named if they look mislabelled."""
     places = np.flatnonzero(given.column("label").notna())
-    if not hasattr(predictor, "review") or not len(places):
+    if not isinstance(predictor, ClassPredictor) or not len(places):
         outputs = f" It answers with {listed(predictor.classes)}." * (len(predictor.classes) > 1)
         return f"Adapted to {counted(len(places), 'example')}.{outputs}"
     review, earlier = predictor.review(), sum(predictor.shots.values()) - len(places)

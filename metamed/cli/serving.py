@@ -7,6 +7,7 @@ import socket
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from metamed.adaptation.predictor import Predictor
@@ -36,18 +37,16 @@ def serve(
     bound: socket.socket,
     pool: Cohort | None = None,
     labels: Path | None = None,
-    megabytes: float = 200,
+    **options: Any,
 ) -> None:
-    """Until it is interrupted. `file` is where the predictor is saved."""
+    """Serve until interrupted. `file` is where the predictor is saved, and `options` go to `create_app`."""
     from metamed.serving.app import create_app, server_for
     from metamed.serving.labelling import Labelling
 
-    token, labels = (
-        os.environ.get("METAMED_TOKEN") or secrets.token_urlsafe(24),
-        labels or file.with_name(f"{file.stem}-labels.csv"),
-    )
+    token = os.environ.get("METAMED_TOKEN") or secrets.token_urlsafe(24)
+    labels = labels or file.with_name(f"{file.stem}-labels.csv")
     labelling = Labelling(predictor, pool, labels) if pool else None
-    app = create_app(predictor, token, summary_of(file), labelling, megabytes)
+    app = create_app(predictor, token, summary_of(file), labelling, **options)
     host, port = bound.getsockname()[:2]
     if labelling:
         print(f"Labels go to {labels}.")
@@ -60,3 +59,5 @@ def serve(
     print(f"  http://{f'[{host}]' if ':' in host else host}:{port}/#token={quote(token, safe='')}", flush=True)
     with suppress(KeyboardInterrupt):
         server_for(app).run([bound])
+    if labelling:
+        labelling.sheet.close()

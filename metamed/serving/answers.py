@@ -1,78 +1,105 @@
-"""A predictor's answers, as JSON."""
+"""A predictor's answers to one request, as JSON."""
 
 import base64
-import io
-import json
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-from PIL import Image
-
 from metamed.adaptation import presentation
 from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.predictors import MaskPredictor
 from metamed.analysis.heat_maps import overlaid
 from metamed.backbones.cache import FEATURES
+from metamed.encoders.pictures.base import PictureEncoder
 from metamed.serving import uploads
-from metamed.serving.uploads import Row, Upload
+from metamed.serving.guard import MOST_TEXT_BYTES
+from metamed.serving.uploads import MOST_INPUTS, LimitError, Row, Upload
+from metamed.serving.viewer import as_address, outlined
+from metamed.targets.outlines import as_frames
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
+from tasksets.inputs.nested.bags import BagSchema
 
 Answer = dict[str, Any]
-_MOST_CLASSES, _MOST_EXPLAINED = 20, 20
+_MOST_EXPLAINED = 20
 
 
-@dataclass(frozen=True)
+@dataclass
 class Asking:
-    """One request. Each input is answered as if it had come alone, and a bad one gets an `error` of its own."""
+    """One request. A bad file or row gets an `error` of its own, and the others are answered.
+
+    Attributes:
+        only: The index of the one answer to give, of a file that holds several inputs.
+        notes: How the inputs were read, in sentences.
+    """
 
     predictor: Predictor
-    coverage: float
+    columns: presentation.Columns
     explain: bool
     together: bool
+    only: int | None
+    notes: list[str] = field(default_factory=list)
+    _count: int = 0
 
     def answers(self, files: Sequence[Upload], rows: Sequence[Row]) -> list[Answer]:
+        schema = uploads.schema_of(self.predictor)
+        if rows[0] and files and not (schema.takes_files and schema.fields):
+            raise InputError("This predictor takes no fields beside a file. Leave out the part called row.")
+        if self.together and not (schema.takes_files or isinstance(schema, BagSchema)):
+            raise InputError(f"Each {schema.noun} is an input of its own. Leave out together=true.")
+        if isinstance(schema, BagSchema) and not (files or self.together):
+            raise InputError("This predictor takes bags. Send the rows of one, with together=true.")
         if not files:
-            return self._of_rows(rows, [f"row {number + 1}" for number in range(len(rows))])
+            return self._of_rows(rows)
         cases = [files] if self.together else [[file] for file in files]
         self._check_count(len(cases))
-        row = rows[0] if rows else {}
-        return [each for case in cases for each in self._safely(case[0].name, partial(self._of_files, case, row))]
+        if sum(file.unpacked_size() for file in files) > MOST_TEXT_BYTES:
+            raise LimitError(f"The workbooks hold over {MOST_TEXT_BYTES / 1e6:g} MB when unpacked. Send fewer rows.")
+        return [each for case in cases for each in self._safely(case[0].name, partial(self._of_files, case, rows[0]))]
 
     def _check_count(self, count: int) -> None:
-        if self.explain and count > _MOST_EXPLAINED:
-            raise InputError(f"Up to {_MOST_EXPLAINED} inputs are explained at a time. Send fewer.")
+        if count > (most := _MOST_EXPLAINED if self.explain else MOST_INPUTS):
+            raise LimitError(f"This request may have {most:,} inputs, over all of its files. Send fewer.")
 
     def _of_files(self, files: Sequence[Upload], row: Row, folder: Path) -> list[Answer]:
-        path, name = uploads.saved(files, folder), files[0].name
-        if (rows := uploads.rows_in(uploads.schema_of(self.predictor), path)) is None:
-            name += f" and {len(files) - 1:,} more" * (len(files) > 1)
-            return self._of_cohort(uploads.read_files(self.predictor, path, row), [name], folder)
-        if self.together or len(rows) == 1:
-            return self._of_rows(rows, [name])
-        found = self._of_rows(rows, [f"{name}, row {number + 1}" for number in range(len(rows))])
-        return [each | {"row": values} for each, values in zip(found, records(pd.DataFrame(rows)), strict=True)]
+        cohort = uploads.read_files(self.predictor, uploads.saved(files, folder), row, self.together)
+        name = files[0].name + f" and {len(files) - 1:,} more" * (len(files) > 1)
+        parts = cohort.identifiers()["input"]
+        names = [f"{name}, row {part}" if isinstance(part, int) else uploads.reworded(part, folder) for part in parts]
+        return self._of_cohort(cohort, names if len(names) > 1 else [name], folder)
 
-    def _of_rows(self, rows: Sequence[Row], names: list[str]) -> list[Answer]:
-        def answer(folder: Path) -> list[Answer]:
-            return self._of_cohort(uploads.read_rows(self.predictor, rows, self.together), names, folder)
+    def _of_rows(self, rows: Sequence[Row]) -> list[Answer]:
+        """The rows that can be read are scored as one batch, so that their units are checked as a sheet's are."""
 
+        def answer(names: list[str], folder: Path) -> list[Answer]:
+            return self._of_cohort(
+                uploads.read_rows(self.predictor, [named[name] for name in names], self.together), names, folder
+            )
+
+        def check(name: str, _: Path) -> list[Answer]:
+            self.predictor.scorer.encoder.prepare(uploads.read_rows(self.predictor, [named[name]], False))
+            return []
+
+        named = {f"row {number}": row for number, row in enumerate(rows, start=1)}
         self._check_count(1 if self.together else len(rows))
-        found = self._safely(names[0], answer)
-        if self.together or len(rows) in (1, len(found)):
+        found = self._safely("row 1", partial(answer, list(named)))
+        if self.together or self.only is not None or len(found) == len(rows):
             return found
-        half = len(rows) // 2  # Rows are quicker together, so the bad ones are found by halving.
-        return self._of_rows(rows[:half], names[:half]) + self._of_rows(rows[half:], names[half:])
+        errors = {name: each for name in named for each in self._safely(name, partial(check, name))}
+        if errors and (good := [name for name in named if name not in errors]):
+            self._count, found = 0, self._safely(good[0], partial(answer, good))
+        answers = {each["input"]: each for each in found} | errors
+        return [answers.get(name, found[0] | {"input": name}) for name in named]  # A batch's refusal is each row's.
 
     def _safely(self, name: str, answer: Callable[[Path], list[Answer]]) -> list[Answer]:
         with uploads.scratch() as folder, FEATURES.apart():
             try:
                 return answer(folder)
+            except LimitError:
+                raise
             except InputError as error:
                 return [{"input": name, "error": uploads.reworded(str(error), folder)}]
             except Exception as error:  # Its message might quote the request, which no log may hold.
@@ -80,44 +107,51 @@ class Asking:
                 return [{"input": name, "error": f"It could not be answered ({type(error).__name__})."}]
 
     def _of_cohort(self, cohort: Cohort, names: list[str], folder: Path) -> list[Answer]:
-        predictor, written = self.predictor, folder / "answers"
-        if len(names) != len(cohort):
-            own = [uploads.reworded(str(each), folder) for each in cohort.identifiers()["input"]]
-            names = names[:1] if len(cohort) == 1 else own
-        found = presentation.records(
-            predictor, cohort, presentation.Columns(self.coverage, folder=written, names=names)
-        )
-        found = records(pd.DataFrame(found).drop(columns="mask", errors="ignore"))
-        answers = [{"input": name} | each for name, each in zip(names, found, strict=True)]
-        for row in np.flatnonzero(cohort.source.blank(cohort.rows)).tolist():
-            answers[row] = {"input": names[row], "error": "It holds nothing to go on. Fill it in."}
-        for answer in answers if written.exists() else ():  # Such as masks.
-            file = Path(answer["prediction"])
-            answer |= {"prediction": file.name, "file": base64.b64encode(file.read_bytes()).decode()}
+        if self.only is not None:
+            if self.only >= len(cohort):
+                raise InputError(f"only={self.only} is past the last input, which has the index {len(cohort) - 1}.")
+            cohort, names = cohort.take([self.only]), [names[self.only]]
+        self._count += len(cohort)
+        self._check_count(self._count)
+        self.notes += [uploads.reworded(note, folder) for note in cohort.reading.notes]
+        columns = self.columns
+        if not (columns.among or cohort.has_column("genes")):  # With no panel, the table of genes has no use.
+            columns = replace(columns, genes=None)
+        if isinstance(self.predictor, MaskPredictor):
+            columns = replace(columns, folder=folder / "answers", names=names)
+        answers, patients = presentation.records(self.predictor, cohort, columns), cohort.known("patient").dropna()
         for row, answer in enumerate(answers):
-            if self.explain and "error" not in answer:
-                try:
-                    answer["explanation"] = _explained(predictor, cohort.take([row]))
-                except InputError as error:
-                    answer["explanation"] = {"error": uploads.reworded(str(error), folder)}
+            answers[row] = {"input": names[row]} | self._completed(answer, cohort.take([row]), folder)
+            if row in patients:
+                answers[row]["patient"] = patients[row]
         return answers
+
+    def _completed(self, answer: Answer, sample: Cohort, folder: Path) -> Answer:
+        if sample.source.blank(sample.rows)[0]:
+            return {"error": "It holds nothing to go on. Fill it in."}
+        if "ranking" in answer:
+            answer["ranking"] = [line._asdict() | vars(line) for line in answer["ranking"]]
+        if "possible" in answer:
+            answer["ruled_out"] = len(self.predictor.classes) - len(answer["possible"])
+        if "mask" in answer:
+            answer |= _of_mask(self.predictor, sample, answer.pop("mask"), Path(answer["prediction"]))
+        if self.explain:
+            try:
+                answer["explanation"] = _explained(self.predictor, sample)
+            except InputError as error:
+                answer["explanation"] = {"error": uploads.reworded(str(error), folder)}
+        return answer
+
+
+def _of_mask(predictor: Predictor, sample: Cohort, mask: Any, file: Path) -> Answer:
+    window = encoder.window if isinstance(encoder := predictor.scorer.encoder, PictureEncoder) else None
+    frames = sample.source.as_pictures().frames(sample.rows[0], window)
+    content = base64.b64encode(file.read_bytes()).decode()
+    return {"prediction": file.name, "file": content, "outline": as_address(outlined(frames, as_frames(mask)))}
 
 
 def _explained(predictor: Predictor, sample: Cohort) -> Answer:
     (found,) = predictor.explain(sample)
     parts = [{"name": name, "weight": round(weight, 4)} for name, weight in found.strongest().items()]
     pictures = dict(zip(("picture", "heat_map"), map(as_address, overlaid(found) or ()), strict=False))
-    leaders = predictor.rank(sample, 3)[0] if hasattr(predictor, "rank") else []
-    signs = [{"label": each.label, "sign": each.look_for} for each in leaders if each.look_for]
-    return {"label": found.label, "parts": parts, "look_for": signs} | pictures
-
-
-def records(frame: pd.DataFrame) -> list[Answer]:
-    """With null for what is missing or infinite."""
-    return json.loads(frame.to_json(orient="records", date_format="iso"))
-
-
-def as_address(image: Image.Image) -> str:
-    """A `data:` address, which a page shows with no further request."""
-    image.save(file := io.BytesIO(), "JPEG", quality=92, subsampling=0)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+    return {"label": found.label, "parts": parts} | pictures

@@ -1,34 +1,38 @@
 """The server's routes."""
 
-from collections.abc import Callable, Mapping
+import secrets
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from importlib.resources import files
+from pathlib import Path
 from typing import Annotated, Any
 
 import uvicorn
 from anyio import CapacityLimiter, to_thread
-from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Query, Request
+from fastapi import APIRouter, Body, Depends, FastAPI, Header, HTTPException, Query, Request
 from fastapi.responses import JSONResponse, Response
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic_core import to_json
+from starlette.requests import ClientDisconnect
 
+from metamed.adaptation import presentation
 from metamed.adaptation.predictor import Predictor
-from metamed.adaptation.presentation import assumption
+from metamed.adaptation.predictors import ScoringPredictor
 from metamed.analysis.summary import RESEARCH_ONLY
+from metamed.encoders.tabular import Tabular
 from metamed.serving.answers import Asking
-from metamed.serving.guard import Guard
-from metamed.serving.labelling import Labelling
+from metamed.serving.guard import MOST_TEXT_BYTES, Guard, has_files
+from metamed.serving.labelling import Labelling, UnconfirmedError
 from metamed.serving.uploads import MOST_INPUTS, Row, Upload, schema_of
 from tasksets.common.errors import InputError
+from tasksets.inputs.nested.bags import BagSchema
+from tasksets.inputs.terms import TermsSchema
 
-_PAGE = {
-    "/": ("page.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-}
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _AT_ONCE = 2  # Requests that are decoded at a time, which bounds the memory. Each uses all the cores.
-_MOST_JSON = 16_000_000
-Cells = dict[str, str | float | bool | list[str] | None]
+_MOST_FILE_BYTES = 200_000_000
+Cells = dict[str, str | int | float | bool | list[str] | None]
 
 
 class Rows(BaseModel):
@@ -46,12 +50,32 @@ class Answer(BaseModel):
     probabilities: list[dict[str, str | float]] | None = Field(None, description="The 20 likeliest labels.")
     possible: list[str] | None = Field(None, description="The classes that cannot be ruled out.")
     unusual: bool | None = Field(None, description="If true, the prediction is not to be trusted.")
+    doubt: str | None = Field(None, description="Why it is unusual, where columns or terms can be named.")
     explanation: dict[str, Any] | None = Field(None, description="The weightiest `parts`, and any `heat_map`.")
     file: str | None = Field(None, description="A predicted mask, in base 64.")
 
 
 class Answers(BaseModel):
     answers: list[Answer]
+    notes: list[str] = Field(description="How the inputs were read, and what was left out.")
+
+
+class Asked(BaseModel):
+    """The query of a request for predictions."""
+
+    model_config = ConfigDict(extra="forbid")
+    coverage: float = Field(0.9, gt=0, lt=1, description="Of the possible classes, or of an interval.")
+    top: int | None = Field(None, ge=1, le=100, description="Add a ranked differential of this length.")
+    among: list[str] = Field([], description="The only classes, or genes, to rank.")
+    explain: bool = Field(False, description="Add what speaks for each answer. It takes longer.")
+    together: bool = Field(False, description="All the files or rows are one input, such as a series or a bag.")
+    only: int | None = Field(None, ge=0, description="Of a sheet's answers, give just the one with this index.")
+
+
+class Label(BaseModel):
+    label: str | None = Field(pattern=r"\S", max_length=200, description="Null takes the case's label back.")
+    replaces: str | None = Field(None, description="The label that the case has. Any other is not replaced.")
+    new_class: bool = Field(False, description="Confirms a label that is none of the classes.")
 
 
 _FORM = {
@@ -69,51 +93,68 @@ def create_app(
     token: str,
     summary: Mapping[str, str],
     labelling: Labelling | None = None,
-    most_megabytes: float = 200,
+    most_megabytes: float | None = None,
+    samples: Sequence[Mapping[str, str]] = (),
+    genes: Path | None = None,
 ) -> FastAPI:
-    """An ASGI application. `summary` is what the page says of the model, by heading."""
-    schema, limiter = schema_of(predictor), CapacityLimiter(_AT_ONCE)
+    """An ASGI application.
+
+    Args:
+        summary: What the page says of the model, by heading.
+        most_megabytes: Of a request. By default 200, or 16 for a predictor that reads sheets.
+        samples: Pictures that the page offers to try, each with a `name` and a `data:` `address`.
+        genes: HPO's table of genes, by which a gene panel narrows a ranking.
+    """
+    schema, instance = schema_of(predictor), secrets.token_hex(8)
+    megabytes = most_megabytes or (_MOST_FILE_BYTES if schema.takes_files else MOST_TEXT_BYTES) / 1e6
+    # Explanations are slow, so they wait in a line of their own.
+    predicting, explaining = CapacityLimiter(_AT_ONCE), CapacityLimiter(1)
+
+    async def same_instance(metamed_instance: Annotated[str, Header(include_in_schema=False)] = instance) -> None:
+        if metamed_instance != instance:
+            raise HTTPException(412, "The server was restarted, and may have another predictor. Reload the page.")
+
     # The interactive descriptions would fetch their scripts from another host.
     app = FastAPI(title="metamed", version=version("metamed"), description=RESEARCH_ONLY, docs_url=None, redoc_url=None)
-    api = APIRouter(prefix="/v1", dependencies=[Depends(HTTPBearer())])
-    app.add_middleware(Guard, token, frozenset({*_PAGE, "/health", "/openapi.json"}), round(most_megabytes * 1e6))
+    api = APIRouter(prefix="/v1", dependencies=[Depends(HTTPBearer()), Depends(same_instance)])
+    app.add_middleware(Guard, token, frozenset({*_add_page(app), "/health", "/openapi.json"}), round(megabytes * 1e6))
     app.add_exception_handler(InputError, lambda _, error: JSONResponse({"detail": str(error)}, 422))
-    for path, (name, media_type) in _PAGE.items():
-        app.get(path, include_in_schema=False)(_constant(files(__package__).joinpath(name).read_bytes(), media_type))
+    app.add_exception_handler(
+        UnconfirmedError, lambda _, error: JSONResponse({"detail": str(error)} | vars(error), 409)
+    )
+    app.add_exception_handler(ClientDisconnect, lambda *_: Response(status_code=400))
+
+    def current() -> Predictor:
+        return labelling.predictor if labelling else predictor
 
     @app.get("/health")
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
     @api.get("/model")
-    async def model() -> dict[str, Any]:
+    def model() -> dict[str, Any]:
         """What the predictor is for, what it takes, and the limits of a request."""
-        return {
+        return _described(predictor) | {
             "summary": summary,
-            "inputs": schema.description,
-            "takes_files": schema.takes_files,
-            "fields": [{"name": name, "type": kind} for name, kind in schema.fields.items()],
-            "categories": getattr(getattr(predictor.scorer.encoder, "metadata", None), "categories", {}),
-            "explains": hasattr(predictor, "explain"),
-            "assumption": assumption(predictor),
+            "instance": instance,
             "labelling": labelling is not None,
-            "limits": {"megabytes": most_megabytes, "inputs": MOST_INPUTS},
+            "takes_genes": genes is not None,
+            "samples": samples,
+            "limits": {"megabytes": megabytes, "inputs": MOST_INPUTS},
         }
 
     @api.post("/predict", response_model=Answers, openapi_extra={"requestBody": {"required": True, "content": _BODY}})
-    async def predict(
-        request: Request,
-        coverage: Annotated[float, Query(gt=0, lt=1, description="Of the possible classes, or an interval.")] = 0.9,
-        explain: Annotated[bool, Query(description="Add what speaks for each answer. It takes longer.")] = False,
-        together: Annotated[bool, Query(description="All the files or rows are one input, such as a series.")] = False,
-    ) -> Response:
+    async def predict(request: Request, asked: Annotated[Asked, Query()]) -> Response:
         """An answer for each file or row, in order. A bad one has an `error`, and the others are answered."""
 
         def answer(uploads: list[Upload], rows: list[Row]) -> Response:
-            asking = Asking(labelling.predictor if labelling else predictor, coverage, explain, together)
-            return JSONResponse({"answers": asking.answers(uploads, rows)})
+            columns = presentation.Columns(asked.coverage, top=asked.top, among=asked.among or None, genes=genes)
+            asking = Asking(current(), columns, asked.explain, asked.together, asked.only)
+            content = {"answers": asking.answers(uploads, rows), "notes": list(dict.fromkeys(asking.notes))}
+            return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")
 
-        if not request.headers.get("content-type", "").startswith("multipart/"):
+        limiter = explaining if asked.explain else predicting
+        if not has_files(request.headers):
             return await to_thread.run_sync(answer, [], _parsed(Rows, await request.body()).rows, limiter=limiter)
         async with request.form(max_files=MOST_INPUTS, max_fields=8) as form:
             parts, row = form.getlist("file"), form.get("row", "{}")
@@ -122,25 +163,61 @@ def create_app(
                 raise InputError("Send each input as a part called file, with a file name.")
             return await to_thread.run_sync(answer, uploads, [_parsed(Cells, row)], limiter=limiter)
 
+    if isinstance(schema, TermsSchema) and (ontology := schema.ontology):
+
+        @api.post("/terms")  # Not in the address, which a proxy might log.
+        def terms(text: Annotated[str, Body(embed=True, max_length=200)]) -> list[dict[str, str]]:
+            """The ontology's terms that a text may be the start of."""
+            return [{"id": term, "name": name} for term, name in ontology.completions(text)]
+
     if labelling:
         api.include_router(_labelling_routes(labelling))
     app.include_router(api)
     return app
 
 
+def _described(predictor: Predictor) -> dict[str, Any]:
+    """What a client needs to build a form for the predictor, and to show its answers."""
+    schema, modules = schema_of(predictor), predictor.scorer.encoder.modules()
+    expected = next((each.expected() for each in modules if isinstance(each, Tabular)), {})
+    return {
+        "inputs": schema.description,
+        "takes_files": schema.takes_files,
+        "takes_bags": isinstance(schema, BagSchema),
+        "takes_terms": isinstance(schema, TermsSchema),
+        "fields": [{"name": name, "type": kind} | expected.get(name, {}) for name, kind in schema.fields.items()],
+        "label_name": predictor.label_name,
+        "explains": isinstance(predictor, ScoringPredictor),
+        "assumption": presentation.assumption(predictor),
+    }
+
+
 def _labelling_routes(labelling: Labelling) -> APIRouter:
     routes = APIRouter(prefix="/labelling")
     routes.get("")(labelling.state)
+    routes.post("/readers/{reader}")(labelling.reserve)
+    routes.delete("/readers/{reader}")(labelling.release)
     routes.get("/cases/{name}")(labelling.case)
+    routes.get("/cases/{name}/frames/{number}")(labelling.viewer.frame)
+    routes.get("/cases/{name}/traces")(labelling.viewer.traces)
     routes.post("/cases/{name}/skip")(labelling.skip)
-    routes.post("/undo")(labelling.undo)
 
     @routes.put("/cases/{name}/label")
-    def label(name: str, label: Annotated[str, Body(embed=True, pattern=r"\S", max_length=200)]) -> str:
-        """Answers once the label is on the disk."""
-        return labelling.label(name, label)
+    def label(name: str, given: Label) -> str | None:
+        """Answers once the label is on the disk, or with the status 409 if the reader must confirm it."""
+        return labelling.label(name, **given.model_dump())
 
     return routes
+
+
+def _add_page(app: FastAPI) -> list[str]:
+    """Add a route for each of the page's files, and return their paths."""
+    paths = []
+    for file in files("metamed.serving.page").iterdir():
+        if media_type := _MEDIA_TYPES.get(Path(file.name).suffix):
+            paths.append(f"/{file.name}".removesuffix("index.html"))
+            app.get(paths[-1], include_in_schema=False)(_constant(file.read_bytes(), media_type))
+    return paths
 
 
 def _constant(content: bytes, media_type: str) -> Callable[[], Response]:
@@ -151,8 +228,6 @@ _ADAPTERS: dict[Any, TypeAdapter[Any]] = {shape: TypeAdapter(shape) for shape in
 
 
 def _parsed(shape: Any, text: str | bytes) -> Any:
-    if len(text) > _MOST_JSON:
-        raise HTTPException(413, f"JSON may have {_MOST_JSON / 1e6:g} MB. Send fewer rows.")
     try:
         return _ADAPTERS[shape].validate_json(text)
     except ValidationError as error:

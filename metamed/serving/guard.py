@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+MOST_TEXT_BYTES = 16_000_000  # Of JSON or sheets, which take many times their size to parse.
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -15,6 +16,10 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+
+
+def has_files(headers: Headers) -> bool:
+    return headers.get("content-type", "").startswith("multipart/")
 
 
 @dataclass
@@ -30,12 +35,13 @@ class Guard:
         if scope["type"] == "lifespan":
             return await self.app(scope, receive, send)
         headers, received = Headers(scope=scope), 0
-        too_large = f"A request may have {self.most_bytes / 1e6:,g} MB. Send fewer or smaller files."
+        most_bytes = self.most_bytes if has_files(headers) else min(self.most_bytes, MOST_TEXT_BYTES)
+        too_large = f"This request may have {most_bytes / 1e6:,g} MB. Send fewer or smaller inputs."
 
         async def counting() -> Message:  # A body that is sent in chunks states no length.
             nonlocal received
             received += len((message := await receive()).get("body", b""))
-            if received > self.most_bytes:
+            if received > most_bytes:
                 raise HTTPException(413, too_large)
             return message
 
@@ -50,6 +56,6 @@ class Guard:
         if not known and scope["path"] not in self.public:
             cause = "The token is missing or wrong. Open the link that the server printed when it started."
             answer = JSONResponse({"detail": cause}, 401, {"WWW-Authenticate": "Bearer"})
-        elif int(headers.get("content-length", 0)) > self.most_bytes:
+        elif int(headers.get("content-length", 0)) > most_bytes:
             answer = JSONResponse({"detail": too_large}, 413)
         await answer(scope, counting, marking)

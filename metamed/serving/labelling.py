@@ -1,151 +1,202 @@
-"""Labelling a pool on the page. The sheet is the only record: all else is worked out from it."""
+"""Several readers labelling one pool on the page."""
 
-from collections.abc import Callable
+import difflib
+import json
+import os
 from contextlib import suppress
 from pathlib import Path
-from threading import Lock, RLock
+from threading import RLock
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from cachetools import TTLCache
 
 from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.predictors import ClassPredictor
 from metamed.adaptation.spelling import spelled_as
 from metamed.adaptation.suggest import suggest
-from metamed.analysis.heat_maps import drawn
-from metamed.core.output import check_writable, csv_text, replacing_all
-from metamed.serving.answers import as_address, records
+from metamed.serving.label_sheet import LabelSheet
 from metamed.serving.uploads import schema_of
+from metamed.serving.viewer import Viewer
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError
-from tasksets.common.options import Options
+from tasksets.common.errors import InputError, counted
+from tasksets.labels.names import without_placeholders
 from tasksets.reading.labelling_sheets import ID, LabellingSheets
-from tasksets.sheets.sheet import read_sheet
 
 _CANDIDATES, _WATCHED = 1000, 100  # How many cases are compared at a time, and followed for progress.
 _QUEUE, _FOLDS = 6, 4
+_MOST_READERS, _SECONDS_RESERVED = 1000, 1800  # A reader who vanishes holds a case for so long.
+
+
+class UnconfirmedError(InputError):
+    """A change that its reader must confirm first. Its attributes are what the page needs to ask."""
+
+    def __init__(self, message: str, **details: object) -> None:
+        super().__init__(message)
+        vars(self).update(details)
 
 
 class Labelling:
     """A pool of unlabelled cases, the sheet of the labels given so far, and the predictor that follows from them.
 
-    The sheet is one that `metamed update` reads. Rows and columns that others add to it are kept.
+    Attributes:
+        first: The predictor before any of the sheet's labels.
+        classes: Those that can be given. The list only grows, so that each keeps its key on the page.
     """
 
     def __init__(self, predictor: Predictor, pool: Cohort, sheet: Path) -> None:
-        if not hasattr(predictor, "predict_set"):
+        if not isinstance(predictor, ClassPredictor):
             raise InputError("The page labels cases with one class each. For other labels, use metamed suggest.")
-        if check_writable(sheet).suffix.lower() != ".csv":
-            raise InputError(f"The labels go to a CSV file, which {sheet} would not be taken for. End it in .csv.")
         predictor.update(pool.take([]))  # Refuse now one that lacks its examples.
-        sheets = LabellingSheets(pool.without_labels(), schema_of(predictor))
-        self.first, self.pool, self.sheet = predictor, sheets.pool, sheet
-        self._lines = sheets.frame(np.arange(len(pool)))  # Indexed by the pool's rows, less those of copies.
-        self.columns = list(self._lines)
-        self._rows = pd.Series(self._lines.index, self._lines[ID]).sample(frac=1, random_state=0)
-        self._writing, self._learning = Lock(), RLock()
+        schema = schema_of(predictor)
+        sheets = LabellingSheets(pool.without_labels(), schema)
+        self.first, self.pool, self.classes = predictor, sheets.pool, list(predictor.classes)
+        lines = sheets.frame(np.arange(len(pool)))  # Indexed by the pool's rows, less those of copies.
+        self.columns, self._lines = list(lines), lines.set_index(ID)
+        self._rows = pd.Series(lines.index, lines[ID]).sample(frac=1, random_state=0)
+        self._titles = _titles(self.pool)
+        self.sheet = LabelSheet(sheet, self._lines, [name for name, kind in schema.fields.items() if kind == "number"])
+        self.viewer = Viewer(predictor.scorer.encoder, self._sample)
+        self._reserving, self._learning = RLock(), RLock()
+        self._reserved: TTLCache[str, str] = TTLCache(_MOST_READERS, _SECONDS_RESERVED)  # Each reader's case.
         self._queue: list[str] = []
-        self._skipped: set[str] = set()
+        self._skipped: list[str] = []
+        self._examples: set[str] = set()  # Cases that the first predictor has learned already.
         self._learned: tuple[dict[str, str], Predictor] = {}, predictor
-        self._labels = self._labels_in(self._read())
+        self._read_labels()
         predictor.scorer.encoder.preload(self.pool.take(self._rows.iloc[:_CANDIDATES]))
         self._watched = self.pool.take(self._rows.iloc[:_WATCHED])
         self._clear_at_first = self._clear(predictor)
 
     @property
     def predictor(self) -> Predictor:
-        """With the labels so far; or if they cannot be used, as it last was."""
+        """The predictor with the labels so far; or, if they cannot be used, the last one that could be made."""
         if self._labels != self._learned[0]:  # Otherwise a request need not wait for the next cases to be chosen.
             with suppress(InputError):
                 self._with(self._labels)
         return self._learned[1]
 
     def state(self) -> dict[str, Any]:
-        """What the page shows: the next cases, the labels given, and how the predictor has changed."""
+        """The cases that wait, the labels given, the cases skipped, and how the predictor has changed."""
+        problems, progress = [], {}
         with self._learning:
-            labels, problem, progress = self._labels, None, {}
             try:
+                labels = self._read_labels()
                 progress = self._progress(self._with(labels), labels)
             except InputError as error:
-                problem = f"The labels are saved, but the predictor cannot learn from them. {error}"
-            self._refill(predictor := self._learned[1], labels)
+                problems.append(f"The predictor cannot learn from the sheet. {error}")
+            self._refill()
+        if self.sheet.restored:
+            problems.append(
+                f"An older copy was saved over the sheet, so {counted(self.sheet.restored, 'label')} had to be put "
+                "back. Close the sheet in the spreadsheet program. To remove a label there, empty its cell."
+            )
+        done = dict.fromkeys(self._skipped) | self._labels
         return {
             "queue": self._waiting(),
-            "classes": predictor.classes,
-            "labelled": len(labels),
+            "classes": self.classes,
+            "labelled": len(self._labels),
             "cases": len(self._rows),
-            "sheet": self.sheet.name,
+            "done": [{"id": name, "title": self._title(name), "label": label} for name, label in done.items()],
+            "sheet": self.sheet.path.name,
             "progress": progress,
-            "problem": problem,
+            "problem": " ".join(problems) or None,
         }
 
-    def case(self, name: str) -> dict[str, Any]:
-        """One case as a labeller sees it. `likely` has the classes to offer, in an order that tells nothing."""
-        predictor, sample = self._learned[1], self.pool.take([self._row(name)])
-        (line,) = records(self._lines.loc[[self._row(name)]].filter(regex="^(?!label$|suggestion )"))
-        fields, picture = schema_of(predictor).fields, None
-        with suppress(InputError):
-            names, _, picture, *_ = predictor.scorer.encoder.occlusion(sample, 2)
-            text = " ".join(map(str, line.values())).casefold()
-            if list(fields.values()) == ["text"] and picture is None and names and names[0].casefold() not in text:
-                line = {"in words": "; ".join(names)} | line  # The sheet has codes alone.
-        if "path" in line and "path" not in fields:
-            line["file"] = Path(line.pop("path")).name
-        likely = predictor.scores(sample)[0].argsort(descending=True)[:9].sort().values.tolist()
-        shown = None if picture is None else as_address(drawn(picture))
-        return {"id": name, "picture": shown, "values": line, "likely": [predictor.classes[at] for at in likely]}
+    def reserve(self, reader: str) -> str | None:
+        """The reader's next case, which no other reader is given meanwhile. Null if none is left."""
+        self.release(reader)
+        while True:
+            with self._reserving:
+                if waiting := self._waiting():
+                    self._reserved[reader] = waiting[0]
+                    return waiting[0]
+            if not self._refill():
+                return None
 
-    def label(self, name: str, label: str) -> str:
-        """Put it on the disk, and return it as the predictor spells it."""
-        line, classes = self._lines.loc[[self._row(name)]], self._learned[1].classes
-        (label,) = spelled_as([" ".join(label.split())], classes, {})
-        if label not in classes:
-            self._with(self._labels | {name: label})  # A misspelling is refused before it is written.
-        self._change(lambda lines: _labelled(lines, line, label))
+    def release(self, reader: str) -> None:
+        """Let others have the reader's case."""
+        with self._reserving:
+            self._reserved.pop(reader, None)
+
+    def case(self, name: str) -> dict[str, Any]:
+        """One case as a reader sees it. `likely` has some classes to offer, in an order that tells nothing."""
+        predictor, sample = self._learned[1], self._sample(name)
+        # The pool's sheet may have more columns than the model reads.
+        roles = {"patient": sample.known("patient")[0], "site": sample.column("site")[0]}
+        cells = pd.concat([pd.Series(roles).dropna(), self._lines.loc[name], sample.table.iloc[0].drop(list(roles))])
+        cells = cells[~cells.index.duplicated()].filter(regex="^(?!(label|group|path)$|suggestion )")
+        likely = predictor.scores(sample)[0].argsort(descending=True)[:9].sort().values.tolist()
+        return {
+            "id": name,
+            "title": self._title(name),
+            "label": self._labels.get(name),
+            "view": self.viewer.layout(name),
+            "values": json.loads(cells.to_json(date_format="iso")),
+            "classes": self.classes,
+            "likely": [predictor.classes[at] for at in likely],
+        }
+
+    def label(self, name: str, label: str | None, replaces: str | None = None, new_class: bool = False) -> str | None:
+        """Put a case's label on the disk, and return it as the predictor spells it. None takes the label back.
+
+        Args:
+            replaces: The label that the reader takes the case to have. Any other is not replaced.
+            new_class: Whether the reader has confirmed that the label is none of the `classes`.
+        """
+        title = self._title(name)
+        with self.sheet.changing:
+            present = self._read_labels().get(name)
+            label = label and self._checked(label, new_class)
+            if present not in (replaces, label):
+                given = f'the label "{present}"' if present else "no label"
+                raise UnconfirmedError(f"{title} now has {given}, from another reader.", label=present)
+            self.sheet.put(name, label, label not in self.first.classes)
+            self._read_labels()
+        self._skipped = [each for each in self._skipped if each != name]
         return label
 
-    def undo(self) -> str | None:
-        """Take back the last label. Its case comes next."""
-        if (name := next(reversed(self._labels), None)) is not None:
-            self._change(lambda lines: lines.assign(label=lines.label.mask(lines[ID] == name)))
-            self._queue = [name, *(each for each in self._queue if each != name)]
-        return name
-
     def skip(self, name: str) -> None:
-        """Do not ask about it again until the server is restarted."""
+        """Do not ask about a case again until the server is restarted."""
         self._row(name)
-        self._skipped.add(name)
+        self._skipped.append(name)
+
+    def _checked(self, label: str, new_class: bool) -> str:
+        (label,) = spelled_as([" ".join(label.split())], self.classes, {})
+        if label in self.classes:
+            return label
+        if without_placeholders(pd.Series([label]), []).isna().all():
+            raise InputError(f'"{label}" counts as no label. If you cannot tell, skip the case.')
+        if not new_class:
+            classes = {each.casefold(): each for each in self.classes}
+            similar = [classes[each] for each in difflib.get_close_matches(label.casefold(), classes)]
+            raise UnconfirmedError(f'"{label}" is not one of the classes.', similar=similar)
+        return label
+
+    def _read_labels(self) -> dict[str, str]:
+        with self.sheet.changing:
+            written = self.sheet.labels()
+            self._labels = dict(zip(written, spelled_as(written.values(), self.classes, {}), strict=True))
+            self.classes = list(dict.fromkeys([*self.classes, *self._labels.values()]))
+            return self._labels
 
     def _row(self, name: str) -> int:
         if name not in self._rows:
             raise InputError("The pool has no such case. Reload the page.")
         return self._rows[name]
 
-    def _read(self) -> pd.DataFrame:
-        if not self.sheet.exists() or not self.sheet.stat().st_size:
-            return self._lines.iloc[:0]
-        lines = read_sheet(self.sheet, Options(), [ID]).cells
-        if ID not in lines or "label" not in lines:
-            raise InputError(
-                f"{self.sheet} holds something else than labels, which would be lost. Choose another name."
-            )
-        return lines
+    def _sample(self, name: str) -> Cohort:
+        return self.pool.take([self._row(name)])
 
-    def _labels_in(self, lines: pd.DataFrame) -> dict[str, str]:
-        return lines[lines[ID].isin(self._rows.index)].set_index(ID).label.dropna().to_dict()
-
-    def _change(self, change: Callable[[pd.DataFrame], pd.DataFrame]) -> None:
-        with self._writing:
-            lines = change(self._read())
-            with replacing_all([self.sheet], private=[self.sheet] * (not self.sheet.exists())) as (scratch,):
-                scratch.write_text(csv_text(lines), "utf-8-sig")  # Without the mark, Excel garbles accents.
-            self._labels = self._labels_in(lines)
+    def _title(self, name: str) -> str:
+        return self._titles[self._row(name)]
 
     def _cases(self, labels: dict[str, str]) -> Cohort:
         return self.pool.take(self._rows[list(labels)]).with_labels(list(labels.values()))
 
     def _updated(self, cases: Cohort) -> Predictor:
-        return self.first.update(cases, new_classes=self._learned[1].classes) if len(cases) else self.first
+        return self.first.update(cases, new_classes=cases.classes) if len(cases) else self.first
 
     def _with(self, labels: dict[str, str]) -> Predictor:
         with self._learning:
@@ -157,7 +208,7 @@ class Labelling:
         return float(np.mean([len(kept) == 1 for kept in predictor.predict_set(self._watched)]))
 
     def _progress(self, predictor: Predictor, labels: dict[str, str]) -> dict[str, list[float]]:
-        """Each share at first and now. No case is tested on a predictor that had its patient's labels."""
+        """Each proportion at first and now. No case is tested on a predictor that had its patient's labels."""
         progress = {"clear": [self._clear_at_first, self._clear(predictor)]}
         if labels:
             cases, truth = self._cases(labels), np.array(list(labels.values()), object)
@@ -168,21 +219,29 @@ class Labelling:
         return progress
 
     def _waiting(self) -> list[str]:
-        return [name for name in self._queue if name not in self._labels and name not in self._skipped]
+        with self._reserving:
+            taken = {*self._labels, *self._skipped, *self._reserved.values()}
+        return [name for name in self._queue if name not in taken]
 
-    def _refill(self, predictor: Predictor, labels: dict[str, str]) -> None:
-        if len(queue := self._waiting()) > _QUEUE // 3:
-            return
-        done = [*labels, *queue]
-        if len(free := self._rows.drop([*done, *self._skipped]).iloc[:_CANDIDATES]):
-            cases = self.pool.take([*free, *self._rows[done]]).with_column("label", [None] * len(free) + done)
-            more = free.index[suggest(cases, predictor, count=_QUEUE)]
-            self._queue = list(dict.fromkeys([*self._waiting(), *more]))
+    def _refill(self) -> bool:
+        """Choose more cases if few are waiting, and return whether any is."""
+        with self._learning:
+            while len(self._waiting()) <= _QUEUE // 3:
+                done = list(dict.fromkeys([*self._labels, *self._queue]))
+                if not len(free := self._rows.drop([*done, *self._skipped, *self._examples]).iloc[:_CANDIDATES]):
+                    break
+                if (learned := self.first.has_example(self.pool.take(free))).any():
+                    self._examples.update(free.index[learned])
+                    continue
+                cases = self.pool.take([*free, *self._rows[done]]).with_column("label", [None] * len(free) + done)
+                self._queue += free.index[suggest(cases, self._learned[1], count=_QUEUE)].tolist()
+        return bool(self._waiting())
 
 
-def _labelled(lines: pd.DataFrame, line: pd.DataFrame, label: str) -> pd.DataFrame:
-    """With this case last, as the sheet had it if it did."""
-    same = lines[ID] == line[ID].iloc[0]
-    return pd.concat(
-        [lines[~same].astype(object), (lines[same] if same.any() else line).assign(label=label).astype(object)]
-    )
+def _titles(pool: Cohort) -> list[str]:
+    """What the page calls each case: its file within the pool's folder, or else its row and any patient."""
+    if pool.has_column("path"):
+        folder = os.path.commonpath([Path(path).parent for path in pool.column("path")])
+        return [os.path.relpath(path, folder) for path in pool.column("path")]
+    rows = "Row " + pd.Series(range(1, len(pool) + 1)).astype("str")
+    return (rows + (" (" + pool.known("patient") + ")").fillna("")).tolist()

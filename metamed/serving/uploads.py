@@ -1,15 +1,18 @@
-"""What a client sent, as a cohort. Nothing that a client wrote is ever taken for a path."""
+"""What a client sent, as a cohort. Nothing that a client wrote is ever taken for a path.
+
+Files and sheets go to `predictor.read`, as they do from Python and the command line.
+"""
 
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from metamed.adaptation.predictor import Predictor
@@ -18,9 +21,9 @@ from tasksets.common.errors import InputError, listed
 from tasksets.common.formats import files_under, is_scan
 from tasksets.common.limits import MAX_PIXELS
 from tasksets.common.options import Options
-from tasksets.common.text import read_text
 from tasksets.inputs.files.source import forget
 from tasksets.inputs.schema import Schema
+from tasksets.inputs.sequences.notes import NoteSchema
 from tasksets.scans.decode import layout
 from tasksets.scans.uploads import copy_into
 from tasksets.sheets.columns import matching_all
@@ -28,6 +31,10 @@ from tasksets.sheets.sheet import is_sheet, read_sheet
 
 MOST_INPUTS = 1000  # Files or rows in a request.
 Row = Mapping[str, Any]
+
+
+class LimitError(InputError):
+    """The request as a whole is too large, so none of its inputs is answered."""
 
 
 class Upload(NamedTuple):
@@ -38,6 +45,16 @@ class Upload(NamedTuple):
 
     def read(self, size: int = -1) -> bytes:
         return self.file.read(size)
+
+    def unpacked_size(self) -> int:
+        """The bytes that a workbook or another archive holds. Any other file counts as 0."""
+        try:
+            with zipfile.ZipFile(self.file) as archive:
+                return sum(each.file_size for each in archive.infolist())
+        except zipfile.BadZipFile:
+            return 0
+        finally:
+            self.file.seek(0)
 
 
 @contextmanager
@@ -61,43 +78,54 @@ def saved(uploads: Sequence[Upload], folder: Path) -> Path:
     first, *others = (copy_into(folder, upload) for upload in uploads)  # type: ignore[arg-type]
     for path in others:  # A record's files find each other by name, so they go side by side.
         beside = first.with_name(path.name)
-        path.rename(beside.with_name(f"{path.parent.name}-{path.name}") if beside.exists() else beside)
+        path.rename(beside.with_stem(path.parent.name) if beside.exists() else beside)
     return first.parent if others else first
 
 
-def rows_in(schema: Schema, path: Path) -> list[Row] | None:
-    """The rows of a file that is a sheet, or one text."""
-    if schema.takes_files or not is_sheet(path):
-        return None
-    if path.suffix.lower() == ".txt" and list(schema.fields.values()) == ["text"]:
-        return [dict.fromkeys(schema.fields, read_text(path, 2**24))]
-    if len(cells := read_sheet(path, Options(), schema.fields).cells) > MOST_INPUTS:
-        raise InputError(f"The sheet has {len(cells):,} rows, and the limit is {MOST_INPUTS:,}. Split it.")
-    return _frame(schema, cells).to_dict("records")
-
-
 def read_rows(predictor: Predictor, rows: Sequence[Row], together: bool) -> Cohort:
+    """Each row is a sheet of its own, so that no other row bears on its decimal mark or its order of dates."""
     if (schema := schema_of(predictor)).takes_files:
         raise InputError(f"This predictor takes {schema.description}. Send each as a part called file.")
-    frame = _frame(schema, pd.DataFrame(rows))
-    return predictor.read(frame.assign(bag="the rows"), bag="bag") if together else predictor.read(frame)
+    for row in rows:
+        _columns(schema, row)
+    frame = pd.DataFrame(rows)
+    if together:
+        return predictor.read(frame.assign(bag="the rows"), bag="bag")
+    # JSON's own numbers and plain categories can be read in one way only, so such rows are read at once.
+    stored = frame.dtypes.astype("str").map({"float64": "number", "int64": "number", "str": "category"})
+    is_plain = all(len(row) == frame.shape[1] for row in rows) and all(
+        name in frame and (stored[name] == kind or frame[name].isna().all()) for name, kind in schema.fields.items()
+    )
+    return predictor.read(frame if is_plain else [pd.DataFrame([row]) for row in rows])
 
 
-def read_files(predictor: Predictor, path: Path, row: Row) -> Cohort:
+def read_files(predictor: Predictor, path: Path, row: Row, together: bool) -> Cohort:
     """`row` has the fields that go with the file, such as a question."""
     schema, files = schema_of(predictor), files_under(path) if path.is_dir() else [path]
+    if isinstance(schema, NoteSchema) and path.suffix.lower() in schema.suffixes:
+        return predictor.read([path])
+    if not schema.takes_files and is_sheet(path):
+        return _read_sheet(predictor, path, together)
     # A sheet would name other files of this machine.
     if any(is_sheet(file) or file.suffix.lower() == ".npz" for file in files):
         raise InputError(f"This predictor takes {schema.description}. Send those, and no text or sheet.")
     if (pixels := sum(map(_pixels, filter(is_scan, files)))) > MAX_PIXELS:
         raise InputError(f"It has {pixels:,} pixels in all, and the limit is {MAX_PIXELS:,}. Crop it or shrink it.")
     if schema.takes_files and schema.fields:
-        return predictor.read(_frame(schema, pd.DataFrame([row])).assign(path=str(path)), path="path")
+        cells = {name: row[column] for name, column in _columns(schema, row).items()}  # Another might name files.
+        return predictor.read(pd.DataFrame([cells | {"path": str(path)}]), path="path")
     return predictor.read([path])
 
 
+def _read_sheet(predictor: Predictor, path: Path, together: bool) -> Cohort:
+    schema = schema_of(predictor)
+    cells = read_sheet(path, Options(most_rows=MOST_INPUTS), schema.fields).cells
+    _columns(schema, cells.columns)
+    return predictor.read(cells.assign(bag="the rows"), bag="bag") if together else predictor.read(path)
+
+
 def reworded(text: str, folder: Path) -> str:
-    """In the client's terms: a saved file by its name, and a row as a row."""
+    """A message in the client's terms: a saved file by its name, and a row as a row."""
     for each in folder.iterdir():
         text = text.replace(f"{each}{os.sep}", "").replace(str(each), "the files")
     return re.sub(r"(row \d+ of )?the DataFrame", "the row", re.sub(r"Row \d+ of the DataFrame", "The row", text))
@@ -109,9 +137,9 @@ def _pixels(file: Path) -> int:
     return 0
 
 
-def _frame(schema: Schema, cells: pd.DataFrame) -> pd.DataFrame:
-    """The schema's fields and no other column, since another might be taken for one of files."""
-    found = matching_all(schema.fields, cells.columns.tolist())
+def _columns(schema: Schema, given: Iterable[str]) -> dict[str, str]:
+    """The given name of each field. All must be there, or a reader might look for the input in a file instead."""
+    found = matching_all(schema.fields, list(given))
     if missing := [name for name, column in found.items() if column is None]:
         raise InputError(f"This predictor needs {listed(missing)}. Add each, and leave it empty if it is not known.")
-    return cells[list(found.values())].set_axis(list(found), axis="columns").replace({np.nan: None})
+    return {name: str(column) for name, column in found.items()}

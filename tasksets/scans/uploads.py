@@ -12,13 +12,17 @@ from typing import IO
 from tasksets.common.errors import InputError
 from tasksets.common.formats import data_files
 
+_LONGEST_NAME = 255  # In bytes.
+
 
 def copy_into(folder: Path, file: IO[bytes]) -> Path:
     """Save an open binary file whole, in a new folder of its own under `folder`."""
     if not isinstance(file.read(0), bytes):
         raise InputError('A file is open as text. Open it with "rb".')
     # Of a name that came with an upload, only what is harmless on any system is kept.
-    name = re.sub(r"[^\w.-]", "_", re.split(r"[/\\]", str(getattr(file, "name", "")))[-1])[-60:].strip(".")
+    name = re.sub(r"[^\w.-]", "_", re.split(r"[/\\]", str(getattr(file, "name", "")))[-1])
+    # A header finds its data by name, so a name is cut only where a file system could not hold it.
+    name = name.encode()[-_LONGEST_NAME:].decode(errors="ignore").strip(".")
     path = Path(tempfile.mkdtemp(dir=folder), name or "upload")
     if getattr(file, "seekable", bool)():
         file.seek(0)

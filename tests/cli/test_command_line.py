@@ -49,7 +49,7 @@ def test_the_whole_job_on_pictures(metamed, sheet, lesions, tmp_path):
     assert "Trained on 280 samples" in metamed("inspect", "skin.st")
     metamed("evaluate", sheet, *NOVEL, "--learner", "skin.st", "--shots", "1,2", "--count", 3, "--report", "r.json")
     methods = {row["learner"] for row in json.loads(Path("r.json").read_text())["figures"]}
-    assert methods == {"skin", "nearest mean", "logistic regression", "site alone"}
+    assert {each.split(" on ")[0] for each in methods} == {"skin", "nearest mean", "logistic regression", "site alone"}
     assert "figures would be false" in metamed("evaluate", sheet, "--learner", "skin.st", status=2)
 
     rare = lesions.table.query("label in ['lobed dotted', 'oval striped']")
@@ -103,7 +103,7 @@ def test_a_plugins_learner_runs_beside_ours(metamed, sheet):
         (["train", "records.csv", "--window", "lung", "--out", "x"], "window"),
         (["evaluate", "records.csv", "--shots", "70", "--report", "x.json"], "has 60 patients"),
         (["evaluate", "records.csv", "--shots", "five"], "whole numbers"),
-        (["evaluate", "records.csv", "--report", "x.pdf"], ".html"),
+        (["evaluate", "records.csv", "--report", "x.docx"], ".html"),
         (["adapt", "records.csv", "--prevalence", "well", "--out", "x"], "CLASS=VALUE"),
         (["predict", "records.csv", "records.csv", "--out", "x"], "not a metamed model"),
         (["demo", "--out", "."], "holds other files"),

@@ -65,3 +65,44 @@ def test_update_says_what_changed(metamed, files):
 def test_a_pipe_gets_utf8(files):
     command = [sys.executable, "-m", "metamed", "predict", "predictor", "more.csv"]
     assert "β-thal".encode() in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+
+
+@pytest.mark.parametrize("change", ["other classes", "other patients", "another label"])
+def test_a_predictor_of_another_task_is_not_replaced(metamed, files, change):
+    few, before = pd.read_csv("few.csv"), Path("predictor.private").read_bytes()
+    other = {
+        "other classes": few.assign(label=["flu", "gout"] * 5),
+        "other patients": pd.read_csv("more.csv"),
+        "another label": few.rename(columns={"label": "outcome"}),
+    }
+    other[change].to_csv("other.csv", index=False)
+    assert "would be lost" in metamed("adapt", "other.csv", "--out", "predictor", status=2)
+    assert Path("predictor.private").read_bytes() == before
+
+
+def test_inspect_tells_a_wrong_companion_from_none(metamed, files):
+    Path("learner.private").replace("predictor.private")
+    assert "another model" in metamed("inspect", "predictor")
+    Path("predictor.private").unlink()
+    assert "another model" not in metamed("inspect", "predictor")
+
+
+def test_sheets_about_patients_are_private(metamed, files):
+    metamed("search", "few.csv", "more.csv", "--like", "well", "--out", "found.xlsx")
+    metamed("suggest", "more.csv", "--ignore", "label", "--count", 2, "--out", "asked.csv")
+    metamed("predict", "predictor", "more.csv", "--out", "answers.csv")
+    assert not any(Path(name).stat().st_mode & 0o077 for name in ("found.xlsx", "asked.csv", "answers.csv"))
+
+
+def test_options_that_cannot_apply_are_refused(metamed, files):
+    for command in [
+        "inspect predictor --patient a",
+        "predict predictor more.csv --label a",
+        "predict predictor more.csv --masks masks",
+        "explain predictor more.csv --out why --features a",
+        "export predictor --out graph.onnx --decimal comma",
+        "serve predictor --decimal comma",
+        "adapt few.csv --out new --organ 1=kidney",
+        "demo --port 1",
+    ]:
+        assert command.split()[-2].strip("-") in metamed(*command.split(), status=2), command

@@ -3,14 +3,17 @@ import json
 import logging
 import socket
 import tempfile
+import threading
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dicom_files
 import numpy as np
 import pytest
+from kind_files import waves, write_wfdb
 from PIL import Image
-from served import Client, served, ward
+from served import TOKEN, Client, served, ward
 from torch import nn
 from toys import blobs, first
 
@@ -157,3 +160,97 @@ def test_bare_arrays_cannot_be_served():
 def test_answers_are_not_held_back_for_acknowledgements():
     with listening("127.0.0.1", 0) as bound:
         assert bound.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+
+
+def answers_to(client, rows, **query):
+    return client.post("/v1/predict", json={"rows": rows}, params=query).json()["answers"]
+
+
+def test_a_row_is_read_as_it_is_alone(table):
+    client, _ = table
+    row = {"fever": "37.250", "urate": 5, "height": 170, "sex": "f"}
+    (alone,) = answers_to(client, [row])
+    beside, comma, empty = answers_to(client, [row, row | {"fever": "37,25"}, dict.fromkeys(row, "")])
+    assert beside == alone and comma == alone | {"input": "row 2"} and "nothing to go on" in empty["error"]
+    rows = ward(5).assign(urate=None).to_dict("records")
+    assert "urate" in client.post("/v1/predict", json={"rows": rows}).json()["notes"][0]
+
+
+def test_rows_in_other_units_are_refused_as_a_whole():
+    predictor = mm.adapt(mm.Cohort.read(ward(9, seed=3)), mm.train(mm.Cohort.read(ward(90)), steps=0))
+    new = ward(10, seed=1).assign(urate=lambda rows: rows.urate * np.resize([59.5, 59.5, 1], 10))
+    with pytest.raises(mm.InputError, match="urate"):
+        predictor.predict(new)
+    with served(predictor) as client:
+        *rows, bad = answers_to(client, [*new.to_dict("records"), dict(new.iloc[2]) | {"fever": "high", "height": 1}])
+        sheet = upload(client, ("new.csv", new.to_csv(index=False))).json()["answers"]
+        (alone,) = answers_to(client, new[:1].to_dict("records"))
+    assert len(rows) == 10 and all("urate" in each["error"] for each in rows + sheet) and "high" in bad["error"]
+    assert alone["unusual"] and "urate" in alone["doubt"]
+
+
+def test_limits_hold_for_the_whole_request(table):
+    client, _ = table
+    assert "1,000" in upload(client, *[("a.csv", ward(501).to_csv(index=False))] * 2).json()["detail"]
+    assert "20" in upload(client, *[("a.csv", ward(11).to_csv(index=False))] * 2, explain=True).json()["detail"]
+    with zipfile.ZipFile(book := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/worksheets/sheet1.xml", bytes(17_000_000))
+    assert "unpacked" in upload(client, ("a.xlsx", book.getvalue())).json()["detail"]
+
+
+def test_options_that_cannot_apply_are_refused(table):
+    client, _ = table
+    rows = ward(2).to_dict("records")
+    for query in ({"together": True}, {"threshold": 0.3}):
+        assert client.post("/v1/predict", json={"rows": rows}, params=query).status_code == 422
+
+
+def start_request(client, length):
+    connection = socket.create_connection(("127.0.0.1", int(client.address.rpartition(":")[2])))
+    head = (
+        f"POST /v1/predict HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {length}\r\n\r\n{{"
+    )
+    connection.sendall(head.encode())
+    return connection
+
+
+def test_long_json_is_refused_unread_and_a_broken_upload_is_not_logged(table, capfd):
+    with served(table[1], most_megabytes=200) as client:
+        with start_request(client, 17_000_000) as connection:
+            assert b" 413 " in connection.recv(100)
+        with start_request(client, 1000):
+            client.get("/v1/model")  # By now the first request waits for its body.
+        client.get("/v1/model")
+    assert not capfd.readouterr().err
+
+
+def test_explanations_do_not_hold_up_answers(table, monkeypatch):
+    (client, predictor), rows = table, ward(1).to_dict("records")
+    started, answered, explain = threading.Event(), threading.Event(), type(table[1]).explain
+
+    def slow(*arguments):
+        started.set()
+        assert answered.wait(30)
+        return explain(*arguments)
+
+    def ask(_):
+        with Client(client.address) as own:
+            return answers_to(own, rows, explain=True)[0]
+
+    monkeypatch.setattr(type(predictor), "explain", slow)
+    with ThreadPoolExecutor(3) as threads:
+        waiting = threads.map(ask, range(3))
+        assert started.wait(30) and "prediction" in answers_to(client, rows)[0]
+        answered.set()
+        assert all(each["explanation"]["parts"] for each in waiting)
+
+
+def test_a_long_name_keeps_a_header_with_its_data(tmp_path):
+    recordings = np.stack([waves(label, seed) for seed, label in enumerate(["slow", "fast"] * 2)])
+    about = {"kind": "signal", "rate": 100, "leads": ["I", "II"], "units": "mV"}
+    short, name = write_wfdb(tmp_path / "short.hea", waves("fast", 9)), "holter_" * 20
+    files = [(f"{name}.hea", short.read_text().replace("short.dat", f"{name}.dat"))]
+    files += [(f"{name}.dat", short.with_suffix(".dat").read_bytes())]
+    with served(mm.adapt(mm.Cohort.from_arrays(recordings, ["slow", "fast"] * 2, **about))) as client:
+        (answer,) = upload(client, *files, together=True).json()["answers"]
+    assert answer["prediction"] == "fast"

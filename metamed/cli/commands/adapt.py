@@ -42,6 +42,9 @@ def adapt(
     rename: Annotated[list[str] | None, Option(help="YOURS=TRAINING'S, for a class with another name.")] = None,
     new_class: Annotated[list[str] | None, Option(help="A label that only looks like a misspelling.")] = None,
     prevalence: Annotated[list[str] | None, Option(help="CLASS=SHARE, repeated; or estimate.")] = None,
+    organ: Annotated[
+        list[str] | None, Option(metavar="VALUE=NAME", help="For masks, a value's name, such as 1=kidney. Repeated.")
+    ] = None,
     updatable: Annotated[
         bool, Option(help="Keep the examples' features in the companion file, so that more can be added.")
     ] = True,
@@ -56,7 +59,7 @@ def adapt(
 ) -> None:
     """Make a predictor from a few labelled examples."""
     from metamed.cli import arguments, predictions
-    from metamed.cli.outputs import check_output
+    from metamed.cli.outputs import check_output, check_same_task
 
     check_output(out, support, learner, unlabelled, descriptions, weights, replaces="predictor")
     arguments.run_plugins(plugins)
@@ -74,7 +77,10 @@ def adapt(
     settings["prevalence"] = (
         "estimate" if prevalence == ["estimate"] else options.pairs("--prevalence", prevalence, float)
     )
+    if organ:
+        settings["organs"] = options.pairs("--organ", organ)
     predictor = mm.adapt(examples, start, **settings)
+    check_same_task(out, predictor, examples)
     summary = predictions.summary(predictor, examples)
     predictor.save(out, updatable, purpose=purpose)
     print(summary, f"Saved {out}.", sep="\n")

@@ -31,6 +31,8 @@ def inspect(
     is_model = source is not None and (source.endswith(".safetensors") or _starts_as_model_file(Path(source)))
     if card and not is_model:
         raise InputError("--card describes a model. Name the file that train or adapt wrote.")
+    if source is None or is_model:
+        options.refuse("says how to read data, and none is named", **reading)
     if source is None:
         from tasksets.catalog import listing
 

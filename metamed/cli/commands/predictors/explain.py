@@ -23,13 +23,13 @@ def explain(
     reading: Reading,
 ) -> None:
     """Show what in each input speaks for its answer: heat maps, and a sheet of each part's weight."""
-    from metamed.cli import arguments, explanations, predictions
+    from metamed.cli import arguments, explanations
 
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not an empty folder, and what it holds could be lost. Choose another name.")
     arguments.run_plugins(plugins)
     predictor = arguments.predictor(file, device)
-    cohort = predictor.read(inputs, **predictions.for_inputs(reading))
+    cohort = predictor.read(inputs, **reading)
     arguments.tell(*cohort.reading.notes)
     maps = explanations.write(predictor, cohort, of, grid, out)
     print(f"Saved {out / explanations.SHEET} for {counted(len(cohort), 'input')}.")

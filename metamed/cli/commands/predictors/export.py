@@ -23,14 +23,16 @@ def export(
     reading: Reading,
 ) -> None:
     """Write a predictor of pictures or a table as one ONNX graph, with its preprocessing."""
-    from metamed.cli import arguments, predictions
+    from metamed.cli import arguments
     from metamed.cli.outputs import check_output
 
     if out.suffix.lower() != ".onnx":
         raise InputError(f"The graph is written as ONNX, which {out} would not be taken for. End it in .onnx.")
+    if not cases:
+        options.refuse("says how to read the cases", "Give --cases too", **reading)
     check_output(out, file)
     arguments.run_plugins(plugins)
     predictor = arguments.predictor(file, "cpu")
-    difference = predictor.export(out, cases and predictor.read(cases, **predictions.for_inputs(reading)))
+    difference = predictor.export(out, cases and predictor.read(cases, **reading))
     inputs = "these cases" if cases else "synthetic inputs"
     print(f"Saved {out}. On {inputs}, it differs from the predictor by at most {difference:.2g}.")

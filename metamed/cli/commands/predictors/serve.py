@@ -6,7 +6,6 @@ from typer import Argument, Option
 from metamed.cli import options
 from metamed.cli.app import app
 from metamed.cli.options import Device, Plugins, Reading
-from tasksets.common.errors import InputError
 
 
 @app.command()
@@ -20,20 +19,23 @@ def serve(
     ] = "127.0.0.1",
     pool: Annotated[str | None, Option(help="Unlabelled cases to label on the page: a folder or a sheet.")] = None,
     labels: Annotated[Path | None, Option(help="The CSV file for those labels. Default: named after FILE.")] = None,
-    megabytes: Annotated[float, Option(min=0.001, help="The most that one request may hold.")] = 200,
+    megabytes: Annotated[
+        float | None, Option(min=0.001, help="The most that one request may hold. Default: 200, or for sheets 16.")
+    ] = None,
+    genes: options.Genes = None,
     device: Device = None,
     plugins: Plugins = None,
     reading: Reading,
 ) -> None:
     """Answer over HTTP, with a page for clinicians. The token is METAMED_TOKEN, or else a new one."""
-    from metamed.cli import arguments, predictions, serving
+    from metamed.cli import arguments, serving
 
-    if labels and not pool:
-        raise InputError("--labels is where the labels of a pool go. Give --pool too.")
+    if not pool:
+        options.refuse("applies to a pool", "Give --pool too", labels=labels, **reading)
     with serving.listening(host, port) as socket:
         arguments.run_plugins(plugins)
         predictor, cases = arguments.predictor(file, device), None
         if pool:
-            cases = predictor.read(pool, **predictions.for_inputs(reading))
+            cases = predictor.read(pool, **reading)
             arguments.tell(*cases.reading.notes)
-        serving.serve(predictor, file, socket, cases, labels, megabytes)
+        serving.serve(predictor, file, socket, cases, labels, most_megabytes=megabytes, genes=genes)

@@ -23,16 +23,22 @@ def update(
     reading: Reading,
 ) -> None:
     """Add cases to a predictor, or correct their labels, and write a new one."""
+    from metamed.adaptation.predictors import ClassPredictor
     from metamed.analysis.summary import accuracy_text
-    from metamed.cli import arguments, predictions
-    from metamed.cli.outputs import check_output
+    from metamed.cli import arguments, labelling, predictions
+    from metamed.cli.outputs import check_output, check_same_task
+    from metamed.serving.label_sheet import NEW_CLASS
 
     check_output(out, file, more, replaces="predictor")
     arguments.run_plugins(plugins)
-    old, cases = arguments.predictor(file, device), arguments.read(more, reading)
+    old = arguments.predictor(file, device)
+    cases = labelling.read_further(more, old, reading)
+    arguments.tell(*cases.reading.notes)
     if not len(cases.labelled()):
         raise InputError(f"No case of {more} has a label. Fill in its labels, or name their column with --label.")
-    new = old.update(cases, rename=options.pairs("--rename", rename), new_classes=new_class)
+    confirmed = [*(new_class or ()), *set(cases.table.get(NEW_CLASS, ())).intersection(cases.classes)]
+    new = old.update(cases, rename=options.pairs("--rename", rename), new_classes=confirmed)
+    check_same_task(out, new, cases)
     changes = [
         f"{name}: {counted(count, 'example')}, " + (f"from {old.shots[name]}." if name in old.shots else "and new.")
         for name, count in new.shots.items()
@@ -40,7 +46,7 @@ def update(
     ]
     changes += [f"{name}: no example is left." for name in old.shots if name not in new.shots]
     again = sum(old.shots.values()) + len(cases.labelled()) - sum(new.shots.values())
-    if hasattr(new, "review") and again:
+    if isinstance(new, ClassPredictor) and again:
         changes.append(f"It had {counted(again, 'case')} already, and now has the new labels for those.")
     if old.accuracy and new.accuracy:
         before, after = (accuracy_text(new.target, each.accuracy) for each in (old, new))

@@ -1,0 +1,1 @@
+"""The clinician's page: plain files, with a script for each screen and no build step."""

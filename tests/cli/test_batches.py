@@ -1,0 +1,66 @@
+"""`predict` on a batch with a bad file, and with what `calibrate` has kept."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from cohort_files import pictures, write
+from kind_files import note, sheet_of, waves, write_edf
+from served import diseases, ward
+
+import metamed as mm
+
+
+def picture(label, path):
+    pictures(path.parent, path.name, size=(16, 16))
+
+
+KINDS = {
+    ".png": (["a", "b"], picture, ["--encoder", "conv4"]),
+    ".edf": (["slow", "fast"], lambda label, path: write_edf(path, waves(label, int(path.stem))), []),
+    ".txt": (
+        ["heart", "lung"],
+        lambda label, path: write(path, note(label, int(path.stem))),
+        ["--encoder", "text-ngrams"],
+    ),
+}
+
+
+@pytest.mark.parametrize("suffix", KINDS)
+def test_a_bad_file_gets_its_error_and_the_rest_their_answers(metamed, suffix):
+    labels, make, options = KINDS[suffix]
+    sheet = sheet_of(labels, 2, lambda _, number: {"path": f"files/{number}{suffix}"})
+    for case in sheet.itertuples():
+        make(case.label, Path(case.path))
+    sheet.to_csv("few.csv", index=False)
+    metamed("adapt", "few.csv", *options, "--out", "model")
+    expected = mm.load("model").predict(sheet.path.drop(1).tolist())
+    Path(sheet.path[1]).write_bytes(b"")
+
+    for _ in range(2):
+        assert f"1{suffix}" in metamed("predict", "model", "files", "--out", "out.csv", status=2)
+    found = pd.read_csv("out.csv")
+    assert found.prediction.dropna().tolist() == expected
+    assert [Path(each).name for each in found.input[found.error.notna()]] == [f"1{suffix}"]
+    metamed("predict", "model", sheet.path[1], "--out", "none.csv", status=2)
+    assert not Path("none.csv").exists()
+
+
+def test_a_threshold_is_chosen_and_kept(metamed):
+    for name, frame in {"few": ward(12, noise=3), "chosen": ward(90, 1, noise=3), "new": ward(30, 2, noise=3)}.items():
+        frame.to_csv(f"{name}.csv", index=False)
+    metamed("adapt", "few.csv", "--out", "first")
+    metamed("calibrate", "first", "chosen.csv", "--sensitivity", "gout=0.95", "--out", "second")
+    metamed("predict", "second", "new.csv", "--out", "out.csv")
+    expected = mm.load("first").calibrated(mm.Cohort.read("chosen.csv"), sensitivity={"gout": 0.95}).predict("new.csv")
+    assert pd.read_csv("out.csv").prediction.tolist() == expected != mm.load("first").predict("new.csv")
+
+
+def test_a_ranking_among_chosen_classes(metamed, tmp_path):
+    diseases(tmp_path).save("model")
+    pd.DataFrame({"terms": ["Sign 0|Sign 6"]}).to_csv("new.csv", index=False)
+    metamed("predict", "model", "new.csv", "--top", 5, "--among", "Disease 7,Disease 2", "--out", "out.csv")
+    found = pd.read_csv("out.csv").iloc[0]
+    assert found.filter(regex=r"rank \d$").tolist() == ["Disease 2", "Disease 7"]
+    assert np.isclose(found.filter(regex=r"rank \d probability").sum(), 1, atol=1e-3)
