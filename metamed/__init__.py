@@ -8,9 +8,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from metamed import testing
+    from metamed import nn, testing
     from metamed.adaptation.adapt import adapt
     from metamed.adaptation.predictor import Predictor
+    from metamed.adaptation.predictors import ClassPredictor, FindingPredictor, MaskPredictor, NumberPredictor
     from metamed.adaptation.search import search
     from metamed.adaptation.suggest import suggest
     from metamed.analysis.attribution import Explanation
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
         Waveforms,
         WithTable,
     )
+    from metamed.encoders.pictures.pooling import PoolingConfig
     from metamed.evaluation.evaluate import evaluate
     from metamed.evaluation.report.report import Report
     from metamed.evaluation.suite import run_suite
@@ -91,6 +93,8 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "metamed.adaptation.predictor": "Predictor",
+    "metamed.adaptation.predictors": "ClassPredictor FindingPredictor MaskPredictor NumberPredictor",
+    "metamed.encoders.pictures.pooling": "PoolingConfig",
     "metamed.adaptation.search": "search",
     "metamed.analysis.attribution": "Explanation",
     "metamed.analysis.drift": "Drift",
@@ -134,12 +138,12 @@ _HOMES = {
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 
-__all__ = sorted([*_HOME_OF, "testing"])
+__all__ = sorted([*_HOME_OF, "nn", "testing"])
 
 
 def __getattr__(name: str) -> Any:
-    if name == "testing":
-        return import_module("metamed.testing")
+    if name in ("nn", "testing"):
+        return import_module(f"metamed.{name}")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'metamed' has no attribute {name!r}")
     return getattr(import_module(_HOME_OF[name]), name)

@@ -17,7 +17,9 @@ synthetic_lesions testing train write_mask
 MEMBERS = {
     "Cohort": "read from_arrays from_dataset combine table classes units take split labelled "
     "without_labels with_labels",
-    "Predictor": "predict predict_proba predict_set predict_interval scores rank instance_scores rules unusual nearest "
+    "Predictor": "predict update save",
+    "NumberPredictor": "predict_interval calibrated",
+    "ClassPredictor": "calibrated predict_proba predict_set scores rank instance_scores rules unusual nearest "
     "explain novelty drift worth export regions review estimate_prevalence prevalence update save",
     "Report": "to_frame save",
     "Learner": "build adapt score loss logged prepare fit embed save regresses",

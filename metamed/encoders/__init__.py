@@ -13,6 +13,8 @@ from metamed.encoders.pictures.network import Network
 from metamed.encoders.pictures.pretrained import Pretrained
 from metamed.encoders.pictures.self_supervised import SelfSupervised
 from metamed.encoders.pictures.triplanar import Triplanar
+from metamed.encoders.pictures.tuned import Tuned
+from metamed.encoders.pictures.whole import WholeNetwork
 from metamed.encoders.sequences.notes import Text
 from metamed.encoders.sequences.signals import Waveforms
 from metamed.encoders.tabular import Tabular
@@ -33,6 +35,8 @@ __all__ = [
     "Tabular",
     "Text",
     "Triplanar",
+    "Tuned",
     "Waveforms",
+    "WholeNetwork",
     "WithTable",
 ]

@@ -1,10 +1,10 @@
 """What every encoder offers."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from metamed.core.modules import Component
 from metamed.core.registry import ENCODERS
@@ -14,9 +14,16 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
 from tasksets.fingerprints import Fingerprints
-from tasksets.inputs.base import Rows, described
+from tasksets.inputs.base import described
 from tasksets.inputs.schema import Schema
 from tasksets.reading.inputs import read_inputs
+
+
+class TokenReader(NamedTuple):
+    """A `Pretrained` within an encoder, and the function from a cohort to the pictures that it gets of it."""
+
+    encoder: Any
+    pictures_of: Callable[[Cohort], Cohort]
 
 
 class Encoder(Component):
@@ -33,6 +40,7 @@ class Encoder(Component):
         fits_on_support: True if, untrained, it takes statistics from each support set.
         lr, inner_lr, steps: The outer and inner step sizes, and the training steps, that suit it.
         learner_lr: The outer step size of a learner's own layers on it, if not `lr`.
+        ridge_penalty: The penalty that `Ridge` starts from, relative to the variance of its vectors.
         fingerprints: Digests of the data that it was trained on, which `evaluate` refuses.
     """
 
@@ -43,6 +51,7 @@ class Encoder(Component):
     keeps_inputs = True
     lr, inner_lr, steps = 1e-3, 0.1, 1000
     learner_lr: float | None = None
+    ridge_penalty = 0.5
     fingerprints = Fingerprints()
 
     @property
@@ -80,19 +89,31 @@ class Encoder(Component):
         """The inputs of a learner's call, as `forward` takes them."""
         return inputs
 
-    def shared_parameters(self) -> list[str]:
-        """The names of parameters that are meta-learned for all tasks, and that an inner loop leaves alone."""
-        return []
-
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         """Estimate statistics from prepared training rows and their class numbers."""
 
-    def teach_pooling(self, cohort: Cohort, teach: Callable[..., None]) -> None:
-        """For each part of it that pools patch tokens, call `teach` with that part, the function from a cohort to its
-        tokens, and the cohort as that part sees it."""
+    def token_readers(self) -> list[TokenReader]:
+        """Its parts that can learn a pooling of patch tokens."""
+        return []
 
-    def fit_on_episodes(self, inputs: Tensor, labels: Tensor, units: Rows) -> None:
-        """After `fit`, estimate from the same rows whatever needs episodes. `units` numbers their patients."""
+    @property
+    def tuning(self) -> str | None:
+        """How it asks for its network to be tuned before the episodes, if it does. See `tune=` of `train`."""
+        return None
+
+    def with_tuned_network(self, cohort: Cohort, tune: Callable[[Any, Cohort], "Encoder"]) -> "Encoder":
+        """This encoder, in which `tune(pretrained, its pictures)` has taken the place of the pretrained part."""
+        raise InputError(
+            f'The encoder "{self.name}" cannot be tuned. Leave out tune=, or use the default encoder of pictures.'
+        )
+
+    def cross_fitted_parameters(self) -> list[nn.Parameter]:
+        """Its frozen parameters that can be learned only on classes that its statistics were not fitted to."""
+        return []
+
+    def prepare_from_maps(self, sample: Cohort) -> tuple[list[Tensor], Tensor] | None:
+        """One picture's feature maps, and its prepared form with a gradient to them. None if it has no such maps."""
+        return None
 
     def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
         """With no training rows, estimate from the support set what cannot be done without.

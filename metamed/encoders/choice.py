@@ -67,9 +67,10 @@ def for_instances(encoder: Encoder, instances: Cohort, **usual: Any) -> Encoder:
     if isinstance(encoder, UnresolvedEncoder):
         settings = usual if encoder.name_for(instances) == "pretrained" else {}
         encoder = UnresolvedEncoder(encoder.request, **settings | encoder.requested).resolve(instances)
-    if isinstance(encoder, Pretrained) and encoder.trainable == "pooling" and not hasattr(encoder, "backbone"):
-        # Instances have no labels to teach a pooling with, and their tokens would fill the cache.
-        encoder.trainable = encoder.settings["trainable"] = False
+    if encoder.tuning:
+        raise InputError("Instances have no labels to tune a network with. Use trainable=False, or True.")
+    if isinstance(encoder, Pretrained) and encoder.trainable == "pooling" and not encoder.is_built:
+        encoder.trainable = False  # Nor can they train a pooling, and their tokens would fill the cache.
     return resolved(encoder, instances) if instances.schema.inner else encoder
 
 

@@ -1,23 +1,9 @@
 """What the encoders share whose vectors are fixed features, whitened."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
 from torch import Tensor
 
 from metamed.encoders.base import Encoder
 from metamed.nn.whitening import Whitening
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def whitening_first(forward: F) -> F:
-    """Marks a `forward` whose vectors begin with a fixed multiple of its `whitening`'s, and use that nowhere else.
-
-    An inner loop can then whiten once for all its steps. The mark is on the method, so an override does not inherit it.
-    """
-    vars(forward)["whitening_first"] = True
-    return forward
 
 
 class Whitened(Encoder):
@@ -37,6 +23,5 @@ class Whitened(Encoder):
     def plain_vectors(self, inputs: Tensor) -> Tensor:
         return self.whitening.unit_parts(inputs, centred=False)
 
-    @whitening_first
     def forward(self, inputs: Tensor) -> Tensor:
         return self.whitening(self.scaled(inputs))

@@ -1,7 +1,6 @@
 """Learners, one method per file. Importing this registers them."""
 
 from metamed.learners.base import Learner, State
-from metamed.learners.blackbox import format1  # noqa: F401
 from metamed.learners.blackbox.hypernetwork import HyperNetwork
 from metamed.learners.blackbox.mann import MANN
 from metamed.learners.blackbox.transformer import Transformer

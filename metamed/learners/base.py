@@ -58,7 +58,6 @@ class Learner(Component):
     batch: ClassVar[int] = 1  # Episodes a training step, by default.
     most_examples: ClassVar[int] = 20_000  # How many points of a mask it can adapt to in reasonable time.
     steps: ClassVar[int | None] = None  # Training steps by default, if not the encoder's.
-    needs_evidence: ClassVar[bool] = True  # Whether a step is kept only if it beats the start by more than the noise.
     sampler: ClassVar[type[Episodes] | None] = None  # What it trains on by default, if not the labels' usual episodes.
     sparse_labels: ClassVar[bool] = False  # Whether `adapt` also takes `y` as a sparse tensor, for many classes.
 
@@ -293,7 +292,6 @@ class Learner(Component):
                 classes = torch.from_numpy(self.target.strata(sample.column("label")))
                 inputs, classes = self.to_device(self.encoder.prepare(sample)), self.to_device(classes)
                 self.encoder.fit(inputs, classes)
-                self.encoder.fit_on_episodes(inputs, classes, pd.factorize(sample.column("group"))[0])
         with evaluating(self):
             self.target.fit(self, self._affordable(cohort))
 

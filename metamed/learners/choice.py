@@ -61,11 +61,16 @@ class _Vectors(Encoder):
         return inputs
 
 
-def on_vectors(learner: Learner) -> Learner:
-    """A shallow copy of the learner, which takes the encoder's vectors. The learner must declare `reads_vectors`."""
+def with_encoder(learner: Learner, encoder: Encoder) -> Learner:
+    """A shallow copy of the learner, which shares all of it but the encoder."""
     shallow = copy.copy(learner)
-    shallow._modules = learner._modules | {"encoder": _Vectors(learner.encoder.view_widths)}
+    shallow._modules = learner._modules | {"encoder": encoder}
     return shallow
+
+
+def on_vectors(learner: Learner) -> Learner:
+    """A shallow copy of the learner, which takes its encoder's vectors. It must declare `reads_vectors`."""
+    return with_encoder(learner, _Vectors(learner.encoder.view_widths))
 
 
 def _give_encoder(learner: Learner, encoder: EncoderLike, window: str | None) -> None:

@@ -30,6 +30,8 @@ def private_parts(learner: Any) -> list[str]:
 
 def restored_learner(stored: storage.Stored, modules: dict[str, Any]) -> Any:
     """`modules` are those that no registry knows, by their keywords."""
+    import metamed.storage.migrations.retired  # noqa: F401  It registers classes that derive from Learner.
+
     learner = storage.construct(stored.values["tree"], modules)
     precision = stored.values["learner.prior.weight"].dtype
     state = storage.state_dict_of(stored.under("learner."))

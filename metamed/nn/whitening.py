@@ -1,4 +1,4 @@
-"""Learning from common diseases which variation does not matter."""
+"""Whitening within classes, which learns from common diseases what variation does not matter."""
 
 import math
 from collections.abc import Sequence
@@ -23,14 +23,15 @@ class Whitening(Fitted):
     """Centres each part of a vector and scales it to unit length, damps the directions in which the training classes
     vary within themselves, and weighs the parts. Until it is fitted, nothing is centred or damped.
 
-    A direction that holds a share `s` of the within-class variance is scaled by `(1 + s / shrinkage) ** -0.5`. The
+    A direction that holds a proportion `s` of the within-class variance is scaled by `(1 + s / shrinkage) ** -0.5`. The
     parts' weights are meta-learned.
 
     Args:
         parts: The length of each part.
-        shrinkage: The share of the variance at which a direction's own is halved.
+        shrinkage: The proportion of the variance at which a direction's own is halved.
         rank: How many of the strongest directions are kept. The others are barely damped anyway.
-        stretch: Also lengthen the directions in which the training classes' means differ.
+        stretch: Also lengthen the directions in which the training classes' means differ, by the parameter of that
+            name. It starts frozen at 0, since on those same classes any stretch looks good.
     """
 
     mean: Tensor
@@ -42,11 +43,14 @@ class Whitening(Fitted):
         super().__init__("mean", "directions", "shares", *["between"] * stretch)
         if not shrinkage > 0:
             raise InputError(f"shrinkage must be above 0, and is {shrinkage}. A large one damps nothing.")
-        self.stretch = stretch
+        self.stretches = stretch
+        if stretch:
+            self.stretch = nn.Parameter(torch.zeros(()), requires_grad=False)
         self.parts, self.shrinkage, self.rank = list(parts), shrinkage, rank
         self.log_weights = nn.Parameter(torch.zeros(len(parts)))
 
     def fit(self, features: Tensor, labels: Tensor) -> None:
+        """Estimate the mean and the directions from `features [n, d]` and their class numbers `[n]`."""
         self.mean = features.mean(dim=0)
         # The features may be much of the memory, so they are copied once and the copy is changed in blocks.
         blocks = [slice(start, start + _ROWS_AT_A_TIME) for start in range(0, len(features), _ROWS_AT_A_TIME)]
@@ -58,27 +62,26 @@ class Whitening(Fitted):
         means /= counts[:, None]
         for rows in blocks:
             residuals[rows] -= means[labels[rows]]
-        spread, directions = principal_directions(residuals, self.rank + 32)
+        singular_values, directions = principal_directions(residuals, self.rank + 32)
         # Of a handful of rows, all directions together would give the rows away; half of them do not.
         rank = max(min(self.rank, (len(features) - len(counts)) // 2), 0)
         self.directions = directions[:, :rank].contiguous()
-        self.shares = spread[:rank] ** 2 / residuals.norm(dim=1).square().sum().clamp(min=1e-12)
-        if self.stretch:
+        self.shares = singular_values[:rank] ** 2 / residuals.norm(dim=1).square().sum().clamp(min=1e-12)
+        if self.stretches:
             means = self._damped(means[counts >= _FEWEST_FOR_A_MEAN])
-            # Eight classes or more show directions that others share, which are doubled. Four show only their own.
-            share = min(len(means) / 4 - 1, 1)
-            found = torch.linalg.svd(means - means.mean(dim=0), full_matrices=False).Vh if share > 0 else means[:0]
-            self.between = (found[: min(len(means) - 1, _MOST_STRETCHED)].T * max(share, 0) ** 0.5).contiguous()
+            found = torch.linalg.svd(means - means.mean(dim=0), full_matrices=False).Vh if len(means) > 2 else means[:0]
+            self.between = found[: min(len(means) - 1, _MOST_STRETCHED)].T.contiguous()
 
     def _damped(self, vectors: Tensor) -> Tensor:
         removed = 1 - (1 + self.shares / self.shrinkage).rsqrt()
         return torch.addmm(vectors, vectors @ self.directions * removed, self.directions.T, alpha=-1)
 
-    def levelled(self, features: Tensor) -> Tensor:
+    def centred_parts(self, features: Tensor) -> Tensor:
         """Each part less the mean of its own numbers."""
         return _joined([run - run.mean(dim=2, keepdim=True) for run in self._runs(features)])
 
     def unit_parts(self, features: Tensor, centred: bool = True) -> Tensor:
+        """Vectors of length 1 whose parts have equal lengths, if `centred` after taking off the fitted mean."""
         if centred and self.mean.numel():
             features = features - self.mean
         runs = self._runs(features)
@@ -88,8 +91,8 @@ class Whitening(Fitted):
         vectors = self.unit_parts(features)
         if self.shares.numel():
             vectors = self._damped(vectors)
-        if self.stretch and self.between.numel():
-            vectors = torch.addmm(vectors, vectors @ self.between, self.between.T)
+        if self.stretches and self.between.numel():
+            vectors = torch.addmm(vectors, vectors @ self.between * self.stretch, self.between.T)
         # The whole length follows from the parts', so the weights and their gradient touch each number once.
         runs, weights = self._runs(vectors), self.log_weights.exp()
         squared = (_lengths(runs) * weights).square().sum(dim=1, keepdim=True).clamp(min=1e-12)

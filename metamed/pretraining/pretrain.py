@@ -80,8 +80,8 @@ def pretrain(
     """
     if find_spec("lightly") is None:
         raise InputError('pretrain needs lightly. Run pip install "lightly>=1.6".')
-    from metamed.pretraining.objectives import OBJECTIVES
     from metamed.pretraining.objectives.base import WeightedSum
+    from metamed.pretraining.objectives.names import OBJECTIVES
 
     weights = _weights(objective, OBJECTIVES)
     _check(cohort, weights, augment, steps, batch, lr)

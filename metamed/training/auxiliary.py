@@ -1,12 +1,12 @@
 """Further clinical labels, such as age and sex, learned beside the episodes (Caruana, 1997)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from metamed.learners.base import Learner
 from metamed.nn.functional import left_out_scores
@@ -39,17 +39,15 @@ class Auxiliary:
         return _WEIGHT * errors.square().sum(dim=1).mean() / self._columns
 
 
-class WithAuxiliary(nn.Module):
-    """A learner whose loss includes the further labels of each episode's queries."""
+def with_auxiliary(learner: Learner, auxiliary: Auxiliary | None) -> Callable[[Episode[Any]], Tensor]:
+    """The learner's loss, and with it that of the further labels of each episode's queries, if there are any."""
 
-    def __init__(self, learner: Learner, auxiliary: Auxiliary) -> None:
-        super().__init__()
-        self.learner, self.auxiliary = learner, auxiliary
+    def loss(episode: Episode[Any]) -> Tensor:
+        assert auxiliary is not None
+        vectors = learner.encoder(learner.loaded(episode.query).inputs)
+        return learner.loss(episode) + learner.logged("auxiliary", auxiliary.loss(vectors, episode.query.cohort))
 
-    def loss(self, episode: Episode[Any]) -> Tensor:
-        vectors = self.learner.encoder(self.learner.loaded(episode.query).inputs)
-        term = self.learner.logged("auxiliary", self.auxiliary.loss(vectors, episode.query.cohort))
-        return self.learner.loss(episode) + term
+    return loss if auxiliary else learner.loss
 
 
 def _coded(column: pd.Series) -> np.ndarray:

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -63,7 +62,6 @@ class Trainer:
     choose: Choose | None = None
     stage: str = "learner"
     after: TrainingState | None = None
-    margin: float = 0.0
     plain: bool = False
 
     def __post_init__(self) -> None:
@@ -154,9 +152,6 @@ class Trainer:
         state = self.state
         state.validation[state.step], self._accuracies[state.step] = scores, accuracies
         means = state.validation
-        if self.margin:
-            gains = {step: np.subtract(each, self._accuracies[0]) for step, each in self._accuracies.items()}
-            means = {k: v for k, v in means.items() if not k or gains[k].mean() > self.margin * gains[k].std()}
         chosen = (self.choose or best_step)(means, self._accuracies)
         if chosen == state.step:
             state.kept_step, self._best = chosen, {name: each.detach().clone() for name, each in self._tensors.items()}

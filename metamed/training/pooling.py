@@ -1,172 +1,142 @@
-"""Teaching an encoder's pooling of patch tokens on episodes, before the learner's own steps.
+"""The stage in which the learner's own loss trains an encoder's pooling of patch tokens.
 
-It is frozen afterwards. So every learner and type of label gets short vectors, and none pays for the tokens.
+The pooling is frozen afterwards, so its vectors are cached, and adapting never pays for the tokens.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from metamed.backbones.encode import encode
+from metamed.backbones.layout import Part
+from metamed.backbones.networks import weights_digest
+from metamed.core import distributed
+from metamed.core.modules import clone, evaluating
 from metamed.core.randomness import seeded
-from metamed.encoders.pictures.pooling import LEARNED, TokenPooling, attend, neighbourhood_means
+from metamed.encoders.base import Encoder, TokenReader
+from metamed.encoders.pictures.pooling import FromTokens, PoolingConfig, TokenPooling
 from metamed.learners.base import Learner, balanced_sample
-from metamed.nn.functional import class_means, left_out_scores, unit
-from metamed.training.auxiliary import Auxiliary
-from metamed.training.loop import Trainer
+from metamed.learners.choice import with_encoder
+from metamed.nn.functional import unit
+from metamed.nn.whitening import LENGTH
+from metamed.training.auxiliary import Auxiliary, with_auxiliary
+from metamed.training.stages import Stages
+from metamed.training.validation import Validation
 from tasksets.cohort import Cohort
-from tasksets.inputs.base import Rows
+from tasksets.common.views import View
+from tasksets.episode import Episode
+from tasksets.samplers.base import Episodes
+from tasksets.samplers.classes import ClassEpisodes
 
-TokensOf = Callable[[Cohort], Tensor]
-_MOST_PICTURES = 2000  # Their reduced tokens are held in memory, at 100 kB each.
-_PICTURES_TO_START = 240
-_WAYS, _PICTURES, _TOKENS = 6, 30, 96  # Of an episode; the tokens are drawn from each picture.
-_DROPPED = 0.9  # The share of the features that an episode goes without, or a few classes would need only a few.
-_LR = 3e-3
-_ROOT_STEPS = 3  # A rough matrix root teaches as well.
-_WEIGHTS = (0.7, 1.2, 1.0)  # Of the pooling's three vectors, after very many classes.
-_WEIGHTS_ACROSS_SETS = (0.3, 0.8, 0.8)  # They describe lesions like those taught, and serve other modalities less.
+_PICTURES_FOR_COMPONENTS = 240
+_ROUGH_ROOT = 3  # So few iterations of the matrix root train as well as eight.
+_FEWEST_CLASSES = 4  # Fewer are trained for as long.
 
 
-@dataclass
-class PoolingTeacher:
-    """Teaches the learner's encoder, if it pools tokens, on parts of one `cohort`.
+def train_pooling(
+    stages: Stages,
+    learner: Learner,
+    reader: TokenReader,
+    episodes: Episodes,
+    validation: Validation | None,
+    effort: float,
+    auxiliary: Auxiliary | None,
+) -> None:
+    """Train the reader's pooling, with a copy of the learner that sees the pooled vectors alone.
+
+    Args:
+        effort: The proportion of the usual number of steps to take.
+    """
+    encoder, config, cohort = reader.encoder, reader.encoder.config, episodes.cohort
+    sample = balanced_sample(cohort, _PICTURES_FOR_COMPONENTS)
+    with seeded(stages.seed):
+        if not encoder.pooling:
+            extractor = encoder.make_extractor()
+            tokens = encode(reader.pictures_of(sample), extractor, parts=["tokens"], device=extractor.device)
+            encoder.add_pooling().find_components(tokens.unflatten(1, extractor.layout["tokens"].shape))
+        module = _PoolingStage(learner, reader, sample, auxiliary)
+    classes = max(2, len(learner.target.outputs(cohort.column("label"))))
+    steps = round(effort * min(config.steps_per_class * max(classes, _FEWEST_CLASSES), config.most_steps))
+    pooling_weights = [*module.pooling.covariance.parameters(), module.pooling.centre_prior]
+    groups = [
+        {"params": [each.requires_grad_() for each in pooling_weights], "lr": config.lr},
+        {"params": [each for each in module.learner.parameters() if each.requires_grad], "lr": learner.lr or config.lr},
+    ]
+    small = _small(episodes, config.examples)
+    stages.train("pooling", module, small.draw, groups, steps, distributed.size(), module.learner, validation)
+    # What few classes teach is too narrow to help others, so the fixed vectors then keep more of the weight.
+    module.pooling.freeze(most_weight=config.weight * (classes - 1) / classes)
+
+
+def _small(episodes: Episodes, examples: int) -> Episodes:
+    """Episodes with at most so many queries of a class, and as many shots unless the user has chosen those."""
+    if not isinstance(episodes, ClassEpisodes):
+        return episodes
+    shots = episodes.options["shots"] or min(examples, episodes.shots[1])
+    return episodes.over(episodes.cohort, shots=shots, queries=min(examples, episodes.queries))
+
+
+class _PoolingStage(nn.Module):
+    """The pooling with the learner that it serves.
 
     Attributes:
-        within: A column, such as the data set, of which an episode's rows share one value.
+        mean: A running mean of the pooled vectors, which stands in for the whitening that follows this stage.
     """
 
-    learner: Learner
-    cohort: Cohort
-    within: str | None
-    seed: int
-    auxiliary: Auxiliary | None = None
-    steps: int = 0
-    _reduced: dict[int, Tensor] = field(default_factory=dict)
+    mean: Tensor
 
-    @cached_property
-    def sample(self) -> Cohort:
-        """The rows that it learns from."""
-        return balanced_sample(self.cohort, _MOST_PICTURES)
-
-    def steps_for(self, steps: int) -> int:
-        """How many to take beside so many of the learner's. A few classes would soon be learned by heart."""
-        classes = len(self.learner.target.outputs(self.sample.column("label")))
-        return min(steps, 100) * min(max(classes, 4), 12)
-
-    def teach(self, part: Cohort, steps: int) -> None:
-        """Go on for so many steps, on those of the cohort's rows that are in `part`."""
-        rows = np.flatnonzero(np.isin(self.sample.rows, part.rows))
-
-        def teach(pooling: TokenPooling, tokens_of: TokensOf, pictures: Cohort) -> None:
-            seed = self.seed + self.steps
-            if id(pooling) not in self._reduced:
-                if not pooling.taught:
-                    with seeded(seed):
-                        self._start(pooling, tokens_of, pictures.take(rows))
-                self._reduced[id(pooling)] = _reduced_tokens(pooling, tokens_of, pictures)
-            task = _Task(pooling, self._reduced[id(pooling)], self, rows).to(pooling.basis.device)
-            Trainer(task, task.draw, [{"params": list(task.parameters()), "lr": _LR}], steps, 1, seed).train()
-            # What two classes teach is too narrow to help others, so the fixed vectors then keep most of the weight.
-            most = _WEIGHTS_ACROSS_SETS if self.within == "dataset" else _WEIGHTS
-            pooling.keep(dict(task.learned), [each * (task.outputs - 1) / (task.outputs + 1) for each in most])
-            self.steps += steps
-
-        if steps and len(rows) > 3:
-            before = self.steps
-            self.learner.encoder.teach_pooling(self.sample, teach)
-            if self.steps > before:  # The vectors may have grown longer.
-                with seeded(self.seed):
-                    self.learner.build_for(self.learner.encoder.prepare(part.take([0, -1])))
-
-    def _start(self, pooling: TokenPooling, tokens_of: TokensOf, pictures: Cohort) -> None:
-        """Find where the classes differ, and the principal directions of the tokens there."""
-        pictures = balanced_sample(pictures, _PICTURES_TO_START)
-        tokens = torch.cat([tokens_of(some) for some in _batches(pictures)])
-        # Data sets differ everywhere, so across them no position is preferred.
-        strata = self.learner.target.strata(pictures.column("label")) * (self.within != "dataset")
-        relevance = _relevance(tokens, torch.from_numpy(strata))
-        shares = (relevance - 2 * pooling.radii).exp().expand(len(tokens), -1)
-        places = torch.multinomial(shares, 80, replacement=True)
-        pooling.start(tokens.flatten(1, 2)[torch.arange(len(tokens))[:, None], places].flatten(0, 1), relevance)
-
-
-def _batches(pictures: Cohort) -> list[Cohort]:
-    return [pictures.take(rows) for rows in np.array_split(np.arange(len(pictures)), -(-len(pictures) // 16))]
-
-
-def _relevance(tokens: Tensor, classes: Tensor) -> Tensor:
-    """For each position of `[n, h, w, width]`, the log of the classes' variance between over that within, less what
-    chance gives; smoothed, the same left and right, and 0 at the best."""
-    some, count = tokens[..., ::8], int(classes.max()) + 1
-    if not 2 <= count <= len(some) // 3:
-        return torch.zeros(some[0, ..., 0].numel())
-    some = (some - some.mean(dim=0)) / some.std(dim=(0, 1, 2)).clamp(min=1e-6)
-    means = class_means(some.flatten(1), functional.one_hot(classes).float())[classes].view_as(some)
-    ratio = means.square().sum(dim=(0, 3)) / (some - means).square().sum(dim=(0, 3)).clamp(min=1e-6)
-    chance = (count - 1) / (len(some) - count)
-    ratio = neighbourhood_means((ratio + ratio.flip(1))[None] / 2).flatten()
-    ratio = (ratio - chance).clamp(min=chance)
-    return (ratio / ratio.max()).log()
-
-
-@torch.no_grad()
-def _reduced_tokens(pooling: TokenPooling, tokens_of: TokensOf, pictures: Cohort) -> Tensor:
-    """Of all the pictures, `[n, positions, rank]`."""
-    batches = _batches(pictures)
-    whole = torch.empty(len(pictures), len(pooling.radii), pooling.rank, dtype=torch.float16)
-    for some, place in zip(batches, whole.split([*map(len, batches)]), strict=True):
-        place.copy_(pooling.reduced(tokens_of(some)))
-    return whole
-
-
-class _Task(nn.Module):
-    """Each picture of an episode is a query of ridge regression on the others, which are all of other patients."""
-
-    def __init__(self, pooling: TokenPooling, reduced: Tensor, teacher: PoolingTeacher, rows: Rows) -> None:
+    def __init__(self, learner: Learner, reader: TokenReader, sample: Cohort, auxiliary: Auxiliary | None) -> None:
         super().__init__()
-        self.learned = nn.ParameterDict({name: pooling.get_buffer(name).float().clone() for name in LEARNED})
-        self.log_scale = nn.Parameter(torch.tensor(2.0))
-        self.reduced, self.radii, self.auxiliary = reduced, pooling.radii, teacher.auxiliary
-        self.relevance = pooling.relevance
-        self.cohort = cohort = teacher.sample
-        target = teacher.learner.target
-        labels = cohort.column("label")
-        self.units, self.strata = cohort.units, target.strata(labels)
-        self.y = target.encode(labels, target.outputs(labels)) if not self.strata.any() else None
-        self.outputs = len(set(self.strata[rows])) if self.y is None else self.y.shape[1] + 1
-        tasks = cohort.column(teacher.within).iloc[rows] if teacher.within else np.zeros(len(rows))
-        groups = pd.Series(rows).groupby(np.asarray(tasks), dropna=False)
-        self.tasks = [[own.to_numpy() for _, own in each.groupby(self.strata[each])] for _, each in groups]
+        self.pooling: TokenPooling = reader.encoder.pooling
+        self._config: PoolingConfig = reader.encoder.config
+        self._pictures_of = reader.pictures_of
+        shape, key = (len(self.pooling.radii), self.pooling.rank), weights_digest({"": self.pooling.basis})
+        part = Part(shape, torch.float16, key)
+        self._components = FromTokens(reader.encoder.make_extractor(), self.pooling.components, part, on_disk=False)
+        self.register_buffer("mean", self.pooling.basis.new_zeros(self.pooling.width))
+        self._centre, self._kept = self.mean, torch.ones_like(self.mean)
+        with torch.no_grad():
+            self.mean += self._pooled(balanced_sample(sample, 32), None).mean(dim=0)
 
-    def draw(self, index: int) -> Rows:
-        """An episode's rows. The trainer has seeded NumPy by the index."""
-        strata = self.tasks[index % len(self.tasks)]
-        chosen = [strata[place] for place in np.random.permutation(len(strata))[:_WAYS]]
-        rows = np.concatenate([np.random.permutation(each)[: _PICTURES // len(chosen)] for each in chosen])
-        apart = rows[np.unique(self.units[rows], return_index=True)[1]]
-        return apart if len(apart) > 3 else rows  # Where one patient is the task, the pictures are that patient's.
+        self.learner = clone(with_encoder(learner, Encoder()))
+        self.learner.encoder = _PooledVectors(self.vectors, learner.encoder)
+        self.learner.target, self.learner.width = type(learner.target)().to(self.mean), 0
+        with evaluating(self):
+            self.learner.build_for(self.vectors(sample.take([0, -1])))
+        self._loss = with_auxiliary(self.learner, auxiliary)
 
-    def loss(self, rows: Rows) -> Tensor:
-        places, device = torch.rand(len(rows), len(self.radii)).argsort(dim=1)[:, :_TOKENS], self.log_scale.device
-        tokens = self.reduced[torch.from_numpy(rows)[:, None], places].to(device).float()
-        radii, relevance = self.radii[places].to(device), self.relevance[places]
-        first, second, _ = attend(self.learned, tokens, radii, relevance, _ROOT_STEPS)  # type: ignore[arg-type]
-        return self._loss_of(first, rows) + self._loss_of(second, rows)
+    def loss(self, episode: Episode[Any]) -> Tensor:
+        # An episode's examples and queries must be centred alike, and lack the same features.
+        self._centre, self._kept = self.mean.clone(), torch.rand_like(self.mean) >= self._config.dropout
+        return self._loss(episode)
 
-    def _loss_of(self, vectors: Tensor, rows: Rows) -> Tensor:
-        device = vectors.device
-        vectors = unit((vectors - vectors.mean(dim=0)) * (torch.rand(vectors.shape[1]) >= _DROPPED).to(device))
-        if self.y is None:
-            classes = torch.from_numpy(pd.factorize(self.strata[rows])[0]).to(device)
-            scores = left_out_scores(vectors, functional.one_hot(classes).float())
-            loss = functional.cross_entropy(self.log_scale.exp() * scores, classes)
-        else:
-            y = (self.y[rows] / self.y.std(dim=0).clamp(min=1e-6)).to(device)
-            loss = functional.mse_loss(left_out_scores(vectors, y), y)
-        return loss + self.auxiliary.loss(vectors, self.cohort.take(rows)) if self.auxiliary else loss
+    def vectors(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
+        """The cohort's pooled vectors, with their gradient."""
+        pooled = self._pooled(cohort, views)
+        if not self.learner.training:
+            return LENGTH * unit(pooled - self.mean)
+        self.mean.lerp_(pooled.detach().mean(dim=0).to(self.mean), 0.05)
+        return LENGTH * unit((pooled - self._centre) * self._kept)
+
+    def _pooled(self, cohort: Cohort, views: Sequence[View] | None) -> Tensor:
+        pooling, part = self.pooling, self._components.layout["learned"]
+        tokens = encode(self._pictures_of(cohort), self._components, views, device=self.mean.device)
+        tokens, radii = tokens.unflatten(1, part.shape).to(self.mean), pooling.radii
+        if torch.is_grad_enabled():
+            places = torch.rand(tokens.shape[:2], device=tokens.device).argsort(dim=1)[:, : self._config.tokens]
+            tokens, radii = tokens[torch.arange(len(tokens), device=tokens.device)[:, None], places], radii[places]
+        return pooling.covariance(tokens, -pooling.centre_prior * radii, _ROUGH_ROOT)
+
+
+class _PooledVectors(Encoder):
+    """An encoder whose `prepare` does all the work, so that even a learner with an inner loop pools only once."""
+
+    def __init__(self, vectors: Any, whole: Encoder) -> None:
+        super().__init__()
+        self.settings, self.prepare, self.schema = {}, vectors, whole.schema  # type: ignore[method-assign]
+        self.lr, self.inner_lr = whole.lr, whole.inner_lr
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs

@@ -4,12 +4,12 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
 
 from metamed import storage
+from metamed.backbones.networks import Backbone
 from metamed.core import distributed
 from metamed.core.modules import RandomlyInitialised, device_of, ordinary_autograd, outside_frozen
 from metamed.core.output import PathLike
@@ -18,14 +18,18 @@ from metamed.encoders.choice import EncoderLike
 from metamed.interop.learn2learn import as_episodes
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner, usual_learner
+from metamed.nn.frozen import is_frozen
+from metamed.pretraining.tuning import tune_network, tuning_method
 from metamed.storage.provenance import save_fingerprints
 from metamed.training import validation as held
-from metamed.training.auxiliary import Auxiliary, WithAuxiliary
+from metamed.training.auxiliary import Auxiliary
 from metamed.training.callbacks import Callback
-from metamed.training.loop import Trainer
-from metamed.training.pooling import PoolingTeacher
+from metamed.training.folds import Fold, FoldedLearner, class_folds
+from metamed.training.outcome import options_of, record_of_run, warn_if_untrained
+from metamed.training.pooling import train_pooling
 from metamed.training.run import Run, signature_of
 from metamed.training.sites import learn_site_settings
+from metamed.training.stages import Stages
 from metamed.training.updates import MakeOptimizer, MakeSchedule, precision_of
 from tasksets.audit import refuse_leakage
 from tasksets.cohort import Cohort
@@ -34,9 +38,10 @@ from tasksets.common.options import Names, names
 from tasksets.fingerprints import Fingerprints
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.choice import usual_episodes
+from tasksets.samplers.classes import ClassEpisodes
 from tasksets.samplers.sites import SiteEpisodes
 
-_HANDFUL = 32
+_USUAL_STEPS = 100  # With fewer `steps`, the stages before the learner's are shortened in proportion.
 
 
 @distributed.together()
@@ -46,6 +51,8 @@ def train(
     *,
     encoder: EncoderLike = None,
     episodes: Mapping[str, Any] | None = None,
+    tune: bool | str = False,
+    unlabelled: Cohort | None = None,
     steps: int | None = None,
     batch: int | None = None,
     lr: float | None = None,
@@ -70,18 +77,21 @@ def train(
             By default one that suits the data.
         episodes: For a cohort, options of the sampler that suits its labels, such as `{"shots": 1}`.
             For a combined cohort, each episode is of one data set unless `within` says otherwise.
-        steps: Updates of the weights. By default one pass over given episodes, or a number that suits the encoder.
+        tune: First tune the pretrained network on these pictures: True for all of it, "lora" or "blocks".
+        unlabelled: More pictures of the modality, which join the contrastive loss of `tune`.
+        steps: Updates in the learner's stage. By default one pass over given episodes, or a number that suits the
+            encoder. Under 100, the stages of tuning and pooling shrink in proportion.
         batch: Episodes a step.
-        lr: Adam's starting step size; by default one that suits the encoder and the learner.
-        optimizer: In place of Adam: `optimizer(parameters)` returns one of torch's.
+        lr: Adam's starting step size in the learner's stage; by default one that suits the encoder and the learner.
+        optimizer: In place of Adam, in every stage: `optimizer(parameters)` returns one of torch's.
         schedule: `schedule(optimizer, steps)` returns one of torch's schedulers, which is stepped after every update.
             By default Adam decays by a cosine, and your own optimiser keeps its step size.
         precision: Of the loss's products: "float32", "bfloat16" or "float16". Weights, solves and validation stay in
             float32. By default that of a `torch.autocast` around the call.
         callbacks: Told of every step and validation, in every process. They may stop training.
         auxiliary: Columns of further labels, such as age and sex, to learn beside the episodes. Later inputs need none.
-        validate: True holds out classes, else a site, else patients; or give a cohort; or False. The starting
-            weights are kept unless a later step does better there by more than the noise.
+        validate: True holds out some of the data; or give a cohort; or False. Each stage keeps its starting weights
+            unless a later step does better there by more than the noise.
         run: A folder for the log and checkpoints. The same call resumes from it.
         fewest_patients: What a class needs for the learner to know it afterwards. With 1, a class of one patient
             puts that patient's features into the model file.
@@ -90,75 +100,114 @@ def train(
     """
     learner = learner or usual_learner(data if isinstance(data, Cohort) else as_episodes(data).cohort)
     learner = fresh_learner(learner, encoder, window, device, seed)
-    batch, precision = learner.batch if batch is None else batch, precision_of(precision, device_of(learner))
+    batch = learner.batch if batch is None else batch
     _check(steps, batch, lr, optimizer, callbacks, validate)
+    is_chosen = precision is not None or torch.is_autocast_enabled(device_of(learner).type)
+    chosen_precision = precision_of(precision, device_of(learner)) if is_chosen else None
     with ordinary_autograd(device_of(learner)), ExitStack() as stack:
         with seeded(seed):
             drawn = _episodes(data, episodes, seed, learner.sampler)
             refuse_leakage(cohort := _seen(drawn))
-            validation = held.given(drawn, validate) if isinstance(validate, Cohort) else None
-            if validate is True:
-                drawn, validation = held.hold_out(drawn, seed)
         with seeded(seed):
             learner.setup(cohort)
         if steps is None:
-            steps = (
-                (learner.steps or learner.encoder.steps) if isinstance(data, Cohort) else max(1, len(drawn) // batch)
-            )
-        plan: dict[str, Any] = {"steps": steps, "batch": batch, "lr": lr, "seed": seed, "episodes": options_of(drawn)}
-        plan |= {"auxiliary": names(auxiliary)} if auxiliary else {}
-        signature = _signature(learner, plan, cohort, validation) if run else ""
-        folder = stack.enter_context(Run(run, signature).claimed()) if run else None
-        distributed.preload(learner.encoder, cohort)
-        further = Auxiliary(cohort, names(auxiliary)) if auxiliary else None
-        teacher = PoolingTeacher(learner, cohort, drawn.options.get("within"), seed, further)
-        lessons = 0 if drawn.made_up else teacher.steps_for(steps)
-        # The pooling sees the held-out rows only once validation is over.
-        teacher.teach(_seen(drawn), lessons * 2 // 5 if validation else lessons)
+            steps = learner.steps or learner.encoder.steps if isinstance(data, Cohort) else max(1, len(drawn) // batch)
+        learns_features = bool(steps) and not drawn.made_up and not is_frozen(learner.encoder)
+        tuning = tuning_method(tune, learner.encoder.tuning, unlabelled, learns_features)
         with seeded(seed):
-            learner.fit_encoder(_seen(drawn))
-        options: dict[str, Any] = {"run": folder, "callbacks": callbacks, "optimizer": optimizer, "schedule": schedule}
-        module = WithAuxiliary(learner, further) if further else learner
-        trainer = Trainer(module, drawn.draw, _groups(learner, lr), steps, batch, seed, precision=precision, **options)
-        trainer.state.module = learner
-        if validation:
-            trainer.validate = partial(validation.scores, learner)
-            trainer.margin = validation.noise if _has_a_start(learner) and learner.needs_evidence else 0.0
-        state = trainer.train()
+            every_class = learns_features and bool(tuning or learner.encoder.token_readers())
+            drawn, validation = _validation(learner, drawn, validate, seed, every_class)
 
-        plan |= {"ways": drawn.ways, "shots": drawn.shots, "samples": len(cohort), "run": signature}
-        plan |= {"steps": state.step, "kept_step": state.kept_step, "held_out": validation and validation.held_out}
-        plan |= {"validation": [{"step": step} | scores for step, scores in state.validation.items()]}
+        plan: dict[str, Any] = {"steps": steps, "batch": batch, "lr": lr, "seed": seed, "episodes": options_of(drawn)}
+        plan |= {"auxiliary": names(auxiliary) or None, "tune": tuning}
+        cohorts = [cohort, *([validation.episodes.cohort] if validation else []), *([unlabelled] if unlabelled else [])]
+        signature = _signature(learner, plan, cohorts) if run else ""
+        folder = stack.enter_context(Run(run, signature).claimed()) if run else None
+        stages = Stages(seed, folder, callbacks, optimizer, schedule, chosen_precision)
+        further = Auxiliary(cohort, names(auxiliary)) if auxiliary else None
+        effort = min(1, steps / _USUAL_STEPS)
+
+        distributed.preload(learner.encoder, cohort)
+        if tuning:
+            plan["tuned_proportion"] = tune_network(stages, learner, drawn, tuning, unlabelled, effort)
+            distributed.preload(learner.encoder, cohort)
+        for reader in learner.encoder.token_readers() if learns_features else ():
+            train_pooling(stages, learner, reader, drawn, validation, effort, further)
+        validation = _train_learner(stages, learner, drawn, validation, steps, batch, lr, further)
+
         with seeded(seed):
-            facts: dict[str, Any] = {"scales": [], "errors": [], "site_settings": {}}
-            if not drawn.made_up:
-                facts |= validation.calibration(learner) if validation else {}
-                facts["site_settings"] = learn_site_settings(learner, _by_task(drawn, cohort), seed)
-        if teacher.steps:  # To begin only now would lengthen the vectors under the layers that were trained.
-            teacher.teach(cohort, lessons - teacher.steps)
-        plan |= {"pooling_steps": teacher.steps}
-        facts["groups"] = learner.encoder.groups if teacher.within == "dataset" else []
+            results = _estimates(learner, drawn, cohort, validation, seed)
         with seeded(seed):
             learner.fit(cohort, fewest_patients, drawn.made_up)
-        scarce = 0 if drawn.made_up else len(set(cohort.classes) - set(learner.known))
-        plan |= {"fewest_patients": fewest_patients, "scarce_classes": scarce, "label_type": cohort.label_type}
-        results = json.loads(json.dumps(facts | {"training": plan}, default=int))
+        plan |= record_of_run(stages, drawn, cohort, validation) | {
+            "run": signature,
+            "fewest_patients": fewest_patients,
+        }
+        plan["scarce_classes"] = 0 if drawn.made_up else len(set(cohort.classes) - set(learner.known))
+        results = json.loads(json.dumps(results | {"training": plan}, default=int))
         learner.record.metadata = replace(learner.record.metadata, **results)
-        if isinstance(validate, Cohort):
-            learner.fingerprints |= Fingerprints.of(validate.labelled())
+        for other in (validate.labelled() if isinstance(validate, Cohort) else None, unlabelled):
+            learner.fingerprints |= Fingerprints.of(other) if other else Fingerprints()
         if run and distributed.leads():
             save_fingerprints(run, signature, learner.fingerprints)
+    warn_if_untrained(learner)
     return learner
 
 
-def _has_a_start(learner: Learner) -> bool:
-    """Whether its starting weights may be worth keeping. Those that a built-in network has just drawn are not.
+def _validation(
+    learner: Learner, drawn: Episodes, validate: Cohort | bool, seed: int, every_class: bool
+) -> tuple[Episodes, held.Validation | None]:
+    """The episodes to train on, and the validation."""
+    if validate is False:
+        return drawn, None
+    drawn, validation = (
+        held.hold_out(drawn, seed, every_class) if validate is True else (drawn, held.given(drawn, validate))
+    )
+    is_random = any(isinstance(part, RandomlyInitialised) and not is_frozen(part) for part in outside_frozen(learner))
+    return drawn, replace(validation, random_start=is_random and not learner.trained)
 
-    Nor do a handful of weights need defending, such as the default's one for each part: they cannot learn classes.
-    """
-    if sum(each.numel() for each in learner.parameters() if each.requires_grad) <= _HANDFUL:
-        return False
-    return learner.trained or not any(isinstance(part, RandomlyInitialised) for part in outside_frozen(learner))
+
+def _train_learner(
+    stages: Stages,
+    learner: Learner,
+    drawn: Episodes,
+    validation: held.Validation | None,
+    steps: int,
+    batch: int,
+    lr: float | None,
+    auxiliary: Auxiliary | None,
+) -> held.Validation | None:
+    """The last stage, which trains the learner and what is not frozen of its encoder. Returns the validation used."""
+    with seeded(stages.seed):
+        if stages.states:  # The earlier stages may have made the vectors longer.
+            learner.build_for(learner.encoder.prepare(drawn.cohort.take([0, -1])))
+        learner.fit_encoder(_seen(drawn))
+        cross_fitted = learner.encoder.cross_fitted_parameters() if stages.states else []
+        folds = class_folds(learner, drawn, stages.seed) if cross_fitted else []
+    for parameter in cross_fitted if folds else ():
+        parameter.requires_grad_()
+    if folds and validation:
+        validation = validation.cross_fitted(folds)
+    # With neither folds nor further labels the Trainer gets the learner itself, whose episodes it can stack.
+    folded = FoldedLearner(learner, folds or [Fold(drawn, learner.encoder)], auxiliary)
+    module, item = (folded, folded.draw) if folds or auxiliary else (learner, drawn.draw)
+    stages.train("learner", module, item, _groups(learner, lr), steps, batch, learner, validation)
+    for parameter in cross_fitted:
+        parameter.requires_grad_(False)
+    return validation
+
+
+def _estimates(
+    learner: Learner, drawn: Episodes, cohort: Cohort, validation: held.Validation | None, seed: int
+) -> dict[str, Any]:
+    """The fields of `TrainingResults` that say how to adapt and calibrate."""
+    results: dict[str, Any] = {"scales": [], "errors": [], "site_settings": {}, "groups": []}
+    if not drawn.made_up:
+        results |= validation.calibration(learner) if validation else {}
+        results["site_settings"] = learn_site_settings(learner, _by_task(drawn, cohort), seed)
+    if isinstance(drawn, ClassEpisodes) and drawn.class_groups():
+        results["groups"] = learner.encoder.groups
+    return results
 
 
 def _seen(drawn: Episodes) -> Cohort:
@@ -207,12 +256,7 @@ def _groups(learner: Learner, lr: float | None) -> list[dict[str, Any]]:
     return [group for group in groups if group["params"]]
 
 
-def _signature(learner: Learner, plan: dict[str, Any], cohort: Cohort, validation: held.Validation | None) -> str:
+def _signature(learner: Learner, plan: dict[str, Any], cohorts: list[Cohort]) -> str:
     parts = [type(learner).__name__, storage.describe(learner.settings), storage.describe(learner.encoder)]
-    cohorts = [cohort, validation.episodes.cohort] if validation else [cohort]
-    return signature_of(learner, [*parts, plan, getattr(learner.encoder, "extractor_key", "")], *cohorts)
-
-
-def options_of(episodes: Episodes) -> dict[str, Any]:
-    """The sampler's options as JSON. A function stands by its name."""
-    return {name: storage.describe(value) for name, value in episodes.options.items()}
+    backbones = [part.digest for part in outside_frozen(learner) if isinstance(part, Backbone)]
+    return signature_of(learner, [*parts, plan, backbones], *cohorts)

@@ -1,8 +1,9 @@
 """What `train` holds out, and what it measures there."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import mode
 from typing import Any
 
@@ -11,14 +12,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from metamed.encoders.base import Encoder
 from metamed.learners.base import Learner, balanced_sample
-from metamed.learners.choice import on_vectors
+from metamed.learners.choice import on_vectors, with_encoder
 from metamed.targets import TARGETS
 from metamed.training.callbacks import Scores
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
-from tasksets.common.splits import apart_from
-from tasksets.episode import Draw, Episode, Samples
+from tasksets.common.splits import apart_from, split_share
+from tasksets.episode import Draw, Samples
 from tasksets.fingerprints import Fingerprints
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.classes import ClassEpisodes
@@ -31,82 +33,107 @@ _PLAIN = {"rotations": False, "colours": False, "interpolate": 0.0, "augment": N
 
 @dataclass(frozen=True)
 class Validation:
-    """Fixed episodes from rows that training does not see. `held_out` says which those are."""
+    """Fixed episodes from rows that training does not see.
+
+    Attributes:
+        held_out: Which rows those are, in words.
+        new_classes: Whether training sees none of their classes.
+        random_start: Whether training starts from weights that are known to be random, and so not worth keeping.
+        folds: If there are any, their episodes are scored instead, each through an encoder of its own.
+    """
 
     episodes: Episodes
     held_out: str
     new_classes: bool = False
+    random_start: bool = False
+    folds: tuple[tuple[Episodes, Encoder], ...] = ()
 
     @classmethod
     def like(cls, training: Episodes, cohort: Cohort, held_out: str) -> "Validation":
+        """Episodes of this cohort, as much like the training episodes as it allows."""
         count = TARGETS[cohort.label_type].validation_episodes
         if not isinstance(training, ClassEpisodes):
             try:
                 return cls(training.over(cohort, count=count), held_out)
             except InputError:  # Too few patients for as many shots as in training.
                 return cls(training.over(cohort, count=count, shots=None), held_out)
-        episodes = training.over(cohort, ways=None, shots=None, count=count, **_PLAIN)
-        ways, shots = (
-            min(own[1], other[0]) for own, other in [(episodes.ways, training.ways), (episodes.shots, training.shots)]
-        )
-        span = (2, ways) if episodes.options["within"] else ways  # So that no data set sits out.
-        usable = cohort.take(~cohort.column("label").isin(episodes.left_out))
-        episodes = episodes.over(usable, ways=span if ways < episodes.ways[1] else None, shots=shots)
+        episodes = training.fitting(cohort, count=count, **_PLAIN)
+        # Easy classes are all told apart from five shots, so episodes of fewer keep validation from saturating.
+        episodes = episodes.over(episodes.cohort, shots=(1, episodes.shots[1]))
         return cls(episodes, held_out, set(cohort.classes).isdisjoint(training.cohort.classes))
 
-    @property
+    def cross_fitted(self, folds: Iterable[tuple[Episodes, Encoder]]) -> "Validation":
+        """The validation of each fold's classes through that fold's encoder, where they are training's own classes."""
+        cohort, own = self.episodes.cohort, []
+        for training, encoder in folds:
+            with suppress(InputError):  # Too few of the held-out rows are of these classes.
+                rows = cohort.take(cohort.column("label").isin(training.cohort.classes))
+                own.append((Validation.like(training, rows, self.held_out).episodes, encoder))
+                own[-1][0].draw(0)
+        return replace(self, folds=tuple(own))
+
+    @cached_property
     def noise(self) -> float:
         """The standard error of a gain in accuracy, in standard deviations of the episodes' gains.
 
-        Episodes that share their classes or patients repeat each other, so only as many count as would fit side by
-        side. Two held-out classes are one observation, however many episodes they make.
+        Episodes whose support sets share classes or patients repeat each other, so only as many count as would fit
+        side by side. Two held-out classes are one observation, however many episodes they make.
         """
-        cohort, rows = self.episodes.cohort, np.concatenate(self.episodes.choose(0))
-        sources = cohort.column("label").to_numpy() if self.new_classes else cohort.units
-        return min(len(set(sources)) / len(set(sources[rows])), len(self.episodes)) ** -0.5
+        observations = 0.0
+        for episodes in [each for each, _ in self.folds] or [self.episodes]:
+            sources = episodes.cohort.column("label").to_numpy() if self.new_classes else episodes.cohort.units
+            used = np.mean([len(set(sources[episodes.choose(index)[0]])) for index in range(10)])
+            observations += min(len(set(sources)) / float(used), len(episodes))
+        return observations**-0.5
+
+    def kept_step(self, means: dict[int, Scores], accuracies: dict[int, list[float]]) -> int:
+        """The best of the steps that beat the start by more than the noise, or else the start."""
+        gains = {step: np.subtract(each, accuracies[0]) for step, each in accuracies.items() if step}
+        better = [step for step, each in gains.items() if self.random_start or each.mean() > self.noise * each.std()]
+        return max(better, key=lambda step: (means[step]["accuracy"], -means[step]["loss"]), default=0)
 
     def scores(self, learner: Learner) -> tuple[Scores, list[float]]:
-        """The means, and each episode's accuracy."""
-        losses, answers, truths = zip(*_answers(learner, self.episodes), strict=True)
+        """The mean accuracy and loss, and each episode's accuracy."""
+        losses, answers, truths = zip(*self._answers(learner), strict=True)
         accuracies = torch.stack(list(map(learner.target.accuracy, answers, truths)))
         return {"accuracy": accuracies.mean().item(), "loss": torch.stack(losses).mean().item()}, accuracies.tolist()
 
     @torch.no_grad()
     def calibration(self, learner: Learner) -> dict[str, Any]:
         """What a predictor falls back on where its support set has too few patients to calibrate it."""
-        cohort = self.episodes.cohort
 
         def answers(shots: int) -> tuple[Tensor, Tensor]:
-            episodes = self.episodes.over(cohort, shots=max(1, shots))
-            found = [each[1:] for each in _answers(learner, episodes, adapts=shots > 0)]
+            found = [each[1:] for each in self._answers(learner, shots)]
             ways = mode(y.shape[1] for _, y in found)
             scores, y = zip(*(each for each in found if each[1].shape[1] == ways), strict=True)
             return torch.cat(scores).cpu(), torch.cat(y).cpu()
 
         if "shots" not in self.episodes.options:
             return {}
-        return learner.target.fallback(answers, self.episodes.shots[1], len(set(cohort.units)))
+        return learner.target.fallback(answers, self.episodes.shots[1], len(set(self.episodes.cohort.units)))
+
+    def _answers(self, learner: Learner, shots: int | None = None) -> Iterator[Answers]:
+        """The results of all episodes, with their own shots or with so many."""
+        for episodes, encoder in self.folds or [(self.episodes, learner.encoder)]:
+            if shots is not None:
+                episodes = episodes.over(episodes.cohort, shots=max(1, min(shots, episodes.shots[1])))
+            adapter, load = _loader(with_encoder(learner, encoder), episodes)
+            yield from (_answered(adapter, load(support), load(query), shots != 0) for support, query in episodes)
 
 
-def _answers(learner: Learner, episodes: Episodes, adapts: bool = True) -> Iterator[Answers]:
-    """Each episode's results. Rows are embedded only once if the first episode shows that this changes nothing."""
-    drawn = list(episodes)
-    yield (first := _answered(learner, learner.loaded(drawn[0].support), learner.loaded(drawn[0].query), adapts))
-    twin, cohort = on_vectors(learner), episodes.cohort
+def _loader(learner: Learner, episodes: Episodes) -> tuple[Learner, Callable[[Draw], Samples]]:
+    """A learner, and how to load a side of an episode for it. Each row is prepared, or embedded, only once."""
+    if not isinstance(episodes, ClassEpisodes):
+        return learner, learner.loaded
+    cohort, embeds = episodes.cohort, learner.traits.reads_vectors
+    if len(cohort) * (learner.width if embeds else learner.encoder.prepare(cohort.take([0])).numel()) > _MOST_NUMBERS:
+        return learner, learner.loaded
+    inputs = learner.embed(cohort) if embeds else learner.to_device(learner.encoder.prepare(cohort))
 
-    def from_vectors(some: list[Episode[Draw]]) -> Iterator[Answers]:
-        rows = np.unique(np.concatenate([side.rows for episode in some for side in episode]))
-        vectors = learner.embed(cohort.take(rows))
-        for episode in some:
-            sides = (Samples(vectors[rows.searchsorted(side.rows)], learner.to_device(side.y)) for side in episode)
-            yield _answered(twin, next(sides), next(sides), adapts)
+    def load(side: Draw) -> Samples:
+        return Samples(inputs[side.rows], learner.to_device(side.y))
 
-    quick = False
-    if isinstance(episodes, ClassEpisodes) and len(cohort) * learner.width <= _MOST_NUMBERS:
-        with suppress(Exception):  # It reaches into its encoder, as MAML does.
-            quick = torch.allclose(next(from_vectors(drawn[:1]))[1], first[1], rtol=1e-3, atol=1e-4)
-    plain = (_answered(learner, learner.loaded(support), learner.loaded(query), adapts) for support, query in drawn[1:])
-    yield from from_vectors(drawn[1:]) if quick else plain
+    return on_vectors(learner) if embeds else learner, load
 
 
 def _answered(learner: Learner, support: Samples, query: Samples, adapts: bool) -> Answers:
@@ -120,6 +147,7 @@ def _answered(learner: Learner, support: Samples, query: Samples, adapts: bool) 
 
 
 def given(episodes: Episodes, cohort: Cohort) -> Validation:
+    """Validation on the user's own cohort, which must share nothing with the training episodes."""
     if shared := Fingerprints.of(episodes.cohort).shared(cohort):
         what, count = next(iter(shared.items()))
         raise InputError(
@@ -129,9 +157,12 @@ def given(episodes: Episodes, cohort: Cohort) -> Validation:
     return Validation.like(episodes, cohort.labelled(), "a cohort of its own")
 
 
-def hold_out(episodes: Episodes, seed: int) -> tuple[Episodes, Validation]:
-    """Hold out classes if both sides can still make episodes, else a site, else patients."""
-    for held_out, (rest, held) in _splits(episodes, np.random.default_rng(seed)):
+def hold_out(episodes: Episodes, seed: int, every_class: bool = False) -> tuple[Episodes, Validation]:
+    """Hold out classes if both sides can still make episodes, else a site, else patients.
+
+    With `every_class`, hold out a few patients of each, since a pooling or a network needs all classes to learn from.
+    """
+    for held_out, (rest, held) in _splits(episodes, np.random.default_rng(seed), every_class):
         with suppress(InputError):
             training = episodes.over(rest)
             validation = Validation.like(training, held, held_out)
@@ -140,7 +171,17 @@ def hold_out(episodes: Episodes, seed: int) -> tuple[Episodes, Validation]:
     raise InputError("The cohort has too few patients to hold any out for validation. Use validate=False.")
 
 
-def _splits(episodes: Episodes, rng: np.random.Generator) -> Iterator[tuple[str, tuple[Cohort, Cohort]]]:
+def hold_out_classes(episodes: Episodes, seed: int) -> tuple[Episodes, Validation] | None:
+    """What `hold_out` gives, if there are enough classes for it to hold some out."""
+    with suppress(InputError):
+        held = hold_out(episodes, seed)
+        return held if held[1].new_classes else None
+    return None
+
+
+def _splits(
+    episodes: Episodes, rng: np.random.Generator, every_class: bool
+) -> Iterator[tuple[str, tuple[Cohort, Cohort]]]:
     cohort = episodes.cohort
     if not isinstance(episodes, ClassEpisodes):
         # Where there are enough, 9 are held out, which is what a 90% prediction interval needs.
@@ -149,6 +190,10 @@ def _splits(episodes: Episodes, rng: np.random.Generator) -> Iterator[tuple[str,
             yield "patients", cohort.split(share=held / patients, seed=int(rng.integers(2**31)))
         return
     within = episodes.options["within"]
+    if every_class:
+        rest, held_rows = _split_patients(cohort, 0.12, 4, rng)
+        yield "patients", (rest, balanced_sample(held_rows, _MOST_ROWS_A_CLASS * len(cohort.classes)))
+        yield "patients", _split_patients(cohort, 0.25, 2, rng)
     if classes := _classes_to_hold(episodes, rng):
         others, named = cohort.split(classes=classes)
         tasks = len(named.table[["label", within or "label"]].drop_duplicates())
@@ -159,7 +204,7 @@ def _splits(episodes: Episodes, rng: np.random.Generator) -> Iterator[tuple[str,
         for name in sorted(sizes.index, key=lambda name: abs(sizes[name] - sizes.median()))[: 5 * (len(sizes) > 1)]:
             rest, there = apart_from(cohort.column(column).eq(name).to_numpy(), cohort.units)
             yield f"a {column}", (cohort.take(rest), cohort.take(there))
-    yield "patients", split_patients(cohort, 0.25, rng)
+    yield "patients", _split_patients(cohort, 0.25, 2, rng)
 
 
 def _classes_to_hold(episodes: ClassEpisodes, rng: np.random.Generator) -> list[str]:
@@ -172,12 +217,7 @@ def _classes_to_hold(episodes: ClassEpisodes, rng: np.random.Generator) -> list[
     return [name for each, n in zip(tasks, counts, strict=True) for name in rng.choice(each, n, replace=False).tolist()]
 
 
-def split_patients(cohort: Cohort, share: float, rng: np.random.Generator) -> tuple[Cohort, Cohort]:
-    """`(rest, held)`, where `held` has that share of each class's patients, and two at least."""
-    held = np.zeros(cohort.units.max() + 1, bool)
-    for rows in cohort.table.groupby("label").indices.values():
-        units = rng.permutation(np.unique(cohort.units[rows]))
-        wanted = max(2, round(share * len(units))) * (len(units) >= 4)
-        held[units[~held[units]][: max(0, wanted - held[units].sum())]] = True
-    rest, named = apart_from(held[cohort.units], cohort.units)
-    return cohort.take(rest), cohort.take(named)
+def _split_patients(cohort: Cohort, share: float, fewest: int, rng: np.random.Generator) -> tuple[Cohort, Cohort]:
+    """`(rest, held)`, where `held` has that proportion of each class's patients, and `fewest` at least."""
+    rest, held = split_share(cohort.units, share, rng, pd.factorize(cohort.column("label"), sort=True)[0], fewest)
+    return cohort.take(rest), cohort.take(held)

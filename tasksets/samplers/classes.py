@@ -87,6 +87,20 @@ class ClassEpisodes(Episodes):
         ClassEpisodes.__init__(other, cohort, **self.options | changes)
         return other
 
+    def fitting(self, cohort: Cohort, **changes: Any) -> Self:
+        """Such episodes from a smaller cohort, with no more ways or shots than these, and fewer where it needs that."""
+        most = self.over(cohort, **changes | {"ways": None, "shots": None})
+        ways, shots = min(most.ways[1], self.ways[1]), min(most.shots[1], self.shots[1])
+        least_ways = 2 if self.options["within"] else min(ways, self.ways[0])  # So that no site sits out.
+        usable = cohort.take(~cohort.column("label").isin(most.left_out))
+        return most.over(usable, ways=(least_ways, ways), shots=(min(shots, self.shots[0]), shots))
+
+    def class_groups(self) -> list[list[str]]:
+        """The classes of each value of `within`, if there are several that share none, as combined data sets do."""
+        groups = [sorted({pool.name for pool, _ in task}) for task in self._tasks]
+        are_apart = len(groups) > 1 and sum(map(len, groups)) == len(set().union(*groups))
+        return groups if are_apart else []
+
     @classmethod
     def fault_in(cls, cohort: Cohort, support: Rows, query: Rows) -> str:
         taught, asked = (set(cohort.take(rows).classes) for rows in (support, query))

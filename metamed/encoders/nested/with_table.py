@@ -1,32 +1,34 @@
 """A picture, recording, note or slide and its row of a table, as one vector."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
-import numpy as np
-import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.core.modules import device_of, evaluating, ordinary_autograd
+from metamed.core.modules import device_of, evaluating
 from metamed.core.registry import register
+from metamed.encoders.base import Encoder, TokenReader
 from metamed.encoders.choice import EncoderLike, resolved
 from metamed.encoders.nested.base import Nested
 from metamed.encoders.occlusion import Occlusion
 from metamed.encoders.tabular import Tabular
 from tasksets.cohort import Cohort
 from tasksets.common.views import View
-from tasksets.inputs.base import Rows
 from tasksets.inputs.nested.with_table import WithTableRows
 
 _SHARE = 0.025  # The columns' variance over that of the inner encoder's vectors, until training finds better.
-_EPISODES, _WAYS, _SHOTS, _STEPS, _MOST_ROWS = 300, 5, 5, 60, 1000
+_PACE = 3  # The columns may be worth many times more or less, and a run has few steps to find that.
+_MOST_ROWS = 1000
 
 
 @register("with-table")
 class WithTable(Nested):
-    """Joins the inner encoder's vector and the table encoder's. Each column's weight is the one under which episodes
-    of the training classes are solved best, so a column that adds nothing to the pictures comes to count for nothing.
+    """Joins the inner encoder's vector and the table encoder's.
+
+    The weight of the columns together and that of each one are meta-learned, so a column that adds nothing to the
+    pictures comes to count for little.
 
     Args:
         encoder: Of the pictures or other inputs; by default what suits them.
@@ -38,6 +40,7 @@ class WithTable(Nested):
     def __init__(self, encoder: EncoderLike = None) -> None:
         super().__init__(encoder, "weights")
         self.table = Tabular()
+        self.log_factor = nn.Parameter(torch.zeros(()))
 
     def _take_after_inner(self) -> None:
         super()._take_after_inner()
@@ -73,8 +76,19 @@ class WithTable(Nested):
             self.inner = self.settings["encoder"] = resolved(self.inner, self.inner_cohort(cohort)).train(self.training)
             self.initialise_inner(self.inner_cohort(cohort))
 
-    def teach_pooling(self, cohort: Cohort, teach: Callable[..., None]) -> None:
-        self.inner.teach_pooling(self.inner_cohort(cohort), teach)
+    def token_readers(self) -> list[TokenReader]:
+        return [TokenReader(each.encoder, self.inner_cohort) for each in self.inner.token_readers()]
+
+    @property
+    def tuning(self) -> str | None:
+        return self.inner.tuning
+
+    def with_tuned_network(self, cohort: Cohort, tune: Callable[[Any, Cohort], Encoder]) -> Encoder:
+        self.inner = self.settings["encoder"] = self.inner.with_tuned_network(self.inner_cohort(cohort), tune)
+        return self
+
+    def cross_fitted_parameters(self) -> list[nn.Parameter]:
+        return self.inner.cross_fitted_parameters()
 
     def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
         self.setup(support)
@@ -121,16 +135,9 @@ class WithTable(Nested):
             self.inner.fit(inner, labels)
         self.table.fit(columns, labels)
         self.measure_inner(inner[:2])
-
-    def fit_on_episodes(self, inputs: Tensor, labels: Tensor, units: Rows) -> None:
-        if self.weights.numel() and not self.inner.estimates:
-            return  # A network has since been trained beside these weights, and knows its training rows too well.
-        classes = pd.Series(labels.numpy(force=True)).sample(frac=1, random_state=0)
-        rows = classes.groupby(classes).cumcount().sort_values(kind="stable").index[:_MOST_ROWS].to_numpy().copy()
-        inner, columns = self._vectors(inputs[rows])
-        usual = self._usual_weights(inner, columns)
-        scaled, sources = (columns * usual[0]).cpu(), self.table.sources.cpu()
-        self.weights = usual * _best_factors(inner.cpu(), scaled, sources, classes[rows], units[rows]).to(usual)
+        # A network that has been trained beside the columns knows its training rows too well to measure them by.
+        if self.inner.estimates or not self.weights.numel():
+            self.weights = self._usual_weights(*self._vectors(inputs[:: len(inputs) // _MOST_ROWS + 1]))
 
     def _vectors(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         inner, columns = self._split(inputs)
@@ -173,48 +180,5 @@ class WithTable(Nested):
     def forward(self, inputs: Tensor) -> Tensor:
         inner, columns = self._split(inputs)
         weights = self.weights[self.table.sources] if self.weights.numel() else _SHARE**0.5
-        return torch.cat([self.inner(inner), self.table(columns) * weights], dim=1)
-
-
-def _best_factors(inner: Tensor, columns: Tensor, sources: Tensor, classes: pd.Series, units: Rows) -> Tensor:
-    """For each column, the factor under which ridge regression does best on episodes of these rows.
-
-    Args:
-        inner, columns: The rows' two vectors. `sources` has the column that each number of the second comes from.
-    """
-    count, rng = int(sources.max()) + 1, np.random.default_rng(0)
-    members = [rows for rows in classes.groupby(classes.to_numpy()).indices.values() if len(set(units[rows])) > 1]
-    if (ways := min(_WAYS, len(members))) < 2:
-        return torch.ones(count)
-
-    def episode() -> np.ndarray:
-        """Support and query rows, `[2, ways * _SHOTS]`. A class's patients are halved between the two."""
-        sides = []
-        for rows in map(members.__getitem__, rng.choice(len(members), ways, replace=False)):
-            shown = np.isin(units[rows], rng.permutation(np.unique(units[rows]))[::2])
-            sides.append([rng.choice(rows[shown], _SHOTS), rng.choice(rows[~shown], _SHOTS)])
-        return np.concatenate(sides, axis=1)
-
-    rows, size = torch.from_numpy(np.stack([episode().ravel() for _ in range(_EPISODES)])), ways * _SHOTS
-    owners, y = torch.from_numpy(units)[rows], torch.arange(ways).repeat_interleave(_SHOTS)
-    fair = (owners[:, size:, None] != owners[:, None, :size]).all(dim=2)  # A patient may be of two classes.
-    fixed = (inner @ inner.T).float()[rows[:, :, None], rows[:, None, :size]]
-    columns, targets = columns.float()[rows], functional.one_hot(y).float() - 1 / ways
-
-    with ordinary_autograd(torch.device("cpu")):
-        shared, own, scale = (torch.zeros(n, requires_grad=True) for n in (1, count, 1))
-        optimizer = torch.optim.Adam([shared, own, scale], lr=0.15)
-        for _ in range(_STEPS):
-            weighed = columns * (shared + own).exp()[sources]
-            kernel = fixed + weighed @ weighed[:, :size].mT
-            kernel = kernel - kernel[:, :size].mean(dim=1, keepdim=True)
-            among, across = (kernel - kernel.mean(dim=2, keepdim=True)).split(size, dim=1)
-            penalty = 0.5 * among.diagonal(dim1=1, dim2=2).mean(dim=1)[:, None, None] + 1e-6
-            scores = across @ torch.linalg.solve(among + penalty * torch.eye(size), targets.expand(len(rows), -1, -1))
-            losses = functional.cross_entropy(4 * scale.exp() * scores.mT, y.expand(len(rows), -1), reduction="none")
-            # A prior, which the fewer patients there are, the more keeps the columns alike and near the usual share.
-            prior = (own.square().sum() + shared.square().sum() / 4) / (2 * len(set(units)))
-            optimizer.zero_grad()
-            ((losses * fair).mean() + prior).backward()
-            optimizer.step()
-    return (shared + own).detach().exp()
+        factor = (_PACE * self.log_factor).exp()
+        return torch.cat([self.inner(inner), self.table(columns) * weights * factor], dim=1)

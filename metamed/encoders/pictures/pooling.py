@@ -1,179 +1,156 @@
-"""Pooling a frozen network's patch tokens by attention that episodes have learned. `training/pooling.py` teaches it."""
+"""The learned pooling of a frozen network's patch tokens. `training/pooling.py` trains it."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from metamed.backbones.base import Extractor, Parts
+from metamed.backbones.base import Extractor, Parts, queued
 from metamed.backbones.encode import Inputs, packed
 from metamed.backbones.layout import Layout, Part
-from metamed.backbones.networks import digest_of
+from metamed.backbones.networks import weights_digest
 from metamed.nn.fitted import Fitted
+from metamed.nn.pooling import CovariancePooling
 from metamed.nn.whitening import Whitening
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
 
-_RANK, _HIDDEN, _COVARIED = 192, 128, 48
-_CENTRE_PRIORS = (0.0, 0.0, 2.0, 8.0)  # One a head: how strongly it starts by favouring the picture's middle.
-_SHRINKAGE, _ROOT_STEPS = 0.01, 8
-_PICTURES_A_BATCH = 8
-LEARNED = ("hidden", "bias", "attention", "centre", "projection")
+
+@dataclass(frozen=True)
+class PoolingConfig:
+    """The settings of the default encoder's pooling, and of its training.
+
+    Attributes:
+        rank: How many principal components of the tokens it reads.
+        size: How many learned combinations of those enter the covariance.
+        centre_prior: How strongly the attention favours the middle of the picture at first.
+        shrinkage: See `Whitening`.
+        weight: The most that it can weigh beside the fixed vectors, after training on very many classes.
+        steps_per_class, most_steps: The length of its training.
+        lr: Adam's starting step size.
+        examples: The most shots, and the most queries, of each class in an episode.
+        tokens: How many of a picture's tokens an episode draws.
+        dropout: The proportion of its output that an episode goes without. Otherwise a few classes would need, and
+            train, only a few features.
+    """
+
+    rank: int = 192
+    size: int = 48
+    centre_prior: float = 2.0
+    shrinkage: float = 0.01
+    weight: float = 1.5
+    steps_per_class: int = 125
+    most_steps: int = 1500
+    lr: float = 3e-3
+    examples: int = 3
+    tokens: int = 96
+    dropout: float = 0.9
+
+
+@dataclass(frozen=True)
+class PoolingMetadata:
+    """`key` names the frozen weights in the cache, and `most_weight` limits the pooling's weight."""
+
+    key: str = ""
+    most_weight: float = 0.0
 
 
 class TokenPooling(Fitted):
-    """From tokens `[n, h, w, width]` to three vectors a picture. Until it is `taught`, it adds nothing.
+    """One whitened vector for each picture's tokens `[h, w, width]`: the covariance of their principal components."""
 
-    Tokens are reduced to their principal directions, and pass through one layer, from which four heads attend.
-
-    1. The mean and the spread of that layer's outputs under each head.
-    2. The square root of the covariance of a learned projection of the tokens, under the heads' mean attention
-       (Li et al., 2018).
-    3. The same of how each token differs from its neighbours, which describes texture.
-
-    `facts["weights"]` says how much each counts beside the encoder's fixed vectors.
-    """
-
+    metadata: PoolingMetadata = PoolingMetadata()
     basis: Tensor  # [width, rank]
-    offset: Tensor
-    relevance: Tensor  # [h * w]: the log of how much classes differ at each position, where attention starts from.
+    radii: Tensor  # [h * w]: each place's squared distance from the middle, where an edge is at 1.
 
-    def __init__(self, tokens: Part) -> None:
-        super().__init__("basis", "offset", "relevance", *LEARNED)
-        self.grid, self.rank = tokens.shape[:2], min(_RANK, tokens.shape[2])
-        self.covaried = min(_COVARIED, self.rank)
-        self.widths = [2 * len(_CENTRE_PRIORS) * _HIDDEN, *[self.covaried * (self.covaried + 1) // 2] * 2]
-        self.whitenings = nn.ModuleList(Whitening([each], _SHRINKAGE) for each in self.widths).requires_grad_(False)
+    def __init__(self, tokens: Part, config: PoolingConfig) -> None:
+        super().__init__("basis")
+        down, across = ((torch.arange(side) + 0.5) * 2 / side - 1 for side in tokens.shape[:2])
+        self.register_buffer("radii", (down[:, None].square() + across.square()).flatten(), persistent=False)
+        self.rank = min(config.rank, tokens.shape[2])
+        size = min(config.size, self.rank)
+        self.width = size * (size + 1) // 2
+        self.covariance = CovariancePooling(self.rank, size)
+        self.centre_prior = nn.Parameter(torch.tensor(config.centre_prior))
+        self.whitening = Whitening([self.width], config.shrinkage)
+        self.weight_logit = nn.Parameter(torch.tensor(1.5))
+        self.requires_grad_(False)
 
     @property
-    def taught(self) -> bool:
-        return "weights" in self.facts
+    def weight(self) -> Tensor:
+        """Its weight beside the fixed vectors. It has seen the classes that this is learned on, hence the limit."""
+        return self.metadata.most_weight * self.weight_logit.sigmoid()
 
-    @property
-    def radii(self) -> Tensor:
-        """Each position's squared distance from the middle, `[h * w]`, where an edge is at 1."""
-        down, across = ((torch.arange(side) + 0.5) * 2 / side - 1 for side in self.grid)
-        return (down[:, None].square() + across.square()).flatten()
+    def find_components(self, tokens: Tensor) -> None:
+        """Estimate the principal components of some pictures' tokens `[n, h, w, width]`, mostly from their middles."""
+        prior = (-self.centre_prior * self.radii).exp().expand(len(tokens), -1)
+        places = torch.multinomial(prior, max(1, len(self.radii) // 3), replacement=True)
+        sample = tokens.flatten(1, 2).take_along_dim(places[..., None], dim=1).flatten(0, 1)
+        deviations = sample.std(dim=0).clamp(min=1e-6)
+        variances, directions = torch.linalg.eigh((sample / deviations).T.cov())
+        scale = variances[-self.rank :].mean().clamp(min=1e-12).sqrt() / 2
+        self.basis = directions.flip(1)[:, : self.rank] / (scale * deviations[:, None])
 
-    def start(self, tokens: Tensor, relevance: Tensor) -> None:
-        """Find the principal directions of some tokens `[m, width]`, and draw the starting weights."""
-        self.relevance = relevance.to(self.basis)
-        centre, spread = tokens.mean(dim=0), tokens.std(dim=0).clamp(min=1e-6)
-        variances, directions = torch.linalg.eigh(((tokens - centre) / spread).T.cov())
-        size = variances[-self.rank :].mean().clamp(min=1e-12).sqrt() / 2
-        self.basis = (directions.flip(1)[:, : self.rank] / (size * spread[:, None])).to(self.basis)
-        self.offset = -centre.to(self.basis) @ self.basis
-        layer = nn.Linear(self.rank, _HIDDEN)
-        drawn = layer.weight.T, layer.bias, torch.zeros(_HIDDEN, len(_CENTRE_PRIORS)), torch.tensor(_CENTRE_PRIORS)
-        self._hold(dict(zip(LEARNED, (*drawn, torch.eye(self.rank, self.covaried)), strict=True)))
-
-    def keep(self, learned: Mapping[str, Tensor], weights: Sequence[float]) -> None:
-        """Take what episodes have learned."""
-        self._hold(learned)
-        self.facts = {"weights": list(weights), "key": digest_of(dict(self.named_buffers(recurse=False)))}
-
-    def _hold(self, learned: Mapping[str, Tensor]) -> None:
-        self._buffers.update(
-            {name: each.detach().to(self.basis, copy=True).contiguous() for name, each in learned.items()}
-        )
-
-    def mute(self) -> None:
-        """Give its vectors no weight, for a test on rows whose labels it has seen."""
-        self.facts = self.facts | {"weights": [0.0] * len(self.widths)} if self.taught else self.facts
-
-    def reduced(self, tokens: Tensor) -> Tensor:
-        """`[n, h, w, width]` to `[n, h * w, rank]`."""
-        return tokens.flatten(1, 2).to(self.basis) @ self.basis + self.offset
+    def components(self, tokens: Tensor) -> Tensor:
+        """Tokens `[n, h, w, width]` as `[n, h * w, rank]`."""
+        return tokens.flatten(1, 2).to(self.basis) @ self.basis
 
     def pool(self, tokens: Tensor) -> Tensor:
-        """`[n, h, w, width]` to all three vectors, `[n, sum(widths)]`."""
-        reduced = self.reduced(tokens)
-        *vectors, shares = attend(self._buffers, reduced, self.radii.to(reduced), self.relevance)  # type: ignore[arg-type]
-        maps = reduced[..., : self.covaried].transpose(1, 2).unflatten(2, self.grid)
-        differences = (maps - neighbourhood_means(maps)).flatten(2).transpose(1, 2)
-        return torch.cat([*vectors, _root_of_products(differences, shares)], dim=1)
+        """Tokens `[n, h, w, width]` to vectors that are not yet whitened."""
+        return self.covariance(self.components(tokens), -self.centre_prior * self.radii)
+
+    def freeze(self, most_weight: float) -> None:
+        """End its training. From now on its vectors are cached."""
+        weights = self.covariance.state_dict() | {"basis": self.basis, "centre_prior": self.centre_prior}
+        self.metadata = PoolingMetadata(weights_digest(weights), most_weight)
+        self.requires_grad_(False).zero_grad()
+
+    def mute(self) -> None:
+        self.metadata = replace(self.metadata, most_weight=0.0)
 
     def fit(self, pooled: Tensor, labels: Tensor) -> None:
-        for whitening, part in zip(self.whitenings, pooled.split(self.widths, dim=1), strict=True):
-            whitening.fit(part, labels)  # type: ignore[operator]
+        self.whitening.fit(pooled, labels)
 
-    def forward(self, pooled: Tensor) -> list[tuple[float, Tensor]]:
-        """Each vector whitened, with its weight."""
-        parts = zip(self.facts["weights"], self.whitenings, pooled.split(self.widths, dim=1), strict=True)
-        return [(weight, whitening(part)) for weight, whitening, part in parts]
+    def forward(self, pooled: Tensor) -> Tensor:
+        return self.whitening(pooled)
 
 
-def attend(
-    learned: Mapping[str, Tensor], reduced: Tensor, radii: Tensor, relevance: Tensor, steps: int = _ROOT_STEPS
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Tokens `[n, count, rank]` at squared `radii` to the first two vectors, and the mean attention `[n, 1, count]`.
+class FromTokens(Extractor):
+    """A function of another extractor's cached "tokens", whose results are cached in their turn.
 
-    The layer sees each token less its picture's mean: how a place differs, whatever the stain or the lighting.
+    Args:
+        part: The shape and type of one result, with a key that names the function.
     """
-    hidden = reduced @ learned["hidden"]
-    hidden = functional.gelu(hidden - hidden.mean(dim=1, keepdim=True) + learned["bias"])
-    start = relevance[..., None] - radii[..., None] * learned["centre"]
-    attention = (start + hidden @ learned["attention"]).softmax(dim=1).transpose(1, 2)
-    mean = attention @ hidden
-    spread = (attention @ hidden.square() - mean.square()).clamp(min=1e-5).sqrt()
-    shares, projected = attention.mean(dim=1, keepdim=True), reduced @ learned["projection"]
-    covariance = _root_of_products(projected - shares @ projected, shares, steps)
-    return torch.cat([mean, spread], dim=1).flatten(1), covariance, shares
 
-
-def neighbourhood_means(maps: Tensor) -> Tensor:
-    """Of `[..., h, w]`, over each position and those around it."""
-    return functional.avg_pool2d(maps, 3, 1, 1, count_include_pad=False)
-
-
-def _root_of_products(tokens: Tensor, shares: Tensor, steps: int = _ROOT_STEPS) -> Tensor:
-    """The upper triangle of the root of the weighted mean outer product of `[n, count, d]`."""
-    root = matrix_root(tokens.transpose(1, 2) * shares @ tokens, steps)
-    return root.flatten(1)[:, torch.from_numpy(np.flatnonzero(np.triu(np.ones([int(root.shape[-1])] * 2))))]
-
-
-def matrix_root(matrices: Tensor, steps: int = _ROOT_STEPS) -> Tensor:
-    """Of positive semi-definite `[n, d, d]`, by Newton-Schulz iteration: products alone, so it exports."""
-    eye = torch.from_numpy(np.eye(int(matrices.shape[-1]))).to(matrices)
-    trace = (matrices * eye).sum(dim=(1, 2), keepdim=True).clamp(min=1e-12)
-    root, inverse = matrices / trace, eye
-    for _ in range(steps):
-        step = 1.5 * eye - 0.5 * inverse @ root
-        root, inverse = root @ step, step @ inverse
-    return root * trace.sqrt()
-
-
-class PooledTokens(Extractor):
-    """A taught pooling of another extractor's cached "tokens". It no longer changes, so its vectors are cached too."""
-
-    def __init__(self, first: Extractor, pooling: TokenPooling) -> None:
-        self.first, self.pooling, self.device = first, pooling, pooling.basis.device
-        self.key = f"{first.key} {first.layout['tokens'].key} {pooling.facts['key']}"
-        self.layout = Layout(learned=Part((sum(pooling.widths),)))
+    def __init__(
+        self, first: Extractor, function: Callable[[Tensor], Tensor], part: Part, on_disk: bool = True
+    ) -> None:
+        self.first, self.function, self.device, self.on_disk = first, function, first.device, on_disk
+        self.key, self.layout = f"{first.key} {first.layout['tokens'].key}", Layout(learned=part)
+        self.batch = 8 if self.device.type == "cpu" else 128
 
     def load(self, source: Any, row: int) -> Tensor:
-        return self._tokens(source, [row], [View()])
+        return self.first.layout["tokens"].unpack(self._stored(source, [row], [View()]))
 
     def __call__(self, pieces: Tensor) -> Parts:
-        return {"learned": self.pooling.pool(pieces).float().cpu()}
+        return {"learned": self.function(pieces).float()}
 
     def run(self, source: Any, rows: Sequence[int], views: Sequence[View]) -> Generator[Parts | InputError, None, None]:
-        size = _PICTURES_A_BATCH * max(4, torch.get_num_threads())
-        for start in range(0, len(rows), size):
-            some, own = rows[start : start + size], views[start : start + size]
+        count = self.batch * max(8, torch.get_num_threads())
+        for start in range(0, len(rows), count):
+            some, own = rows[start : start + count], views[start : start + count]
             try:
-                tokens = self._tokens(source, some, own)
+                stored = self._stored(source, some, own)
             except InputError as error:  # The good inputs are cached by now, so they are quick to take one by one.
                 for row, view in zip(some, own, strict=True):
                     yield from self.run(source, [row], [view]) if len(some) > 1 else [InputError(str(error))]
                 continue
-            for batch in tokens.split(_PICTURES_A_BATCH):
-                yield from ({"learned": each} for each in self.compute(batch)["learned"])
+            for batch in stored.split(self.batch):
+                results = self._plainly(self.first.layout["tokens"].unpack(batch))["learned"]
+                yield from ({"learned": each} for each in results)
 
-    def _tokens(self, source: Any, rows: Sequence[int], views: Sequence[View]) -> Tensor:
+    def _stored(self, source: Any, rows: Sequence[int], views: Sequence[View]) -> Tensor:
         # The fixed vectors are asked for too, so that they stay in memory where there is no disk to hold them.
-        part = self.first.layout["tokens"]
-        return part.unpack(packed(Inputs(source, np.array(rows)), self.first, views)["tokens"])
+        return queued(packed(Inputs(source, np.array(rows)), self.first, views)["tokens"], self.device)

@@ -1,8 +1,9 @@
-"""Any pretrained network as an encoder. Frozen, it is the default for pictures."""
+"""Any pretrained network as a frozen encoder. It is the default for pictures."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -10,46 +11,38 @@ from torch import Tensor, nn
 from metamed import storage
 from metamed.backbones.encode import encode, preload
 from metamed.backbones.layout import Layout, Part
-from metamed.backbones.networks import PRECISIONS
+from metamed.backbones.networks import PRECISIONS, Runner
 from metamed.backbones.origins import DEFAULT_MODEL, Origin
 from metamed.backbones.recipes import Recipe
+from metamed.core.modules import device_of
 from metamed.core.output import PathLike
-from metamed.core.registry import register
+from metamed.core.registry import ENCODERS, register
+from metamed.encoders.base import Encoder, TokenReader
 from metamed.encoders.pictures.base import PictureEncoder
-from metamed.encoders.pictures.extractors import POOLS, Features, Grid, Pixels, Pooled, Readout, Tokens, stages_of
-from metamed.encoders.pictures.pooling import PooledTokens, TokenPooling
-from metamed.encoders.pictures.tail import Cut, Tail
-from metamed.encoders.whitened import whitening_first
+from metamed.encoders.pictures.extractors import POOLS, Features, Pooled, Readout, TokenGrid, Tokens, stages_of
+from metamed.encoders.pictures.pooling import FromTokens, PoolingConfig, TokenPooling
 from metamed.nn.fitted import Fitted
 from metamed.nn.whitening import Whitening
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 from tasksets.common.views import View
 
-# By what is trainable: the outer and inner step sizes, and the steps.
-_TRAINING: dict[bool | str, tuple[float, float, int]] = {
-    False: (5e-3, 0.3, 100),
-    "pooling": (2e-2, 0.3, 100),
-    "lora": (1e-3, 0.03, 50),
-    "blocks": (5e-5, 1e-3, 50),
-    True: (2e-5, 1e-3, 300),
-}
 _REGIONS = {"mean": 0, "spread": 0, "centre": 1, "centre spread": 1, "core": 2}
 _FEWEST_TOKENS = 16
-_TAIL_WEIGHT = 0.7
 
 
 @register("pretrained")
 class Pretrained(PictureEncoder):
-    """A pretrained network. It is read at several depths, cached and whitened, and episodes learn the rest.
+    """A frozen pretrained network, read at several depths, cached and whitened, and a pooling of its patch tokens.
 
     Args:
         model: A timm name, or "dinov2-base"; the name or a folder of a timm or transformers model from the Hugging
             Face hub, such as "hf-hub:owner/name"; or a module, which is copied.
         weights: True for the published ones, downloaded once; a `.safetensors` file; or False for random ones.
-        trainable: What `train` adds to the fixed vectors: an attention "pooling" of the patch tokens; the last
-            quarter of the "blocks"; or those blocks by "lora". With False it adds nothing. With True the whole
-            network is trained, and gives its own pooled output.
+        trainable: What `train` learns beside the weights of the fixed vectors. "pooling" is the pooling, and False is
+            nothing. "lora" and "blocks" also tune the network first, as `tune=` does. With True, episodes train the
+            whole network, and its own output replaces the fixed vectors.
+        pooling: Other settings for the pooling, as a `PoolingConfig` or a dict of its fields.
         tokens: For a learner that reads `encoder.tokens(inputs)`, such as `frn`: the side of their grid.
         depths: How many of its stages to read, evenly spaced and ending at the last.
         pools: What to take of each: the "mean" of all positions, of the "centre" (half the width) or of the "core"
@@ -61,9 +54,16 @@ class Pretrained(PictureEncoder):
         recipe: How the network was built and read, which a model file records. Leave it out.
     """
 
-    backbone: Any  # A `Backbone`, or if it is trainable the network itself.
+    estimates, keeps_inputs = True, False
+    inner_lr, steps = 0.3, 100
+    backbone: Any
     recipe: Recipe
     whitening: Whitening
+    pooling: TokenPooling | None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        is_whole = cls is Pretrained and kwargs.get("trainable") is True
+        return super().__new__(ENCODERS["pretrained-whole"] if is_whole else cls, *args, **kwargs)
 
     def __init__(
         self,
@@ -71,6 +71,7 @@ class Pretrained(PictureEncoder):
         *,
         weights: PathLike | bool = True,
         trainable: bool | str = "pooling",
+        pooling: PoolingConfig | Mapping[str, float] | None = None,
         tokens: int = 0,
         size: int | None = None,
         window: str | None = None,
@@ -83,13 +84,13 @@ class Pretrained(PictureEncoder):
     ) -> None:
         super().__init__(size=size, window=window)
         self._origin = Origin.of(model, weights, recorded=bool(recipe))
-        if not isinstance(trainable, bool | str) or trainable not in _TRAINING:
+        if not isinstance(trainable, bool | str) or trainable not in (True, False, "pooling", "lora", "blocks"):
             raise InputError(
                 f'trainable={trainable!r} is none of "pooling", "lora", "blocks", True and False. To train chosen '
                 "layers, give the learner the network itself, with requires_grad off for the others."
             )
-        if tokens < 0 or (tokens and trainable is True) or (mirror and trainable in ("lora", "blocks")):
-            raise InputError('tokens= needs a frozen network, and mirror= needs trainable="pooling" or False.')
+        if tokens < 0 or (trainable is True and (tokens or mirror)):
+            raise InputError("tokens= and mirror= need a frozen network. Leave them out, or trainable=True.")
         if depths < 1 or not pools or (size or 32) < 32:
             raise InputError("Pretrained needs a size of at least 32, and at least one depth and one pool.")
         for pool in set(pools) - set(POOLS):
@@ -99,60 +100,88 @@ class Pretrained(PictureEncoder):
         self.model, self.trainable, self.precision = self._origin.name, trainable, precision
         self.depths, self.pools, self.mirror, self.shrinkage = depths, tuple(pools), mirror, shrinkage
         self.settings |= {"model": self._origin.setting, "weights": False}  # A file holds the weights, and no path.
-        self.token_side, self.whole = tokens, trainable is True
-        self.estimates, self.keeps_inputs = not self.whole, self.whole
-        self.lr, self.inner_lr, self.steps = _TRAINING[trainable]
-        self.learner_lr = 5e-3 if trainable == "pooling" else None
-        self.pooling: TokenPooling | None = None
-        self.tail: Tail | None = None
+        try:
+            self.config = pooling if isinstance(pooling, PoolingConfig) else PoolingConfig(**pooling or {})  # type: ignore[arg-type]
+        except TypeError as error:
+            raise InputError(f"pooling= takes the fields of a PoolingConfig: {error}.") from error
+        self.settings |= {"pooling": asdict(self.config)} if "pooling" in self.settings else {}
+        self.pooling, self.token_side = None, tokens
+        self.lr, self.learner_lr = (2e-2, 5e-3) if trainable else (5e-3, None)
 
     @property
-    def batch_rows(self) -> int:
-        return 32 if self.tail else super().batch_rows
+    def is_built(self) -> bool:
+        """Whether it has its network."""
+        return "backbone" in self._modules
+
+    @property
+    def tuning(self) -> str | None:
+        return self.trainable if self.trainable in ("lora", "blocks") else None  # type: ignore[return-value]
 
     @property
     def groups(self) -> list[tuple[int, int]]:
-        """The fixed vectors by the region that they are of, and the pooling's."""
-        if not self._taught:
+        """The fixed vectors by the region that they are of, and then the pooling's."""
+        if not self.pooling:
             return []
         fixed = zip(self.whitening.parts, self._pooled.read, strict=True)
-        return [*((width, _REGIONS[pool]) for width, (_, pool) in fixed), (sum(self._taught.widths), 3)]
+        return [*((width, _REGIONS[pool]) for width, (_, pool) in fixed), (self.pooling.width, 3)]
+
+    # Building
 
     def setup(self, cohort: Cohort) -> None:
         self.note_range(cohort)
-        if not hasattr(self, "backbone"):
-            self._hold(*(self._origin.trainable if self.whole else self._origin.frozen)(self.size))
+        self.setup_from_tensor(torch.empty(0))
+
+    def setup_from_tensor(self, inputs: Tensor) -> Self:
+        if not self.is_built:
+            self._hold(*self._origin.frozen(self.size))
+        return self
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix = args[:2]
-        weights, recorded = storage.under(f"{prefix}backbone.", state), self.settings["recipe"]
-        if hasattr(self, "backbone"):
-            if weights:
-                self.unshare()
-        elif self.whole:
-            self._hold(*self._origin.restored(self.size, recorded))
-        else:
-            self._hold(*self._origin.restored_frozen(self.size, recorded, weights))
+        weights = storage.under(f"{prefix}backbone.", state)
+        if not self.is_built:
+            self._hold(*self._restored(weights))
+        elif weights:
+            self.unshare()
+        if not self.pooling and f"{prefix}pooling.basis" in state:
+            self.add_pooling()
         super()._load_from_state_dict(*args, **kwargs)
 
+    def _restored(self, weights: Mapping[str, Tensor]) -> tuple[Recipe, Any]:
+        """The recipe and the network that a model file describes."""
+        return self._origin.restored_frozen(self.size, self.settings["recipe"], weights)
+
     def _hold(self, recipe: Recipe, backbone: Any) -> None:
+        device = device_of(self)
         self.recipe, self.backbone, self.channels, self.size = recipe, backbone, recipe.channels, recipe.size
         self.settings |= {"recipe": recipe.dumps(), "size": recipe.size}
-        if not self.whole:
-            self._build()
+        self._build()
+        self.to(device)
 
     def _build(self) -> None:
-        """The layers that follow a frozen network."""
-        self.whitening = Whitening(
-            self._pooled.widths(self.recipe.shapes), self.shrinkage, stretch=bool(self.trainable)
-        )
-        grid = self._tokens.part(self.recipe.shapes)
-        if self.trainable == "pooling" and math.prod(grid.shape[:2]) >= _FEWEST_TOKENS:
-            self.pooling = TokenPooling(grid)
+        """Create the layers that follow the network."""
+        widths = self._pooled.widths(self.recipe.shapes)
+        self.whitening = Whitening(widths, self.shrinkage, stretch=bool(self.trainable))
         if self.token_side:
             self.token_centre: Any = Fitted("mean")
-        if self.trainable in ("lora", "blocks"):
-            self.tail = Tail(self.backbone.built(), self.recipe, self.trainable == "lora", self.shrinkage)
+
+    def add_pooling(self) -> TokenPooling:
+        """Give it a new pooling, which makes its vectors longer."""
+        self.pooling = TokenPooling(self._tokens.part(self.recipe.shapes), self.config).to(self.whitening.log_weights)
+        return self.pooling
+
+    # What training asks
+
+    def token_readers(self) -> list[TokenReader]:
+        return [TokenReader(self, lambda cohort: cohort)] if "tokens" in self._readouts() else []
+
+    def with_tuned_network(self, cohort: Cohort, tune: Callable[[Any, Cohort], Encoder]) -> Encoder:
+        return tune(self, cohort) if self.trainable else super().with_tuned_network(cohort, tune)
+
+    def cross_fitted_parameters(self) -> list[nn.Parameter]:
+        return [self.whitening.stretch, self.pooling.weight_logit] if self.pooling else []
+
+    # From pictures to prepared inputs
 
     @property
     def _stages(self) -> list[int]:
@@ -165,110 +194,105 @@ class Pretrained(PictureEncoder):
 
     @property
     def _tokens(self) -> Tokens:
-        """Those of the middle stages, which tell more of a lesion's looks than the last does."""
-        return Tokens(tuple(sorted({math.ceil(len(self.recipe.shapes) * share) - 1 for share in (0.5, 0.75)})))
+        """The tokens of the middle stages, which tell more of a lesion's looks than the last does."""
+        return Tokens(tuple(sorted({math.ceil(len(self.recipe.shapes) * depth) - 1 for depth in (0.5, 0.75)})))
 
     def _readouts(self) -> dict[str, Readout]:
         readouts: dict[str, Readout] = {"pooled": self._pooled}
-        readouts |= {"tokens": self._tokens} if self.pooling else {}
-        readouts |= {"grid": Grid(self._tokens.stages, self.token_side)} if self.token_side else {}
-        return readouts | ({"entering": self.tail.readout} if self.tail else {})
+        if self.trainable and math.prod(self._tokens.part(self.recipe.shapes).shape[:2]) >= _FEWEST_TOKENS:
+            readouts["tokens"] = self._tokens
+        return readouts | ({"grid": TokenGrid(self._tokens.stages, self.token_side)} if self.token_side else {})
 
-    def make_extractor(self) -> Pixels:
-        if not hasattr(self, "backbone"):
+    def _runner(self) -> Runner:
+        if not self.is_built:
             raise InputError("The encoder has no weights yet. Call learner.fit(cohort) first, or use train or adapt.")
-        if self.whole:
-            return self.pixels
-        readouts = self._readouts()
-        stages = self.recipe.stages([at for at in stages_of(readouts) if at < len(self.recipe.shapes)])
-        read = Cut(stages, self.tail.readout.block) if self.tail else stages
-        runner = self.backbone.runner(self.recipe, read, self.precision)
-        return Features(self.pixels, runner, self.recipe.shapes, readouts, self.mirror)
+        return self.backbone.runner(self.recipe, self.recipe.stages(stages_of(self._readouts())), self.precision)
+
+    def make_extractor(self) -> Any:
+        runner = self._runner()
+        return Features(self.pixels, runner, self.recipe.shapes, self._readouts(), self.mirror)
 
     @property
-    def _taught(self) -> TokenPooling | None:
-        """The pooling, once it has learned."""
-        return self.pooling if self.pooling and self.pooling.taught else None
+    def _fixed_layout(self) -> Layout:
+        """The extractor's parts but for the tokens, which only the pooling reads."""
+        readouts = self._readouts().items()
+        return Layout({name: each.part(self.recipe.shapes) for name, each in readouts if name != "tokens"})
 
     @property
-    def _fixed_readouts(self) -> dict[str, Readout]:
-        """All but the tokens, which only the pooling reads."""
-        return {name: each for name, each in self._readouts().items() if name != "tokens"}
+    def prepared_layout(self) -> Layout:
+        """The parts of a prepared input."""
+        return Layout(self._fixed_layout | ({"learned": Part((self.pooling.width,))} if self.pooling else {}))
 
-    @property
-    def _layout(self) -> Layout:
-        """Of prepared inputs: the extractor's parts, but for the tokens, which have been pooled."""
-        parts = {name: each.part(self.recipe.shapes) for name, each in self._fixed_readouts.items()}
-        return Layout(parts | ({"learned": Part((sum(self._taught.widths),))} if self._taught else {}))
+    def _cached_pooling(self, extractor: Features, pooling: TokenPooling) -> FromTokens:
+        return FromTokens(extractor, pooling.pool, Part((pooling.width,), key=pooling.metadata.key))
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
-        if not self.pooling:
-            return super().prepare(cohort, views)
         self.check_kind(cohort)
         extractor = self.make_extractor()
-        learned = [encode(cohort, PooledTokens(extractor, self._taught), views)] if self._taught else []
-        fixed = encode(cohort, extractor, views, self._fixed_readouts)
+        learned = [encode(cohort, self._cached_pooling(extractor, self.pooling), views)] if self.pooling else []
+        fixed = encode(cohort, extractor, views, self._fixed_layout)
         return torch.cat([fixed, *learned], dim=1) if learned else fixed
 
     def preload(self, cohort: Cohort) -> None:
         extractor = self.make_extractor()
-        if self._taught:
-            preload(cohort, PooledTokens(extractor, self._taught))
-        preload(cohort, extractor, self._fixed_readouts)
+        if self.pooling:
+            preload(cohort, self._cached_pooling(extractor, self.pooling))
+        preload(cohort, extractor, set(extractor.layout) - {"tokens"})
+
+    def _joined(self, parts: Mapping[str, Tensor]) -> Tensor:
+        """Prepared inputs, from the extractor's parts."""
+        learned = {"learned": self.pooling.pool(parts["tokens"]).to(parts["pooled"])} if self.pooling else {}
+        return self.prepared_layout.join({**parts, **learned})
 
     def prepare_pixels(self, pictures: Tensor) -> Tensor:
-        if not self.pooling:
-            return super().prepare_pixels(pictures)
-        extractor, prepared = self.make_extractor(), []
-        for parts in map(extractor.compute, pictures.split(extractor.batch)):
-            learned = PooledTokens(extractor, self._taught).compute(parts["tokens"]) if self._taught else {}
-            prepared.append(self._layout.join(parts | learned))
-        return torch.cat(prepared)
-
-    def patch_tokens(self, cohort: Cohort) -> Tensor:
-        """The cached tokens that the pooling reads, `[n, h, w, width]`."""
         extractor = self.make_extractor()
-        return encode(cohort, extractor, parts=["tokens"]).unflatten(1, extractor.layout["tokens"].shape)
+        return torch.cat([self._joined(extractor.compute(some)) for some in pictures.split(extractor.batch)])
 
-    def teach_pooling(self, cohort: Cohort, teach: Callable[..., None]) -> None:
+    def prepare_tensor(self, inputs: Tensor) -> Tensor:
+        """Pictures `[n, C, H, W]` from 0 to 1 go through the network, uncached. Prepared inputs stay the same."""
+        return (
+            self.prepare_pixels(self.pixels.resized(inputs.movedim(1, -1))).to(inputs) if inputs.ndim == 4 else inputs
+        )
+
+    def prepare_from_maps(self, sample: Cohort) -> tuple[list[Tensor], Tensor] | None:
+        if self.mirror or self.recipe.reading == "output" or "pooled" not in self._readouts():
+            return None
+        frames = sample.source.as_pictures().frames(sample.rows[0], self.window)
+        if len(frames) > 1:
+            return None
+        readouts = self._readouts()
+        maps = [each.detach().requires_grad_() for each in self._runner().run(self.pixels.preprocess(frames))]
+        by_stage = dict(zip(stages_of(readouts), maps, strict=True))
+        return maps, self._joined({name: readout(by_stage) for name, readout in readouts.items()})
+
+    # From prepared inputs to vectors
+
+    def fit(self, inputs: Tensor, labels: Tensor) -> None:
+        parts = self.prepared_layout.split(inputs)
+        self.whitening.fit(self._fixed(inputs), labels)
         if self.pooling:
-            teach(self.pooling, self.patch_tokens, cohort)
+            self.pooling.fit(parts["learned"], labels)
+        if self.token_side:
+            self.token_centre.mean = parts["grid"].mean(dim=(0, 1, 2))
+
+    def _fixed(self, inputs: Tensor) -> Tensor:
+        """The fixed vectors, power-normalised so that a network's few very large features do not drown the others."""
+        fixed = inputs[:, : sum(self.whitening.parts)]
+        # Standard deviations are all positive. Unless each part is centred, they are nearly alike in all pictures.
+        return self.whitening.centred_parts(fixed.sign() * fixed.abs().sqrt()) if self.trainable else fixed
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        fixed = self.whitening(self._fixed(inputs))
+        if not self.pooling:
+            return fixed
+        pooled, weight = self.pooling(inputs[:, -self.pooling.width :]), self.pooling.weight
+        return torch.cat([fixed, weight * pooled], dim=1) * (1 + weight.square()).rsqrt()
 
     def tokens(self, inputs: Tensor) -> Tensor:
         if not self.token_side:
             return super().tokens(inputs)
-        tokens = self._layout.split(inputs)["grid"].flatten(1, 2)
+        tokens = self.prepared_layout.split(inputs)["grid"].flatten(1, 2)
         return tokens - self.token_centre.mean if self.token_centre.mean.numel() else tokens
 
-    def fit(self, inputs: Tensor, labels: Tensor) -> None:
-        parts = self._layout.split(inputs)
-        self.whitening.fit(self._evened(parts["pooled"]), labels)
-        if self._taught:
-            self._taught.fit(parts["learned"], labels)
-        if self.tail:
-            self.tail.fit(parts["entering"], labels)
-        if self.token_side:
-            self.token_centre.mean = parts["grid"].mean(dim=(0, 1, 2))
-
     def plain_vectors(self, inputs: Tensor) -> Tensor:
-        return self(inputs) if self.whole else self.whitening.unit_parts(self._fixed(inputs), centred=False)
-
-    def _fixed(self, inputs: Tensor) -> Tensor:
-        return inputs[:, : sum(self.whitening.parts)]
-
-    def _evened(self, fixed: Tensor) -> Tensor:
-        """Signed square roots, so that a network's few very large features do not drown the others, less each part's
-        own mean. Spreads are all positive, and without that step they would be nearly alike in all pictures."""
-        return self.whitening.levelled(fixed.sign() * fixed.abs().sqrt()) if self.trainable else fixed
-
-    @whitening_first
-    def forward(self, inputs: Tensor) -> Tensor:
-        if self.whole:
-            return self.backbone(self.recipe.stages().normalised(inputs))
-        parts = [(1.0, self.whitening(self._evened(self._fixed(inputs))))]
-        if self._taught:
-            parts += self._taught(inputs[:, -sum(self._taught.widths) :])
-        if self.tail:
-            parts.append((_TAIL_WEIGHT, self.tail(self._layout.split(inputs)["entering"])))
-        length = math.hypot(*(weight for weight, _ in parts))
-        return torch.cat([weight / length * part for weight, part in parts], dim=1) if parts[1:] else parts[0][1]
+        return self.whitening.unit_parts(inputs[:, : sum(self.whitening.parts)], centred=False)

@@ -28,7 +28,7 @@ class InContext(Learner):
         synthetic: How many synthetic tasks join each training episode of classes.
     """
 
-    lr, needs_evidence = 2e-2, False
+    lr = 2e-2
 
     def __init__(self, encoder: EncoderLike = None, *, synthetic: int = 8) -> None:
         super().__init__(encoder)

@@ -30,7 +30,7 @@ class Ridge(Learner):
         return True
 
     def build(self, width: int) -> None:
-        self.log_penalty = nn.Parameter(torch.tensor(0.5).log())
+        self.log_penalty = nn.Parameter(torch.tensor(self.encoder.ridge_penalty).log())
         self.log_scale = nn.Parameter(torch.tensor(0.0))
 
     def adapt(self, support: Samples) -> State:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +24,7 @@ MOMENTUM = 0.95  # Of a following copy. It is constant, and lower than the paper
 class Step:
     """A batch before the network. Objectives that are summed share the work on its two views."""
 
-    network: PictureEncoder
+    network: Any
     batch: Batch
 
     @cached_property
@@ -40,7 +41,7 @@ class Step:
 class Objective(nn.Module):
     """A loss with the heads that it needs, which are thrown away afterwards."""
 
-    def __init__(self, network: PictureEncoder, pictures: Pictures) -> None:
+    def __init__(self, network: nn.Module, pictures: Pictures) -> None:
         super().__init__()
         with evaluating(network):
             self.width = network(pictures.sample).shape[1]

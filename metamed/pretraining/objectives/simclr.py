@@ -1,20 +1,28 @@
 import torch
-from lightly.loss import NTXentLoss
-from lightly.models.modules import SimCLRProjectionHead
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
-from metamed.encoders.pictures.base import PictureEncoder
+from metamed.nn.functional import cosines
 from metamed.pretraining.batches import Pictures
 from metamed.pretraining.objectives.base import HIDDEN, PROJECTED, Objective, Step
+
+_TEMPERATURE = 0.2
 
 
 class SimCLR(Objective):
     """Two views of a picture must find each other among the batch's other views (Chen et al., 2020)."""
 
-    def __init__(self, network: PictureEncoder, pictures: Pictures) -> None:
+    def __init__(self, network: nn.Module, pictures: Pictures) -> None:
         super().__init__(network, pictures)
-        self.head = SimCLRProjectionHead(self.width, HIDDEN, PROJECTED)
-        self.contrast = NTXentLoss(temperature=0.2)
+        # Written out, so that tuning needs no further library.
+        hidden = nn.Linear(self.width, HIDDEN, bias=False), nn.BatchNorm1d(HIDDEN), nn.ReLU()
+        self.head = nn.Sequential(*hidden, nn.Linear(HIDDEN, PROJECTED, bias=False), nn.BatchNorm1d(PROJECTED))
+
+    def contrast(self, first: Tensor, second: Tensor) -> Tensor:
+        """The NT-Xent loss of two views' projections, `[n, d]` each."""
+        both, places = torch.cat([first, second]), torch.arange(2 * len(first), device=first.device)
+        logits = (cosines(both, both) / _TEMPERATURE).masked_fill(places[:, None] == places, -torch.inf)
+        return functional.cross_entropy(logits, places.roll(len(first)))
 
     def forward(self, step: Step) -> Tensor:
         return self.contrast(*self.head(step.vectors).chunk(2))

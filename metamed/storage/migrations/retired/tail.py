@@ -1,24 +1,21 @@
-"""Training the last quarter of a pretrained network's blocks, whole or by LoRA, on cached outputs of the rest."""
+"""The tuned last blocks of format 2, which ran on cached outputs of the rest of the network."""
 
 import copy
-import math
 from threading import get_ident
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils import parametrize
 
 from metamed.backbones.layout import Part
 from metamed.backbones.libraries import as_map
-from metamed.backbones.recipes import FAILURES, Recipe, Stages
+from metamed.backbones.recipes import Recipe, Stages
 from metamed.core.modules import evaluating
 from metamed.encoders.pictures.extractors import POOLS
+from metamed.nn.tuning import add_low_rank, last_blocks
 from metamed.nn.whitening import Whitening
-from tasksets.common.errors import InputError
 
-_LORA_RANK = 8
 _POOLS = ("mean", "centre", "spread")
 
 
@@ -62,22 +59,16 @@ class Tail(nn.Module):
 
     def __init__(self, network: nn.Module, recipe: Recipe, lora: bool, shrinkage: float) -> None:
         super().__init__()
-        names, self.width = _last_blocks(network), recipe.shapes[-1][0]
+        names, self.width = last_blocks(network), recipe.shapes[-1][0]
         self.blocks = nn.ModuleList(copy.deepcopy(network.get_submodule(name)) for name in names)
-        try:
-            with evaluating(network), evaluating(self):
-                entering = Cut(recipe.stages(), names[0])(network, recipe.probe().to(next(network.parameters())))[-1]
-                width = self.pooled(entering).shape[1]
-        except (*FAILURES, IndexError) as error:
-            raise InputError(
-                f'The last blocks of "{recipe.design.architecture}" cannot be run by themselves. Use '
-                'trainable="pooling", or True to train the whole network.'
-            ) from error
+        with evaluating(network), evaluating(self):
+            entering = Cut(recipe.stages(), names[0])(network, recipe.probe().to(next(network.parameters())))[-1]
+            width = self.pooled(entering).shape[1]
         self.readout = Entering((len(recipe.shapes),), tuple(entering.shape[1:]), names[0])
         self.whitening = Whitening([width // len(_POOLS)] * len(_POOLS), shrinkage)
         self.blocks.requires_grad_(not lora)
-        for layer in [each for each in self.blocks.modules() if lora and isinstance(each, nn.Linear | nn.Conv2d)]:
-            parametrize.register_parametrization(layer, "weight", _LowRank(layer.weight))
+        if lora:
+            add_low_rank(self.blocks)
 
     def pooled(self, x: Tensor) -> Tensor:
         for block in self.blocks:
@@ -93,26 +84,3 @@ class Tail(nn.Module):
 
     def forward(self, entering: Tensor) -> Tensor:
         return self.whitening(self.pooled(entering))
-
-
-class _LowRank(nn.Module):
-    def __init__(self, weight: Tensor) -> None:
-        super().__init__()
-        inputs = weight[0].numel()
-        self.down = nn.Parameter(torch.randn(_LORA_RANK, inputs).to(weight) / math.sqrt(inputs))
-        self.up = nn.Parameter(weight.new_zeros(len(weight), _LORA_RANK))
-
-    def forward(self, weight: Tensor) -> Tensor:
-        return weight + (self.up @ self.down).view(weight.shape)
-
-
-def _last_blocks(network: nn.Module) -> list[str]:
-    """The names of the last quarter of the list of layers that has the most weights."""
-
-    def size(module: nn.Module) -> int:
-        return sum(each.numel() for each in module.parameters())
-
-    lists = {name: each for name, each in network.named_modules() if isinstance(each, nn.ModuleList | nn.Sequential)}
-    name = max(lists, key=lambda name: size(lists[name]), default=None)
-    blocks = [own for own, each in lists[name].named_children() if size(each)] if name is not None else []
-    return [f"{name}.{own}".lstrip(".") for own in blocks[len(blocks) * 3 // 4 :]]

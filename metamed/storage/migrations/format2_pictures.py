@@ -1,0 +1,43 @@
+"""Format 3 has another pooling, tunes before the episodes, learns the stretch, and gives a network's map as tokens."""
+
+import copy
+from typing import Any
+
+import torch
+
+_READ_NO_TOKENS = """anil differential feat finetune fomaml generated hypernetwork local logistic maml mann
+matching metasgd pmf protonet relation reptile ridge tim transformer""".split()  # noqa: SIM905
+
+
+def migrate(kind: str, values: dict[str, Any]) -> dict[str, Any]:
+    if kind == "encoder":
+        return values
+    values, tree = dict(values), copy.deepcopy(values["tree"])
+    part, prefix = tree["settings"]["encoder"], "learner.encoder."
+    is_network = part.get("encoder") in ("conv4", "resnet12") or part.get("settings", {}).get("trainable") is True
+    if is_network and tree["learner"].removesuffix("-0.1") not in _READ_NO_TOKENS:
+        part["encoder"] += "-0.2-one-token"
+    while "encoder" in part.get("settings", {}):
+        if part["encoder"] == "with-table":
+            values[f"{prefix}log_factor"] = torch.zeros(())
+        part, prefix = part["settings"]["encoder"], f"{prefix}inner."
+    if part.get("encoder") == "pretrained" and isinstance(part["settings"]["trainable"], str):
+        part["encoder"] = _migrate_frozen(values, prefix, part["settings"]["trainable"])
+    return values | {"tree": tree}
+
+
+def _migrate_frozen(values: dict[str, Any], prefix: str, trainable: str) -> str:
+    """Change the encoder's values, and return its name."""
+    between = values[f"{prefix}whitening.between"]  # Its columns had the root of the stretch as their length.
+    stretch = between[:, 0].square().sum() if between.numel() else between.new_zeros(())
+    values |= {
+        f"{prefix}whitening.stretch": stretch,
+        f"{prefix}whitening.between": between / stretch.sqrt().clamp(1e-9),
+    }
+    if trainable != "pooling":
+        return "pretrained-0.2-tail"
+    if values.get(f"{prefix}pooling._extra_state"):
+        return "pretrained-0.2"
+    for name in [name for name in values if name.startswith(f"{prefix}pooling.")]:  # It was never trained.
+        del values[name]
+    return "pretrained"
