@@ -191,9 +191,9 @@ def _splits(
         return
     within = episodes.options["within"]
     if every_class:
-        rest, held_rows = _split_patients(cohort, 0.12, 4, rng)
+        rest, held_rows = split_patients(cohort, 0.12, rng, fewest=4)
         yield "patients", (rest, balanced_sample(held_rows, _MOST_ROWS_A_CLASS * len(cohort.classes)))
-        yield "patients", _split_patients(cohort, 0.25, 2, rng)
+        yield "patients", split_patients(cohort, 0.25, rng)
     if classes := _classes_to_hold(episodes, rng):
         others, named = cohort.split(classes=classes)
         tasks = len(named.table[["label", within or "label"]].drop_duplicates())
@@ -204,7 +204,7 @@ def _splits(
         for name in sorted(sizes.index, key=lambda name: abs(sizes[name] - sizes.median()))[: 5 * (len(sizes) > 1)]:
             rest, there = apart_from(cohort.column(column).eq(name).to_numpy(), cohort.units)
             yield f"a {column}", (cohort.take(rest), cohort.take(there))
-    yield "patients", _split_patients(cohort, 0.25, 2, rng)
+    yield "patients", split_patients(cohort, 0.25, rng)
 
 
 def _classes_to_hold(episodes: ClassEpisodes, rng: np.random.Generator) -> list[str]:
@@ -217,7 +217,7 @@ def _classes_to_hold(episodes: ClassEpisodes, rng: np.random.Generator) -> list[
     return [name for each, n in zip(tasks, counts, strict=True) for name in rng.choice(each, n, replace=False).tolist()]
 
 
-def _split_patients(cohort: Cohort, share: float, fewest: int, rng: np.random.Generator) -> tuple[Cohort, Cohort]:
+def split_patients(cohort: Cohort, share: float, rng: np.random.Generator, fewest: int = 2) -> tuple[Cohort, Cohort]:
     """`(rest, held)`, where `held` has that proportion of each class's patients, and `fewest` at least."""
     rest, held = split_share(cohort.units, share, rng, pd.factorize(cohort.column("label"), sort=True)[0], fewest)
     return cohort.take(rest), cohort.take(held)
