@@ -163,21 +163,27 @@ def _(predictor: FindingPredictor, scores: Tensor, unusual: list[bool], columns:
 
 @_rows.register
 def _(predictor: MaskPredictor, cohort: Cohort, columns: Columns) -> Iterator[Row]:
-    """Writes a mask for each input, and gives each organ's size."""
+    """Writes a mask for each input, and gives the size of each organ that is found."""
     _refuse_decisions(predictor, columns)
     refuse_options(predictor.label_type, per_patient=columns.per_patient)
     if columns.folder is None:
         raise InputError("Masks are written as files. Name a folder for them.")
     stems = _free_stems(cohort.identifiers()["input"] if columns.names is None else columns.names, columns.folder)
-    for stem, mask in zip(stems, predictor.outlines(cohort), strict=True):
+    organs = predictor.organs
+    for stem, (mask, missing) in zip(stems, predictor.outlines(cohort), strict=True):
         values, unit, size = as_frames(mask), "pixels", 1
         suffix = "png" if len(values) == 1 else "tif"
         if isinstance(mask, Volume):
             suffix, unit, size = "nii.gz", "millilitres", abs(np.linalg.det(mask.affine)) / 1000
         file = private_folder(columns.folder) / f"{stem}-predicted.{'dcm' if columns.dicom_seg else suffix}"
-        write_mask(mask, file)
-        sizes = {f"{unit} of {name}": size * (values == number).sum() for number, name in predictor.organs.items()}
-        yield {"prediction": str(file), "mask": mask} | {key: each.round(2).item() for key, each in sizes.items()}
+        write_mask(mask, file, organs)
+        row = {"prediction": str(file), "mask": mask}
+        for number, name in organs.items():
+            row[f"{unit} of {name}"] = None if number in missing else (size * (values == number).sum()).round(2).item()
+        row["unusual"] = bool(missing)
+        if missing:
+            row["doubt"] = f"Nothing in it looks like the organ {listed(organs[each] for each in missing)}."
+        yield row
 
 
 def _refuse_decisions(predictor: Predictor, columns: Columns) -> None:

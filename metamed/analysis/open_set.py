@@ -12,7 +12,6 @@ from torch.nn import functional
 
 from metamed.nn.functional import class_means
 from metamed.scorers import Scorer
-from metamed.scorers.batches import in_batches
 from metamed.scorers.support import Support
 from metamed.targets.calibration import HeldOut, conformal_quantile, patient_weights
 from metamed.targets.weights import balancing
@@ -49,7 +48,7 @@ class OpenSet(NamedTuple):
             return cls(held=_with_weights(_of_scores(scorer, (folds := held_out()).scores), folds.units))
         learner, turns = scorer.learner, pd.Series(support.labels).groupby(support.labels).cumcount()
         support = support.take(np.sort(turns.to_numpy().argsort(kind="stable")[:_MOST_ROWS]))
-        vectors = in_batches(learner, learner.encoder, support.inputs).cpu()
+        vectors = scorer.vectors(support.inputs)
         y, gram = support.y(learner.target, scorer.classes).double(), (vectors @ vectors.T).double()
         lengths, reach = gram.diagonal(), class_means(vectors, y.to(vectors)).square().sum(dim=1).mean() + 1e-12
         # A large constant in the kernel is a free intercept.

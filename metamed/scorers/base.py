@@ -82,6 +82,10 @@ class Scorer(nn.Module):
             )
         return scores
 
+    def vectors(self, prepared: Tensor) -> Tensor:
+        """The encoder's vectors `[n, d]` on the CPU, of any number of prepared inputs."""
+        return in_batches(self.learner, self.encoder, prepared).cpu()
+
     def scores(self, cohort: Cohort) -> Tensor:
         """Logits `[n, outputs]` of a cohort's inputs."""
         return self.map(self, cohort).view(-1, len(self.classes))

@@ -18,7 +18,9 @@ from tasksets.scans.masks import Mask
 
 _LARGEST_SPECK = 0.3  # Beside an organ's largest piece.
 _MOST_GAIN = 1.5
-_POINTS_AT_A_TIME = 4096
+_POINTS_AT_A_TIME, _MOST_COMPARED = 4096, 200
+# In another patient, an organ's core has up to about this many times the examples' variance around their mean vector.
+_MOST_VARIANCE = 3.0
 
 
 class Plan(NamedTuple):
@@ -46,41 +48,88 @@ class MaskCalibration(NamedTuple):
         scale: The factor on the scores.
         shapes: Each organ's `Shape.packed`.
         plan: The fields of a `Plan`.
+        means, variances: Of the vectors of each organ's points in the examples, `[organs, d]` and `[organs]`.
     """
 
     scale: Tensor = torch.ones(())
     shapes: Tensor = torch.empty(0)
     plan: Mapping[str, Any] = Plan(smoothing=0.7)._asdict()
+    means: Tensor = torch.empty(0)
+    variances: Tensor = torch.empty(0)
 
 
-def segment(scorer: Any, calibration: MaskCalibration, cohort: Cohort) -> Iterator[Volume | Mask]:
-    """Every frame is scored, with no hint of where an organ lies."""
+class Outline(NamedTuple):
+    """One input's mask, and the numbers of the organs that nothing in the input resembles."""
+
+    mask: Volume | Mask
+    missing: list[int]
+
+
+def segment(scorer: Any, calibration: MaskCalibration, cohort: Cohort) -> Iterator[Outline]:
+    """Each input's outline. Every frame is scored, with no hint of where an organ lies.
+
+    An organ that nothing resembles, and that scores low everywhere, is left out of the mask.
+    """
     source = cohort.source.as_pictures("Masks")
     values = np.array(scorer.classes).astype(np.int64)
     values = values.astype(np.int32) if values.max() < 2**31 else values
     plan = Plan(**calibration.plan)
     shapes = list(map(Shape.unpacked, calibration.shapes))
-    for place in tqdm(range(len(cohort)), "Outlining", disable=None, delay=1, leave=False):
-        grey = source.frames(cohort.rows[place], scorer.encoder.window).mean(axis=-1)
-        scores, grid = scored(scorer, scorer.encoder, cohort.take([place]), grey.shape), grid_of(cohort, place)
+    for index in tqdm(range(len(cohort)), "Outlining", disable=None, delay=1, leave=False):
+        sample, grid = cohort.take([index]), grid_of(cohort, index)
+        grey = source.frames(cohort.rows[index], scorer.encoder.window).mean(axis=-1)
+        scores = scored(scorer, scorer.encoder, sample, grey.shape)
+        missing = faint = np.zeros(len(values), bool)
         if shapes:
-            scores = lifted(as_shares(scores, float(calibration.scale)), shapes)
+            scores = as_shares(scores, float(calibration.scale))
+            missing = np.r_[False, _unlike_examples(scorer, calibration, sample, scores[1:], shapes)]
+            faint = np.r_[False, core_scores(scores, shapes) < 0.5]
+            scores = lifted(scores, shapes)
             scores = with_shapes(scores, placed(scores, shapes, field_of(grid), plan.registered), plan.position)
         pairs = zip(adjusted(scores, plan).swapaxes(0, 1), grey / (grey.std() + 1e-6), strict=True)
         labels = np.stack([_along_edges(*pair).argmax(axis=0) for pair in pairs])
-        mask = values[without_specks(labels, scorer) if plan.cleaned else labels]
-        yield grid.from_slices(mask) if grid else mask[0] if len(mask) == 1 else mask
+        mask = np.where(missing & faint, 0, values)[without_specks(labels, scorer) if plan.cleaned else labels]
+        yield Outline(grid.from_slices(mask) if grid else mask[0] if len(mask) == 1 else mask, values[missing].tolist())
 
 
 def scored(score: Callable[[Tensor], Tensor], encoder: Any, sample: Cohort, shape: Sequence[int]) -> np.ndarray:
-    """`[outputs, frames, side, side]`, for a cohort's one input of this shape."""
+    """The scores `[outputs, frames, side, side]` of a cohort's one input, which has this shape."""
     grid = (shape[0], *(min(each, encoder.side) for each in shape[1:]))
     every = np.arange(np.prod(grid))
-    points = Locations(sample.source.as_pictures(), np.full(len(every), sample.rows[0]), centres(every, grid))
-    batches = (every[start : start + _POINTS_AT_A_TIME] for start in every[::_POINTS_AT_A_TIME])
-    return (
-        torch.cat([score(encoder.prepare(Cohort.bare(points, rows))) for rows in batches]).T.reshape(-1, *grid).numpy()
-    )
+    points = _points(sample, every, grid)
+    batches = (points.take(every[start : start + _POINTS_AT_A_TIME]) for start in every[::_POINTS_AT_A_TIME])
+    return torch.cat([score(encoder.prepare(batch)) for batch in batches]).T.reshape(-1, *grid).numpy()
+
+
+def _points(sample: Cohort, indices: np.ndarray, grid: Sequence[int]) -> Cohort:
+    """These points of a grid over a cohort's one input."""
+    points = Locations(sample.source.as_pictures(), np.full(len(indices), sample.rows[0]), centres(indices, grid))
+    return Cohort.bare(points, np.arange(len(indices)))
+
+
+def _unlike_examples(
+    scorer: Any, calibration: MaskCalibration, sample: Cohort, organs: np.ndarray, shapes: Sequence[Shape]
+) -> np.ndarray:
+    """For each organ's scores, whether even its best points lie far from that organ's points in the examples."""
+    unlike = np.zeros(len(organs), bool)
+    for index, (mean, variance) in enumerate(zip(calibration.means, calibration.variances, strict=True)):
+        if len(core := _core(organs[index], shapes[index])):
+            points = _points(sample, core[:: 1 + len(core) // _MOST_COMPARED], organs.shape[1:])
+            vectors = scorer.vectors(scorer.encoder.prepare(points))
+            unlike[index] = (vectors - mean).square().sum(dim=1).mean() > _MOST_VARIANCE * variance > 0
+    return unlike
+
+
+def _core(organ: np.ndarray, shape: Shape) -> np.ndarray:
+    """The flat indices of an organ's highest scores: as many as a quarter of the organ usually takes up."""
+    count = int(np.ceil(shape.share * organ.size / 4))
+    return np.sort(np.argpartition(-organ.ravel(), count)[:count])
+
+
+def core_scores(shares: np.ndarray, shapes: Sequence[Shape]) -> np.ndarray:
+    """The mean score of each organ's core; 1 for an organ of unknown size."""
+    cores = (organ.ravel()[_core(organ, shape)] for organ, shape in zip(shares[1:], shapes, strict=True))
+    return np.array([core.mean() if len(core) else 1 for core in cores], shares.dtype)
 
 
 def as_shares(scores: np.ndarray, scale: float) -> np.ndarray:
@@ -90,10 +139,7 @@ def as_shares(scores: np.ndarray, scale: float) -> np.ndarray:
 
 def lifted(shares: np.ndarray, shapes: Sequence[Shape]) -> np.ndarray:
     """An organ scores lower in another patient than in the examples, so its core is raised towards 1."""
-    organs = shares[1:].copy()
-    for organ, shape in zip(organs, shapes, strict=True):
-        if core := int(np.ceil(shape.share * organ.size / 4)):
-            organ /= np.clip(np.partition(organ.ravel(), -core)[-core:].mean(), 1 / _MOST_GAIN, 1)
+    organs = shares[1:] / core_scores(shares, shapes).clip(1 / _MOST_GAIN, 1)[:, None, None, None]
     return np.concatenate([1 - organs.sum(axis=0, keepdims=True), organs])
 
 
@@ -116,9 +162,9 @@ def adjusted(scores: np.ndarray, plan: Plan) -> np.ndarray:
     return scores
 
 
-def grid_of(cohort: Cohort, place: int) -> Grid | None:
+def grid_of(cohort: Cohort, index: int) -> Grid | None:
     """A volume's geometry. A picture has none."""
-    return cohort.source.as_pictures("Masks").grid(cohort.rows[place])
+    return cohort.source.as_pictures("Masks").grid(cohort.rows[index])
 
 
 def as_frames(mask: Any) -> Mask:

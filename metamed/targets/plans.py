@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from metamed.nn.functional import class_means
 from metamed.targets.outlines import (
     MaskCalibration,
     Plan,
@@ -46,7 +47,11 @@ def planned(scorer: Any, cohort: Cohort, points: Cohort) -> MaskCalibration:
         best = max((plan._replace(**{name: value}) for value in values), key=dice)  # type: ignore[arg-type]
         plan = best if dice(best) > dice(plan) + _LEAST_GAIN else plan
     shapes = torch.stack([shape.packed() for shape in examples.shapes(np.ones(len(cohort), bool))])
-    return MaskCalibration(torch.tensor(examples.scale(scorer(examples.inputs))), shapes, plan._asdict())
+    vectors, organs = scorer.vectors(examples.inputs), examples.y[:, 1:]
+    means = class_means(vectors, organs)
+    variances = class_means(vectors.square(), organs).sum(dim=1) - means.square().sum(dim=1)
+    scale = torch.tensor(examples.scale(scorer(examples.inputs)))
+    return MaskCalibration(scale, shapes, plan._asdict(), means, variances)
 
 
 class _Examples:

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from functools import cached_property, reduce
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 
 from metamed.adaptation.predictor import Predictor
 from metamed.scorers.base import repeatable
 from metamed.scorers.options import refuse_options
 from metamed.storage import Stored, prefixed
 from metamed.targets.masks import organ_names
-from metamed.targets.outlines import MaskCalibration, segment
+from metamed.targets.outlines import MaskCalibration, Outline, segment
 from metamed.targets.plans import planned
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
@@ -24,10 +26,14 @@ class MaskPredictor(Predictor):
     def predict(self, x: Any, **others: Any) -> list[Any]:
         """For each input its mask: a `Volume` for a volume, and an array `[height, width]` for a picture."""
         refuse_options(self.label_type, **others)
-        return list(self.outlines(x))
+        return [each.mask for each in self.outlines(x)]
 
-    def outlines(self, x: Any) -> Iterator[Any]:
-        """The masks, made one at a time."""
+    def unusual(self, x: Any) -> NDArray[np.bool_]:
+        """True for each input in which nothing resembles one of the organs, so that its mask is not to be trusted."""
+        return np.array([bool(each.missing) for each in self.outlines(x)], bool)
+
+    def outlines(self, x: Any) -> Iterator[Outline]:
+        """For each input in turn, its `mask` and the numbers of the organs that seem to be `missing`."""
         return segment(self.scorer, self.calibration, self.read(x))
 
     @property
