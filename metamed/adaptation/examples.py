@@ -183,13 +183,17 @@ def _same_cases(old: Tensor, examples: Sequence[Example], new: Tensor, rows: Coh
     for index, values in enumerate(old):
         if not examples[index].description:
             earlier[_content(values)].append(index)
-    if not earlier:
+    equal = {
+        row: found for row, values in enumerate(new if earlier else ()) if (found := earlier.get(_content(values)))
+    }
+    if not equal:
         return
+    rows = rows.take(list(equal))
     measured = rows.source.has_measurements(rows.rows)
-    for row, (patient, _, identity) in enumerate(_unit_digests(rows)):
-        for index in earlier.get(_content(new[row]), ()):
+    for row, (patient, _, identity), particular in zip(equal, _unit_digests(rows), measured, strict=True):
+        for index in equal[row]:
             other_patient, _, other_identity = examples[index].unit_digests
-            if patient == other_patient if patient and other_patient else identity or other_identity or measured[row]:
+            if patient == other_patient if patient and other_patient else identity or other_identity or particular:
                 yield index, row
 
 

@@ -6,11 +6,9 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from metamed.adaptation.examples import are_among, extended, still_unseen
+from metamed.adaptation.examples import extended, still_unseen
 from metamed.adaptation.spelling import disease_ids
 from metamed.analysis import summary
 from metamed.core.modules import clone
@@ -62,10 +60,6 @@ class Predictor:
     @classmethod
     def adapted(cls, learner: Learner, support: Support, options: AdaptOptions, **fields: Any) -> Self:
         """The predictor of examples that are prepared already."""
-        if cls is Predictor:  # BRIDGE
-            from metamed.adaptation.predictors import adapted
-
-            return adapted(learner, support, options)  # type: ignore[return-value]
         target, known = learner.target, learner.known if options.keep_known else []
         shots = support.shots(target, target.output_names(support.labels, known, support.pool is not None))
         scorer = next(each for each in SCORERS.values() if each.suits(learner, options))
@@ -135,10 +129,6 @@ class Predictor:
     def predict(self, x: Any) -> Any:
         """The answer for each input."""
         raise NotImplementedError
-
-    def has_example(self, x: Any) -> NDArray[np.bool_]:
-        """True for each input that is among its examples, so that `update` would only change its label."""
-        return are_among(self.learner, self.support, self.read(x))
 
     def update(
         self,

@@ -21,10 +21,10 @@ from metamed.adaptation.predictors import (
 )
 from metamed.analysis.decisions import patients_of
 from metamed.analysis.ranking import ranking_columns
+from metamed.analysis.segmentation.outlines import as_frames
 from metamed.core.mask_files import write_mask
 from metamed.core.output import PathLike, private_folder
 from metamed.scorers.options import refuse_options
-from metamed.targets.outlines import as_frames
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
 from tasksets.common.options import Names

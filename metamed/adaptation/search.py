@@ -1,6 +1,5 @@
 """The verb `search`: more cases like these."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -23,7 +22,7 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed, unknown
 
 _SAMPLE = 1000  # So many of the archive's inputs stand for what is ordinary in it.
-_AT_A_TIME = 4096
+_AT_A_TIME, _BEST = 4096, 10
 _SHRINKAGE = 0.05  # A direction that holds this share of the archive's variance counts half.
 
 
@@ -68,7 +67,6 @@ def search(
     with distributed.together():
         learner = embedder(learner, sample, encoder, window, device, seed)
         distributed.preload(learner.encoder, sample)
-        _check_units(learner.encoder, wanted, unwanted)
         score = _scoring(*(learner.embed(each) for each in (wanted, sample, unwanted) if len(each)))
         of_inputs = partial(in_batches, learner, lambda inputs: score(learner.encoder(inputs)))
         own = distributed.share(range(len(archive)))
@@ -78,6 +76,7 @@ def search(
             scores[first : first + len(some)] = learner.embed(some, of_inputs)
         scores = torch.cat([each["scores"] for each in distributed.exchange({"scores": scores})])
     order = np.argsort(-scores.numpy(), kind="stable")
+    _check_units(learner.encoder, wanted, unwanted, archive.take(order[:_BEST]))
     order = order[~pd.Series(patients[order]).duplicated()]
     return pd.DataFrame({"row": order[:top], "score": scores.double().numpy()[order[:top]]})
 
@@ -96,19 +95,17 @@ def _sides(examples: Cohort, like: str | None) -> tuple[Cohort, Cohort]:
     return examples.take(has), examples.take(~has)
 
 
-def _check_units(encoder: Encoder, wanted: Cohort, unwanted: Cohort) -> None:
+def _check_units(encoder: Encoder, wanted: Cohort, unwanted: Cohort, best: Cohort) -> None:
     """Refuse examples in other units than the archive's or training's, as `adapt` does a support set.
 
-    One class alone may lie out of range because of the disease that is sought.
+    One class alone may lie out of range because of the disease that is sought. Then its `best` matches do too.
     """
+    inputs = encoder.prepare(wanted)
     if len(unwanted):
-        inputs = encoder.join(encoder.prepare(wanted), encoder.prepare(unwanted))
+        inputs = encoder.join(inputs, encoder.prepare(unwanted))
         encoder.check_ranges(inputs, (torch.arange(len(inputs)) < len(wanted)).long())
-    elif encoder.out_of_range(encoder.prepare(wanted)).all():
-        warnings.warn(
-            "Every example has a value outside the usual ranges. Check that they are in the archive's units.",
-            stacklevel=4,
-        )
+    elif not encoder.out_of_range(encoder.prepare(best)).any():
+        encoder.check_ranges(inputs, torch.arange(len(inputs)))
 
 
 def _scoring(wanted: Tensor, ordinary: Tensor, unwanted: Tensor | None = None) -> Callable[[Tensor], Tensor]:

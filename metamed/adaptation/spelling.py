@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
 from tasksets.labels import LABEL_TYPES
+from tasksets.labels.names import SHORT_FORMS
 
 _WITH_ID = re.compile(r"(.+) \(([A-Za-z]+:\w+)\)")
 
@@ -19,8 +20,8 @@ def spelled_as(labels: Iterable[str], known: Sequence[str], rename: Mapping[str,
     renamed, exact = [rename.get(label, label) for label in labels], set(known)
     if exact.issuperset(renamed):
         return renamed
-    meanings = _by_name_or_id(known) | {_plain(name): [name] for name in known}
-    found = [[label] if label in exact else meanings.get(_plain(label), [label]) for label in renamed]
+    meanings = _by_name_or_id(known) | {_key(name): [name] for name in known}
+    found = [[label] if label in exact else meanings.get(_key(label), [label]) for label in renamed]
     for label, names in zip(renamed, found, strict=True):
         if len(names) > 1:
             raise InputError(
@@ -80,6 +81,11 @@ def _by_name_or_id(known: Sequence[str]) -> dict[str, list[str]]:
 
 def _plain(name: str) -> str:
     return " ".join(name.split()).casefold()
+
+
+def _key(name: str) -> str:
+    """What all spellings of a class share, such as "Y" and "Yes"."""
+    return SHORT_FORMS.get(_plain(name), _plain(name))
 
 
 def _shortened(text: str) -> list[str]:

@@ -54,13 +54,16 @@ class Explanation:
         return rest[rest != 0].sort_values(key=abs, ascending=False, kind="stable").head(count)
 
 
-def explanations(predictor: Model, cohort: Cohort, grid: int, label: str | None = None) -> Iterator[Explanation]:
+def explanations(predictor: Model, cohort: Cohort, grid: int | None, label: str | None = None) -> Iterator[Explanation]:
     """Occlusion (Zeiler and Fergus, 2014), which asks nothing of the learner or the network."""
     scorer = predictor.scorer
     if label is not None and label not in scorer.classes:
         raise unknown("class", label, scorer.classes)
     for row in range(len(cohort)):
-        parts, scores = scorer.encoder.occlusion(sample := cohort.take([row]), grid), scorer.scores(sample)
+        parts, scores = (
+            scorer.encoder.occlusion(sample := cohort.take([row]), 6 if grid is None else grid),
+            scorer.scores(sample),
+        )
         if label is not None:
             output = scorer.classes.index(label)
         else:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from metamed.adaptation.adapt import adapt
-from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.predictors import Predictor, adapted
 from metamed.evaluation.baselines import TrialInputs
 from metamed.evaluation.methods import repeatable
 from metamed.evaluation.trials import Answers, Trial
@@ -50,7 +50,7 @@ class EmbeddedTrials:
                 queries = self._embedded(trial.query).inputs
                 support = replace(self._embedded(trial.support), pool=queries if self.transductive else None)
                 options = replace(self.options, seed=trial.seed)
-                predictor = Predictor.adapted(on_vectors(self.learner), support, options)
+                predictor = adapted(on_vectors(self.learner), support, options)
             else:
                 predictor = self._adapted(trial)
                 queries = predictor.learner.encoder.prepare(self.cohort.take(trial.query))

@@ -125,7 +125,7 @@ class Scorer(nn.Module):
 
     def tested_on(self, validation: Support) -> HeldOut:
         """The scores of cases that are no part of the support set."""
-        target, units = self.learner.target, validation.units
+        target, units = self.learner.target, validation.likely_units(self.learner)
         patients = count_patients(target, validation.labels, units)
         scores, y = self(validation.inputs).float(), validation.y(target, self.classes)
         return HeldOut(np.arange(len(y)), scores, y, units, torch.tensor([patients[name] for name in self.classes]))

@@ -93,12 +93,6 @@ class Number(Target):
 
         return {"errors": [errors(k) for k in sorted({0, 1, 2, 3, 5, 10, 20, shots}) if k <= shots]}
 
-    def answer(self, model: Any, scores: Tensor) -> np.ndarray:  # BRIDGE
-        return scores[:, 0].double().numpy()
-
-    def intervals(self, model: Any, scores: Tensor, coverage: float) -> np.ndarray:  # BRIDGE
-        return model.intervals(scores, coverage)
-
     def _expected(self, learner: Embedder, inputs: Tensor) -> Tensor | float:
         return learner.encoder.plain_vectors(inputs).detach() @ self.weight if self.weight.numel() else 0.0
 

@@ -35,3 +35,18 @@ def test_examples_of_other_classes_show_what_is_not_sought():
     told = search(EXAMPLES.take(EXAMPLES.table.label.isin(["c2", rival])), ARCHIVE, like="c2", top=None)
     before, after = (each.score[ARCHIVE.table.label[each.row].to_numpy() == rival].mean() for each in (plain, told))
     assert after < before - 0.1
+
+
+@pytest.mark.parametrize("sought", [["c2"], ["c2", "c3"]])
+def test_examples_in_other_units_are_refused(sought):
+    examples = EXAMPLES.take(EXAMPLES.table.label.isin(sought))
+    rows = examples.source.array[examples.rows] + np.eye(16)[0] * 500
+    with pytest.raises(mm.InputError, match="units"):
+        search(mm.Cohort.from_arrays(rows, examples.table.label), ARCHIVE, mm.Ridge().fit(ARCHIVE), like="c2")
+
+
+def test_a_disease_with_an_extreme_value_is_found():
+    learner, rows = mm.Ridge().fit(blobs(8, 25, width=16, seed=2)), ARCHIVE.source.array.copy()
+    rows[:6, 0] += 500
+    found = search(mm.Cohort.from_arrays(rows[:3]), mm.Cohort.from_arrays(rows[3:]), learner, top=3)
+    assert sorted(found.row) == [0, 1, 2]

@@ -29,3 +29,12 @@ def test_a_sample_of_whole_patients_calibrates(monkeypatch):
     sets = predictor.predict_set(queries, 0.9)
     assert np.mean([label in each for label, each in zip(truth, sets, strict=True)]) > 0.85
     assert np.mean(list(map(len, sets))) < 30
+
+
+def test_a_sensitivity_rests_on_all_of_the_classs_patients(monkeypatch):
+    support = blobs(260, 5, width=16)
+    whole = mm.adapt(support, "protonet")
+    monkeypatch.setattr(base, "_MOST_HELD", 2000)
+    expected = whole.thresholds({"c7": 0.8})
+    monkeypatch.setattr(base, "_MOST_HELD", 500)
+    assert mm.adapt(support, "protonet").thresholds({"c7": 0.8}) == pytest.approx(expected, rel=0.3)

@@ -1,8 +1,10 @@
 """A model file can be handed on, and its companion keeps what is a patient's."""
 
+import hashlib
 import os
 import shutil
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -80,7 +82,8 @@ def test_another_models_companion_is_not_used(tmp_path):
     for name, seed in (("a", 0), ("b", 1)):
         mm.adapt(patients(8, name, seed)).save(tmp_path / name)
     shutil.copy(tmp_path / "b.private", tmp_path / "a.private")
-    assert mm.load(tmp_path / "a").support is None
+    with pytest.raises(mm.InputError, match="belongs to another model"):
+        mm.load(tmp_path / "a").review()
 
 
 @pytest.mark.parametrize(
@@ -128,3 +131,44 @@ def test_a_learner_trained_on_one_patient_is_private(tmp_path):
     with pytest.warns(PrivateModelWarning, match="trained on one patient"):
         learner.save(tmp_path / "one")
     assert not (tmp_path / "one").stat().st_mode & 0o077
+
+
+@pytest.mark.parametrize("renames", [1, 2])
+def test_a_save_that_is_stopped_leaves_a_model_with_its_examples(tmp_path, monkeypatch, renames):
+    mm.adapt(patients(8, "old")).save(file := tmp_path / "p")
+    new, allowed, rename = mm.adapt(patients(10, "new")), iter(range(renames)), Path.replace
+
+    def stopping(source, target):
+        if next(allowed, None) is None:
+            raise SystemExit
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "replace", stopping)
+    with pytest.raises(SystemExit):
+        new.save(file)
+    assert len(mm.load(file).worth()) == 8
+
+
+def test_saves_at_once_leave_one_whole_model(tmp_path):
+    predictors, file = [mm.adapt(patients(count, "s")) for count in (8, 10, 12)], tmp_path / "p"
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(lambda each: [each.save(file) for _ in range(3)], predictors))
+    assert len((loaded := mm.load(file)).worth()) == sum(loaded.shots.values())
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["p", "p.private"]
+
+
+def test_a_renamed_model_does_not_lose_its_companion(tmp_path):
+    mm.adapt(patients(8, "march")).save(file := tmp_path / "p")
+    file.rename(tmp_path / "march")
+    with pytest.warns(PrivateModelWarning, match="It is kept as"):
+        mm.adapt(patients(10, "april")).save(file)
+    assert [len(mm.load(each).worth()) for each in (tmp_path / "march", file)] == [8, 10]
+
+
+def test_a_damaged_companion_is_named_and_does_not_block_predicting(tmp_path):
+    (predictor := mm.adapt(cases := patients(8, "s"))).save(file := tmp_path / "p")
+    (companion := tmp_path / "p.private").write_bytes(companion.read_bytes()[:-9])
+    assert (loaded := mm.load(file)).predict(cases) == predictor.predict(cases)
+    assert loaded.checksum == hashlib.sha256(file.read_bytes()).hexdigest()
+    with pytest.raises(mm.InputError, match="damaged"):
+        loaded.update(cases)

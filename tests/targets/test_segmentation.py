@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 from torch.nn import functional
 
 import metamed as mm
+from metamed.adaptation import presentation
 from metamed.encoders.pictures.dense import _at
 from metamed.evaluation.tasks.overlap import dice, surface_distances
 from tasksets.scans.masks import read_mask
@@ -168,3 +169,16 @@ def test_a_dicom_series_gets_a_mask_in_its_own_space(data, tmp_path):
     mm.write_mask(predictor.predict([folder / "dicom-series"])[0], tmp_path / "out.nii")
     ours, series = mm.read_volume(tmp_path / "out.nii"), mm.read_volume(folder / "dicom-series")
     assert ours.array.shape == series.array.shape and np.allclose(ours.affine, series.affine, atol=1e-3)
+
+
+def test_named_organs_get_a_size_only_where_they_are_found(sheet, tmp_path):
+    examples, organs = mm.Cohort.read(sheet).take([0, 1]), {2: "ball", 5: "box"}
+    mm.adapt(examples, encoder=encoder(), organs=organs).save(tmp_path / "p")
+    stripes = 300 + 300 * np.sin(np.indices((24, 20, 8)).sum(axis=0), dtype="float32")
+    nibabel.Nifti1Image(stripes, AFFINE).to_filename(other := tmp_path / "stripes.nii.gz")
+    predictor = mm.load(tmp_path / "p")
+    scans = predictor.read([sheet.with_name("scan2.nii.gz"), other])
+    table = presentation.table(predictor, scans, presentation.Columns(folder=tmp_path))
+    assert table.unusual.tolist() == predictor.unusual(scans).tolist() == [False, True]
+    assert table["millilitres of ball"][0] == pytest.approx((phantom(2)[1] == 2).sum() * 0.012, rel=0.2)
+    assert np.isnan(table["millilitres of ball"][1]) and '"ball"' in table.doubt[1]

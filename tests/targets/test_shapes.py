@@ -5,9 +5,9 @@ import torch
 from PIL import Image
 
 import metamed as mm
+from metamed.analysis.segmentation.shapes import Shape
 from metamed.encoders.pictures.dense import _resolution
 from metamed.evaluation.tasks.overlap import dice
-from metamed.targets.shapes import Shape
 from tasksets.samplers.organs import thinnest_organ
 
 

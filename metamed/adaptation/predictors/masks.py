@@ -10,12 +10,12 @@ import torch
 from numpy.typing import NDArray
 
 from metamed.adaptation.predictor import Predictor
+from metamed.analysis.segmentation.outlines import MaskCalibration, Outline, segment
+from metamed.analysis.segmentation.plans import planned
 from metamed.scorers.base import repeatable
 from metamed.scorers.options import refuse_options
 from metamed.storage import Stored, prefixed
 from metamed.targets.masks import organ_names
-from metamed.targets.outlines import MaskCalibration, Outline, segment
-from metamed.targets.plans import planned
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from metamed.adaptation.examples import validation_set
+from metamed.adaptation.examples import are_among, validation_set
 from metamed.adaptation.predictor import Predictor
 from metamed.analysis import attribution, neighbours
 from metamed.analysis.decisions import means_by, patients_of
@@ -74,8 +74,8 @@ class ScoringPredictor(Predictor):
         """Test whether a batch differs from the support set. Another mix of the same classes does not count."""
         return drift(self.scorer, self._reference, self.read(x), false_alarms)
 
-    def explain(self, x: Any, label: str | None = None, grid: int = 6) -> list[attribution.Explanation]:
-        """For each input, what in it speaks for its answer, or for `label`."""
+    def explain(self, x: Any, label: str | None = None, grid: int | None = None) -> list[attribution.Explanation]:
+        """For each input, what in it speaks for its answer, or for `label`. `grid` cuts a picture into squares."""
         return list(attribution.explanations(self, self.read(x), grid, label))
 
     def instance_scores(self, x: Any) -> list[Any]:
@@ -85,6 +85,10 @@ class ScoringPredictor(Predictor):
     def nearest(self, x: Any, support: Cohort, count: int = 3) -> pd.DataFrame:
         """The `count` examples of `support` most like each input: `input`, `row`, `similarity` and their columns."""
         return neighbours.nearest(self.learner, self.read(x), support, count)
+
+    def has_example(self, x: Any) -> NDArray[np.bool_]:
+        """True for each input that is among its examples, so that `update` would only change its label."""
+        return are_among(self.learner, self.support, self.read(x))
 
     def calibrated(
         self,

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
+from metamed.analysis.segmentation.outlines import as_frames, grid_of
 from metamed.evaluation.report.metrics import DICE, DISTANCE, HD95, VOLUME_ERROR
 from metamed.evaluation.trials import Answers
-from metamed.targets.outlines import as_frames, grid_of
 from tasksets.cohort import Cohort
 from tasksets.scans.masks import Mask, mask_in, stretched
 

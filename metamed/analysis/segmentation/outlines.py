@@ -1,4 +1,4 @@
-"""From a predictor's scores at points to whole masks."""
+"""Outlining an input: scoring its points, and post-processing the scores."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 from tqdm.auto import tqdm
 
-from metamed.targets.shapes import Shape, field_of
+from metamed.analysis.segmentation.shapes import Shape, field_of
+from metamed.scorers import Scorer
 from tasksets.cohort import Cohort
 from tasksets.inputs.locations import Locations, centres
 from tasksets.scans.geometry import Grid, Volume
@@ -65,23 +66,24 @@ class Outline(NamedTuple):
     missing: list[int]
 
 
-def segment(scorer: Any, calibration: MaskCalibration, cohort: Cohort) -> Iterator[Outline]:
+def segment(scorer: Scorer, calibration: MaskCalibration, cohort: Cohort) -> Iterator[Outline]:
     """Each input's outline. Every frame is scored, with no hint of where an organ lies.
 
     An organ that nothing resembles, and that scores low everywhere, is left out of the mask.
     """
     source = cohort.source.as_pictures("Masks")
+    encoder: Any = scorer.encoder  # One of points, such as `Dense`.
     values = np.array(scorer.classes).astype(np.int64)
     values = values.astype(np.int32) if values.max() < 2**31 else values
     plan = Plan(**calibration.plan)
     shapes = list(map(Shape.unpacked, calibration.shapes))
     for index in tqdm(range(len(cohort)), "Outlining", disable=None, delay=1, leave=False):
         sample, grid = cohort.take([index]), grid_of(cohort, index)
-        grey = source.frames(cohort.rows[index], scorer.encoder.window).mean(axis=-1)
-        scores = scored(scorer, scorer.encoder, sample, grey.shape)
+        grey = source.frames(cohort.rows[index], encoder.window).mean(axis=-1)
+        scores = scored(scorer, encoder, sample, grey.shape)
         missing = faint = np.zeros(len(values), bool)
         if shapes:
-            scores = as_shares(scores, float(calibration.scale))
+            scores = normalised(scores, float(calibration.scale))
             missing = np.r_[False, _unlike_examples(scorer, calibration, sample, scores[1:], shapes)]
             faint = np.r_[False, core_scores(scores, shapes) < 0.5]
             scores = lifted(scores, shapes)
@@ -108,7 +110,7 @@ def _points(sample: Cohort, indices: np.ndarray, grid: Sequence[int]) -> Cohort:
 
 
 def _unlike_examples(
-    scorer: Any, calibration: MaskCalibration, sample: Cohort, organs: np.ndarray, shapes: Sequence[Shape]
+    scorer: Scorer, calibration: MaskCalibration, sample: Cohort, organs: np.ndarray, shapes: Sequence[Shape]
 ) -> np.ndarray:
     """For each organ's scores, whether even its best points lie far from that organ's points in the examples."""
     unlike = np.zeros(len(organs), bool)
@@ -126,34 +128,34 @@ def _core(organ: np.ndarray, shape: Shape) -> np.ndarray:
     return np.sort(np.argpartition(-organ.ravel(), count)[:count])
 
 
-def core_scores(shares: np.ndarray, shapes: Sequence[Shape]) -> np.ndarray:
+def core_scores(scores: np.ndarray, shapes: Sequence[Shape]) -> np.ndarray:
     """The mean score of each organ's core; 1 for an organ of unknown size."""
-    cores = (organ.ravel()[_core(organ, shape)] for organ, shape in zip(shares[1:], shapes, strict=True))
-    return np.array([core.mean() if len(core) else 1 for core in cores], shares.dtype)
+    cores = (organ.ravel()[_core(organ, shape)] for organ, shape in zip(scores[1:], shapes, strict=True))
+    return np.array([core.mean() if len(core) else 1 for core in cores], scores.dtype)
 
 
-def as_shares(scores: np.ndarray, scale: float) -> np.ndarray:
+def normalised(scores: np.ndarray, scale: float) -> np.ndarray:
     """Any learner's scores, such that a clear point has about 1 for its class and 0 for the others."""
     return (scores - scores.mean(axis=0)) * scale + 1 / len(scores)
 
 
-def lifted(shares: np.ndarray, shapes: Sequence[Shape]) -> np.ndarray:
+def lifted(scores: np.ndarray, shapes: Sequence[Shape]) -> np.ndarray:
     """An organ scores lower in another patient than in the examples, so its core is raised towards 1."""
-    organs = shares[1:] / core_scores(shares, shapes).clip(1 / _MOST_GAIN, 1)[:, None, None, None]
+    organs = scores[1:] / core_scores(scores, shapes).clip(1 / _MOST_GAIN, 1)[:, None, None, None]
     return np.concatenate([1 - organs.sum(axis=0, keepdims=True), organs])
 
 
-def placed(shares: np.ndarray, shapes: Sequence[Shape], field: np.ndarray, registered: bool) -> np.ndarray:
+def placed(scores: np.ndarray, shapes: Sequence[Shape], field: np.ndarray, registered: bool) -> np.ndarray:
     """Each organ's shape on the scores' grid. Where no shape is known, its own scores stand in."""
-    likely, maps = torch.from_numpy(5 * shares).softmax(dim=0)[1:], []
+    likely, maps = torch.from_numpy(5 * scores).softmax(dim=0)[1:], []
     for organ, shape in zip(likely, shapes, strict=True):
         own = shape.within(field)
         maps.append((own.fitted_to(organ) if registered else own).on(organ.shape) if shape.map.any() else organ.numpy())
     return np.stack(maps)
 
 
-def with_shapes(shares: np.ndarray, maps: np.ndarray, weight: float) -> np.ndarray:
-    return shares + weight * np.concatenate([1 - maps.max(axis=0, keepdims=True), maps])
+def with_shapes(scores: np.ndarray, maps: np.ndarray, weight: float) -> np.ndarray:
+    return scores + weight * np.concatenate([1 - maps.max(axis=0, keepdims=True), maps])
 
 
 def adjusted(scores: np.ndarray, plan: Plan) -> np.ndarray:
@@ -168,7 +170,7 @@ def grid_of(cohort: Cohort, index: int) -> Grid | None:
 
 
 def as_frames(mask: Any) -> Mask:
-    """What `segment` gives, as `[frames, height, width]`."""
+    """A mask as `[frames, height, width]`."""
     return mask.slices() if isinstance(mask, Volume) else mask.reshape(-1, *mask.shape[-2:])
 
 
@@ -188,7 +190,7 @@ def _along_edges(scores: np.ndarray, grey: np.ndarray) -> np.ndarray:
     return near(slope) * grey + near(level - slope * mean)
 
 
-def without_specks(labels: np.ndarray, scorer: Any) -> np.ndarray:
+def without_specks(labels: np.ndarray, scorer: Scorer) -> np.ndarray:
     """Drops an organ's pieces that are far smaller, beside its largest, than any in the examples."""
     for organ, name in enumerate(scorer.classes[1:], start=1):
         pieces = scipy.ndimage.label(labels == organ)[0]

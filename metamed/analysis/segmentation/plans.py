@@ -8,20 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metamed.nn.functional import class_means
-from metamed.targets.outlines import (
+from metamed.analysis.segmentation.outlines import (
     MaskCalibration,
     Plan,
     adjusted,
-    as_shares,
     grid_of,
     lifted,
+    normalised,
     placed,
     scored,
     with_shapes,
     without_specks,
 )
-from metamed.targets.shapes import Shape, field_of
+from metamed.analysis.segmentation.shapes import Shape, field_of
+from metamed.nn.functional import class_means
+from metamed.scorers import Scorer
 from tasksets.cohort import Cohort
 from tasksets.episode import Samples
 from tasksets.scans.masks import mask_in, stretched
@@ -38,7 +39,7 @@ _MOST_LEFT_OUT, _MOST_SHAPES = 3, 20
 Trial = Callable[[Plan], float]  # A plan's Dice coefficient on one example.
 
 
-def planned(scorer: Any, cohort: Cohort, points: Cohort) -> MaskCalibration:
+def planned(scorer: Scorer, cohort: Cohort, points: Cohort) -> MaskCalibration:
     """The scale of the scores, the organs' shapes and the plan, from outlined examples and their `points`."""
     examples = _Examples(scorer, cohort, points)
     plan, trials = Plan(), list(examples.trials())
@@ -55,7 +56,7 @@ def planned(scorer: Any, cohort: Cohort, points: Cohort) -> MaskCalibration:
 
 
 class _Examples:
-    def __init__(self, scorer: Any, cohort: Cohort, points: Cohort) -> None:
+    def __init__(self, scorer: Scorer, cohort: Cohort, points: Cohort) -> None:
         self.scorer, self.learner, self.cohort = scorer, scorer.learner, cohort
         self.source: Any = points.source
         self.inputs = scorer.encoder.prepare(points)
@@ -116,12 +117,12 @@ class _Examples:
         return scored(score, self.scorer.encoder, self.cohort.take([row]), mask_in(self.cohort.table, row).shape)
 
     def _trial(self, row: int, scores: np.ndarray, shapes: list[Shape]) -> Trial:
-        shares, field = lifted(as_shares(scores, 1), shapes), field_of(grid_of(self.cohort, row))
+        scores, field = lifted(normalised(scores, 1), shapes), field_of(grid_of(self.cohort, row))
         truth = stretched(mask_in(self.cohort.table, row), scores.shape[1:])
-        maps = cache(lambda registered: placed(shares, shapes, field, registered))
+        maps = cache(lambda registered: placed(scores, shapes, field, registered))
 
         def dice(plan: Plan) -> float:
-            labels = adjusted(with_shapes(shares, maps(plan.registered), plan.position), plan).argmax(axis=0)
+            labels = adjusted(with_shapes(scores, maps(plan.registered), plan.position), plan).argmax(axis=0)
             labels = without_specks(labels, self.scorer) if plan.cleaned else labels
             pairs = [(labels == place, truth == organ) for place, organ in enumerate(self.organs, start=1)]
             return float(np.mean([(2 * (a & b).sum() + 1e-6) / (a.sum() + b.sum() + 1e-6) for a, b in pairs]))
