@@ -17,7 +17,6 @@ from metamed.adaptation.predictors import (
     NumberPredictor,
     Predictor,
     ProbabilityPredictor,
-    ScoringPredictor,
 )
 from metamed.analysis.decisions import patients_of
 from metamed.analysis.ranking import ranking_columns
@@ -112,7 +111,7 @@ def _cell(possible: Sequence[str], classes: int) -> str:
 
 
 @singledispatch
-def _rows(predictor: ScoringPredictor, cohort: Cohort, columns: Columns) -> Iterator[Row]:
+def _rows(predictor: Predictor, cohort: Cohort, columns: Columns) -> Iterator[Row]:
     """The answers, made a part at a time. A patient is unusual if at least half of their inputs are."""
     refuse_options(predictor.label_type, dicom_seg=columns.dicom_seg)
     top = columns.top or (None if columns.among is None and columns.genes is None else 10)
@@ -135,8 +134,13 @@ def _rows(predictor: ScoringPredictor, cohort: Cohort, columns: Columns) -> Iter
 
 
 @singledispatch
-def _answers(predictor: NumberPredictor, scores: Tensor, unusual: list[bool], columns: Columns) -> dict[str, Any]:
+def _answers(predictor: Predictor, scores: Tensor, unusual: list[bool], columns: Columns) -> dict[str, Any]:
     """The columns that depend on the type of label."""
+    raise NotImplementedError
+
+
+@_answers.register
+def _(predictor: NumberPredictor, scores: Tensor, unusual: list[bool], columns: Columns) -> dict[str, Any]:
     _refuse_decisions(predictor, columns)
     low, high = predictor.intervals(scores, columns.coverage).T.tolist()
     return {"prediction": scores[:, 0].tolist(), "low": low, "high": high, "unusual": unusual}
@@ -177,7 +181,7 @@ def _(predictor: MaskPredictor, cohort: Cohort, columns: Columns) -> Iterator[Ro
             suffix, unit, size = "nii.gz", "millilitres", abs(np.linalg.det(mask.affine)) / 1000
         file = private_folder(columns.folder) / f"{stem}-predicted.{'dcm' if columns.dicom_seg else suffix}"
         write_mask(mask, file, organs)
-        row = {"prediction": str(file), "mask": mask}
+        row: Row = {"prediction": str(file), "mask": mask}
         for number, name in organs.items():
             row[f"{unit} of {name}"] = None if number in missing else (size * (values == number).sum()).round(2).item()
         row["unusual"] = bool(missing)

@@ -104,7 +104,7 @@ def _check_units(encoder: Encoder, wanted: Cohort, unwanted: Cohort, best: Cohor
     if len(unwanted):
         inputs = encoder.join(inputs, encoder.prepare(unwanted))
         encoder.check_ranges(inputs, (torch.arange(len(inputs)) < len(wanted)).long())
-    elif not encoder.out_of_range(encoder.prepare(best)).any():
+    elif not any(encoder.doubts(best)):
         encoder.check_ranges(inputs, torch.arange(len(inputs)))
 
 

@@ -30,7 +30,7 @@ def test_probabilities_become_the_true_risks_at_the_cohorts_prevalence(label_typ
     def cohort(frame):
         return read(frame.replace("well", "none") if label_type == "multilabel" else frame, label_type=label_type)
 
-    before, new = mm.adapt(cohort(patients(8, 8, seed=0, shift=1))), patients(50, 150, seed=2)
+    before, new = mm.adapt(cohort(patients(8, 8, seed=0, shift=-1))), patients(50, 150, seed=2)
     after = before.calibrated(cohort(patients(200, 600, seed=1)))
     true_risk = expit(2 * (new.marker - 11) + np.log(1 / 3))
     errors = [abs(each.predict_proba(new)[:, 0] - true_risk).mean() for each in (before, after)]

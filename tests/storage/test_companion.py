@@ -153,7 +153,8 @@ def test_saves_at_once_leave_one_whole_model(tmp_path):
     predictors, file = [mm.adapt(patients(count, "s")) for count in (8, 10, 12)], tmp_path / "p"
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(lambda each: [each.save(file) for _ in range(3)], predictors))
-    assert len((loaded := mm.load(file)).worth()) == sum(loaded.shots.values())
+    loaded = mm.load(file)
+    assert len(loaded.worth()) == sum(loaded.shots.values())
     assert sorted(each.name for each in tmp_path.iterdir()) == ["p", "p.private"]
 
 
@@ -168,7 +169,8 @@ def test_a_renamed_model_does_not_lose_its_companion(tmp_path):
 def test_a_damaged_companion_is_named_and_does_not_block_predicting(tmp_path):
     (predictor := mm.adapt(cases := patients(8, "s"))).save(file := tmp_path / "p")
     (companion := tmp_path / "p.private").write_bytes(companion.read_bytes()[:-9])
-    assert (loaded := mm.load(file)).predict(cases) == predictor.predict(cases)
+    loaded = mm.load(file)
+    assert loaded.predict(cases) == predictor.predict(cases)
     assert loaded.checksum == hashlib.sha256(file.read_bytes()).hexdigest()
     with pytest.raises(mm.InputError, match="damaged"):
         loaded.update(cases)

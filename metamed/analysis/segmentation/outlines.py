@@ -103,7 +103,7 @@ def scored(score: Callable[[Tensor], Tensor], encoder: Any, sample: Cohort, shap
     return torch.cat([score(encoder.prepare(batch)) for batch in batches]).T.reshape(-1, *grid).numpy()
 
 
-def _points(sample: Cohort, indices: np.ndarray, grid: Sequence[int]) -> Cohort:
+def _points(sample: Cohort, indices: np.ndarray, grid: tuple[int, ...]) -> Cohort:
     """These points of a grid over a cohort's one input."""
     points = Locations(sample.source.as_pictures(), np.full(len(indices), sample.rows[0]), centres(indices, grid))
     return Cohort.bare(points, np.arange(len(indices)))
