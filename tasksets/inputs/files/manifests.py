@@ -83,8 +83,7 @@ def read_manifest(sheet: Sheet, roles: Roles, options: Options) -> Draft:
         names = sheet.text(mask)
         masks = locate(names, folder, sheet.name)
         table = table.assign(**{mask: names.map({name: str(file) for name, file in masks.items()}).astype("str")})
-    given = {"patient": options.patient, "site": options.site}
-    wanted = [role for role, value in given.items() if role not in roles.taken and value is None]
+    wanted = [role for role in ("patient", "site") if role not in roles.taken and options[role] is None]
     if "patient" in wanted and any(headers := for_all(_header, paths, "Reading DICOM headers")):
         ids = [(header.patient_id, header.institution) if header else ("", "") for header in headers]
         found |= text_columns({"patient": [each[0] for each in ids], "site": [each[1] for each in ids]}, index)
