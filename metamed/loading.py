@@ -69,28 +69,25 @@ def _restored(file: ModelFile, modules: dict[str, Any], path: PathLike, run: Pat
 
 def _modules_among(given: dict[str, Any], file: ModelFile) -> dict[str, Any]:
     """Copies of the modules that the file needs. A learner's other settings are written into the file's tree."""
-    tree, modules = file.values["tree"], {}
-    needed = set(_module_keywords(tree))
+    tree, parts = file.values["tree"], list(_parts(file.values["tree"]))
+    needed = {"encoder" if setting == "network" else setting for setting, part in parts if "module" in part}
     changeable = set(tree["settings"]) - {"encoder"} if file.kind == "learner" else set()
-    for name, value in given.items():
-        if name in needed:
-            modules[name] = clone(value) if isinstance(value, torch.nn.Module) else value
-        elif name in changeable:
-            tree["settings"][name] = describe(value)
-            modules[name] = value
-        elif value is not None:
+    for name in given.keys() - needed:
+        value = describe(given[name])
+        if name in changeable:
+            tree["settings"][name] = value
+        elif value is not None and value not in (part for _, part in parts):  # One that it has already is no change.
             choices = listed(sorted(needed | changeable)) or "none"
             raise InputError(f"{name}= cannot be given to this {file.kind}. The settings that can be are: {choices}.")
-    return modules
+    return {name: clone(each) if isinstance(each, torch.nn.Module) else each for name, each in given.items()}
 
 
-def _module_keywords(tree: Any, setting: str = "encoder") -> Iterator[str]:
-    """The keywords under which `construct` will look for the modules that no registry knows."""
+def _parts(tree: Any, setting: str = "encoder") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each component or module in a file's tree, with the setting that it was given as."""
     if isinstance(tree, list):
         for each in tree:
-            yield from _module_keywords(each, setting)
+            yield from _parts(each, setting)
     elif isinstance(tree, dict):
-        if "module" in tree:
-            yield "encoder" if setting == "network" else setting
+        yield setting, tree
         for key, each in tree.get("settings", {}).items():
-            yield from _module_keywords(each, key)
+            yield from _parts(each, key)

@@ -12,13 +12,13 @@ from metamed.adaptation import presentation
 from metamed.adaptation.predictor import Predictor
 from metamed.adaptation.predictors import MaskPredictor
 from metamed.analysis.heat_maps import overlaid
+from metamed.analysis.segmentation.outlines import as_frames
 from metamed.backbones.cache import FEATURES
 from metamed.encoders.pictures.base import PictureEncoder
 from metamed.serving import uploads
 from metamed.serving.guard import MOST_TEXT_BYTES
 from metamed.serving.uploads import MOST_INPUTS, LimitError, Row, Upload
 from metamed.serving.viewer import as_address, outlined
-from metamed.targets.outlines import as_frames
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.inputs.nested.bags import BagSchema

@@ -47,7 +47,7 @@ def test_a_setting_given_to_load_is_used_and_saved_or_else_refused(tmp_path):
     mm.load(tmp_path / "l", test_steps=1).save(tmp_path / "changed")
     assert mm.load(tmp_path / "changed").test_steps == 1 != learner.test_steps
     mm.adapt(blobs(2, 2, prefix="x"), learner).save(tmp_path / "p")
-    for file, setting in ("l", {"test_step": 1}), ("l", {"encoder": mm.Tabular()}), ("p", {"test_steps": 1}):
+    for file, setting in ("l", {"test_step": 1}), ("l", {"encoder": mm.Conv4()}), ("p", {"test_steps": 1}):
         with pytest.raises(mm.InputError, match=f"{next(iter(setting))}= cannot be given"):
             mm.load(tmp_path / file, **setting)
 
