@@ -20,7 +20,7 @@ from metamed.backbones.encode import Inputs, encode
 from metamed.backbones.layout import Layout, Part
 from metamed.backbones.networks import weights_digest
 from metamed.backbones.published import CONFIG, WEIGHTS, published_file
-from metamed.backbones.recipes import FAILURES
+from metamed.backbones.recipes import FAILURES, PrivateRandomness
 from metamed.core.modules import Frozen, device_of
 from tasksets.common.errors import InputError, listed
 
@@ -58,7 +58,8 @@ class Sentences(Frozen):
                 'Sentences need a library. Run pip install transformers, or for notes use encoder="text-ngrams".'
             ) from error
         sizes = {name: value for name, value in recipe["sizes"].items() if name in _SIZES}
-        sentences = cls(BertModel(BertConfig(**sizes), add_pooling_layer=False))
+        with PrivateRandomness():
+            sentences = cls(BertModel(BertConfig(**sizes), add_pooling_layer=False))
         sentences.network.recipe = recipe
         return sentences
 
