@@ -122,9 +122,6 @@ def weights_digest(tensors: Mapping[Any, Tensor]) -> str:
     return digest.hexdigest()[:32]
 
 
-digest_of = weights_digest
-
-
 def _run(network: nn.Module, read: Reader, half: torch.dtype | None, pictures: Tensor) -> list[Tensor]:
     """The reader's tensors in float32. A batch that overflows in half precision is run again without it."""
     weight = next(network.parameters(), pictures)

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from metamed.core.modules import device_of
 from metamed.encoders.pictures.base import PictureEncoder
 from tasksets.cohort import Cohort
-from tasksets.common.distortions import DRAWS, Recipe, distorted
+from tasksets.common.distortions import DRAWS, Distortion, distorted
 from tasksets.common.errors import InputError
 from tasksets.inputs.base import Rows
 
@@ -98,7 +98,7 @@ class Batch:
 
     source: Pictures
     rows: Rows
-    recipe: Recipe
+    recipe: Distortion
     rng: np.random.Generator
 
     def uniform(self, *shape: int) -> Tensor:
@@ -109,7 +109,7 @@ class Batch:
     def pictures(self) -> Tensor:
         return self.source.load(self.rows, self.rng)
 
-    def view(self, recipe: Recipe | None = None) -> Tensor:
+    def view(self, recipe: Distortion | None = None) -> Tensor:
         """A new distortion of each picture."""
         return distorted(self.pictures, recipe or self.recipe, self.uniform(DRAWS))
 

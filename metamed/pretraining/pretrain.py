@@ -28,7 +28,7 @@ from metamed.storage.provenance import save_fingerprints
 from metamed.training.loop import Trainer
 from metamed.training.run import Run, signature_of
 from tasksets.cohort import Cohort
-from tasksets.common.distortions import RECIPES, Recipe
+from tasksets.common.distortions import RECIPES, Distortion
 from tasksets.common.errors import InputError, counted, unknown
 from tasksets.common.text import as_strings
 from tasksets.common.views import MODALITIES
@@ -182,7 +182,7 @@ def _measured(network: PictureEncoder, pictures: Pictures, seed: int) -> dict[st
 
 
 @torch.no_grad()
-def _frozen(network: PictureEncoder, pictures: Pictures, recipe: Recipe, seed: int) -> SelfSupervised:
+def _frozen(network: PictureEncoder, pictures: Pictures, recipe: Distortion, seed: int) -> SelfSupervised:
     """Until `train` has classes to whiten by, each picture with its views stands in for one."""
     rng = np.random.default_rng(seed)
     taught = SelfSupervised.of(network, pictures.load(np.arange(2), rng))

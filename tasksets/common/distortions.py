@@ -32,8 +32,6 @@ class Distortion(NamedTuple):
     right_angles: bool = False
 
 
-Recipe = Distortion
-
 # Skin and cells have no up or left. An eye's mirror image is the other eye. A mirrored film is a finding.
 # With no modality named, only what suits them all is done.
 RECIPES = {

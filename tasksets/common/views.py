@@ -58,11 +58,9 @@ class View(NamedTuple):
 
 def apply_views(pictures: Tensor, views: Sequence[View] | None) -> Tensor:
     """Pictures `[n, C, H, W]` from 0 to 1, each changed by its own view, on their device and without waiting for it."""
-    if not views:
+    if not views or all(view == View() for view in views):
         return pictures
     changes = [(view.turns, view.hue, view.distortion, id(view.transform)) for view in views]
-    if len(set(changes)) == 1:
-        return _changed(pictures, views)
     return by_groups(pictures.unbind(), changes, lambda some, indices: _changed(some, [views[i] for i in indices]))
 
 
@@ -73,9 +71,12 @@ def by_groups(
 
     It gets the stacked items of one key, and their indices. Indexing by a tensor instead would wait for a GPU.
     """
-    groups, results = defaultdict(list), {}
+    groups = defaultdict(list)
+    results: dict[int, Tensor] = {}
     for index, key in enumerate(keys):
         groups[key].append(index)
+    if len(groups) == 1:
+        return function(torch.stack([*items]), [*range(len(items))])
     for indices in groups.values():
         results.update(zip(indices, function(torch.stack([items[i] for i in indices]), indices), strict=True))
     return torch.stack([results[index] for index in range(len(items))])

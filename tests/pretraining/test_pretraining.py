@@ -16,7 +16,7 @@ from metamed.core.modules import clone
 from metamed.pretraining import outcome
 from metamed.pretraining.batches import Batch, Pictures
 from metamed.testing import check_learner
-from tasksets.common.distortions import DRAWS, RECIPES, Recipe, distorted
+from tasksets.common.distortions import DRAWS, RECIPES, Distortion, distorted
 
 pytest.importorskip("lightly", reason="needs the extra: pip install metamed[pretrain]")
 from metamed.pretraining.objectives import OBJECTIVES, base
@@ -134,7 +134,7 @@ def test_only_some_modalities_are_mirrored(modality, seed):
 
 def test_a_quarter_turn_is_torchs():
     pictures, draws = torch.rand(2, 3, 8, 8), torch.full((2, DRAWS), 0.5).index_fill(1, torch.tensor(1), 1)
-    turned = distorted(pictures, Recipe(False, 90, (1, 1), 0, 0, 0), draws)
+    turned = distorted(pictures, Distortion(False, 90, (1, 1), 0, 0, 0), draws)
     torch.testing.assert_close(turned, pictures.rot90(1, (2, 3)))
 
 

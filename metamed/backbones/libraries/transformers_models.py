@@ -18,10 +18,18 @@ try:
 except ImportError as error:
     raise InputError("This model needs transformers. Run pip install transformers.") from error
 
-_COLOURS = np.uint8([[0, 0, 0], [255, 255, 255], [200, 100, 30]])  # Two give a processor's rule, and one tests it.
+# Black and white give an image processor's rule, and the third colour tests it.
+_COLOURS = np.array([[0, 0, 0], [255, 255, 255], [200, 100, 30]], np.uint8)
 # What models call their last normalisation.
-_NORMS = ("layernorm", "post_layernorm", "norm", "rms_norm", "layer_norm", "final_layer_norm")
-_NORMS += ("vision_model.post_layernorm",)
+_NORMS = (
+    "layernorm",
+    "post_layernorm",
+    "norm",
+    "rms_norm",
+    "layer_norm",
+    "final_layer_norm",
+    "vision_model.post_layernorm",
+)
 # Settings with these words name code or other models to download, or hold a path.
 _NEVER = ("implementation", "backbone", "auto_map", "quantization", "path", "transformers_weights")
 

@@ -83,7 +83,7 @@ class Dense(Pretrained):
         return 4096
 
     def setup(self, cohort: Cohort) -> None:
-        if hasattr(self, "backbone"):
+        if self.is_built:
             return
         source, row = cohort.source, cohort.rows[0]
         thinnest = source.thinnest if isinstance(source, Locations) else thinnest_organ(cohort)

@@ -119,9 +119,6 @@ class TokenGrid(NamedTuple):
         return _on_grid([maps[at] for at in self.stages], (self.side, self.side))
 
 
-Grid = TokenGrid
-
-
 class Pixels(Extractor):
     """Pictures at one size, `[channels, size, size]`, for a network that trains. They are cached in memory alone.
 
