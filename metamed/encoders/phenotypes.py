@@ -199,10 +199,6 @@ class Phenotypes(Encoder, Fitted):
         has_sign = (~torch.isin(observed, not_signs) & (observed <= len(self.metadata.names))).any(dim=1)
         return ["" if known else "It has no observed sign that the ontology knows." for known in has_sign.tolist()]
 
-    def out_of_range(self, inputs: Tensor) -> Tensor:
-        inputs = self.observed(inputs)
-        return ~((inputs > 0) & (inputs <= len(self.metadata.names))).any(dim=1)
-
     def forward(self, inputs: Tensor) -> Tensor:
         places = self.observed(inputs)
         terms = self.ancestors[places].flatten(1).long()

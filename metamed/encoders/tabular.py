@@ -256,10 +256,6 @@ class Tabular(Encoder, Fitted):
         names = np.array(list(self.columns))
         return [sentence.format(listed(names[row], 5)) if row.any() else "" for row in cells]
 
-    def out_of_range(self, inputs: Tensor) -> Tensor:
-        strange = torch.from_numpy(self.units.outside(inputs.numpy(force=True)).any(axis=1))
-        return strange.to(inputs.device) | inputs.isnan().all(dim=1)
-
     def expected(self) -> dict[str, dict[str, Any]]:
         """What a form can suggest for each column: its `choices`, or the `low` and `high` ends of its usual range.
 

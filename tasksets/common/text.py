@@ -50,14 +50,13 @@ def in_one_piece(text: pd.Series) -> pd.Series:
 
 def stacked(frame: pd.DataFrame) -> pd.Series:
     """All columns of text as one, end to end. One call on that is far quicker than a call for each short column."""
-    arrays = (column.array.__arrow_array__(pyarrow.large_string()) for _, column in frame.items())
-    chunks = [chunk for array in arrays for chunk in getattr(array, "chunks", [array])]
-    return pd.Series(pd.array(pyarrow.chunked_array(chunks, pyarrow.large_string()), dtype="str"))
+    chunks = [chunk for _, column in frame.items() for chunk in column.array.__arrow_array__().chunks]
+    return pd.Series(pd.array(pyarrow.chunked_array(chunks, pyarrow.large_string()).combine_chunks(), dtype="str"))
 
 
 def unstacked(text: pd.Series, like: pd.DataFrame) -> pd.DataFrame:
     """Undo `stacked`."""
-    array, rows = in_one_piece(text).array, len(like)
+    array, rows = text.array, len(like)
     columns = {name: array[place * rows : (place + 1) * rows] for place, name in enumerate(like.columns)}
     return pd.DataFrame(columns, index=like.index, copy=False)
 

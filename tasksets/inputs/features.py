@@ -60,9 +60,8 @@ def read_features(sheet: Sheet, roles: Roles, options: Options) -> tuple[pd.Data
     numbers, text = (
         frame.select_dtypes(kind).drop(columns=[*asked, *empty], errors="ignore") for kind in ("number", "str")
     )
-    identifiers += [
-        name for name, values in zip(numbers, numbers.to_numpy().T, strict=True) if _is_numbering(values, patients)
-    ]
+    whole = numbers.loc[:, ~(numbers % 1 > 0).any()]
+    identifiers += [name for name, values in whole.items() if _is_numbering(values.to_numpy(), patients)]
     personal = {name: kind for name, values in text.items() if (kind := _personal(values, sheet, patients))}
     if len(personal) + len(empty) == frame.shape[1]:
         # Where nothing else is known of the patients, a few rows cannot show that these say nothing.
@@ -123,9 +122,9 @@ def _are_long_codes(values: pd.Series) -> bool:
 
 
 def _is_numbering(values: np.ndarray, patients: pd.Series | None) -> bool:
-    """Whether numbers tell rows or patients apart, in a way that no measurement does."""
+    """Whether whole numbers tell rows or patients apart, in a way that no measurement does."""
     filled = ~np.isnan(values)
-    if (values[filled] % 1).any() or len(distinct := np.unique(values[filled])) < _ROWS_TO_TELL:
+    if len(distinct := np.unique(values[filled])) < _ROWS_TO_TELL:
         return False
     low, high = distinct[[0, -1]]
     counter = high - low < 1.2 * len(distinct)

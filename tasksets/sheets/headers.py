@@ -14,16 +14,11 @@ _AMOUNT = re.compile(r"[<>]?[+-]?[\d.,]*\d(e[+-]?\d+)? ?%?", re.IGNORECASE)
 _MISSING = re.compile(NO_NUMBER, re.IGNORECASE)
 
 
-def first_rows(grid: pd.DataFrame) -> list[list[str]]:
-    """The rows among which the header is looked for, with "" for a blank cell."""
-    return grid.head(HEADER_ROWS).to_numpy(object, na_value="").tolist()
-
-
 def find_header(rows: list[list[str]], numbers: pd.Index, hints: set[str]) -> tuple[list[str], int, int]:
     """Each column's name, or "", and the indices of the header's first row and of the first row below it.
 
     Args:
-        rows, numbers: A sheet's `first_rows`, and their row numbers.
+        rows, numbers: A sheet's first rows, with "" for a blank cell, and their row numbers.
         hints: The names that a header is likely to have.
     """
     index = _likeliest(rows, hints)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from tasksets.common.options import Options, check_rows
 from tasksets.common.text import as_strings, stacked, tidy, unstacked
 from tasksets.sheets.columns import count_known, known_names
 from tasksets.sheets.delimited import read_delimited
-from tasksets.sheets.headers import find_header, first_rows
+from tasksets.sheets.headers import HEADER_ROWS, find_header
 from tasksets.sheets.redcap import COMPLETE, by_visit
 from tasksets.sheets.workbooks import MOST_CELLS, read_workbook
 
@@ -48,6 +48,13 @@ class Sheet:
 
     def text(self, column: str) -> pd.Series:
         return as_strings(self.cells[column])
+
+
+class _Page(NamedTuple):
+    """A file's or a worksheet's rows that are not blank, and the `first` few as lists, with "" for a blank cell."""
+
+    grid: pd.DataFrame
+    first: list[list[str]]
 
 
 def as_text(value: Any) -> Any:
@@ -91,10 +98,10 @@ def _read(source: Path | pd.DataFrame, options: Options, expected: Iterable[str]
     hints = known_names([*expected, *options.features, *given])
     if suffix in _WORKBOOKS:
         check_file_size(source, 2**30)
-        grids = {page: _clean(grid) for page, grid in read_workbook(source, options).items()}
-        return _below_header(Sheet(_only_table(grids, hints, name), name, folder, separator=""), hints)
+        pages = {title: _page(grid) for title, grid in read_workbook(source, options).items()}
+        return _below_header(_only_table(pages, hints, name), hints, name, folder, separator="")
     grid, separator = read_delimited(source, options, hints)
-    return _below_header(Sheet(_clean(grid), name, folder, separator), hints)
+    return _below_header(_page(grid), hints, name, folder, separator)
 
 
 def _read_parquet(path: Path, most_rows: int | None) -> pd.DataFrame:
@@ -120,7 +127,8 @@ def _from_frame(frame: pd.DataFrame, name: str, folder: Path, first_row: int) ->
     cells = frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame))).set_axis(range(len(names)), axis="columns")
     types = frame.dtypes.tolist()
     if indices := [index for index, dtype in enumerate(types) if dtype.kind not in "biufmM"]:
-        text = _clean(pd.DataFrame({index: _joined(cells[index]) for index in indices}, copy=False), blank_rows=True)
+        text = pd.DataFrame({index: _joined(cells[index]) for index in indices}, copy=False)
+        text = unstacked(_clean(stacked(text)), text)
         cells = pd.concat([cells.drop(columns=indices), text], axis="columns").sort_index(axis="columns")
     names = _tidy_names(names)
     categories = tuple(names[index] for index in indices if types[index].name == "category")
@@ -135,30 +143,34 @@ def _joined(column: pd.Series) -> pd.Series:
     return as_strings(column)
 
 
-def _clean(grid: pd.DataFrame, blank_rows: bool = False) -> pd.DataFrame:
-    """The text stripped and missing where blank. Wholly blank rows are dropped, unless `blank_rows` is set."""
-    text = stacked(grid).str.strip()
+def _clean(text: pd.Series) -> pd.Series:
+    """The text stripped, missing where blank, and without the mark that `as_text` adds."""
+    text = text.str.strip()
     if text.str.startswith("'").any():
         text = text.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
-    filled = (text := text.where(text != "")).notna().to_numpy().reshape(grid.shape[::-1]).any(axis=0)
-    cells = unstacked(text, grid)
-    return cells if blank_rows or filled.all() else cells[filled]
+    return text.where(text != "")
 
 
-def _only_table(grids: dict[str, pd.DataFrame], hints: set[str], name: str) -> pd.DataFrame:
-    filled = {page: grid for page, grid in grids.items() if len(grid)}
-    likely = [page for page, grid in filled.items() if any(count_known(row, hints) >= 2 for row in first_rows(grid))]
-    likely = likely or list(filled)
+def _page(grid: pd.DataFrame) -> _Page:
+    text, positions = _clean(stacked(grid)), np.arange(grid.size).reshape(grid.shape, order="F")
+    filled = text.notna().to_numpy()[positions].any(axis=1)
+    first, cells = positions[filled][:HEADER_ROWS], unstacked(text, grid)
+    rows = text.take(first.ravel()).fillna("").to_numpy(object).reshape(first.shape).tolist()
+    return _Page(cells if filled.all() else cells[filled], rows)
+
+
+def _only_table(pages: dict[str, _Page], hints: set[str], name: str) -> _Page:
+    filled = [title for title, page in pages.items() if page.first]
+    likely = [title for title in filled if any(count_known(row, hints) >= 2 for row in pages[title].first)] or filled
     if len(likely) > 1:
         raise InputError(f'{name} has the worksheets {listed(likely)}. Choose one, as in sheet="{likely[0]}".')
-    return filled[likely[0]] if likely else pd.DataFrame()
+    return pages[likely[0]] if likely else _Page(pd.DataFrame(), [])
 
 
-def _below_header(sheet: Sheet, hints: set[str]) -> Sheet:
-    grid = sheet.cells
+def _below_header(page: _Page, hints: set[str], name: str, folder: Path, separator: str) -> Sheet:
+    (grid, first), sheet = page, Sheet(page.grid, name, folder, separator)
     if grid.empty:
-        raise InputError(f"{sheet.name} is empty. Export it again.")
-    first = first_rows(grid)
+        raise InputError(f"{name} is empty. Export it again.")
     names, top, below = find_header(first, grid.index, hints)
     body = grid.iloc[below:]
     if top or below > 1:
@@ -184,7 +196,7 @@ def _below_header(sheet: Sheet, hints: set[str]) -> Sheet:
         body = body.iloc[:-1]
     if body.empty:
         raise InputError(f"{sheet.name} has a header and no rows. Export it again.")
-    kept = [index for index, name in enumerate(names) if name or body[index].notna().any()]
+    kept = [index for index, title in enumerate(names) if title or body[index].notna().any()]
     sheet.cells = body[kept] if len(kept) < len(names) else body
     return _named(sheet, _tidy_names([names[index] for index in kept]))
 

@@ -30,7 +30,7 @@ NO_NUMBER = rf"{_NO_CATEGORY}|n\.a|nat|[-.{_DASHES}]+|unknown|missing|not done|n
 _YES_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
 
 _DOUBTFUL_POINT = r"-?[1-9]\d?\d?\.\d{3}"
-_PLAIN = r"-?(?:0|[1-9]\d{0,99})(?:\.\d+)?(?:[eE][+-]?\d\d?)?"
+_PLAIN = r"-?(?:0|[1-9]\d{0,19})(?:\.\d+)?(?:[eE][+-]?\d\d?)?"
 _NUMBER = r"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d+)?"
 _WITH_POINT, _WITH_COMMA = _NUMBER.format(thousands=",", mark="."), _NUMBER.format(thousands=".", mark=",")
 _NUMBER_AND_MORE = r"(?:~|ca\.?|about|approx\.?)? ?[+-]?\d[\d.,]*(?:%| [^\d\s]\S*|[a-zµμ/]{2,})?"

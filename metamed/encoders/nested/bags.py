@@ -227,6 +227,7 @@ class Bag(Nested):
         return doubts
 
     def out_of_range(self, inputs: Tensor) -> Tensor:
+        """True for a bag of which most instances are out of range."""
         present = self._mask(inputs)
         strange = present.masked_scatter(present, self.inner.out_of_range(self._present(inputs)))
         return 2 * strange.sum(dim=1) > present.sum(dim=1)
