@@ -1,7 +1,8 @@
 """Text as people type it: decoding it, and telling when two spellings are one name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -54,11 +55,11 @@ def stacked(frame: pd.DataFrame) -> pd.Series:
     return pd.Series(pd.array(pyarrow.chunked_array(chunks, pyarrow.large_string()).combine_chunks(), dtype="str"))
 
 
-def unstacked(text: pd.Series, like: pd.DataFrame) -> pd.DataFrame:
-    """Undo `stacked`."""
-    array, rows = text.array, len(like)
-    columns = {name: array[place * rows : (place + 1) * rows] for place, name in enumerate(like.columns)}
-    return pd.DataFrame(columns, index=like.index, copy=False)
+def unstacked(text: pd.Series, index: pd.Index, columns: Iterable[Any]) -> pd.DataFrame:
+    """The DataFrame with these rows and columns whose cells `stacked` gave."""
+    array, rows = text.array, len(index)
+    parts = {name: array[number * rows : (number + 1) * rows] for number, name in enumerate(columns)}
+    return pd.DataFrame(parts, index=index, copy=False)
 
 
 def expanded(values: pd.Series, codes: np.ndarray, like: pd.Series) -> pd.Series:

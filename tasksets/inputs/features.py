@@ -60,7 +60,7 @@ def read_features(sheet: Sheet, roles: Roles, options: Options) -> tuple[pd.Data
     numbers, text = (
         frame.select_dtypes(kind).drop(columns=[*asked, *empty], errors="ignore") for kind in ("number", "str")
     )
-    whole = numbers.loc[:, ~(numbers % 1 > 0).any()]
+    whole = numbers.loc[:, ~(numbers > np.floor(numbers)).any()]
     identifiers += [name for name, values in whole.items() if _is_numbering(values.to_numpy(), patients)]
     personal = {name: kind for name, values in text.items() if (kind := _personal(values, sheet, patients))}
     if len(personal) + len(empty) == frame.shape[1]:

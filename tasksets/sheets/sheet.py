@@ -5,14 +5,16 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.limits import check_file_size
 from tasksets.common.options import Options, check_rows
+from tasksets.common.splits import Rows
 from tasksets.common.text import as_strings, stacked, tidy, unstacked
 from tasksets.sheets.columns import count_known, known_names
 from tasksets.sheets.delimited import read_delimited
@@ -50,11 +52,37 @@ class Sheet:
         return as_strings(self.cells[column])
 
 
-class _Page(NamedTuple):
-    """A file's or a worksheet's rows that are not blank, and the `first` few as lists, with "" for a blank cell."""
+class _Page:
+    """A file's or a worksheet's cells, as one run of text. A DataFrame is slow to take rows from if it is wide.
 
-    grid: pd.DataFrame
-    first: list[list[str]]
+    Attributes:
+        numbers: The row numbers that the user sees.
+        filled: `[rows, columns]`, false for a blank cell.
+        rows: The indices of the rows that are not blank.
+        first: The first few of those, among which is the header.
+    """
+
+    def __init__(self, grid: pd.DataFrame) -> None:
+        self.text, self.numbers = _clean(stacked(grid)), grid.index
+        self.filled = self.text.notna().to_numpy().reshape(grid.shape, order="F")
+        self.rows = np.flatnonzero(self.filled.any(axis=1))
+        self.first = self.cells(self.rows[:HEADER_ROWS]).tolist()
+
+    def cells(self, rows: Rows) -> NDArray[Any]:
+        """These rows' text `[rows, columns]`, with "" for a blank cell."""
+        positions = rows[:, None] + len(self.numbers) * np.arange(self.filled.shape[1])
+        return self.text.take(positions.ravel()).fillna("").to_numpy(object).reshape(positions.shape)
+
+    def rows_with(self, cell: str, column: int) -> Rows:
+        """The rows that have this text in a column."""
+        height = len(self.numbers)
+        return np.flatnonzero(self.text.iloc[column * height : (column + 1) * height] == cell)
+
+    def frame(self, rows: Rows, columns: list[int]) -> pd.DataFrame:
+        """These rows and columns, which are in their order."""
+        chosen = np.zeros_like(self.filled)
+        chosen[np.ix_(rows, columns)] = True
+        return unstacked(self.text[chosen.ravel("F")], self.numbers[rows], columns)
 
 
 def as_text(value: Any) -> Any:
@@ -98,10 +126,10 @@ def _read(source: Path | pd.DataFrame, options: Options, expected: Iterable[str]
     hints = known_names([*expected, *options.features, *given])
     if suffix in _WORKBOOKS:
         check_file_size(source, 2**30)
-        pages = {title: _page(grid) for title, grid in read_workbook(source, options).items()}
+        pages = {title: _Page(grid) for title, grid in read_workbook(source, options).items()}
         return _below_header(_only_table(pages, hints, name), hints, name, folder, separator="")
     grid, separator = read_delimited(source, options, hints)
-    return _below_header(_page(grid), hints, name, folder, separator)
+    return _below_header(_Page(grid), hints, name, folder, separator)
 
 
 def _read_parquet(path: Path, most_rows: int | None) -> pd.DataFrame:
@@ -128,7 +156,7 @@ def _from_frame(frame: pd.DataFrame, name: str, folder: Path, first_row: int) ->
     types = frame.dtypes.tolist()
     if indices := [index for index, dtype in enumerate(types) if dtype.kind not in "biufmM"]:
         text = pd.DataFrame({index: _joined(cells[index]) for index in indices}, copy=False)
-        text = unstacked(_clean(stacked(text)), text)
+        text = unstacked(_clean(stacked(text)), text.index, indices)
         cells = pd.concat([cells.drop(columns=indices), text], axis="columns").sort_index(axis="columns")
     names = _tidy_names(names)
     categories = tuple(names[index] for index in indices if types[index].name == "category")
@@ -151,75 +179,63 @@ def _clean(text: pd.Series) -> pd.Series:
     return text.where(text != "")
 
 
-def _page(grid: pd.DataFrame) -> _Page:
-    text, positions = _clean(stacked(grid)), np.arange(grid.size).reshape(grid.shape, order="F")
-    filled = text.notna().to_numpy()[positions].any(axis=1)
-    first, cells = positions[filled][:HEADER_ROWS], unstacked(text, grid)
-    rows = text.take(first.ravel()).fillna("").to_numpy(object).reshape(first.shape).tolist()
-    return _Page(cells if filled.all() else cells[filled], rows)
-
-
 def _only_table(pages: dict[str, _Page], hints: set[str], name: str) -> _Page:
     filled = [title for title, page in pages.items() if page.first]
     likely = [title for title in filled if any(count_known(row, hints) >= 2 for row in pages[title].first)] or filled
     if len(likely) > 1:
         raise InputError(f'{name} has the worksheets {listed(likely)}. Choose one, as in sheet="{likely[0]}".')
-    return pages[likely[0]] if likely else _Page(pd.DataFrame(), [])
+    return pages[likely[0]] if likely else _Page(pd.DataFrame())
 
 
 def _below_header(page: _Page, hints: set[str], name: str, folder: Path, separator: str) -> Sheet:
-    (grid, first), sheet = page, Sheet(page.grid, name, folder, separator)
-    if grid.empty:
+    if not page.first:
         raise InputError(f"{name} is empty. Export it again.")
-    names, top, below = find_header(first, grid.index, hints)
-    body = grid.iloc[below:]
+    numbers, notes = page.numbers[page.rows], []
+    names, top, below = find_header(page.first, numbers, hints)
     if top or below > 1:
-        rows = (
-            f"Row {grid.index[top]} was"
-            if below == top + 1
-            else f"Rows {grid.index[top]} and {grid.index[top + 1]} were"
-        )
-        sheet.notes.append(f"{rows} taken for the header{', and the rows above it were skipped' * bool(top)}.")
-    last = int(np.flatnonzero(names)[-1])
-    if len(beyond := body.iloc[:, last + 1 :].dropna(how="all")):
+        rows = f"Row {numbers[top]} was" if below == top + 1 else f"Rows {numbers[top]} and {numbers[top + 1]} were"
+        notes.append(f"{rows} taken for the header{', and the rows above it were skipped' * bool(top)}.")
+    body, last = page.rows[below:], int(np.flatnonzero(names)[-1])
+    if len(beyond := body[page.filled[body, last + 1 :].any(axis=1)]):
         raise InputError(
-            f"Row {beyond.index[0]} of {sheet.name} has a cell beyond the last column, {listed([names[last]])}. "
+            f"Row {page.numbers[beyond[0]]} of {name} has a cell beyond the last column, {listed([names[last]])}. "
             "Name every column, and quote each cell that holds the separator."
         )
-    if np.count_nonzero(names) > 1 and (again := _repeats_of(first[top:below], body)):
-        sheet.notes.append(f"{counted(len(again), 'repeat')} of the header skipped.")
-        body = body.drop(index=again)
-    if len(body) and body.iloc[-1].dropna().tolist() == ["```"]:
-        body = body.iloc[:-1]
-    if _ends_with_total(body):
-        sheet.notes.append(f"Row {body.index[-1]} holds totals, and was skipped.")
-        body = body.iloc[:-1]
-    if body.empty:
-        raise InputError(f"{sheet.name} has a header and no rows. Export it again.")
-    kept = [index for index, title in enumerate(names) if title or body[index].notna().any()]
-    sheet.cells = body[kept] if len(kept) < len(names) else body
+    if np.count_nonzero(names) > 1 and (again := _repeats_of(page.first[top:below], page, body)):
+        notes.append(f"{counted(len(again), 'repeat')} of the header skipped.")
+        body = body[~np.isin(body, again)]
+    if list(filter(None, page.cells(body[-1:]).ravel())) == ["```"]:
+        body = body[:-1]
+    if len(body) > 1 and _ends_with_total(page, body):
+        notes.append(f"Row {page.numbers[body[-1]]} holds totals, and was skipped.")
+        body = body[:-1]
+    if not len(body):
+        raise InputError(f"{name} has a header and no rows. Export it again.")
+    kept = [index for index, title in enumerate(names) if title or page.filled[body, index].any()]
+    sheet = Sheet(page.frame(body, kept), name, folder, separator, notes=notes)
     return _named(sheet, _tidy_names([names[index] for index in kept]))
 
 
-def _repeats_of(header: list[list[str]], body: pd.DataFrame) -> list[int]:
+def _repeats_of(header: list[list[str]], page: _Page, body: Rows) -> list[int]:
     """The rows that a second export's header left, where it was appended."""
     found = []
     for names in header:
         last = int(np.flatnonzero(names)[-1])
-        if (alike := body[last] == names[last]).any():
-            found += body.index[alike][(body[alike].to_numpy(object, na_value="") == names).all(axis=1)].tolist()
+        alike = page.rows_with(names[last], last)
+        alike = alike[np.isin(alike, body)]
+        found += alike[(page.cells(alike) == names).all(axis=1)].tolist()
     return found
 
 
-def _ends_with_total(body: pd.DataFrame) -> bool:
-    if len(body) < 2:
+def _ends_with_total(page: _Page, body: Rows) -> bool:
+    columns = np.flatnonzero(page.filled[body[-1]])
+    word, *others = page.cells(body[-1:])[0, columns]
+    if not re.fullmatch(r"(grand )?(totals?|sum|mean|average):?", word, re.IGNORECASE):
         return False
-    last = body.iloc[-1].dropna()
-    word, others = last.iloc[0], last.iloc[1:]
-    is_total = re.fullmatch(r"(grand )?(totals?|sum|mean|average):?", word, re.IGNORECASE)
     # "total" is also a kind of resection, but then it recurs, or the row is as full as any other.
-    alone = is_total and (body[last.index[0]] == word).sum() == 1 and len(last) < body.head(100).count().gt(0).sum()
-    return bool(alone and not others.str.contains("[A-Za-z]{2}").any())
+    alone = np.isin(page.rows_with(word, columns[0]), body).sum() == 1
+    sparse = len(columns) < page.filled[body[:100]].any(axis=0).sum()
+    return bool(alone and sparse and not any(re.search("[A-Za-z]{2}", cell) for cell in others))
 
 
 def _tidy_names(names: list[str]) -> list[str]:
@@ -229,7 +245,7 @@ def _tidy_names(names: list[str]) -> list[str]:
 def _named(sheet: Sheet, names: list[str]) -> Sheet:
     if twice := [name for name, count in Counter(names).items() if count > 1 and name != COMPLETE]:
         raise InputError(f"{sheet.name} has two columns called {listed(twice)}. Rename or remove one.")
-    sheet.cells = sheet.cells.set_axis(names, axis="columns")
+    sheet.cells.columns = names
     if COMPLETE in names:
         sheet.cells = sheet.cells.drop(columns=COMPLETE)
     return sheet

@@ -130,7 +130,7 @@ class Cells:
         text = values.mask(values.str.fullmatch(_NO_CATEGORY)).array.take(codes[words].ravel(), allow_fill=True)
         return [
             pd.DataFrame(numbers.T, frame.index, frame.columns[answers]),
-            unstacked(pd.Series(text), frame.loc[:, words]),
+            unstacked(pd.Series(text), frame.index, frame.columns[words]),
         ]
 
     def _one(self, column: str, wanted: ColumnType | None) -> pd.Series:
