@@ -8,12 +8,15 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from simulated_gpu import SimulatedGPU
 
 import metamed as mm
 from metamed.cli import main
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+HAS_GPU = torch.cuda.is_available()
 
 
 def missing(reason):
@@ -41,6 +44,35 @@ def data():
 def one_thread():
     """The tests' tensors are too small to gain from more."""
     torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cpu_by_default():
+    """Tests, and the processes that they start, use a GPU only through the fixture `gpu`."""
+    if HAS_GPU:
+        torch.cuda.init()  # From now on this process ignores the variable.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "is_available", lambda: False)
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        yield
+
+
+@pytest.fixture
+def simulated_gpu(monkeypatch):
+    if "debug_unwrap" not in vars(torch.func):
+        pytest.skip("needs torch 2.7")
+    with SimulatedGPU(monkeypatch) as simulation:
+        yield simulation
+
+
+@pytest.fixture
+def gpu(request, monkeypatch):
+    """Makes CUDA the default device, and gives its name. Without a real GPU it is simulated."""
+    if HAS_GPU:
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    else:
+        request.getfixturevalue("simulated_gpu")
+    return "cuda"
 
 
 @pytest.fixture(scope="session")

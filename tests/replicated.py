@@ -1,8 +1,6 @@
 """What each of two processes does for test_distributed.py. As a script: `replicated.py FOLDER COMMAND...`."""
 
-import json
 import os
-import signal
 import sys
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from toys import blobs, mlp
 
 import metamed as mm
 from metamed.cli import main
+from metamed.core.modules import trained_tensors
 from metamed.training.callbacks import Callback
 from metamed.training.loop import Trainer
 
@@ -55,41 +54,20 @@ CASES = {  # The learner, the batch, and further options.
 def trained(case, folder, seed=0):
     learner, batch, *more = CASES[case]
     options = {"steps": 8, "batch": batch, "validate": batch == 1, "run": folder / case, "device": "cpu"}
-    state = mm.train(blobs(), learner(seed).double(), **options, **dict(*more)).state_dict()
-    return {name: value.contiguous() for name, value in state.items() if isinstance(value, torch.Tensor)}
+    result = mm.train(blobs(), learner(seed).double(), **options, **dict(*more))
+    # Running statistics follow the first process's episodes, which with a batch of 1 are all of them.
+    tensors = trained_tensors(result) if batch == 1 else dict(result.named_parameters())
+    return {name: value.detach().contiguous() for name, value in tensors.items()}
 
 
-def messages_of_faults(folder, rank):
-    def failing(error):
-        class Failing(mm.ProtoNet):
-            def loss(self, episode):
-                if rank:
-                    raise error
-                return super().loss(episode)
-
-        return Failing(mlp())
-
-    requests = {
-        "bad input": {"learner": failing(mm.InputError("Mend the file."))},
-        "bug": {"learner": failing(KeyError("slip"))},
-        "other arguments": {"seed": rank},
-        "taken folder": {"run": folder / "taken"},
-    }
-    for name, options in requests.items():
-        try:
-            mm.train(blobs(), steps=2, batch=2, validate=False, device="cpu", **options)
-        except Exception as error:
-            yield name, f"{type(error).__name__}: {error}"
-
-
-def die_in_step(step):
-    """The second process kills itself, and the first checkpoints every step until then."""
+def fail_in_step(step):
+    """The second process meets a bad input, and the first checkpoints every step until then."""
     close = Trainer._close_step
 
     def closing(self):
         self._next_save = 0
         if self.state.step == step and not self.run.writes:
-            os.kill(os.getpid(), signal.SIGKILL)
+            raise mm.InputError("Mend the file.")
         close(self)
 
     Trainer._close_step = closing
@@ -97,8 +75,11 @@ def die_in_step(step):
 
 if __name__ == "__main__":
     folder, rank = Path(sys.argv.pop(1)), int(os.environ["RANK"])
-    (folder / f"faults{rank}.json").write_text(json.dumps(dict(messages_of_faults(folder, rank))))
+    try:
+        mm.train(blobs(), steps=2, batch=2, validate=False, device="cpu", seed=rank)
+    except mm.InputError as error:
+        (folder / f"refusal{rank}.txt").write_text(str(error))
     for case in CASES:  # The processes start from different weights, as unseeded modules do.
         safetensors.torch.save_file(trained(case, folder, seed=rank), folder / f"{case}{rank}.safetensors")
-    die_in_step(5)
+    fail_in_step(5)
     main()

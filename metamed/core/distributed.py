@@ -1,32 +1,27 @@
 """Sharing work among the processes that `torchrun` starts. In a single process all of this does nothing.
 
-Every exchange starts with a roll call, which a process that has failed answers with its error. So no process waits
-for one that will never come.
+If one process fails, `torchrun` ends the others.
 """
 
 import atexit
 import io
-import json
 import os
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
 
-from metamed.core.modules import own_gpu
+from metamed.core.modules import Frozen, outside_frozen, own_gpu, trained_tensors
+from metamed.nn.fitted import json_to_tensor, tensor_to_json
+from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
-
-if TYPE_CHECKING:
-    from metamed.encoders.base import Encoder
-    from tasksets.cohort import Cohort
 
 _TOGETHER = ContextVar("together", default=False)
 # A process that dies is noticed at once, by its connection. One that is only slow may be encoding a large cohort.
@@ -34,47 +29,27 @@ _PATIENCE = timedelta(days=1)
 _PLAIN = "plain values"
 
 
-class _StoppedError(Exception):
-    """Another process has failed, and all the others know."""
-
-
 @contextmanager
 def together() -> Iterator[None]:
-    """A verb that every process calls with the same arguments. Outside one, each process works alone.
-
-    If it fails in one process, it raises an `InputError` with that one's message in the others.
-    """
+    """Marks a verb that every process calls with the same arguments. Outside one, each process works alone."""
     several = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ
     if several:
         _group()
     token = _TOGETHER.set(several)
     try:
         yield
-        gather({})
-    except _StoppedError as stop:
-        raise InputError(str(stop)) from None
-    except Exception as error:
-        if several:
-            own = str(error) if isinstance(error, InputError) else f"Process {rank()} failed: {error!r}"
-            with suppress(_StoppedError):
-                _roll_call(own.encode(errors="replace"), failed=True)
-        raise
+        barrier()
     finally:
         _TOGETHER.reset(token)
 
 
 @contextmanager
 def command() -> Iterator[None]:
-    """`together`, for the command line: only the first process prints, a user's error included."""
-    try:
-        with together(), ExitStack() as stack:
-            for redirect in () if leads() else (redirect_stdout, redirect_stderr):
-                stack.enter_context(redirect(io.StringIO()))
-            yield
-    except InputError:
-        if leads():
-            raise
-        sys.exit(2)
+    """`together`, for the command line, where only the first process prints. Any process reports its own error."""
+    with together(), ExitStack() as stack:
+        for redirect in () if leads() else (redirect_stdout, redirect_stderr):
+            stack.enter_context(redirect(io.StringIO()))
+        yield
 
 
 @cache
@@ -109,6 +84,12 @@ def share(whole: range) -> range:
     return whole[-(-len(whole) * rank() // size()) : -(-len(whole) * (rank() + 1) // size())]
 
 
+def barrier() -> None:
+    """Wait until every process is here."""
+    if size() > 1:
+        distributed.all_reduce(torch.zeros(1), group=_group())
+
+
 def exchange(own: Mapping[str, Any]) -> list[dict[str, Any]]:
     """What each process gave, by rank: tensors, which arrive on the CPU, and anything that JSON holds.
 
@@ -117,10 +98,17 @@ def exchange(own: Mapping[str, Any]) -> list[dict[str, Any]]:
     if size() == 1:
         return [dict(own)]
     tensors = {k: v.detach().to("cpu", copy=True).contiguous() for k, v in own.items() if isinstance(v, Tensor)}
-    tensors[_PLAIN] = _as_tensor(json.dumps({k: v for k, v in own.items() if k not in tensors}).encode())
-    messages = _roll_call(safetensors.torch.save(tensors) if own else b"")
-    found = [safetensors.torch.load(message) if message else {} for message in messages]
-    return [json.loads(each.pop(_PLAIN).numpy().tobytes()) | each if each else {} for each in found]
+    tensors[_PLAIN] = json_to_tensor({k: v for k, v in own.items() if k not in tensors})
+    message = torch.frombuffer(bytearray(safetensors.torch.save(tensors)), dtype=torch.uint8)
+    lengths, found = torch.zeros(size(), dtype=torch.long), []
+    lengths[rank()] = len(message)
+    distributed.all_reduce(lengths, group=_group())
+    for sender, length in enumerate(lengths.tolist()):
+        sent = message if sender == rank() else message.new_empty(length)
+        distributed.broadcast(sent, sender, group=_group())
+        values = safetensors.torch.load(sent.numpy().tobytes())
+        found.append(tensor_to_json(values.pop(_PLAIN)) | values)
+    return found
 
 
 def gather(own: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -133,46 +121,35 @@ def from_first(own: Mapping[str, Any]) -> dict[str, Any]:
     return exchange({} if rank() else own)[0]
 
 
-def add_up(tensor: Tensor) -> None:
-    """Replace the tensor by its sum over the processes."""
+class _Replica(nn.Module):
+    """The tensors of a module that processes must share. Frozen networks and fitted statistics are alike already."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        parts = (part for part in outside_frozen(module) if not isinstance(part, Frozen))
+        self.weights = nn.ParameterList(each for part in parts for each in part.parameters(recurse=False))
+        for number, each in enumerate(trained_tensors(module).values()):
+            if not isinstance(each, nn.Parameter):
+                self.register_buffer(f"running{number}", each)
+        self.unused = nn.Parameter(self.weights[0].new_zeros(()))
+
+    def forward(self, compute_loss: Callable[[], Any]) -> Any:
+        return compute_loss()
+
+    def idle(self) -> dict[str, Tensor]:
+        """The loss of a process that has no episode in a step, but must take part in the backward pass."""
+        return {"loss": 0 * self.unused}
+
+
+def data_parallel(module: nn.Module) -> nn.parallel.DistributedDataParallel:
+    """Copy the first process's weights, and return a wrapper to call with a function that computes a loss."""
+    return nn.parallel.DistributedDataParallel(_Replica(module), process_group=_group(), find_unused_parameters=True)
+
+
+def preload(encoder: Any, cohort: Cohort) -> None:
+    """Have each process encode a part of the cohort into the cache, and then whatever it does not find there."""
     if size() > 1:
-        _roll_call(b"")
-        with _connected():
-            distributed.all_reduce(tensor, group=_group())
-
-
-def _roll_call(own: bytes, failed: bool = False) -> list[bytes]:
-    """Every process's message, unless one has failed."""
-    answers, messages = torch.zeros(size(), 2, dtype=torch.long), []
-    answers[rank()] = torch.tensor([len(own), failed])
-    with _connected():
-        distributed.all_reduce(answers, group=_group())
-        for sender, length in enumerate(answers[:, 0].tolist()):
-            message = _as_tensor(own) if sender == rank() else torch.empty(length, dtype=torch.uint8)
-            if length:
-                distributed.broadcast(message, sender, group=_group())
-            messages.append(message.numpy().tobytes())
-    if answers[:, 1].any():
-        raise _StoppedError(messages[int(answers[:, 1].argmax())].decode())
-    return messages
-
-
-def _as_tensor(message: bytes) -> Tensor:
-    return torch.from_numpy(np.frombuffer(message, np.uint8).copy())
-
-
-@contextmanager
-def _connected() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        raise _StoppedError(f"Another process has stopped. Start them all again. The cause: {error}") from error
-
-
-def preload(encoder: "Encoder", cohort: "Cohort") -> None:
-    """Each process encodes a share into the cache, and then whatever it does not find there."""
-    if size() > 1:
-        with suppress(InputError):  # The pass over the whole cohort names all bad inputs, not one share's.
+        with suppress(InputError):  # The pass over the whole cohort names all bad inputs, not one part's.
             encoder.preload(cohort.take(np.arange(rank(), len(cohort), size())))
-        gather({})
+        barrier()
     encoder.preload(cohort)

@@ -13,42 +13,34 @@ from tasksets.common.errors import InputError
 _SEEDING = RLock()
 
 
-class Randomness:
-    """Where the global generators of torch, NumPy and Python stand. A Dataset's transform may use any of them."""
-
-    def __init__(self) -> None:
-        self._torch = [(each, each.get_state()) for each in _generators()]
-        self._numpy, self._python = np.random.get_state(), random.getstate()
-
-    def has_moved(self) -> bool:
-        still = [torch.equal(each.get_state(), state) for each, state in self._torch]
-        return not all(
-            [*still, *map(np.array_equal, np.random.get_state(), self._numpy), random.getstate() == self._python]
-        )
-
-    def restore(self) -> None:
-        for each, state in self._torch:
-            each.set_state(state)
-        np.random.set_state(self._numpy)
-        random.setstate(self._python)
-
-
 @contextmanager
 def seeded(*numbers: int) -> Iterator[None]:
-    """Make all global randomness depend on these numbers alone, and put the caller's back afterwards."""
+    """Make all global randomness depend on these numbers alone, and put the caller's back afterwards.
+
+    That is torch's, NumPy's and Python's, since a Dataset's transform may use any of them.
+    """
     if not all(isinstance(number, int | np.integer) and number >= 0 for number in numbers):
         raise InputError("The seed must be a whole number of at least 0.")
-    for_torch, for_numpy, for_python = np.random.SeedSequence(numbers).generate_state(3).tolist()
     with _SEEDING:
-        before = Randomness()
+        of_torch = [(each, each.get_state()) for each in _generators()]
+        of_numpy, of_python = np.random.get_state(), random.getstate()
         try:
-            for each in _generators():
-                each.manual_seed(for_torch)
-            np.random.seed(for_numpy)
-            random.seed(for_python)
+            reseed(*numbers)
             yield
         finally:
-            before.restore()
+            for each, state in of_torch:
+                each.set_state(state)
+            np.random.set_state(of_numpy)
+            random.setstate(of_python)
+
+
+def reseed(*numbers: int) -> None:
+    """Within `seeded`, start again from other numbers. This is quicker than entering it again."""
+    for_torch, for_numpy, for_python = np.random.SeedSequence(numbers).generate_state(3).tolist()
+    for each in _generators():
+        each.manual_seed(for_torch)
+    np.random.seed(for_numpy)
+    random.seed(for_python)
 
 
 def generator(*numbers: int) -> torch.Generator:

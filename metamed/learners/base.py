@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from metamed.core.logged import logged
-from metamed.core.modules import Component, device_of, evaluating, is_frozen
+from metamed.core.modules import Component, device_of, evaluating, is_frozen, live_norms
 from metamed.core.output import PathLike
 from metamed.core.registry import LEARNERS
 from metamed.encoders.base import Encoder
@@ -22,6 +22,7 @@ from metamed.learners.record import Record
 from metamed.learners.saving import private_parts, stored_learner
 from metamed.learners.traits import Traits
 from metamed.nn.functional import soft_labels
+from metamed.nn.inner import is_stackable
 from metamed.storage import Stored
 from metamed.storage.companion import write_model
 from metamed.targets import Classes, Target, target_for
@@ -121,6 +122,11 @@ class Learner(Component):
     def regresses(self) -> bool:
         """True if it takes a number as it is, `y [n, 1]`. Other learners get it as two soft classes, low and high."""
         return False
+
+    @property
+    def stackable(self) -> bool:
+        """Whether several episodes may run at once: it declares so, and its encoder is pure and keeps no statistics."""
+        return self.traits.stackable and is_stackable(self.encoder) and not any(live_norms(self.encoder))
 
     def build(self, width: int) -> None:
         """Create the layers that depend on the length of the encoder's vectors."""

@@ -99,7 +99,7 @@ class EarlyStopping(Callback):
     patience: int = 3
 
     def on_step(self, state: TrainingState) -> None:
-        if not state.validation:
+        if not state.validation and state.stage == "learner":
             raise InputError("EarlyStopping needs validation. Leave out validate=False.")
 
     def on_validation(self, state: TrainingState) -> None:

@@ -1,35 +1,33 @@
-"""The gradient of a step's items. A loop over them is the reference; a learner's episodes may take a shortcut."""
+"""The gradient of a step's items, in one process or in several."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from metamed.core import distributed
 from metamed.core.logged import logged_terms
-from metamed.core.modules import device_of
-from metamed.core.randomness import seeded
+from metamed.core.randomness import reseed, seeded
 from metamed.learners.base import Learner
-from metamed.training.shortcuts.attempts import Shortcuts
-from metamed.training.shortcuts.stacking import numbers_in
+from metamed.training.stacking import Layout, Loaded, summed_terms
 from metamed.training.updates import Updates
 
-_MOST_LOADED = 32_000_000  # Numbers that are loaded ahead of their use.
-
-
-class _Item(NamedTuple):
-    number: int
-    drawn: Any
-    loaded: Any  # The episode's tensors, or None.
+Terms = dict[str, Tensor]  # The "loss", and what it has logged.
+Job = Callable[[], Terms]
 
 
 class Gradients(ExitStack):
     """Adds to each parameter's `grad` that of the items' losses, divided by `batch`.
 
     An item's randomness comes from the seed and its index alone.
+
+    Attributes:
+        layout: How the items run. It is a plain loop unless the module is a `stackable` learner in float32.
     """
 
     def __init__(
@@ -41,54 +39,78 @@ class Gradients(ExitStack):
         # Once it has freed a block of this size, glibc keeps twice as much for the next episode. Otherwise it hands
         # each episode's memory back to the system, and has to fetch it again page by page.
         torch.empty(31 * 2**20, dtype=torch.uint8)
-        self._on_gpu = device_of(module).type == "cuda"
-        self._ahead: dict[int, _Item] = {}
-        self._shortcuts: Shortcuts | None = None
-        # A `prepare` of the author's own might change an episode again when `loss` calls it.
-        if isinstance(module, Learner) and type(module).prepare is Learner.prepare and not plain:
-            self._shortcuts = self.enter_context(Shortcuts(module, batch))
-            self._shortcuts.open &= updates.precision == torch.float32  # Autocast would not reach their threads.
-        # An author's own `loss` may read the rows that were drawn, so the loop gives it those.
-        self._takes_loaded = bool(self._shortcuts) and module.loss.__module__.startswith("metamed.")
+        self._parallel = distributed.data_parallel(module) if distributed.size() > 1 else None
+        self.layout, count, cores = Layout(), len(distributed.share(range(batch))), torch.get_num_threads()
+        may_stack = isinstance(module, Learner) and module.stackable and updates.precision == torch.float32
+        if may_stack and count > 1 and not plain:
+            (first,) = self._load(range(1))
+            self.layout = Layout.for_learner(self._module, first, count, 1 if self._parallel else cores)
+        if (threads := self.layout.threads) > 1:
+            self.callback(torch.set_num_threads, cores)  # A worker's setting is also that of later threads.
+            self._pool = self.enter_context(ThreadPoolExecutor(threads, "metamed", _use_cores, (cores // threads,)))
 
-    def add(self, indices: range, upcoming: range) -> dict[str, float]:
-        """Returns the loss and its logged terms, summed likewise.
+    def add(self, indices: range) -> Terms:
+        """Add the gradients, and return the terms likewise divided. Nothing here waits for a GPU."""
+        totals: Terms = {}
+        for terms in self._differentiate(indices):
+            for name, term in terms.items():
+                totals[name] = totals.get(name, 0) + term.detach() / self._batch
+        return totals
 
-        The `upcoming` items are loaded while a GPU, or another thread, works through what it has been given.
-        """
-        totals: dict[str, Any] = defaultdict(float)
-        for lot in self._lots(indices):
-            ahead = upcoming if lot[-1].number == indices[-1] else range(0)
-            for terms in self._differentiate(lot, partial(self._prefetch, ahead)):
-                for name, term in terms.items():
-                    totals[name] += term.detach() / self._batch
-        if self._on_gpu:
-            self._prefetch(upcoming)
-        return {name: total.item() for name, total in totals.items()}  # Only this waits for a GPU.
+    def _differentiate(self, indices: range) -> Iterator[Terms]:
+        at_once = self.layout.stacked * self.layout.threads
+        for start in range(0, len(indices), at_once):
+            jobs = self._jobs(chunk := indices[start : start + at_once])
+            if self.layout.threads > 1:
+                yield from self._on_threads(jobs)
+            else:
+                yield from (self._run(job, is_last=chunk[-1] == indices[-1] and job is jobs[-1]) for job in jobs)
+        if self._parallel and not indices:
+            self._run(self._parallel.module.idle, is_last=True)
 
-    def _prefetch(self, indices: range) -> None:
-        self._ahead = self._ahead or {item.number: item for item in next(self._lots(indices), [])}
+    def _jobs(self, indices: range) -> list[Job]:
+        if self.layout == Layout():
+            return [partial(self._terms_of_item, index) for index in indices]
+        return [partial(summed_terms, self._module, stack) for stack in self.layout.stacks(self._load(indices))]
 
-    def _lots(self, indices: range) -> Iterator[list[_Item]]:
-        lot, numbers = [], 0
-        for index in indices:
-            lot.append(item := self._ahead.pop(index, None) or self._load(index))
-            numbers += numbers_in(item.loaded) if item.loaded else _MOST_LOADED
-            if numbers >= _MOST_LOADED or index == indices[-1]:
-                yield lot
-                lot, numbers = [], 0
+    def _terms_of_item(self, index: int) -> Terms:
+        with seeded(self._seed, index), logged_terms() as terms:
+            item = self._item(index)
+            with self._updates.autocast():
+                loss = self._module.loss(item)
+        return terms | {"loss": loss}
 
-    def _load(self, index: int) -> _Item:
-        with seeded(self._seed, index):
-            drawn, wanted = self._item(index), self._takes_loaded or (self._shortcuts and self._shortcuts.open)
-            return _Item(index, drawn, self._module.prepare(drawn) if wanted else None)
+    def _load(self, indices: range) -> list[Loaded]:
+        episodes = []
+        with seeded(self._seed):
+            for index in indices:
+                reseed(self._seed, index)
+                episodes.append(self._module.prepare(self._item(index)))
+        return episodes
 
-    def _differentiate(self, lot: Sequence[_Item], meanwhile: Callable[[], None]) -> Iterator[dict[str, Tensor]]:
-        left = {item.number: item.loaded for item in lot}
-        if self._shortcuts:
-            yield from self._shortcuts.take(left, meanwhile)
-        for item in (each for each in lot if each.number in left):
-            with seeded(self._seed, item.number, 1), logged_terms() as terms:
-                given = item.loaded if self._takes_loaded else item.drawn
-                loss = self._updates.differentiate(self._module.loss, given, self._batch)
-            yield terms | {"loss": loss}
+    def _run(self, job: Job, is_last: bool) -> Terms:
+        # DistributedDataParallel joins the processes' gradients in the last backward pass, and takes their mean.
+        with self._parallel.no_sync() if self._parallel and not is_last else nullcontext():
+            terms = self._parallel(job) if self._parallel else job()
+            self._updates.backward(terms["loss"] * (distributed.size() / self._batch))
+        return terms
+
+    def _on_threads(self, jobs: list[Job]) -> Iterator[Terms]:
+        parameters = self._updates.parameters
+
+        def run(job: Job) -> tuple[Terms, tuple[Tensor | None, ...]]:
+            terms = job()
+            return terms, torch.autograd.grad(terms["loss"] / self._batch, parameters, allow_unused=True)
+
+        with sdpa_kernel(SDPBackend.MATH):  # Inner loops set this global switch, and one thread would undo another's.
+            results = list(self._pool.map(run, jobs))
+        for terms, gradients in results:  # In order, so that the sum is the same in every run.
+            for parameter, gradient in zip(parameters, gradients, strict=True):
+                if gradient is not None:
+                    parameter.backward(gradient)
+            yield terms
+
+
+def _use_cores(count: int) -> None:
+    torch.get_num_threads()  # A thread's first call into torch would otherwise undo the setting.
+    torch.set_num_threads(count)

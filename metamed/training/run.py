@@ -86,9 +86,9 @@ class Run:
         with self._lock() if self.writes else nullcontext():
             if self.writes:
                 self._clear_or_check()
-            distributed.gather({})  # No process starts on long work for a folder that is taken.
+            distributed.barrier()  # No process starts on long work for a folder that is taken.
             yield self
-            distributed.gather({})  # If one of them has failed, the run can still be resumed.
+            distributed.barrier()  # If one of them has failed, the run can still be resumed.
             self.end()
 
     def _lock(self) -> AbstractContextManager[Any]:

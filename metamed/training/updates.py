@@ -25,7 +25,7 @@ def cosine_decay(optimizer: Optimizer, steps: int) -> LRScheduler:
 
 
 def precision_of(name: str | torch.dtype | None, device: torch.device) -> torch.dtype:
-    """By default that of a `torch.autocast` around the call, or else float32."""
+    """The named precision; by default that of a `torch.autocast` around the call, or else float32."""
     if name is None:
         return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else torch.float32
     if (name := str(name).removeprefix("torch.")) not in PRECISIONS:
@@ -50,7 +50,7 @@ class Updates:
     Args:
         groups: Parameters with their step sizes, as torch's optimisers take them.
         optimizer: Gets the parameters alone, since rates by group would override its own. It has no default schedule.
-        precision: Of the losses' products. The weights stay as they are.
+        precision: The type of the losses' products. The weights stay as they are.
 
     Attributes:
         description: The "optimizer", "schedule" and "precision" before the first step, as JSON holds them.
@@ -76,7 +76,7 @@ class Updates:
             )
         schedule = schedule or (None if optimizer else cosine_decay)
         self.schedule = schedule(self.optimizer, steps) if schedule else None
-        if schedule and getattr(self.schedule, "optimizer", None) is not self.optimizer:
+        if schedule and not (isinstance(self.schedule, LRScheduler) and self.schedule.optimizer is self.optimizer):
             raise InputError("schedule(optimizer, steps) must return one of torch's schedulers, for that optimiser.")
         # Small gradients would vanish in float16.
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=precision == torch.float16)
@@ -92,27 +92,28 @@ class Updates:
             "precision": str(self.precision).removeprefix("torch."),
         }
 
-    def differentiate(self, loss_of: Callable[[Any], Tensor], item: Any, divisor: int) -> Tensor:
-        """Add the gradient of an item's loss over `divisor`, and return the loss."""
+    def autocast(self) -> torch.autocast:
+        """The context in which to compute a loss."""
         # Within another autocast, a cached cast would outlive the step that moves its weight.
-        with torch.autocast(self._device.type, self.precision, self.precision != torch.float32, cache_enabled=False):
-            loss = loss_of(item)
-        self._scaler.scale(loss / divisor).backward()
-        return loss
+        return torch.autocast(self._device.type, self.precision, self.precision != torch.float32, cache_enabled=False)
 
-    def take_step(self) -> bool:
-        """False if training has diverged. In float16 a step that overflows is skipped, and the scale lowered."""
+    def backward(self, loss: Tensor) -> None:
+        self._scaler.scale(loss).backward()
+
+    def take_step(self) -> Tensor:
+        """Move the weights, and return whether training has diverged, as a tensor so that nothing waits for a GPU.
+
+        In float16 a step that overflows is skipped and the scale is lowered, until it can go no lower.
+        """
         self._scaler.unscale_(self.optimizer)
-        finite = nn.utils.clip_grad_norm_(self.parameters, _MOST_GRADIENT_NORM).isfinite()
-        if not finite and self._scaler.get_scale() <= 1:
-            return False
+        norm = nn.utils.clip_grad_norm_(self.parameters, _MOST_GRADIENT_NORM)
+        diverged = ~norm.isfinite() & (self._scaler.scale(torch.ones_like(norm)) <= 1)
         self._scaler.step(self.optimizer)
         self._scaler.update()
         self._advance()
-        return True
+        return diverged
 
-    def hear(self, scores: Scores) -> None:
-        """Of a validation."""
+    def note_validation(self, scores: Scores) -> None:
         if isinstance(self.schedule, ReduceLROnPlateau):
             self.schedule.step(scores["accuracy" if self.schedule.mode == "max" else "loss"])
 
@@ -129,12 +130,12 @@ class Updates:
         return values
 
     def restore(self, stored: Stored, step: int, validation: dict[int, Scores]) -> None:
-        """A schedule's state may hold functions, which no file can, so its steps are taken again."""
+        """Continue from a checkpoint. The schedule's steps are taken again, since its state may hold functions."""
         with warnings.catch_warnings(action="ignore"):  # That the optimiser has taken no step.
             for _ in range(step):
                 self._advance()
         for scores in validation.values():
-            self.hear(scores)
+            self.note_validation(scores)
         moments = {number: stored.under(f"moments.{number}.") for number in range(len(self.parameters))}
         groups = [stored.under(f"group.{number}.") for number in range(len(self.optimizer.param_groups))]
         self.optimizer.load_state_dict({"state": {k: v for k, v in moments.items() if v}, "param_groups": groups})

@@ -15,6 +15,8 @@ from torch.utils.checkpoint import checkpoint
 from toys import blobs, mlp, same_weights
 
 import metamed as mm
+from metamed.nn import inner
+from tasksets.samplers.choice import usual_episodes
 
 WAYS, STEPS, RATE = 3, 3, 0.1
 
@@ -139,10 +141,10 @@ def test_equal_to_higher(optimizer):
     ours, twin, support, query = ours_and_a_plain_twin(
         inner_optimizer=optimizer, inner_options=optimizer and {"eps": 0.1}
     )
-    inner = (
+    plain = (
         torch.optim.Adam(twin.parameters(), RATE, eps=0.1) if optimizer else torch.optim.SGD(twin.parameters(), RATE)
     )
-    with higher.innerloop_ctx(twin, inner, copy_initial_weights=False) as (fast, steps):
+    with higher.innerloop_ctx(twin, plain, copy_initial_weights=False) as (fast, steps):
         for _ in range(STEPS):
             steps.step(cross_entropy(fast(support[0]), support[1]))
         theirs = gradient_of(cross_entropy(fast(query[0]), query[1]), list(twin[0].parameters()))
@@ -224,8 +226,87 @@ def test_recomputing_keeps_no_activations_of_the_steps():
     assert kept(20, False) >= 20 and kept(20, True) == kept(2, True) == 1
 
 
-def test_the_inner_loop_runs_in_inference_mode():
+class Square(torch.autograd.Function):
+    """Of the older style, which `torch.func` refuses."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return 2 * ctx.saved_tensors[0] * gradient
+
+
+class Squaring(nn.Linear):
+    def forward(self, x):
+        return Square.apply(super().forward(x))
+
+
+def test_second_order_through_a_function_of_ones_own():
+    torch.manual_seed(0)
+    assert_matches_finite_differences(*ready(mm.MAML(Squaring(8, 5), inner_steps=STEPS)))
+
+
+@pytest.mark.parametrize("label_type", ["class", "number", "multilabel"])
+def test_the_first_step_equals_plain_descent_from_any_shared_head(label_type):
+    labels = {"class": list("abcd") * 12, "number": np.arange(48.0), "multilabel": ["a", "a|b", "b", "no finding"] * 12}
+    cohort = mm.Cohort.from_arrays(np.random.default_rng(0).random((48, 8)), labels[label_type], label_type=label_type)
+    learner = mm.MAML(mlp(), inner_steps=1, inner_lr=RATE, head="shared").fit(cohort).double().train()
+    nn.init.normal_(learner.shared)
+    support, _ = learner.prepare(usual_episodes(cohort, {"shots": 4})[0])
+    loss = learner.target.loss(
+        learner.score({"head": learner.shared.expand(support.y.shape[1], -1)}, support.inputs), support.y
+    )
+    start, adapted = learner.body(), learner.adapt(support)
+    for name, gradient in zip(start, torch.autograd.grad(loss, list(start.values())), strict=True):
+        torch.testing.assert_close(adapted[name], start[name] - RATE * gradient)
+
+
+def test_an_encoder_that_does_not_adapt_is_learned_and_runs_once():
+    learner, episode = ready(mm.MAML(mlp(), adapts=(), inner_steps=STEPS, inner_lr=0.5))
+    assert_matches_finite_differences(learner, episode)
+    passes = []
+    learner.encoder.network.register_forward_hook(lambda *_: passes.append(1))
+    assert set(learner.adapt(episode.support)) == {"head"} and len(passes) == 1
+
+
+@pytest.mark.parametrize("network", [mlp, normalising, Attending])
+def test_the_inner_loop_alone_equals_torchs_sgd_and_leaves_the_module(network):
+    torch.manual_seed(0)
+    module, x = network().double(), torch.randn(7, 8, dtype=torch.float64)
+    stepped, before = copy.deepcopy(module), copy.deepcopy(module)
+    optimizer = torch.optim.SGD(stepped.parameters(), RATE)
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        stepped(x).sin().mean().backward()
+        optimizer.step()
+    start = dict(module.named_parameters())
+    adapted = inner.descend(lambda weights: inner.call(module, weights, x).sin().mean(), start, STEPS, RATE)
+    torch.testing.assert_close(adapted, dict(stepped.named_parameters()))
+    assert same_weights(module, before) and gradient_of(inner.call(module, adapted, x).norm(), [*start.values()]).any()
+
+
+@pytest.mark.parametrize("name", ["maml", "metasgd"])
+def test_an_optimiser_made_before_the_first_call_holds_every_parameter(name):
+    learner = mm.LEARNERS[name](mlp())
+    held = set(learner.parameters())
+    learner(torch.randn(6, 8), torch.arange(6) % 3, torch.randn(2, 8))
+    assert held == set(learner.parameters())
+
+
+def test_an_assigned_setting_is_used_or_refused():
     learner, (support, _) = ready(mm.MAML(mlp()))
+    learner.inner_steps = 4
+    assert len(list(learner.trajectory(support))) == 4
+    with pytest.raises(mm.InputError, match="constructor"):
+        learner.adapts = "*weight"
+
+
+@pytest.mark.parametrize("network", [mlp, Awkward])
+def test_the_inner_loop_runs_in_inference_mode(network):
+    learner, (support, _) = ready(mm.MAML(network()))
     with torch.inference_mode():
         state = learner.adapt(support)
     torch.testing.assert_close(state, learner.adapt(support))

@@ -1,8 +1,6 @@
 """Two real processes, which talk over the loopback interface."""
 
-import json
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -15,7 +13,6 @@ import pytest
 import replicated
 import safetensors.torch
 import torch
-from filelock import FileLock
 from hypothesis import given, strategies
 from typer.testing import CliRunner
 
@@ -33,20 +30,11 @@ def free_port():
         return str(server.getsockname()[1])
 
 
-def start(*arguments, **variables):
-    shared = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([sys.executable, *map(str, arguments)], env=os.environ | shared | variables, **pipes)
-
-
-def finish(*processes):
-    try:
-        said = [each.communicate(timeout=300) for each in processes]
-    finally:
-        for each in processes:
-            each.terminate()
-    pairs = zip(processes, said, strict=True)
-    return [SimpleNamespace(code=each.returncode, out=out, err=err) for each, (out, err) in pairs]
+def torchrun(*arguments):
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
+    words = map(str, [sys.executable, *launch, "--master-port", free_port(), *arguments])
+    variables = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    return subprocess.run(list(words), env=os.environ | variables, capture_output=True, text=True, timeout=300)
 
 
 def command(folder, name):
@@ -55,7 +43,7 @@ def command(folder, name):
 
 
 def log(folder):
-    return pd.read_json(folder / "log.jsonl", lines=True, precise_float=True).sort_index(axis=1)
+    return pd.read_json(folder / "log.jsonl", lines=True, precise_float=True).drop(columns="path").sort_index(axis=1)
 
 
 @pytest.fixture(scope="module")
@@ -63,11 +51,7 @@ def pair(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("pair"), np.random.default_rng(0)
     rows = pd.DataFrame(rng.normal(size=(60, 4)) + np.eye(4)[np.arange(60) % 3], columns=list("wxyz"))
     rows.assign(label=["a", "b", "c"] * 20, patient=range(60)).to_csv(folder / "rows.csv", index=False)
-    (folder / "taken").mkdir()
-    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
-    with FileLock(folder / "taken" / "lock"):
-        arguments = [Path(replicated.__file__), folder, *command(folder, "two")]
-        return folder, finish(*(start(*arguments, RANK=str(rank), **meeting) for rank in range(2)))
+    return folder, torchrun(Path(replicated.__file__), folder, *command(folder, "two"))
 
 
 @pytest.mark.parametrize("case", replicated.CASES)
@@ -79,21 +63,16 @@ def test_two_processes_end_with_the_weights_and_the_log_of_one(case, pair, tmp_p
     pd.testing.assert_frame_equal(log(folder / case), log(tmp_path / case), rtol=1e-6)
 
 
-def test_a_fault_in_one_process_stops_both_and_leaves_them_in_step(pair):
-    first, second = (json.loads((pair[0] / f"faults{rank}.json").read_text()) for rank in range(2))
-    assert first["bad input"] == second["bad input"] == "InputError: Mend the file."
-    assert (first["bug"], second["bug"]) == ("InputError: Process 1 failed: KeyError('slip')", "KeyError: 'slip'")
-    assert first["other arguments"] == second["other arguments"] and "differ in their seed" in first["other arguments"]
-    assert first["taken folder"] == second["taken folder"] and "Another run" in first["taken folder"]
+def test_processes_with_other_arguments_are_refused(pair):
+    assert all("differ in their seed" in (pair[0] / f"refusal{rank}.txt").read_text() for rank in range(2))
 
 
-def test_torchrun_resumes_after_a_process_is_killed(pair):
-    folder, (first, second) = pair
-    assert (first.code, second.code) == (2, -signal.SIGKILL) and "Another process has stopped" in first.err
-    assert storage.read(folder / "two.run" / "checkpoint.safetensors").values["step"] == 5
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
-    (resumed,) = finish(start(*launch, "--master-port", free_port(), "-m", "metamed", *command(folder, "two")))
-    assert resumed.code == 0 and resumed.err.count("from step 5") == resumed.out.count("Saved") == 1
+def test_an_error_in_one_process_stops_both_and_the_command_resumes(pair):
+    folder, failed = pair
+    assert failed.returncode and "Mend the file." in failed.stderr
+    assert storage.read(folder / "two.run" / "checkpoint.safetensors").values["step"] in (4, 5)
+    resumed = torchrun("-m", "metamed", *command(folder, "two"))
+    assert resumed.returncode == 0 and resumed.stderr.count("Resuming") == resumed.stdout.count("Saved") == 1
     assert CliRunner().invoke(app, command(folder, "one")).exit_code == 0
     one, two = (dict(mm.load(folder / f"{name}.safetensors").encoder.named_parameters()) for name in ("one", "two"))
     torch.testing.assert_close(two, one)

@@ -1,10 +1,10 @@
 """In float64, every quick path through training gives what the plain one gives."""
 
+import json
 import random
-import threading
-from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given, strategies
@@ -13,15 +13,13 @@ from toys import GENERAL_LEARNERS, blobs, mlp, same_weights
 
 import metamed as mm
 from metamed.core.modules import clone, trained_tensors
-from metamed.learners.optimization.inner import span, support_loss
-from metamed.learners.optimization.inner.functional import call
+from metamed.learners.traits import Traits
+from metamed.nn.inner import call, stackable
 from metamed.training.gradients import Gradients
 from metamed.training.loop import Trainer
-from metamed.training.shortcuts import attempts as shortcuts
 from metamed.training.updates import Updates
+from tasksets.samplers.choice import usual_episodes
 from tasksets.samplers.pools import Pool, choose_rows
-
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 
 @pytest.fixture
@@ -31,26 +29,8 @@ def two_threads():
     torch.set_num_threads(1)
 
 
-@pytest.fixture
-def jobs(monkeypatch):
-    """For each call of a loss on a shortcut, how many episodes it took and whether a worker ran it."""
-    seen, summed = [], shortcuts.summed_terms
-
-    def watched(learner, episodes):
-        terms = summed(learner, episodes)
-        seen.append((len(episodes), threading.current_thread() is not threading.main_thread()))
-        return terms
-
-    monkeypatch.setattr(shortcuts, "summed_terms", watched)
-    return seen
-
-
 def pictures(channels=1):
     return mm.Cohort.from_arrays(np.random.default_rng(0).random((30, channels, 17, 17)), np.arange(30) % 3)
-
-
-def updates_of(learner):
-    return Updates([{"params": list(learner.parameters())}], 1)
 
 
 def ready(learner, cohort):
@@ -63,149 +43,135 @@ def ready(learner, cohort):
 
 
 def outcome(learner, episodes, batch, plain):
-    """The logged terms, the gradients and the running statistics after two batches."""
+    """The path that ran; and the logged terms, the gradients and the running statistics after two batches."""
     learner, _, _ = clone(learner), random.seed(0), np.random.seed(0)
-    with Gradients(learner, episodes.draw, updates_of(learner), batch, 0, plain) as gradients:
-        terms = [gradients.add(range(at, at + batch), range(at + batch, at + 2 * batch)) for at in (0, batch)]
+    updates = Updates([{"params": [each for each in learner.parameters() if each.requires_grad]}], 1)
+    with Gradients(learner, episodes.draw, updates, batch, 0, plain) as gradients:
+        terms = [gradients.add(range(at, at + batch)) for at in (0, batch)]
     state = trained_tensors(learner).items()
-    return terms, {name: each.grad if each.requires_grad else each for name, each in state}
+    return str(gradients.layout), terms, {name: each.grad if each.requires_grad else each for name, each in state}
 
 
-def assert_as_plain(learner, cohort, batch=4, device="cpu", **options):
-    episodes = mm.ClassEpisodes(cohort, **{"ways": 3, "shots": 2, "queries": 2} | options)
+def checked_path(learner, cohort, batch=4, device="cpu", episodes=None, **options):
+    """The path that training takes, whose results must be the loop's."""
+    episodes = episodes or mm.ClassEpisodes(cohort, **{"ways": 3, "shots": 2, "queries": 2} | options)
     learner = ready(learner, cohort).to(device)
-    quick, plain = (outcome(learner, episodes, batch, plain) for plain in (False, True))
+    (path, *quick), (_, *plain) = (outcome(learner, episodes, batch, plain) for plain in (False, True))
     torch.testing.assert_close(quick, plain, rtol=1e-8, atol=1e-11)
     assert any(each is not None and each.abs().max() > 1e-4 for each in plain[1].values())
+    return path
 
 
-@pytest.mark.parametrize("name", GENERAL_LEARNERS)
-def test_stacked_episodes_of_every_learner(name, jobs):
-    options = {"synthetic": 0} if name in ("mann", "transformer", "hypernetwork", "relation") else {}
-    assert_as_plain(mm.LEARNERS[name](mlp(), **options), blobs())
-    # These read the names of the classes.
-    assert jobs == ([] if name in ("logistic", "finetune") else [(4, False)] * 2)
+@pytest.mark.parametrize("name", [name for name in GENERAL_LEARNERS if mm.LEARNERS[name].traits.stackable])
+def test_stacked_episodes_of_every_learner_that_declares_it(name):
+    assert checked_path(mm.LEARNERS[name](mlp()), blobs()) == "stacks of 4"
 
 
-class Functional(nn.Module):
-    def forward(self, inputs):
-        return nn.functional.layer_norm(inputs, [4], inputs[0, 0], inputs[0, 1])
+@pytest.mark.parametrize("name", ["maml", "ridge"])
+@pytest.mark.parametrize("label_type", ["number", "multilabel"])
+def test_stacked_episodes_of_other_labels(name, label_type):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(48, 3)), columns=list("xyz"))
+    labels = table.x + table.y if label_type == "number" else ["a", "a|b", "b", "no finding"] * 12
+    cohort = mm.Cohort.from_arrays(table.to_numpy("float32"), list(labels), label_type=label_type)
+    episodes = usual_episodes(cohort, {"shots": 6, "queries": 6})
+    assert checked_path(mm.LEARNERS[name](mlp(3)), cohort, episodes=episodes) == "stacks of 4"
+
+
+def frozen_norm():
+    norm = nn.BatchNorm1d(2).requires_grad_(False)
+    norm.running_mean.fill_(0.3)
+    return norm
 
 
 @pytest.mark.parametrize(
-    ("layer", "stacks"),
+    "layer",
     [
-        (lambda: nn.LayerNorm([2, 4]), True),
-        (lambda: nn.TransformerEncoderLayer(4, 2, 8, dropout=0, batch_first=True), False),
-        (lambda: nn.InstanceNorm1d(2, affine=True), False),
-        (Functional, False),
+        *(nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, frozen_norm),
+        lambda: nn.ReLU(inplace=True),
+        lambda: nn.LayerNorm([2, 4]),
+        lambda: nn.BatchNorm1d(2),
     ],
 )
-def test_second_derivatives_of_norms_which_vmap_gets_wrong(layer, stacks, jobs):
+def test_second_derivatives_of_the_layers_that_stack(layer):
     network = nn.Sequential(nn.Linear(8, 8), nn.Unflatten(1, (2, 4)), layer(), nn.Flatten())
-    assert_as_plain(mm.MAML(network, inner_steps=3), blobs())
-    assert jobs or not stacks
+    assert checked_path(mm.MAML(network, inner_steps=3, multi_step=True, step_sizes="layer"), blobs()) == "stacks of 4"
 
 
-def test_stacked_with_support_moments_and_logged_terms(jobs, two_threads):
-    network = nn.Sequential(nn.Linear(8, 6), nn.BatchNorm1d(6), nn.ReLU())
-    assert_as_plain(mm.MAML(network, inner_steps=3, multi_step=True, step_sizes="layer"), blobs())
-    assert jobs == [(4, True)] * 2
+def pooling():
+    layers = nn.Conv2d(1, 3, 3), nn.BatchNorm2d(3), nn.MaxPool2d(2), nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(2)
+    return nn.Sequential(*layers, nn.Flatten(2), nn.Conv1d(3, 2, 2), nn.Flatten())
 
 
-def test_episodes_of_unequal_shapes(jobs):
-    assert_as_plain(mm.ProtoNet(mlp()), blobs(), batch=12, ways=(2, 3), shots=(1, 2))
-    assert 0 < sum(count for count, _ in jobs) < 24
+@pytest.mark.parametrize("network", [pooling, lambda: mm.Conv4(1, 10), lambda: mm.ResNet12(1, (3, 4))])
+def test_a_gpu_stacks_convolutions_too(network, gpu):
+    assert checked_path(mm.MAML(network()), pictures(), batch=3, device=gpu) == "stacks of 3"
 
 
-def test_a_stack_on_each_core(jobs, two_threads, monkeypatch):
-    monkeypatch.setitem(shortcuts._MOST_STACKED, "cpu", 1000)
-    assert_as_plain(mm.ProtoNet(mlp()), blobs(), batch=6)
-    assert jobs == [(3, True)] * 4
+def test_episodes_of_unequal_shapes():
+    assert checked_path(mm.ProtoNet(mlp()), blobs(), batch=12, ways=(2, 3), shots=(1, 2)) == "stacks of 12"
 
 
-def test_an_episode_on_each_core(jobs, two_threads):
-    assert_as_plain(mm.MAML(mm.Conv4(channels=1, width=10), inner_steps=2), pictures(), batch=3)
-    assert jobs == [(1, True)] * 4 and torch.get_num_threads() == 2
+def test_an_episode_on_each_core(two_threads):
+    assert checked_path(mm.MAML(mm.Conv4(channels=1, width=10)), pictures(), batch=3) == "2 threads"
+    assert torch.get_num_threads() == 2
 
 
-def with_loss(extra):
-    class Own(mm.ProtoNet):
-        calls = 0
-
-        def loss(self, episode):
-            return super().loss(episode) * extra(self, episode)
-
-    return Own(mlp())
+class Sine(nn.Linear):
+    def forward(self, inputs):
+        return super().forward(inputs).sin()
 
 
-def counting(learner, episode):
-    learner.calls += 1
-    return learner.calls
+@stackable
+class DeclaredSine(Sine):
+    pass
 
 
-class Preparing(mm.ProtoNet):
-    def prepare(self, episode):
-        support, query = super().prepare(episode)
-        return mm.Episode(replace(support, inputs=2 * support.inputs), query)
+class Undeclared(mm.ProtoNet):
+    def loss(self, episode):
+        return super().loss(episode) * (random.random() + int(episode.support.rows[0]))
 
 
-@pytest.mark.parametrize("stacked", [True, False])
+class Declared(mm.ProtoNet):
+    traits = Traits(stackable=True)
+
+
+def hooked():
+    (network := mlp()).register_forward_hook(lambda *given: given[2] + torch.rand(()))
+    return network
+
+
 @pytest.mark.parametrize(
-    "learner",
+    ("learner", "path"),
     [
-        lambda: mm.ProtoNet(nn.Sequential(mlp(), nn.Dropout(0.3))),
-        lambda: mm.ProtoNet(nn.Sequential(mlp(), nn.BatchNorm1d(6))),
-        lambda: mm.MAML(mlp(), inner_steps=2, inner_optimizer="sgd"),
-        lambda: with_loss(counting),
-        lambda: with_loss(lambda *_: random.random() + np.random.rand()),
-        lambda: with_loss(lambda _, episode: int(episode.support.rows[0])),
-        lambda: with_loss(lambda _, episode: 1 + ("c1" in episode.support.classes)),
-        lambda: with_loss(lambda self, episode: self.prepare(episode).query.inputs.sum().item()),
-        lambda: Preparing(mlp()),
+        (lambda: Declared(mlp()), "stacks of 4"),
+        (lambda: mm.MAML(DeclaredSine(8, 6)), "stacks of 4"),
+        (lambda: mm.MAML(mm.Embeddings([3, 5])), "stacks of 4"),
+        (lambda: Undeclared(mlp()), "loop"),
+        (lambda: mm.MAML(Sine(8, 6)), "loop"),
+        (lambda: mm.ProtoNet(hooked()), "loop"),
+        (lambda: mm.ProtoNet(nn.Sequential(mlp(), nn.Dropout(0.3))), "loop"),
+        (lambda: mm.ProtoNet(nn.Sequential(mlp(), nn.BatchNorm1d(6))), "loop"),
+        (lambda: mm.MAML(mlp(), inner_optimizer="sgd"), "loop"),
     ],
 )
-def test_what_cannot_take_a_shortcut_gets_the_loop(learner, stacked, two_threads, monkeypatch):
-    monkeypatch.setattr(shortcuts, "_SMALL", shortcuts._SMALL * stacked)
-    assert_as_plain(learner(), blobs())
+def test_the_path_follows_what_is_declared(learner, path):
+    assert checked_path(learner(), blobs()) == path
 
 
-def test_a_stacked_run_resumes_exactly(tmp_path, monkeypatch, two_threads):
-    def train(run):
-        return mm.train(blobs(), mm.MAML(mlp(), inner_steps=2), steps=6, batch=4, validate=False, run=run)
+def test_a_stacked_run_logs_its_path_and_resumes_exactly(tmp_path, monkeypatch):
+    class Interrupt(mm.Callback):
+        def on_step(self, state):
+            if state.step == 4:
+                raise KeyboardInterrupt
 
-    def close_until_step_3(self):
-        self._next_save = 0
-        close(self)
-        if self.state.step == 3:
-            raise KeyboardInterrupt
+    def train(run, *callbacks):
+        return mm.train(blobs(), mm.MAML(mlp()), steps=6, batch=4, validate=False, run=run, callbacks=callbacks)
 
-    unbroken, close = train(None), Trainer._close_step
-    monkeypatch.setattr(Trainer, "_close_step", close_until_step_3)
+    monkeypatch.setattr(Trainer, "_next_save", property(lambda _: 0, lambda *_: None), raising=False)
     with pytest.raises(KeyboardInterrupt):
-        train(tmp_path)
-    assert same_weights(train(tmp_path), unbroken)
-
-
-@cuda
-@pytest.mark.parametrize("network", [mlp, lambda: mm.Conv4(channels=1, width=10)])
-def test_cuda_stacks_episodes(network, jobs):
-    assert_as_plain(mm.MAML(network(), inner_steps=2), blobs() if network is mlp else pictures(), device="cuda")
-    assert jobs == [(4, False)] * 2
-
-
-@cuda
-def test_cuda_loads_the_next_step_ahead_from_pinned_memory(monkeypatch):
-    learner, episodes, drawn, pinned = ready(mm.ProtoNet(mlp()), blobs()).cuda(), mm.ClassEpisodes(blobs()), [], []
-    pin = torch.Tensor.pin_memory
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: pinned.append(self.shape) or pin(self))
-    with Gradients(
-        learner, lambda index: drawn.append(index) or episodes.draw(index), updates_of(learner), 1, 0, False
-    ) as gradients:
-        gradients.add(range(1), range(1, 2))
-        assert drawn == [0, 1] and len(pinned) >= 8
-        gradients.add(range(1, 2), range(0))
-    assert drawn == [0, 1]
+        train(tmp_path / "broken", Interrupt())
+    assert same_weights(train(tmp_path / "broken"), train(tmp_path / "whole"))
+    assert json.loads((tmp_path / "broken/log.jsonl").read_text().splitlines()[0])["path"] == "stacks of 4"
 
 
 def derivatives(function, inputs, parameters):
@@ -250,34 +216,12 @@ def test_the_inner_loops_layers_equal_torchs(layer):
     torch.testing.assert_close(*(derivatives(way, inputs, list(network.parameters())) for way in ways))
 
 
-class Bent(mm.Embeddings):
-    def forward(self, inputs):
-        return super().forward(inputs.tanh())
-
-
-@pytest.mark.parametrize("encoder", [mm.Embeddings, Bent])
-@pytest.mark.parametrize("name", ["maml", "metasgd", "reptile"])
-def test_an_inner_loop_that_whitens_once(name, encoder, monkeypatch):
-    learner = ready(mm.LEARNERS[name](encoder([3, 5], shrinkage=0.1)), blobs())
-    episodes = mm.ClassEpisodes(blobs(), ways=3, shots=2, queries=2)
-    quick = outcome(learner, episodes, 3, False)
-    assert (support_loss._hoisted(learner.encoder, torch.ones(2, 8).double()) is None) == (encoder is Bent)
-    monkeypatch.setattr(support_loss, "_hoisted", lambda *_: None)
-    torch.testing.assert_close(quick, outcome(learner, episodes, 3, True), rtol=1e-8, atol=1e-11)
-
-
-@pytest.mark.parametrize("options", [{}, {"first_order": True}, {"recompute": True}, {"step_sizes": "element"}])
-@pytest.mark.parametrize("more", [{}, {"head": "prototypes", "multi_step": True}])
-@pytest.mark.parametrize("noise", [0.6, 0.0])  # With none, the examples' span is narrower than their number.
-def test_an_inner_loop_in_the_span_of_its_examples(options, more, noise, monkeypatch):
-    cohort = blobs(width=20, noise=noise + 1e-6)
-    learner = ready(mm.MAML(mlp(20), **options, **more), cohort)
-    episodes = mm.ClassEpisodes(cohort, ways=3, shots=2, queries=2)
-    narrowed = support_loss.SupportLoss(learner, learner.prepare(episodes[0]).support, 5, True).span.inputs
-    assert narrowed.shape[1] == (20 if {"step_sizes", "recompute"} & set(options) else 6)
-    quick = outcome(learner, episodes, 3, False)
-    monkeypatch.setattr(span, "_gains", lambda _: False)
-    torch.testing.assert_close(quick, outcome(learner, episodes, 3, True), rtol=1e-8, atol=1e-11)
+@pytest.mark.parametrize(("network", "width"), [(lambda: mm.Conv4(3, 5), 5), (lambda: mm.ResNet12(3, (2, 3, 4, 6)), 6)])
+def test_a_feature_map_is_the_tokens(network, width):
+    encoder, inputs = network().eval(), torch.rand(2, 3, 32, 48)
+    tokens = encoder.tokens(inputs)
+    assert tokens.shape == (2, 6, width) and tokens.requires_grad
+    torch.testing.assert_close(encoder(inputs), tokens.mT.flatten(1) if width == 5 else tokens.mean(dim=1))
 
 
 @given(

@@ -12,7 +12,11 @@ from torch.nn import functional
 from metamed.core.modules import RandomlyInitialised
 from metamed.core.registry import register
 from metamed.encoders.pictures.base import PictureEncoder, first_frames
+from metamed.nn.inner import stackable
+from metamed.nn.inner.norms import SupportNorm, moments_of, normalised
 from tasksets.cohort import Cohort
+
+stackable(RandomlyInitialised)
 
 
 class _FromScratch(PictureEncoder):
@@ -28,8 +32,13 @@ class _FromScratch(PictureEncoder):
         super().setup(cohort)
         self.size = self.settings["size"] = max(self.size or 0, 16)  # Four poolings must leave a pixel.
 
+    def tokens(self, inputs: Tensor) -> Tensor:
+        """The last feature map of pictures `[n, channels, h, w]`, as `[n, positions, d]`."""
+        return self.blocks(_laid_out(inputs)).flatten(2).mT
+
 
 @register("conv4")
+@stackable
 class Conv4(_FromScratch):
     """Four blocks of convolution, batch norm, ReLU and pooling, flattened (Vinyals et al., 2016).
 
@@ -50,6 +59,7 @@ class Conv4(_FromScratch):
         return self.blocks(_laid_out(inputs)).flatten(1)
 
 
+@stackable
 class _Norm(nn.BatchNorm2d):
     def moments_for(self, measure: Callable[[], Tensor], count: int) -> Tensor:
         """The mean and variance `[2, channels]` to normalise by. `measure` gives those of a batch of `count` values."""
@@ -65,30 +75,23 @@ class _Norm(nn.BatchNorm2d):
         return moments
 
 
+@stackable
 class _Block(nn.Sequential):
-    """On a CPU it pools first, and normalises the quarter that is left by the moments of the whole.
+    """Convolution, batch norm, pooling and ReLU.
 
-    A positive scale keeps the order of the values, so the result is the same.
+    On a CPU it pools first, and normalises the quarter that is left by the moments of the whole. A positive scale keeps
+    the order of the values, so the result is the same.
     """
 
     def forward(self, inputs: Tensor) -> Tensor:
         layers: list[Any] = list(self)
         convolution, norm, pool, rectify = layers
-        if not (inputs.is_cpu and hasattr(norm, "moments_for") and (norm.weight > 0).all()):
+        if not (inputs.is_cpu and isinstance(norm, _Norm | SupportNorm) and (norm.weight > 0).all()):
             return super().forward(inputs)
         maps, kernels = convolution(inputs), convolution.weight
         few_channels = kernels[0].numel() < len(kernels)
         measure = partial(_moments_of_patches, inputs, kernels) if few_channels else partial(moments_of, maps)
         return rectify(normalised(pool(maps), norm.moments_for(measure, maps.numel() // len(kernels)), norm))
-
-
-def moments_of(values: Tensor) -> Tensor:
-    """`[n, channels, ...]` to each channel's mean and variance, `[2, channels]`."""
-    rows = values.movedim(1, -1).flatten(0, -2)
-    # Sums and additions, since the derivatives of means and differences take a further pass over the values.
-    mean = rows.sum(dim=0) / len(rows)
-    centred = rows + -mean
-    return torch.stack([mean, (centred * centred).sum(dim=0) / len(rows)])
 
 
 def _moments_of_patches(pictures: Tensor, kernels: Tensor) -> Tensor:
@@ -101,15 +104,8 @@ def _moments_of_patches(pictures: Tensor, kernels: Tensor) -> Tensor:
     return torch.stack([weights @ mean, (weights @ covariance * weights).sum(dim=1).clamp(min=0)])
 
 
-def normalised(values: Tensor, moments: Tensor, norm: Any) -> Tensor:
-    """What a batch norm makes of `[n, channels, ...]`, given the mean and variance."""
-    mean, variance = moments
-    scale = (variance + norm.eps).rsqrt() * (1 if norm.weight is None else norm.weight)
-    shift = (0 if norm.bias is None else norm.bias) - mean * scale
-    return (values.movedim(1, -1) * scale + shift).movedim(-1, 1)
-
-
 @register("resnet12")
+@stackable
 class ResNet12(_FromScratch):
     """Four residual blocks of three convolutions, averaged over the picture (Oreshkin et al., 2018)."""
 
@@ -129,6 +125,7 @@ class ResNet12(_FromScratch):
         return self.blocks(_laid_out(inputs)).mean(dim=(2, 3))
 
 
+@stackable
 class _Residual(nn.Module):
     def __init__(self, before: int, after: int) -> None:
         super().__init__()
@@ -153,5 +150,5 @@ def _convolution(
 
 
 def _laid_out(pictures: Tensor) -> Tensor:
-    """Channels last in memory, in which pooling and normalising are much quicker on a CPU."""
-    return torch.empty_like(pictures, memory_format=torch.channels_last).copy_(pictures)
+    """The pictures with their channels last in memory, where pooling and normalising are much quicker on a CPU."""
+    return pictures.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format).permute(0, 3, 1, 2)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Any
 
 from metamed.core.registry import register
@@ -11,9 +12,14 @@ from tasksets.common.errors import InputError
 class ANIL(MAML):
     """MAML in which only the head adapts (Raghu et al., 2020). It takes `MAML`'s options, and has its departures."""
 
-    traits = Traits(keeps_examples=False, deterministic=True, stackable=True)
+    traits = Traits(keeps_examples=False, deterministic=True, stackable=True, builds_early=True)
 
     def __init__(self, encoder: EncoderLike = None, **options: Any) -> None:
         if "adapts" in options:
             raise InputError("ANIL adapts the head alone. Use MAML to choose what adapts.")
         super().__init__(encoder, adapts=(), **options)
+
+    def build(self, width: int) -> None:
+        super().build(width)
+        if type(self) is ANIL:  # With batch norms, an input's vector depends on the support set.
+            vars(self)["traits"] = replace(ANIL.traits, reads_vectors=not self.has_norms)

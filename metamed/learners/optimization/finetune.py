@@ -9,14 +9,15 @@ from metamed.learners.transfer import Transfer
 
 @register("finetune")
 class FineTune(Transfer, MAML):
-    """The baseline that meta-learning has to beat: train on the common classes, then fine-tune all that is trainable
-    on the support set (Dhillon et al., 2020). To tune a pretrained network, give `Pretrained(trainable=True)`.
+    """Train on the common classes, then fine-tune all that is trainable on the support set (Dhillon et al., 2020).
+
+    It is the baseline that meta-learning has to beat. To tune a pretrained network, give `Pretrained(trainable=True)`.
 
     As in the paper, the head starts from the class means. Departures: the queries take no part, and the steps are
     plain ones unless `inner_optimizer` names others.
     """
 
-    traits = Traits(keeps_examples=False, deterministic=True)
+    traits = Traits(keeps_examples=False, deterministic=True, builds_early=True)
 
     def __init__(
         self, encoder: EncoderLike = None, *, inner_steps: int = 25, head: str = "prototypes", **options: Any
@@ -28,3 +29,4 @@ class FineTune(Transfer, MAML):
         MAML.build(self, width)
         for parameter in (*self.parameters(recurse=False), *self.rule.parameters()):
             parameter.requires_grad_(False)
+        self.to(self.prior.weight)  # New classes build it again, after it was moved.

@@ -8,13 +8,13 @@ from metamed.learners.traits import Traits
 
 @register("fomaml")
 class FOMAML(MAML):
-    """MAML without second derivatives: the meta-gradient is the query gradient at the adapted weights (Finn et al.,
-    2017). It takes `MAML`'s options, and has its departures.
+    """MAML without second derivatives (Finn et al., 2017). It takes `MAML`'s options, and has its departures.
 
-    By default it takes three plain steps from a shared head, which learns far better to first order than a scaled one.
+    The meta-gradient is the query gradient at the adapted weights. By default it takes three plain steps from a shared
+    head, which learns far better to first order than a scaled one.
     """
 
-    traits = Traits(keeps_examples=False, deterministic=True, stackable=True)
+    traits = Traits(keeps_examples=False, deterministic=True, stackable=True, builds_early=True)
 
     def __init__(
         self, encoder: EncoderLike = None, *, inner_steps: int = 3, head: str = "shared", **options: Any

@@ -1,5 +1,7 @@
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,12 +11,18 @@ from metamed.core.modules import live_norms, measure_norms
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State, balanced_sample
-from metamed.learners.optimization.inner import rules
-from metamed.learners.optimization.inner.derivatives import Parameters
-from metamed.learners.optimization.inner.functional import call
-from metamed.learners.optimization.inner.support_loss import SupportLoss, linear
+from metamed.learners.optimization.preconditioners import (
+    STEP_SIZES,
+    InnerOptimizer,
+    LearnedSteps,
+    Transform,
+    optimizer_name,
+)
 from metamed.learners.traits import Traits
+from metamed.nn import inner
 from metamed.nn.functional import class_means
+from metamed.nn.inner import Parameters
+from metamed.nn.inner.stacking import convolves_on_a_cpu
 from metamed.storage import prefixed, under
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed, unknown
@@ -26,8 +34,9 @@ _TEST_STEPS = 10
 
 @register("maml")
 class MAML(Learner):
-    """Learn the weights from which a few gradient steps solve a task (Finn et al., 2017). This is the one inner loop;
-    the other gradient learners are settings of it.
+    """Learn the weights from which a few gradient steps solve a task (Finn et al., 2017).
+
+    The steps are those of `metamed.nn.inner.trajectory`. The other gradient learners are settings of this one.
 
     Departures: batch norms use the support set's moments for the queries too, so that queries cannot affect each
     other, and frozen ones keep their own; and every class starts from one shared vector (Ye and Chao, 2022), so that
@@ -50,7 +59,7 @@ class MAML(Learner):
         recompute: Hold one inner step's activations at a time, and compute them again for the meta-gradient.
     """
 
-    traits = Traits(keeps_examples=False, deterministic=True, stackable=True)
+    traits = Traits(keeps_examples=False, deterministic=True, stackable=True, builds_early=True)
     batch = 2
 
     def __init__(
@@ -67,11 +76,11 @@ class MAML(Learner):
         multi_step: bool = False,
         inner_optimizer: str | type[torch.optim.Optimizer] | None = None,
         inner_options: dict[str, Any] | None = None,
-        transform: rules.Transform | None = None,
+        transform: Transform | None = None,
         recompute: bool = False,
     ) -> None:
         super().__init__(encoder)
-        for what, value, choices in [("head", head, _HEADS), ("kind of step size", step_sizes, rules.STEP_SIZES)]:
+        for what, value, choices in [("head", head, _HEADS), ("kind of step size", step_sizes, STEP_SIZES)]:
             if value not in choices:
                 raise unknown(what, value, choices)
         if inner_steps < 1 or (test_steps is not None and test_steps < 1):
@@ -80,7 +89,9 @@ class MAML(Learner):
             raise InputError("step_sizes, transform and recompute apply to plain steps. Leave out inner_optimizer.")
         if inner_options and (not inner_optimizer or "maximize" in inner_options):
             raise InputError("inner_options needs an inner_optimizer, and cannot hold maximize. Leave it out.")
-        self.inner_optimizer = rules.optimizer_name(inner_optimizer) if inner_optimizer else None
+        self.inner_optimizer = optimizer_name(inner_optimizer) if inner_optimizer else None
+        if self.inner_optimizer:  # To refuse its options now.
+            InnerOptimizer(self.inner_optimizer, inner_options or {}, {"head": torch.zeros(1)}, second_order=False)
         test_steps = test_steps or (
             inner_steps if step_sizes != "fixed" or transform else max(inner_steps, _TEST_STEPS)
         )
@@ -90,69 +101,87 @@ class MAML(Learner):
         self.settings |= {"inner_steps": inner_steps, "test_steps": test_steps}
         self.first_order, self.multi_step, self.head, self.recompute = first_order, multi_step, head, recompute
         self.adapts = [adapts] if isinstance(adapts, str) else list(adapts)
-        self.step_sizes, self.transform, self.inner_options = step_sizes, transform, inner_options or {}
+        self.step_sizes, self.transform, self.inner_options = step_sizes, transform, inner_options
 
     @property
     def regresses(self) -> bool:
         return self.head != "prototypes"
 
+    @property
+    def stackable(self) -> bool:
+        """Whether its inner loop can run under `torch.vmap`. Its batch norms keep no running statistics."""
+        plain_steps = not (self.inner_optimizer or self.transform or self.recompute)
+        return self.traits.stackable and plain_steps and inner.is_stackable(self.encoder)
+
+    def change_setting(self, name: str, value: Any) -> None:
+        fixed = {"adapts", "step_sizes", "transform", *["inner_steps"] * (self.step_sizes == "layer")}
+        if name in fixed:
+            raise InputError(f"{name} decides which parameters the learner has. Give it to the constructor.")
+        super().change_setting(name, value)
+
     def build(self, width: int) -> None:
-        trainable = [name for name, value in self.encoder.named_parameters() if value.requires_grad]
-        for pattern in self.adapts:
-            if pattern != "*" and not any(fnmatchcase(name, pattern) for name in trainable):
-                raise InputError(f'adapts="{pattern}" matches none of the trainable parameters: {listed(trainable)}.')
+        weights = {name: each for name, each in self.encoder.named_parameters() if not nn.parameter.is_lazy(each)}
+        trainable = [name for name, each in weights.items() if each.requires_grad]
         self.adapted = [name for name in trainable if any(fnmatchcase(name, pattern) for pattern in self.adapts)]
-        self.shared = nn.Parameter(torch.zeros(width + 1))  # The last entry is the bias.
+        self.has_norms = any(live_norms(self.encoder))
+        self.shared = nn.Parameter(torch.zeros(width + 1))  # The head's first row, whose last entry is the bias.
         if self.head == "scaled":
             self.log_gain = nn.Parameter(torch.zeros(()))
-        self.has_norms = any(live_norms(self.encoder))
-        if self.inner_lr is None:  # An adaptive optimiser's step does not shrink with the gradient.
-            self.inner_lr = self.encoder.inner_lr * (1 if self.inner_optimizer in (None, "sgd", "asgd") else 0.01)
-        self.settings["inner_lr"] = self.inner_lr
-        self.rule: rules.GradientDescent | rules.HigherOptimizer
-        if self.inner_optimizer:
-            self.rule = rules.HigherOptimizer(self.inner_optimizer, {"lr": self.inner_lr} | self.inner_options)
-        else:
-            examples = {"head": self.shared, **self.body()}
-            self.rule = rules.GradientDescent(
-                examples, self.inner_lr, self.inner_steps, self.step_sizes, self.transform, self.recompute
-            )
+        self.rule = LearnedSteps({"head": self.shared} | self.body(), self.inner_steps, self.step_sizes, self.transform)
+        if self.width:  # Only now is the encoder final.
+            vars(self)["inner_lr"] = self.settings["inner_lr"] = self._step_size()
+            for pattern in self.adapts:
+                if pattern != "*" and not any(fnmatchcase(name, pattern) for name in trainable):
+                    raise InputError(
+                        f'adapts="{pattern}" matches none of the trainable parameters: {listed(trainable)}.'
+                    )
 
     def body(self) -> Parameters:
         """The encoder's parameters that adapt, at their starting values."""
         return {f"encoder.{name}": self.encoder.get_parameter(name) for name in self.adapted}
 
-    def trajectory(self, support: Samples, every_step: bool = False) -> Iterator[Parameters]:
-        """The adapted parameters after the last inner step, or after every one."""
+    def trajectory(self, support: Samples) -> Iterator[Parameters]:
+        """The head `[outputs, width + 1]` and the body after each inner step."""
+        start = {"head": self.shared.expand(support.y.shape[1], -1)} | self.body()
         steps = self.inner_steps if self.training else self.test_steps
-        second_order = torch.is_grad_enabled() and not self.first_order
-        loss = SupportLoss(self, support, steps, second_order)
-        parameters = {"head": self.shared.expand(support.y.shape[1], -1), **loss.span.body}
+        features = self._features({}, support.inputs)
+
+        def head_loss(parameters: Parameters) -> Tensor:
+            return self.target.loss(_scores(features, parameters["head"]), support.y)
+
+        def full_loss(parameters: Parameters) -> Tensor:
+            return self.target.loss(_scores(self._features(parameters, support.inputs), parameters["head"]), support.y)
+
+        losses = [full_loss if self.adapted else head_loss] * steps
         if self.head == "prototypes":
-            parameters["head"] = parameters["head"] + _nearest_mean_head(loss.start, support.y)
-        step = self.rule.stepper(parameters, second_order)
-        for number in range(steps):
-            parameters = loss.step(parameters, number) if loss.takes_steps else step(loss, parameters, number)
-            if number == 0 and self.head == "scaled":  # A mean over the outputs gives each that much less of a step.
-                gain = len(parameters["head"]) * self.log_gain.exp()
-                parameters["head"] = self.shared + gain * (parameters["head"] - self.shared)
-            if every_step or number == steps - 1:
-                yield loss.span.widened(parameters)
+            start["head"] = start["head"] + _nearest_mean_head(features, support.y)
+        elif len(start["head"]) > 1 and not self.recompute:
+            # Only the differences between scores count, so a head whose rows are equal gives the body no gradient.
+            losses[0] = head_loss
+        transforms = self.stackable and not convolves_on_a_cpu(self.encoder)
+        return inner.trajectory(
+            losses,
+            start,
+            self._step_size(),
+            first_order=self.first_order,
+            precondition=self._preconditioner(start),
+            grad=torch.func.grad if transforms else partial(inner.autograd, recompute=self.recompute),
+        )
 
     def adapt(self, support: Samples) -> State:
-        (parameters,) = self.trajectory(support)
+        (parameters,) = deque(self.trajectory(support), maxlen=1)
         return self._with_moments(parameters, support)
 
     def score(self, state: State, inputs: Tensor) -> Tensor:
-        return linear(self._features(state, inputs, under("moments.", state)), state["head"])
+        return _scores(self._features(state, inputs, under("moments.", state)), state["head"])
 
     def loss(self, episode: Episode[Any]) -> Tensor:
         if not self.multi_step:
             return super().loss(episode)
         support, query = self.prepare(episode)
-        states = (self._with_moments(parameters, support) for parameters in self.trajectory(support, every_step=True))
+        states = (self._with_moments(parameters, support) for parameters in self.trajectory(support))
         losses = torch.stack([self.target.loss(self.score(state, query.inputs), query.y) for state in states])
-        weights = torch.arange(1, len(losses) + 1).to(losses)
+        weights = torch.arange(1, len(losses) + 1, dtype=losses.dtype, device=losses.device)
         self.logged("last step", losses[-1])
         return weights @ losses / weights.sum()
 
@@ -163,8 +192,32 @@ class MAML(Learner):
             measure_norms(self.encoder, [sample])
         super().fit_prior(cohort)
 
-    def _features(self, parameters: State, inputs: Tensor, moments: State) -> Tensor:
-        return call(self.encoder, under("encoder.", parameters), inputs, moments)
+    def _step_size(self) -> float:
+        if self.inner_lr is not None:
+            return self.inner_lr
+        # An adaptive optimiser's step does not shrink with the gradient.
+        return self.encoder.inner_lr * (1 if self.inner_optimizer in (None, "sgd", "asgd") else 0.01)
+
+    def _preconditioner(self, start: Parameters) -> Callable[[Parameters, Parameters, int], Parameters]:
+        """The function that changes one task's gradients as the options ask."""
+        lr, optimizer = self._step_size(), None
+        if self.inner_optimizer:
+            options, second_order = {"lr": lr, **(self.inner_options or {})}, not self.first_order
+            name = optimizer_name(self.inner_optimizer)
+            optimizer = InnerOptimizer(name, options, start, second_order and torch.is_grad_enabled())
+
+        def precondition(gradients: Parameters, parameters: Parameters, step: int) -> Parameters:
+            if optimizer:
+                gradients = {name: each / (lr or 1) for name, each in optimizer.descent(gradients, parameters).items()}
+            gradients = self.rule(gradients, step)
+            if step == 0 and self.head == "scaled":  # A mean over the outputs gives each that much less of a step.
+                gradients["head"] = gradients["head"] * len(start["head"]) * self.log_gain.exp()
+            return gradients
+
+        return precondition
+
+    def _features(self, parameters: State, inputs: Tensor, moments: State | None = None) -> Tensor:
+        return inner.call(self.encoder, under("encoder.", parameters), inputs, moments)
 
     def _with_moments(self, parameters: Parameters, support: Samples) -> State:
         moments: State = {}
@@ -173,9 +226,16 @@ class MAML(Learner):
         return parameters | prefixed("moments.", moments)
 
 
+def _scores(features: Tensor, head: Tensor) -> Tensor:
+    """The scores `[n, outputs]` of features `[n, d]` under a head `[outputs, d + 1]`, whose last column is the bias."""
+    return nn.functional.linear(features, head[:, :-1], head[:, -1])
+
+
 def _nearest_mean_head(features: Tensor, y: Tensor) -> Tensor:
-    """The linear layer whose scores are a tenth of the negative squared distances to the class means, but for a term
-    that all classes share. At full size they would saturate the softmax, and leave the steps no gradient.
+    """The head that ranks classes by the distance to their means.
+
+    Its scores are a tenth of the negative squared distances, but for a term that all classes share. At full
+    size they would saturate the softmax, and leave the steps no gradient.
     """
     means = class_means(features, y)
     return torch.cat([2 * means, -means.square().sum(dim=1, keepdim=True)], dim=1) / 10

@@ -14,7 +14,7 @@ class MetaSGD(MAML):
     starts from prototypes, since a single step through a shared head would not reach the encoder.
     """
 
-    traits = Traits(keeps_examples=False, deterministic=True, stackable=True)
+    traits = Traits(keeps_examples=False, deterministic=True, stackable=True, builds_early=True)
 
     def __init__(
         self, encoder: EncoderLike = None, *, inner_steps: int = 1, head: str = "prototypes", **options: Any

@@ -4,10 +4,9 @@ from torch import Tensor, nn
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
-from metamed.learners.optimization.inner.derivatives import Parameters, gradients
-from metamed.learners.optimization.inner.functional import call
 from metamed.learners.traits import Traits
 from metamed.nn.functional import class_means, cosines
+from metamed.nn.inner import Parameters, autograd, call
 from metamed.storage import prefixed, under
 from tasksets.common.errors import InputError
 from tasksets.episode import Samples
@@ -15,8 +14,10 @@ from tasksets.episode import Samples
 
 @register("pmf")
 class PMF(Learner):
-    """Pre-train, meta-train, fine-tune (Hu et al., 2022): a pretrained encoder is trained as a prototypical network
-    with cosines. On a new task Adam then tunes all that is trainable, with changed copies of the examples as queries.
+    """Pre-train, meta-train, fine-tune (Hu et al., 2022).
+
+    A pretrained encoder is trained as a prototypical network with cosines. On a new task Adam then tunes all that is
+    trainable, with changed copies of the examples as queries.
 
     Departures: a copy is changed by dropping some of its features, so that cached pictures and other inputs will do;
     the step size is given, not searched for; and there are fewer steps than the paper's 50.
@@ -24,10 +25,10 @@ class PMF(Learner):
     Args:
         inner_steps: Of fine-tuning. Training and its validation take none, as in the paper.
         inner_lr: Their size; by default a tenth of the encoder's in training.
-        dropout: The share of a copy's features that are dropped.
+        dropout: The proportion of a copy's features that are dropped.
     """
 
-    traits = Traits(keeps_examples=False, deterministic=True, stackable=True)
+    traits = Traits(keeps_examples=False, deterministic=True, stackable=True, builds_early=True)
 
     def __init__(
         self, encoder: EncoderLike = None, *, inner_steps: int = 10, inner_lr: float | None = None, dropout: float = 0.5
@@ -57,7 +58,7 @@ class PMF(Learner):
 
         with torch.no_grad():
             for _ in range(self.inner_steps):
-                for name, gradient in gradients(loss, weights, 1.0).items():
+                for name, gradient in autograd(loss)(weights).items():
                     weights[name].grad = gradient
                 optimizer.step()
         optimizer.zero_grad()

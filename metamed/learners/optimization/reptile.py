@@ -1,3 +1,4 @@
+from collections import deque
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ class Reptile(MAML):
     the head starts from the class means unless it is `"shared"`, which takes many times as long to train.
     """
 
-    traits = Traits(keeps_examples=False, deterministic=True, stackable=True)
+    traits = Traits(keeps_examples=False, deterministic=True, stackable=True, builds_early=True)
 
     def __init__(
         self, encoder: EncoderLike = None, *, inner_steps: int = 3, head: str = "prototypes", **options: Any
@@ -35,7 +36,7 @@ class Reptile(MAML):
         support, query = self.prepare(episode)
         examples = Samples(self.encoder.join(support.inputs, query.inputs), torch.cat([support.y, query.y]))
         with torch.no_grad():
-            (end,) = self.trajectory(examples)
+            (end,) = deque(self.trajectory(examples), maxlen=1)
         end["head"] = end["head"].mean(dim=0)
         start = {"head": self.shared, **self.body()}
         return torch.stack([(start[name] - end[name]).square().sum() for name in start]).sum() / 2

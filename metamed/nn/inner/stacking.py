@@ -4,6 +4,8 @@ from typing import TypeVar
 
 from torch import nn
 
+from metamed.nn.frozen import Frozen, outside_frozen
+
 M = TypeVar("M", bound=type[nn.Module])
 
 _STACKABLE: set[type[nn.Module]] = {
@@ -22,3 +24,20 @@ def stackable(module_class: M) -> M:
     """
     _STACKABLE.add(module_class)
     return module_class
+
+
+def convolves_on_a_cpu(module: nn.Module) -> bool:
+    """Whether it has convolutions on a CPU, where `torch.func` only makes them slower."""
+    return any(isinstance(part, nn.Conv1d | nn.Conv2d) and part.weight.is_cpu for part in outside_frozen(module))
+
+
+def is_stackable(module: nn.Module) -> bool:
+    """Whether it is made only of torch's common layers and of classes that are declared `stackable`, without hooks.
+
+    Batch norms count, since under `call` they keep no running statistics.
+    """
+    if isinstance(module, Frozen):
+        return True
+    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks
+    is_altered = any(hooks) or "forward" in vars(module)
+    return type(module) in _STACKABLE and not is_altered and all(map(is_stackable, module.children()))

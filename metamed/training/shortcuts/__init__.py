@@ -1,1 +1,0 @@
-"""Quicker ways to differentiate several episodes."""
