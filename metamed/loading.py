@@ -1,5 +1,6 @@
 """Opening a model file."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, TypeVar, overload
 
@@ -76,7 +77,11 @@ def _modules_among(given: dict[str, Any], file: ModelFile) -> dict[str, Any]:
         value = describe(given[name])
         if name in changeable:
             tree["settings"][name] = value
-        elif value is not None and value not in (part for _, part in parts):  # One that it has already is no change.
+        elif value is None or value in (part for _, part in parts):
+            continue  # What the file has already is no change.
+        elif name != "encoder" and isinstance(given[name], torch.nn.Module):
+            warnings.warn(f"{name}= is not used, since the file needs no such module.", stacklevel=3)
+        else:
             choices = listed(sorted(needed | changeable)) or "none"
             raise InputError(f"{name}= cannot be given to this {file.kind}. The settings that can be are: {choices}.")
     return {name: clone(each) if isinstance(each, torch.nn.Module) else each for name, each in given.items()}

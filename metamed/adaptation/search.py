@@ -11,7 +11,6 @@ from tqdm.auto import tqdm
 
 from metamed.adaptation.embedder import embedder
 from metamed.adaptation.predictor import Predictor
-from metamed.analysis.decisions import patients_of
 from metamed.core import distributed
 from metamed.encoders.base import Encoder
 from metamed.encoders.choice import EncoderLike
@@ -62,7 +61,8 @@ def search(
     if top is not None and (not isinstance(top, int | np.integer) or top < 1):
         raise InputError(f"top={top} must be a whole number, at least 1.")
     wanted, unwanted = _sides(examples, like)
-    patients = patients_of(archive)[0] if per_patient else np.arange(len(archive))
+    if per_patient and not archive.reading.patients_known:
+        raise InputError("per_patient needs each input's patient. Read the archive with patient=, or leave it out.")
     sample = archive.take(np.random.default_rng(seed).permutation(len(archive))[:_SAMPLE])
     with distributed.together():
         learner = embedder(learner, sample, encoder, window, device, seed)
@@ -77,7 +77,8 @@ def search(
         scores = torch.cat([each["scores"] for each in distributed.exchange({"scores": scores})])
     order = np.argsort(-scores.numpy(), kind="stable")
     _check_units(learner.encoder, wanted, unwanted, archive.take(order[:_BEST]))
-    order = order[~pd.Series(patients[order]).duplicated()]
+    if per_patient:
+        order = order[~archive.column("patient").iloc[order].duplicated().to_numpy()]
     return pd.DataFrame({"row": order[:top], "score": scores.double().numpy()[order[:top]]})
 
 
