@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,10 +11,10 @@ from torch import Tensor
 from metamed.adaptation.adapt import adapt
 from metamed.adaptation.predictors import Predictor, adapted
 from metamed.evaluation.baselines import TrialInputs
-from metamed.evaluation.methods import repeatable
 from metamed.evaluation.trials import Answers, Trial
 from metamed.learners.base import Learner
 from metamed.learners.choice import on_vectors
+from metamed.scorers.base import repeatable
 from metamed.scorers.options import AdaptOptions
 from metamed.scorers.support import Example, Support
 from tasksets.cohort import Cohort
@@ -86,7 +87,7 @@ class EmbeddedTrials:
         )
 
 
-def answers_of(predictor: Predictor, prepared: Tensor, calibrated: bool) -> Answers:
+def answers_of(predictor: Any, prepared: Tensor, calibrated: bool) -> Answers:
     """The predictor's probabilities for prepared inputs. Only `calibrated` ones cost further adaptations."""
     scores = predictor.scorer(prepared)
     probabilities = predictor.probabilities(scores) if calibrated else scores.cpu().double().softmax(dim=1)

@@ -23,7 +23,7 @@ def measurable(cohort: Cohort) -> Cohort:
     return labelled
 
 
-def refuse_seen(fingerprints: Fingerprints, cohort: Cohort, name: str) -> list[str]:
+def refuse_seen(fingerprints: Fingerprints, cohort: Cohort, name: str, has_companion: bool = False) -> list[str]:
     """Refuse a cohort that a model has seen. Returns a note for the report if that cannot be ruled out."""
     if shared := fingerprints.shared(cohort):
         what, count = next(iter(shared.items()))
@@ -44,5 +44,5 @@ def refuse_seen(fingerprints: Fingerprints, cohort: Cohort, name: str) -> list[s
     if fingerprints.complete:
         return []
     doubt = "Only a large overlap could be ruled out." if fingerprints.summaries else "That could not be checked."
-    which = f'"{name}" was made from a model that' if len(fingerprints.hashes) else f'"{name}"'
+    which = f'"{name}" was made from a model that' if has_companion or len(fingerprints.hashes) else f'"{name}"'
     return [f"{which} was opened without its companion file, so it may have seen some of these patients. {doubt}"]

@@ -1,7 +1,7 @@
 """The learners and estimators that an evaluation compares: building, training and describing them."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -114,11 +114,6 @@ class Methods:
             name: [{"method": type(each).__name__, "settings": repr(each), "kept": kept} for each in seeds]
             for name, seeds in self.estimators.items()
         }
-
-
-def repeatable(learner: Learner, seed: int) -> AbstractContextManager[None]:
-    """Seeds the global generators for a while, unless the learner declares that it draws nothing from them."""
-    return nullcontext() if learner.traits.deterministic else seeded(seed)
 
 
 def described(learner: Learner) -> dict[str, Any]:

@@ -6,18 +6,24 @@ import numpy as np
 import pandas as pd
 
 from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.predictors import ProbabilityPredictor, ScoringPredictor
 from metamed.adaptation.spelling import respelled
+from metamed.analysis.summary import of_predictor
 from metamed.evaluation.guards import refuse_seen
-from metamed.evaluation.methods import Methods, described, repeatable
+from metamed.evaluation.methods import Methods, described
 from metamed.evaluation.report.metrics import Row
 from metamed.evaluation.report.report import Report, ValidationReport
 from metamed.evaluation.report.validation import Validation
 from metamed.evaluation.tasks.base import Shown, Task
 from metamed.evaluation.trials import Answers, Trial, answered
+from metamed.scorers.base import repeatable
+from metamed.storage.companion import Companion
 from metamed.targets import TARGETS
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.splits import fold_numbers
 from tasksets.labels import LABEL_TYPES
+
+_NO_CHECKSUM = "It was not loaded from a file, so it has no checksum."
 
 
 def of_predictors(task: Task, predictors: dict[str, Predictor]) -> Report:
@@ -27,18 +33,30 @@ def of_predictors(task: Task, predictors: dict[str, Predictor]) -> Report:
             raise InputError(f'"{name}" needs labels of the type "{predictor.label_type}". Read them with label_type=.')
         task.respell(predictor.classes, predictor.options.rename)
     for name, predictor in predictors.items():
-        task.notes += refuse_seen(predictor.fingerprints, task.cohort, name) + _lacking(task, name, predictor)
+        task.notes += refuse_seen(predictor.fingerprints, task.cohort, name, predictor.companion is Companion.PRESENT)
+        task.notes += _lacking(task, name, predictor)
     weights, cohort, shown = task.real_weights(), task.cohort, []
     trial = Trial(0, np.empty(0, np.intp), np.arange(len(cohort)), calibrated=task.request.calibration)
     for name, predictor in predictors.items():
-        own = predictor.target.matched(cohort, predictor.classes, predictor.scorer.label_statistics, task.notes)
+        own = predictor.matched(cohort, task.notes)
         with repeatable(predictor.learner, task.request.seed):
-            trial.add(name, task.answers(predictor, own, trial))
+            flagged = predictor.unusual(own) if isinstance(predictor, ScoringPredictor) else None
+            trial.add(name, task.answers(predictor, own, trial)._replace(flagged=flagged))
         shown += [(predictor, own.take([row])) for row in trial.query[: task.request.overlays]]
-    trial.shots = min(min(each.shots.values()) for each in predictors.values())
     task.title, task.settings["threshold"] = "Validation", task.request.threshold
-    learners = {name: [_described(each, task.request.threshold)] for name, each in predictors.items()}
-    return _report(task, trial, weights, learners, shown)
+    learners = {name: [_described(each, task)] for name, each in predictors.items()}
+    report = _report(task, trial, weights, learners, shown)
+    shots = {name: min(each.shots.values()) for name, each in predictors.items()}
+    for row in (
+        *report.figures,
+        *report.episodes,
+        *report.confusion,
+        *report.reliability,
+        *report.curves,
+        *report.cases,
+    ):
+        row["shots"] = shots[row["learner"]]  # They answered one trial, but each had examples of its own.
+    return report
 
 
 def folds_of(task: Task, count: int) -> list[Trial]:
@@ -84,8 +102,7 @@ def _joined(folds: tuple[Answers, ...], absent: float) -> Answers:
     values = np.concatenate([each.aligned(each.values, outputs, absent) for each in folds])
     called = [each.aligned(each.called, outputs) for each in folds if each.called is not None]
     sets = [each.aligned(each.sets, outputs) for each in folds if each.sets is not None]
-    flags = [each.flagged for each in folds if each.flagged is not None]
-    marks = (np.concatenate(each) if each else None for each in (called, sets, flags))
+    marks = (np.concatenate(each) if each else None for each in (called, sets))
     return Answers(outputs, values, folds[0].calibrated, *marks)
 
 
@@ -104,17 +121,19 @@ def _lacking(task: Task, name: str, predictor: Predictor) -> list[str]:
     return [f'"{name}" cannot answer with {listed(lacking)}, so it misses {counted(count, "case")} of the cohort.']
 
 
-def _described(predictor: Predictor, threshold: dict[str, float]) -> Row:
+def _described(predictor: Predictor, task: Task) -> Row:
     """What a report says of a predictor. `kept` names its purpose, its rule and its file."""
-    thresholds = predictor.thresholds(None, threshold or None)
-    rules = [f"It answers {name} from a probability of {value:.3g}." for name, value in thresholds.items()]
-    learner = described(predictor.learner)
-    sentences = [
-        f"{predictor.purpose.rstrip('.') or 'No purpose was stated'}.",
-        f"It is {learner['method']}, adapted to {counted(sum(predictor.shots.values()), 'example')}.",
-        *rules,
-    ]
-    about = {"purpose": predictor.purpose, "thresholds": thresholds, "examples": predictor.shots}
-    return (
-        learner | about | {"assumed prevalence": predictor.prevalence, "kept": " ".join(sentences), "untrained": False}
-    )
+    about = described(predictor.learner) | {"untrained": False, "examples": predictor.shots}
+    about |= {"purpose": predictor.purpose, "checksum": predictor.checksum}
+    summary = of_predictor(type(predictor.target), task.cohort.kind, predictor.shots, about)
+    sentences = [summary["Purpose"], f"It is {about['method']}, and its examples were: {summary['Examples']}."]
+    if isinstance(predictor, ProbabilityPredictor):
+        about |= {
+            "thresholds": predictor.thresholds(threshold=task.request.threshold),
+            "assumed prevalence": predictor.prevalence,
+        }
+        sentences += [f'It answers "{name}" from a probability of {p:.3g}.' for name, p in about["thresholds"].items()]
+        if len(set(predictor.prevalence.values())) == 1:
+            sentences.append("Its probabilities assume even odds, and no real prevalence.")
+    sentences.append(f"Its file's SHA-256 is {predictor.checksum}." if predictor.checksum else _NO_CHECKSUM)
+    return about | {"kept": " ".join(sentences)}

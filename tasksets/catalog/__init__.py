@@ -2,13 +2,14 @@
 
 import textwrap
 
-from tasksets.catalog import ham10000, hpoa, medmnist, omniglot, phenopackets
+from tasksets.catalog import ham10000, hpoa, medimeta, medmnist, omniglot, phenopackets
 from tasksets.catalog.entry import Entry
 
 __all__ = ["CATALOG", "Entry", "listing"]
 
 CATALOG = {
-    entry.name: entry for entry in (ham10000.ENTRY, phenopackets.ENTRY, hpoa.ENTRY, omniglot.ENTRY, *medmnist.ENTRIES)
+    entry.name: entry
+    for entry in (ham10000.ENTRY, phenopackets.ENTRY, hpoa.ENTRY, omniglot.ENTRY, medimeta.ENTRY, *medmnist.ENTRIES)
 }
 
 

@@ -119,6 +119,24 @@ def test_ham10000_from_the_publisher_s_layout(tmp_path):
     assert table[["label", "patient", "site", "path"]].iloc[0].tolist() == expected
 
 
+@pytest.mark.parametrize(("task", "labels"), [(None, ["drusen", "normal"]), ("signs", ["fluid|scar", "scar"])])
+def test_medimeta_from_the_publisher_s_layout(tmp_path, task, labels):
+    pictures(tmp_path, "images/000000.tiff", "images/000001.tiff")
+    tasks = "- {task_name: disease, labels: {0: normal, 1: drusen}}\n- {task_name: signs, labels: {0: fluid, 1: scar}}"
+    write(tmp_path / "info.yaml", f"id: oct\ntasks:\n{tasks}\n")
+    rows = "images/000000.tiff,1,a/1.jpg,train,p7\nimages/000001.tiff,0,a/2.jpg,test,p8\n"
+    write(tmp_path / "annotations.csv", f"filepath,tasks/disease,original_filepath,original_split,patient_id\n{rows}")
+    (tmp_path / "task_labels").mkdir()
+    np.save(tmp_path / "task_labels/disease.npy", [1, 0])
+    np.save(tmp_path / "task_labels/signs.npy", [[1, 1], [0, 1]])
+    table = Cohort.read("medimeta", files=tmp_path, label=task).table
+    assert (table.label.tolist(), table.patient.tolist()) == (labels, ["p7", "p8"])
+    with pytest.raises(InputError, match='"signs"'):
+        Cohort.read("medimeta", files=tmp_path, label="sign")
+    with pytest.raises(InputError, match=r"info\.yaml"):
+        Cohort.read("medimeta", files=tmp_path / "images")
+
+
 def test_phenopackets_from_the_publisher_s_layout(tmp_path):
     write(tmp_path / "hp.obo", OBO)
     for number in range(30):

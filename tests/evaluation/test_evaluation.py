@@ -196,8 +196,9 @@ def test_a_learner_that_reads_vectors_has_each_input_embedded_once():
 
 
 def test_a_deterministic_learner_leaves_the_global_generators_alone(monkeypatch):
-    monkeypatch.setattr("metamed.evaluation.methods.seeded", None)
-    assert mm.evaluate(blobs(3), mm.ProtoNet(mlp()).fit(blobs(seed=1, prefix="d")), count=2).figures
+    learner, seeds = mm.ProtoNet(mlp()).fit(blobs(seed=1, prefix="d")), []
+    monkeypatch.setattr(np.random, "seed", seeds.append)
+    assert mm.evaluate(blobs(3), learner, count=2).figures and not seeds
 
 
 def test_the_note_on_a_companion_names_the_model_that_lacked_it(tmp_path):

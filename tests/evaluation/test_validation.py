@@ -1,5 +1,6 @@
 """A validation report equals scikit-learn's figures on the same predictions."""
 
+import hashlib
 import json
 
 import numpy as np
@@ -25,9 +26,10 @@ def site():
     return mm.adapt(support), rest.take((rest.table.label != "c0") | (rest.table.index < 75))
 
 
-@pytest.mark.parametrize("threshold", [None, {"c1": 0.2}])
-def test_every_figure_is_of_the_rule_that_predict_follows(site, threshold):
+@pytest.mark.parametrize(("threshold", "kept"), [(None, None), ({"c1": 0.2}, None), (None, {"c0": 0.9})])
+def test_every_figure_is_of_the_rule_that_predict_follows(site, threshold, kept):
     predictor, tested = site
+    predictor = predictor.calibrated(blobs(3, 20, noise=2, seed=1), sensitivity=kept) if kept else predictor
     truth, guesses = tested.table.label.to_numpy(str), np.array(predictor.predict(tested, threshold=threshold))
     report = mm.evaluate(tested, predictor, threshold=threshold)
     found = values(report).value
@@ -164,6 +166,7 @@ def test_a_report_is_saved_as_pictures_and_shown_in_a_notebook(tmp_path):
     assert all(f"c1: {name}" in (tmp_path / "r.svg").read_text() for name in ("ROC", "calibration", "decision curve"))
     shown = report._repr_html_()
     assert "Finds &lt;c1&gt;" in shown and "Other thresholds" in shown and "<html" not in shown
+    assert hashlib.sha256((tmp_path / "p").read_bytes()).hexdigest() in shown
     report.save(tmp_path / "r.json")
     assert json.loads((tmp_path / "r.json").read_text())["curves"] == report.curves
     with pytest.raises(mm.InputError, match="curves"):

@@ -166,14 +166,10 @@ def predictive_values(sensitivity: Interval, specificity: Interval, prevalence: 
     They rise with both rates, so the rates' bounds give their bounds, which are a little wide.
     """
     hits, passes = np.array(sensitivity), np.array(specificity)
-    positive = percent_of(hits * prevalence, (100 - passes) * (1 - prevalence))
-    negative = percent_of(passes * (1 - prevalence), (100 - hits) * prevalence)
+    true = np.array([hits * prevalence, passes * (1 - prevalence)])
+    false = np.array([(100 - passes) * (1 - prevalence), (100 - hits) * prevalence])
+    positive, negative = 100 * true / (true + false).clip(1e-12)
     return {PPV: Interval(*positive), NPV: Interval(*negative)}
-
-
-def percent_of(part: Floats, rest: Floats) -> Floats:
-    """`part` as a percentage of both together, and 0 where there is neither."""
-    return 100 * part / (part + rest).clip(1e-12)
 
 
 def placements(values: Floats, own: NDArray[np.bool_]) -> Floats:

@@ -71,7 +71,7 @@ def table(parts: Sequence[pd.DataFrame], caption: str) -> str:
     # Without the braces, a "[" or "*" that starts a name would belong to the line break before it.
     body = [["{}" + escaped(name), *(grid.get((name, *at), "") for at in places)] for name in cells.learner.unique()]
     return _TABLE % {
-        "caption": escaped(caption) + _UNTRAINED * bool(untrained.any()),
+        "caption": re.sub('"(.*?)"', r"``\1''", escaped(caption)) + _UNTRAINED * bool(untrained.any()),
         "columns": "r" * len(places),
         "header": _lines(header),
         "body": _lines(body),

@@ -93,7 +93,7 @@ def volumes(cases: pd.DataFrame, organ: str) -> Panel:
         Line(str(name), rows["true volume"], rows["predicted volume"], "o") for name, rows in cases.groupby("learner")
     ]
     equal = [0, cases["true volume"].max()]
-    axes = {"title": f"Organ {organ}", "xlabel": "True volume", "ylabel": "Predicted volume"}
+    axes = {"title": f"Organ: {organ}", "xlabel": "True volume", "ylabel": "Predicted volume"}
     return Panel([Line("", equal, equal, "--"), *lines], axes)
 
 

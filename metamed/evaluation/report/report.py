@@ -179,6 +179,9 @@ class Report:
         for heading, _, cells in self.tables():
             if self.wording.output not in cells.index.names or len(self.data["classes"]) <= _MOST_CLASSES_SHOWN:
                 parts.append(f"{heading}:\n{cells.reset_index(allow_duplicates=True).to_string(index=False)}")
+        if self.cases:
+            worst = pd.DataFrame(self.cases).groupby(self.keys, sort=False).head(3)
+            parts.append(f"The largest errors of volume:\n{worst.round(1).to_string(index=False)}")
         kept = [f"{name}: {each['kept']}" for name, seeds in self.learners.items() for each in seeds]
         return "\n\n".join([*parts, "\n".join([*kept, *self.notes])])
 
@@ -212,7 +215,7 @@ class Report:
     def _text(self, figure: Any) -> str:
         """Such as "71.2 (66.0 to 75.9)"."""
         digits = "+" * (figure.metric in self._gains) + metrics.DIGITS.get(figure.metric, self.wording.digits)
-        if figure.low == figure.high and float(figure.value).is_integer():
+        if figure.low == figure.high and float(figure.value).is_integer() and figure.metric not in metrics.DIGITS:
             return f"{figure.value:,.0f}"
         return f"{figure.value:{digits}} ({figure.low:{digits}} to {figure.high:{digits}})"
 

@@ -15,7 +15,7 @@ from metamed.analysis.review import wilson
 from metamed.evaluation.report import metrics
 from metamed.evaluation.report.base import Figures
 from metamed.evaluation.report.figures import MOST_CLASSES, reliability_bins
-from metamed.evaluation.report.intervals import Floats, Interval, Statistic, percent_of, placements, predictive_values
+from metamed.evaluation.report.intervals import Floats, Interval, Statistic, placements, predictive_values
 from metamed.evaluation.report.metrics import NPV, PPV, SENSITIVITY, SPECIFICITY, Row
 from metamed.evaluation.trials import Answers
 
@@ -172,13 +172,14 @@ class Validation(Figures):
         alarms, hits, cuts = sk.roc_curve(cases, risks, sample_weight=self.weights, drop_intermediate=False)
         precision, recall, _ = sk.precision_recall_curve(cases, risks, sample_weight=self.weights)
         reached = np.searchsorted(-cuts, -_THRESHOLDS, side="right") - 1  # The lowest risk that is still positive.
-        true, false = prevalence * hits[reached], (1 - prevalence) * alarms[reached]
+        true, false = pd.Series(prevalence * hits[reached]), pd.Series((1 - prevalence) * alarms[reached])
+        missed, passed = prevalence - true, 1 - prevalence - false
         odds = _THRESHOLDS / (1 - _THRESHOLDS)
         by_threshold = {
             SENSITIVITY: 100 * hits[reached],
             SPECIFICITY: 100 * (1 - alarms[reached]),
-            PPV: percent_of(true, false),
-            NPV: percent_of(1 - prevalence - false, prevalence - true),
+            PPV: 100 * true / (true + false),
+            NPV: 100 * passed / (passed + missed),
             "net benefit": 100 * (true - false * odds),
             "net benefit of treating all": 100 * (prevalence - (1 - prevalence) * odds),
         }
@@ -187,7 +188,9 @@ class Validation(Figures):
             "roc": _points(alarms, hits),
             "precision_recall": _points(recall, precision),
             "calibration": reliability_bins(risks, cases, self.weights),
-            "thresholds": pd.DataFrame({"threshold": _THRESHOLDS} | by_threshold).to_dict("records"),
+            "thresholds": pd.DataFrame({"threshold": _THRESHOLDS} | by_threshold)
+            .replace({np.nan: None})
+            .to_dict("records"),
         }
 
 

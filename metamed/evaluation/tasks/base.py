@@ -9,14 +9,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from metamed.adaptation.adapt import adapt
 from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.predictors import ProbabilityPredictor
 from metamed.adaptation.spelling import respelled
 from metamed.core.randomness import seeded
 from metamed.evaluation.baselines import LOGISTIC, NEAREST, ON_LEARNED, TrialInputs
 from metamed.evaluation.guards import measurable
-from metamed.evaluation.methods import Methods, repeatable
+from metamed.evaluation.methods import Methods
 from metamed.evaluation.report.base import Breakdowns, Figures
 from metamed.evaluation.report.intervals import Floats
 from metamed.evaluation.report.measures import Measures, Parts
@@ -26,6 +28,7 @@ from metamed.evaluation.report.subgroups import group_columns
 from metamed.evaluation.request import Request
 from metamed.evaluation.trials import Answers, Trial, answered
 from metamed.learners.base import Learner
+from metamed.scorers.base import repeatable
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.labels import LABEL_TYPES
@@ -109,7 +112,7 @@ class Task(ABC):
                 predictors.append(predictor := self.adapted(learner, trial))
                 answers = self.answers(predictor, self.cohort.take(trial.query), trial)
             yield name, answers
-        yield from self.others_answers(methods, TrialInputs(self.cohort, trial, predictors[0].learner), answers.classes)
+        yield from self.others_answers(methods, TrialInputs(self.cohort, trial, predictors[0].learner))
 
     def adapted(self, learner: Learner, trial: Trial) -> Predictor:
         support, keep_known = self.support_of(trial), bool(learner.known) and learner.target.keeps_known
@@ -119,18 +122,18 @@ class Task(ABC):
         return self.cohort.take(trial.support)
 
     @abstractmethod
-    def answers(self, predictor: Predictor, queries: Cohort, trial: Trial) -> Answers:
-        """The predictor's answers to the trial's queries."""
+    def answers(self, predictor: Any, queries: Cohort, trial: Trial) -> Answers:
+        """The answers of a predictor, which is of the class for such labels, to the trial's queries."""
 
     @abstractmethod
-    def baselines(self, inputs: TrialInputs, outputs: list[str]) -> Named:
-        """The answers of plain methods. `outputs` are those that the learners answered with."""
+    def baselines(self, inputs: TrialInputs) -> Named:
+        """The answers of plain methods."""
 
     def estimated(self, estimator: Any, examples: np.ndarray, support: Cohort, queries: np.ndarray) -> Answers:
         """The answers of a scikit-learn estimator, from the vectors `[n, d]` of both sides."""
         raise InputError(f"A scikit-learn estimator cannot take this test ({self.title.lower()}). Leave it out.")
 
-    def others_answers(self, methods: Methods, inputs: TrialInputs, outputs: list[str]) -> Named:
+    def others_answers(self, methods: Methods, inputs: TrialInputs) -> Named:
         """The answers of the estimators, which get the first learner's vectors, and of the baselines."""
         for name, seeds in methods.estimators.items():
             examples, queries = inputs.learned
@@ -147,7 +150,7 @@ class Task(ABC):
                     ) from error
                 yield name, answers
         if self.request.baselines:
-            yield from self.baselines(inputs, outputs)
+            yield from self.baselines(inputs)
 
     def respell(self, known: Sequence[str], rename: Mapping[str, str]) -> None:
         """Have the cohort's classes or findings spelled as the known ones are."""
@@ -179,10 +182,11 @@ class Task(ABC):
         """Note which of the trials' methods are baselines, and what those got. Returns what overlays could show."""
         others = [name for name in trials[0].answers if name not in methods.learners]
         self.breakdowns = replace(self.breakdowns, baselines=others)
-        if ON_LEARNED in others:
-            plain = next(name for name in others if name.startswith(LOGISTIC)).removeprefix(LOGISTIC)
+        if ON_LEARNED in others and len(methods.learners) > 1:
             self.notes.append(f'The learner\'s vectors are those of "{methods.each[0][0]}".')
-            self.notes += [f"The nearest mean got {plain}."] * (NEAREST in others)
+        if NEAREST in others:
+            plain = next(name for name in others if name.startswith(LOGISTIC)).removeprefix(LOGISTIC)
+            self.notes.append(f"The nearest mean got {plain}.")
         return ((self.adapted(methods.first, trial), self.cohort.take(trial.query[:1])) for trial in reversed(trials))
 
     def compared(self, trials: list[Trial], methods: Methods) -> Report:
@@ -220,6 +224,13 @@ class Task(ABC):
         settings = {name: value for name, value in self.settings.items() if value not in ({}, [])}
         about = self.protocol, learners, _counts(self.cohort), settings, list(dict.fromkeys(self.notes))
         return kind(self.title, rows, *about, episodes, self.wording, overlays=self.overlays(shown), **diagnostics)
+
+
+def decided(predictor: ProbabilityPredictor, scores: Tensor, threshold: Mapping[str, float]) -> Answers:
+    """The probabilities for these scores, and what `predict` calls them. NaN scores get no answer."""
+    probabilities = predictor.probabilities(scores.nan_to_num())
+    called = predictor.decided(probabilities, predictor.thresholds(threshold=threshold)) & ~scores.isnan()
+    return Answers(predictor.classes, probabilities.numpy(), True, called.numpy())
 
 
 def _counts(cohort: Cohort) -> dict[str, Any]:

@@ -6,9 +6,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import torch
+from sklearn.preprocessing import MultiLabelBinarizer
 
 from metamed.adaptation.adapt import adapt
 from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.predictors import ClassPredictor
 from metamed.evaluation import baselines, estimators
 from metamed.evaluation.baselines import TrialInputs
 from metamed.evaluation.embedded import EmbeddedTrials
@@ -18,13 +22,13 @@ from metamed.evaluation.report.figures import ClassFigures
 from metamed.evaluation.report.intervals import Floats
 from metamed.evaluation.report.metrics import ACCURACY, AUROC, COVERAGE, NPV, PPV, SENSITIVITY, SPECIFICITY, Wording
 from metamed.evaluation.request import Request
-from metamed.evaluation.tasks.base import Named, Task
+from metamed.evaluation.tasks.base import Named, Task, decided
 from metamed.evaluation.trials import Answers, Trial, answered
 from metamed.learners.base import Learner
 from metamed.targets.weights import shares_of
-from metamed.training.validation import split_patients
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
+from tasksets.common.splits import split_share
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.choice import usual_within
 from tasksets.samplers.classes import ClassEpisodes
@@ -88,11 +92,11 @@ class NewClasses(Task):
         def ask(trial: Trial) -> Named:
             yield from ((name, each.answers(trial)) for name, each in embedded)
             if methods.estimators or self.request.baselines:
-                yield from self.others_answers(methods, embedded[0][1].inputs(trial), [])
+                yield from self.others_answers(methods, embedded[0][1].inputs(trial))
 
         return answered(trials, ask)
 
-    def baselines(self, inputs: TrialInputs, outputs: list[str]) -> Named:
+    def baselines(self, inputs: TrialInputs) -> Named:
         yield baselines.NEAREST, baselines.nearest_mean(inputs)
         yield from inputs.logistic_regressions(self.estimated).items()
         if len(set(self.sites) - {""}) > 1:
@@ -120,11 +124,11 @@ class NewClasses(Task):
         keep_known = self.request.keep_known or (None if all_known else False)
         return adapt(support, learner, keep_known=keep_known, new_classes=support.classes, seed=trial.seed)
 
-    def answers(self, predictor: Predictor, queries: Cohort, trial: Trial) -> Answers:
-        classes, chosen = predictor.classes, predictor.predict(queries, threshold=self.request.threshold)
-        called = np.array(chosen, object)[:, None] == np.array(classes, object)
-        sets = np.array([np.isin(classes, each) for each in predictor.predict_set(queries, COVERAGE)])
-        return Answers(classes, predictor.predict_proba(queries), True, called, sets, predictor.unusual(queries))
+    def answers(self, predictor: ClassPredictor, queries: Cohort, trial: Trial) -> Answers:
+        scores = torch.cat([part.scores for part in predictor.in_parts(predictor.read(queries))])
+        sets = predictor.sets(scores, COVERAGE, predictor.thresholds(threshold=self.request.threshold))
+        marks = MultiLabelBinarizer(classes=predictor.classes, sparse_output=True).fit_transform(sets)
+        return decided(predictor, scores, self.request.threshold)._replace(sets=marks.astype(bool).toarray())
 
     def estimated(self, estimator: Any, examples: np.ndarray, support: Cohort, queries: np.ndarray) -> Answers:
         return estimators.classified(estimator, examples, support.column("label").to_numpy(str), queries)
@@ -158,7 +162,9 @@ class AddedClasses(NewClasses):
         self.request = replace(self.request, baselines=False)  # None of them knows classes from training.
         self.respell(methods.known_to_any, {})
         if train_on is not None and not methods.trained:
-            train_on, tested = split_patients(train_on.labelled(), 0.25, np.random.default_rng(self.request.seed))
+            known = train_on.labelled()
+            classes = pd.factorize(known.column("label"))[0]
+            train_on, tested = map(known.take, split_share(known.units, 0.25, self.request.seed, classes, fewest=2))
             self.cohort = self.cohort.followed_by(tested)
         return super().plan(methods, train_on)
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.predictors import FindingPredictor
 from metamed.evaluation import estimators
 from metamed.evaluation.baselines import TrialInputs
 from metamed.evaluation.report.intervals import placements
 from metamed.evaluation.report.measures import Parts
 from metamed.evaluation.report.metrics import ACCURACY, AUROC, SENSITIVITY, SPECIFICITY, Wording
-from metamed.evaluation.tasks.base import Named, Task
+from metamed.evaluation.tasks.base import Named, Task, decided
 from metamed.evaluation.trials import Answers, Trial
 from tasksets.cohort import Cohort
 from tasksets.labels.findings import label_of, multi_hot
@@ -35,15 +35,13 @@ class FindingsTask(Task):
         findings, y = _learnable(support)
         return support.with_column("label", [label_of(np.compress(row, findings)) for row in y])
 
-    def answers(self, predictor: Predictor, queries: Cohort, trial: Trial) -> Answers:
+    def answers(self, predictor: FindingPredictor, queries: Cohort, trial: Trial) -> Answers:
         # An episode measures the findings of its examples, and not those that the learner knows besides.
         findings = list(self.support_of(trial).classes) or predictor.classes
-        whole = Answers(predictor.classes, predictor.predict_proba(queries))
-        chosen = predictor.predict(queries, threshold=self.request.threshold)
-        called = np.array([np.isin(findings, each or []) for each in chosen])
-        return Answers(findings, whole.aligned(whole.values, findings), called=called)
+        every = decided(predictor, predictor.scores(queries), self.request.threshold)
+        return Answers(findings, every.aligned(every.values, findings), called=every.aligned(every.decisions, findings))
 
-    def baselines(self, inputs: TrialInputs, outputs: list[str]) -> Named:
+    def baselines(self, inputs: TrialInputs) -> Named:
         yield from inputs.logistic_regressions(self.estimated).items()
 
     def estimated(self, estimator: Any, examples: np.ndarray, support: Cohort, queries: np.ndarray) -> Answers:

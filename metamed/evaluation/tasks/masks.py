@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.predictors import MaskPredictor
 from metamed.evaluation import baselines
 from metamed.evaluation.baselines import TrialInputs
 from metamed.evaluation.report.base import Figures
@@ -15,6 +15,7 @@ from metamed.evaluation.tasks import overlap
 from metamed.evaluation.tasks.base import Named, Shown, Task
 from metamed.evaluation.trials import Answers, Trial
 from tasksets.cohort import Cohort
+from tasksets.scans.masks import organs_in
 
 _METRICS = [DICE, DISTANCE, HD95, VOLUME_ERROR]
 
@@ -35,13 +36,13 @@ class SegmentationTask(Task):
         "diagonal. The error of volume is how far the predicted volume is from the true one, either way.",
     )
 
-    def answers(self, predictor: Predictor, queries: Cohort, trial: Trial) -> Answers:
-        masks = (predictor.predict(queries.take([row]))[0] for row in range(len(queries)))
-        return overlap.measured(queries, masks, predictor.classes)
+    def answers(self, predictor: MaskPredictor, queries: Cohort, trial: Trial) -> Answers:
+        return overlap.measured(queries, predictor.outlines(queries), predictor.organs)
 
-    def baselines(self, inputs: TrialInputs, outputs: list[str]) -> Named:
+    def baselines(self, inputs: TrialInputs) -> Named:
+        organs = {number: name or str(number) for number, name in organs_in(inputs.support.table).items()}
         copies = overlap.copied(inputs.support, inputs.queries)
-        yield baselines.COPIED, overlap.measured(inputs.queries, copies, outputs)
+        yield baselines.COPIED, overlap.measured(inputs.queries, copies, organs)
 
     def measure(self, answers: Answers, labels: np.ndarray) -> Parts:
         found = dict(zip(overlap.FIGURES, np.moveaxis(answers.values, 2, 0), strict=True))

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import clone
 
 from metamed.adaptation.adapt import adapt
-from metamed.adaptation.predictor import Predictor
+from metamed.adaptation.predictors import NumberPredictor
 from metamed.evaluation import baselines
 from metamed.evaluation.baselines import TrialInputs
 from metamed.evaluation.methods import Methods
@@ -40,10 +40,11 @@ class NumberTask(Task):
             self.title = "A new patient"
         return trials, methods
 
-    def answers(self, predictor: Predictor, queries: Cohort, trial: Trial) -> Answers:
-        return _answers(predictor.predict(queries), predictor.predict_interval(queries, COVERAGE))
+    def answers(self, predictor: NumberPredictor, queries: Cohort, trial: Trial) -> Answers:
+        estimates = predictor.scores(queries)
+        return _answers(estimates.double().numpy(), predictor.intervals(estimates, COVERAGE))
 
-    def baselines(self, inputs: TrialInputs, outputs: list[str]) -> Named:
+    def baselines(self, inputs: TrialInputs) -> Named:
         mean = inputs.support.column("label").astype(float).mean()
         yield baselines.MEAN, _answers(np.full(len(inputs.queries), mean))
         if inputs.learner.known:

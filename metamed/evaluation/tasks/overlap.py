@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,15 +22,15 @@ _COLOURS = np.array([(230, 159, 0), (86, 180, 233), (0, 158, 115), (240, 228, 66
 _SEEN, _SHOWN = 128, 256  # A picture is reduced to the first size, which blurs text that is burned into it.
 
 
-def measured(queries: Cohort, predictions: Iterable[Any], values: Sequence[str]) -> Answers:
+def measured(queries: Cohort, predictions: Iterable[Any], organs: Mapping[int, str]) -> Answers:
     """The `FIGURES` of each query and organ. Volumes are in millilitres, or for a picture in pixels."""
-    organs, rows = [value for value in values if value != "0"], []
+    rows = []
     for row, prediction in enumerate(predictions):
         truth, found, grid = mask_in(queries.table, row), as_frames(prediction), grid_of(queries, row)
         spacing = grid.slices_spacing() if grid else (1.0, 1.0, 1.0)
         voxel = abs(np.linalg.det(grid.affine)) / 1000 if grid else 1.0
-        rows.append([_figures(truth == int(organ), found == int(organ), spacing, voxel) for organ in organs])
-    return Answers(organs, np.array(rows))
+        rows.append([_figures(truth == organ, found == organ, spacing, voxel) for organ in organs])
+    return Answers(list(organs.values()), np.array(rows))
 
 
 def _figures(truth: Region, found: Region, spacing: Sequence[float], voxel: float) -> list[float]:

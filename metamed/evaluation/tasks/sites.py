@@ -74,7 +74,7 @@ class NewSites(NewClasses):
             self._baselines = _SiteBaselines(self.cohort, site, methods.first, trials, rest)
         return self.answered(methods, trials, keep_known=True)
 
-    def baselines(self, inputs: TrialInputs, outputs: list[str]) -> Named:
+    def baselines(self, inputs: TrialInputs) -> Named:
         return self._baselines.answers(inputs.trial, self.labels[inputs.trial.support])
 
 
