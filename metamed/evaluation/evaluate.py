@@ -109,7 +109,7 @@ def evaluate(
         raise InputError("pool_method= is for the queries as unlabelled inputs. Add transductive=True.")
     if episodes:
         request.refuse([*DRAWING, "folds"], "The data is episodes already")
-    named = learner if isinstance(learner, Mapping) else {"predictor": learner}
+    named: Mapping[str, Any] = learner if isinstance(learner, Mapping) else {"predictor": learner}
     if not named or not all(isinstance(each, Predictor) for each in named.values()):
         learner = usual_learner(cohort) if learner is None else learner
         return _compare(cohort, request, Methods.of(learner, request.training, device, seed), train_on)

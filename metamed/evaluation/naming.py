@@ -1,5 +1,6 @@
 """Which of the methods that were given are seeds of one another, and what each row of a report is called."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -66,7 +67,7 @@ def _differences(methods: list[Any]) -> list[str]:
 
 def _settings(method: Any) -> dict[str, Any]:
     if isinstance(method, BaseEstimator):
-        parts = {key: each for key, each in method.get_params().items() if not isinstance(each, BaseEstimator | list)}
+        parts = {key: re.sub(r",?\s*random_state=\d+", "", str(each)) for key, each in method.get_params(False).items()}
         return {"method": type(method).__name__} | parts
     training = method.record.metadata.training
     layers = [(type(part).__name__, part.extra_repr()) for part in method.encoder.modules()]

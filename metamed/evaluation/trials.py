@@ -98,4 +98,4 @@ def answered(trials: list[Trial], ask: Callable[[Trial], Iterable[tuple[str, Ans
 
 
 def _from_json(classes: list[str], values: list, calibrated: bool, *marks: list | None) -> Answers:
-    return Answers(classes, np.array(values), calibrated, *(each and np.array(each) for each in marks))
+    return Answers(classes, np.array(values), calibrated, *(None if each is None else np.array(each) for each in marks))

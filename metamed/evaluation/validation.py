@@ -18,7 +18,6 @@ from metamed.evaluation.tasks.base import Shown, Task
 from metamed.evaluation.trials import Answers, Trial, answered
 from metamed.scorers.base import repeatable
 from metamed.storage.companion import Companion
-from metamed.targets import TARGETS
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.splits import fold_numbers
 from tasksets.labels import LABEL_TYPES
@@ -63,8 +62,10 @@ def folds_of(task: Task, count: int) -> list[Trial]:
     """A trial for each fold. A patient is in one fold, and each class's patients are dealt out evenly."""
     if not isinstance(count, int) or count < 2:
         raise InputError(f"folds={count!r} must be a whole number of at least 2.")
-    cohort, seed = task.cohort, task.request.seed
-    numbers = fold_numbers(cohort.units, count, TARGETS[cohort.label_type]().strata(cohort.column("label")), seed)
+    cohort, seed, labels = task.cohort, task.request.seed, task.cohort.column("label")
+    # Numbers, masks and labels that occur once are all dealt out together.
+    strata = pd.factorize(labels.where(labels.duplicated(keep=False) & bool(cohort.classes)))[0]
+    numbers = fold_numbers(cohort.units, count, strata, seed)
     if (most := numbers.max() + 1) < count:
         raise InputError(f"The cohort has too few patients for {count} folds. Use folds={most}, or add patients.")
     sides = [(np.flatnonzero(numbers != fold), np.flatnonzero(numbers == fold)) for fold in range(count)]
@@ -123,7 +124,7 @@ def _lacking(task: Task, name: str, predictor: Predictor) -> list[str]:
 
 def _described(predictor: Predictor, task: Task) -> Row:
     """What a report says of a predictor. `kept` names its purpose, its rule and its file."""
-    about = described(predictor.learner) | {"untrained": False, "examples": predictor.shots}
+    about: Row = described(predictor.learner) | {"untrained": False, "examples": predictor.shots}
     about |= {"purpose": predictor.purpose, "checksum": predictor.checksum}
     summary = of_predictor(type(predictor.target), task.cohort.kind, predictor.shots, about)
     sentences = [summary["Purpose"], f"It is {about['method']}, and its examples were: {summary['Examples']}."]

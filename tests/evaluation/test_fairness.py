@@ -10,6 +10,8 @@ import torch
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer
 from sklearn.svm import SVC
 from sklearn.tree import ExtraTreeClassifier
 from toys import blobs, first, mlp
@@ -175,6 +177,7 @@ def test_a_sweep_gets_a_row_for_each_setting_and_seeds_share_one():
     sweep = [mm.MAML(mlp(seed=seed), inner_lr=rate, test_steps=1) for rate in (0.01, 0.1) for seed in (0, 1)]
     wide = mm.ProtoNet(torch.nn.Linear(8, 9))
     methods = {"maml": sweep, "net": [mm.ProtoNet(mlp()), wide], "svm": [SVC(C=1), SVC(C=2), SVC(C=2, random_state=1)]}
+    methods["pipe"] = [make_pipeline(SVC()), make_pipeline(SVC(random_state=1)), make_pipeline(Normalizer(), SVC())]
     report = mm.evaluate(blobs(3), methods, shots=1, count=1, **QUICK)
     assert {name: len(seeds) for name, seeds in report.learners.items()} == {
         "maml (inner_lr=0.01)": 2,
@@ -183,6 +186,8 @@ def test_a_sweep_gets_a_row_for_each_setting_and_seeds_share_one():
         "net (encoder=no. 2)": 1,
         "svm (C=1)": 1,
         "svm (C=2)": 2,
+        "pipe (steps=no. 1)": 2,
+        "pipe (steps=no. 2)": 1,
     }
 
 

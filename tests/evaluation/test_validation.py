@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from scipy.special import expit, logit
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
@@ -155,6 +156,24 @@ def test_an_organ_of_twice_the_size_shows_in_its_volume_and_hd95():
         100,
         20,
     ]
+
+
+def test_a_report_of_masks_lists_each_case(tmp_path):
+    rng, rows = np.random.default_rng(0), ["path,mask,patient"]
+    for number in range(3):
+        mask = np.zeros((32, 32), "uint8")
+        mask[8 : 16 + 4 * number, 8:24] = 1
+        Image.fromarray((rng.integers(0, 50, mask.shape) + 150 * mask).astype("uint8")).save(tmp_path / f"{number}.png")
+        Image.fromarray(mask).save(tmp_path / f"m{number}.png")
+        rows.append(f"{number}.png,m{number}.png,p{number}")
+    (tmp_path / "scans.csv").write_text("\n".join(rows))
+    learner = mm.Ridge(mm.Dense("test_vit", weights=False, size=32))
+    report = mm.evaluate(mm.Cohort.read(tmp_path / "scans.csv"), learner, folds=2)
+    cases = pd.DataFrame(report.cases)
+    assert cases.set_index("row")["true volume"].to_dict() == {0: 128, 1: 192, 2: 256}
+    errors = 100 * (cases["predicted volume"] / cases["true volume"] - 1).abs()
+    assert errors.is_monotonic_decreasing and "largest errors of volume" in str(report)
+    assert values(report, "ridge").value["volume error", ""] == pytest.approx(errors.mean())
 
 
 def test_a_report_is_saved_as_pictures_and_shown_in_a_notebook(tmp_path):

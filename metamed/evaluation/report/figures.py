@@ -144,7 +144,7 @@ class ClassFigures(Figures):
         return Statistic(sums.sum() / 2, pulls, np.bincount(self.episodes, pulls) / 2)
 
 
-def reliability_bins(stated: Floats, right: Floats, weights: Floats) -> list[Row]:
+def reliability_bins(stated: Floats, right: np.ndarray, weights: Floats) -> list[Row]:
     """For up to ten bins of equal size, the mean probability `stated` and how many were `right`, in percent."""
     bins = np.array_split(np.argsort(stated, kind="stable"), np.clip(len(stated) // 20, 1, 10))
     means = (100 * np.average([stated[rows], right[rows]], axis=1, weights=weights[rows]) for rows in bins)

@@ -1,6 +1,7 @@
 """From trials on numbers, findings or masks to a report's figures."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -69,15 +70,16 @@ class Measures(Figures):
         return (self.factor * pd.concat(means, axis=1).mean(axis=1).dropna()).to_frame(self.lead)
 
     def _interval(self, metric: str, seeds: list[Statistic], parts: list[Floats]) -> Interval:
-        counted = ~np.isnan(parts).all(axis=(0, 2))
+        counted: Any = ~np.isnan(parts).all(axis=(0, 2))
         return self.uses.percentage(seeds, counted) if metric in _PROPORTIONS else self.uses.amount(seeds, counted)
 
     def _by_output(self, name: str, metric: str, group: np.ndarray) -> dict[int, list[Statistic]]:
         """Each seed's figure among the queries of `group`, by the index of each output that has one."""
-        values = np.where(group[:, None], [each[metric] for each in self.parts[name]], np.nan)
-        measured = np.isfinite(values).any(axis=2).all(axis=(0, 1)) & ~np.isinf(values).any(axis=(0, 1, 2))
+        values: Any = np.where(group[:, None], [each[metric] for each in self.parts[name]], np.nan)
+        measured: Any = np.all(np.isfinite(values).any(axis=2), axis=(0, 1)) & ~np.isinf(values).any(axis=(0, 1, 2))
         return {
-            place: [self._mean(metric, parts) for parts in values[..., place]] for place in np.flatnonzero(measured)
+            int(place): [self._mean(metric, parts) for parts in values[..., place]]
+            for place in np.flatnonzero(measured)
         }
 
     def _mean(self, metric: str, parts: Floats) -> Statistic:
@@ -91,7 +93,8 @@ class Measures(Figures):
         return Statistic(mean.value, 2 * mean.by_query, mean.by_episode) if metric == AUROC else mean
 
     def _parts(self, name: str, seed: int) -> Parts:
-        labels, found = self.cohort.column("label").to_numpy(), {}
+        labels = self.cohort.column("label").to_numpy()
+        found: dict[str, list[list[Floats]]] = {}
         for trial in self.trials:
             answers = trial.answers[name][seed]
             for metric, parts in self.measure(answers, labels[trial.query]).items():

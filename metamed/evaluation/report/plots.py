@@ -64,7 +64,8 @@ def by_shots(figures: pd.DataFrame, metric: str, learners: Sequence[str], title:
 
 def calibration(bins: dict[str, list[Row]], title: str, outcome: str) -> Panel:
     """How often an `outcome` came true against its stated probability, from each method's bins."""
-    lines = [Line(name, *pd.DataFrame(each).to_numpy().T, style="o-") for name, each in bins.items()]
+    tables = {name: pd.DataFrame(each) for name, each in bins.items()}
+    lines = [Line(name, table.stated, table.right, "o-") for name, table in tables.items()]
     return _in_percent([_DIAGONAL, *lines], title, "Stated probability", outcome)
 
 
@@ -122,7 +123,7 @@ def drawn(panels: Sequence[Panel], suffix: str) -> bytes:
             axes.set(**panel.axes)
             axes.grid(axis="y", color="0.92")
         # A label that starts with "_" would be left out of the legend.
-        legend = [handles[label] for label in labels], [f" {label[:50]}" for label in labels]
+        legend: Any = [handles[label] for label in labels], [f" {label[:50]}" for label in labels]
         figure.legend(*legend, loc="outside lower center", ncols=max(1, columns - 1), frameon=False)
         figure.savefig(picture := io.BytesIO(), format=suffix[1:], dpi=200, metadata={"Creator": _MARK})
     return picture.getvalue()

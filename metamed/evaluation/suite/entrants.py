@@ -53,10 +53,10 @@ class Entrant:
     def methods(self, name: str, choice: Mapping[str, Any], seeds: int, device: str | None) -> Methods:
         """Its untrained seeds, with one of the `choices`."""
         training = {**self.training, **{key: value for key, value in choice.items() if key in _TRAINING}}
-        learner = self.learner
-        if settings := {**self.settings, **{key: value for key, value in choice.items() if key not in _TRAINING}}:
-            learner = partial(LEARNERS.named(learner) if isinstance(learner, str) else learner, **settings)
+        settings = {**self.settings, **{key: value for key, value in choice.items() if key not in _TRAINING}}
+        make: Any = LEARNERS.named(self.learner) if isinstance(self.learner, str) else self.learner
         try:
+            learner = partial(make, **settings) if settings else self.learner
             methods = Methods.of({name: [learner] * seeds}, training, device, seed=0)
         except TypeError as error:
             raise InputError(

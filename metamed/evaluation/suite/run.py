@@ -84,7 +84,7 @@ def run_suite(
         raise InputError(f'"{folder}" cannot be written: {error.strerror}. Choose another folder.') from error
     figures = []
     for (split, (common, tested)), (name, entrant) in product(splits.items(), entrants.items()):
-        options = asked | {"baselines": name == next(iter(entrants)), "calibration": False}
+        options: dict[str, Any] = asked | {"baselines": name == next(iter(entrants)), "calibration": False}
         untrained, job = entrant.methods(name, entrant.choices()[0], 1, device), [*split, name, options, seeds]
         key = certain_key(entrant, untrained.first, (common, tested), job) if reuse else None
         file = results / f"{key or digest_of(str(job))}.json"
@@ -115,7 +115,9 @@ def _searched(
     (rest, held), choices, scores = common.split(classes=held_out), entrant.choices(), []
     for choice in choices:
         trained = entrant.methods(name, choice, 1, device).trained_on(rest, seed=0)
-        report = evaluate(held, trained.learners, **asked | {"ways": None}, baselines=False, calibration=False)
+        report = evaluate(
+            held, trained.learners, shots=asked["shots"], count=asked["count"], baselines=False, calibration=False
+        )
         scores.append(report.to_frame(episodes=True)[ACCURACY].mean())
     best = choices[scores.index(max(scores))]
     tried = [{"options": str(choice), ACCURACY: score} for choice, score in zip(choices, scores, strict=True)]

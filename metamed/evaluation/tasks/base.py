@@ -79,7 +79,8 @@ class Task(ABC):
         """The episodes for each number of shots."""
         asked = self.request
         options = {"ways": asked.ways, "queries": asked.queries, "count": self.count, "seed": asked.seed}
-        return [usual_episodes(self.cohort, options | {"shots": shots}) for shots in asked.shots or [None]]
+        by_shots = [options | {"shots": shots} for shots in asked.shots or ()]
+        return [usual_episodes(self.cohort, each) for each in by_shots or [options]]
 
     def trials(self, samplers: Sequence[Episodes], task: str = "") -> list[Trial]:
         """The samplers' episodes. Their cohorts must have been taken from this one, or this one from theirs."""
@@ -215,7 +216,8 @@ class Task(ABC):
         learners: dict[str, list[Row]],
         shown: Shown,
     ) -> Report:
-        rows, diagnostics = [], defaultdict(list)
+        rows = []
+        diagnostics: dict[str, Any] = defaultdict(list)
         for shots, figures in by_shots.items():
             rows += [{"learner": row["learner"], "shots": shots} | row for row in figures.table()]
             for name in learners:
