@@ -79,7 +79,7 @@ class Triplanar(Pretrained):
         return {"slabs": _MeanAndMost(self._tokens.stages)}
 
     def make_extractor(self) -> Any:
-        return Slabs(super().make_extractor())  # type: ignore[arg-type]
+        return Slabs(super().make_extractor())
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         self.check_kind(cohort)
