@@ -77,8 +77,7 @@ if TYPE_CHECKING:
     from tasksets.cohort import Cohort
     from tasksets.common.errors import InputError
     from tasksets.episode import Episode, Samples
-    from tasksets.inputs.base import SCHEMAS, Source
-    from tasksets.inputs.schema import Draft, Schema
+    from tasksets.inputs.base import SCHEMAS, Draft, Schema, Source
     from tasksets.labels.raters import combine_labels
     from tasksets.samplers.classes import ClassEpisodes
     from tasksets.samplers.organs import OrganEpisodes
@@ -118,8 +117,7 @@ _HOMES = {
     "metamed.core.registry": "ENCODERS LEARNERS register",
     "metamed.training.train": "train",
     "metamed.training.callbacks": "Callback EarlyStopping TensorBoard TrainingState",
-    "tasksets.inputs.base": "SCHEMAS Source",
-    "tasksets.inputs.schema": "Draft Schema",
+    "tasksets.inputs.base": "SCHEMAS Draft Schema Source",
     "tasksets.catalog": "CATALOG",
     "tasksets.cohort": "Cohort",
     "tasksets.episode": "Episode Samples",

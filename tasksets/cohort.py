@@ -16,8 +16,7 @@ from tasksets.common.options import AnyPath, Dates, Decimal, FromPath, LabelType
 from tasksets.common.splits import linked, split_rows, split_share
 from tasksets.common.text import one_spelling
 from tasksets.inputs.arrays import Arrays, DatasetItems, as_array
-from tasksets.inputs.base import SCHEMAS, Rows, Source, described
-from tasksets.inputs.schema import Draft, Schema
+from tasksets.inputs.base import SCHEMAS, Draft, Rows, Schema, Source, described
 from tasksets.labels import LABEL_TYPES, labels_of_array
 from tasksets.labels.raters import SOFT, soft_labels
 

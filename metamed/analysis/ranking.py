@@ -12,7 +12,7 @@ from torch import Tensor
 from metamed.encoders import Phenotypes
 from metamed.learners.terms.differential import MOST_PAIRS
 from metamed.learners.terms.evidence import Evidence
-from metamed.learners.terms.profiles import Profiles, Shares
+from metamed.learners.terms.profiles import Profiles, Proportions
 from metamed.scorers import Scorer
 from metamed.scorers.differential import DifferentialScorer
 from tasksets.cohort import Cohort
@@ -99,20 +99,22 @@ class _Reasons:
     def __init__(self, scorer: Scorer, patients: Cohort, leaders: list[np.ndarray]) -> None:
         assert isinstance(scorer.encoder, Phenotypes) and isinstance(patients.source, Terms)
         self.encoder, self.signs = scorer.encoder, [patients.source.signs[row] for row in patients.rows]
-        self.places = np.unique([self.encoder.place(term) for each in self.signs for term in each.observed])
+        self.places = np.unique([self.encoder.index_of(term) for each in self.signs for term in each.observed])
         parts = torch.from_numpy(self.places).split(max(1, MOST_PAIRS // len(scorer.classes)))
         self.weights = torch.cat([_weights(scorer, part) for part in parts]).numpy()
-        self.shares: Shares | None = None
+        self.proportions: Proportions | None = None
         if isinstance(scorer, DifferentialScorer):
             some = torch.from_numpy(np.isin(np.arange(len(scorer.classes)), np.concatenate(leaders)))
-            self.shares = Profiles.unpacked(scorer.profiles, some).shares
+            self.proportions = Profiles.unpacked(scorer.profiles, some).proportions
             self.ancestors = self.encoder.ancestors.cpu().numpy()
 
     def of(self, patient: int, leaders: np.ndarray, probabilities: np.ndarray) -> list[tuple[Any, ...]]:
         """For each of the `leaders`, the `Candidate`'s terms, against and look_for."""
         signs, encoder = self.signs[patient], self.encoder
         names = np.array([encoder.name_of(term) for term in signs.observed], object)
-        weights = self.weights[self.places.searchsorted(list(map(encoder.place, signs.observed)))[:, None], leaders].T
+        weights = self.weights[
+            self.places.searchsorted(list(map(encoder.index_of, signs.observed)))[:, None], leaders
+        ].T
         missing, wanted = self._from_profiles(signs, leaders, probabilities)
         return [
             (_strongest(names, own, _TELLING), _strongest(names, -own, _TELLING) + absent, sign)
@@ -123,11 +125,11 @@ class _Reasons:
         self, signs: Signs, leaders: np.ndarray, probabilities: np.ndarray
     ) -> tuple[list[tuple[str, ...]], list[str]]:
         """For each leader, the excluded signs that it expects, and the sign to look for."""
-        if self.shares is None:
+        if self.proportions is None:
             return [()] * len(leaders), [""] * len(leaders)
         encoder, ancestors = self.encoder, self.ancestors
-        named, have = (each[leaders].toarray() for each in (self.shares.named, self.shares.have))
-        observed, excluded = (np.array(list(map(encoder.place, each)), int) for each in signs[:2])
+        named, have = (each[leaders].toarray() for each in (self.proportions.named, self.proportions.have))
+        observed, excluded = (np.array(list(map(encoder.index_of, each)), int) for each in signs[:2])
         names = np.array([f"NOT {encoder.name_of(term)}" for term in signs.excluded], object)
         missing = [_strongest(names, own, _EXPECTED) for own in have[:, excluded]]
 

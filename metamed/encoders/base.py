@@ -14,8 +14,7 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
 from tasksets.fingerprints import Fingerprints
-from tasksets.inputs.base import described
-from tasksets.inputs.schema import Schema
+from tasksets.inputs.base import Schema, described
 from tasksets.reading.inputs import read_inputs
 
 

@@ -24,9 +24,9 @@ from tasksets.sheets.ontology import Ontology
 from tasksets.sheets.terms import Signs
 
 _ABNORMALITY = "HP:0000118"  # All of HPO's signs are below it.
-_SPARE = 1024  # Places that terms newer than the ontology are hashed to, so that equal ones still match.
+_SPARE = 1024  # Indices that terms newer than the ontology are hashed to, so that equal ones still match.
 _SKETCH = 512  # The length of the plain vectors.
-# A prepared term is its place plus a multiple of `_MARK`: 0 if observed, 1 if excluded, 2 + a profile's percentage.
+# A prepared term is its index plus a multiple of `_MARK`: 0 if observed, 1 if excluded, 2 + a profile's percentage.
 _MARK = 2**23
 
 
@@ -35,12 +35,12 @@ class Vocabulary:
     """The terms that an encoder knows. `names`, `version`, `synonyms` and `retired` are those of its `Ontology`.
 
     Attributes:
-        places: The index of each id, from 1: first the live ids, and then the replaced ones.
+        indices: The index of each id, from 1: first the live ids, and then the replaced ones.
         sketch: The length of the plain vectors, or 0 for the full width.
         annotations: The release of HPO's annotations, if the encoder was set up on those.
     """
 
-    places: dict[str, int] = field(default_factory=dict)
+    indices: dict[str, int] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)
     sketch: int = 0
     annotations: str = ""
@@ -64,7 +64,7 @@ class Phenotypes(Encoder, Fitted):
     estimates, keeps_inputs = True, False
     lr, inner_lr, steps = 3e-3, 0.3, 50
     metadata: Vocabulary = Vocabulary()
-    ancestors: Tensor  # [terms, most ancestors], itself included; padded with 0. Place 0 is no term.
+    ancestors: Tensor  # [terms, most ancestors], itself included; padded with 0. Index 0 is no term.
     distances: Tensor  # The steps up to each.
     rarity: Tensor  # Inverse document frequency.
     breadth: Tensor  # The share of all terms that are each one, or below it.
@@ -82,15 +82,15 @@ class Phenotypes(Encoder, Fitted):
         assert isinstance(cohort.source, Terms)
         if (ontology := cohort.source.ontology) is None or not ontology.parents:
             raise InputError("Terms need their ontology. Read the cohort with ontology=, an OBO file such as hp.obo.")
-        places = {term: place for place, term in enumerate(ontology.ids, start=1)}
-        places |= {old: places[new] for old, new in ontology.aliases.items()}
+        indices = {term: index for index, term in enumerate(ontology.ids, start=1)}
+        indices |= {old: indices[new] for old, new in ontology.aliases.items()}
         lines = [{}, *(_ancestry(term, ontology.parents) for term in range(len(ontology.ids)))]
-        lines += [{place: 0} for place in range(len(lines), len(lines) + _SPARE)]
+        lines += [{index: 0} for index in range(len(lines), len(lines) + _SPARE)]
         self.ancestors = _padded([list(line) for line in lines]).to(device_of(self))
         self.distances = _padded([list(line.values()) for line in lines]).to(device_of(self), torch.uint8)
         self.rarity = (self.ancestors[:, 0] > 0).float()
         self.metadata = Vocabulary(
-            places,
+            indices,
             ontology.names,
             _SKETCH,
             cohort.source.release,
@@ -106,10 +106,10 @@ class Phenotypes(Encoder, Fitted):
 
     def _derive_ontology(self) -> None:
         """Set `ontology` and `breadth`, which follow from the metadata and the buffers."""
-        known, ids, names = self.metadata, list(self.metadata.places), self.metadata.names
-        aliases = {old: ids[known.places[old] - 1] for old in ids[len(names) :]}
+        known, ids, names = self.metadata, list(self.metadata.indices), self.metadata.names
+        aliases = {old: ids[known.indices[old] - 1] for old in ids[len(names) :]}
         live, not_signs = ids[: len(names)], []
-        if root := known.places.get(_ABNORMALITY):
+        if root := known.indices.get(_ABNORMALITY):
             is_sign = (self.ancestors[1 : len(live) + 1] == root).any(dim=1).tolist()
             not_signs = [term for term, sign in zip(live, is_sign, strict=True) if not sign and term.startswith("HP:")]
         self.ontology = Ontology(live, names, [], aliases, known.version, known.synonyms, known.retired, not_signs)
@@ -128,17 +128,17 @@ class Phenotypes(Encoder, Fitted):
         return _padded([self._codes(cohort.source.signs[row]) for row in cohort.rows])
 
     def _codes(self, signs: Signs) -> list[int]:
-        observed = map(self.place, signs.observed)
+        observed = map(self.index_of, signs.observed)
         if signs.frequencies is None:
-            marks = dict.fromkeys(map(self.place, signs.excluded), 1) | dict.fromkeys(observed, 0)
+            marks = dict.fromkeys(map(self.index_of, signs.excluded), 1) | dict.fromkeys(observed, 0)
         else:
-            marks = dict.fromkeys(map(self.place, signs.excluded), 2)
+            marks = dict.fromkeys(map(self.index_of, signs.excluded), 2)
             marks |= {at: 2 + max(1, round(100 * each)) for at, each in zip(observed, signs.frequencies, strict=True)}
-        return sorted(place + mark * _MARK for place, mark in marks.items())
+        return sorted(index + mark * _MARK for index, mark in marks.items())
 
     @staticmethod
     def signs(inputs: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """For each term of prepared inputs: its row, its place, its frequency, and whether that is a profile's.
+        """For each term of prepared inputs: its row, its index, its frequency, and whether that is a profile's.
 
         In a patient, the frequency is 1 or, for an excluded term, 0.
         """
@@ -149,18 +149,18 @@ class Phenotypes(Encoder, Fitted):
 
     @staticmethod
     def observed(inputs: Tensor) -> Tensor:
-        """The places of prepared inputs' observed terms, with 0 for the excluded ones."""
+        """The indices of prepared inputs' observed terms, with 0 for the excluded ones."""
         marks = inputs // _MARK
         return inputs % _MARK * ((marks == 0) | (marks > 2))
 
-    def lineage(self, places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For each ancestor of the terms at `places`, and each of those: which it is above, its place, the steps up."""
-        ancestors = self.ancestors[places]
+    def lineage(self, indices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For each of these terms and each ancestor: which term it belongs to, its index, and the steps up to it."""
+        ancestors = self.ancestors[indices]
         owners, columns = ancestors.nonzero(as_tuple=True)
-        return owners, ancestors[owners, columns].long(), self.distances[places[owners], columns]
+        return owners, ancestors[owners, columns].long(), self.distances[indices[owners], columns]
 
-    def place(self, term: str) -> int:
-        return self.metadata.places.get(term) or len(self.metadata.names) + 1 + zlib.crc32(term.encode()) % _SPARE
+    def index_of(self, term: str) -> int:
+        return self.metadata.indices.get(term) or len(self.metadata.names) + 1 + zlib.crc32(term.encode()) % _SPARE
 
     def name_of(self, term: str) -> str:
         """The term's name, or its id if the ontology lacks it."""
@@ -169,8 +169,8 @@ class Phenotypes(Encoder, Fitted):
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
         assert isinstance(sample.source, Terms)
         signs, codes = sample.source.signs[sample.rows[0]], self.prepare(sample)[0]
-        names = {self.place(term): self.name_of(term) for term in signs.observed}
-        names |= {self.place(term): f"NOT {self.name_of(term)}" for term in signs.excluded}
+        names = {self.index_of(term): self.name_of(term) for term in signs.observed}
+        names |= {self.index_of(term): f"NOT {self.name_of(term)}" for term in signs.excluded}
         if not signs.observed:
             raise InputError("A patient with no observed term gets no diagnosis, so there is none to explain.")
         return Occlusion([names[code % _MARK] for code in codes.tolist()], lambda removed: codes * ~removed)
@@ -180,8 +180,8 @@ class Phenotypes(Encoder, Fitted):
         return torch.cat([functional.pad(each, (0, width - each.shape[1])) for each in (first, second)])
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
-        rows, places, frequencies, _ = self.signs(inputs)
-        owners, above, _ = self.lineage(places[frequencies > 0])
+        rows, indices, frequencies, _ = self.signs(inputs)
+        owners, above, _ = self.lineage(indices[frequencies > 0])
         pairs = (rows[frequencies > 0][owners] * self.width + above).unique()
         counts = (pairs % self.width).bincount(minlength=self.width)
         rarity = ((len(inputs) + 2) / (counts + 1)).log()
@@ -190,27 +190,27 @@ class Phenotypes(Encoder, Fitted):
     def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
         inputs = self.observed(inputs)
         if inputs.any() and (inputs[inputs > 0] > len(self.metadata.names)).all():
-            example = next(iter(self.metadata.places))
+            example = next(iter(self.metadata.indices))
             raise InputError(f'None of the terms is in the model\'s ontology. Give their ids, such as "{example}".')
 
     def doubts(self, cohort: Cohort) -> list[str]:
         observed = self.observed(self.prepare(cohort))
-        not_signs = observed.new_tensor([0, *map(self.place, self.ontology.not_signs)])
+        not_signs = observed.new_tensor([0, *map(self.index_of, self.ontology.not_signs)])
         has_sign = (~torch.isin(observed, not_signs) & (observed <= len(self.metadata.names))).any(dim=1)
         return ["" if known else "It has no observed sign that the ontology knows." for known in has_sign.tolist()]
 
     def forward(self, inputs: Tensor) -> Tensor:
-        places = self.observed(inputs)
-        terms = self.ancestors[places].flatten(1).long()
-        weights = self._weights(terms, self.distances[places].flatten(1)) * (terms > 0)
+        indices = self.observed(inputs)
+        terms = self.ancestors[indices].flatten(1).long()
+        weights = self._weights(terms, self.distances[indices].flatten(1)) * (terms > 0)
         return _scaled(weights.new_zeros(len(inputs), self.width).scatter_reduce(1, terms, weights, "amax"))
 
     def plain_vectors(self, inputs: Tensor) -> Tensor:
-        """The vectors folded to a few hundred places, so that those of thousands of diseases fit in memory."""
+        """The vectors folded to a few hundred numbers, so that those of thousands of diseases fit in memory."""
         if not (width := self.metadata.sketch):
             return self(inputs)
-        rows, places, _, _ = self.signs(self.observed(inputs))
-        owners, above, steps = self.lineage(places)
+        rows, indices, _, _ = self.signs(self.observed(inputs))
+        owners, above, steps = self.lineage(indices)
         folded = self.rarity.new_zeros(len(inputs) * width)
         folded = folded.scatter_reduce(0, rows[owners] * width + above % width, self._weights(above, steps), "amax")
         return _scaled(folded.view(len(inputs), width))
@@ -227,7 +227,7 @@ def _scaled(vectors: Tensor) -> Tensor:
 
 
 def _ancestry(term: int, parents: list[list[int]]) -> dict[int, int]:
-    """The place of the term and of each ancestor, with the fewest steps up to it."""
+    """The index of the term and of each ancestor, with the fewest steps up to it."""
     found: dict[int, int] = {}
     level, steps = {term}, 0
     while level:

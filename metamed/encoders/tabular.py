@@ -223,7 +223,7 @@ class Tabular(Encoder, Fitted):
         vectors, classes = pd.DataFrame(self.plain_vectors(inputs.to(self.levels)).numpy(force=True)), labels.tolist()
         if len(set(classes)) > 1:
             between = vectors.groupby(np.array(classes)).mean().var()
-            self.units.weigh(inputs.numpy(force=True), np.bincount(self.sources.numpy(force=True), between))
+            self.units.weigh(inputs.numpy(force=True), between.groupby(self.sources.numpy(force=True)).sum().to_numpy())
 
     def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
         faults = self.units.faults(inputs.numpy(force=True), None if labels is None else labels.numpy(force=True))
@@ -261,17 +261,15 @@ class Tabular(Encoder, Fitted):
 
         A range is two standard deviations either side of the mean, so that neither end is a patient's value.
         """
+        found: dict[str, dict[str, Any]] = {name: {} for name in self.columns}
         names, is_number = list(self.columns), self.levels.isnan() & (self.scale > 0)
-        found: dict[str, dict[str, Any]] = {name: {} for name in names}
-        for index, mean, scale in zip(
-            *(each[is_number].tolist() for each in (self.sources, self.mean, self.scale)), strict=True
-        ):
-            if codes := self.units.metadata.codes.get(str(index)):
-                found[names[index]] = {"choices": [f"{code:g}" for code in codes]}
-            elif math.isclose(mean * (1 - mean) * scale**2, 1, rel_tol=1e-4):  # The variance of 0s and 1s.
-                found[names[index]] = {"choices": ["0", "1"]}
+        numbers = (each[is_number].tolist() for each in (self.sources, self.mean, self.scale))
+        for index, mean, scale in zip(*numbers, strict=True):
+            codes = self.units.metadata.codes.get(str(index)) or self.levels[self.sources == index][1:].tolist()
+            if codes or math.isclose(mean * (1 - mean) * scale**2, 1, rel_tol=1e-4):  # The variance of 0s and 1s.
+                found[names[index]] = {"choices": [f"{code:g}" for code in codes or (0, 1)]}
             else:
-                digits = 1 + math.ceil(math.log10(scale))
+                digits = math.ceil(math.log10(scale))
                 low = max(mean - 2 / scale, 0 if mean > 0.5 / scale else -math.inf)  # Most amounts are never negative.
                 found[names[index]] = {"low": round(low, digits), "high": round(mean + 2 / scale, digits)}
         return found | {name: {"choices": some} for name, some in self.metadata.categories.items() if some}

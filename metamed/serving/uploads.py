@@ -21,8 +21,8 @@ from tasksets.common.errors import InputError, listed
 from tasksets.common.formats import files_under, is_scan
 from tasksets.common.limits import MAX_PIXELS
 from tasksets.common.options import Options
+from tasksets.inputs.base import Schema
 from tasksets.inputs.files.source import forget
-from tasksets.inputs.schema import Schema
 from tasksets.inputs.sequences.notes import NoteSchema
 from tasksets.scans.decode import layout
 from tasksets.scans.uploads import copy_into

@@ -11,7 +11,7 @@ from tasksets.catalog.entry import Entry, fetch
 from tasksets.cohort import Cohort
 from tasksets.common.options import EACH_ROW, Options
 from tasksets.inputs.arrays import Arrays
-from tasksets.inputs.schema import Draft
+from tasksets.inputs.base import Draft
 from tasksets.sheets.columns import Roles
 
 URL = "https://raw.githubusercontent.com/brendenlake/omniglot/master/python/{file}"

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError
-from tasksets.inputs.base import SCHEMAS, JoinedPictures, PictureSource, Rows, Source
-from tasksets.inputs.schema import Schema
+from tasksets.inputs.base import SCHEMAS, JoinedPictures, PictureSource, Rows, Schema, Source
 
 
 def as_array(value: Any) -> NDArray[Any]:

@@ -14,7 +14,7 @@ from tasksets.common.limits import check_file_size
 from tasksets.common.options import Options
 from tasksets.common.text import as_strings
 from tasksets.inputs.arrays import Arrays
-from tasksets.inputs.schema import Draft
+from tasksets.inputs.base import Draft
 from tasksets.sheets.columns import Roles
 
 # The largest MedMNIST set, PathMNIST at 224 pixels, unpacks to 16 GB.

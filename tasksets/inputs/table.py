@@ -15,9 +15,9 @@ from tasksets.common.errors import InputError, listed
 from tasksets.common.options import Options
 from tasksets.common.registry import register
 from tasksets.common.text import as_strings
-from tasksets.inputs.base import Rows, Source
+from tasksets.inputs.base import Draft, Rows, Schema, Source
 from tasksets.inputs.features import cells_of, read_features
-from tasksets.inputs.schema import Draft, Schema, settle_roles
+from tasksets.inputs.schema import settle_roles
 from tasksets.sheets.columns import Roles, matching_all
 from tasksets.sheets.sheet import Sheet
 from tasksets.sheets.values import DATE, DATE_COLUMN, Cells, ColumnType

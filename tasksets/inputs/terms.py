@@ -15,8 +15,8 @@ from tasksets.common.cache import unordered_digest
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.options import Options
 from tasksets.common.registry import register
-from tasksets.inputs.base import Rows, Source
-from tasksets.inputs.schema import Draft, Schema, claimed, existing, is_path, settle_roles
+from tasksets.inputs.base import Draft, Rows, Schema, Source, existing, is_path
+from tasksets.inputs.schema import claimed, settle_roles
 from tasksets.sheets.annotations import is_annotations, read_annotations
 from tasksets.sheets.columns import Roles, loose, matching
 from tasksets.sheets.ontology import Ontology, read_ontology

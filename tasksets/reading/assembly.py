@@ -9,7 +9,8 @@ from tasksets.cohort import Cohort, Reading, own_patients
 from tasksets.common.errors import InputError, counted, listed, unknown
 from tasksets.common.options import EACH_ROW, ROLES, FromPath, Options
 from tasksets.common.text import in_one_piece
-from tasksets.inputs.schema import Draft, compiled
+from tasksets.inputs.base import Draft
+from tasksets.inputs.schema import compiled
 from tasksets.inputs.volumes import as_volumes
 from tasksets.labels import type_of_sheet
 from tasksets.labels.base import LabelType

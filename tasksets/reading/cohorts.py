@@ -11,10 +11,10 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
 from tasksets.common.formats import is_scan
 from tasksets.common.options import AnyPath, Options
-from tasksets.inputs.base import SCHEMAS
+from tasksets.inputs.base import SCHEMAS, Schema
 from tasksets.inputs.files.folders import read_folder
 from tasksets.inputs.npz import read_npz
-from tasksets.inputs.schema import Schema, check_keywords, claimed, schemas_for
+from tasksets.inputs.schema import check_keywords, claimed, schemas_for
 from tasksets.reading.assembly import assemble
 from tasksets.sheets.sheet import read_sheet
 

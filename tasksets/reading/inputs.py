@@ -6,8 +6,9 @@ import pandas as pd
 
 from tasksets.cohort import Cohort, Reading, own_patients
 from tasksets.common.options import Options
+from tasksets.inputs.base import Schema
 from tasksets.inputs.pictures import ArraySchema
-from tasksets.inputs.schema import Schema, check_keywords
+from tasksets.inputs.schema import check_keywords
 
 # What is an input, and of which type, was settled when the model was made.
 OF_LABELLED = ("label", "label_type", "raters", "time", "mask", "features", "categories", "ontology")

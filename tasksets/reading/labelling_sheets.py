@@ -10,7 +10,7 @@ from tasksets.cohort import STAND_IN, Cohort
 from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError, listed
 from tasksets.common.options import Options
-from tasksets.inputs.schema import Schema
+from tasksets.inputs.base import Schema
 from tasksets.sheets.sheet import is_sheet, read_sheet
 
 ID = "suggestion id"

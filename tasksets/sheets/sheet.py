@@ -81,7 +81,7 @@ class _Page:
     def frame(self, rows: Rows, columns: list[int]) -> pd.DataFrame:
         """These rows and columns, which are in their order."""
         chosen = np.zeros_like(self.filled)
-        chosen[np.ix_(rows, columns)] = True
+        chosen[rows[:, None], columns] = True
         return unstacked(self.text[chosen.ravel("F")], self.numbers[rows], columns)
 
 

@@ -104,7 +104,7 @@ def _parse(cell: str, ontology: Ontology | None) -> Signs:
     for part in _parts(cell, by_name):
         ids = [f"{prefix.upper()}:{number}" for prefix, number in _ID.findall(part)]
         words, name = _words(part), " ".join(part.split()).casefold()
-        if not ids and (term := by_name.get(name) or by_name.get(words)):
+        if term := by_name.get(name) or (not ids and by_name.get(words)):
             present.append(term)
         elif not ids and (negated := _NOT.sub("", name)) in by_name:
             excluded.append(by_name[negated])
@@ -127,7 +127,9 @@ def _check_label(part: str, ids: list[str], ontology: Ontology | None) -> None:
     """Refuse words beside ids that could negate them, or that name a further term."""
     words = _words(part).removeprefix("- ")
     named = ontology.id_by_name.get(re.sub(r"^(and|[&+/]) | (and|[&+/-])$", "", words)) if ontology else None
-    if ontology and named in (ontology.aliases.get(term, term) for term in ids):
+    names = ontology.name_by_id if ontology else {}
+    own = [_words(names[term]) for term in ids if term in names]
+    if (_words(names[named]) if named else words) in own:
         return  # "Absent speech" is a finding, and "absent seizures" is not.
     if _DOUBT.search(words):
         raise InputError(

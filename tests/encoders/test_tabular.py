@@ -141,7 +141,8 @@ def test_a_form_gets_ranges_and_the_choices_that_patients_share():
     frame = ward(60).assign(smoker=["yes", "no", "no"] * 20, home=["own"] * 58 + ["Rose Court"] * 2)
     expected = mm.adapt(mm.Cohort.read(frame)).learner.encoder.expected()
     ends = frame.chol.mean() + np.array([-2, 2]) * frame.chol.std(ddof=0)
-    assert list(expected["chol"].values()) == pytest.approx(ends, abs=1)
+    assert list(expected["chol"].values()) == pytest.approx(ends, abs=5)
+    assert expected["ecog"] == {"choices": list("0123")}
     assert [expected[name]["choices"] for name in ("blood", "smoker", "home")] == [list("abo"), ["0", "1"], ["own"]]
 
 

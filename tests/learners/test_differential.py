@@ -85,14 +85,14 @@ def test_profiles_are_the_shares_of_the_examples(obo, predictor, rows):
     rows, encoder = [{15, *row} - {-15} for row in rows], predictor.learner.encoder
     y = torch.eye(2)[torch.arange(len(rows)) % 2]
     inputs = encoder.prepare(encoder.read([hp(*row) for row in rows] + [hp(10, 11)]))[:-1]
-    shares = Profiles.unpacked(Profiles.of(encoder, inputs, y).packed()).shares
+    shares = Profiles.unpacked(Profiles.of(encoder, inputs, y).packed()).proportions
     for term in PARENTS:
         below = [sign for sign in SIGNS if term in (sign, sign // 10, 0)]
         have = [any(sign in row and -sign not in row for sign in below) for row in rows]
         asked = [any(-sign in row for sign in below) for row in rows]
         for found, flags in (shares.have, have), (shares.asked, asked):
             expected = [np.mean(flags[0::2]), np.mean(flags[1::2])]
-            assert found[:, [encoder.place(hp(term))]].toarray()[:, 0] == pytest.approx(expected, abs=0.005)
+            assert found[:, [encoder.index_of(hp(term))]].toarray()[:, 0] == pytest.approx(expected, abs=0.005)
 
 
 def test_training_learns_what_excluded_terms_tell(obo, trained):

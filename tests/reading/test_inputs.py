@@ -13,10 +13,10 @@ from PIL import Image
 
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
+from tasksets.inputs.base import Schema
 from tasksets.inputs.nested.bags import BagSchema
 from tasksets.inputs.nested.questions import QuestionSchema
 from tasksets.inputs.pictures import ArraySchema, PictureSchema
-from tasksets.inputs.schema import Schema
 from tasksets.inputs.table import TableSchema
 from tasksets.inputs.terms import TermsSchema
 from tasksets.reading.inputs import read_inputs

@@ -99,7 +99,7 @@ class Differential(Learner):
 
     def state_of(self, profiles: Profiles, classes: Sequence[str]) -> State:
         """The state that `score` takes, for these profiles. A training class is not counted as its own neighbour."""
-        have, named, asked, lack, _ = profiles.shares
+        have, named, asked, lack, _ = profiles.proportions
         either, breadth = mentioned(have, asked), self.encoder.breadth.cpu().numpy()
         sizes = lengths(have, breadth), lengths(either, breadth), named.sum(axis=1), lack.sum(axis=1)
         state = profiles.packed() | {"sizes": torch.from_numpy(np.stack(sizes))}
@@ -107,12 +107,12 @@ class Differential(Learner):
         return {name: self.to_device(each) for name, each in state.items()}
 
     def score(self, state: State, inputs: Tensor) -> Tensor:
-        rows, places, frequencies, _ = self.encoder.signs(inputs)
+        rows, indices, frequencies, _ = self.encoder.signs(inputs)
         seen, scores = frequencies > 0, self.weights.new_zeros(len(inputs), len(state["counts"]))
         # Terms that say the same share one vote, and many terms say less than their sum, since they are correlated.
-        votes = 1 / self._overlap(rows[seen], places[seen]).clamp(min=1)
+        votes = 1 / self._overlap(rows[seen], indices[seen]).clamp(min=1)
         for chosen, own, weigh in (seen, votes, self._observed), (~seen, votes.new_ones(int((~seen).sum())), _excluded):
-            distinct, columns = places[chosen].unique(return_inverse=True)
+            distinct, columns = indices[chosen].unique(return_inverse=True)
             totals = own.new_zeros(len(inputs)).index_add(0, rows[chosen], own)
             weights = own * totals[rows[chosen]] ** -self.power
             if len(distinct):
@@ -125,9 +125,9 @@ class Differential(Learner):
                 )
         return scores
 
-    def _observed(self, state: State, places: Tensor) -> Tensor:
+    def _observed(self, state: State, indices: Tensor) -> Tensor:
         """What each observed term says of each class, `[terms, classes]`."""
-        evidence = Evidence(self.encoder, state, places)
+        evidence = Evidence(self.encoder, state, indices)
         features = evidence.basic()
         if trained := self.training_classes.names:
             features += [*evidence.further(), *self.training_classes.features(state, evidence)]
@@ -138,16 +138,16 @@ class Differential(Learner):
         # The network is not shown a profile's denials, so it cannot learn to count them for the disease.
         return weights.view_as(features[0]) - _DENIED * evidence.denial()
 
-    def _overlap(self, rows: Tensor, places: Tensor) -> Tensor:
+    def _overlap(self, rows: Tensor, indices: Tensor) -> Tensor:
         """For each term, the sum of its cosines with all of its patient's terms, by their narrower ancestors."""
-        owners, above, _ = self.encoder.lineage(places)
+        owners, above, _ = self.encoder.lineage(indices)
         values = (-self.encoder.breadth[above].log() - 2).clamp(min=1e-3)
-        values = values * values.new_zeros(len(places)).index_add(0, owners, values.square()).rsqrt()[owners]
+        values = values * values.new_zeros(len(indices)).index_add(0, owners, values.square()).rsqrt()[owners]
         keys, entry = (rows[owners] * self.encoder.width + above).unique(return_inverse=True)
         sums = values.new_zeros(len(keys)).index_add(0, entry, values)
-        return values.new_zeros(len(places)).index_add(0, owners, values * sums[entry])
+        return values.new_zeros(len(indices)).index_add(0, owners, values * sums[entry])
 
 
-def _excluded(state: State, places: Tensor) -> Tensor:
+def _excluded(state: State, indices: Tensor) -> Tensor:
     """What each excluded term says of each class. It is not learned, and never speaks for one."""
-    return _EXCLUDED * torch.log1p(-0.8 * Lookup(state, places).roots("have").square())
+    return _EXCLUDED * torch.log1p(-0.8 * Lookup(state, indices).roots("have").square())

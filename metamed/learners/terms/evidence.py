@@ -18,28 +18,28 @@ _NATS = 5.0  # The information in a term that no class has, however many there a
 
 
 class Evidence:
-    """Measures `[terms, classes]` of the terms at `places`, against the profiles in a learner's `state`.
+    """Measures `[terms, classes]` of the terms at `indices`, against the profiles in a learner's `state`.
 
     Each is scaled to about 1, whatever the number of classes.
 
     Attributes:
-        places: Of the terms and all their ancestors.
-        have: The roots of the shares of each class that have them.
+        indices: Of the terms and all their ancestors.
+        have: The roots of the proportions of each class that have them.
     """
 
-    def __init__(self, encoder: Phenotypes, state: Mapping[str, Tensor], places: Tensor) -> None:
-        owners, above, steps = encoder.lineage(places)
-        self.places, self._above = above.unique(return_inverse=True)
-        self._starts = torch.searchsorted(owners, torch.arange(len(places), device=places.device))
-        self.own = torch.searchsorted(self.places, places)
-        self._lookup, self._state = Lookup(state, self.places), state
+    def __init__(self, encoder: Phenotypes, state: Mapping[str, Tensor], indices: Tensor) -> None:
+        owners, above, steps = encoder.lineage(indices)
+        self.indices, self._above = above.unique(return_inverse=True)
+        self._starts = torch.searchsorted(owners, torch.arange(len(indices), device=indices.device))
+        self.own = torch.searchsorted(self.indices, indices)
+        self._lookup, self._state = Lookup(state, self.indices), state
         self.have = self._lookup.roots("have")
-        self._breadth = encoder.breadth[self.places, None]
+        self._breadth = encoder.breadth[self.indices, None]
         self._decays = _DECAY ** steps.to(self._breadth)
         self._totals = self.summed(torch.ones_like(self._breadth))
 
     def summed(self, values: Tensor) -> Tensor:
-        """The sum of `values [places, classes]` over each term and its ancestors, less with each step up."""
+        """The sum of `values [indices, classes]` over each term and its ancestors, less with each step up."""
         return functional.embedding_bag(self._above, values, self._starts, mode="sum", per_sample_weights=self._decays)
 
     def mean(self, values: Tensor) -> Tensor:
@@ -49,7 +49,7 @@ class Evidence:
         return functional.embedding_bag(self._above, values, self._starts, mode="max")
 
     def information(self, roots: Tensor) -> Tensor:
-        """Each term's information, `[places, 1]`, which is higher the fewer classes have it."""
+        """Each term's information, `[indices, 1]`, which is higher the fewer classes have it."""
         return _information(roots.norm(dim=1, keepdim=True).square(), self._breadth, roots.shape[1])
 
     def ratio(self, roots: Tensor) -> Tensor:
@@ -84,10 +84,12 @@ class Evidence:
         ]
 
 
-def lengths(shares: sparse.csr_array, breadth: np.ndarray) -> np.ndarray:
+def lengths(proportions: sparse.csr_array, breadth: np.ndarray) -> np.ndarray:
     """The length of each class's profile, with each term weighed by its information."""
-    information = _information(torch.from_numpy(shares.sum(axis=0)), torch.from_numpy(breadth), shares.shape[0])
-    return np.sqrt(shares @ information.numpy() + 1e-6)
+    information = _information(
+        torch.from_numpy(proportions.sum(axis=0)), torch.from_numpy(breadth), proportions.shape[0]
+    )
+    return np.sqrt(proportions @ information.numpy() + 1e-6)
 
 
 def _information(totals: Tensor, breadth: Tensor, classes: int) -> Tensor:

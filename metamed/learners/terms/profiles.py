@@ -16,11 +16,11 @@ _LEVELS = 255  # A share's root is kept as one byte.
 _ASKED = 0.5  # A paper looks for the signs of the disease that it is about, so those that it excludes tell of it too.
 PACKED = ("starts", "classes", "roots", "counts")
 
-Share = TypeVar("Share", sparse.csr_array, Tensor)
+Matrix = TypeVar("Matrix", sparse.csr_array, Tensor)
 
 
-class Shares(NamedTuple):
-    """Five shares of a class's examples, `[classes, terms]` each.
+class Proportions(NamedTuple):
+    """Five proportions of a class's examples, `[classes, terms]` each.
 
     Attributes:
         have: Those with the term, or with one below it.
@@ -38,16 +38,16 @@ class Shares(NamedTuple):
 
 
 class Profiles(NamedTuple):
-    """The sparse `shares` of some classes, and the `counts [classes]` of examples behind them."""
+    """The sparse `proportions` of some classes, and the `counts [classes]` of examples behind them."""
 
-    shares: Shares
+    proportions: Proportions
     counts: np.ndarray
 
     @classmethod
     def of(cls, encoder: Phenotypes, inputs: Tensor, y: Tensor) -> "Profiles":
         """The profiles of prepared examples and their labels `[n, classes]`, which may be sparse."""
-        rows, places, frequencies, described = (each.cpu().numpy() for each in encoder.signs(inputs))
-        distinct, columns = np.unique(places, return_inverse=True)
+        rows, indices, frequencies, described = (each.cpu().numpy() for each in encoder.signs(inputs))
+        distinct, columns = np.unique(indices, return_inverse=True)
         owners, above, _ = (each.cpu().numpy() for each in encoder.lineage(inputs.new_tensor(distinct)))
         upwards = _matrix(1, owners, above, (len(distinct), encoder.width))
         itself = _matrix(1, np.arange(len(distinct)), distinct, upwards.shape)
@@ -67,25 +67,27 @@ class Profiles(NamedTuple):
         denied = frequencies == 0
         lack = denied & ~described
         parts = any_below(frequencies), examples(frequencies) @ itself, any_below(lack)
-        return cls.mean(members, Shares(*parts, examples(lack) @ itself, examples(denied) @ itself))
+        return cls.mean(members, Proportions(*parts, examples(lack) @ itself, examples(denied) @ itself))
 
     @classmethod
-    def mean(cls, members: sparse.csr_array, shares: Shares) -> "Profiles":
-        """The classes' means of rows of `shares`. `members [classes, rows]` has each row's count of examples."""
+    def mean(cls, members: sparse.csr_array, proportions: Proportions) -> "Profiles":
+        """The classes' means of rows of `proportions`. `members [classes, rows]` has each row's count of examples."""
         counts = members.sum(axis=1)
         means = sparse.diags_array(1 / counts.clip(1e-9)).tocsr() @ members
-        return cls(Shares(*(means @ each for each in shares)), counts)
+        return cls(Proportions(*(means @ each for each in proportions)), counts)
 
-    def joined(self, other: "Profiles", places: np.ndarray) -> "Profiles":
-        """These profiles with the examples of `other`, whose classes have these `places` here, or -1 for none."""
-        classes, counts = np.r_[np.arange(len(self.counts)), places], np.r_[self.counts, other.counts]
+    def joined(self, other: "Profiles", indices: np.ndarray) -> "Profiles":
+        """These profiles with the examples of `other`, whose classes have these `indices` here, or -1 for none."""
+        classes, counts = np.r_[np.arange(len(self.counts)), indices], np.r_[self.counts, other.counts]
         rows = np.flatnonzero(classes >= 0)
         members = _matrix(counts[rows], classes[rows], rows, (len(self.counts), len(classes)))
-        return self.mean(members, Shares(*map(sparse.vstack, zip(self.shares, other.shares, strict=True))))
+        return self.mean(
+            members, Proportions(*map(sparse.vstack, zip(self.proportions, other.proportions, strict=True)))
+        )
 
     def packed(self) -> dict[str, Tensor]:
         """The profiles as tensors, in the order of the terms, so that a patient's are quick to look up."""
-        (classes, terms), parts = self.shares.have.shape, [each.tocoo() for each in self.shares]
+        (classes, terms), parts = self.proportions.have.shape, [each.tocoo() for each in self.proportions]
         keys, entry = np.unique(
             np.concatenate([each.col.astype(np.int64) * classes + each.row for each in parts]), return_inverse=True
         )
@@ -102,24 +104,24 @@ class Profiles(NamedTuple):
         starts, classes, roots, counts = (packed[name].cpu().numpy() for name in PACKED)
         entries = np.arange(len(classes)) if some is None else np.flatnonzero(some.cpu().numpy()[classes])
         terms, shape = starts.searchsorted(entries, side="right") - 1, (len(counts), len(starts) - 1)
-        shares = (_matrix((each / _LEVELS) ** 2, classes[entries], terms, shape) for each in roots[entries].T)
-        return cls(Shares(*shares), counts)
+        proportions = (_matrix((each / _LEVELS) ** 2, classes[entries], terms, shape) for each in roots[entries].T)
+        return cls(Proportions(*proportions), counts)
 
 
 class Lookup:
-    """What packed profiles hold for the terms at some `places`."""
+    """What packed profiles hold for the terms at some `indices`."""
 
-    def __init__(self, packed: Mapping[str, Tensor], places: Tensor) -> None:
-        starts, self._counts = packed["starts"][places].long(), packed["counts"]
-        lengths = packed["starts"][places + 1] - starts
+    def __init__(self, packed: Mapping[str, Tensor], indices: Tensor) -> None:
+        starts, self._counts = packed["starts"][indices].long(), packed["counts"]
+        lengths = packed["starts"][indices + 1] - starts
         terms = torch.repeat_interleave(lengths)
         entries = torch.arange(len(terms), device=terms.device) + (starts - lengths.cumsum(dim=0) + lengths)[terms]
-        self._shape, self._roots = (len(places), len(self._counts)), packed["roots"].index_select(0, entries)
+        self._shape, self._roots = (len(indices), len(self._counts)), packed["roots"].index_select(0, entries)
         self._cells = terms * len(self._counts) + packed["classes"].index_select(0, entries)
 
     def entries(self, share: str) -> Tensor:
-        """The roots of one of the `Shares`, wherever any is above 0."""
-        return self._roots[:, Shares._fields.index(share)].to(self._counts.dtype) / _LEVELS
+        """The roots of one of the `Proportions`, wherever any is above 0."""
+        return self._roots[:, Proportions._fields.index(share)].to(self._counts.dtype) / _LEVELS
 
     def table(self, entries: Tensor) -> Tensor:
         """A value for each of those entries, as `[terms, classes]`."""
@@ -133,7 +135,7 @@ class Lookup:
         return self.table(mentioned(self.entries("have").square(), self.entries("asked").square()).sqrt())
 
 
-def mentioned(have: Share, asked: Share) -> Share:
+def mentioned(have: Matrix, asked: Matrix) -> Matrix:
     """How much a class's examples speak of a term, whether they have it or not."""
     return have + _ASKED * asked
 

@@ -1,4 +1,4 @@
-"""The metadata of the encoders of bags and terms loses two keys of format 1, which the schema has replaced."""
+"""The encoders of terms and bags: "places" become "indices", and two keys go that the schema has replaced."""
 
 from typing import Any
 
@@ -6,8 +6,8 @@ _METADATA = "learner.encoder._extra_state"
 
 
 def migrate(kind: str, values: dict[str, Any]) -> dict[str, Any]:
-    if "column" not in values.get(_METADATA, {}):
+    found = values.get(_METADATA, {})
+    if not found.keys() & {"places", "column"}:
         return values
-    return values | {
-        _METADATA: {key: value for key, value in values[_METADATA].items() if key not in ("column", "kind")}
-    }
+    kept = {"indices" if key == "places" else key: found[key] for key in found.keys() - {"column", "kind"}}
+    return values | {_METADATA: kept}

@@ -9,8 +9,9 @@ import pandas as pd
 
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.options import Options
+from tasksets.inputs.base import Draft
 from tasksets.inputs.files.source import Files
-from tasksets.inputs.schema import Draft, compiled, text_columns
+from tasksets.inputs.schema import compiled, text_columns
 from tasksets.scans.decode import name_of
 from tasksets.scans.pacs import Series, index_folder
 from tasksets.sheets.columns import Roles

@@ -8,9 +8,10 @@ import pandas as pd
 from tasksets.common.errors import InputError, listed
 from tasksets.common.formats import NOT_DICOM_SUFFIXES, files_under, is_dicom, is_scan
 from tasksets.common.options import Options
+from tasksets.inputs.base import Draft
 from tasksets.inputs.files.exports import chosen_series, header_columns, skipped_note
 from tasksets.inputs.files.source import Files
-from tasksets.inputs.schema import Draft, text_columns
+from tasksets.inputs.schema import text_columns
 from tasksets.scans.decode import name_of
 from tasksets.scans.pacs import Series, index_files
 from tasksets.sheets.sheet import is_sheet

@@ -11,10 +11,11 @@ from tasksets.common.errors import InputError, listed
 from tasksets.common.faults import for_all
 from tasksets.common.formats import NOT_DICOM_SUFFIXES, SUFFIXES, is_dicom
 from tasksets.common.options import Options
+from tasksets.inputs.base import Draft
 from tasksets.inputs.files.exports import chosen_series, count_series
 from tasksets.inputs.files.paths import locate
 from tasksets.inputs.files.source import Files
-from tasksets.inputs.schema import Draft, text_columns
+from tasksets.inputs.schema import text_columns
 from tasksets.scans import dicom
 from tasksets.scans.decode import Location, name_of
 from tasksets.scans.pacs import index_folder

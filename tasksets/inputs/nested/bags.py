@@ -13,8 +13,7 @@ from tasksets.common.errors import InputError, listed
 from tasksets.common.options import ROLES, Options
 from tasksets.common.registry import register
 from tasksets.common.text import as_strings
-from tasksets.inputs.base import Rows, Source
-from tasksets.inputs.schema import Draft, Schema, is_path
+from tasksets.inputs.base import Draft, Rows, Schema, Source, is_path
 from tasksets.sheets.columns import matching
 from tasksets.sheets.sheet import is_sheet
 

@@ -11,9 +11,8 @@ from tasksets.common.errors import InputError
 from tasksets.common.options import Options
 from tasksets.common.registry import register
 from tasksets.common.text import as_strings
-from tasksets.inputs.base import Rows, Source
+from tasksets.inputs.base import Draft, Rows, Schema, Source
 from tasksets.inputs.pictures import PictureSchema
-from tasksets.inputs.schema import Draft, Schema
 from tasksets.sheets.columns import Roles, matching
 from tasksets.sheets.sheet import Sheet
 

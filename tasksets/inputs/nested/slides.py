@@ -16,11 +16,10 @@ from tasksets.common.errors import InputError
 from tasksets.common.faults import for_all
 from tasksets.common.options import Options
 from tasksets.common.registry import register
-from tasksets.inputs.base import PictureSource, Rows, Source
+from tasksets.inputs.base import Draft, PictureSource, Rows, Schema, Source
 from tasksets.inputs.files.listings import FileSchema
 from tasksets.inputs.nested.bags import Bags
 from tasksets.inputs.pictures import PictureSchema
-from tasksets.inputs.schema import Draft, Schema
 from tasksets.scans.slides import SCANNED, Scan, TileReader, digest, on_glass, overview, tissue
 
 _USUAL_MAGNIFICATION = 20.0

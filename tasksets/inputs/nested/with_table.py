@@ -12,10 +12,10 @@ from tasksets.common.errors import InputError, listed
 from tasksets.common.formats import SUFFIXES
 from tasksets.common.options import Options
 from tasksets.common.registry import register
-from tasksets.inputs.base import SCHEMAS, PictureSource, Rows, Source, described
+from tasksets.inputs.base import SCHEMAS, Draft, PictureSource, Rows, Schema, Source, described, is_path
 from tasksets.inputs.features import read_features
 from tasksets.inputs.pictures import PictureSchema
-from tasksets.inputs.schema import Draft, Schema, is_path, schemas_for, settle_roles
+from tasksets.inputs.schema import schemas_for, settle_roles
 from tasksets.inputs.table import TableRows, TableSchema
 from tasksets.inputs.volumes import as_volumes
 from tasksets.sheets.columns import Roles

@@ -16,9 +16,8 @@ from tasksets.common.faults import for_all
 from tasksets.common.options import Options
 from tasksets.common.registry import register
 from tasksets.common.text import read_text
-from tasksets.inputs.base import Rows, Source
+from tasksets.inputs.base import Draft, Rows, Source
 from tasksets.inputs.files.listings import FileSchema
-from tasksets.inputs.schema import Draft
 from tasksets.sheets.columns import Roles, loose, matching, named
 from tasksets.sheets.sheet import Sheet, is_sheet
 
@@ -119,8 +118,10 @@ class NoteSchema(FileSchema):
         return Draft.of(cls(column)._of_sheet(sheet), sheet, roles)
 
     def read(self, x: Any, options: Options) -> Draft:
-        drafts = []
-        for typed, run in groupby(self.items(x), _is_prose):
+        given, drafts = self.items(x), []
+        # A word or two alone is likelier a mistyped path than a note.
+        has_prose = any(_is_text(item) and (len(item.split()) > 2 or not item.isascii()) for item in given)
+        for typed, run in groupby(given, lambda item: has_prose and _is_text(item)):
             items = list(run)
             drafts.append(Draft.bare(self.of_arrays(items)) if typed else super().read(items, options))
         return Draft.joined(drafts)
@@ -152,11 +153,9 @@ def _checked(text: Any, place: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
-def _is_prose(item: Any) -> bool:
-    """Whether a string is a note itself. A word or two, or a name in a folder that exists, is likelier a path."""
+def _is_text(item: Any) -> bool:
+    """Whether it is a string that names no file or sheet, nor anything in a folder that exists."""
     if not isinstance(item, str) or is_sheet(Path(item)):
         return False
     path = os.path.expanduser(item)  # noqa: PTH111 - Path raises on long names
-    if os.path.exists(path) or os.path.isdir(os.path.dirname(path)):  # noqa: PTH110, PTH112, PTH120
-        return False
-    return len(item.split()) > 2 or not item.isascii()
+    return not os.path.exists(path) and not os.path.isdir(os.path.dirname(path))  # noqa: PTH110, PTH112, PTH120

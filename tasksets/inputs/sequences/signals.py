@@ -19,10 +19,9 @@ from tasksets.common.faults import for_all
 from tasksets.common.options import Names, Options, names
 from tasksets.common.registry import register
 from tasksets.inputs.arrays import as_array
-from tasksets.inputs.base import Rows, Source
+from tasksets.inputs.base import Draft, Rows, Source, is_path, is_upload
 from tasksets.inputs.files.listings import FileSchema
 from tasksets.inputs.files.source import key_of
-from tasksets.inputs.schema import Draft, is_path, is_upload
 from tasksets.scans.leads import index_of, indices_of, numbered
 from tasksets.scans.signals import MAX_SAMPLES, SUFFIXES, Header, Signal, read_header, read_signal
 
