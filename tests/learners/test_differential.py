@@ -40,12 +40,13 @@ def cases(obo, *pairs, **columns):
 
 
 def patients(obo, diseases=12, each=6, seed=0, **columns):
-    """Each has 3 of its disease's 5 signs, and 2 others. The other 2 of its disease were looked for."""
+    """Each has 3 of its disease's 5 signs, and up to 2 others. The other 2 of its disease were looked for."""
     rng, pairs = np.random.default_rng(seed), []
     for disease in range(diseases):
         own = rng.choice(SIGNS, 5, replace=False)
         for order in (rng.permutation(own) for _ in range(each)):
-            pairs.append((f"disease {seed}-{disease}", [*order[:3], *rng.choice(SIGNS, 2), *-order[3:]]))
+            others = [sign for sign in rng.choice(SIGNS, 2) if sign not in order[3:]]
+            pairs.append((f"disease {seed}-{disease}", [*order[:3], *others, *-order[3:]]))
     return cases(obo, *pairs, **columns)
 
 
@@ -88,8 +89,8 @@ def test_profiles_are_the_shares_of_the_examples(obo, predictor, rows):
     shares = Profiles.unpacked(Profiles.of(encoder, inputs, y).packed()).proportions
     for term in PARENTS:
         below = [sign for sign in SIGNS if term in (sign, sign // 10, 0)]
-        have = [any(sign in row and -sign not in row for sign in below) for row in rows]
-        asked = [any(-sign in row for sign in below) for row in rows]
+        have = [any(sign in row for sign in below) for row in rows]
+        asked = [any(-sign in row and sign not in row for sign in below) for row in rows]
         for found, flags in (shares.have, have), (shares.asked, asked):
             expected = [np.mean(flags[0::2]), np.mean(flags[1::2])]
             assert found[:, [encoder.index_of(hp(term))]].toarray()[:, 0] == pytest.approx(expected, abs=0.005)
