@@ -25,10 +25,10 @@ _OURS = "metamed-run"  # Marks a folder whose log may be replaced.
 
 
 def signature_of(module: nn.Module, settings: object, *cohorts: Cohort) -> str:
-    """A digest of all that a run's result depends on, less what the same call may draw anew.
+    """A digest of the settings, weights and data that a run's result depends on.
 
-    That is the trainable weights of a user's own module, which the checkpoint's replace, and inputs that are changed
-    at random whenever they are read.
+    It leaves out what the same call may draw anew: the trainable weights of a user's own module, which the
+    checkpoint's replace, and inputs that are changed at random whenever they are read.
     """
     parts = [part for part in outside_frozen(module) if not isinstance(part, Frozen)]
     given = (each for part in parts if isinstance(part, Component) for each in part.settings.values())
@@ -56,7 +56,7 @@ def _digest(value: object) -> str:
 
 @contextmanager
 def reopened(folder: PathLike) -> Iterator[None]:
-    """For saving a finished run's result. Should that fail, the run resumes at its last step."""
+    """Treat a finished run as unfinished while its result is saved, so that it can be resumed if that fails."""
     Path(folder, _ENDED).unlink(missing_ok=True)
     yield
     Path(folder, _ENDED).touch()

@@ -203,7 +203,7 @@ def test_conv4_equals_its_layers_in_their_usual_order(channels, width, scale):
     [
         lambda: nn.Conv2d(4, 6, (3, 2), stride=2, padding=(1, 0), dilation=2, groups=2),
         lambda: nn.Conv2d(4, 2, 3, padding="same", padding_mode="reflect"),
-        lambda: nn.MaxPool2d(3, stride=2, padding=1, ceil_mode=True),
+        lambda: nn.LayerNorm(7),
         lambda: nn.ReLU(),
         lambda: nn.ReLU(inplace=True),
     ],

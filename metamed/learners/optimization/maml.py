@@ -124,7 +124,9 @@ class MAML(Learner):
         trainable = [name for name, each in weights.items() if each.requires_grad]
         self.adapted = [name for name in trainable if any(fnmatchcase(name, pattern) for pattern in self.adapts)]
         self.has_norms = any(live_norms(self.encoder))
-        self.shared = nn.Parameter(torch.zeros(width + 1))  # The head's first row, whose last entry is the bias.
+        self.shared = nn.Parameter(
+            torch.zeros(width + 1)
+        )  # Where each row of the head starts. Its last entry is the bias.
         if self.head == "scaled":
             self.log_gain = nn.Parameter(torch.zeros(()))
         self.rule = LearnedSteps({"head": self.shared} | self.body(), self.inner_steps, self.step_sizes, self.transform)
@@ -158,14 +160,14 @@ class MAML(Learner):
         elif len(start["head"]) > 1 and not self.recompute:
             # Only the differences between scores count, so a head whose rows are equal gives the body no gradient.
             losses[0] = head_loss
-        transforms = self.stackable and not convolves_on_a_cpu(self.encoder)
+        may_stack = self.stackable and not convolves_on_a_cpu(self.encoder)
         return inner.trajectory(
             losses,
             start,
             self._step_size(),
             first_order=self.first_order,
             precondition=self._preconditioner(start),
-            grad=torch.func.grad if transforms else partial(inner.autograd, recompute=self.recompute),
+            grad=torch.func.grad if may_stack else partial(inner.autograd, recompute=self.recompute),
         )
 
     def adapt(self, support: Samples) -> State:

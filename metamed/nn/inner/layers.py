@@ -17,17 +17,11 @@ _INPUTS, _WEIGHT, _OUTPUTS = range(3)
 
 class _Conv2d(nn.Conv2d):
     def forward(self, inputs: Tensor) -> Tensor:
-        if not _gains(inputs) or self.padding_mode != "zeros" or isinstance(self.padding, str):
+        is_usual = inputs.ndim == 4 and self.padding_mode == "zeros" and not isinstance(self.padding, str)
+        if not is_usual or not _is_differentiated_in_full(inputs):
             return super().forward(inputs)
         outputs = _Convolution.apply(_OUTPUTS, self, inputs, self.weight, None)
         return outputs if self.bias is None else outputs + self.bias[:, None, None]
-
-
-class _MaxPool2d(nn.MaxPool2d):
-    def forward(self, inputs: Tensor) -> Any:
-        if not _gains(inputs) or self.return_indices or not inputs.is_cpu:
-            return super().forward(inputs)
-        return _Pool.apply(inputs, (self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode))[0]
 
 
 class _ReLU(nn.ReLU):
@@ -39,7 +33,7 @@ class _ReLU(nn.ReLU):
 
 class _LayerNorm(nn.LayerNorm):
     def forward(self, inputs: Tensor) -> Tensor:
-        if not torch.is_grad_enabled() or torch.is_autocast_enabled(inputs.device.type):
+        if not _is_differentiated_in_full(inputs):
             return super().forward(inputs)
         axes = list(range(-len(self.normalized_shape), 0))
         centred = inputs - inputs.mean(dim=axes, keepdim=True)
@@ -63,7 +57,6 @@ class _WeightNormHook(WeightNorm):
 _normed_layer: Any = parametrizations.weight_norm(nn.LayerNorm(1))
 STAND_INS: dict[type, type] = {
     nn.Conv2d: _Conv2d,
-    nn.MaxPool2d: _MaxPool2d,
     nn.ReLU: _ReLU,
     nn.LayerNorm: _LayerNorm,
     type(_normed_layer.parametrizations.weight[0]): _WeightNorm,
@@ -79,8 +72,9 @@ def _with_length(direction: Tensor, length: Tensor, axis: int) -> Tensor:
     return direction * (length / torch.norm_except_dim(direction, 2, axis))
 
 
-def _gains(maps: Tensor) -> bool:
-    return maps.ndim == 4 and torch.is_grad_enabled() and not torch.is_autocast_enabled(maps.device.type)
+def _is_differentiated_in_full(inputs: Tensor) -> bool:
+    """Whether gradients are on and autocast is off. Autocast has rules for torch's own layers alone."""
+    return torch.is_grad_enabled() and not torch.is_autocast_enabled(inputs.device.type)
 
 
 class _Convolution(torch.autograd.Function):
@@ -119,28 +113,3 @@ class _Convolution(torch.autograd.Function):
             return _Convolution.apply(index, ctx.layer, *tensors[:index], unread, *tensors[index + 1 :])
 
         return None, None, by(_INPUTS), by(_WEIGHT), by(_OUTPUTS)
-
-
-class _Pool(torch.autograd.Function):
-    """Max pooling that keeps only the indices. torch's keeps the inputs, and adds zeros to their gradient."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(maps: Tensor, geometry: tuple[Any, ...]) -> tuple[Tensor, Tensor]:
-        return functional.max_pool2d_with_indices(maps, *geometry)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-        ctx.size = inputs[0].shape[2:]
-        ctx.save_for_backward(output[1])
-        ctx.set_materialize_grads(False)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor | None, _: None) -> tuple[Tensor | None, None]:
-        if gradient is None:
-            return None, None
-        # Channels last, as Conv-4 has them. Scattering is linear, and its derivative is a gather.
-        values, indices = (each.flatten(2).mT for each in (gradient, *ctx.saved_tensors))
-        scattered = values.new_zeros(len(values), ctx.size.numel(), values.shape[2]).scatter_add_(1, indices, values)
-        return scattered.mT.unflatten(2, ctx.size), None

@@ -83,4 +83,6 @@ def autograd(loss: Loss, recompute: bool = False) -> Gradient:
 
     if torch.is_inference_mode_enabled():  # There autograd records nothing.
         return torch.func.grad(loss)
-    return partial(checkpoint, gradient, use_reentrant=False) if recompute and torch.is_grad_enabled() else gradient
+    if recompute and torch.is_grad_enabled():
+        return partial(checkpoint, gradient, use_reentrant=False, determinism_check="none")
+    return gradient
