@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from metamed.adaptation.predictor import Predictor
-from metamed.adaptation.predictors import ProbabilityPredictor, ScoringPredictor
+from metamed.adaptation.predictors import ProbabilityPredictor
 from metamed.adaptation.spelling import respelled
 from metamed.analysis.summary import of_predictor
 from metamed.evaluation.guards import refuse_seen
@@ -39,8 +39,7 @@ def of_predictors(task: Task, predictors: dict[str, Predictor]) -> Report:
     for name, predictor in predictors.items():
         own = predictor.matched(cohort, task.notes)
         with repeatable(predictor.learner, task.request.seed):
-            flagged = predictor.unusual(own) if isinstance(predictor, ScoringPredictor) else None
-            trial.add(name, task.answers(predictor, own, trial)._replace(flagged=flagged))
+            trial.add(name, task.answers(predictor, own, trial)._replace(flagged=predictor.unusual(own)))
         shown += [(predictor, own.take([row])) for row in trial.query[: task.request.overlays]]
     task.title, task.settings["threshold"] = "Validation", task.request.threshold
     learners = {name: [_described(each, task)] for name, each in predictors.items()}

@@ -113,3 +113,17 @@ def test_a_search_chooses_on_training_classes_that_it_held_out(tmp_path):
         run_suite(one_set(), {"ridge": {"search": {"lr": [0.1, 0.2]}}}, tmp_path, **QUICK)
     with pytest.raises(mm.InputError, match="colour"):
         run_suite(one_set(), {"ridge": {"settings": {"colour": 1}}}, tmp_path, **QUICK)
+
+
+def test_the_commands_take_a_learners_own_options_and_compare_predictors(metamed, tmp_path):
+    cohort = blobs(4, 12, noise=1.5)
+    rows = pd.DataFrame(cohort.source.array).add_prefix("x").join(cohort.table[["label", "patient"]])
+    rows[8:].to_csv("a.csv", index=False)
+    plan = 'shots = [2]\ncount = 2\n[learners]\nours = {learner = "ridge", training = {steps = 1, validate = false}}\n'
+    (tmp_path / "plan.toml").write_text(plan + '[data.a]\nsource = "a.csv"\nnovel = ["c0", "c1"]\n')
+    assert "ours" in metamed("suite", "plan.toml", "--out", "out")
+    for name, count in [("old", 4), ("new", 8)]:
+        mm.adapt(mm.Cohort.read(rows[:count])).save(name)
+    assert "gain in AUROC" in metamed("evaluate", "a.csv", "--learner", "old", "--learner", "new")
+    assert "cannot apply" in metamed("evaluate", "a.csv", "--learner", "old", "--shots", 5, status=2)
+    assert "2 folds by patient" in metamed("evaluate", "a.csv", "--folds", 2)

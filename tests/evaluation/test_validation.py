@@ -13,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from toys import blobs, first
 
 import metamed as mm
+from metamed.evaluation.report import plots
 from metamed.evaluation.tasks import overlap
 
 
@@ -181,7 +182,7 @@ def test_a_report_is_saved_as_pictures_and_shown_in_a_notebook(tmp_path):
     report = mm.evaluate(blobs(2, 20, noise=2, seed=1), mm.load(tmp_path / "p"))
     for suffix, start in {"png": b"\x89PNG", "svg": b"<?xml", "pdf": b"%PDF"}.items():
         report.save(file := tmp_path / f"r.{suffix}")
-        assert file.read_bytes().startswith(start)
+        assert file.read_bytes().startswith(start) and plots.is_plot(file)
     assert all(f"c1: {name}" in (tmp_path / "r.svg").read_text() for name in ("ROC", "calibration", "decision curve"))
     shown = report._repr_html_()
     assert "Finds &lt;c1&gt;" in shown and "Other thresholds" in shown and "<html" not in shown

@@ -37,7 +37,7 @@ class SegmentationTask(Task):
     )
 
     def answers(self, predictor: MaskPredictor, queries: Cohort, trial: Trial) -> Answers:
-        return overlap.measured(queries, predictor.outlines(queries), predictor.organs)
+        return overlap.measured(queries, (each.mask for each in predictor.outlines(queries)), predictor.organs)
 
     def baselines(self, inputs: TrialInputs) -> Named:
         organs = {number: name or str(number) for number, name in organs_in(inputs.support.table).items()}
