@@ -41,10 +41,10 @@ class Gradients(ExitStack):
         torch.empty(31 * 2**20, dtype=torch.uint8)
         self._parallel = distributed.data_parallel(module) if distributed.size() > 1 else None
         self.layout, count, cores = Layout(), len(distributed.share(range(batch))), torch.get_num_threads()
-        may_stack = isinstance(module, Learner) and module.stackable and updates.precision == torch.float32
-        if may_stack and count > 1 and not plain:
+        may_gain = count > 1 and updates.precision == torch.float32 and not plain
+        if may_gain and isinstance(module, Learner) and module.stackable:
             (first,) = self._load(range(1))
-            self.layout = Layout.for_learner(self._module, first, count, 1 if self._parallel else cores)
+            self.layout = Layout.for_learner(module, first, count, 1 if self._parallel else cores)
         if (threads := self.layout.threads) > 1:
             self.callback(torch.set_num_threads, cores)  # A worker's setting is also that of later threads.
             self._pool = self.enter_context(ThreadPoolExecutor(threads, "metamed", _use_cores, (cores // threads,)))

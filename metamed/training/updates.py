@@ -35,7 +35,7 @@ def precision_of(name: str | torch.dtype | None, device: torch.device) -> torch.
 
 def _plain_values(settings: dict[str, Any]) -> dict[str, Any]:
     """The public settings that are numbers or text, or lists of numbers."""
-    plain = {}
+    plain: dict[str, Any] = {}
     for name, value in settings.items():
         if isinstance(value, list | tuple | Counter) and all(isinstance(each, int | float) for each in value):
             plain[name] = list(value)

@@ -28,8 +28,8 @@ class LearnedSteps(nn.Module):
     def __init__(self, examples: Parameters, steps: int, sizes: str, transform: Transform | None) -> None:
         super().__init__()
         self.names, self.sizes = list(examples), sizes
-        shapes = (steps if sizes == "layer" else each.shape for each in examples.values())
-        self.factors = nn.ParameterList(() if sizes == "fixed" else map(torch.ones, shapes))
+        shapes = ((steps,) if sizes == "layer" else each.shape for each in examples.values())
+        self.factors = nn.ParameterList(() if sizes == "fixed" else (torch.ones(shape) for shape in shapes))
         self.transforms = nn.ModuleList(map(transform, examples.values()) if transform else ())
 
     def forward(self, gradients: Parameters, step: int) -> Parameters:

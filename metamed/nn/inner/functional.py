@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from threading import RLock
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -58,7 +59,7 @@ class _Skeleton:
             return module
         running = running or is_frozen(module)
         self.is_recurrent |= isinstance(module, nn.RNNBase)
-        copy = object.__new__(STAND_INS.get(type(module), type(module)))
+        copy: Any = object.__new__(STAND_INS.get(type(module), type(module)))
         vars(copy).update({k: each.copy() if type(each) in (dict, list) else each for k, each in vars(module).items()})
         vars(copy).update(dict.fromkeys(_CHECKPOINTING & vars(copy).keys(), False))
         for key, child in module._modules.items():
