@@ -18,7 +18,7 @@ _PRETRAINED = "weights and summaries of the pictures that it was pretrained on (
 def describe_file(path: PathLike) -> str:
     """What a model file holds, in words, without building it."""
     stored = read_model(path)
-    lines = (f"{heading}: {text}" for heading, text in (_summary(stored) | _parts(stored)).items())
+    lines = (f"{heading}: {text}" for heading, text in _sections(stored).items())
     return "\n".join([*lines, *_companion(stored, path)])
 
 
@@ -30,10 +30,14 @@ def summary_of(path: PathLike) -> dict[str, str]:
 def model_card(path: PathLike) -> str:
     """The description as Markdown (Mitchell et al., 2019). It names no path, and users' text in it stays text."""
     stored = read_model(path)
-    sections = {"": Path(path).stem} | _summary(stored) | _parts(stored)
+    sections = {"": Path(path).stem} | _sections(stored)
     name, *texts = (re.sub(r"([\\`*_<>\[\]#|&~$])", r"\\\1", " ".join(each.split())) for each in sections.values())
     body = (f"## {heading}\n\n{text}\n" for heading, text in zip(list(sections)[1:], texts, strict=True))
     return "\n".join([f"# Model card: {name}\n", *body])
+
+
+def _sections(stored: ModelFile) -> dict[str, str]:
+    return _summary(stored) | _parts(stored) | {"SHA-256 of the file": stored.checksum}
 
 
 def _summary(stored: storage.Stored) -> dict[str, str]:

@@ -196,6 +196,7 @@ def _labelling_routes(labelling: Labelling) -> APIRouter:
     routes = APIRouter(prefix="/labelling")
     routes.get("")(labelling.state)
     routes.post("/readers/{reader}")(labelling.reserve)
+    routes.put("/readers/{reader}/{name}")(labelling.hold)
     routes.delete("/readers/{reader}")(labelling.release)
     routes.get("/cases/{name}")(labelling.case)
     routes.get("/cases/{name}/frames/{number}")(labelling.viewer.frame)

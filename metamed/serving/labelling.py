@@ -115,6 +115,11 @@ class Labelling:
             if not self._refill():
                 return None
 
+    def hold(self, reader: str, name: str) -> None:
+        """Reserve a case that the reader has opened again."""
+        with self._reserving:
+            self._reserved[reader] = name
+
     def release(self, reader: str) -> None:
         """Let others have the reader's case."""
         with self._reserving:

@@ -249,6 +249,8 @@ def test_two_tabs_label_other_cases_and_undo_their_own(tab, expect, pool):
         mine.keyboard.press("u")
         assert case_of(mine) == own and labels() == {name: given[name] for name in given if name != own}
         expect(mine.locator("#saved")).to_contain_text(own)
+        theirs.keyboard.press("s")
+        assert case_of(theirs) != own
 
         mine.locator("#done").get_by_role("button", name=last).click()
         assert case_of(mine) == last

@@ -88,7 +88,7 @@ export function card(answer, remarks, model, askWhy) {
   const reason = model.explains && !answer.ranking ? why(askWhy) : {};
   const value = answer.file ? "Outlined" : number(answer.prediction);
   const result = [
-    make("div", model.label_name && !answer.file && make("h3", model.label_name), make("h2", answer.possible ? value : value.replaceAll("|", ", "))),
+    make("div", model.label_name !== "label" && model.label_name && !answer.file && make("h3", model.label_name), make("h2", answer.possible ? value : value.replaceAll("|", ", "))),
     make("div.halves", make("div", findings(answer, model)), reason.element,
       answer.outline && withProperties("img.outline", { src: answer.outline, alt: "The outline on the case" })),
   ];

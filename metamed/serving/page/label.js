@@ -11,6 +11,7 @@ const changes = []; // This tab's own, for Undo: each has the case's `id` and `t
 let shown = null, busy = false, started = false, refreshing = false, stale = false;
 
 const quoted = (label) => `“${label}”`;
+const hold = (id) => call("PUT", `labelling/readers/${reader}/${id}`);
 const put = (id, body) => call("PUT", `labelling/cases/${id}/label`, body);
 
 function report(text, isBad = false) {
@@ -75,7 +76,7 @@ function change(title, note, [first, now]) {
 }
 
 function caseList(title, cases) {
-  const line = ({ id, title, label }) => button([make("span", title), make("strong", label)], () => act(() => show(id, true)));
+  const line = ({ id, title, label }) => button([make("span", title), make("strong", label)], () => act(() => hold(id).then(() => show(id, true))));
   return cases.length > 0 && section(title, make("div.cases", cases.toReversed().map(line)));
 }
 
@@ -150,7 +151,9 @@ const give = (label) => act(async () => {
 }, "The label was not saved.");
 
 $("undo").onclick = () => act(async () => {
-  const { id, title, label, before } = changes.at(-1), undone = await save(id, { label: before, replaces: label });
+  const { id, title, label, before } = changes.at(-1);
+  await hold(id); // Or another reader could be given it as soon as it has no label.
+  const undone = await save(id, { label: before, replaces: label });
   changes.pop();
   if (!undone) return report(`${title} keeps its label.`);
   report(`Took back ${quoted(label)} from ${title}.`);

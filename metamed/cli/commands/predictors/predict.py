@@ -44,7 +44,7 @@ def predict(
 
     from metamed.adaptation import presentation
     from metamed.adaptation.predictors import ClassPredictor, MaskPredictor, NumberPredictor, ProbabilityPredictor
-    from metamed.cli import arguments, predictions
+    from metamed.cli import arguments, labelling, predictions
     from metamed.cli.outputs import about_patients, check_output
     from metamed.core.output import csv_text
     from metamed.core.randomness import seeded
@@ -81,7 +81,7 @@ def predict(
         least = predictor.thresholds(columns.sensitivity, columns.threshold, per_patient)
     cohort, unread = predictions.read_batch(predictor, inputs, predictions.for_inputs(reading) if support else reading)
     arguments.tell(*cohort.reading.notes)
-    examples = arguments.read(support, reading) if support else None
+    examples = labelling.read_further(support, predictor, reading) if support else None
     with seeded(seed):
         table, answered = predictions.table(predictor, cohort, columns, examples)
         if rules:
