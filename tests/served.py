@@ -49,6 +49,9 @@ def diseases(folder, count=30):
     (folder / "hp.obo").write_text("\n".join(["[Term]\nid: HP:0000001\nname: All\n", *terms]))
     signs = ["|".join([ids[0], *ids[1 + 3 * number : 4 + 3 * number]]) for number in range(count)]
     frame = pd.DataFrame({"label": [f"Disease {number}" for number in range(count)], "terms": signs})
+    frame["disease_id"] = [f"OMIM:{number}" for number in range(count)]
+    genes = pd.DataFrame({"gene_symbol": [f"G{number}" for number in range(count)], "disease_id": frame.disease_id})
+    genes.to_csv(folder / "genes_to_disease.txt", sep="\t", index=False)
     described = mm.Cohort.read(frame, ontology=folder / "hp.obo")
     return mm.adapt(described.take([]), descriptions=described)
 

@@ -69,6 +69,7 @@ class Asked(BaseModel):
     among: list[str] = Field([], description="The only classes, or genes, to rank.")
     explain: bool = Field(False, description="Add what speaks for each answer. It takes longer.")
     together: bool = Field(False, description="All the files or rows are one input, such as a series or a bag.")
+    dicom_seg: bool = Field(False, description="Give the mask of a DICOM series as DICOM SEG.")
     only: int | None = Field(None, ge=0, description="Of a sheet's answers, give just the one with this index.")
 
 
@@ -148,7 +149,9 @@ def create_app(
         """An answer for each file or row, in order. A bad one has an `error`, and the others are answered."""
 
         def answer(uploads: list[Upload], rows: list[Row]) -> Response:
-            columns = presentation.Columns(asked.coverage, top=asked.top, among=asked.among or None, genes=genes)
+            columns = presentation.Columns(
+                asked.coverage, top=asked.top, among=asked.among or None, genes=genes, dicom_seg=asked.dicom_seg
+            )
             asking = Asking(current(), columns, asked.explain, asked.together, asked.only)
             content = {"answers": asking.answers(uploads, rows), "notes": list(dict.fromkeys(asking.notes))}
             return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")

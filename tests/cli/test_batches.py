@@ -1,13 +1,17 @@
 """`predict` on a batch with a bad file, and with what `calibrate` has kept."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import dicom_files
 import numpy as np
 import pandas as pd
+import pydicom
 import pytest
 from cohort_files import pictures, write
 from kind_files import note, sheet_of, waves, write_edf
 from served import diseases, ward
+from targets.test_segmentation import encoder, phantom
 
 import metamed as mm
 
@@ -57,10 +61,25 @@ def test_a_threshold_is_chosen_and_kept(metamed):
     assert pd.read_csv("out.csv").prediction.tolist() == expected != mm.load("first").predict("new.csv")
 
 
-def test_a_ranking_among_chosen_classes(metamed, tmp_path):
+@pytest.mark.parametrize("among", [["Disease 7,Disease 2"], ["G7,G2", "--genes", "genes_to_disease.txt"]])
+def test_a_ranking_among_chosen_classes(metamed, tmp_path, among):
     diseases(tmp_path).save("model")
     pd.DataFrame({"terms": ["Sign 0|Sign 6"]}).to_csv("new.csv", index=False)
-    metamed("predict", "model", "new.csv", "--top", 5, "--among", "Disease 7,Disease 2", "--out", "out.csv")
+    metamed("predict", "model", "new.csv", "--top", 5, "--among", *among, "--out", "out.csv")
     found = pd.read_csv("out.csv").iloc[0]
     assert found.filter(regex=r"rank \d$").tolist() == ["Disease 2", "Disease 7"]
     assert np.isclose(found.filter(regex=r"rank \d probability").sum(), 1, atol=1e-3)
+
+
+def test_named_organs_as_dicom_seg_beside_a_bad_scan(metamed):
+    scan, mask = phantom(0)
+    dicom_files.write_series(Path("scan"), scan.T.astype("int16"))
+    volume = mm.read_volume("scan")
+    mm.write_mask(replace(volume, array=mask.T.astype("uint8")), "mask.nii.gz")
+    examples = mm.Cohort.read(pd.DataFrame({"path": ["scan"], "mask": ["mask.nii.gz"]}))
+    mm.adapt(examples, encoder=encoder(), organs={2: "kidney", 5: "liver"}).save("model")
+    Path("bad.nii").write_text("no scan")
+    metamed("predict", "model", "bad.nii", "scan", "--dicom-seg", "--out", "sizes.csv", status=2)
+    bad, good = pd.read_csv("sizes.csv").iloc
+    assert "bad.nii" in bad.error and good["millilitres of kidney"] > 0
+    assert [each.SegmentLabel for each in pydicom.dcmread(good.prediction).SegmentSequence] == ["kidney", "liver"]

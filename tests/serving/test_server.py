@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from kind_files import waves, write_wfdb
 from PIL import Image
-from served import TOKEN, Client, served, ward
+from served import TOKEN, Client, diseases, served, ward
 from torch import nn
 from toys import blobs, first
 
@@ -254,3 +254,12 @@ def test_a_long_name_keeps_a_header_with_its_data(tmp_path):
     with served(mm.adapt(mm.Cohort.from_arrays(recordings, ["slow", "fast"] * 2, **about))) as client:
         (answer,) = upload(client, *files, together=True).json()["answers"]
     assert answer["prediction"] == "fast"
+
+
+def test_a_gene_panel_narrows_the_ranking(tmp_path):
+    row = {"terms": "Sign 0|Sign 6"}
+    with served(diseases(tmp_path), genes=tmp_path / "genes_to_disease.txt") as client:
+        own, free = answers_to(client, [row | {"genes": "G7, G2"}, row], top=3)
+        (asked,) = answers_to(client, [row], among=["G7", "G2"])
+    assert [line["label"] for line in own["ranking"]] == ["Disease 2", "Disease 7"] and len(free["ranking"]) == 3
+    assert asked["ranking"] == own["ranking"]
