@@ -72,10 +72,9 @@ def test_a_ranking_among_chosen_classes(metamed, tmp_path, among):
 
 
 def test_named_organs_as_dicom_seg_beside_a_bad_scan(metamed):
-    scan, mask = phantom(0)
-    dicom_files.write_series(Path("scan"), scan.T.astype("int16"))
+    dicom_files.write_series(Path("scan"), phantom(0)[0].T.astype("int16"))
     volume = mm.read_volume("scan")
-    mm.write_mask(replace(volume, array=mask.T.astype("uint8")), "mask.nii.gz")
+    mm.write_mask(replace(volume, array=np.select([volume.array > 400, volume.array > 200], [2, 5])), "mask.nii.gz")
     examples = mm.Cohort.read(pd.DataFrame({"path": ["scan"], "mask": ["mask.nii.gz"]}))
     mm.adapt(examples, encoder=encoder(), organs={2: "kidney", 5: "liver"}).save("model")
     Path("bad.nii").write_text("no scan")

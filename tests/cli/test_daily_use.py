@@ -98,7 +98,7 @@ def test_a_doubtful_label_is_named_by_its_row_or_its_bag(metamed):
     rows.to_csv("rows.csv", index=False)
     assert 'label of table row 7 (patient p0-6): it is "gout"' in metamed("adapt", "rows.csv", "--out", "p")
     pd.concat([rows[2:]] * 2).rename(columns={"patient": "slide"}).to_csv("bags.csv", index=False)
-    assert 'label of bag p0-6: it is "gout"' in metamed("adapt", "bags.csv", "--bag", "slide", "--out", "p")
+    assert 'label of bag p0-6: it is "gout"' in metamed("adapt", "bags.csv", "--bag", "slide", "--out", "q")
 
 
 def test_a_character_that_excel_cannot_hold_is_refused(metamed):
