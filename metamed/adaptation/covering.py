@@ -18,7 +18,7 @@ def covering(vectors: Tensor, weights: NDArray[np.float64], patients: Rows, aske
     Args:
         vectors: Those of the `n` candidates, and then those of the cases that are labelled already.
         weights: How much each candidate counts, both as a case to stand for and as a choice, `[n]`.
-        patients: Each one's patient, as a place in `asked`.
+        patients: Each one's patient, as an index into `asked`.
         asked: How many cases of each patient are labelled. Those with the fewest are chosen from.
     """
     size, centred = len(weights), (vectors - vectors.mean(dim=0)).cpu().numpy()

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from metamed.adaptation.predictor import Predictor
-from metamed.core.modules import device_of
+from metamed.core.modules import device_of, is_frozen
 from metamed.core.randomness import seeded
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
@@ -23,13 +23,12 @@ def embedder(
     """A copy that can `embed` these cases. An encoder that has seen no data takes its statistics from the first few."""
     start = given.learner if isinstance(given, Predictor) else given or "ridge"
     learner = fresh_learner(start, encoder, window, device, seed).eval()
+    sample, device = shuffled.take(np.arange(min(len(shuffled), learner.batch_rows))), device_of(learner.prior)
     with seeded(seed):
-        settled = learner.resolve_encoder(shuffled)
-        sample = shuffled.take(np.arange(min(len(shuffled), learner.batch_rows)))
-        if learner.width:
-            inputs = settled.prepare(sample)
-        else:
-            settled.setup(sample)
-            inputs = settled.to(device_of(learner.prior)).setup_from_support(sample, None)
-    settled.to(device_of(learner.prior)).check_ranges(inputs)
+        own = learner.resolve_encoder(shuffled)
+        if not learner.width:
+            own.setup(sample)
+        own.to(device)
+        inputs = own.prepare(sample) if learner.width or is_frozen(own) else own.setup_from_support(sample, None)
+    own.to(device).check_ranges(inputs)
     return learner

@@ -37,7 +37,7 @@ def extended(
     An untrained learner is set up from the examples, so give a copy.
 
     Args:
-        classes: Those that are settled already.
+        classes: Those that the predictor has already.
         describe: Whether the rows are descriptions of classes.
     """
     if not len(more := _labelled(learner, more)):
@@ -47,6 +47,8 @@ def extended(
     rows = target.examples(learner, more := target.matched(more, known, support.label_statistics, []))
     examples = _examples(rows, known, options, describe)
     labels = [example.label for example in examples]
+    for name in sorted(set(options.new_classes) - {*more.classes, *labels}) if not describe else ():
+        raise unknown("label for new_classes= called", name, more.classes)
     if target.checked_names(more.classes):
         _check_spelling(learner, Support(torch.empty(0), examples), known, options)
 
@@ -100,12 +102,12 @@ def validation_set(scorer: Scorer, options: AdaptOptions, seen: Fingerprints, co
     return Support(inputs, examples)
 
 
-def still_unseen(learner: Learner, validation: Support, support: Support) -> Support:
+def still_unseen(learner: Learner, validation: Support, support: Support, keep_known: bool) -> Support:
     """The validation cases that share no patient, group or input with the support set, and are of its classes."""
     units = Support(torch.empty(0), (*validation.examples, *support.examples)).units
     own, taken = np.split(units, [len(validation.examples)])
     target = learner.target
-    classes = {*learner.known, *target.outputs(support.labels)}
+    classes = {*(learner.known if keep_known else ()), *target.outputs(support.labels)}
     usable = ~np.isin(own, taken) & [classes.issuperset(target.outputs([label])) for label in validation.labels]
     if not usable.any():
         raise InputError("These examples would leave it no validation patient. Update it as it was before calibrating.")
@@ -145,8 +147,6 @@ def _digest(text: object) -> str | None:
 def _check_spelling(learner: Learner, new: Support, known: Sequence[str], options: AdaptOptions) -> None:
     """A new label is in doubt beside the known ones, and one of a single patient beside those of several."""
     patients = new.patients(learner.target)
-    for name in sorted(set(options.new_classes) - {*patients, *known}):
-        raise unknown("label for new_classes= called", name, patients)
     doubtful = set(patients) - {*known, *options.new_classes}
     refuse_misspellings(doubtful, known)
     refuse_misspellings({name for name in doubtful if patients[name] == 1}, [n for n in patients if patients[n] > 2])

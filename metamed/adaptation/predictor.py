@@ -153,7 +153,7 @@ class Predictor:
         support = extended(learner, support, more_support, options, self.classes)
         ids = {**disease_ids(more_support, support.labels, options.rename), **options.disease_ids}
         options = replace(options, disease_ids=ids)
-        if validation := self.validation and still_unseen(learner, self.validation, support):
+        if validation := self.validation and still_unseen(learner, self.validation, support, options.keep_known):
             options = replace(options, validation_patients=len(set(validation.units)))
         cohorts = (*self.cohorts, more_support)
         return self.adapted(learner, support, options, validation=validation, cohorts=cohorts, purpose=self.purpose)

@@ -56,10 +56,10 @@ def disease_ids(cohort: Cohort, known: Sequence[str], rename: Mapping[str, str])
     return dict(zip(respelled(rows, known, rename), rows.column("disease_id"), strict=True))
 
 
-def refuse_misspellings(doubtful: Collection[str], settled: Collection[str]) -> None:
-    """Refuse a `doubtful` label that is one slip of the keyboard from a `settled` one."""
+def refuse_misspellings(doubtful: Collection[str], established: Collection[str]) -> None:
+    """Refuse a `doubtful` label that is one slip of the keyboard from a `established` one."""
     near = defaultdict(list)
-    for name in settled if doubtful else ():
+    for name in established if doubtful else ():
         for variant in _shortened(_plain(name)):
             near[variant].append(name)
     for label in sorted(doubtful):
@@ -90,7 +90,7 @@ def _key(name: str) -> str:
 
 def _shortened(text: str) -> list[str]:
     """Two texts that are one edit or one swap apart have one of these in common."""
-    return [text, *(text[:place] + text[place + 1 :] for place in range(len(text)))]
+    return [text, *(text[:index] + text[index + 1 :] for index in range(len(text)))]
 
 
 def _is_slip(label: str, name: str) -> bool:

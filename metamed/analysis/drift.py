@@ -48,13 +48,13 @@ class Reference(NamedTuple):
 
     Attributes:
         means: Of each class's patients, `[classes, d]`.
-        counts, spreads: For each class, its patients, and their mean squared distance from its true mean.
+        counts, variances: For each class, its patients, and their mean squared distance from its true mean.
         freedom: In how many directions patients vary, in effect; and how many patients that was estimated from.
     """
 
     means: Tensor = torch.empty(0)
     counts: Tensor = torch.empty(0)
-    spreads: Tensor = torch.empty(0)
+    variances: Tensor = torch.empty(0)
     freedom: Tensor = torch.empty(0)
 
     @classmethod
@@ -68,15 +68,15 @@ class Reference(NamedTuple):
         if freedom < _LEAST_FREEDOM or not squares.sum() > 1e-12:
             return cls()
         pooled = squares.sum() / freedom
-        # A class's own few patients say little, so the pooled spread counts as three more.
-        spreads = (means_by(squares, classes)[:, 0] * counts + 3 * pooled) / (counts + 2)
+        # A class's own few patients say little, so the pooled variance counts as three more.
+        variances = (means_by(squares, classes)[:, 0] * counts + 3 * pooled) / (counts + 2)
         if len(others):
             means = torch.cat([means, others.cpu().double()])
             counts = torch.cat([counts, counts.mean().expand(len(others))])
-            spreads = torch.cat([spreads, pooled.expand(len(others))])
+            variances = torch.cat([variances, pooled.expand(len(others))])
         some = residuals[np.random.default_rng(0).permutation(len(residuals))[:_MOST_ROWS]]
         directions = _directions(some @ some.T, min(freedom, len(some)), vectors.shape[1])
-        return cls(means.float(), counts, spreads, torch.tensor([directions, freedom]))
+        return cls(means.float(), counts, variances, torch.tensor([directions, freedom]))
 
 
 def _directions(gram: Tensor, freedom: int, width: int) -> float:
@@ -102,23 +102,23 @@ def drift(scorer: Scorer, reference: Reference, cohort: Cohort, false_alarms: fl
     owners, patients = pd.factorize(cohort.column("patient"))
     weights = 1 / (len(patients) * np.bincount(owners)[owners])  # Patients weigh equally.
     gaps = reference.means.cpu().double() - torch.from_numpy(weights).to(vectors) @ vectors
-    gram, counts, spreads = (each.cpu().numpy() for each in (gaps @ gaps.T, reference.counts, reference.spreads))
-    # For shares s of the classes, s gram s is the squared distance, and s chance s is what chance alone would give.
-    chance = np.diag(spreads / counts) + (spreads[:, None] + spreads) / (2 * len(patients))
-    shares = _best_mix(gram, chance)
-    distance, expected = shares @ gram @ shares, shares @ chance @ shares
+    gram, counts, variances = (each.cpu().numpy() for each in (gaps @ gaps.T, reference.counts, reference.variances))
+    # For a mix s of the classes, s gram s is the squared distance, and s chance s is what chance alone would give.
+    chance = np.diag(variances / counts) + (variances[:, None] + variances) / (2 * len(patients))
+    mix = _best_mix(gram, chance)
+    distance, expected = mix @ gram @ mix, mix @ chance @ mix
     directions, freedom = reference.freedom.tolist()
     p_value = float(scipy.special.fdtrc(directions, directions * freedom, max(distance, 0) / expected))
-    size = float(np.sqrt(max(distance - expected, 0) / (shares @ spreads)))
+    size = float(np.sqrt(max(distance - expected, 0) / (mix @ variances)))
     return Drift(p_value < false_alarms, p_value, size, len(patients))
 
 
 def _best_mix(gram: np.ndarray, chance: np.ndarray) -> np.ndarray:
-    """The shares at which the distance is least, relative to chance."""
+    """The proportions at which the distance is least, relative to chance."""
 
-    def ratio(shares: np.ndarray) -> tuple[float, np.ndarray]:
-        value = (shares @ gram @ shares) / (expected := shares @ chance @ shares)
-        return value, 2 * (gram @ shares - value * chance @ shares) / expected
+    def ratio(mix: np.ndarray) -> tuple[float, np.ndarray]:
+        value = (mix @ gram @ mix) / (expected := mix @ chance @ mix)
+        return value, 2 * (gram @ mix - value * chance @ mix) / expected
 
     starts = np.full(len(gram), 0.5), np.eye(len(gram))[(gram.diagonal() / chance.diagonal()).argmin()] + 1e-3
     fits = [scipy.optimize.minimize(ratio, start, jac=True, bounds=[(1e-9, None)] * len(gram)) for start in starts]

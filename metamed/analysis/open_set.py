@@ -59,7 +59,7 @@ class OpenSet(NamedTuple):
             + 1e-12
         )
         # Each other training class's mean joins the first regression, as one example of none of these classes.
-        others = [place for place, name in enumerate(learner.prior.classes) if name not in scorer.classes]
+        others = [index for index, name in enumerate(learner.prior.classes) if name not in scorer.classes]
         if others := others[:_MOST_CLASSES]:
             vectors = torch.cat([vectors, learner.prior.means[others].to(vectors)])
         weights = torch.cat([balancing(y).expand(2, -1), y.new_tensor([[1.0], [1e-9]]).expand(2, len(others))], dim=1)

@@ -89,8 +89,8 @@ def ranking_columns(lines: Iterable[Candidate]) -> dict[str, Any]:
 
 def _leaders(probabilities: np.ndarray, count: int) -> np.ndarray:
     """Tied classes stay in their order, as in `predict`."""
-    places = np.flatnonzero(probabilities >= np.sort(np.nan_to_num(probabilities))[-count:][0])
-    return places[np.argsort(-probabilities[places], kind="stable")[:count]]
+    indices = np.flatnonzero(probabilities >= np.sort(np.nan_to_num(probabilities))[-count:][0])
+    return indices[np.argsort(-probabilities[indices], kind="stable")[:count]]
 
 
 class _Reasons:
@@ -99,8 +99,8 @@ class _Reasons:
     def __init__(self, scorer: Scorer, patients: Cohort, leaders: list[np.ndarray]) -> None:
         assert isinstance(scorer.encoder, Phenotypes) and isinstance(patients.source, Terms)
         self.encoder, self.signs = scorer.encoder, [patients.source.signs[row] for row in patients.rows]
-        self.places = np.unique([self.encoder.index_of(term) for each in self.signs for term in each.observed])
-        parts = torch.from_numpy(self.places).split(max(1, MOST_PAIRS // len(scorer.classes)))
+        self.indices = np.unique([self.encoder.index_of(term) for each in self.signs for term in each.observed])
+        parts = torch.from_numpy(self.indices).split(max(1, MOST_PAIRS // len(scorer.classes)))
         self.weights = torch.cat([_weights(scorer, part) for part in parts]).numpy()
         self.proportions: Proportions | None = None
         if isinstance(scorer, DifferentialScorer):
@@ -113,7 +113,7 @@ class _Reasons:
         signs, encoder = self.signs[patient], self.encoder
         names = np.array([encoder.name_of(term) for term in signs.observed], object)
         weights = self.weights[
-            self.places.searchsorted(list(map(encoder.index_of, signs.observed)))[:, None], leaders
+            self.indices.searchsorted(list(map(encoder.index_of, signs.observed)))[:, None], leaders
         ].T
         missing, wanted = self._from_profiles(signs, leaders, probabilities)
         return [
@@ -150,14 +150,14 @@ def _strongest(items: np.ndarray, weights: np.ndarray, least: float) -> tuple[An
 
 
 @torch.no_grad()
-def _weights(scorer: Scorer, places: Tensor) -> Tensor:
+def _weights(scorer: Scorer, indices: Tensor) -> Tensor:
     """The log of how much likelier each term is in each class than in the average one, `[terms, classes]`."""
     if isinstance(scorer, DifferentialScorer):
-        evidence = Evidence(scorer.learner.encoder, scorer.profiles, scorer.learner.to_device(places))
+        evidence = Evidence(scorer.learner.encoder, scorer.profiles, scorer.learner.to_device(indices))
         ratios = evidence.ratio(evidence.have)
         logs = (ratios / ratios.mean(dim=1, keepdim=True)).log()
         return logs.where(evidence.denial() < 0.5, logs.clamp(max=0) - 1).cpu()
-    singly = scorer(torch.cat([places.new_zeros(1), places])[:, None])
+    singly = scorer(torch.cat([indices.new_zeros(1), indices])[:, None])
     return (singly[1:] - singly[0]).log_softmax(dim=1) + math.log(len(scorer.classes))
 
 

@@ -88,14 +88,14 @@ def distil(predictor: Any, cohort: Cohort, most: int) -> RuleList:
     """Greedily: each rule, of one or two conditions, is the one whose rows are surest to be of one class."""
     if most < 1 or len(cohort) < 2 * _FEWEST_ROWS:
         raise InputError(f"Rules need most=1 or more, and {2 * _FEWEST_ROWS} rows at least. They need no labels.")
-    places = np.sort(np.random.default_rng(0).permutation(len(cohort))[:_MOST_ROWS])
-    frame = _frame(predictor, cohort := cohort.take(places))
+    rows = np.sort(np.random.default_rng(0).permutation(len(cohort))[:_MOST_ROWS])
+    frame = _frame(predictor, cohort := cohort.take(rows))
     y = np.array(predictor.predict(cohort))[:, None] == predictor.classes
     conditions = list(_conditions(frame))
     met = np.array([np.ones(len(frame), bool), *(each.met(frame) for each in conditions)])
     left, chosen = np.ones(len(frame), bool), list[tuple[Condition, ...]]()
     while len(chosen) < most and (pair := _best(met[:, left], y[left], len(frame), most - len(chosen))):
-        chosen.append(tuple(conditions[place - 1] for place in sorted(set(pair)) if place))
+        chosen.append(tuple(conditions[index - 1] for index in sorted(set(pair)) if index))
         left &= ~_met(chosen[-1], frame)
     vectors = predictor.learner.embed(cohort).detach().cpu().numpy()
     rules = _described([*chosen, ()], frame, y, vectors, predictor.classes)
@@ -103,8 +103,8 @@ def distil(predictor: Any, cohort: Cohort, most: int) -> RuleList:
         rules = _described([*(rule.conditions for rule in rules[:-2]), ()], frame, y, vectors, predictor.classes)
     used = list(dict.fromkeys(each.column for rule in rules for each in rule.conditions))
     typical = [rule.prototype for rule in rules]
-    rules = [rule._replace(prototype=int(places[rule.prototype])) for rule in rules]
-    return RuleList(tuple(rules), frame.loc[typical, used].set_axis(places[typical]), predictor)
+    rules = [rule._replace(prototype=int(rows[rule.prototype])) for rule in rules]
+    return RuleList(tuple(rules), frame.loc[typical, used].set_axis(rows[typical]), predictor)
 
 
 def _best(met: Mask, y: Mask, total: int, rules_left: int) -> tuple[int, int] | None:

@@ -30,8 +30,8 @@ class DifferentialScorer(PlainScorer):
         assert isinstance(learner, Differential)
         examples, known = support.samples(learner, classes, sparse=True), learner.training_classes
         inputs = examples.inputs if support.examples else examples.inputs.int().view(0, 1)
-        places = pd.Index(classes).get_indexer(known.names)
-        profiles = Profiles.of(learner.encoder, inputs, examples.y).joined(Profiles.unpacked(known.packed), places)
+        indices = pd.Index(classes).get_indexer(known.names)
+        profiles = Profiles.of(learner.encoder, inputs, examples.y).joined(Profiles.unpacked(known.packed), indices)
         return prefixed("learner.", learner.state_of(profiles, classes))
 
     @property

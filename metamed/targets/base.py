@@ -100,7 +100,7 @@ class Target(Fitted):
         return Counter(name for label in labels for name in self.outputs([label]))
 
     def output_names(self, labels: Labels, known: Sequence[str], has_pool: bool) -> list[str]:
-        """A predictor's outputs, from its examples and the `known` ones. Refuses those that pose no task."""
+        """A predictor's outputs, from its examples and the `known` ones. Refuses those that make no task."""
         return sorted({*self.outputs(labels), *known})
 
     def superseded(self, same_row: np.ndarray, same_input: np.ndarray) -> np.ndarray:
@@ -127,7 +127,7 @@ class Target(Fitted):
         return list(self.metadata.known)
 
     def fit(self, learner: Embedder, cohort: Cohort) -> None:
-        """Estimate what the training rows teach about all tasks."""
+        """Estimate from the training rows what holds for all tasks."""
 
     def prior_rows(self, rows: Cohort, fewest_patients: int) -> Cohort | None:
         """Those of the `examples` that the learner's prior is fitted to, if these labels have one."""
@@ -155,9 +155,9 @@ class Target(Fitted):
     def loss(self, scores: Tensor, y: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def supervised_loss(self, scores: Tensor, y: Tensor, places: Tensor) -> Tensor:
-        """The loss of scores for all training outputs, where `places [outputs, all]` marks those that `y` has."""
-        return self.loss((scores.unflatten(1, (self.sides, -1)) @ places.T).flatten(1)[:, : y.shape[1]], y)
+    def supervised_loss(self, scores: Tensor, y: Tensor, selection: Tensor) -> Tensor:
+        """The loss of scores for all training outputs, where `selection [outputs, all]` marks those that `y` has."""
+        return self.loss((scores.unflatten(1, (self.sides, -1)) @ selection.T).flatten(1)[:, : y.shape[1]], y)
 
     def accuracy(self, answers: Tensor, y: Tensor) -> Tensor:
         """What validation chooses by, from what `decode` and `encode` give. Higher is better."""

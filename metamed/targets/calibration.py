@@ -124,8 +124,8 @@ def fitted_scale(
     masses, aligned = softened.sum(dim=1) * patients / len(y), (softened * scores).sum() * patients / len(y)
 
     @cache
-    def cost(place: int) -> float:
-        log = logs[place]
+    def cost(index: int) -> float:
+        log = logs[index]
         prior = (log - np.log(centre)) ** 2 / 20 if expected is None else ((log - np.log(expected)) / _DOUBT) ** 2 / 2
         return (masses @ (scores * log.exp()).logsumexp(dim=1) - aligned * log.exp() + prior).item()
 

@@ -72,8 +72,8 @@ class Classes(Target):
         """Class-balanced cross-entropy."""
         return -(self.weights(y) * (y * scores.log_softmax(dim=1)).sum(dim=1)).mean()
 
-    def supervised_loss(self, scores: Tensor, y: Tensor, places: Tensor) -> Tensor:
-        return self.loss(scores, y @ places)
+    def supervised_loss(self, scores: Tensor, y: Tensor, selection: Tensor) -> Tensor:
+        return self.loss(scores, y @ selection)
 
     def accuracy(self, answers: Tensor, y: Tensor) -> Tensor:
         """Balanced accuracy, from 0 to 1."""

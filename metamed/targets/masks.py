@@ -66,8 +66,8 @@ class Masks(Classes):
         return found
 
     def weights(self, y: Tensor) -> Tensor:
-        shares = y / y.sum(dim=0).clamp(min=1e-12)
-        weights = shares.sum(dim=1) + (_BACKGROUND_WEIGHT - 1) * shares[:, 0]
+        proportions = y / y.sum(dim=0).clamp(min=1e-12)
+        weights = proportions.sum(dim=1) + (_BACKGROUND_WEIGHT - 1) * proportions[:, 0]
         return weights / weights.mean()
 
     def accuracy(self, answers: Tensor, y: Tensor) -> Tensor:

@@ -124,7 +124,7 @@ class _Examples:
         def dice(plan: Plan) -> float:
             labels = adjusted(with_shapes(scores, maps(plan.registered), plan.position), plan).argmax(axis=0)
             labels = without_specks(labels, self.scorer) if plan.cleaned else labels
-            pairs = [(labels == place, truth == organ) for place, organ in enumerate(self.organs, start=1)]
+            pairs = [(labels == index, truth == organ) for index, organ in enumerate(self.organs, start=1)]
             return float(np.mean([(2 * (a & b).sum() + 1e-6) / (a.sum() + b.sum() + 1e-6) for a, b in pairs]))
 
         return dice

@@ -1,4 +1,4 @@
-"""An organ's usual shape and place, and its registration to a new input."""
+"""An organ's usual shape and position, and its registration to a new input."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class Shape(NamedTuple):
 
     Attributes:
         map: From 0 to 1, on a cube with the box in its middle. All zero if the organ has no one shape.
-        centre, extent: Of the box, as shares of the field of view.
+        centre, extent: Of the box, as proportions of the field of view.
         field: That field of view in millimetres, or zeros if that is not known.
         share: Of the voxels, those that the organ takes up.
     """
@@ -84,9 +84,9 @@ class Shape(NamedTuple):
 
         grid = np.minimum(likely.shape, np.ceil(_CELLS / self.extent)).astype(int)
         coarse = functional.adaptive_avg_pool3d(likely[None], grid.tolist())[0].numpy()
-        places = [(np.arange(count) + 0.5) / count for count in grid]
+        positions = [(np.arange(count) + 0.5) / count for count in grid]
         near = np.exp(
-            -sum((each - at) ** 2 for each, at in zip(np.ix_(*places), self.centre, strict=True)) / _REACH**2 / 2
+            -sum((each - at) ** 2 for each, at in zip(np.ix_(*positions), self.centre, strict=True)) / _REACH**2 / 2
         )
         found = []
         for scale in _SCALES:

@@ -13,8 +13,8 @@ def co_training(vectors: Tensor, y: Tensor, widths: Sequence[int] | None = None)
     `self_training`; and an input's affinity is the product of the two views' last scores.
     """
     views = vectors.split(list(widths), dim=1) if widths else vectors.tensor_split(2, dim=1)
-    taught = [y.new_zeros(len(vectors) - len(y), y.shape[1])] * 2
+    guessed = [y.new_zeros(len(vectors) - len(y), y.shape[1])] * 2
     for number in range(ROUNDS + 1):
-        scores = [ridge_scores(view, y, guesses / 2) for view, guesses in zip(views, taught, strict=True)]
-        taught = [surest(each, number + 1) for each in reversed(scores)]
+        scores = [ridge_scores(view, y, guesses / 2) for view, guesses in zip(views, guessed, strict=True)]
+        guessed = [surest(each, number + 1) for each in reversed(scores)]
     return scores[0].clamp(min=0) * scores[1].clamp(min=0) * surest(scores[0] + scores[1], ROUNDS + 1)

@@ -38,8 +38,8 @@ def joined(learner: Learner, support: Samples, rows: Tensor, y: Tensor) -> Sampl
 
 def highest(scores: Tensor, count: int) -> Tensor:
     """True for the `count` highest of each column."""
-    places = scores.topk(min(count, len(scores)), dim=0).indices
-    return torch.zeros_like(scores, dtype=torch.bool).scatter(0, places, True)
+    indices = scores.topk(min(count, len(scores)), dim=0).indices
+    return torch.zeros_like(scores, dtype=torch.bool).scatter(0, indices, True)
 
 
 def surest(scores: Tensor, round_number: int) -> Tensor:

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+_RENAMED = {"state.trust": "state.settings", "drift.spreads": "drift.variances"}
 _RENAMED_METADATA = {"spread": "variance", "one patient": "one_patient"}
 _OF_MASKS = ("calibration.shapes", "calibration.plan")
 _OF_SCORES = ("calibration.shift", "calibration.smoothing", "calibration.conformity", "calibration.weights")
@@ -35,6 +36,4 @@ def _of_predictor(old: dict[str, Any]) -> dict[str, Any]:
         values |= {"calibration.sizes": sizes, "calibration.class_sizes": tested.long()}
     if not values.get("calibration.plan"):
         values.pop("calibration.plan", None)
-    if "state.trust" in values:
-        values["state.settings"] = values.pop("state.trust")
-    return values
+    return {_RENAMED.get(name, name): each for name, each in values.items()}
