@@ -1,5 +1,6 @@
 """An episode, first as the rows that a sampler drew, then as the tensors that a learner sees."""
 
+import html
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
@@ -9,8 +10,11 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from tasksets.cohort import Cohort
+from tasksets.common.thumbnails import thumbnail_html
 from tasksets.common.views import View, apply_views
-from tasksets.inputs.base import Rows
+from tasksets.inputs.base import PictureSource, Rows
+
+_MOST_SHOWN = 6  # In a notebook, of each class on each side.
 
 
 @dataclass(eq=False)
@@ -83,3 +87,21 @@ class Episode(NamedTuple, Generic[Side]):
 
     support: Side
     query: Side
+
+    def _repr_html_(self) -> str | None:
+        """For a notebook, a row for each class: thumbnails of its pictures, or counts of other inputs."""
+        if not isinstance(support := self.support, Draw) or not isinstance(query := self.query, Draw):
+            return None
+        rows = "".join(
+            f"<tr><th>{html.escape(name)}</th><td>{_cell(support, label)}</td><td>{_cell(query, label)}</td></tr>"
+            for label, name in enumerate(support.classes if support.values is None else ["all"])
+        )
+        return f"<table><tr><th></th><th>Support</th><th>Queries</th></tr>{rows}</table>"
+
+
+def _cell(side: Draw, label: int) -> str:
+    rows, source = side.cohort.rows[side.labels == label], side.cohort.source
+    if not isinstance(source, PictureSource) or source.schema.default_encoder == "table":
+        return str(len(rows))
+    more = f" and {len(rows) - _MOST_SHOWN} more" if len(rows) > _MOST_SHOWN else ""
+    return " ".join(thumbnail_html(source.frames(row)) for row in rows[:_MOST_SHOWN]) + more

@@ -44,3 +44,17 @@ def mlp(width=8, seed=0):
 def same_weights(one, other):
     pairs = zip(one.state_dict().items(), other.state_dict().values(), strict=True)
     return all(torch.equal(a.nan_to_num(), b.nan_to_num()) for (name, a), b in pairs if "record" not in name)
+
+
+def spots(classes, seed, each=12):
+    """Synthetic pictures of loud noise, whose class is the colour of one patch anywhere."""
+    rng, labels = np.random.default_rng(seed), np.arange(classes * each) % classes
+    pictures = np.repeat(rng.random((len(labels), 8, 8, 1)), 3, axis=3)
+    pictures[np.arange(len(labels)), *rng.integers(8, size=(2, len(labels)))] = rng.random((classes, 3))[labels]
+    pictures = pictures.repeat(4, axis=1).repeat(4, axis=2).astype("float32")
+    return mm.Cohort.from_arrays(pictures, [f"{seed}-{label}" for label in labels])
+
+
+def patches():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Conv2d(3, 16, 4, 4), nn.Tanh(), nn.Conv2d(16, 16, 1))

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
-from metamed.encoders.occlusion import Occlusion
+from metamed.core.modules import device_of, ordinary_autograd
+from metamed.encoders.occlusion import Occlusion, named_squares
 from metamed.scorers import Scorer
-from metamed.targets.base import Model
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
+
+_USUAL_GRID = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,23 +57,53 @@ class Explanation:
         return rest[rest != 0].sort_values(key=abs, ascending=False, kind="stable").head(count)
 
 
+class Model(Protocol):
+    """What explanations use of a predictor."""
+
+    @property
+    def scorer(self) -> Scorer: ...
+    def probabilities(self, scores: Tensor) -> Tensor: ...
+
+
 def explanations(predictor: Model, cohort: Cohort, grid: int | None, label: str | None = None) -> Iterator[Explanation]:
-    """Occlusion (Zeiler and Fergus, 2014), which asks nothing of the learner or the network."""
+    """Each input's explanation: from one pass through its tokens if it has them and no `grid` is asked for.
+
+    Otherwise it is by occlusion (Zeiler and Fergus, 2014), which asks nothing of the learner or the network.
+    """
     scorer = predictor.scorer
     if label is not None and label not in scorer.classes:
         raise unknown("class", label, scorer.classes)
     for row in range(len(cohort)):
-        parts, scores = (
-            scorer.encoder.occlusion(sample := cohort.take([row]), 6 if grid is None else grid),
-            scorer.scores(sample),
-        )
+        scores = scorer.scores(sample := cohort.take([row]))
         if label is not None:
             output = scorer.classes.index(label)
         else:
             output = int(predictor.probabilities(scores).argmax()) if len(scorer.classes) > 1 else 0
-        weights = _weights(scorer, parts, scorer.learner.target.centred(scores)[0, output], output).double().numpy()
-        named = pd.Series(weights, pd.Index(parts.names, dtype="str", name="part"), name="weight")
+        parts = scorer.encoder.occlusion(sample, _USUAL_GRID if grid is None else grid)
+        if grid is None and (by_token := _token_weights(scorer, sample, output)) is not None:
+            parts, weights = parts._replace(**named_squares(*by_token.shape)), by_token.flatten()
+        else:
+            weights = _weights(scorer, parts, scorer.learner.target.centred(scores)[0, output], output)
+        named = pd.Series(weights.double().numpy(), pd.Index(parts.names, dtype="str", name="part"), name="weight")
         yield Explanation(scorer.classes[output], named, parts.picture, parts.boxes)
+
+
+def _token_weights(scorer: Scorer, sample: Cohort, output: int) -> Tensor | None:
+    """For each token `[h, w]`, how far the score would fall, to first order, if it were the picture's mean token."""
+    with ordinary_autograd(device_of(scorer.learner)):
+        if (traced := scorer.encoder.prepare_from_maps(sample)) is None:
+            return None
+        maps, prepared = traced
+        score = scorer.learner.target.centred(scorer.logits(prepared))[0, output]
+        if not score.requires_grad:
+            return None
+        gradients = torch.autograd.grad(score, maps, materialize_grads=True)
+    grid, total = sorted(each.shape[2:] for each in maps)[(len(maps) - 1) // 2], torch.zeros(())
+    for tokens, gradient in zip(maps, gradients, strict=True):
+        contrasts = tokens.detach() - tokens.detach().mean(dim=(2, 3), keepdim=True)
+        falls = (gradient * contrasts).nan_to_num(0, 0, 0).sum(dim=1).cpu()  # A root has no gradient at 0.
+        total = total + functional.adaptive_avg_pool2d(falls, (grid[0], grid[1]))[0] * falls.numel() / grid.numel()
+    return total
 
 
 def _weights(scorer: Scorer, parts: Occlusion, whole: Tensor, output: int) -> Tensor:
@@ -99,9 +132,7 @@ def instance_scores(scorer: Scorer, cohort: Cohort) -> list[Any]:
 
     Where the instances have places, as a slide's tiles do, that is a DataFrame with those as its index.
     """
-    if (prepare_instances := getattr(scorer.encoder, "prepare_instances", None)) is None:
-        raise InputError("Instance scores are for predictors of bags. Read the examples with bag=.")
-    batches, places = prepare_instances(cohort)
+    batches, places = scorer.encoder.prepare_instances(cohort)
     scores = scorer.learner.target.centred(torch.cat(list(map(scorer, batches)))).double()
     parts = scores.split([each if isinstance(each, int) else len(each) for each in places])
     return [

@@ -11,7 +11,7 @@ from metamed.cli.app import app
 from metamed.core.output import PrivateModelWarning
 from tasksets.common.errors import InputError
 
-_COMMANDS = """demo inspect train evaluate suite adapt predictors.update predictors.calibrate predictors.predict
+_COMMANDS = """demo inspect train repeat evaluate suite adapt predictors.update predictors.calibrate predictors.predict
 predictors.explain predictors.export predictors.serve search suggest pretrain fetch cache"""
 for _name in _COMMANDS.split():
     import_module(f"metamed.cli.commands.{_name}")  # The help lists them in this order.

@@ -119,7 +119,7 @@ def clone(module: M, device: torch.device | None = None, sharing: Iterable[objec
         if isinstance(part, Frozen):
             shared.append(part)
         elif isinstance(part, Fitted):
-            shared += [part.facts, part.metadata, *part.buffers(recurse=False)]
+            shared += [part.metadata, *part.buffers(recurse=False)]
     # Weight norms and pruning leave a computed weight on their layer, which `deepcopy` refuses. Each call renews it.
     held = (each for part in outside_frozen(module) for each in vars(part).values())
     computed = {id(each): each.detach() for each in held if isinstance(each, Tensor) and not each.is_leaf}

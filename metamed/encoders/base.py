@@ -1,6 +1,6 @@
 """What every encoder offers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -173,6 +173,10 @@ class Encoder(Component):
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
         """The parts of a cohort's one input, for `explain`. A picture is cut into `grid` of them a side."""
         raise InputError(f'The encoder "{self.name}" cannot cut its inputs into parts. Use nearest to explain them.')
+
+    def prepare_instances(self, cohort: Cohort) -> tuple[Iterator[Tensor], Sequence[Any]]:
+        """Batches of all bags' instances, each prepared as a bag; and for each bag their number, or their places."""
+        raise InputError("Instance scores are for predictors of bags. Read the examples with bag=.")
 
     def schema_for(self, cohort: Cohort) -> Schema:
         """The schema that it has, if the cohort is of that kind; or else the cohort's."""

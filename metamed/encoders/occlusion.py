@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,8 +48,13 @@ def squares(pixels: Tensor, prepare: Callable[[Tensor], Tensor], grid: int, show
         covered = removed.view(-1, 1, grid, grid).repeat_interleave(sides, dim=2).repeat_interleave(sides, dim=3)
         return prepare(colour.where(covered, pixels))
 
-    names = [f"row {down}, column {across}" for down, across in product(range(1, grid + 1), repeat=2)]
-    return Occlusion(names, without, shown, grid_boxes(1, grid, grid))
+    return Occlusion(without=without, picture=shown, **named_squares(grid, grid))
+
+
+def named_squares(down: int, across: int) -> dict[str, Any]:
+    """The `names` and `boxes` of a grid of so many squares down and across."""
+    names = [f"row {row + 1}, column {column + 1}" for row, column in product(range(down), range(across))]
+    return {"names": names, "boxes": grid_boxes(1, down, across)}
 
 
 def traces(signal: NDArray[np.floating]) -> NDArray[np.float32]:

@@ -18,7 +18,7 @@ from metamed.encoders.base import Encoder
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, learners_encoder, resolved
 from metamed.learners.novelty import Novelty
 from metamed.learners.prior import Prior
-from metamed.learners.record import Record
+from metamed.learners.record import TrainingRecord
 from metamed.learners.saving import private_parts, stored_learner
 from metamed.learners.traits import Traits
 from metamed.nn.functional import soft_labels
@@ -71,7 +71,7 @@ class Learner(Component):
         self.encoder: Encoder = learners_encoder(encoder)
         self.settings.pop("encoder", None)
         self.target: Target = Classes()
-        self.prior, self.novelty, self.record = Prior(), Novelty(), Record()
+        self.prior, self.novelty, self.record = Prior(), Novelty(), TrainingRecord()
         self.width = 0
 
     def after_construction(self) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from metamed.nn.fitted import Fitted
+from metamed.nn.fitted import Record
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,7 @@ class TrainingResults:
     outputs: list[str] = field(default_factory=list)
 
 
-class Record(Fitted):
+class TrainingRecord(Record):
     """Keeps the `TrainingResults` in a learner's state dict."""
 
     metadata: TrainingResults = TrainingResults()
-
-    @property
-    def facts(self) -> dict[str, Any]:  # type: ignore[override]
-        """The results as a dictionary, such as `facts["training"]["kept_step"]`."""
-        return dict(vars(self.metadata))

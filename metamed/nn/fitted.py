@@ -25,7 +25,6 @@ class Fitted(nn.Module):
     """
 
     metadata: Any = NoMetadata()
-    facts: dict[str, Any] = {}  # noqa: RUF012
 
     def __init__(self, *buffers: str) -> None:
         super().__init__()
@@ -36,14 +35,11 @@ class Fitted(nn.Module):
         """Set aside what it has learned from labels and would keep when fitted again, for a test on those rows."""
 
     def get_extra_state(self) -> Tensor:
-        return json_to_tensor(vars(self.metadata) or self.facts)
+        return json_to_tensor(vars(self.metadata))
 
     def set_extra_state(self, state: Tensor) -> None:
         """Load the metadata. Child modules load afterwards, so an override can first build those that depend on it."""
-        if vars(self.metadata):
-            self.metadata = type(self.metadata)(**tensor_to_json(state))
-        else:
-            self.facts = tensor_to_json(state)
+        self.metadata = type(self.metadata)(**tensor_to_json(state))
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix = args[:2]
@@ -51,6 +47,15 @@ class Fitted(nn.Module):
             if buffer is not None and prefix + name in state:
                 self._buffers[name] = torch.empty_like(state[prefix + name], device=buffer.device)
         super()._load_from_state_dict(*args, **kwargs)
+
+
+class Record(Fitted):
+    """Metadata about a training run, kept in a state dict."""
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The metadata as a dictionary, such as `facts["training"]["kept_step"]`."""
+        return dict(vars(self.metadata))
 
 
 def json_to_tensor(value: Any) -> Tensor:

@@ -133,7 +133,7 @@ class ViewEpisodes(ClassEpisodes):
             labels = np.arange(ways).repeat(len(some))
             seeds = rng.integers(2**31, size=len(labels)).tolist()
             views = tuple(
-                View(modality=self._modality, number=number, seed=seed) if number else View()
+                View(modality=self._modality, number=number, seed=seed, strong=True) if number else View()
                 for number, seed in zip(some * ways, seeds, strict=True)
             )
             return Draw(self.cohort.take(rows[labels]), rows[labels], labels, names, views)

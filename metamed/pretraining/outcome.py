@@ -28,13 +28,13 @@ def collapsed(measured: dict[str, float]) -> bool:
     return measured["spread"] < _LEAST_SPREAD or measured["directions"] < _LEAST_DIRECTIONS
 
 
-def summary(facts: dict[str, Any]) -> str:
-    """An encoder's `record.facts`, in sentences."""
-    before, after = facts["before"], facts["after"]
+def summary(record: dict[str, Any]) -> str:
+    """An encoder's record of pretraining, in sentences."""
+    before, after = record["before"], record["after"]
     said = (
-        f"Pretrained on {counted(facts['samples'], 'sample')} with {' + '.join(facts['objective'])} for "
-        f"{counted(facts['steps'], 'step')}. Its vectors have a spread of {after['spread']:.2f} and vary in "
+        f"Pretrained on {counted(record['samples'], 'sample')} with {' + '.join(record['objective'])} for "
+        f"{counted(record['steps'], 'step')}. Its vectors have a spread of {after['spread']:.2f} and vary in "
         f"{after['directions']:.1f} directions ({before['spread']:.2f} and {before['directions']:.1f} at the start)."
     )
     remedy = " It has collapsed, and barely tells pictures apart. Lower lr, or use or add simclr or vicreg."
-    return said + remedy * facts["collapsed"]
+    return said + remedy * record["collapsed"]

@@ -20,7 +20,7 @@ from metamed.core.output import PathLike
 from metamed.core.randomness import seeded
 from metamed.encoders.choice import EncoderLike
 from metamed.encoders.pictures.base import PictureEncoder
-from metamed.encoders.pictures.self_supervised import SelfSupervised
+from metamed.encoders.pictures.self_supervised import PretrainingResults, SelfSupervised
 from metamed.pretraining import outcome
 from metamed.pretraining.batches import Batch, Pictures
 from metamed.pretraining.network import check_output, trainable_network
@@ -103,27 +103,27 @@ def pretrain(
         rng = np.random.default_rng([seed, index])
         return Batch(pictures, pictures.choose(batch, rng, by_patient), RECIPES[augment], rng)
 
-    facts: dict[str, Any] = {"objective": weights, "augment": augment, "steps": steps, "batch": batch, "lr": lr}
-    facts |= {"seed": seed, "processes": distributed.size(), "samples": len(cohort)}
-    settings = [storage.describe(network), facts, *([checksum([pictures.captions])] if captions else [])]
-    facts["run"] = signature_of(network, settings, cohort) if run else ""
+    plan: dict[str, Any] = {"objective": weights, "augment": augment, "steps": steps, "batch": batch, "lr": lr}
+    plan |= {"seed": seed, "processes": distributed.size(), "samples": len(cohort)}
+    settings = [storage.describe(network), plan, *([checksum([pictures.captions])] if captions else [])]
+    plan["run"] = signature_of(network, settings, cohort) if run else ""
     groups = [
         {"params": [each for each in network.parameters() if each.requires_grad], "lr": lr or 3 * network.lr},
         {"params": list(module.heads.parameters()), "lr": _HEAD_RATE},
     ]
-    with Run(run, facts["run"]).claimed() if run else nullcontext() as folder, ordinary_autograd(device):
+    with Run(run, plan["run"]).claimed() if run else nullcontext() as folder, ordinary_autograd(device):
         Trainer(module, item, groups, steps, distributed.size(), seed, run=folder, callbacks=[module]).train()
         with seeded(seed):
             after = _measured(network, pictures, seed)
-            taught = _frozen(network, pictures, RECIPES[augment], seed)
-        facts |= {"before": before, "after": after, "collapsed": outcome.collapsed(after)}
-        taught.record.facts = json.loads(json.dumps(facts, default=int))
-        taught.fingerprints = network.fingerprints | Fingerprints.of(cohort)
+            frozen = _frozen(network, pictures, RECIPES[augment], seed)
+        plan |= {"before": before, "after": after, "collapsed": outcome.collapsed(after)}
+        frozen.record.metadata = PretrainingResults(**json.loads(json.dumps(plan, default=int)))
+        frozen.fingerprints = network.fingerprints | Fingerprints.of(cohort)
         if run and distributed.leads():
-            save_fingerprints(run, facts["run"], taught.fingerprints)
-    if facts["collapsed"]:
-        warnings.warn(outcome.summary(facts), stacklevel=3)
-    return taught
+            save_fingerprints(run, plan["run"], frozen.fingerprints)
+    if plan["collapsed"]:
+        warnings.warn(outcome.summary(plan), stacklevel=3)
+    return frozen
 
 
 def _weights(objective: str | Mapping[str, float], known: Mapping[str, type]) -> dict[str, float]:
@@ -185,13 +185,13 @@ def _measured(network: PictureEncoder, pictures: Pictures, seed: int) -> dict[st
 def _frozen(network: PictureEncoder, pictures: Pictures, recipe: Distortion, seed: int) -> SelfSupervised:
     """Until `train` has classes to whiten by, each picture with its views stands in for one."""
     rng = np.random.default_rng(seed)
-    taught = SelfSupervised.of(network, pictures.load(np.arange(2), rng))
+    frozen = SelfSupervised.of(network, pictures.load(np.arange(2), rng))
     batches = (Batch(pictures, rows, recipe, rng) for rows in _plain(pictures, seed))
     features = torch.cat(
         [
-            torch.stack([taught.prepare_pixels(each) for each in (b.pictures, b.view(), b.view())], dim=1)
+            torch.stack([frozen.prepare_pixels(each) for each in (b.pictures, b.view(), b.view())], dim=1)
             for b in batches
         ]
     ).to(pictures.device)
-    taught.fit(features.flatten(0, 1), torch.arange(len(features), device=features.device).repeat_interleave(3))
-    return taught.eval()
+    frozen.fit(features.flatten(0, 1), torch.arange(len(features), device=features.device).repeat_interleave(3))
+    return frozen.eval()

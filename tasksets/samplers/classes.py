@@ -39,8 +39,8 @@ class ClassEpisodes(Episodes):
         interpolate: The share of episodes whose classes are blends of two (Yao et al., 2022).
         augment: A modality whose random distortions each picture gets, one of `MODALITIES`; or a function of one
             picture `[C, H, W]` from 0 to 1.
-        views: With a modality and a frozen network, how many cached versions of a picture there are, the original
-            included. A network that trains gets a new one each time.
+        views: With a modality, one picture in so many is left unchanged. A frozen network gets `views - 1` fixed
+            distortions of each picture, which it caches. One that trains gets a new one each time.
 
     >>> cohort = Cohort.from_arrays(np.random.rand(60, 8), np.arange(60) % 3)
     >>> support, query = ClassEpisodes(cohort, ways=2, shots=3, queries=4)[0]

@@ -3,7 +3,7 @@ import pytest
 import torch
 from served import ward
 from torch import nn
-from toys import blobs
+from toys import blobs, patches
 
 import metamed as mm
 from metamed.analysis.heat_maps import overlaid
@@ -56,3 +56,20 @@ def test_the_heat_map_lies_on_the_spot():
 def test_vectors_have_no_parts():
     with pytest.raises(mm.InputError, match="nearest"):
         mm.adapt(blobs(), encoder="embeddings").explain(blobs().take([0]))
+
+
+def test_one_pass_through_the_tokens_finds_a_planted_lesion():
+    pictures = np.random.default_rng(0).uniform(0, 0.3, (21, 32, 32, 3)).astype("float32")
+    for number, (top, left) in zip(
+        range(0, 21, 2), [*np.random.default_rng(1).integers(8, size=(10, 2)), (1, 6)], strict=True
+    ):
+        pictures[number, 4 * top : 4 * top + 4, 4 * left : 4 * left + 4, 0] = 1
+    network, passes = patches(), []
+    network.register_forward_hook(lambda module, inputs, output: passes.append(len(output)))
+    examples = mm.Cohort.from_arrays(pictures[:20], ["lesion", "clear"] * 10)
+    predictor = mm.adapt(examples, encoder=mm.Pretrained(network, size=32))
+    predictor.predict_proba(pictures[20:])
+    passes.clear()
+    (found,) = predictor.explain(pictures[20:])
+    assert (found.label, found.weights.idxmax(), len(found.weights)) == ("lesion", "row 2, column 7", 64)
+    assert passes == [1]

@@ -101,7 +101,7 @@ def test_views_are_repeatable_and_reach_the_learner(lesions, modality):
     episode = mm.ClassEpisodes(lesions, ways=2, shots=5, augment=modality)[0]
     plain = mm.ClassEpisodes(lesions, ways=2, shots=5)[0]
     changed = (episode.support.inputs != plain.support.inputs).flatten(1).any(1)
-    assert changed.all()
+    assert changed.tolist() == [view.number > 0 for view in episode.support.views] and changed.any()
     assert torch.equal(mm.ProtoNet("conv4").setup(lesions).prepare(episode).support.inputs, episode.support.inputs)
 
 

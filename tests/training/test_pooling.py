@@ -1,4 +1,6 @@
-"""What episodes teach a frozen network: a pooling of its tokens, its last blocks, and further labels."""
+"""What episodes train on a frozen network: a pooling of its tokens, and the weights of its vectors."""
+
+import json
 
 import numpy as np
 import pandas as pd
@@ -9,39 +11,32 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 from torch import nn
+from toys import patches, same_weights, spots
 
 import metamed as mm
-from metamed.backbones.layout import Part
-from metamed.encoders.pictures.pooling import TokenPooling, matrix_root
 from metamed.learners.choice import on_vectors
 from metamed.nn.functional import left_out_scores
-from metamed.training.pooling import _relevance
+from metamed.nn.pooling import matrix_root
 from tasksets.episode import Samples
 
 
-def spots(classes, seed, each=12):
-    """Synthetic pictures of loud noise, whose class is the colour of one patch anywhere."""
-    rng, labels = np.random.default_rng(seed), np.arange(classes * each) % classes
-    pictures = np.repeat(rng.random((len(labels), 8, 8, 1)), 3, axis=3)
-    pictures[np.arange(len(labels)), *rng.integers(8, size=(2, len(labels)))] = rng.random((classes, 3))[labels]
-    pictures = pictures.repeat(4, axis=1).repeat(4, axis=2).astype("float32")
-    return mm.Cohort.from_arrays(pictures, [f"{seed}-{label}" for label in labels])
+def train(cohort, learner=None, **options):
+    return mm.train(cohort, learner, **{"encoder": mm.Pretrained(patches(), size=32)} | options)
 
 
-def patches():
-    torch.manual_seed(0)
-    return nn.Sequential(nn.Conv2d(3, 16, 4, 4), nn.Tanh(), nn.Conv2d(16, 16, 1))
+@torch.no_grad()
+def vectors(learner):
+    return learner.embed(spots(3, 1, each=2))
 
 
 @pytest.fixture(scope="module")
-def taught():
-    return mm.train(spots(9, 0), encoder=mm.Pretrained(patches(), size=32), steps=7)
+def trained():
+    return train(spots(9, 0, each=16), steps=10)
 
 
 @pytest.fixture(scope="module")
 def across():
-    sets = mm.Cohort.combine({"a": spots(3, 3), "b": spots(3, 4)})
-    return mm.train(sets, encoder=mm.Pretrained(patches(), size=32), steps=1, validate=False)
+    return train(mm.Cohort.combine({"a": spots(3, 3), "b": spots(3, 4)}), steps=1, validate=False)
 
 
 @given(st.integers(0, 1000))
@@ -51,21 +46,12 @@ def test_the_matrix_root_is_scipys(seed):
     np.testing.assert_allclose(found, scipy.linalg.sqrtm(rows.T @ rows), atol=1e-3)
 
 
-def test_the_three_vectors_follow_their_formulas():
+def test_the_pooling_is_the_root_of_a_weighted_covariance():
     torch.manual_seed(0)
-    tokens, pooling = torch.randn(2, 5, 6, 4).double(), TokenPooling(Part((5, 6, 4))).double()
-    pooling.start(tokens.flatten(0, 2), torch.zeros(30))
-    pooling.projection, pooling.centre = torch.eye(4).double() + torch.rand(4, 4) / 4, pooling.centre * 0
-    found, upper = pooling.pool(tokens)[0].split(pooling.widths), np.triu_indices(4)
-    x = pooling.reduced(tokens)[0].numpy()
-    hidden = nn.functional.gelu(torch.from_numpy(x - x.mean(axis=0)) @ pooling.hidden + pooling.bias)
-    torch.testing.assert_close(found[0], torch.cat([hidden.mean(dim=0)] * 4 + [hidden.std(dim=0, correction=0)] * 4))
-    covariance = np.cov((x @ pooling.projection.numpy()).T, bias=True)
-    np.testing.assert_allclose(found[1], scipy.linalg.sqrtm(covariance)[upper], atol=1e-3)
-    places = np.argwhere(np.ones((5, 6)))
-    near = abs(places[:, None] - places).max(axis=2) <= 1
-    differences = x - near @ x / near.sum(axis=1, keepdims=True)
-    np.testing.assert_allclose(found[2], scipy.linalg.sqrtm(differences.T @ differences / 30)[upper], atol=1e-3)
+    tokens, prior, pooling = torch.randn(2, 30, 6), torch.randn(30), mm.nn.CovariancePooling(6, 4).requires_grad_(False)
+    pooling.projection += torch.rand(6, 4) / 4
+    covariance = np.cov((tokens[0] @ pooling.projection).T, aweights=prior.softmax(0), bias=True)
+    np.testing.assert_allclose(pooling(tokens, prior)[0], scipy.linalg.sqrtm(covariance)[np.triu_indices(4)], atol=1e-3)
 
 
 def test_untrained_vectors_are_compared_by_the_correlation_of_their_roots():
@@ -83,42 +69,90 @@ def test_left_out_scores_are_those_of_fitting_without_each_row():
     np.testing.assert_allclose(left_out_scores(torch.from_numpy(x), torch.from_numpy(y)), expected, atol=0.01)
 
 
-def test_attention_starts_where_the_classes_differ():
-    torch.manual_seed(0)
-    tokens, classes = torch.randn(90, 8, 8, 32), torch.arange(90) % 3
-    assert _relevance(tokens, classes).abs().max() < 0.1
-    tokens[:, :2] += classes.view(-1, 1, 1, 1)
-    relevance = _relevance(tokens, classes).view(8, 8)
-    assert relevance[0].min() > -0.3 and relevance[3:].max() < -2
-
-
-def test_a_taught_pooling_finds_small_things_in_new_classes(taught):
-    untaught = mm.train(spots(9, 0), encoder=mm.Pretrained(patches(), size=32), steps=0)
-    report = mm.evaluate(spots(5, 1), {"taught": taught, "untaught": untaught}, shots=5, count=20, baselines=False)
+def test_a_trained_pooling_finds_small_things_in_new_classes(trained):
+    untrained = train(spots(9, 0, each=16), steps=0)
+    report = mm.evaluate(spots(5, 1), {"after": trained, "before": untrained}, shots=5, count=20, baselines=False)
     accuracy = report.to_frame().query("metric == 'balanced accuracy' and of == ''").set_index("learner").value
-    assert accuracy["taught"] > accuracy["untaught"] + 5
-    assert taught.record.facts["training"]["pooling_steps"] == 63 and untaught.width < taught.width
+    assert accuracy["after"] > accuracy["before"] + 5
 
 
-def test_a_predictor_with_a_taught_pooling_is_saved_updated_and_batch_free(taught, tmp_path):
+def test_the_default_learns_new_blood_cells_better_than_its_frozen_features(data, pretrained):
+    cells = mm.Cohort.read(data / "pbc-blood/manifest.csv")
+    cells = cells.take(cells.table.groupby("label").head(20).index)
+    common, rare = cells.split(classes=["basophil", "erythroblast", "metamyelocyte", "myelocyte", "promyelocyte"])
+    report = mm.evaluate(rare, mm.train(common, steps=40), shots=5, count=60, calibration=False)
+    accuracy = report.to_frame().query("metric == 'balanced accuracy' and of == ''").set_index("learner").value
+    assert accuracy.iloc[0] > max(65, accuracy["nearest mean"] + 3)
+
+
+def test_a_predictor_with_a_trained_pooling_is_saved_updated_and_batch_free(trained, tmp_path):
     new = spots(3, 2, each=5)
-    mm.adapt(new.take(range(6)), taught).save(tmp_path / "p")
-    loaded, whole = mm.load(tmp_path / "p", encoder=patches(), model=patches()), mm.adapt(new.take(range(12)), taught)
+    mm.adapt(new.take(range(6)), trained).save(tmp_path / "p")
+    loaded, whole = mm.load(tmp_path / "p", encoder=patches(), model=patches()), mm.adapt(new.take(range(12)), trained)
     queries = new.take(range(12, 15))
     assert torch.allclose(loaded.update(new.take(range(6, 12))).scores(queries), whole.scores(queries), atol=1e-4)
-    pixels = taught.encoder.pixels.preprocess(new.source.batch(queries.rows[:1]))
-    assert torch.allclose(whole.scorer(taught.encoder.prepare_pixels(pixels)), whole.scores(queries)[:1], atol=0.05)
+    pixels = trained.encoder.pixels.preprocess(new.source.batch(queries.rows[:1]))
+    assert torch.allclose(whole.scorer(trained.encoder.prepare_pixels(pixels)), whole.scores(queries)[:1], atol=0.05)
 
 
-def test_the_pooling_sees_no_held_out_class_until_validation_is_over():
-    weights = []
+@pytest.mark.parametrize("name", ["protonet", "maml", "transformer"])
+def test_the_learners_own_loss_trains_the_pooling(name, monkeypatch):
+    def projection():
+        learner = train(spots(4, 0), name, steps=1, validate=False, optimizer=lambda p: torch.optim.SGD(p, 0.1))
+        return learner.encoder.pooling.covariance.projection
 
-    class Listener(mm.Callback):
+    start, loss = torch.eye(32), mm.LEARNERS[name].loss
+    assert not torch.equal(projection(), start)
+    monkeypatch.setattr(mm.LEARNERS[name], "loss", lambda self, episode: 0 * loss(self, episode))
+    assert torch.equal(projection(), start)
+
+
+def test_every_stage_is_in_the_log_and_resumes(tmp_path):
+    class Interrupt(mm.Callback):
+        def on_step(self, state):
+            if state.stage == "learner":
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(spots(4, 0), steps=2, run=tmp_path, callbacks=[Interrupt()])
+    resumed = train(spots(4, 0), steps=2, run=tmp_path)
+    stages = [json.loads(line)["stage"] for line in (tmp_path / "log.jsonl").read_text().splitlines()]
+    record = resumed.record.facts["training"]["stages"]
+    assert stages == [name for name, stage in record.items() for _ in range(stage["steps"] + 1)]
+    assert list(record) == ["pooling", "learner"] and same_weights(resumed, train(spots(4, 0), steps=2))
+
+
+def test_the_learner_that_was_validated_is_returned():
+    class Last(mm.Callback):
         def on_end(self, state):
-            weights.append(state.module.encoder.pooling.facts["weights"][0])
+            self.vectors = vectors(state.module)
 
-    learner = mm.train(spots(9, 0), encoder=mm.Pretrained(patches(), size=32), steps=2, callbacks=[Listener()])
-    assert [*weights, learner.encoder.pooling.facts["weights"][0]] == pytest.approx([0.7 * 5 / 7, 0.7 * 8 / 10])
+    learner = train(spots(4, 0), steps=2, validate=spots(3, 2), callbacks=[last := Last()])
+    torch.testing.assert_close(vectors(learner), last.vectors)
+
+
+def test_the_last_stage_trains_on_classes_that_the_whitening_has_not_seen(monkeypatch):
+    fit, fitted, checked = mm.Ridge.fit_encoder, {}, []
+
+    def noting(self, cohort):
+        fitted[id(self.encoder)] = set(cohort.classes)
+        fit(self, cohort)
+
+    def checking(self, episode, loss=mm.Ridge.loss):
+        if id(self.encoder) in fitted:
+            checked.append(fitted[id(self.encoder)].isdisjoint(episode.support.classes))
+        return loss(self, episode)
+
+    monkeypatch.setattr(mm.Ridge, "fit_encoder", noting)
+    monkeypatch.setattr(mm.Ridge, "loss", checking)
+    train(spots(6, 0), steps=3, validate=False)
+    assert checked == [True] * 3
+
+
+def test_a_frozen_encoder_keeps_its_weights_and_statistics(across):
+    encoder = mm.train(spots(3, 3), across, steps=0, validate=False).encoder.requires_grad_(False)
+    first, second = (mm.train(spots(4, seed), "maml", encoder=encoder, steps=2) for seed in (5, 6))
+    torch.testing.assert_close(vectors(first), vectors(second))
 
 
 @pytest.mark.parametrize("shots", [1, 3, 10])
@@ -140,56 +174,27 @@ def test_across_data_sets_ridge_favours_the_features_that_separate_the_examples(
         np.testing.assert_allclose(found.T, expected, atol=1e-5)
 
 
-def test_only_training_across_data_sets_weighs_the_groups(across, taught, tmp_path):
+def test_only_training_across_data_sets_weighs_the_groups(across, trained, tmp_path):
     across.save(tmp_path / "l")
     loaded, new = mm.load(tmp_path / "l", encoder=patches(), model=patches()), spots(3, 5, each=4)
     assert torch.allclose(*(mm.adapt(new, each).scores(new) for each in (loaded, across)), atol=1e-5)
-    assert loaded.record.facts["groups"] and not taught.record.facts["groups"]
+    assert loaded.record.facts["groups"] and not trained.record.facts["groups"]
     assert not mm.train(spots(3, 6), across, steps=3, batch=3, validate=False).record.facts["groups"]
 
 
-def test_mamls_shortcut_around_the_whitening_is_exact(taught, monkeypatch):
-    learner, (episode,) = mm.MAML(taught.encoder).setup(new := spots(3, 2)), mm.ClassEpisodes(new, count=1)
-    found = [torch.autograd.grad(learner.loss(episode), learner.encoder.whitening.log_weights)[0]]
-    monkeypatch.setattr("metamed.learners.optimization.inner.support_loss._hoisted", lambda *_: None)
-    found += torch.autograd.grad(learner.loss(episode), learner.encoder.whitening.log_weights)
-    torch.testing.assert_close(*found, atol=1e-5, rtol=1e-2)
-
-
-def test_a_bad_picture_is_named_behind_a_taught_pooling(taught, lesions, tmp_path):
+def test_a_bad_picture_is_named_behind_a_trained_pooling(trained, lesions, tmp_path):
     (bad := tmp_path / "bad.png").write_bytes(b"\x89PNG\r\n\x1a\n")
     with pytest.raises(mm.InputError, match=r"^[^\n]*bad\.png[^\n]*$"):
-        taught.encoder.prepare(mm.Cohort.read(pd.DataFrame({"path": [*lesions.table.path[:2], str(bad)]})))
+        trained.encoder.prepare(mm.Cohort.read(pd.DataFrame({"path": [*lesions.table.path[:2], str(bad)]})))
 
 
 @pytest.mark.parametrize("label_type", ["number", "multilabel"])
-def test_other_types_of_label_teach_it_too(label_type):
+def test_other_types_of_label_train_it_too(label_type):
     pictures = (cohort := spots(4, 0)).source.batch(cohort.rows)
     labels = np.resize([1.0, 2, 3, 4] if label_type == "number" else ["a", "b", "a|b", "none"], 48)
     cohort = mm.Cohort.from_arrays(pictures, labels, label_type=label_type)
     learner = mm.train(cohort, encoder=mm.Pretrained(patches(), size=32), steps=2)
-    assert learner.encoder.pooling.taught and mm.adapt(cohort.take(range(12)), learner).scores(cohort).isfinite().all()
-
-
-@pytest.mark.parametrize(
-    ("model", "trainable"), [("test_vit", "lora"), ("test_vit", "blocks"), ("test_resnet", "lora")]
-)
-def test_the_last_blocks_train_on_a_cut_stem(model, trainable, tmp_path):
-    cohort, encoder = spots(3, 0, each=7), mm.Pretrained(model, weights=False, size=64, trainable=trainable)
-    start = mm.train(cohort, encoder=encoder, steps=0, validate=False)
-    pictures = start.encoder.pixels.preprocess(cohort.source.batch(cohort.rows[:2]))
-    x = start.encoder._layout.split(start.encoder.prepare(cohort.take([0, 1])))["entering"]
-    network, last = start.encoder.backbone.network, []
-    with (network.blocks if "vit" in model else network.layer4)[-1].register_forward_hook(lambda *a: last.append(a[2])):
-        network(start.encoder.recipe.stages().normalised(pictures))
-    assert torch.allclose(nn.Sequential(*start.encoder.tail.blocks)(x), last[0], atol=0.02)
-
-    learner = mm.train(cohort, start, steps=2, validate=False)
-    before, after = (dict(each.encoder.tail.blocks.named_parameters()) for each in (start, learner))
-    moved = {name for name in before if not torch.equal(before[name], after[name])}
-    assert moved and all(name.endswith((".up", ".down")) == (trainable == "lora") for name in moved)
-    learner.save(tmp_path / "p")
-    assert torch.allclose(mm.load(tmp_path / "p").embed(cohort), learner.embed(cohort), atol=1e-5)
+    assert learner.encoder.pooling and mm.adapt(cohort.take(range(12)), learner).scores(cohort).isfinite().all()
 
 
 def test_a_learner_can_ask_for_tokens():

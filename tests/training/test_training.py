@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,6 @@ from toys import blobs, mlp, same_weights
 import metamed as mm
 from metamed import storage
 from metamed.training import validation
-from metamed.training.loop import Trainer
 
 
 def facts(learner):
@@ -217,20 +217,34 @@ def test_episodes_of_a_combined_cohort_keep_to_one_data_set(classes, held_out):
 
 
 @pytest.mark.parametrize(
-    ("gains", "margin", "kept"),
+    ("gains", "random_start", "kept"),
     [
-        ([[3, -1], [1, 1]], 0, 25),  # Random weights: the best.
-        ([[3, -1], [0.5, 0.5]], 1, 50),  # A small gain that is certain, not a larger one that is noise.
-        ([[3, -1], [0, 0]], 1, 0),
+        ([[3, -1], [1.5, 1.5]], True, 50),  # Random weights: the best.
+        ([[3, -1], [0.5, 0.5]], False, 50),  # A small gain that is certain, not a larger one that is noise.
+        ([[3, -1], [0, 0]], False, 0),
+        ([[0, 0], [0, 0]], False, 0),  # Validation is saturated.
+        ([[-1, -1], [-2, -2]], True, 25),
     ],
 )
-def test_a_step_is_kept_by_its_gain_against_the_noise(gains, margin, kept):
-    found = iter(({"accuracy": np.mean(each), "loss": 0.0}, each) for each in [[0, 0], *gains])
-    learner, episodes = mm.ProtoNet(mlp()).setup(blobs()), mm.ClassEpisodes(blobs())
-    groups = [{"params": list(learner.parameters())}]
-    assert (
-        Trainer(learner, episodes.draw, groups, 50, 1, 0, lambda: next(found), margin=margin).train().kept_step == kept
-    )
+def test_a_step_is_kept_by_its_gain_against_the_noise(gains, random_start, kept):
+    held = validation.given(mm.ClassEpisodes(blobs()), blobs(2, seed=1, prefix="new"))
+    accuracies = dict(zip((0, 25, 50), [[0, 0], *gains], strict=True))
+    means = {step: {"accuracy": np.mean(each), "loss": -step} for step, each in accuracies.items()}
+    assert replace(held, random_start=random_start).kept_step(means, accuracies) == kept
+
+
+def test_a_network_that_keeps_its_starting_weights_is_not_returned_silently():
+    with pytest.warns(UserWarning, match="starting weights"):
+        mm.train(blobs(noise=0.001), mm.ProtoNet(mlp()), steps=2)
+
+
+def test_the_record_says_how_to_repeat_a_run():
+    def record(cohort, **options):
+        return facts(mm.train(cohort, steps=1, validate=False, **options))
+
+    usual, other = record(blobs()), record(blobs(seed=1), optimizer=torch.optim.SGD, precision="bfloat16")
+    assert usual == record(blobs()) and usual["versions"]["torch"] in torch.__version__
+    assert all(usual[key] != other[key] for key in ("optimizer", "schedule", "precision", "data"))
 
 
 @pytest.mark.parametrize(("classes", "noise"), [(2, 1), (20, 0.5)])

@@ -36,7 +36,7 @@ def train(
     weights: Weights = None,
     trainable: Trainable = False,
     tune: Annotated[
-        str | None, Option(help="What of a pretrained network to train: pooling (the default), lora or blocks.")
+        str | None, Option(help="Tune the pretrained network first: all, lora or blocks. It takes up to half an hour.")
     ] = None,
     auxiliary: Annotated[str | None, Option(help="Columns of further labels to learn, such as age,sex.")] = None,
     window: Window = None,
@@ -55,10 +55,11 @@ def train(
 ) -> None:
     """Meta-train on the common classes. After an interruption, the same command resumes."""
     from metamed.cli import arguments
+    from metamed.cli.commands.repeat import note_command
     from metamed.cli.outputs import check_output
     from metamed.core import distributed
     from metamed.storage.provenance import folder_beside
-    from metamed.training.outcome import kept_step
+    from metamed.training.outcome import kept_step, tuning_advice
     from metamed.training.run import reopened
 
     with distributed.command():
@@ -67,10 +68,11 @@ def train(
         arguments.run_plugins(plugins)
         start, cohort = arguments.learner(learner, device) if learner else None, arguments.read(data, reading)
         common, _ = arguments.split(cohort, data, novel, held_out) or (cohort, None)
-        run, settings = folder_beside(out), arguments.encoder_options(encoder, weights, tune or trainable, window)
+        run, settings = folder_beside(out), arguments.encoder_options(encoder, weights, trainable, window)
         settings |= {
             "episodes": {"ways": ways, "shots": shots, "augment": augment},
             "auxiliary": auxiliary and [each.strip() for each in auxiliary.split(",")],
+            "tune": tune not in (None, "pooling") and tune,
             "steps": steps,
             "batch": batch,
             "lr": lr,
@@ -80,4 +82,6 @@ def train(
         if distributed.leads():
             with reopened(run):
                 trained.save(out)
-            print(kept_step(trained.record.metadata.training), f"Saved {out}; the log is in {run}.")
+            record = trained.record.metadata.training
+            note_command(run, record)
+            print(kept_step(record), f"Saved {out}; the log is in {run}.", *filter(None, [tuning_advice(record)]))

@@ -1,6 +1,7 @@
 """What `pretrain` returns: a network that has learned from unlabelled pictures, frozen."""
 
 import copy
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ from metamed.encoders.pictures.convnets import Conv4, ResNet12
 from metamed.encoders.pictures.extractors import Features, Pooled
 from metamed.encoders.pictures.pretrained import Pretrained
 from metamed.encoders.whitened import Whitened
-from metamed.nn.fitted import Fitted
+from metamed.nn.fitted import Record
 from metamed.nn.whitening import Whitening
 from metamed.storage.companion import write_model
 from tasksets.cohort import Cohort
@@ -41,6 +42,34 @@ def _chosen_stages(chosen: list[int], network: PictureEncoder, pictures: Tensor)
     return [maps[stage] for stage in chosen]
 
 
+@dataclass(frozen=True)
+class PretrainingResults:
+    """The arguments that `pretrain` was given, and how it went.
+
+    Attributes:
+        before, after: How much the network's vectors vary: their "spread", and in how many "directions".
+        collapsed: Whether they ended up all alike, or along one line.
+        run: The name of its fingerprints in a run folder.
+    """
+
+    objective: dict[str, float] = field(default_factory=dict)
+    augment: str | None = None
+    steps: int = 0
+    batch: int = 0
+    lr: float | None = None
+    seed: int = 0
+    processes: int = 1
+    samples: int = 0
+    before: dict[str, float] = field(default_factory=dict)
+    after: dict[str, float] = field(default_factory=dict)
+    collapsed: bool = False
+    run: str = ""
+
+
+class _Record(Record):
+    metadata: PretrainingResults = PretrainingResults()
+
+
 @register("self-taught")
 class SelfSupervised(Whitened, PictureEncoder):
     """A frozen network that is read at several depths, cached and whitened, as the default encoder is.
@@ -52,7 +81,7 @@ class SelfSupervised(Whitened, PictureEncoder):
         shrinkage: See `Whitening`.
 
     Attributes:
-        record: How pretraining went, in `record.facts`.
+        record: How pretraining went, as `PretrainingResults` in `record.metadata`.
     """
 
     def __init__(
@@ -63,7 +92,7 @@ class SelfSupervised(Whitened, PictureEncoder):
         shrinkage: float = 0.003,
     ) -> None:
         super().__init__(network.channels, network.size, network.window)
-        self._pooled, self.whitening, self.record = Pooled(tuple(read)), Whitening(parts, shrinkage), Fitted()
+        self._pooled, self.whitening, self.record = Pooled(tuple(read)), Whitening(parts, shrinkage), _Record()
         self._hold(network)
 
     @classmethod
