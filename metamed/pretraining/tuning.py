@@ -27,7 +27,7 @@ from metamed.nn.tuning import add_low_rank, last_blocks
 from metamed.pretraining.batches import Batch, Pictures
 from metamed.pretraining.objectives.base import Step
 from metamed.pretraining.objectives.simclr import SimCLR
-from metamed.training.stages import Stages
+from metamed.training.stages import StageRunner
 from metamed.training.validation import Validation, hold_out_classes
 from tasksets.cohort import Cohort
 from tasksets.common.distortions import RECIPES
@@ -37,7 +37,7 @@ from tasksets.samplers.base import Episodes
 _NETWORK_LR = {"all": 3e-5, "blocks": 1e-4, "lora": 5e-4}
 _HEAD_LR = 1e-3
 _PLANS = {"cpu": (240, 16), "cuda": (300, 64)}  # Steps, and pictures a step. Each picture is seen in two views.
-_PROPORTIONS = (0.5, 0.75, 0.25, 1.0, 0.0)  # Of the tuned network. Equal weights stay unless others are clearly better.
+_PROPORTIONS = (0.0, 0.25, 0.5, 0.75, 1.0)  # Of the tuned network. Equal weights stay unless others are clearly better.
 _MOST_COMPARED = 400  # Pictures on each side, when the two networks are compared.
 
 
@@ -54,7 +54,7 @@ def tuning_method(asked: bool | str, of_encoder: str | None, unlabelled: Cohort 
 
 
 def tune_network(
-    stages: Stages, learner: Learner, episodes: Episodes, method: str, unlabelled: Cohort | None, effort: float
+    stages: StageRunner, learner: Learner, episodes: Episodes, method: str, unlabelled: Cohort | None, effort: float
 ) -> float:
     """Give the learner an encoder with a tuned network, and return that network's proportion of the weight.
 
@@ -154,7 +154,7 @@ class _Tuning(nn.Module):
 class _Run:
     """The stages of tuning, with batches that are balanced by class."""
 
-    stages: Stages
+    stages: StageRunner
     module: _Tuning
     learner: Learner
     episodes: Episodes
@@ -191,14 +191,18 @@ def _best_proportion(original: Pretrained, tuned: Pretrained, seen: Cohort, held
     """The tuned network's proportion under which ridge regression does best on classes it has not seen."""
     rows = cohort.take(np.isin(cohort.rows, held.episodes.cohort.rows))
     validation = Validation.like(held.episodes, balanced_sample(rows, _MOST_COMPARED), held.held_out)
-    learner = Ridge(Tuned(clone(original), tuned, 0.5).to(device_of(original))).to(device_of(original))
+    joined = Tuned(clone(original), tuned, 0.5)
+    learner = Ridge(joined).to(device_of(original))
     learner.fit_encoder(balanced_sample(seen, _MOST_COMPARED))
-    means, accuracies = {}, {}
+    accuracies = {}
     with evaluating(learner):
-        for number, learner.encoder.proportion in enumerate(_PROPORTIONS):  # type: ignore[assignment]
-            means[number], accuracies[number] = validation.scores(learner)
+        for proportion in _PROPORTIONS:
+            joined.proportion = proportion
+            accuracies[proportion] = validation.scores(learner)[1]
     # Episodes are counted by their patients, since a few classes would never be evidence enough.
-    return _PROPORTIONS[replace(validation, new_classes=False).kept_step(means, accuracies)]
+    by_patients = replace(validation, new_classes=False)
+    better = [each for each in _PROPORTIONS if by_patients.beats(accuracies[each], accuracies[0.5])]
+    return max(better, key=lambda each: sum(accuracies[each]), default=0.5)
 
 
 def _warm_cosine(optimizer: torch.optim.Optimizer, steps: int) -> LambdaLR:

@@ -10,17 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
+from metamed.core import distributed
 from metamed.core.modules import clone
 from metamed.encoders.base import Encoder
 from metamed.learners.base import Learner, balanced_sample
 from metamed.learners.choice import with_encoder
 from metamed.training.auxiliary import Auxiliary, with_auxiliary
+from metamed.training.stages import StageRunner, parameter_groups
 from tasksets.common.errors import InputError
 from tasksets.episode import Episode
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.classes import ClassEpisodes
 
 _MOST_FOLDS, _MOST_FITTED_ROWS = 3, 1000
+_SHOTS, _QUERIES = 2, 10  # Few shots keep episodes of two or three classes from being too easy.
 
 
 class Fold(NamedTuple):
@@ -48,6 +51,23 @@ def class_folds(learner: Learner, episodes: Episodes, seed: int) -> list[Fold]:
             with_encoder(learner, encoder).fit_encoder(balanced_sample(others, _MOST_FITTED_ROWS))
             folds.append(Fold(own_episodes, encoder))
     return folds
+
+
+def train_weights(
+    stages: StageRunner, learner: Learner, folds: list[Fold], steps: int, auxiliary: Auxiliary | None
+) -> None:
+    """The stage in which the learner's loss trains the weights of the encoder's vectors, and its stretch.
+
+    It needs no validation, since its episodes are held out already. The learner's own layers could overfit them, so
+    it trains a copy of those and drops it.
+    """
+    cross_fitted = [each.requires_grad_() for each in learner.encoder.cross_fitted_parameters()]
+    small = [fold._replace(episodes=fold.episodes.smaller(_SHOTS, _QUERIES)) for fold in folds]
+    module = FoldedLearner(clone(learner, sharing=[learner.encoder]), small, auxiliary)
+    groups = parameter_groups(module.learner, None)
+    stages.train("weights", module, module.draw, groups, 2 * steps, distributed.size(), module.learner)
+    for parameter in cross_fitted:
+        parameter.requires_grad_(False)
 
 
 class FoldedLearner(nn.Module):

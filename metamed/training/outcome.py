@@ -12,7 +12,7 @@ from metamed.core.modules import Component
 from metamed.learners.base import Learner
 from metamed.targets import TARGETS
 from metamed.training.callbacks import TrainingState
-from metamed.training.stages import Stages
+from metamed.training.stages import StageRunner
 from metamed.training.validation import Validation
 from tasksets.cohort import Cohort
 from tasksets.common.cache import digest_of
@@ -32,7 +32,9 @@ def options_of(episodes: Episodes) -> dict[str, Any]:
     return {name: storage.describe(value) for name, value in episodes.options.items()}
 
 
-def record_of_run(stages: Stages, episodes: Episodes, cohort: Cohort, validation: Validation | None) -> dict[str, Any]:
+def record_of_run(
+    stages: StageRunner, episodes: Episodes, cohort: Cohort, validation: Validation | None
+) -> dict[str, Any]:
     """What a finished run adds to its plan. "steps", "kept_step" and "validation" are those of the last stage."""
     each_stage = {state.stage: _record_of_stage(state) for state in stages.states}
     contents = Fingerprints.of(cohort).hashes.tobytes() + "\n".join(cohort.column("label").fillna("")).encode()
@@ -81,7 +83,7 @@ def kept_step(training: dict[str, Any] | None) -> str:
     if training.get("tune"):
         sentences.append(f"Tuned the network, which got {training['tuned_proportion']:.0%} of the weight.")
     for name, stage in training.get("stages", {"learner": training}).items():
-        if name.startswith("tuning"):
+        if not name.startswith(("pooling", "learner")):
             continue
         step, accuracy = stage["kept_step"], {each["step"]: text(each["accuracy"]) for each in stage["validation"]}
         kept = f"Kept step {step} of {stage['steps']}" + " for the pooling" * (name != "learner")

@@ -22,13 +22,12 @@ from metamed.learners.choice import with_encoder
 from metamed.nn.functional import unit
 from metamed.nn.whitening import LENGTH
 from metamed.training.auxiliary import Auxiliary, with_auxiliary
-from metamed.training.stages import Stages
+from metamed.training.stages import StageRunner
 from metamed.training.validation import Validation
 from tasksets.cohort import Cohort
 from tasksets.common.views import View
 from tasksets.episode import Episode
 from tasksets.samplers.base import Episodes
-from tasksets.samplers.classes import ClassEpisodes
 
 _PICTURES_FOR_COMPONENTS = 240
 _ROUGH_ROOT = 3  # So few iterations of the matrix root train as well as eight.
@@ -36,7 +35,7 @@ _FEWEST_CLASSES = 4  # Fewer are trained for as long.
 
 
 def train_pooling(
-    stages: Stages,
+    stages: StageRunner,
     learner: Learner,
     reader: TokenReader,
     episodes: Episodes,
@@ -59,23 +58,15 @@ def train_pooling(
         module = _PoolingStage(learner, reader, sample, auxiliary)
     classes = max(2, len(learner.target.outputs(cohort.column("label"))))
     steps = round(effort * min(config.steps_per_class * max(classes, _FEWEST_CLASSES), config.most_steps))
-    pooling_weights = [*module.pooling.covariance.parameters(), module.pooling.centre_prior]
     groups = [
-        {"params": [each.requires_grad_() for each in pooling_weights], "lr": config.lr},
+        {"params": list(module.pooling.covariance.requires_grad_().parameters()), "lr": config.lr},
+        {"params": [module.pooling.centre_prior.requires_grad_()], "lr": 10 * config.lr},  # It has far to go.
         {"params": [each for each in module.learner.parameters() if each.requires_grad], "lr": learner.lr or config.lr},
     ]
-    small = _small(episodes, config.examples)
+    small = episodes.smaller(config.examples, config.examples)
     stages.train("pooling", module, small.draw, groups, steps, distributed.size(), module.learner, validation)
     # What few classes teach is too narrow to help others, so the fixed vectors then keep more of the weight.
     module.pooling.freeze(most_weight=config.weight * (classes - 1) / classes)
-
-
-def _small(episodes: Episodes, examples: int) -> Episodes:
-    """Episodes with at most so many queries of a class, and as many shots unless the user has chosen those."""
-    if not isinstance(episodes, ClassEpisodes):
-        return episodes
-    shots = episodes.options["shots"] or min(examples, episodes.shots[1])
-    return episodes.over(episodes.cohort, shots=shots, queries=min(examples, episodes.queries))
 
 
 class _PoolingStage(nn.Module):

@@ -14,10 +14,11 @@ from metamed.training.loop import Trainer
 from metamed.training.run import Run
 from metamed.training.updates import MakeOptimizer, MakeSchedule
 from metamed.training.validation import Validation
+from tasksets.common.errors import InputError
 
 
 @dataclass
-class Stages:
+class StageRunner:
     """Runs one stage after another through the `Trainer`.
 
     Attributes:
@@ -34,7 +35,7 @@ class Stages:
     states: list[TrainingState] = field(default_factory=list)
     updates: dict[str, Any] = field(default_factory=dict)
 
-    def with_defaults(self, schedule: MakeSchedule, precision: torch.dtype) -> "Stages":
+    def with_defaults(self, schedule: MakeSchedule, precision: torch.dtype) -> "StageRunner":
         """The same run, for stages that need this schedule and precision unless the user has chosen others."""
         own_schedule = self.schedule if self.schedule or self.optimizer else schedule
         return replace(self, schedule=own_schedule, precision=self.precision or precision)
@@ -72,3 +73,17 @@ class Stages:
         trainer.state.module = learner
         self.states.append(trainer.train())
         self.updates = trainer.updates.description
+
+
+def parameter_groups(learner: Learner, lr: float | None) -> list[dict[str, Any]]:
+    """The encoder's trainable parameters and the learner's own, each with `lr` or the step size that suits them."""
+    in_encoder = {id(each) for each in learner.encoder.parameters()}
+    trainable = [each for each in learner.parameters() if each.requires_grad]
+    own_rate = learner.lr or learner.encoder.learner_lr or max(learner.encoder.lr, 1e-3)
+    groups = [
+        {"params": [each for each in trainable if id(each) in in_encoder], "lr": lr or learner.encoder.lr},
+        {"params": [each for each in trainable if id(each) not in in_encoder], "lr": lr or own_rate},
+    ]
+    if not trainable:
+        raise InputError("The learner has no trainable parameter. Unfreeze its encoder, or use adapt without training.")
+    return [group for group in groups if group["params"]]

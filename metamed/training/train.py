@@ -24,12 +24,12 @@ from metamed.storage.provenance import save_fingerprints
 from metamed.training import validation as held
 from metamed.training.auxiliary import Auxiliary
 from metamed.training.callbacks import Callback
-from metamed.training.folds import Fold, FoldedLearner, class_folds
+from metamed.training.folds import Fold, FoldedLearner, class_folds, train_weights
 from metamed.training.outcome import options_of, record_of_run, warn_if_untrained
 from metamed.training.pooling import train_pooling
 from metamed.training.run import Run, signature_of
 from metamed.training.sites import learn_site_settings
-from metamed.training.stages import Stages
+from metamed.training.stages import StageRunner, parameter_groups
 from metamed.training.updates import MakeOptimizer, MakeSchedule, precision_of
 from tasksets.audit import refuse_leakage
 from tasksets.cohort import Cohort
@@ -110,6 +110,7 @@ def train(
             refuse_leakage(cohort := _seen(drawn))
         with seeded(seed):
             learner.setup(cohort)
+        learner.record.metadata = replace(learner.record.metadata, groups=[])  # Those of an earlier run may not fit.
         if steps is None:
             steps = learner.steps or learner.encoder.steps if isinstance(data, Cohort) else max(1, len(drawn) // batch)
         learns_features = bool(steps) and not drawn.made_up and not is_frozen(learner.encoder)
@@ -123,7 +124,7 @@ def train(
         cohorts = [cohort, *([validation.episodes.cohort] if validation else []), *([unlabelled] if unlabelled else [])]
         signature = _signature(learner, plan, cohorts) if run else ""
         folder = stack.enter_context(Run(run, signature).claimed()) if run else None
-        stages = Stages(seed, folder, callbacks, optimizer, schedule, chosen_precision)
+        stages = StageRunner(seed, folder, callbacks, optimizer, schedule, chosen_precision)
         further = Auxiliary(cohort, names(auxiliary)) if auxiliary else None
         effort = min(1, steps / _USUAL_STEPS)
 
@@ -168,7 +169,7 @@ def _validation(
 
 
 def _train_learner(
-    stages: Stages,
+    stages: StageRunner,
     learner: Learner,
     drawn: Episodes,
     validation: held.Validation | None,
@@ -177,23 +178,20 @@ def _train_learner(
     lr: float | None,
     auxiliary: Auxiliary | None,
 ) -> held.Validation | None:
-    """The last stage, which trains the learner and what is not frozen of its encoder. Returns the validation used."""
+    """Train the learner, and what is not frozen of its encoder. Returns the validation that was used."""
     with seeded(stages.seed):
         if stages.states:  # The earlier stages may have made the vectors longer.
             learner.build_for(learner.encoder.prepare(drawn.cohort.take([0, -1])))
         learner.fit_encoder(_seen(drawn))
-        cross_fitted = learner.encoder.cross_fitted_parameters() if stages.states else []
-        folds = class_folds(learner, drawn, stages.seed) if cross_fitted else []
-    for parameter in cross_fitted if folds else ():
-        parameter.requires_grad_()
+        folds = class_folds(learner, drawn, stages.seed) if stages.states else []
+    if folds:
+        train_weights(stages, learner, folds, min(steps, _USUAL_STEPS), auxiliary)
     if folds and validation:
         validation = validation.cross_fitted(folds)
     # With neither folds nor further labels the Trainer gets the learner itself, whose episodes it can stack.
     folded = FoldedLearner(learner, folds or [Fold(drawn, learner.encoder)], auxiliary)
     module, item = (folded, folded.draw) if folds or auxiliary else (learner, drawn.draw)
-    stages.train("learner", module, item, _groups(learner, lr), steps, batch, learner, validation)
-    for parameter in cross_fitted:
-        parameter.requires_grad_(False)
+    stages.train("learner", module, item, parameter_groups(learner, lr), steps, batch, learner, validation)
     return validation
 
 
@@ -241,19 +239,6 @@ def _episodes(data: Cohort | Episodes, options: Mapping[str, Any] | None, seed: 
             )
         return as_episodes(data)
     return usual_episodes(data.labelled(), {"seed": seed, **(options or {})}, sampler)
-
-
-def _groups(learner: Learner, lr: float | None) -> list[dict[str, Any]]:
-    in_encoder = {id(each) for each in learner.encoder.parameters()}
-    trainable = [each for each in learner.parameters() if each.requires_grad]
-    own_rate = learner.lr or learner.encoder.learner_lr or max(learner.encoder.lr, 1e-3)
-    groups = [
-        {"params": [each for each in trainable if id(each) in in_encoder], "lr": lr or learner.encoder.lr},
-        {"params": [each for each in trainable if id(each) not in in_encoder], "lr": lr or own_rate},
-    ]
-    if not trainable:
-        raise InputError("The learner has no trainable parameter. Unfreeze its encoder, or use adapt without training.")
-    return [group for group in groups if group["params"]]
 
 
 def _signature(learner: Learner, plan: dict[str, Any], cohorts: list[Cohort]) -> str:

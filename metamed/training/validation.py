@@ -1,6 +1,6 @@
 """What `train` holds out, and what it measures there."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -86,11 +86,19 @@ class Validation:
             observations += min(len(set(sources)) / float(used), len(episodes))
         return observations**-0.5
 
+    def beats(self, accuracies: Sequence[float], others: Sequence[float]) -> bool:
+        """Whether the first accuracies are above the others, episode by episode, by more than the noise."""
+        gains = np.subtract(accuracies, others)
+        return bool(gains.mean() > self.noise * gains.std())
+
     def kept_step(self, means: dict[int, Scores], accuracies: dict[int, list[float]]) -> int:
-        """The best of the steps that beat the start by more than the noise, or else the start."""
-        gains = {step: np.subtract(each, accuracies[0]) for step, each in accuracies.items() if step}
-        better = [step for step, each in gains.items() if self.random_start or each.mean() > self.noise * each.std()]
-        return max(better, key=lambda step: (means[step]["accuracy"], -means[step]["loss"]), default=0)
+        """The latest step that clearly beats the start, unless an earlier one clearly beats it; or else the start."""
+        kept = 0
+        for step, own in accuracies.items():
+            is_better = self.random_start or self.beats(own, accuracies[0])
+            if is_better and not (kept and self.beats(accuracies[kept], own)):
+                kept = step
+        return kept
 
     def scores(self, learner: Learner) -> tuple[Scores, list[float]]:
         """The mean accuracy and loss, and each episode's accuracy."""
@@ -123,9 +131,9 @@ class Validation:
 
 def _loader(learner: Learner, episodes: Episodes) -> tuple[Learner, Callable[[Draw], Samples]]:
     """A learner, and how to load a side of an episode for it. Each row is prepared, or embedded, only once."""
-    if not isinstance(episodes, ClassEpisodes):
+    cohort, embeds = episodes.cohort, learner.traits.reads_vectors and learner.target.reads_vectors
+    if episodes.made_up or cohort.encoded_kind != cohort.kind:  # Their inputs are views or points, not the rows.
         return learner, learner.loaded
-    cohort, embeds = episodes.cohort, learner.traits.reads_vectors
     if len(cohort) * (learner.width if embeds else learner.encoder.prepare(cohort.take([0])).numel()) > _MOST_NUMBERS:
         return learner, learner.loaded
     inputs = learner.embed(cohort) if embeds else learner.to_device(learner.encoder.prepare(cohort))

@@ -96,6 +96,10 @@ class Episodes(Dataset[Episode[Draw]]):
         """The same kind of episodes from another cohort."""
         return type(self)(cohort, **self.options | changes)
 
+    def smaller(self, shots: int, queries: int) -> Self:
+        """Such episodes with at most so many examples of each class, if they have classes."""
+        return self
+
     def unaugmented(self, purpose: str) -> Self:
         """These episodes, if their inputs and labels are the cohort's own. `purpose` is such as "saved"."""
         if self.made_up:

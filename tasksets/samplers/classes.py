@@ -95,6 +95,11 @@ class ClassEpisodes(Episodes):
         usable = cohort.take(~cohort.column("label").isin(most.left_out))
         return most.over(usable, ways=(least_ways, ways), shots=(min(shots, self.shots[0]), shots))
 
+    def smaller(self, shots: int, queries: int) -> Self:
+        """Shots that the user has chosen stay as they are."""
+        own_shots = self.options["shots"] or min(shots, self.shots[1])
+        return self.over(self.cohort, shots=own_shots, queries=min(queries, self.queries))
+
     def class_groups(self) -> list[list[str]]:
         """The classes of each value of `within`, if there are several that share none, as combined data sets do."""
         groups = [sorted({pool.name for pool, _ in task}) for task in self._tasks]

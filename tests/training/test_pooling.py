@@ -101,7 +101,7 @@ def test_the_learners_own_loss_trains_the_pooling(name, monkeypatch):
         learner = train(spots(4, 0), name, steps=1, validate=False, optimizer=lambda p: torch.optim.SGD(p, 0.1))
         return learner.encoder.pooling.covariance.projection
 
-    start, loss = torch.eye(32), mm.LEARNERS[name].loss
+    start, loss = torch.eye(16), mm.LEARNERS[name].loss
     assert not torch.equal(projection(), start)
     monkeypatch.setattr(mm.LEARNERS[name], "loss", lambda self, episode: 0 * loss(self, episode))
     assert torch.equal(projection(), start)
@@ -119,7 +119,7 @@ def test_every_stage_is_in_the_log_and_resumes(tmp_path):
     stages = [json.loads(line)["stage"] for line in (tmp_path / "log.jsonl").read_text().splitlines()]
     record = resumed.record.facts["training"]["stages"]
     assert stages == [name for name, stage in record.items() for _ in range(stage["steps"] + 1)]
-    assert list(record) == ["pooling", "learner"] and same_weights(resumed, train(spots(4, 0), steps=2))
+    assert list(record) == ["pooling", "weights", "learner"] and same_weights(resumed, train(spots(4, 0), steps=2))
 
 
 def test_the_learner_that_was_validated_is_returned():
@@ -146,7 +146,7 @@ def test_the_last_stage_trains_on_classes_that_the_whitening_has_not_seen(monkey
     monkeypatch.setattr(mm.Ridge, "fit_encoder", noting)
     monkeypatch.setattr(mm.Ridge, "loss", checking)
     train(spots(6, 0), steps=3, validate=False)
-    assert checked == [True] * 3
+    assert checked == [True] * 9
 
 
 def test_a_frozen_encoder_keeps_its_weights_and_statistics(across):
