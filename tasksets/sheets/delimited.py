@@ -78,6 +78,8 @@ def _separator(head: list[str], known: set[str]) -> str:
         return "\x1f"  # A sheet of one column, whose cells may hold anything.
 
     def merit(separator: str) -> tuple[bool, int]:
+        if not any(separator in line for line in head):
+            return False, 0
         try:
             lines = Counter(width for width in _widths(head, separator) if width > 1)
         except csv.Error:  # It leaves a wide sheet's line as one cell, longer than any may be.
