@@ -27,6 +27,7 @@ from tasksets.samplers.classes import ClassEpisodes
 
 Answers = tuple[Tensor, Tensor, Tensor]  # An episode's loss, answers and labels.
 _MOST_ROWS_A_CLASS = 120
+_LEAST_GAIN = 0.02
 _MOST_NUMBERS = 100_000_000
 _PLAIN = {"rotations": False, "colours": False, "interpolate": 0.0, "augment": None, "unequal": False}
 
@@ -87,9 +88,12 @@ class Validation:
         return observations**-0.5
 
     def beats(self, accuracies: Sequence[float], others: Sequence[float]) -> bool:
-        """Whether the first accuracies are above the others, episode by episode, by more than the noise."""
-        gains = np.subtract(accuracies, others)
-        return bool(gains.mean() > self.noise * gains.std())
+        """Whether the first accuracies are above the others, episode by episode, by more than the noise.
+
+        Near saturation few episodes can gain, so it is also enough to mend half of the errors, if those are not few.
+        """
+        gains, half_the_errors = np.subtract(accuracies, others), max(_LEAST_GAIN, (1 - np.mean(others)) / 2)
+        return bool(gains.mean() > min(self.noise * gains.std(), half_the_errors))
 
     def kept_step(self, means: dict[int, Scores], accuracies: dict[int, list[float]]) -> int:
         """The latest step that clearly beats the start, unless an earlier one clearly beats it; or else the start."""

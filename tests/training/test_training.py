@@ -219,9 +219,9 @@ def test_episodes_of_a_combined_cohort_keep_to_one_data_set(classes, held_out):
 @pytest.mark.parametrize(
     ("gains", "random_start", "kept"),
     [
-        ([[3, -1], [1.5, 1.5]], True, 50),  # Random weights: the latest.
-        ([[3, -1], [0.5, 0.5]], False, 50),  # A small gain that is certain, not a larger one that is noise.
-        ([[3, -1], [0, 0]], False, 0),
+        ([[0.3, -0.1], [0.15, 0.15]], True, 50),  # Random weights: the latest.
+        ([[0.3, -0.1], [0.05, 0.05]], False, 50),  # A small gain that is certain, not a larger one that is noise.
+        ([[0.3, -0.1], [0, 0]], False, 0),
         ([[0, 0], [0, 0]], False, 0),  # Validation is saturated.
         ([[-1, -1], [-2, -2]], True, 25),
     ],
