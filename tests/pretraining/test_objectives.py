@@ -12,7 +12,8 @@ from metamed.pretraining.batches import Batch, Pictures
 from tasksets.common.distortions import RECIPES
 
 pytest.importorskip("lightly", reason="needs the extra: pip install metamed[pretrain]")
-from metamed.pretraining.objectives import OBJECTIVES, base, jigsaw
+from metamed.pretraining.objectives import base, jigsaw
+from metamed.pretraining.objectives.names import OBJECTIVES
 
 COUNT = 6
 

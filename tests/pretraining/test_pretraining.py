@@ -19,7 +19,8 @@ from metamed.testing import check_learner
 from tasksets.common.distortions import DRAWS, RECIPES, Distortion, distorted
 
 pytest.importorskip("lightly", reason="needs the extra: pip install metamed[pretrain]")
-from metamed.pretraining.objectives import OBJECTIVES, base
+from metamed.pretraining.objectives import base
+from metamed.pretraining.objectives.names import OBJECTIVES
 
 
 def blots(patients=24, each=2, seed=0, side=16):
