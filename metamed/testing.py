@@ -12,6 +12,8 @@ from torch import Tensor
 
 from metamed.core.modules import clone
 from metamed.core.randomness import seeded
+from metamed.encoders.pictures.base import PictureEncoder
+from metamed.encoders.pictures.network import Network
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
 from metamed.loading import load
@@ -51,8 +53,8 @@ def check_learner(learner: Learner | str, cohort: Cohort | None = None) -> None:
 def _synthetic(learner: Learner) -> Cohort:
     rng, labels, encoder = np.random.default_rng(0), np.arange(56) % 7, learner.encoder
     shape: tuple[int, ...] = (8,)
-    if hasattr(encoder, "channels") and not hasattr(encoder, "network"):
-        shape = (encoder.channels, encoder.size or 16, encoder.size or 16)  # type: ignore[assignment]
+    if isinstance(encoder, PictureEncoder) and not isinstance(encoder, Network):
+        shape = (encoder.channels, encoder.size or 16, encoder.size or 16)
     return Cohort.from_arrays(
         ((rng.random((7, *shape))[labels] + rng.random((56, *shape))) / 2).astype("float32"), labels
     )

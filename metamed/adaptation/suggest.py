@@ -59,11 +59,13 @@ def suggest(
     order = np.random.default_rng(seed).permutation(len(pool))
     predictor = learner if isinstance(learner, Predictor) else None
     has_label = pool.column("label").notna().to_numpy()[order]
+    if has_label.all():
+        raise InputError("The pool has no case without a label. Add some, or give pool.without_labels().")
     if isinstance(predictor, ScoringPredictor):
         has_label = has_label | predictor.has_example(pool)[order]
     labelled, free = order[has_label], order[~has_label]
     if not len(free):
-        raise InputError("The pool has no case without a label. Add some, or give pool.without_labels().")
+        raise InputError("Every case of the pool that has no label is one of the predictor's examples. Add new cases.")
     learner = embedder(learner, pool.take(order), encoder, window, device, seed)
     doubtful = isinstance(predictor, ClassPredictor)
     y = _examples_y(predictor if doubtful else None) if policy == "learned" else None

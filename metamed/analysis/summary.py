@@ -11,7 +11,7 @@ RESEARCH_ONLY = "This is research software and not a medical device. Do not base
 _MOST_NAMED, _FEW = 30, 20
 
 
-class _Words(NamedTuple):
+class _Wording(NamedTuple):
     """How a summary speaks of one type of label.
 
     Attributes:
@@ -26,7 +26,7 @@ class _Words(NamedTuple):
     limit: str = ""
 
 
-_OF_CLASSES = _Words(
+_OF_CLASSES = _Wording(
     "Sorts {inputs} into {count:,} classes",
     "balanced accuracy",
     limit="It answers with one of its classes even for a case that has none of them.",
@@ -34,9 +34,9 @@ _OF_CLASSES = _Words(
 _WORDS = {
     "class": _OF_CLASSES,
     "answer": _OF_CLASSES._replace(measure="accuracy"),
-    "multilabel": _Words("Looks for {count:,} findings in {inputs}", "mean AUROC"),
-    "number": _Words("Estimates a number from {inputs}", "mean error", ".3g", "a number"),
-    "mask": _Words("Outlines structures in pictures or volumes"),
+    "multilabel": _Wording("Looks for {count:,} findings in {inputs}", "mean AUROC"),
+    "number": _Wording("Estimates a number from {inputs}", "mean error", ".3g", "a number"),
+    "mask": _Wording("Outlines structures in pictures or volumes"),
 }
 
 

@@ -13,7 +13,6 @@ from metamed.analysis.attribution import Explanation, explanations
 from metamed.analysis.heat_maps import overlaid
 from metamed.core.output import private_folder, write_csv
 from tasksets.cohort import Cohort
-from tasksets.inputs.base import PictureSource
 
 SHEET = "explanations.csv"
 
@@ -37,6 +36,6 @@ def write(predictor: Predictor, cohort: Cohort, label: str | None, grid: int, fo
 
 def _write_volume(explanation: Explanation, sample: Cohort, file: Path) -> None:
     """The heat map on the scan's own grid, so that a viewer lays one over the other."""
-    grid = sample.source.grid(sample.rows[0]) if isinstance(sample.source, PictureSource) else None
+    grid = sample.source.grid(sample.rows[0])
     if grid and (heat := explanation.heat) is not None and heat.shape == tuple(grid.slices_shape()):
         grid.from_slices(heat).as_nifti().to_filename(file)

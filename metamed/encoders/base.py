@@ -128,15 +128,11 @@ class Encoder(Component):
     def widen_ranges(self, inputs: Tensor) -> None:
         """Count inputs like these, a support set's, as being in the right units from now on."""
 
-    def out_of_range(self, inputs: Tensor) -> Tensor:
-        """For each input, whether its values are too strange, or too few, for an answer to be trusted."""
-        return torch.zeros(len(inputs), dtype=torch.bool, device=inputs.device)
-
     def note_examples(self, inputs: Tensor, labels: Tensor) -> None:
         """Learn what `doubts` needs from a whole support set's prepared inputs and class numbers. No vector changes."""
 
     def doubts(self, cohort: Cohort) -> list[str]:
-        """For each input, why its answer is not to be trusted, where its prepared form cannot show that; else ""."""
+        """For each input, why its answer is not to be trusted, such as strange values or too few; else ""."""
         return [""] * len(cohort)
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:

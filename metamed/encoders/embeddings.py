@@ -33,7 +33,7 @@ class Embeddings(Whitened):
             self.whitening = Whitening(parts, shrinkage)
 
     def setup(self, cohort: Cohort) -> None:
-        if not hasattr(self, "whitening"):
+        if not self.settings["parts"]:
             self.settings["parts"] = parts = [self._vectors(cohort.take([0])).shape[-1]]
             self.whitening = Whitening(parts, self.shrinkage)
 

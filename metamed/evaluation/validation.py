@@ -13,7 +13,7 @@ from metamed.evaluation.guards import refuse_seen
 from metamed.evaluation.methods import Methods, described
 from metamed.evaluation.report.metrics import Row
 from metamed.evaluation.report.report import Report, ValidationReport
-from metamed.evaluation.report.validation import Validation
+from metamed.evaluation.report.validation import ValidationFigures
 from metamed.evaluation.tasks.base import Shown, Task
 from metamed.evaluation.trials import Answers, Trial, answered
 from metamed.scorers.base import repeatable
@@ -92,7 +92,7 @@ def _report(task: Task, trial: Trial, weights: np.ndarray, learners: dict[str, l
     labels = task.cohort.column("label")
     outputs = LABEL_TYPES[task.cohort.label_type].exploded(labels)
     cases = pd.get_dummies(outputs).groupby(level=0).any().reindex(trial.query, fill_value=False)
-    figures = Validation(task.figures([trial]), cases, weights[trial.query])
+    figures = ValidationFigures(task.figures([trial]), cases, weights[trial.query])
     return task.report(ValidationReport, {trial.shots: figures}, list(figures.episode_rows()), learners, shown)
 
 

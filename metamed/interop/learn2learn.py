@@ -1,5 +1,6 @@
 """learn2learn's task sets as metamed's episodes, and the reverse. Neither direction imports learn2learn."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor
@@ -38,10 +39,15 @@ def as_episodes(data: Any) -> Episodes:
             options["ways"] = transform.n
         if "KShots" in kind:
             options |= {"shots": max(1, transform.k // 2), "queries": max(1, transform.k - transform.k // 2)}
-        kept = transform.labels if kind == "FilterLabels" else getattr(transform, "filter_labels", None)
-        if kept is not None:
-            cohort = cohort.take(cohort.column("label").isin([str(label) for label in kept]))
+        if kind == "FilterLabels":
+            cohort = _with_labels(cohort, transform.labels)
+        if kind == "FusedNWaysKShots" and transform.filter_labels is not None:
+            cohort = _with_labels(cohort, transform.filter_labels)
     return ClassEpisodes(cohort, **options)
+
+
+def _with_labels(cohort: Cohort, labels: Iterable[Any]) -> Cohort:
+    return cohort.take(cohort.column("label").isin([str(label) for label in labels]))
 
 
 def as_batches(episode: Episode[Draw]) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:

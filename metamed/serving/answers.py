@@ -21,7 +21,6 @@ from metamed.serving.uploads import MOST_INPUTS, LimitError, Row, Upload
 from metamed.serving.viewer import as_address, outlined
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
-from tasksets.inputs.nested.bags import BagSchema
 
 Answer = dict[str, Any]
 _MOST_EXPLAINED = 20
@@ -48,9 +47,9 @@ class Asking:
         schema = uploads.schema_of(self.predictor)
         if rows[0] and files and not (schema.takes_files and schema.fields):
             raise InputError("This predictor takes no fields beside a file. Leave out the part called row.")
-        if self.together and not (schema.takes_files or isinstance(schema, BagSchema)):
+        if self.together and not (schema.takes_files or schema.takes_bags):
             raise InputError(f"Each {schema.noun} is an input of its own. Leave out together=true.")
-        if isinstance(schema, BagSchema) and not (files or self.together):
+        if schema.takes_bags and not (files or self.together):
             raise InputError("This predictor takes bags. Send the rows of one, with together=true.")
         if not files:
             return self._of_rows(rows)

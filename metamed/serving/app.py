@@ -26,7 +26,6 @@ from metamed.serving.guard import MOST_TEXT_BYTES, Guard, has_files
 from metamed.serving.labelling import Labelling, UnconfirmedError
 from metamed.serving.uploads import MOST_INPUTS, Row, Upload, schema_of
 from tasksets.common.errors import InputError
-from tasksets.inputs.nested.bags import BagSchema
 from tasksets.inputs.terms import TermsSchema
 
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -55,7 +54,7 @@ class Answer(BaseModel):
     file: str | None = Field(None, description="A predicted mask, in base 64.")
 
 
-class Answers(BaseModel):
+class PredictResponse(BaseModel):
     answers: list[Answer]
     notes: list[str] = Field(description="How the inputs were read, and what was left out.")
 
@@ -144,7 +143,9 @@ def create_app(
             "limits": {"megabytes": megabytes, "inputs": MOST_INPUTS},
         }
 
-    @api.post("/predict", response_model=Answers, openapi_extra={"requestBody": {"required": True, "content": _BODY}})
+    @api.post(
+        "/predict", response_model=PredictResponse, openapi_extra={"requestBody": {"required": True, "content": _BODY}}
+    )
     async def predict(request: Request, asked: Annotated[Asked, Query()]) -> Response:
         """An answer for each file or row, in order. A bad one has an `error`, and the others are answered."""
 
@@ -186,7 +187,7 @@ def _described(predictor: Predictor) -> dict[str, Any]:
     return {
         "inputs": schema.description,
         "takes_files": schema.takes_files,
-        "takes_bags": isinstance(schema, BagSchema),
+        "takes_bags": schema.takes_bags,
         "takes_terms": isinstance(schema, TermsSchema),
         "fields": [{"name": name, "type": kind} | expected.get(name, {}) for name, kind in schema.fields.items()],
         "label_name": predictor.label_name,

@@ -3,8 +3,9 @@
 import base64
 import io
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,28 +25,64 @@ _LONGEST_SIDE, _OUTLINE_SIDE, _POINTS = 4096, 640, 2000
 _AMBER = (255, 176, 0)
 
 
-class Frames(NamedTuple):
+class _Content:
+    """A case with nothing to look at."""
+
+    def layout(self) -> dict[str, Any] | None:
+        return None
+
+    def frame(self, number: int) -> NDArray[np.float32]:
+        raise InputError(f"The case has no frame {number}.")
+
+    def traces(self, start: float, seconds: float) -> NDArray[np.float32]:
+        raise InputError("The case has no such stretch of a recording.")
+
+
+@dataclass(frozen=True)
+class _Frames(_Content):
     """A picture, a volume's slices, or a slide's overview and then its tiles. Each is `[height, width, channels]`."""
 
     length: int
     first: int  # The one to open with.
-    frame: Callable[[int], NDArray[np.float32]]
+    load: Callable[[int], NDArray[np.float32]]
+
+    def layout(self) -> dict[str, Any]:
+        return {"frames": self.length, "first": self.first}
+
+    def frame(self, number: int) -> NDArray[np.float32]:
+        return self.load(number) if 0 <= number < self.length else super().frame(number)
 
 
-def _content(encoder: Encoder, sample: Cohort) -> Recordings | Frames | None:
+@dataclass(frozen=True)
+class _Recording(_Content):
+    """The one recording in a source. A stretch of it is `[leads, samples]`."""
+
+    source: Recordings
+
+    def layout(self) -> dict[str, Any]:
+        header = self.source.header(0)
+        return {"leads": header.leads, "units": header.units, "seconds": header.seconds}
+
+    def traces(self, start: float, seconds: float) -> NDArray[np.float32]:
+        if not 0 <= start < start + seconds:
+            return super().traces(start, seconds)
+        return self.source.load(0, start=start, end=start + seconds).array
+
+
+def _content(encoder: Encoder, sample: Cohort) -> _Content:
     source = sample.source.inputs if isinstance(sample.source, WithTableRows) else sample.source
     if isinstance(source, Recordings):
-        return source.take(sample.rows)
+        return _Recording(source.take(sample.rows))
     try:
         picture = encoder.occlusion(sample, 2).picture  # It is in the encoder's own window.
     except InputError:  # Not every encoder can explain itself.
         picture = source.frames(sample.rows[0]) if isinstance(source, PictureSource) else None
     if picture is None:
-        return None
+        return _Content()
     if isinstance(source, Slides):
         tiles = source.tiles(sample.rows[0])
-        return Frames(1 + len(tiles), 0, lambda number: (tiles.frames(number - 1) if number else picture)[0])
-    return Frames(len(picture), len(picture) // 2, picture.__getitem__)
+        return _Frames(1 + len(tiles), 0, lambda number: (tiles.frames(number - 1) if number else picture)[0])
+    return _Frames(len(picture), len(picture) // 2, picture.__getitem__)
 
 
 class Viewer:
@@ -56,22 +93,15 @@ class Viewer:
 
     def layout(self, name: str) -> dict[str, Any] | None:
         """How many `frames` a case has; or its `leads`, their `units` and its `seconds`."""
-        if isinstance(found := self._content(name), Recordings):
-            header = found.header(0)
-            return {"leads": header.leads, "units": header.units, "seconds": header.seconds}
-        return found and {"frames": found.length, "first": found.first}
+        return self._content(name).layout()
 
     def frame(self, name: str, number: int) -> str:
         """One frame of a case, as a `data:` address."""
-        if not isinstance(found := self._content(name), Frames) or not 0 <= number < found.length:
-            raise InputError(f"The case has no frame {number}.")
-        return as_address(as_image(found.frame(number)))
+        return as_address(as_image(self._content(name).frame(number)))
 
     def traces(self, name: str, start: float, seconds: float) -> list[list[float | None]]:
         """Each lead's values over a stretch, evenly spaced, with null in a gap. A long stretch keeps its peaks."""
-        if not isinstance(found := self._content(name), Recordings) or not 0 <= start < start + seconds:
-            raise InputError("The case has no such stretch of a recording.")
-        if (values := found.load(0, start=start, end=start + seconds).array).shape[1] > 2 * _POINTS:
+        if (values := self._content(name).traces(start, seconds)).shape[1] > 2 * _POINTS:
             edges = np.linspace(0, values.shape[1], _POINTS, endpoint=False).astype(int)
             extremes = [each.reduceat(values, edges, axis=1) for each in (np.fmin, np.fmax)]
             values = np.stack(extremes, axis=2).reshape(len(values), -1)

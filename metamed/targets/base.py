@@ -32,14 +32,6 @@ class Embedder(Protocol):
     def to_device(self, tensor: Tensor) -> Tensor: ...
 
 
-class Model(Protocol):
-    """What an explanation uses of a predictor."""
-
-    @property
-    def scorer(self) -> Any: ...
-    def probabilities(self, scores: Tensor) -> Tensor: ...
-
-
 @dataclass(frozen=True)
 class KnownOutputs:
     """The outputs that a target has learned of in training."""

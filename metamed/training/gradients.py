@@ -14,7 +14,7 @@ from metamed.core import distributed
 from metamed.core.logged import logged_terms
 from metamed.core.randomness import reseed, seeded
 from metamed.learners.base import Learner
-from metamed.training.stacking import Layout, Loaded, summed_terms
+from metamed.training.stacking import Loaded, Stacking, summed_terms
 from metamed.training.updates import Updates
 
 Terms = dict[str, Tensor]  # The "loss", and what it has logged.
@@ -27,7 +27,7 @@ class Gradients(ExitStack):
     An item's randomness comes from the seed and its index alone.
 
     Attributes:
-        layout: How the items run. It is a plain loop unless the module is a `stackable` learner in float32.
+        stacking: How the items run. It is a plain loop unless the module is a `stackable` learner in float32.
     """
 
     def __init__(
@@ -40,12 +40,12 @@ class Gradients(ExitStack):
         # each episode's memory back to the system, and has to fetch it again page by page.
         torch.empty(31 * 2**20, dtype=torch.uint8)
         self._parallel = distributed.data_parallel(module) if distributed.size() > 1 else None
-        self.layout, count, cores = Layout(), len(distributed.share(range(batch))), torch.get_num_threads()
+        self.stacking, count, cores = Stacking(), len(distributed.share(range(batch))), torch.get_num_threads()
         may_gain = count > 1 and updates.precision == torch.float32 and not plain
         if may_gain and isinstance(module, Learner) and module.stackable:
             (first,) = self._load(range(1))
-            self.layout = Layout.for_learner(module, first, count, 1 if self._parallel else cores)
-        if (threads := self.layout.threads) > 1:
+            self.stacking = Stacking.for_learner(module, first, count, 1 if self._parallel else cores)
+        if (threads := self.stacking.threads) > 1:
             self.callback(torch.set_num_threads, cores)  # A worker's setting is also that of later threads.
             self._pool = self.enter_context(ThreadPoolExecutor(threads, "metamed", _use_cores, (cores // threads,)))
 
@@ -58,10 +58,10 @@ class Gradients(ExitStack):
         return totals
 
     def _differentiate(self, indices: range) -> Iterator[Terms]:
-        at_once = self.layout.stacked * self.layout.threads
+        at_once = self.stacking.stacked * self.stacking.threads
         for start in range(0, len(indices), at_once):
             jobs = self._jobs(chunk := indices[start : start + at_once])
-            if self.layout.threads > 1:
+            if self.stacking.threads > 1:
                 yield from self._on_threads(jobs)
             else:
                 yield from (self._run(job, is_last=chunk[-1] == indices[-1] and job is jobs[-1]) for job in jobs)
@@ -69,9 +69,9 @@ class Gradients(ExitStack):
             self._run(self._parallel.module.idle, is_last=True)
 
     def _jobs(self, indices: range) -> list[Job]:
-        if self.layout == Layout():
+        if self.stacking == Stacking():
             return [partial(self._terms_of_item, index) for index in indices]
-        return [partial(summed_terms, self._module, stack) for stack in self.layout.stacks(self._load(indices))]
+        return [partial(summed_terms, self._module, stack) for stack in self.stacking.stacks(self._load(indices))]
 
     def _terms_of_item(self, index: int) -> Terms:
         with seeded(self._seed, index), logged_terms() as terms:

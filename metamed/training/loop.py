@@ -95,7 +95,7 @@ class Trainer:
                 stack.callback(callback.close)
             self._agree_on_stopping()
             if not stored:
-                self._unlogged.append({"stage": self.stage, "step": 0, "path": str(gradients.layout)})
+                self._unlogged.append({"stage": self.stage, "step": 0, "path": str(gradients.stacking)})
                 self._close_step()
             while not state.finished:
                 self._take_step(gradients)

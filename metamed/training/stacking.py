@@ -21,15 +21,15 @@ Loaded = Episode[Samples]
 
 
 @dataclass(frozen=True)
-class Layout:
+class Stacking:
     """How many episodes go into one stack, and how many threads take a stack each. The default is a plain loop."""
 
     stacked: int = 1
     threads: int = 1
 
     @classmethod
-    def for_learner(cls, learner: Learner, episode: Loaded, count: int, threads: int) -> "Layout":
-        """The layout for `count` episodes like this one. It depends on sizes and never on timing, so runs repeat."""
+    def for_learner(cls, learner: Learner, episode: Loaded, count: int, threads: int) -> "Stacking":
+        """The stacking for `count` episodes like this one. It depends on sizes and never on timing, so runs repeat."""
         inputs = sum(max(side.inputs.numel(), learner.width * len(side.y)) for side in episode)
         size = inputs + sum(each.numel() for each in learner.parameters() if each.requires_grad)
         rounds = min(count, ceil(count * size / _MOST_AT_ONCE))

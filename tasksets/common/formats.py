@@ -29,7 +29,8 @@ _SIGNATURES: dict[Format, bytes] = {
 }
 
 
-def _recognise(path: Path, start: bytes) -> Format | None:
+def recognise(path: Path, start: bytes) -> Format | None:
+    """The format of a file that begins with these bytes, if it is one that is read."""
     for name, signature in _SIGNATURES.items():
         if re.match(signature, start, re.DOTALL):
             return name
@@ -50,7 +51,7 @@ def first_bytes(path: Path) -> bytes:
 def format_of(path: Path) -> Format:
     """The format by content, since names lie. Raises `InputError` where there is none that is read."""
     start = first_bytes(path)
-    if found := _recognise(path, start):
+    if found := recognise(path, start):
         return found
     if not start:
         raise InputError(f'"{path}" is empty (0 bytes). Copy or export it again.')
@@ -70,7 +71,7 @@ def format_of(path: Path) -> Format:
 
 def is_dicom(path: Path) -> bool:
     """Whether the file is DICOM, or is so named and is nothing else."""
-    found = _recognise(path, first_bytes(path))
+    found = recognise(path, first_bytes(path))
     return found == "dicom" or (found is None and path.suffix.lower() in DICOM_SUFFIXES)
 
 
@@ -88,7 +89,7 @@ def is_scan(path: str | os.PathLike[str]) -> bool:
     # Bare voxels beside a header may start with any bytes, a signature's included.
     if name.endswith((".raw", ".zraw")) or (name.endswith(".img") and file.with_suffix(".hdr").exists()):
         return False
-    return file.is_file() and _recognise(file, first_bytes(file)) is not None
+    return file.is_file() and recognise(file, first_bytes(file)) is not None
 
 
 def files_under(folder: Path) -> list[Path]:
@@ -113,7 +114,7 @@ def data_files(path: Path) -> list[Path]:
     """The files that hold the voxels of a detached header (.mhd, .nhdr, .hdr); none for any other file."""
     if path.suffix.lower() == ".hdr":
         return [path.with_suffix(".IMG" if path.suffix.isupper() else ".img")]
-    if _recognise(path, first_bytes(path)) not in ("nrrd", "metaimage"):
+    if recognise(path, first_bytes(path)) not in ("nrrd", "metaimage"):
         return []
     field = re.search(r"(?im)^\s*(?:ElementDataFile\s*[=:]|data ?file:)\s*(.*?)\s*$", text_header(path))
     if field is None or field[1].upper() == "LOCAL":

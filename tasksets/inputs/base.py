@@ -15,6 +15,7 @@ from pandas.api.types import is_list_like
 from tasksets.common.errors import InputError, listed
 from tasksets.common.options import Options
 from tasksets.common.registry import Registry
+from tasksets.scans.uploads import is_upload
 from tasksets.sheets.columns import Roles, matching
 from tasksets.sheets.sheet import Sheet, is_sheet, read_sheet
 
@@ -123,6 +124,10 @@ class Source(ABC):
         cases = patients.fillna("") + " " + pd.Series(self.keys(rows), dtype="str")
         return (cases + " " + cases.groupby(cases).cumcount().astype("str")).tolist()
 
+    def grid(self, row: int) -> "Grid | None":
+        """Where a volume's voxels lie in the patient, if that is known."""
+        return None
+
     def as_pictures(self, what: str = "This encoder's inputs") -> "PictureSource":
         """This source, if it holds pictures. `what` starts the error's sentence."""
         raise InputError(f"{what} need pictures or volumes, and these inputs are {described(self.kind)}. Give those.")
@@ -195,6 +200,7 @@ class Schema:
             and is asked whichever of them the user names.
         augmentable: Whether the inputs can be flipped, rotated and distorted as pictures can.
         baggable: Whether they can be the instances of bags.
+        takes_bags: Whether several files or rows make one input, so that a request must send them together.
         has_prevalence: False where a class's share depends on the input, as that of an answer does on the question.
         keywords: Those of `Cohort.read` that apply to this kind alone.
         suffixes: The endings of its files' names, if it has formats of its own.
@@ -207,6 +213,7 @@ class Schema:
     noun, description = "input", ""
     turn = 0
     augmentable, baggable, has_prevalence = False, True, True
+    takes_bags: ClassVar[bool] = False
     keywords: ClassVar[tuple[str, ...]] = ()
     suffixes: ClassVar[tuple[str, ...]] = ()
     inner: "Schema | None" = None
@@ -320,11 +327,6 @@ def is_path(item: Any) -> bool:
     return isinstance(item, str | os.PathLike)
 
 
-def is_upload(item: Any) -> bool:
-    """Whether it is an open file or a file's bytes. A DataFrame may have a column called "read"."""
-    return isinstance(item, bytes) or callable(getattr(item, "read", None))
-
-
 def existing(item: Any) -> Path:
     if not os.path.exists(path := Path(item).expanduser()):  # noqa: PTH110 - Path.exists raises on long names
         raise InputError(f'There is no file or folder "{item}". Check the path.')
@@ -350,10 +352,6 @@ class PictureSource(Source):
 
     def load(self, row: int) -> NDArray[Any]:
         return self.frames(row)
-
-    def grid(self, row: int) -> "Grid | None":
-        """Where a volume's voxels lie in the patient, if that is known."""
-        return None
 
     def as_pictures(self, what: str = "") -> "PictureSource":
         return self

@@ -14,7 +14,7 @@ from tasksets.common.errors import InputError, listed
 from tasksets.common.options import Options
 from tasksets.common.registry import register
 from tasksets.inputs.arrays import Arrays, ArraySource, DatasetItems, as_array, checked
-from tasksets.inputs.base import Draft, Schema, Source, is_path, is_upload
+from tasksets.inputs.base import Draft, Schema, Source, is_path
 from tasksets.inputs.files.exports import header_columns, join_export
 from tasksets.inputs.files.folders import plain_sample, samples_under
 from tasksets.inputs.files.manifests import find_inputs, path_column, read_manifest
@@ -22,6 +22,7 @@ from tasksets.inputs.files.source import Files
 from tasksets.inputs.npz import read_npz
 from tasksets.inputs.schema import settle_roles
 from tasksets.scans.decode import name_of
+from tasksets.scans.uploads import is_upload
 from tasksets.sheets.columns import Roles
 from tasksets.sheets.sheet import Sheet, is_sheet
 

@@ -14,12 +14,13 @@ from tasksets.common.limits import check_size
 from tasksets.common.options import Options
 from tasksets.common.registry import register
 from tasksets.inputs.arrays import Arrays, as_array, checked
-from tasksets.inputs.base import Draft, JoinedPictures, PictureSource, Rows, Source, is_path, is_upload
+from tasksets.inputs.base import Draft, JoinedPictures, PictureSource, Rows, Source, is_path
 from tasksets.inputs.files.source import Files
 from tasksets.inputs.pictures import PictureSchema
 from tasksets.scans.decode import Location, layout, name_of
 from tasksets.scans.geometry import Grid
 from tasksets.scans.scaling import Units, between, volume_range
+from tasksets.scans.uploads import is_upload
 
 KIND = "volume"
 

@@ -16,7 +16,7 @@ from tasksets.scans import pictures, tiff, volumes
 from tasksets.scans.dicom import Header, pixels, read_header, series
 from tasksets.scans.geometry import Geometry, Volume
 from tasksets.scans.scaling import Pixels, Units, between, check_window, not_ct, volume_range
-from tasksets.scans.uploads import copy_into, without_folders
+from tasksets.scans.uploads import copy_into, is_upload, without_folders
 
 Location = Path | tuple[Path, ...]  # A file, the folder of a DICOM series, or the files of one.
 LocationLike = str | PathLike[str] | Iterable[str | PathLike[str]]
@@ -66,7 +66,7 @@ def as_location(location: LocationLike) -> Location:
 
 @contextmanager
 def _located(path: Any) -> Iterator[Location]:
-    if not hasattr(path, "read"):
+    if not is_upload(path):
         yield as_location(path)
         return
     with tempfile.TemporaryDirectory() as folder:

@@ -17,7 +17,7 @@ LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
+class VoxelLayout:
     """How a file lays out its voxels.
 
     Attributes:
@@ -51,7 +51,7 @@ class Volume:
 
     array: NDArray[Any]
     affine: Affine
-    stored: Stored | None = None
+    stored: VoxelLayout | None = None
 
     def as_nifti(self) -> Any:
         """A nibabel image with its voxels in the order of the file that it came from, so that the two overlay."""
@@ -84,10 +84,10 @@ class Grid:
 
     shape: tuple[int, ...]
     affine: Affine
-    stored: Stored
+    stored: VoxelLayout
 
     @classmethod
-    def upright(cls, path: Path, stored: Stored) -> "Grid":
+    def upright(cls, path: Path, stored: VoxelLayout) -> "Grid":
         """The grid of a file's voxels. Nothing is resampled."""
         from nibabel.orientations import inv_ornt_aff, io_orientation
 
@@ -128,7 +128,7 @@ class Geometry(NamedTuple):
 
     shape: tuple[int, ...]
     grid: Grid | None
-    stored: Stored
+    stored: VoxelLayout
 
     @classmethod
     def of(cls, grid: Grid) -> "Geometry":
@@ -137,7 +137,9 @@ class Geometry(NamedTuple):
     @classmethod
     def flat(cls, shape: tuple[int, ...], affine: Affine | None = None) -> "Geometry":
         """The geometry of a picture or film. A lone slice of a scan has an `affine`, from column, row and frame."""
-        return cls(shape, None, Stored(shape[::-1], [LPS_TO_RAS if affine is None else affine], affine is not None))
+        return cls(
+            shape, None, VoxelLayout(shape[::-1], [LPS_TO_RAS if affine is None else affine], affine is not None)
+        )
 
     @property
     def to_stored(self) -> Affine:

@@ -21,7 +21,7 @@ SUFFIXES = (".hea", ".edf")
 MAX_SAMPLES = 250_000_000  # Over the leads that are read: 1 GB as float32, or a day of 3 leads at 950 Hz.
 
 
-class Header(NamedTuple):
+class SignalHeader(NamedTuple):
     """What is known of a recording without its samples.
 
     Attributes:
@@ -45,13 +45,13 @@ class Header(NamedTuple):
         """Its length at this rate. An array that states none is taken to have it."""
         return self.seconds * rate if rate and self.rates else self.seconds
 
-    def only(self, indices: Sequence[int]) -> "Header":
+    def only(self, indices: Sequence[int]) -> "SignalHeader":
         """The header of these leads alone."""
 
         def chosen(values: tuple[Any, ...]) -> tuple[Any, ...]:
             return values and tuple(values[index] for index in indices)
 
-        return Header(chosen(self.leads), chosen(self.units), chosen(self.rates), self.seconds, self.files)
+        return SignalHeader(chosen(self.leads), chosen(self.units), chosen(self.rates), self.seconds, self.files)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,13 +120,13 @@ def check_samples(name: str, leads: int, samples: float) -> None:
         )
 
 
-def read_header(file: Path) -> Header:
+def read_header(file: Path) -> SignalHeader:
     with decoding(file):
         return _header(file, stamp(file))
 
 
 @lru_cache(2**15)
-def _header(file: Path, _stamp: object) -> Header:
+def _header(file: Path, _stamp: object) -> SignalHeader:
     header = _edf_header(file) if _is_edf(file) else _wfdb_header(file)
     if not header.leads or not header.seconds > 0:
         raise InputError(f'"{file}" holds no samples. Leave it out.')
@@ -147,7 +147,7 @@ def _edf(file: Path) -> Any:
     return optional("edfio", "EDF files", "signals").read_edf(file, lazy_load_data=True, header_encoding="latin-1")
 
 
-def _edf_header(file: Path) -> Header:
+def _edf_header(file: Path) -> SignalHeader:
     edf = _edf(file)
     # edfio puts the count that it finds in place of the one that the header states.
     if (stated := int(first_bytes(file)[236:244])) > edf.num_data_records:
@@ -155,7 +155,7 @@ def _edf_header(file: Path) -> Header:
     if edf.reserved.startswith("EDF+D") and not edf.is_continuous:
         raise InputError(f'"{file}" has breaks in its recording. Save each part as a file, and give them one bag=.')
     leads, units = tuple(edf.labels), tuple(each.physical_dimension for each in edf.signals)
-    return Header(leads, units, tuple(each.sampling_frequency for each in edf.signals), edf.duration, (file,))
+    return SignalHeader(leads, units, tuple(each.sampling_frequency for each in edf.signals), edf.duration, (file,))
 
 
 def _edf_leads(file: Path, indices: Sequence[int], start: float, end: float) -> Iterator[NDArray[Any]]:
@@ -188,7 +188,7 @@ def _segments(file: Path, record: Any) -> Iterator[tuple[Path, int, Any]]:
         first += segment.n_frames
 
 
-def _wfdb_header(file: Path) -> Header:
+def _wfdb_header(file: Path) -> SignalHeader:
     record = _wfdb().read_header(file)
     files, _, parts = zip(*_segments(file, record), strict=True)
     signals = [each for part in parts for each in part.signals]
@@ -201,7 +201,7 @@ def _wfdb_header(file: Path) -> Header:
     frames = record.n_frames or len(_wfdb().read_record(file, layout="uniform", channels=[0]).signals.values)
     # Where the segments differ, the first lists the leads of all, and need not state their units.
     leads, stated = parts[0].signals, {each.name: each.units for each in reversed(signals) if each.name and each.units}
-    return Header(
+    return SignalHeader(
         leads=tuple(each.name or "" for each in leads),
         units=tuple(each.units or stated.get(each.name, "") for each in leads),
         rates=tuple(record.fs * (each.samples_per_frame or 1) for each in leads),

@@ -6,8 +6,9 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from tasksets.common.errors import InputError
 from tasksets.common.formats import data_files
@@ -15,8 +16,14 @@ from tasksets.common.formats import data_files
 _LONGEST_NAME = 255  # In bytes.
 
 
-def copy_into(folder: Path, file: IO[bytes]) -> Path:
-    """Save an open binary file whole, in a new folder of its own under `folder`."""
+def is_upload(item: Any) -> bool:
+    """Whether it is an open file or a file's bytes. A DataFrame may have a column called "read"."""
+    return isinstance(item, bytes) or callable(getattr(item, "read", None))
+
+
+def copy_into(folder: Path, upload: IO[bytes] | bytes) -> Path:
+    """Save an open binary file whole, or a file's bytes, in a new folder of its own under `folder`."""
+    file = BytesIO(upload) if isinstance(upload, bytes) else upload
     if not isinstance(file.read(0), bytes):
         raise InputError('A file is open as text. Open it with "rb".')
     # Of a name that came with an upload, only what is harmless on any system is kept.

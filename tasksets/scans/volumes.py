@@ -16,7 +16,7 @@ from tasksets.common.errors import InputError
 from tasksets.common.faults import decoding
 from tasksets.common.formats import Format, data_files, text_header
 from tasksets.common.limits import check_size
-from tasksets.scans.geometry import LPS_TO_RAS, Affine, Grid, Stored, Volume
+from tasksets.scans.geometry import LPS_TO_RAS, Affine, Grid, Volume, VoxelLayout
 
 MILLIMETRES = {"m": 1e3, "cm": 10, "um": 1e-3, "\u03bcm": 1e-3, "micron": 1e-3, "nm": 1e-6}
 _PREFIXES = {"centi": "c", "micro": "u", "nano": "n", "": ""}
@@ -102,7 +102,7 @@ def _nifti_grid(path: Path, image: Any) -> Grid:
     placed = bool(header["sform_code"] or header["qform_code"]) and len(image.shape) > 2
     # nibabel ignores the unit, so a mask that was saved with this image's affine has the numbers without it.
     affines = [*(unit @ affine for affine in _nifti_affines(path, image)), image.affine]
-    return Grid.upright(path, Stored(shape, affines, placed, fields))
+    return Grid.upright(path, VoxelLayout(shape, affines, placed, fields))
 
 
 def _nifti_affines(path: Path, image: Any) -> list[Affine]:
@@ -170,4 +170,4 @@ def _itk_grid(path: Path, reader: Any, layered: bool = False) -> Grid:
     # ITK ignores NRRD's units, so a mask that was drawn in it has the numbers without them.
     units = re.search(r"^(?:space ?)?units: *(.*)", header, re.MULTILINE)
     scaled = _in_millimetres(re.findall(r'"(.+?)"', units[1].replace('""', "")) if units else []) @ affine
-    return Grid.upright(path, Stored(shape, [scaled, affine], bool(placed) and axes > 2))
+    return Grid.upright(path, VoxelLayout(shape, [scaled, affine], bool(placed) and axes > 2))

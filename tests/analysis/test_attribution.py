@@ -31,7 +31,8 @@ def test_removing_what_is_marked_lowers_the_score_more_than_removing_as_much_at_
         marked = each.weights.rank(ascending=False, method="first").to_numpy() <= len(each.weights) // 4
         removed = torch.tensor(np.array([marked & False, marked, *(rng.permutation(marked) for _ in range(20))]))
         scores = predictor.scorer(predictor.scorer.encoder.occlusion(cases.take([row]), 4).without(removed))
-        whole, without, *random = scores.log_softmax(dim=1)[:, predictor.classes.index(each.label)].tolist()
+        leads = scores - scores.mean(dim=1, keepdim=True)
+        whole, without, *random = leads[:, predictor.classes.index(each.label)].tolist()
         falls.append((whole - without, whole - np.mean(random)))
     assert all(marked > random for marked, random in falls) and np.mean(falls, axis=0) @ [1, -2] > 0
 

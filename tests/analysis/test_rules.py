@@ -17,7 +17,7 @@ def records():
 
 
 def test_the_printed_rules_are_the_applied_ones(records):
-    predictor = mm.adapt(mm.Cohort.read(records.head(200)))
+    predictor = mm.adapt(mm.Cohort.read(records.head(200)), "logistic")
     rules, new = predictor.rules(records.head(200).drop(columns="label"), most=3), records.tail(200)
     expected = pd.Series(None, new.index, object)
     for line in str(rules).splitlines()[:-1]:

@@ -148,10 +148,18 @@ def test_a_callers_autocast_does_not_reach_the_cache(lesions):
 @pytest.mark.parametrize(("precision", "tolerance"), [("float16", 0.02), ("bfloat16", 0.1)])
 def test_mixed_precision_has_its_own_key_and_survives_overflow(lesions, precision, tolerance):
     encoder, picture = frozen(lesions), torch.rand(1, 3, 64, 64)
-    key, exact, huge = encoder.extractor_key, encoder.prepare_pixels(picture), encoder.prepare_pixels(1e6 * picture)
+    key, exact, huge = (
+        encoder.make_extractor().key,
+        encoder.prepare_pixels(picture),
+        encoder.prepare_pixels(1e6 * picture),
+    )
     encoder.precision = precision
     mixed = encoder.prepare_pixels(picture)
-    assert encoder.extractor_key != key and mixed.dtype == torch.float32 and 0 < (mixed - exact).abs().max() < tolerance
+    assert (
+        encoder.make_extractor().key != key
+        and mixed.dtype == torch.float32
+        and 0 < (mixed - exact).abs().max() < tolerance
+    )
     assert precision == "bfloat16" or torch.equal(encoder.prepare_pixels(1e6 * picture), huge)
 
 
@@ -193,11 +201,11 @@ def test_whitening_a_vector_of_zeros_gives_finite_gradients():
 @pytest.mark.parametrize(("mixed", "tolerance"), [(True, 0.03), (False, 0.005)])
 def test_cuda_gives_the_cpus_features(lesions, forget, mixed, tolerance):
     encoder = frozen(lesions, precision=None if mixed else "float32")
-    key, expected = encoder.extractor_key, encoder.prepare(lesions)
+    key, expected = encoder.make_extractor().key, encoder.prepare(lesions)
     forget()
     features = encoder.cuda().prepare(lesions)
     assert features.device.type == "cpu" and torch.allclose(features, expected, atol=tolerance)
-    assert (encoder.extractor_key != key) == mixed
+    assert (encoder.make_extractor().key != key) == mixed
 
 
 @cuda

@@ -22,12 +22,12 @@ def watch(event, arguments):
 sys.addaudithook(watch)
 from metamed.cli import app
 
-sheet, picture = sys.argv[1:]
+sheet, pool, picture = sys.argv[1:]
 for words in [
     ["train", sheet, "--novel", "plain,oval", "--encoder", "test_vit", "--steps", "1", "--out", "l.safetensors"],
     ["evaluate", sheet, "--novel", "plain,oval", "--learner", "l.safetensors", "--count", "2", "--report", "r.html"],
     ["adapt", sheet, "--learner", "l.safetensors", "--keep-known", "--out", "p.safetensors"],
-    ["suggest", sheet, "--ignore", "label", "--learner", "p.safetensors", "--out", "ask.xlsx"],
+    ["suggest", pool, "--learner", "p.safetensors", "--out", "ask.xlsx"],
     ["pretrain", sheet, "--steps", "1", "--batch", "4", "--out", "e.safetensors"],
     ["predict", "p.safetensors", picture],
 ]:
@@ -42,7 +42,8 @@ def test_carried_weights_serve_every_verb_with_no_connection(metamed, tmp_path, 
     monkeypatch.setenv("METAMED_WEIGHTS", "carried")
     monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
     cohort = mm.synthetic_lesions("data", patients=4, size=16)
-    job = [sys.executable, "-c", JOB, "data/manifest.csv", cohort.source.locations[0]]
+    mm.synthetic_lesions("pool", patients=1, size=16, seed=1)
+    job = [sys.executable, "-c", JOB, "data/manifest.csv", "pool/pictures", cohort.source.locations[0]]
     done = subprocess.run(job, capture_output=True, text=True)
     assert done.returncode == 0 and "prediction" in done.stdout, done.stdout + done.stderr
 

@@ -42,7 +42,7 @@ def test_int8_is_near_float32_and_the_same_in_any_batch():
     found, expected = features(quick), features(exact)
     assert 0 < (found - expected).norm() < 0.03 * expected.norm()
     assert torch.equal(features(quick, slice(4, 5))[0], found[4])
-    assert quick.extractor_key != exact.extractor_key
+    assert quick.make_extractor().key != exact.make_extractor().key
 
 
 @given(st.integers(0, 1000), st.integers(1, 9))
@@ -69,7 +69,7 @@ class Strange(nn.Conv2d):
 def test_a_network_that_will_not_convert_runs_in_torch_and_says_so(caplog):
     network = Strange(3, 4, 8, 8)
     usual, exact = encoder_of(network), encoder_of(network, precision="float32")
-    assert torch.equal(features(usual), features(exact)) and usual.extractor_key == exact.extractor_key
+    assert torch.equal(features(usual), features(exact)) and usual.make_extractor().key == exact.make_extractor().key
     assert "conversion failed" in caplog.text and "bessel" in caplog.text
 
 
@@ -85,7 +85,7 @@ def test_a_failed_conversion_leaves_nothing_for_later_runs(fault):
     with mock.patch("torch.onnx.export", side_effect=fault), suppress(MemoryError):
         encoder.prepare(COHORT)
     runtime._SESSIONS.clear()
-    assert "int8" in encoder.extractor_key and torch.equal(encoder.prepare(COHORT), features(encoder))
+    assert "int8" in encoder.make_extractor().key and torch.equal(encoder.prepare(COHORT), features(encoder))
 
 
 def test_opening_and_running_a_saved_network_leaves_the_global_generator_alone(tmp_path):

@@ -203,7 +203,9 @@ def test_casting_one_copy_leaves_a_shared_backbone_alone(lesions, weights):
     one, other = frozen(lesions, weights=weights), frozen(lesions, weights=weights)
     assert one.backbone is other.backbone
     one.double()
-    assert {each.dtype for each in other.parameters()} == {torch.float32} and one.extractor_key != other.extractor_key
+    assert {each.dtype for each in other.parameters()} == {
+        torch.float32
+    } and one.make_extractor().key != other.make_extractor().key
 
 
 def test_patterns_of_layers_do_not_count_as_trainable():

@@ -60,6 +60,16 @@ def test_keys_follow_the_bytes_and_read_them_once(tmp_path, monkeypatch):
     assert keys(path) != [first]
 
 
+def test_features_of_scans_are_cached_under_another_key_than_a_labelling_sheet_holds(tmp_path):
+    """Some CT and NIfTI files decoded differently in an earlier release. Its sheets must still find their cases."""
+    first, *_ = write_series(tmp_path / "ct", hounsfield())
+    SimpleITK.WriteImage(SimpleITK.GetImageFromArray(hounsfield()), tmp_path / "ct.nii.gz")
+    picture(tmp_path / "a.png")
+    source, rows = Files([first, tmp_path / "ct", tmp_path / "ct.nii.gz", tmp_path / "a.png"]), np.arange(4)
+    pairs = zip(source.keys(rows), source.sheet_keys(rows, pd.Series([None] * 4)), strict=True)
+    assert [cached == listed for cached, listed in pairs] == [False, False, False, True]
+
+
 def test_keys_cover_slices_and_detached_voxels(tmp_path):
     slices = write_series(tmp_path / "ct", hounsfield())
     whole, reverse, fewer = keys(tmp_path / "ct", tuple(slices[::-1]), tuple(slices[1:]))

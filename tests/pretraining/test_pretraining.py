@@ -168,7 +168,7 @@ def test_a_saved_encoder_gives_the_same_vectors(kind, tmp_path, offline):
     torch.testing.assert_close(vectors(loaded, others), vectors(encoder, others))
     assert not any(each.requires_grad for each in loaded.backbone.parameters())
     assert clone(loaded).settings["network"] is loaded.backbone
-    assert loaded.extractor_key != taught(encoder=loaded).extractor_key
+    assert loaded.make_extractor().key != taught(encoder=loaded).make_extractor().key
 
 
 @pytest.mark.parametrize("name", GENERAL_LEARNERS)

@@ -49,7 +49,7 @@ def outcome(learner, episodes, batch, plain):
     with Gradients(learner, episodes.draw, updates, batch, 0, plain) as gradients:
         terms = [gradients.add(range(at, at + batch)) for at in (0, batch)]
     state = trained_tensors(learner).items()
-    return str(gradients.layout), terms, {name: each.grad if each.requires_grad else each for name, each in state}
+    return str(gradients.stacking), terms, {name: each.grad if each.requires_grad else each for name, each in state}
 
 
 def checked_path(learner, cohort, batch=4, device="cpu", episodes=None, **options):

@@ -71,7 +71,7 @@ class ClassPredictor(ProbabilityPredictor):
         same_vectors = type(encoder).plain_vectors is Encoder.plain_vectors  # Then a network need not run again.
 
         def flags(inputs: Tensor) -> Tensor:
-            foreign = self._foreign(inputs, plain := encoder.plain_vectors(inputs))
+            foreign = self._foreign(plain := encoder.plain_vectors(inputs))
             if limit == np.inf:
                 return foreign
             return foreign | (self._open_set.novelty(self.scorer, inputs, plain if same_vectors else None) > limit)

@@ -68,7 +68,7 @@ class ScoringPredictor(Predictor):
     def unusual(self, x: Any, false_alarms: float = 0.0) -> NDArray[np.bool_]:
         """True for each input of another sort than the examples and the training data, or out of their ranges."""
         refuse_options(self.label_type, false_alarms=false_alarms or None)
-        return self._flagged(x, lambda inputs: self._foreign(inputs, self.scorer.encoder.plain_vectors(inputs)))
+        return self._flagged(x, lambda inputs: self._foreign(self.scorer.encoder.plain_vectors(inputs)))
 
     def drift(self, x: Any, false_alarms: float = 0.01) -> Drift:
         """Test whether a batch differs from the support set. Another mix of the same classes does not count."""
@@ -146,8 +146,8 @@ class ScoringPredictor(Predictor):
         doubted = np.array(self.scorer.encoder.doubts(cohort), str) != "" if len(cohort) else False
         return self.scorer.map(flags, cohort, checked=False).bool().numpy() | doubted | cohort.source.blank(cohort.rows)
 
-    def _foreign(self, inputs: Tensor, plain_vectors: Tensor) -> Tensor:
-        return (self._novelty.far(plain_vectors) | self.scorer.encoder.out_of_range(inputs)).cpu()
+    def _foreign(self, plain_vectors: Tensor) -> Tensor:
+        return self._novelty.far(plain_vectors).cpu()
 
     def _plain_vectors(self, inputs: Tensor) -> Tensor:
         return in_batches(self.learner, self.learner.encoder.plain_vectors, inputs)

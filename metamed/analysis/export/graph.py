@@ -79,7 +79,6 @@ class _Traced(nn.Module):
         self.function = function
 
     def forward(self, one: Tensor) -> list[Tensor]:
-        torch._C._jit_set_onnx_log_enabled(False)  # The exporter has turned it on, and would print a graph that fails.
         return self.function(one)
 
 
@@ -92,7 +91,15 @@ def _joined(inputs: GraphInputs, function: Callable[[Tensor], list[Tensor]], nam
         warnings.simplefilter("ignore")
         torch.onnx.register_custom_op_symbolic("aten::copy", _copy, OPSET)
         arguments: Any = _Traced(function).eval(), (torch.from_numpy(raw[0]),), (file := io.BytesIO())
-        torch.onnx.export(*arguments, opset_version=OPSET, dynamo=False)
+        # An operator that ONNX lacks is left for the runtime to refuse. The exporter would print the whole graph.
+        unknown_operators = torch.onnx.OperatorExportTypes.ONNX_FALLTHROUGH
+        torch.onnx.export(
+            *arguments,
+            opset_version=OPSET,
+            dynamo=False,
+            operator_export_type=unknown_operators,
+            keep_initializers_as_inputs=False,
+        )
     body = compose.add_prefix_graph(_inlined(onnx.load_from_string(file.getvalue()).graph), "each/", inplace=True)
     for order in (each.ints for node in body.node for each in node.attribute if each.name == "perm"):
         order[:] = [axis % len(order) for axis in order]  # The exporter leaves `movedim`'s axes negative.

@@ -226,12 +226,6 @@ class Bag(Nested):
             doubts.append(f"Most of its instances are in doubt. {reasons[0]}" if 2 * len(reasons) > size else "")
         return doubts
 
-    def out_of_range(self, inputs: Tensor) -> Tensor:
-        """True for a bag of which most instances are out of range."""
-        present = self._mask(inputs)
-        strange = present.masked_scatter(present, self.inner.out_of_range(self._present(inputs)))
-        return 2 * strange.sum(dim=1) > present.sum(dim=1)
-
     def plain_vectors(self, inputs: Tensor) -> Tensor:
         return _mean(*self._each(inputs, self.inner.plain_vectors))
 

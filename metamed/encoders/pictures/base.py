@@ -71,10 +71,6 @@ class PictureEncoder(Encoder):
         """The frozen, deterministic stage, which for a network that trains is the preprocessing alone."""
         return self.pixels
 
-    @property
-    def extractor_key(self) -> str:
-        return self.make_extractor().key
-
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         """A frozen network's features, or else the pictures. Augmented pictures are left on the encoder's device."""
         self.check_kind(cohort)

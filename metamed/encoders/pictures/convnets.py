@@ -50,7 +50,7 @@ class Conv4(_FromScratch):
         super().__init__(channels, size, window)
         self.blocks = RandomlyInitialised(
             *(
-                _Block(*_convolution(before, after, 3, _Norm), nn.MaxPool2d(2), nn.ReLU())
+                _ConvBlock(*_convolution(before, after, 3, _Norm), nn.MaxPool2d(2), nn.ReLU())
                 for before, after in pairwise([channels, width, width, width, width])
             )
         )
@@ -76,7 +76,7 @@ class _Norm(nn.BatchNorm2d):
 
 
 @stackable
-class _Block(nn.Sequential):
+class _ConvBlock(nn.Sequential):
     """Convolution, batch norm, pooling and ReLU.
 
     On a CPU it pools first, and normalises the quarter that is left by the moments of the whole. A positive scale keeps

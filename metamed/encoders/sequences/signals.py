@@ -23,7 +23,7 @@ from tasksets.common.errors import InputError, listed
 from tasksets.common.faults import for_all
 from tasksets.inputs.sequences.signals import Recordings
 from tasksets.scans.leads import usual_leads
-from tasksets.scans.signals import Header, Signal
+from tasksets.scans.signals import Signal, SignalHeader
 
 _MOST_KERNELS, _WIDTH = 32, 8192
 _SECONDS, _FEWEST_SAMPLES, _SAMPLES_IF_NO_RATE = 10, 1000, 5000  # Of the longest window.
@@ -81,7 +81,7 @@ class Waveforms(Summary):
         parts = [count * scales * width for width in (1, *(each * n for n in segments for _ in range(2)))]
         return replace(found, segments=segments, parts=parts * len(found.pools))
 
-    def _covering(self, known: WaveformMetadata, headers: list[Header]) -> WaveformMetadata:
+    def _covering(self, known: WaveformMetadata, headers: list[SignalHeader]) -> WaveformMetadata:
         """`known` with the units, window and pools that also suit these recordings, in whatever order they come."""
         rate, lengths = known.rate, [round(header.samples_at(known.rate)) for header in headers]
         most = max(_SECONDS * rate, _FEWEST_SAMPLES) if rate else _SAMPLES_IF_NO_RATE
@@ -137,6 +137,26 @@ class Waveforms(Summary):
         preload(cohort, self._extractor)
 
     def doubts(self, cohort: Cohort) -> list[str]:
+        reasons = zip(self._doubts_of_length(cohort), self._doubts_of_size(cohort), strict=True)
+        return [" ".join(filter(None, pair)) for pair in reasons]
+
+    def _doubts_of_size(self, cohort: Cohort) -> list[str]:
+        """Names a lead that is flat, or plainly in other units."""
+        if not self.sizes.numel():
+            return [""] * len(cohort)
+        leads = self.metadata.leads or range(1, self.kernels.shape[1] + 1)
+
+        def doubt(gaps: Tensor) -> str:
+            worst = int(gaps.abs().argmax())
+            if gaps[worst].abs() <= _OTHER_UNITS:
+                return ""
+            if gaps[worst] > 0:
+                return f"Lead {leads[worst]} is far larger than in the model's recordings. Check its unit."
+            return f"Lead {leads[worst]} is flat, or far smaller than in the model's recordings."
+
+        return list(map(doubt, self._sizes(encode(cohort, self._extractor)) - self.sizes.cpu()))
+
+    def _doubts_of_length(self, cohort: Cohort) -> list[str]:
         known, unit = self.metadata, "s" if self.metadata.rate else "samples"
         # Only examples of several windows teach a learner to look at the strongest window, and not at their mean.
         of_strips = len(known.pools) == 1 or 0 < known.longest < _FEWEST_WINDOWS * known.window
@@ -233,9 +253,6 @@ class Waveforms(Summary):
                     f"These recordings are about {gaps.median().exp():.3g} times the size of the model's. "
                     "Convert them to its units, or state theirs with units=."
                 )
-
-    def out_of_range(self, inputs: Tensor) -> Tensor:
-        return ((self._sizes(inputs) - self.sizes).abs() > _OTHER_UNITS).any(dim=1)
 
     def scaled(self, inputs: Tensor) -> Tensor:
         return inputs * self.scale if self.scale.numel() else inputs

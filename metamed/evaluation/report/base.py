@@ -73,9 +73,13 @@ class Figures(ABC):
                 yield from ({"learner": name, "seed": seed} | row for row in rows)
 
     def gains(self, metric: str, figures: Mapping[str, Sequence[Statistic]], factor: float) -> Iterator[Row]:
-        """Each learner's paired gain, times `factor`, over the baselines and the learners before it."""
+        """Each learner's paired gain, times `factor`, over the baselines and the learners before it.
+
+        The factor is 100 for percentages, which can differ by no more than that.
+        """
+        limit = 100 if abs(factor) == 100 else np.inf
         order = sorted(figures, key=lambda name: name not in self.breakdowns.baselines)
         for place, name in enumerate(order):
             for other in order[:place] if name not in self.breakdowns.baselines else ():
                 value, *ends = self.uses.difference(figures[name], figures[other]).times(factor)
-                yield Interval(value, *sorted(ends)).row(name, metric, other)
+                yield Interval(value, *np.clip(sorted(ends), -limit, limit)).row(name, metric, other)

@@ -34,7 +34,7 @@ class _Outcome(NamedTuple):
     called: Mask
 
 
-class Validation(Figures):
+class ValidationFigures(Figures):
     """The figures of one trial whose queries are a whole cohort, at its real prevalence.
 
     Args:

@@ -13,12 +13,12 @@ from tasksets.common.errors import InputError, listed
 from tasksets.common.faults import for_all
 from tasksets.common.formats import SUFFIXES, files_under
 from tasksets.common.options import Options
-from tasksets.inputs.base import Draft, Schema, Source, existing, is_path, is_upload
+from tasksets.inputs.base import Draft, Schema, Source, existing, is_path
 from tasksets.inputs.files.folders import classes_of
 from tasksets.inputs.files.manifests import folder_of, named_files
 from tasksets.inputs.files.source import Files
 from tasksets.inputs.schema import text_columns
-from tasksets.scans.uploads import without_folders
+from tasksets.scans.uploads import is_upload, without_folders
 from tasksets.sheets.columns import Roles, loose
 from tasksets.sheets.sheet import Sheet, is_sheet
 

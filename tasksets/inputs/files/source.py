@@ -4,11 +4,10 @@ import hashlib
 import os
 import shutil
 import weakref
-from collections.abc import Iterable, Sequence
-from io import BytesIO
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,22 +16,33 @@ from numpy.typing import NDArray
 from tasksets.common.cache import DiskCache, digest_of, stamp
 from tasksets.common.errors import InputError, listed
 from tasksets.common.faults import decoding, for_all
-from tasksets.common.formats import data_files, files_under
+from tasksets.common.formats import Format, data_files, files_under, recognise
 from tasksets.inputs.base import PictureSource, Rows, Source
 from tasksets.scans.decode import Location, LocationLike, as_location, layout, name_of, read_frames
 from tasksets.scans.geometry import Grid
 from tasksets.scans.pacs import index_folder
 from tasksets.scans.uploads import copy_into
 
-# Part of every key. Raise it when a file would decode differently, so that nothing cached of it is used again.
-_DECODING = "2"
+_KEY_PREFIX = "2"  # Labelling sheets know their cases by keys that were made with it, so it must stay.
+# Raise a format's number when its files would decode differently, so that no features cached of them are used again.
+_DECODING: dict[Format | None, int] = {"dicom": 3, "nifti": 3}
 _SERIES = "series UID"
 _SAVE_EVERY = 256
 _SMALL = 2**20
 _MANY = 1000  # Fewer keys than this are an episode's or a batch's, and not worth setting up a bar for.
 
+
+class _Digested(NamedTuple):
+    """What is remembered of a file, for as long as its `stamp` stays the same."""
+
+    stamp: tuple[int, ...]
+    digest: str
+    format: Format | None
+    data_files: list[Path]
+
+
 # Threads share these without a lock: two that race store the same value.
-_digests: dict[Path, tuple[tuple[int, ...], str, list[Path]]] = {}
+_digests: dict[Path, _Digested] = {}
 _identities: dict[str, str] = {}
 
 
@@ -61,8 +71,7 @@ class Files(PictureSource):
     def of_uploads(cls, uploads: Sequence[Any]) -> "Files":
         """A source of open binary files or their bytes, which are copied to private files and read as any file is."""
         scratch = _Scratch()
-        files = (BytesIO(each) if isinstance(each, bytes) else each for each in uploads)
-        return cls((copy_into(scratch.folder, file) for file in files), scratch)
+        return cls((copy_into(scratch.folder, each) for each in uploads), scratch)
 
     def __len__(self) -> int:
         return len(self.locations)
@@ -86,14 +95,17 @@ class Files(PictureSource):
         return frames
 
     def keys(self, rows: Rows) -> list[str]:
-        """A digest of each input's bytes. After the first time, it costs a `stat` a file."""
-        return for_all(key_of, [self.locations[row] for row in rows], "Reading files" if len(rows) >= _MANY else "")
+        """A digest of each input's bytes, and how they decode. After the first time, it costs a `stat` a file."""
+        return self._for_each(_decoded_key, rows)
+
+    def _for_each(self, key: Callable[[Location], str], rows: Rows) -> list[str]:
+        return for_all(key, [self.locations[row] for row in rows], "Reading files" if len(rows) >= _MANY else "")
 
     def identities(self, rows: Rows) -> list[str | None]:
         """A digest of what each input shows, which its copies share whatever their format and header."""
         locations = [self.locations[row] for row in rows]
         cache, fresh = DiskCache("identities"), {}
-        keys = for_all(_key_if_any, locations, "Reading files" if len(rows) >= _MANY else "")
+        keys = self._for_each(_key_if_any, rows)
         if unknown := [key for key in keys if key and key not in _identities]:
             _identities.update({key: value.decode() for key, value in cache.get(unknown).items()})
 
@@ -135,7 +147,7 @@ class Files(PictureSource):
 
     def sheet_keys(self, rows: Rows, patients: pd.Series) -> list[str]:
         """The key of each case in a labelling sheet. Copies of a file are one case."""
-        return self.keys(rows)
+        return self._for_each(key_of, rows)
 
     @property
     def _export(self) -> Path:
@@ -160,7 +172,15 @@ def key_of(location: Location) -> str:
         digests = for_all(_digest, location)
     else:
         digests = [_digest(location)] if location in _digests or not location.is_dir() else _folder_digests(location)
-    return digest_of("".join([_DECODING, *sorted(digests)]))
+    return digest_of("".join([_KEY_PREFIX, *sorted(digests)]))
+
+
+def _decoded_key(location: Location) -> str:
+    """The input's key, with the number of its format's decoding if that has ever changed."""
+    key = key_of(location)
+    file = _digests.get(location) if isinstance(location, Path) else None
+    number = _DECODING.get(file.format if file else "dicom")  # Several files or a folder are a series.
+    return f"{key}-{number}" if number else key
 
 
 def _folder_digests(folder: Path) -> list[str]:
@@ -181,11 +201,13 @@ def _digest(path: Path, with_data: bool = True) -> str:
     except OSError:
         with decoding(path):  # Words the error. It is too slow to enter for every file.
             raise
-    if (known := _digests.get(path)) is None or known[0] != now:
+    if (known := _digests.get(path)) is None or known.stamp != now:
         with decoding(path), path.open("rb") as file:
-            known = _digests[path] = now, hashlib.file_digest(file, "sha256").hexdigest(), data_files(path)
+            form = recognise(path, file.peek(1024)[:1024])
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            known = _digests[path] = _Digested(now, digest, form, data_files(path))
     # The headers of two volumes are often the same bytes, and only their data files differ.
-    return known[1] + "".join(_digest(file, with_data=False) for file in known[2] if with_data)
+    return known.digest + "".join(_digest(file, with_data=False) for file in known.data_files if with_data)
 
 
 def _identity(frames: NDArray[np.float32]) -> str:

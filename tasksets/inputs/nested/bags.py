@@ -90,7 +90,7 @@ class BagSchema(Schema):
 
     default_encoder = "bag"
     noun, description = "bag", "bags"
-    baggable, keywords = False, ("bag",)
+    baggable, takes_bags, keywords = False, True, ("bag",)
     column: str
     inner: Schema
 

@@ -19,11 +19,12 @@ from tasksets.common.faults import for_all
 from tasksets.common.options import Names, Options, names
 from tasksets.common.registry import register
 from tasksets.inputs.arrays import as_array
-from tasksets.inputs.base import Draft, Rows, Source, is_path, is_upload
+from tasksets.inputs.base import Draft, Rows, Source, is_path
 from tasksets.inputs.files.listings import FileSchema
 from tasksets.inputs.files.source import key_of
 from tasksets.scans.leads import index_of, indices_of, numbered
-from tasksets.scans.signals import MAX_SAMPLES, SUFFIXES, Header, Signal, read_header, read_signal
+from tasksets.scans.signals import MAX_SAMPLES, SUFFIXES, Signal, SignalHeader, read_header, read_signal
+from tasksets.scans.uploads import is_upload
 
 
 class Recordings(Source):
@@ -43,7 +44,7 @@ class Recordings(Source):
     def name(self, row: int) -> str:
         return f'"{item}"' if isinstance(item := self.items[row], Path) else f"Recording {row}"
 
-    def header(self, row: int, leads: Sequence[str] = ()) -> Header:
+    def header(self, row: int, leads: Sequence[str] = ()) -> SignalHeader:
         """The header of what `load` gives."""
         whole = _header(self.items[row])
         return whole.only(self._indices(row, leads)) if whole.leads else whole
@@ -180,11 +181,11 @@ def _checked(signal: Signal, row: int) -> Signal:
     return replace(signal, array=array, rate=signal.rate and float(signal.rate), leads=leads, units=units)
 
 
-def _header(item: Path | Signal) -> Header:
+def _header(item: Path | Signal) -> SignalHeader:
     if isinstance(item, Path):
         return read_header(item)
     rates = (item.rate,) * len(item.array) if item.rate else ()
-    return Header(tuple(item.leads), tuple(item.units), rates, item.array.shape[1] / (item.rate or 1))
+    return SignalHeader(tuple(item.leads), tuple(item.units), rates, item.array.shape[1] / (item.rate or 1))
 
 
 def _key(item: Path | Signal) -> str:

@@ -15,7 +15,7 @@ from tasksets.common.formats import is_dicom
 from tasksets.common.limits import check_size
 from tasksets.scans.dicom import pixels
 from tasksets.scans.dicom.header import Header, Plane, read_header
-from tasksets.scans.geometry import LPS_TO_RAS, Geometry, Grid, Stored, Volume
+from tasksets.scans.geometry import LPS_TO_RAS, Geometry, Grid, Volume, VoxelLayout
 from tasksets.scans.scaling import Pixels, between, volume_range
 
 _SAME_PLACE = 0.001  # Millimetres.
@@ -135,7 +135,7 @@ def grid_of(
     step = normal * (first.thickness or 1) if step is None else step
     # ITK cannot hold the shear of a tilted gantry, and stacks such slices along their normal.
     steps = (step, normal * np.linalg.norm(step), normal * (normal @ step))
-    return Grid.upright(name, Stored(shape[::-1], [_affine(first, each) for each in steps], dicom_files=files))
+    return Grid.upright(name, VoxelLayout(shape[::-1], [_affine(first, each) for each in steps], dicom_files=files))
 
 
 def flat(header: Header) -> Geometry:

@@ -68,7 +68,7 @@ class EarlierTransformer(Learner):
 
     def build(self, width: int) -> None:
         self.to_token, self.to_features = nn.Linear(width, HIDDEN), silent(HIDDEN, width)
-        self.blocks = nn.ModuleList(_Block() for _ in range(self.depth))
+        self.blocks = nn.ModuleList(_RetiredBlock() for _ in range(self.depth))
         self.log_scale = nn.Parameter(torch.tensor(10.0).log())
 
     def adapt(self, support: Samples) -> State:
@@ -88,7 +88,7 @@ class EarlierTransformer(Learner):
         return attend_to_classes(self.log_scale.exp() * similarities, state["y"])
 
 
-class _Block(nn.Module):
+class _RetiredBlock(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.norm, self.same_class = nn.LayerNorm(HIDDEN), nn.Parameter(torch.linspace(-2, 4, _HEADS))
