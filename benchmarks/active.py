@@ -1,7 +1,7 @@
 """Accuracy on rare classes against labels spent: `suggest`'s two policies beside random choice."""
 
 import numpy as np
-from common import RARE_CLASSES, accuracy, arguments, print_header, print_row
+from common import LARGE_SETS, accuracy, arguments, print_header, print_row
 from learners import whitened
 from torch import nn
 
@@ -25,7 +25,7 @@ def curve(pool, tested, way, seed):
 
 
 if __name__ == "__main__":
-    data, names = arguments(__doc__, RARE_CLASSES)
+    data, names = arguments(__doc__, LARGE_SETS)
     print_header("Set", "Choice", *(f"{budget} labels" for budget in BUDGETS))
     for name in names:
         rare = whitened(data, name)[1]

@@ -1,6 +1,6 @@
 """What each augmentation adds to a Conv-4 prototypical network, trained from scratch on a handful of classes."""
 
-from common import arguments, common_and_rare, figure, print_header, print_row, with_interval
+from common import arguments, figure, print_header, print_row, with_interval, without_sites
 
 import metamed as mm
 
@@ -10,7 +10,7 @@ if __name__ == "__main__":
     data, names = arguments(__doc__, MODALITIES)
     print_header("Set", "Episodes", "5-shot", "Gain over plain episodes")
     for name in names:
-        common, rare = common_and_rare(data, name, ignore=["site"] * (name == "ham10000"))
+        common, rare = without_sites(data, name)
         variants = {
             "plain": {},
             "rotations": {"rotations": True},

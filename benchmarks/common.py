@@ -21,9 +21,25 @@ RARE_CLASSES = {
         "vitreous_degeneration",
         "wet_age_related_macular_degeneration",
     ],
+    "kather-textures": ["complex_stroma", "debris", "immune_cells", "tumour_epithelium"],
+    "chromosomes": [f"chromosome_{number:02}" for number in range(7, 19)],
+    "ovarian-us": ["mucinous_cystadenoma", "simple_cyst", "teratoma", "theca_cell_tumor"],
+}
+LARGE_SETS = ["ham10000", "pbc-blood", "odir-fundus"]  # Of 2,500 pictures or more. Most benchmarks use these alone.
+WAYS = {
+    "ham10000": 3,
+    "pbc-blood": 5,
+    "odir-fundus": 5,
+    "kather-textures": 4,
+    "chromosomes": 10,
+    "ovarian-us": 4,
+    "phenopackets": 50,
 }
 _COLUMNS = {
     "ham10000": {"patient": "lesion"},
+    # A few slides or cases supply every class of these two, so each picture counts as a patient.
+    "kather-textures": {"patient": "each-row", "ignore": ["patient"]},
+    "chromosomes": {"patient": "each-row", "ignore": ["patient"]},
     "pbc-blood": {"patient": "each-row"},
     "wbc-4sites": {"patient": "each-row", "ignore": ["mask"]},
 }
@@ -57,6 +73,11 @@ def common_and_rare(data, name, **options):
     papers = cohort.table.groupby("label").group
     enough = (papers.size() >= 10) & (papers.nunique() >= 2)
     return cohort.split(classes=sorted(enough.index[enough])[::2])
+
+
+def without_sites(data, name):
+    """`common_and_rare`, for when no site is adapted to, and learning how to would only add time."""
+    return common_and_rare(data, name, **({"ignore": ["site"]} if name == "ham10000" else {}))
 
 
 def figure(report, learner, shots, metric="balanced accuracy", of=""):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from common import RARE_CLASSES, arguments, common_and_rare, print_header, print_row, read, timed
+from common import LARGE_SETS, arguments, print_header, print_row, read, timed, without_sites
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import metamed as mm
@@ -61,11 +61,11 @@ def drift(cohort, shots, rng):
 
 
 if __name__ == "__main__":
-    (data, names), rng = arguments(__doc__, [*RARE_CLASSES, "drift", "speed"]), np.random.default_rng(0)
+    (data, names), rng = arguments(__doc__, [*LARGE_SETS, "drift", "speed"]), np.random.default_rng(0)
     columns = ["Search", "Search by chance", "Novelty", "Unknown flagged", "Known flagged", "Wrong labels"]
     print_header("Set", *columns, "Fall, marked", "Fall, at random")
-    for name in (each for each in names if each in RARE_CLASSES):
-        common, rare = common_and_rare(data, name, ignore=["site"] * (name == "ham10000"))
+    for name in (each for each in names if each in LARGE_SETS):
+        common, rare = without_sites(data, name)
         learner, parts = mm.train(common), (search, unknown_classes, wrong_labels, explanations)
         print_row(name, *np.concatenate([100 * np.mean(list(part(learner, rare, rng)), axis=0) for part in parts]))
     if "drift" in names:

@@ -1,28 +1,28 @@
 """The three families of learners and the baselines on the six picture sets, each learner trained by its own loss.
 
-The suite's tables and plots go to the folder `families`. A run that was stopped goes on from there.
+Each set's suite writes its tables and plots to the folder `families/SET`. A run that was stopped goes on from there.
 """
 
-from common import RARE_CLASSES, arguments, print_header, print_row, read
+import pandas as pd
+from common import RARE_CLASSES, WAYS, arguments, print_header, print_row, without_sites
 
 import metamed as mm
 
 LEARNERS = ["ridge", "protonet", "matching", "maml", "anil", "transformer", "mann", "hypernetwork"]
-# A few slides or cases supply every class of these, so their pictures count as patients.
-UNGROUPED = {"patient": "each-row", "ignore": ["patient"]}
-OPTIONS = {"kather-textures": UNGROUPED, "chromosomes": UNGROUPED}
-NOVEL = RARE_CLASSES | {
-    "kather-textures": ["complex_stroma", "debris", "immune_cells", "tumour_epithelium"],
-    "chromosomes": [f"chromosome_{number:02}" for number in range(7, 19)],
-    "ovarian-us": ["mucinous_cystadenoma", "simple_cyst", "teratoma", "theca_cell_tumor"],
-}
+
+
+def accuracies(data, name, learners):
+    """By shots and method. A suite has one number of ways, so each set gets its own."""
+    table = mm.run_suite({name: without_sites(data, name)}, learners, f"families/{name}", ways=WAYS[name])
+    return table.loc["within", name]
+
 
 if __name__ == "__main__":
-    data, names = arguments(__doc__, [*NOVEL, *LEARNERS])
-    sets = [name for name in NOVEL if name in names] or NOVEL
-    splits = {name: read(data, name, **OPTIONS.get(name, {})).split(classes=NOVEL[name]) for name in sets}
+    data, names = arguments(__doc__, [*RARE_CLASSES, *LEARNERS])
+    sets = [name for name in RARE_CLASSES if name in names] or RARE_CLASSES
     learners = [name for name in LEARNERS if name in names] or LEARNERS
-    table = mm.run_suite(splits, learners, "families", protocols=["within"], shots=(1, 5), count=200).loc["within"]
+    table = pd.concat({f"{name}, {WAYS[name]}-way": accuracies(data, name, learners) for name in sets}, axis=1)
+    table["Mean rank"] = table.groupby(level=0).rank(ascending=False).mean(axis=1)
     print_header("Shots", "Method", *table.columns)
     for key, row in table.iterrows():
         print_row(*key, *row)

@@ -6,7 +6,7 @@ is trained on the two other sets alone, and gets only the whitening from this on
 
 import numpy as np
 import torch
-from common import RARE_CLASSES, arguments, common_and_rare, print_header, print_row
+from common import LARGE_SETS, arguments, print_header, print_row, without_sites
 from torch import nn
 
 import metamed as mm
@@ -16,7 +16,7 @@ NAMES = ("ridge", "generated", *IN_CONTEXT)
 
 
 def whitened(data, name):
-    common, rare = common_and_rare(data, name, ignore=["site"] * (name == "ham10000"))
+    common, rare = without_sites(data, name)
     learner = mm.Ridge(mm.Pretrained(trainable=False)).eval()
     learner.fit_encoder(common)
     with torch.no_grad():
@@ -36,7 +36,7 @@ def accuracies(learner, episodes):
 
 if __name__ == "__main__":
     data, names = arguments(__doc__, NAMES)
-    sets = {name: whitened(data, name) for name in RARE_CLASSES}
+    sets = {name: whitened(data, name) for name in LARGE_SETS}
     tests = {
         name: [list(mm.ClassEpisodes(rare, ways=min(5, len(rare.classes)), shots=k, count=100)) for k in (1, 5)]
         for name, (_, rare) in sets.items()

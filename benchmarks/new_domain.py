@@ -1,14 +1,14 @@
 """A laboratory with no common classes of its own: each data set is left out in turn, and the others are trained on."""
 
-from common import RARE_CLASSES, arguments, common_and_rare, figure, print_header, print_row, read, with_interval
+from common import LARGE_SETS, arguments, figure, print_header, print_row, read, with_interval, without_sites
 
 import metamed as mm
 
 UNSEEN = ("defungi", "knee-kl")  # These are never trained on.
 
 if __name__ == "__main__":
-    data, names = arguments(__doc__, [*RARE_CLASSES, *UNSEEN])
-    sides = {name: common_and_rare(data, name, ignore=["site"] * (name == "ham10000")) for name in RARE_CLASSES}
+    data, names = arguments(__doc__, [*LARGE_SETS, *UNSEEN])
+    sides = {name: without_sites(data, name) for name in LARGE_SETS}
     learners = {}
     print_header("Left out", "Shots", "Untrained", "Trained on the others", "Gain")
     for name in names:

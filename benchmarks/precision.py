@@ -4,17 +4,17 @@ import copy
 
 import numpy as np
 import torch
-from common import RARE_CLASSES, arguments, common_and_rare, print_header, print_row
+from common import LARGE_SETS, arguments, print_header, print_row, without_sites
 
 import metamed as mm
 
 QUERIES, PREDICTORS, SURE = 100, 50, 0.6
 
 if __name__ == "__main__":
-    data, names = arguments(__doc__, RARE_CLASSES)
+    data, names = arguments(__doc__, LARGE_SETS)
     print_header("Set", "Same answer", f"Where its probability is over {SURE}", "Accuracy: int8", "float32")
     for name in names:
-        common, rare = common_and_rare(data, name, ignore=["site"] * (name == "ham10000"))
+        common, rare = without_sites(data, name)
         learner = mm.train(common, device="cpu")
         others, queries = rare.split(share=QUERIES / len(rare))
         (exact := copy.deepcopy(learner.encoder)).precision = "float32"

@@ -6,7 +6,7 @@ The data sets are square, so each picture is first cut to a random shape between
 import numpy as np
 import timm
 import torch
-from common import RARE_CLASSES, arguments, common_and_rare, figure, print_header, print_row, with_interval
+from common import LARGE_SETS, arguments, common_and_rare, figure, print_header, print_row, with_interval
 from PIL import Image, ImageOps
 
 import metamed as mm
@@ -44,7 +44,7 @@ def fixed_vectors(network, picture):
 
 
 if __name__ == "__main__":
-    data, names = arguments(__doc__, RARE_CLASSES)
+    data, names = arguments(__doc__, LARGE_SETS)
     weights = {"file": Origin.of(DEFAULT_MODEL).file(WEIGHTS)}
     network = timm.create_model(
         DEFAULT_MODEL, True, dynamic_img_size=True, img_size=SIDE, pretrained_cfg_overlay=weights

@@ -1,15 +1,16 @@
 """What the slower settings of the picture encoder add on rare classes, from 70 pictures of each class."""
 
-from common import RARE_CLASSES, arguments, common_and_rare, figure, print_header, print_row, timed, with_interval
+from common import LARGE_SETS, arguments, figure, print_header, print_row, timed, with_interval, without_sites
 
 import metamed as mm
 
 PICTURES = 70
-ENCODERS = {
-    "the default": {},
-    "`mirror=True`": {"mirror": True},
-    '`"dinov2-base"`': {"model": "dinov2-base"},
-    '`trainable="lora"`': {"trainable": "lora"},
+VARIANTS = {  # The encoder's options, and `tune`.
+    "the default": ({}, False),
+    "`mirror=True`": ({"mirror": True}, False),
+    '`"dinov2-base"`': ({"model": "dinov2-base"}, False),
+    '`tune="lora"`': ({}, "lora"),
+    "`tune=True`": ({}, True),
 }
 
 
@@ -18,15 +19,15 @@ def some(cohort):
 
 
 if __name__ == "__main__":
-    data, names = arguments(__doc__, RARE_CLASSES)
+    data, names = arguments(__doc__, LARGE_SETS)
     print_header("Set", "Encoder", "1-shot", "5-shot", "Gain at 5 shots", "Training, core-minutes")
     for name in names:
-        common, rare = map(some, common_and_rare(data, name, ignore=["site"] * (name == "ham10000")))
+        common, rare = map(some, without_sites(data, name))
         learners, seconds = {}, {}
-        for label, options in ENCODERS.items():
+        for label, (options, tune) in VARIANTS.items():
             (encoder := mm.Pretrained(**options)).setup(common)
             encoder.preload(common)
-            learners[label], seconds[label] = timed(mm.train, common, encoder=encoder, validate=False)
+            learners[label], seconds[label] = timed(mm.train, common, encoder=encoder, tune=tune, validate=False)
         report = mm.evaluate(rare, learners, shots=(1, 5), count=200, baselines=False, calibration=False)
         for place, label in enumerate(learners):
             gain = with_interval(figure(report, label, 5, "gain", "the default"), "+") if place else ""

@@ -1,7 +1,7 @@
 """On rare classes from 5 shots: calibration, prediction sets, unusual inputs, and rare classes beside common ones."""
 
 import numpy as np
-from common import RARE_CLASSES, arguments, common_and_rare, figure, print_header, print_row, read
+from common import LARGE_SETS, arguments, figure, print_header, print_row, read, without_sites
 
 import metamed as mm
 
@@ -23,8 +23,8 @@ def confidence(learner, rare, foreign):
 
 
 if __name__ == "__main__":
-    data, names = arguments(__doc__, RARE_CLASSES)
-    others = {name: read(data, name) for name in [*RARE_CLASSES, "covid-cxr"]}
+    data, names = arguments(__doc__, LARGE_SETS)
+    others = {name: read(data, name) for name in [*LARGE_SETS, "covid-cxr"]}
     others = {name: each.take(np.random.default_rng(0).permutation(len(each))[:100]) for name, each in others.items()}
     columns = [
         "Calibration error",
@@ -35,7 +35,7 @@ if __name__ == "__main__":
     ]
     print_header("Set", *columns, "keep_known: known, new, harmonic mean")
     for name in names:
-        common, rare = common_and_rare(data, name, ignore=["site"] * (name == "ham10000"))
+        common, rare = without_sites(data, name)
         figures = confidence(mm.train(common), rare, [each for other, each in others.items() if other != name])
         report = mm.evaluate(rare, train_on=common, keep_known=True, shots=5, count=50, calibration=False)
         joint = [

@@ -1,7 +1,7 @@
 """What a pool of unlabelled pictures adds to a few examples of rare classes, and to a few positives alone."""
 
 import numpy as np
-from common import RARE_CLASSES, accuracy, arguments, print_header, print_row
+from common import LARGE_SETS, accuracy, arguments, print_header, print_row
 from learners import whitened
 from sklearn.metrics import roc_auc_score
 from torch import nn
@@ -62,7 +62,7 @@ def positives(name, rare, learner):
 
 
 if __name__ == "__main__":
-    data, names = arguments(__doc__, RARE_CLASSES)
+    data, names = arguments(__doc__, LARGE_SETS)
     ready = [(name, whitened(data, name)[1], mm.Ridge(nn.Identity())) for name in names]
     print_header("Set", "Shots", "Pool", "No pool", *METHODS)
     for each in ready:
