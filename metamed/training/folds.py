@@ -65,7 +65,7 @@ def train_weights(
     small = [fold._replace(episodes=fold.episodes.smaller(_SHOTS, _QUERIES)) for fold in folds]
     module = FoldedLearner(clone(learner, sharing=[learner.encoder]), small, auxiliary)
     groups = parameter_groups(module.learner, None)
-    stages.train("weights", module, module.draw, groups, 2 * steps, distributed.size(), module.learner)
+    stages.train("weights", module, module.draw, groups, steps, distributed.size(), module.learner)
     for parameter in cross_fitted:
         parameter.requires_grad_(False)
 

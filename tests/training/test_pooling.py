@@ -146,7 +146,7 @@ def test_the_last_stage_trains_on_classes_that_the_whitening_has_not_seen(monkey
     monkeypatch.setattr(mm.Ridge, "fit_encoder", noting)
     monkeypatch.setattr(mm.Ridge, "loss", checking)
     train(spots(6, 0), steps=3, validate=False)
-    assert checked == [True] * 9
+    assert checked == [True] * 6
 
 
 def test_a_frozen_encoder_keeps_its_weights_and_statistics(across):
