@@ -190,7 +190,7 @@ class Learner(Component):
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix = args[:2]
-        if (width := int(state.pop(prefix + "width", 0))) and not self.width:
+        if (width := int(state.pop(prefix + "width", 0))) and width != self.width:
             self.encoder = self.encoder.setup_from_tensor(torch.empty(0))
             self._build_in_place(width)
         super()._load_from_state_dict(*args, **kwargs)

@@ -4,6 +4,7 @@ from typing import Any
 
 from metamed import storage
 from metamed.core.registry import LEARNERS
+from metamed.nn.frozen import outside_frozen
 from metamed.targets import TARGETS
 from tasksets.common.errors import InputError
 
@@ -16,6 +17,10 @@ def stored_learner(learner: Any) -> dict[str, Any]:
     tree = storage.describe(learner)
     tree["settings"]["encoder"] = storage.describe(learner.encoder)
     values = {"tree": tree, "width": learner.width, "target": learner.target.name}
+    # What is frozen decides what an inner loop adapts. A backbone always is.
+    own = {id(each) for part in outside_frozen(learner.encoder) for each in part.parameters(recurse=False)}
+    named = learner.encoder.named_parameters()
+    values["frozen"] = [name for name, each in named if id(each) in own and not each.requires_grad]
     return values | storage.prefixed("learner.", storage.values_of(learner))
 
 
@@ -39,6 +44,8 @@ def restored_learner(stored: storage.Stored, modules: dict[str, Any]) -> Any:
     learner.encoder.to(precision).load_state_dict(storage.under("encoder.", state))
     learner.record.load_state_dict(storage.under("record.", state))
     learner.target, learner.width = TARGETS[stored.values["target"]](), stored.values["width"]
+    for name in stored.values.get("frozen", ()):
+        learner.encoder.get_parameter(name).requires_grad_(False)
     learner.build(learner.width)
     learner.to(precision)
     own = {key: value for key, value in state.items() if not key.startswith("encoder.")}

@@ -27,11 +27,11 @@ class CovariancePooling(nn.Module):
         self.attend = nn.Parameter(torch.zeros(hidden))
 
     def forward(self, tokens: Tensor, prior: Tensor | float = 0.0, iterations: int = 8) -> Tensor:
-        """Tokens `[n, places, width]` to vectors. `prior [n, places]` is added to the attention's logits."""
+        """Tokens `[n, places, width]` to vectors. `prior [places]` is added to the attention's logits."""
+        hidden, projected = functional.linear(tokens, self.describe.weight), tokens @ self.projection
         # Less the picture's mean, a token says how its place differs, whatever the stain or the lighting.
-        contrasts = tokens - tokens.mean(dim=1, keepdim=True)
-        attention = (functional.gelu(self.describe(contrasts)) @ self.attend + prior).softmax(dim=1)[:, None]
-        projected = contrasts @ self.projection
+        hidden = functional.gelu(hidden - hidden.mean(dim=1, keepdim=True) + self.describe.bias)
+        attention = (hidden @ self.attend + prior).softmax(dim=1)[:, None]
         return root_of_products(projected - attention @ projected, attention, iterations)
 
 

@@ -83,7 +83,7 @@ def tune_network(
         joined.schema, joined.fingerprints = encoder.schema, encoder.fingerprints
         return joined
 
-    learner.encoder = learner.encoder.with_tuned_network(episodes.cohort, tune)
+    learner.encoder = learner.encoder.with_tuned_network(episodes.cohort.labelled(), tune)
     return proportion
 
 

@@ -25,6 +25,7 @@ from metamed.training.auxiliary import Auxiliary, with_auxiliary
 from metamed.training.stages import StageRunner
 from metamed.training.validation import Validation
 from tasksets.cohort import Cohort
+from tasksets.common.errors import InputError
 from tasksets.common.views import View
 from tasksets.episode import Episode
 from tasksets.samplers.base import Episodes
@@ -48,7 +49,7 @@ def train_pooling(
     Args:
         effort: The proportion of the usual number of steps to take.
     """
-    encoder, config, cohort = reader.encoder, reader.encoder.config, episodes.cohort
+    encoder, config, cohort = reader.encoder, reader.encoder.config, episodes.cohort.labelled()
     sample = balanced_sample(cohort, _PICTURES_FOR_COMPONENTS)
     with seeded(stages.seed):
         if not encoder.pooling:
@@ -114,11 +115,8 @@ class _PoolingStage(nn.Module):
     def _pooled(self, cohort: Cohort, views: Sequence[View] | None) -> Tensor:
         pooling, part = self.pooling, self._components.layout["learned"]
         tokens = encode(self._pictures_of(cohort), self._components, views, device=self.mean.device)
-        tokens, radii = tokens.unflatten(1, part.shape).to(self.mean), pooling.radii
-        if torch.is_grad_enabled():
-            places = torch.rand(tokens.shape[:2], device=tokens.device).argsort(dim=1)[:, : self._config.tokens]
-            tokens, radii = tokens[torch.arange(len(tokens), device=tokens.device)[:, None], places], radii[places]
-        return pooling.covariance(tokens, -pooling.centre_prior * radii, _ROUGH_ROOT)
+        prior = -pooling.centre_prior * pooling.radii
+        return pooling.covariance(tokens.unflatten(1, part.shape).to(self.mean), prior, _ROUGH_ROOT)
 
 
 class _PooledVectors(Encoder):
@@ -131,3 +129,6 @@ class _PooledVectors(Encoder):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return inputs
+
+    def _save_to_state_dict(self, *args: Any) -> None:
+        raise InputError('The learner of the pooling stage cannot be saved. Save it when state.stage == "learner".')

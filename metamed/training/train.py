@@ -118,6 +118,8 @@ def train(
         with seeded(seed):
             every_class = learns_features and bool(tuning or learner.encoder.token_readers())
             drawn, validation = _validation(learner, drawn, validate, seed, every_class)
+        if unlabelled and validation and Fingerprints.of(validation.episodes.cohort).shared(unlabelled):
+            raise InputError("unlabelled= has patients or pictures that are held out for validation. Leave those out.")
 
         plan: dict[str, Any] = {"steps": steps, "batch": batch, "lr": lr, "seed": seed, "episodes": options_of(drawn)}
         plan |= {"auxiliary": names(auxiliary) or None, "tune": tuning}
@@ -187,7 +189,7 @@ def _train_learner(
     if folds:
         train_weights(stages, learner, folds, min(steps, _USUAL_STEPS), auxiliary)
     if folds and validation:
-        validation = validation.cross_fitted(folds)
+        validation = validation.cross_fitted(folds, drawn.cohort.classes)
     # With neither folds nor further labels the Trainer gets the learner itself, whose episodes it can stack.
     folded = FoldedLearner(learner, folds or [Fold(drawn, learner.encoder)], auxiliary)
     module, item = (folded, folded.draw) if folds or auxiliary else (learner, drawn.draw)

@@ -63,14 +63,17 @@ class Validation:
         episodes = episodes.over(episodes.cohort, shots=(1, episodes.shots[1]))
         return cls(episodes, held_out, set(cohort.classes).isdisjoint(training.cohort.classes))
 
-    def cross_fitted(self, folds: Iterable[tuple[Episodes, Encoder]]) -> "Validation":
-        """The validation of each fold's classes through that fold's encoder, where they are training's own classes."""
+    def cross_fitted(self, folds: Iterable[tuple[Episodes, Encoder]], classes: Iterable[str]) -> "Validation":
+        """The validation of each fold's classes through that fold's encoder, if all are among training's `classes`."""
         cohort, own = self.episodes.cohort, []
+        if not set(cohort.classes) <= set(classes):
+            return self
         for training, encoder in folds:
             with suppress(InputError):  # Too few of the held-out rows are of these classes.
                 rows = cohort.take(cohort.column("label").isin(training.cohort.classes))
-                own.append((Validation.like(training, rows, self.held_out).episodes, encoder))
-                own[-1][0].draw(0)
+                episodes = Validation.like(training, rows, self.held_out).episodes
+                episodes.draw(0)
+                own.append((episodes, encoder))
         return replace(self, folds=tuple(own))
 
     @cached_property

@@ -149,10 +149,12 @@ def test_the_last_stage_trains_on_classes_that_the_whitening_has_not_seen(monkey
     assert checked == [True] * 6
 
 
-def test_a_frozen_encoder_keeps_its_weights_and_statistics(across):
+def test_a_frozen_encoder_keeps_its_weights_and_statistics(across, tmp_path):
     encoder = mm.train(spots(3, 3), across, steps=0, validate=False).encoder.requires_grad_(False)
     first, second = (mm.train(spots(4, seed), "maml", encoder=encoder, steps=2) for seed in (5, 6))
     torch.testing.assert_close(vectors(first), vectors(second))
+    first.save(tmp_path / "l")
+    assert not any(each.requires_grad for each in mm.load(tmp_path / "l", model=patches()).encoder.parameters())
 
 
 @pytest.mark.parametrize("shots", [1, 3, 10])

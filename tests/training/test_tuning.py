@@ -67,6 +67,7 @@ def test_unlabelled_pictures_join_and_count_as_seen():
         ({"tune": "head"}, "none of"),
         ({"tune": True, "encoder": "conv4"}, "cannot be tuned"),
         ({"tune": True, "steps": 0}, "steps above 0"),
+        ({"tune": True, "unlabelled": spots(3, 0)}, "held out"),
         ({"unlabelled": spots(2, 1)}, "tune=True"),
     ],
 )
@@ -79,3 +80,11 @@ def test_the_contrastive_loss_is_lightlys():
     reference = pytest.importorskip("lightly.loss", reason="needs the extra metamed[pretrain]").NTXentLoss(0.2)
     first, second = torch.randn(2, 7, 5, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(SimCLR.contrast(None, first, second), reference(first, second))
+
+
+def test_the_poolings_settings_are_saved_for_both_networks(tmp_path):
+    cohort = spots(3, 0).with_column("label", [None, *spots(3, 0).table.label[1:]])
+    encoder = mm.Pretrained(patches(), size=32, pooling={"size": 8})
+    learner = mm.train(mm.ClassEpisodes(cohort, count=1), encoder=encoder, tune=True, validate=False)
+    learner.save(tmp_path / "l")
+    torch.testing.assert_close(mm.load(tmp_path / "l", model=patches()).embed(cohort), learner.embed(cohort))

@@ -156,11 +156,6 @@ class WithTable(Nested):
         for encoder, part in zip((self.inner, self.table), self._split(inputs), strict=True):
             encoder.widen_ranges(part)
 
-    def out_of_range(self, inputs: Tensor) -> Tensor:
-        """A row with no values is ordinary here, since the picture is enough to answer from."""
-        inner, columns = self._split(inputs)
-        return self.inner.out_of_range(inner) | (self.table.out_of_range(columns) & ~columns.isnan().all(dim=1))
-
     def doubts(self, cohort: Cohort) -> list[str]:
         """A row with no values is ordinary here, since the picture is enough to answer from."""
         of_inner, of_columns = (

@@ -32,7 +32,6 @@ class PoolingConfig:
         steps_per_class, most_steps: The length of its training.
         lr: Adam's starting step size.
         examples: The most shots, and the most queries, of each class in an episode.
-        tokens: How many of a picture's tokens an episode draws.
         dropout: The proportion of its output that an episode goes without. Otherwise a few classes would need, and
             train, only a few features.
     """
@@ -42,11 +41,10 @@ class PoolingConfig:
     centre_prior: float = 2.0
     shrinkage: float = 0.01
     weight: float = 1.5
-    steps_per_class: int = 125
-    most_steps: int = 1500
+    steps_per_class: int = 100
+    most_steps: int = 1000
     lr: float = 3e-3
     examples: int = 3
-    tokens: int = 96
     dropout: float = 0.9
 
 

@@ -91,6 +91,8 @@ class Pretrained(PictureEncoder):
             )
         if tokens < 0 or (trainable is True and (tokens or mirror)):
             raise InputError("tokens= and mirror= need a frozen network. Leave them out, or trainable=True.")
+        if trainable is True and not self.keeps_inputs:
+            raise InputError(f"{type(self).__name__} is frozen. For trainable=True, derive it from WholeNetwork.")
         if depths < 1 or not pools or (size or 32) < 32:
             raise InputError("Pretrained needs a size of at least 32, and at least one depth and one pool.")
         for pool in set(pools) - set(POOLS):
@@ -107,6 +109,15 @@ class Pretrained(PictureEncoder):
         self.settings |= {"pooling": asdict(self.config)} if "pooling" in self.settings else {}
         self.pooling, self.token_side = None, tokens
         self.lr, self.learner_lr = (2e-2, 5e-3) if trainable else (5e-3, None)
+
+    def change_setting(self, name: str, value: Any) -> None:
+        if name != "pooling":  # That attribute is the module, and the setting is its configuration.
+            super().change_setting(name, value)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Like torch's, but it is built first, or it would have no weights to freeze."""
+        self.setup_from_tensor(torch.empty(0))
+        return super().requires_grad_(requires_grad)
 
     @property
     def is_built(self) -> bool:

@@ -41,6 +41,10 @@ class Tuned(PictureEncoder):
     def pixels(self) -> Pixels:
         return self.original.pixels
 
+    @property
+    def groups(self) -> list[tuple[int, int]]:
+        return self.original.groups + self.tuned.groups
+
     def token_readers(self) -> list[TokenReader]:
         return self.original.token_readers() + self.tuned.token_readers()
 

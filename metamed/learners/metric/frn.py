@@ -12,7 +12,7 @@ from tasksets.episode import Samples
 @register("frn")
 class FRN(Learner):
     """A query belongs to the class from whose patch tokens ridge regression best rebuilds its own (Wertheimer et al.,
-    2021). Give it `Pretrained(tokens=4)`; other encoders give one token an input, its vector.
+    2021). A network that trains gives it its feature map. A frozen one needs `Pretrained(tokens=4)`.
 
     Departures: tokens have length 1, and gain a constant so that opposite ones differ, as the paper's positive ones
     need not; and there is no auxiliary loss.

@@ -20,7 +20,12 @@ def migrate(kind: str, values: dict[str, Any]) -> dict[str, Any]:
     while "encoder" in part.get("settings", {}):
         if part["encoder"] == "with-table":
             values[f"{prefix}log_factor"] = torch.zeros(())
+            values["frozen"] = [
+                f"{prefix}log_factor".removeprefix("learner.encoder.")
+            ]  # Or inner loops would adapt it.
         part, prefix = part["settings"]["encoder"], f"{prefix}inner."
+    if part.get("settings", {}).get("trainable") is True:
+        part["settings"]["mirror"] = False  # It had no effect there.
     if part.get("encoder") == "pretrained" and isinstance(part["settings"]["trainable"], str):
         part["encoder"] = _migrate_frozen(values, prefix, part["settings"]["trainable"])
     return values | {"tree": tree}
