@@ -1,6 +1,5 @@
 """A predictor's answers as a table, and its summary as text."""
 
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from metamed.adaptation.predictors import ClassPredictor, MaskPredictor
 from metamed.learners.base import Learner
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted, listed
+from tasksets.common.faults import faults_of
 from tasksets.common.formats import files_under
 from tasksets.reading.inputs import OF_LABELLED, read_inputs
 
@@ -42,7 +42,7 @@ def read_batch(predictor: Predictor, inputs: list[str], reading: dict[str, Any])
         if not all(Path(each).is_dir() or each.lower().endswith(_READ_AT_ONCE) for each in inputs):
             raise
         files = [file for file in files if file.lower().endswith(_READ_AT_ONCE)]
-        errors = _errors(lambda file: predictor.read([Path(file)], **reading), files)
+        errors = faults_of(lambda file: predictor.read([Path(file)], **reading), files)
         if len(errors) in (0, len(files)):
             raise
         return predictor.read([Path(file) for file in files if file not in errors], **reading), errors
@@ -53,14 +53,14 @@ def table(
 ) -> tuple[pd.DataFrame, Cohort]:
     """A row for each input, and the inputs that were answered. A bad file's row has its `error`."""
     if isinstance(predictor, MaskPredictor):  # Masks are written as they are made, so a batch is not tried twice.
-        errors = _errors(lambda row: cohort.source.load(cohort.rows[row]), range(len(cohort)))
+        errors = faults_of(lambda row: cohort.source.load(cohort.rows[row]), range(len(cohort)))
     else:
         try:
             return _answers(predictor, cohort, columns, support), cohort
         except InputError:
             if not cohort.schema.takes_files:  # A sheet's fault is the whole sheet's.
                 raise
-        errors = _errors(lambda row: predictor.predict(cohort.take([row])), range(len(cohort)))
+        errors = faults_of(lambda row: predictor.predict(cohort.take([row])), range(len(cohort)))
     if len(errors) == len(cohort):
         raise InputError("\n".join(dict.fromkeys(errors.values())))
     good = np.setdiff1d(range(len(cohort)), list(errors))
@@ -70,16 +70,6 @@ def table(
         in_place = answers.set_axis(range(-len(answers), 0) if columns.per_patient else good)
         answers = pd.concat([in_place, failed]).sort_index()
     return answers, cohort.take(good)
-
-
-def _errors(attempt: Callable[[Any], object], items: Iterable[Any]) -> dict[Any, str]:
-    errors = {}
-    for item in items:
-        try:
-            attempt(item)
-        except InputError as error:
-            errors[item] = str(error)
-    return errors
 
 
 def _answers(

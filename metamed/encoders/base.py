@@ -135,6 +135,11 @@ class Encoder(Component):
         """For each input, why its answer is not to be trusted, such as strange values or too few; else ""."""
         return [""] * len(cohort)
 
+    def expected(self) -> dict[str, dict[str, Any]]:
+        """What a form can suggest for each field, such as its `choices`. By default what the encoders within it do."""
+        inner = (child.expected() for child in self.children() if isinstance(child, Encoder))
+        return {name: hints for each in inner for name, hints in each.items()}
+
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         """The cohort's inputs as `forward` takes them, `[n, ...]`, on the CPU."""
         raise InputError(

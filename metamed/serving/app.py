@@ -20,7 +20,6 @@ from metamed.adaptation import presentation
 from metamed.adaptation.predictor import Predictor
 from metamed.adaptation.predictors import ScoringPredictor
 from metamed.analysis.summary import RESEARCH_ONLY
-from metamed.encoders.tabular import Tabular
 from metamed.serving.answers import Asking
 from metamed.serving.guard import MOST_TEXT_BYTES, Guard, has_files
 from metamed.serving.labelling import Labelling, UnconfirmedError
@@ -182,8 +181,7 @@ def create_app(
 
 def _described(predictor: Predictor) -> dict[str, Any]:
     """What a client needs to build a form for the predictor, and to show its answers."""
-    schema, modules = schema_of(predictor), predictor.scorer.encoder.modules()
-    expected = next((each.expected() for each in modules if isinstance(each, Tabular)), {})
+    schema, expected = schema_of(predictor), predictor.scorer.encoder.expected()
     return {
         "inputs": schema.description,
         "takes_files": schema.takes_files,

@@ -73,3 +73,14 @@ def for_all(read: Callable[[Item], Result], items: Iterable[Item], task: str = "
     if faults:
         raise InputError("\n  ".join([f"{len(faults):,} inputs cannot be read:", *faults]))
     return results
+
+
+def faults_of(attempt: Callable[[Item], object], items: Iterable[Item]) -> dict[Item, str]:
+    """The message for each item on which `attempt` raises an `InputError`."""
+    faults = {}
+    for item in items:
+        try:
+            attempt(item)
+        except InputError as error:
+            faults[item] = str(error)
+    return faults

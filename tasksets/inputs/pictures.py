@@ -71,7 +71,8 @@ class PictureSchema(Schema):
         if not all(is_path(item) or isinstance(item, pd.DataFrame) for item in items):
             return Draft.bare(self._batch(x) if items[0] is x and not isinstance(x, Image.Image) else _listed(items))
         paths = [item for item in items if is_path(item)]
-        if missing := [path for path in paths if not os.path.exists(Path(path).expanduser())]:  # noqa: PTH110
+        missing = [path for path in paths if not os.path.exists(Path(path).expanduser())]  # noqa: PTH110
+        if len(missing) == len(items):  # Among others, a missing file fails by itself when it is decoded.
             raise InputError(f"There is no file or folder {listed(missing, 100)}. Check the path.")
         drafts: list[Draft] = []
         for plain, run in groupby(items, _is_plain):
@@ -85,7 +86,7 @@ class PictureSchema(Schema):
         sheet = self.sheet(item, options)
         roles = Roles(sheet.cells, sheet.name, options)
         if column := path_column(sheet, roles, options):
-            locations = find_inputs(sheet, column, options)
+            locations = find_inputs(sheet, column, options, keep_missing=True)
             draft = Draft.unlabelled(Files(locations), sheet, options)
             found = {"path": pd.array([str(name_of(location)) for location in locations], dtype="str")}
         elif options.files:
@@ -139,7 +140,10 @@ def _is_plain(item: Any) -> bool:
 def _files(items: list[Any], options: Options) -> Draft:
     samples, notes = [], []
     for path in (Path(item).expanduser().absolute() for item in items):
-        found, skipped = samples_under(path, options.series) if path.is_dir() else ([plain_sample(path)], [])
+        if not path.is_dir():
+            samples.append(plain_sample(path))
+            continue
+        found, skipped = samples_under(path, options.series, keep_bad=True)
         samples += found
         notes += skipped
     if any(sample.series_uid or sample.patient_id or sample.modality for sample in samples):

@@ -51,6 +51,41 @@ def test_a_bad_file_gets_its_error_and_the_rest_their_answers(metamed, suffix):
     assert not Path("none.csv").exists()
 
 
+@pytest.mark.parametrize("suffix", KINDS)
+def test_a_missing_file_gets_its_error_whether_it_is_listed_or_in_a_sheet(metamed, suffix):
+    labels, make, options = KINDS[suffix]
+    sheet = sheet_of(labels, 2, lambda _, number: {"path": f"files/{number}{suffix}"})
+    for case in sheet.itertuples():
+        make(case.label, Path(case.path))
+    sheet.to_csv("few.csv", index=False)
+    metamed("adapt", "few.csv", *options, "--out", "model")
+    expected = mm.load("model").predict(sheet.path.drop(1).tolist())
+    Path(sheet.path[1]).unlink()
+    for inputs in [sheet.path] if suffix == ".txt" else [sheet.path, ["few.csv"]]:
+        metamed("predict", "model", *inputs, "--out", "out.csv", status=2)
+        found = pd.read_csv("out.csv")
+        assert found.prediction.dropna().tolist() == expected
+        assert [Path(each).name for each in found.input[found.error.notna()]] == [f"1{suffix}"]
+        with pytest.raises(mm.InputError, match=f"1{suffix}"):
+            mm.load("model").predict(list(inputs))
+
+
+def test_a_damaged_dicom_header_fails_its_own_series_and_no_other(metamed, lesions):
+    mm.adapt(lesions.take(range(0, len(lesions), 4)), encoder="conv4").save("model")
+    for name in "cut", "whole":
+        *_, last = dicom_files.write_series(Path("new", name), dicom_files.hounsfield((6, 16, 16)))
+    for name in "empty", "good":
+        dicom_files.write(Path(f"new/x-rays/{name}.dcm"), np.eye(16, dtype="uint8"))
+    Path("new/x-rays/empty.dcm").write_bytes(b"")
+    Path("new/cut", last.name).write_bytes(last.read_bytes()[:200])
+    metamed("predict", "model", "new", "--out", "out.csv", status=2)
+    found = pd.read_csv("out.csv")
+    assert found.prediction.notna().tolist() == [False, True, False, True]
+    assert last.name in found.error[0] and "empty.dcm" in found.error[2]
+    with pytest.raises(mm.InputError, match=r"empty\.dcm"):
+        mm.Cohort.read("new")
+
+
 def test_a_threshold_is_chosen_and_kept(metamed):
     for name, frame in {"few": ward(12, noise=3), "chosen": ward(90, 1, noise=3), "new": ward(30, 2, noise=3)}.items():
         frame.to_csv(f"{name}.csv", index=False)

@@ -1,11 +1,13 @@
 """Folders of pictures, with a folder for each class or with none."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from tasksets.common.errors import InputError, listed
+from tasksets.common.faults import faults_of
 from tasksets.common.formats import NOT_DICOM_SUFFIXES, files_under, is_dicom, is_scan
 from tasksets.common.options import Options
 from tasksets.inputs.base import Draft
@@ -13,25 +15,29 @@ from tasksets.inputs.files.exports import chosen_series, header_columns, skipped
 from tasksets.inputs.files.source import Files
 from tasksets.inputs.schema import text_columns
 from tasksets.scans.decode import name_of
-from tasksets.scans.pacs import Series, index_files
+from tasksets.scans.dicom import read_header
+from tasksets.scans.pacs import Export, Series, index_files
 from tasksets.sheets.sheet import is_sheet
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _CONTAINERS = {"images", "imgs", "img", "pictures", "photos", "scans", "volumes", "masks", "dicom", "data", "files"}
 
 
-def samples_under(folder: Path, series: str | None) -> tuple[list[Series], list[str]]:
-    """The pictures, volumes and DICOM series at any depth, in sorted order, and notes on what was skipped."""
+def samples_under(folder: Path, series: str | None, keep_bad: bool = False) -> tuple[list[Series], list[str]]:
+    """The pictures, volumes and DICOM series at any depth, in sorted order, and notes on what was skipped.
+
+    With `keep_bad`, a DICOM file with a damaged header is not refused now. It fails by itself when it is decoded.
+    """
     files = [file for file in files_under(folder) if "__MACOSX" not in file.parts]
     scans = [file for file in files if is_scan(file)]
     dicoms = {file for file in scans if not file.name.lower().endswith(NOT_DICOM_SUFFIXES) and is_dicom(file)}
-    export = index_files(sorted(dicoms), loose=True)
+    export, damaged = _indexed(sorted(dicoms), keep_bad)
     wanted = chosen_series(export.series, series, f'"{folder}"') if export.series else []
     # Beside its DICOM files, a patient's CD holds previews for a browser and the pictures of its viewer.
     discs = {file.parent for file in files if file.name.upper().startswith("DICOMDIR")}
     others = [file for file in scans if file not in dicoms]
     plain = [file for file in others if discs.isdisjoint(file.parents)]
-    samples = wanted + list(map(plain_sample, plain))
+    samples = _with_damaged(wanted, damaged) + list(map(plain_sample, plain))
     skipped = export.skipped | {
         "series that do not fit series=": len(export.series) - len(wanted),
         "previews and logos on a patient's CD": len(others) - len(plain),
@@ -42,6 +48,28 @@ def samples_under(folder: Path, series: str | None) -> tuple[list[Series], list[
         remedy = f"Name a sheet in it: {listed(sheets)}." if sheets else "Check the folder."
         raise InputError(" ".join([f'"{folder}" holds no pictures.', *skipped_note(skipped), remedy]))
     return sorted(samples, key=lambda sample: sample.files[0]), skipped_note(skipped)
+
+
+def _indexed(dicoms: list[Path], keep_bad: bool) -> tuple[Export, list[Path]]:
+    """The samples among the files, and with `keep_bad` the files whose headers cannot be read."""
+    try:
+        return index_files(dicoms, loose=True), []
+    except InputError:
+        if not keep_bad:
+            raise
+    damaged = faults_of(read_header, dicoms)
+    return index_files((file for file in dicoms if file not in damaged), loose=True), list(damaged)
+
+
+def _with_damaged(samples: list[Series], damaged: list[Path]) -> list[Series]:
+    """A damaged file may be a slice of any series beside it, so those fail with it. Otherwise it is a sample."""
+    found, taken = [], set()
+    for sample in samples:
+        beside = [file for file in damaged if len(sample.files) > 1 and file.parent == sample.files[0].parent]
+        files = (*sample.files, *beside)
+        found.append(replace(sample, files=files, location=files) if beside else sample)
+        taken.update(beside)
+    return found + [plain_sample(file) for file in damaged if file not in taken]
 
 
 def plain_sample(file: Path) -> Series:

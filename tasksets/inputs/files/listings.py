@@ -112,7 +112,7 @@ class FileSchema(Schema):
                 f"This model takes {self.description}, and {sheet.name} has none among {listed(sheet.cells)}. "
                 'Call their column "path".'
             )
-        files = named_files(sheet, column, options, self._all_suffixes())
+        files = named_files(sheet, column, options, self._all_suffixes(), keep_missing=True)
         draft = Draft.unlabelled(self.of_files(files, options), sheet, options)
         draft.table = draft.table.assign(path=pd.array(list(map(str, files)), dtype="str"))
         return draft
@@ -165,8 +165,10 @@ class FileSchema(Schema):
         return cls.samples_among(files)
 
     def _files(self, item: Any) -> list[Path]:
-        spelt = (Path(f"{item}{suffix}").expanduser() for suffix in ("", *self.suffixes))
-        path = (next(filter(os.path.exists, spelt), None) or existing(item)).absolute()
+        """The files that a path stands for. A missing one fails by itself when it is read."""
+        spelt = [Path(f"{item}{suffix}").expanduser() for suffix in ("", *self.suffixes)]
+        has_suffix = spelt[0].name.lower().endswith(self.suffixes)
+        path = (next(filter(os.path.exists, spelt), None) or (spelt[0] if has_suffix else existing(item))).absolute()
         return self._under(path) if path.is_dir() else [path]
 
     def _is_listing(self, item: Any) -> bool:

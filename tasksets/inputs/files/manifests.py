@@ -92,18 +92,20 @@ def read_manifest(sheet: Sheet, roles: Roles, options: Options) -> Draft:
     return Draft(Files(locations), table, sheet.name, roles.taken, found, sheet.notes, folder)
 
 
-def named_files(sheet: Sheet, column: str, options: Options, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
-    """The file or folder that each row names."""
+def named_files(
+    sheet: Sheet, column: str, options: Options, suffixes: tuple[str, ...] = SUFFIXES, keep_missing: bool = False
+) -> list[Path]:
+    """The file or folder that each row names. See `locate`."""
     names = sheet.text(column)
     if names.isna().any():
         rows = ", ".join(map(str, names.index[names.isna()][:20]))
         raise InputError(f'{sheet.name} names no file in "{column}" at row {rows}. Fill in or remove each such row.')
-    paths = locate(names, folder_of(sheet, options), sheet.name, suffixes)
+    paths = locate(names, folder_of(sheet, options), sheet.name, suffixes, keep_missing)
     return [paths[name] for name in names]
 
 
-def find_inputs(sheet: Sheet, column: str, options: Options) -> list[Location]:
-    paths = named_files(sheet, column, options)
+def find_inputs(sheet: Sheet, column: str, options: Options, keep_missing: bool = False) -> list[Location]:
+    paths = named_files(sheet, column, options, keep_missing=keep_missing)
     if options.series is None:
         return list(paths)
     located = {path: _one_series(path, options.series) if path.is_dir() else path for path in dict.fromkeys(paths)}

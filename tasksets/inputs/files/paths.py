@@ -15,11 +15,18 @@ from tasksets.common.formats import SUFFIXES, files_under
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
-def locate(names: pd.Series, folder: Path, sheet_name: str, suffixes: tuple[str, ...] = SUFFIXES) -> dict[str, Path]:
-    """The file or folder for each name, which may lack one of the `suffixes`. One error lists all missing ones."""
+def locate(
+    names: pd.Series, folder: Path, sheet_name: str, suffixes: tuple[str, ...] = SUFFIXES, keep_missing: bool = False
+) -> dict[str, Path]:
+    """The file or folder for each name, which may lack one of the `suffixes`. One error lists all missing ones.
+
+    With `keep_missing`, and if any is found, a missing one keeps its path, and fails by itself when it is read.
+    """
     finder = _Finder(folder, suffixes)
     first = names.dropna().drop_duplicates()
     found = {name: finder.find(name) for name in first}
+    if keep_missing and any(found.values()):
+        found = {name: paths or [finder.folder / name] for name, paths in found.items()}
     if missing := [f'"{name}" (row {row})' for row, name in first.items() if not found[name]]:
         shown = ", ".join(missing[:100]) + (" and more" if len(missing) > 100 else "")
         whole = f', or if "{names.name}" names no files, ignore= it' if len(missing) == len(first) else ""

@@ -11,11 +11,6 @@ import metamed as mm
 from tasksets.common.options import Options
 
 
-@pytest.fixture(autouse=True)
-def few_episodes(monkeypatch):
-    monkeypatch.setattr("metamed.encoders.nested.with_table._EPISODES", 40)
-
-
 @pytest.fixture(scope="module")
 def sheet(tmp_path_factory):
     """The synthetic picture tells the colour, and only the age tells "young" from "old"."""
