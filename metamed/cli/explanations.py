@@ -17,7 +17,7 @@ from tasksets.cohort import Cohort
 SHEET = "explanations.csv"
 
 
-def write(predictor: Predictor, cohort: Cohort, label: str | None, grid: int, folder: Path) -> int:
+def write(predictor: Predictor, cohort: Cohort, label: str | None, grid: int | None, folder: Path) -> int:
     """A sheet with a row a part, and each heat map beside its picture. Returns how many of those there are."""
     names, frames, maps = cohort.identifiers()["input"].astype(str), [], 0
     predictor.scores(cohort)  # Bad inputs are named before anything is written.

@@ -71,7 +71,8 @@ def test_a_missing_file_gets_its_error_whether_it_is_listed_or_in_a_sheet(metame
 
 
 def test_a_damaged_dicom_header_fails_its_own_series_and_no_other(metamed, lesions):
-    mm.adapt(lesions.take(range(0, len(lesions), 4)), encoder="conv4").save("model")
+    encoder = mm.Pretrained("test_resnet", weights=False, size=32)
+    mm.adapt(lesions.take(range(0, len(lesions), 8)), encoder=encoder).save("model")
     for name in "cut", "whole":
         *_, last = dicom_files.write_series(Path("new", name), dicom_files.hounsfield((6, 16, 16)))
     for name in "empty", "good":

@@ -16,7 +16,7 @@ NAMES = ["mann", "transformer", "hypernetwork", "relation"]
 
 
 def scores(learner, vectors, y, shown):
-    return learner.score(learner.adapt(mm.Samples(vectors[..., :shown, :], y[..., :shown, :])), vectors[..., shown:, :])
+    return learner.score(learner.adapt(mm.Samples(vectors[:shown], y[:shown])), vectors[shown:])
 
 
 def drawn(count, ways, rows):
@@ -43,7 +43,8 @@ def test_tasks_side_by_side_score_as_alone_and_classes_have_no_order(name):
     )
     for parameter in learner.parameters():
         parameter += 0.2 * torch.randn_like(parameter)
-    together = scores(learner, vectors.double(), y.double(), 10)
+    # As in training, which scores its synthetic tasks at once.
+    together = learner._scores(learner._adapted(vectors[:, :10].double(), y[:, :10].double()), vectors[:, 10:].double())
     torch.testing.assert_close(scores(learner, vectors[1].double(), y[1][:, order].double(), 10), together[1][:, order])
 
 
@@ -51,9 +52,9 @@ def test_tasks_side_by_side_score_as_alone_and_classes_have_no_order(name):
 def test_what_it_learns_carries_over_to_vectors_of_another_width(name):
     """The encoder has no weights, so the gain is the learner's own."""
     vectors, y = drawn(60, 4, 50)
+    learners = (mm.train(blobs(), name, encoder=nn.Identity(), steps=steps, validate=False) for steps in (0, 60))
     before, after = (
-        scores(mm.train(blobs(), name, encoder=nn.Identity(), steps=steps, validate=False), vectors, y, 24)
-        for steps in (0, 60)
+        torch.stack([scores(each, *task, 24) for task in zip(vectors, y, strict=True)]) for each in learners
     )
     right = [np.mean((each.argmax(dim=2) == y[:, 24:].argmax(dim=2)).numpy()) for each in (before, after)]
     assert right[1] > right[0] + 0.01

@@ -162,7 +162,8 @@ def test_a_saved_encoder_gives_the_same_vectors(kind, tmp_path, offline):
     timm = mm.Pretrained("test_resnet", weights=False, trainable=True, size=32)
     encoder = taught(objective="byol+restoration", encoder={"conv4": narrow(), "timm": timm, "module": module()}[kind])
     encoder.save(tmp_path / "encoder.safetensors")
-    loaded, others = mm.load(tmp_path / "encoder.safetensors", encoder=module()), blots(seed=1)
+    code = {"encoder": module()} if kind == "module" else {}
+    loaded, others = mm.load(tmp_path / "encoder.safetensors", **code), blots(seed=1)
     pictures = torch.rand(3, 3, encoder.size, encoder.size)
     torch.testing.assert_close(loaded.prepare_pixels(pictures), encoder.prepare_pixels(pictures))
     torch.testing.assert_close(vectors(loaded, others), vectors(encoder, others))
@@ -195,7 +196,7 @@ def test_patients_that_pretraining_saw_are_refused(tmp_path):
     learners = [mm.Ridge(encoder), mm.Ridge(encoder.unfrozen()), mm.Ridge(further), mm.adapt(labelled, encoder=encoder)]
     for learner in [*learners, mm.load(tmp_path / "learner.safetensors")]:
         with pytest.raises(mm.InputError, match="figures would be false"):
-            mm.evaluate(seen, learner, count=2)
+            mm.evaluate(seen, learner)
     (handed_on := tmp_path / "handed-on.safetensors").write_bytes(file.read_bytes())
     with pytest.raises(mm.InputError, match="figures would be false"):
         mm.evaluate(seen, mm.Ridge(mm.load(handed_on)), count=2)
@@ -216,7 +217,7 @@ def test_patients_that_pretraining_saw_are_refused(tmp_path):
         ({"encoder": "self-taught"}, "comes from pretrain"),
         ({"encoder": nn.Flatten()}, "weights to train"),
         ({"encoder": nn.Linear(5, 5)}, "fails on pictures"),
-        ({"encoder": nn.Conv2d(3, 4, 1)}, "one vector"),
+        ({"encoder": nn.Sequential(nn.Conv2d(3, 4, 1), nn.Flatten(0))}, "one vector"),
         ({"cohort": blots(each=1), "objective": "simclr-patient"}, "several pictures"),
         ({"cohort": mm.Cohort.from_arrays(np.eye(8))}, "no picture"),
     ],
@@ -239,7 +240,7 @@ def test_the_extra_is_named_when_missing(monkeypatch):
 
 def test_importing_lightly_opens_no_connection():
     watch = "sys.addaudithook(lambda event, _: event in ('socket.connect', 'socket.getaddrinfo') and os._exit(3))"
-    code = f"import os, sys; {watch}; import metamed.pretraining.objectives"
+    code = f"import os, sys; {watch}; import metamed.pretraining.objectives.names"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -37,6 +37,11 @@ def notes_with_columns(each):
     return sheet_of([f"{topic} {level}" for topic in TOPICS for level in ("low", "high")], each, cells)
 
 
+def column_weights(learner, cohort):
+    """How much each column varies within the learner's vectors."""
+    return learner.embed(cohort)[:, -learner.encoder.view_widths[1] :].std(dim=0)
+
+
 def test_the_verbs(metamed, sheet, tmp_path):
     predictor = through_the_verbs(metamed, sheet, "--features age,ward", tiny_network(tmp_path))
     assert predictor.learner.encoder.schema.fields == {"age": "number", "ward": "category"}
@@ -47,12 +52,12 @@ def test_a_useful_column_gains_and_a_useless_one_costs_nothing():
     for features in ([], ["noise"], ["level", "noise"]):
         cohort = mm.Cohort.read(sheet, text="text", features=features)
         common, rare = cohort.split(classes=["eye low", "eye high", "skin low", "skin high"])
-        learner = mm.Ridge("text-ngrams").fit(common)
+        learner = mm.train(common, encoder="text-ngrams", validate=False)
         support, queries = first(rare, 5)
         found[len(features)] = accuracy(mm.adapt(support, learner), queries)
     assert found[1] > found[0] - 0.06
     assert found[2] > 0.8 > 0.65 > found[0]
-    level, noise = learner.encoder.weights
+    level, noise = column_weights(learner, common)
     assert level > 4 * noise
 
 
@@ -64,7 +69,7 @@ def test_a_column_that_only_tells_patients_apart_gets_no_weight():
     for patient in ("each-row", "patient"):
         both = sheet.assign(patient=people).join(columns)
         cohort = mm.Cohort.read(both, text="text", features=list(columns), patient=patient)
-        weights.append(mm.Ridge("text-ngrams").fit(cohort).encoder.weights.mean())
+        weights.append(column_weights(mm.train(cohort, encoder="text-ngrams", validate=False), cohort).mean())
     assert weights[0] > 2 * weights[1]
 
 

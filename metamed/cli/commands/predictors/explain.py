@@ -17,7 +17,9 @@ def explain(
     *,
     out: Annotated[Path, Option(metavar="FOLDER", help="A new or empty folder to write to.")],
     of: Annotated[str | None, Option(metavar="CLASS", help="The class to explain. Default: each one's answer.")] = None,
-    grid: Annotated[int, Option(help="Squares along a picture's side. Each square costs an encoding.")] = 6,
+    grid: Annotated[
+        int | None, Option(help="Hide squares in turn, so many along a side. Default: weigh the tokens.")
+    ] = None,
     device: Device = None,
     plugins: Plugins = None,
     reading: Reading,
@@ -30,6 +32,8 @@ def explain(
     arguments.run_plugins(plugins)
     predictor = arguments.predictor(file, device)
     cohort = predictor.read(inputs, **reading)
+    if not cohort.schema.takes_files:
+        options.refuse("is for pictures", grid=grid)
     arguments.tell(*cohort.reading.notes)
     maps = explanations.write(predictor, cohort, of, grid, out)
     print(f"Saved {out / explanations.SHEET} for {counted(len(cohort), 'input')}.")
