@@ -20,8 +20,9 @@ class TrainingState:
     """Where training stands. A resumed run has the state that an unbroken one would.
 
     Attributes:
-        module: The learner that is being trained.
-        stage: What is being trained: "tuning" for the network, "pooling" for the encoder's pooling, then "learner".
+        module: The learner that is being trained. In "pooling" and "weights" it is a copy that serves that stage alone.
+        stage: What is being trained, in this order: "tuning" for the network, "pooling" for the encoder's pooling,
+            "weights" for the weights of its parts, and "learner".
             A run has only the stages that it needs. Each has its own optimiser, steps and validations.
         step, steps: How many steps this stage has taken, and how many are planned.
         terms: The last step's "loss", and the terms that it named with `Learner.logged`.
