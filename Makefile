@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo docs test test-lowest
+.PHONY: demo docs quick test test-lowest
 
 demo: $(VENV)/.installed
 	$(BIN)/metamed demo
 
 docs: $(VENV)/.installed-dev
 	$(BIN)/mkdocs build --strict
+
+# The tests that are not marked slow.
+quick: $(VENV)/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile -m "not slow"
 
 test: docs
 	$(BIN)/ruff check .

@@ -16,6 +16,8 @@ from toys import accuracy, blobs
 
 import metamed as mm
 
+pytestmark = pytest.mark.slow
+
 VERBS = {
     "train": lambda cohort: mm.train(cohort, steps=1),
     "evaluate": lambda cohort: mm.evaluate(cohort, count=2),

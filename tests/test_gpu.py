@@ -9,6 +9,8 @@ from toys import blobs, mlp
 
 import metamed as mm
 
+pytestmark = pytest.mark.slow
+
 
 def pictures(seed=0):
     rng, labels = np.random.default_rng(seed), np.arange(32) % 4

@@ -24,6 +24,7 @@ def of(cohort, *numbers):
     return cohort.take(cohort.table.label.isin([f"c{number}" for number in numbers]))
 
 
+@pytest.mark.slow
 def test_known_classes_match_by_name(learner):
     cohort = first(blobs(seed=1), 3)[0]
     known = ["c0", "c1", "c2", "c3"]
@@ -49,6 +50,7 @@ def test_integer_labels_match_only_when_asked():
     assert mm.adapt(support, learner, keep_known=True).classes == ["0", "1", "2", "3"]
 
 
+@pytest.mark.slow
 @given(cut=st.integers(2, 17), case=st.sampled_from(["untrained", "new", "known"]), saved=st.booleans())
 def test_updating_equals_adapting_to_all_at_once(learner, tmp_path_factory, cut, case, saved):
     support, queries = first(blobs(seed=1), 3)
@@ -78,6 +80,7 @@ def test_updating_a_table_with_a_new_category():
         updated.predict(frame[["age"]])
 
 
+@pytest.mark.slow
 def test_the_old_predictor_answers_while_others_update():
     support, queries = first(blobs(seed=1), 3)
     predictor = mm.adapt(support, mm.train(blobs(prefix="x"), mm.MAML(nn.Linear(8, 8)), steps=0))
@@ -109,6 +112,7 @@ def test_a_new_class_beside_the_known_ones_harms_neither(learner):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shift", [0, 2.0])
 def test_the_correction_follows_how_far_sites_differ(shift):
     rest, site = blobs(3, 400, noise=1.2, sites=5, shift=shift).split(sites=["s3"])
@@ -142,6 +146,7 @@ def test_prevalence_is_bayes_rule_and_can_be_estimated():
             mm.adapt(support, prevalence=wrong)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ridge", "protonet", "anil"])
 def test_probabilities_are_calibrated_and_sets_cover(name):
     stated, right, covered = [], [], []
@@ -204,6 +209,7 @@ def clinic():
     return frame, mm.train(mm.Cohort.read(frame), steps=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("column", "change"),
     [("chol", lambda x: x / 38.67), ("chol", lambda x: x * 10), ("pain", lambda x: x - 1), ("sex", lambda x: x.str[0])],

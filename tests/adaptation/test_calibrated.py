@@ -82,6 +82,7 @@ def test_intervals_come_from_the_validation_errors():
         predictor.calibrated(validation, sensitivity={"value": 0.9})
 
 
+@pytest.mark.slow
 def test_a_class_of_few_patients_is_covered_beside_a_large_one():
     new, sets = patients(100, 100, seed=99), []
     for seed in range(8):

@@ -21,6 +21,7 @@ def test_a_slip_is_refused(pair):
         refuse_misspellings(*([name] for name in pair.split()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pair",
     [
@@ -44,6 +45,7 @@ def test_both_verbs_refuse_a_misspelling_and_take_both_remedies():
         assert verb(new_classes="melanmoa").shots == {"benign": 3, "melanmoa": 1, "melanoma": 3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", [[], ["patient"]])
 @pytest.mark.parametrize("trained", [False, True])
 def test_a_case_given_again_takes_its_new_label(tmp_path, columns, trained):

@@ -32,6 +32,7 @@ def test_a_labels_worth_is_what_fitting_again_with_it_gains_on_the_others():
     assert belief.worth(y[:30].float()).tolist() == pytest.approx(gains, abs=1e-6) and np.ptp(gains) > 0.05
 
 
+@pytest.mark.slow
 def test_on_new_episodes_its_choice_is_worth_more_than_a_random_one():
     gains = []
     for seed in range(150):

@@ -30,6 +30,7 @@ def test_given_a_predictor_the_choices_are_doubtful_ones():
     assert sureness[mm.suggest(pool.without_labels(), predictor, count=8)].mean() < np.quantile(sureness, 0.25)
 
 
+@pytest.mark.slow
 @given(st.integers(1, 40), st.integers(0, 9))
 def test_choices_are_unlabelled_distinct_and_spread_over_patients(count, labelled):
     cohort = blobs(2, 5, each=3)
@@ -60,6 +61,7 @@ def printed_command(text):
     return shlex.split(text.splitlines()[-1])[1:]
 
 
+@pytest.mark.slow
 def test_two_rounds_with_pictures(metamed, lesions):
     table = lesions.table.assign(path=list(map(str, lesions.source.locations))).query("label in ['plain', 'dotted']")
     table.drop(columns="label").to_csv("pool.csv", index=False)
@@ -86,6 +88,7 @@ def test_a_tables_values_come_back_as_they_were(metamed, sheet):
     pd.testing.assert_frame_equal(*(mm.Tabular().frame(each) for each in (pool, back)))
 
 
+@pytest.mark.slow
 def test_series_that_share_a_folder_are_named_by_their_uids(metamed, tmp_path):
     for number in range(3):
         write_series(tmp_path / "export", hounsfield(seed=number), prefix=f"{number}-", PatientID=f"p{number}")

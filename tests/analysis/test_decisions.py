@@ -4,6 +4,8 @@ from served import ward
 
 import metamed as mm
 
+pytestmark = pytest.mark.slow
+
 NEW = ward(900, seed=99, noise=2)
 
 

@@ -73,6 +73,7 @@ def test_a_number_from_a_loaded_predictor(tmp_path):
     assert np.allclose(run(file, numbers=frame.to_numpy("float32")[:, :2])[:, 0], predictor.predict(frame), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["int8", "float32", None])
 def test_pictures_of_any_size_in_any_batch(precision, lesions, tmp_path):
     network = nn.Sequential(nn.Conv2d(3, 6, 4, 4), nn.Tanh(), nn.Linear(8, 8))

@@ -7,6 +7,8 @@ from toys import blobs, first
 
 import metamed as mm
 
+pytestmark = pytest.mark.slow
+
 
 def of(cohort, *classes):
     return cohort.take(cohort.table.label.isin(classes))

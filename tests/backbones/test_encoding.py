@@ -70,6 +70,7 @@ def plainly(encoder, frames):
     return parts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["test_vit", "test_resnet", "test_convnext", "test_efficientnet"])
 def test_several_cores_give_the_plain_features(lesions, model, forget, three_cores):
     some, encoder = lesions.take([0, 1, 2, 1, 3, 4, 5, 6]), frozen(lesions, model, depths=2)
@@ -170,6 +171,7 @@ def test_weights_that_fill_only_part_of_the_network_are_refused(lesions, tmp_pat
         frozen(lesions, weights=tmp_path / "w.safetensors")
 
 
+@pytest.mark.slow
 @given(parts=st.lists(st.integers(2, 3), min_size=1, max_size=5))
 def test_whitening_is_the_formula_under_vmap_and_twice_differentiable(parts):
     torch.manual_seed(0)

@@ -10,6 +10,8 @@ import timm
 
 import metamed as mm
 
+pytestmark = pytest.mark.slow
+
 # Python reports every use of a socket to its audit hooks, whichever library makes it, and from its very import.
 JOB = """
 import os, sys

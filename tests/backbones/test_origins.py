@@ -63,6 +63,7 @@ def test_a_timm_model_on_the_hub_has_its_own_arguments_and_normalisation(reposit
     reopens(tmp_path, monkeypatch, "hf-hub:lab/model")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["vit", "dinov2", "resnet", "clip"])
 def test_a_transformers_model_gives_its_own_last_stage(kind, transformers, repository, tmp_path, monkeypatch):
     sizes = {

@@ -79,6 +79,7 @@ def test_a_network_that_loses_precision_in_int8_stays_in_float32_and_says_so(mon
     assert torch.allclose(features(usual), features(exact), atol=1e-4) and "too much" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [MemoryError, RuntimeError("can't allocate memory")])
 def test_a_failed_conversion_leaves_nothing_for_later_runs(fault):
     encoder = encoder_of("test_vit", weights=False)
@@ -97,6 +98,7 @@ def test_opening_and_running_a_saved_network_leaves_the_global_generator_alone(t
     assert torch.equal(torch.get_rng_state(), before)
 
 
+@pytest.mark.slow
 def test_a_saved_predictor_answers_without_timm_and_with_it_where_it_must(tmp_path, monkeypatch):
     predictor = mm.adapt(COHORT, encoder=encoder_of("test_vit", weights=False))
     predictor.save(file := tmp_path / "p.safetensors")

@@ -15,6 +15,8 @@ from targets.test_segmentation import encoder, phantom
 
 import metamed as mm
 
+pytestmark = pytest.mark.slow
+
 
 def picture(label, path):
     pictures(path.parent, path.name, size=(16, 16))

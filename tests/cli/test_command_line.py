@@ -10,6 +10,8 @@ import pytest
 
 import metamed as mm
 
+pytestmark = pytest.mark.slow
+
 NOVEL = ("--novel", "lobed dotted,oval striped", "--novel", "lobed ringed")
 
 

@@ -4,11 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from encoders.test_bags import slides
 from PIL import Image
 from targets.test_regression import visits
 
 import metamed as mm
+
+pytestmark = pytest.mark.slow
 
 NUMBER = ("--label", "score", "--label-type", "number")
 

@@ -12,6 +12,8 @@ from served import ward
 import metamed as mm
 from metamed.cli import app
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def predictor(metamed):

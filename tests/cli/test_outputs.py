@@ -11,6 +11,8 @@ import pytest
 
 import metamed as mm
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def files(metamed):

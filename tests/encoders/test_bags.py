@@ -50,6 +50,7 @@ def test_poolings_are_numpys():
         np.testing.assert_allclose(vector, np.r_[x.mean(0), x.max(0), x.std(0), x.mean(0)], atol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", [None, "bag-max", "bag-attention"])
 def test_bags_are_learned_and_their_witnesses_found(encoder, tmp_path):
     learner = mm.train(read(slides()[0]), encoder=encoder, steps=60 if encoder else 1, lr=0.03, validate=False)
@@ -71,6 +72,7 @@ def test_an_answer_depends_on_neither_padding_nor_order():
     np.testing.assert_allclose(updated.predict_proba(cohort), together, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", ["maml", "transformer"])
 def test_the_contract_holds_for_bags_of_pictures(learner):
     rng, bags = np.random.default_rng(0), np.arange(24).repeat(np.arange(24) % 3 + 1)

@@ -101,6 +101,7 @@ def test_all_bad_files_are_named_and_the_others_kept(tmp_path, weights, encoded)
     assert sum(encoded) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["test_resnet", "test_convnext", "test_efficientnet", "test_vit"])
 @pytest.mark.parametrize("trainable", [False, True])
 def test_timm_models_train_and_reopen_offline(lesions, model, trainable, tmp_path, offline):
@@ -115,6 +116,7 @@ def test_timm_models_train_and_reopen_offline(lesions, model, trainable, tmp_pat
     )
 
 
+@pytest.mark.slow
 def test_resnet12_keeps_the_contract():
     mm.testing.check_learner(mm.ProtoNet(mm.ResNet12(widths=(4, 4, 4, 4))))
 
@@ -132,6 +134,7 @@ def test_pickled_weights_and_unknown_names_are_refused(tmp_path, offline):
         mm.Pretrained("someones_model")
 
 
+@pytest.mark.slow
 def test_a_volume_is_the_mean_of_its_slices_in_the_saved_window(tmp_path, weights):
     import nibabel
 
@@ -179,6 +182,7 @@ def test_terms_know_their_ancestors_and_need_no_ontology_later(tmp_path):
         predictor.predict([["MP:0000002"]])
 
 
+@pytest.mark.slow
 def test_the_default_encoder_on_real_cells(data, pretrained):
     cohort = mm.Cohort.read(data / "pbc-blood" / "manifest.csv")
     support, queries = first(
@@ -190,6 +194,7 @@ def test_the_default_encoder_on_real_cells(data, pretrained):
     assert predictor.unusual(films).all() and not predictor.unusual(queries).any()
 
 
+@pytest.mark.slow
 def test_one_picture_in_many_forms_gives_one_prediction(data, weights):
     folder = data / "awkward"
     forms = pd.read_csv(folder / "truth" / "expected.csv").query("truth == 'truth/grey.npy'").path
@@ -223,6 +228,7 @@ def test_token_ids_reach_a_module_whole_and_counts_as_floats(tmp_path):
     assert torch.allclose(mm.adapt(cohort, mm.ProtoNet(linear)).learner.embed(cohort), linear(torch.tensor(ids) * 1.0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", [lambda: mm.Conv4(width=4), lambda: mm.ResNet12(widths=(2, 2, 2, 2))])
 def test_the_seed_settles_a_network_from_scratch(lesions, encoder):
     few = first(lesions, 3)[0]

@@ -10,6 +10,8 @@ import metamed as mm
 from metamed.backbones.sentences import published
 from metamed.encoders.nested.attention import QuestionAttention
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def sheet(tmp_path_factory):

@@ -12,6 +12,8 @@ from sklearn.preprocessing import StandardScaler
 import metamed as mm
 from metamed.encoders.ranges import Ranges
 
+pytestmark = pytest.mark.slow
+
 
 def ward(count, seed=0):
     rng = np.random.default_rng(seed)

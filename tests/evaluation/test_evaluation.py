@@ -13,6 +13,8 @@ from metamed.evaluation.embedded import EmbeddedTrials
 from metamed.evaluation.trials import Trial
 from metamed.learners.prior import PENALTY
 
+pytestmark = pytest.mark.slow
+
 
 def figure(report, metric, learner="predictor", of="", shots=None):
     rows = report.to_frame().query("metric == @metric and learner == @learner and of == @of")

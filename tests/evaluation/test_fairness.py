@@ -20,6 +20,8 @@ import metamed as mm
 from metamed.evaluation.embedded import EmbeddedTrials
 from metamed.evaluation.trials import Trial
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"baselines": False, "calibration": False}
 
 

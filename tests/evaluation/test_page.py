@@ -11,6 +11,7 @@ import metamed as mm
 MARKUP = '<img src=x onerror="document.title=1">$x^$ & 胸'
 
 
+@pytest.mark.slow
 def test_the_page_shows_its_figures_as_text_and_fetches_nothing(tmp_path):
     if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
         (pytest.fail if os.environ.get("METAMED_REQUIRE_ALL") else pytest.skip)("needs Chromium on the PATH")

@@ -11,6 +11,8 @@ import metamed as mm
 from metamed.evaluation import methods
 from metamed.evaluation.suite import run_suite
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"shots": [2], "count": 3, "training": {"steps": 1, "validate": False}}
 
 

@@ -16,6 +16,8 @@ import metamed as mm
 from metamed.evaluation.report import plots
 from metamed.evaluation.tasks import overlap
 
+pytestmark = pytest.mark.slow
+
 
 def values(report, learner="predictor"):
     return report.to_frame().query("learner == @learner").set_index(["metric", "of"])

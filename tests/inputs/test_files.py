@@ -119,6 +119,7 @@ def test_threads_agree(tmp_path):
     assert found == [found[0]] * 4 and len(set(found[0])) == 20
 
 
+@pytest.mark.slow
 def test_heavy_libraries_wait_until_needed():
     code = "import sys, tasksets.inputs.files.source, tasksets.scans.pacs; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()

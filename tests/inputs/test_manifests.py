@@ -163,6 +163,7 @@ def test_faulty_archives(tmp_path, arrays, message):
         Cohort.read(tmp_path / "a.npz")
 
 
+@pytest.mark.slow
 def test_the_awkward_sheets(data):
     folder = data / "awkward/manifests"
     for name, truth in json.loads((folder / "expected.json").read_text("utf-8")).items():

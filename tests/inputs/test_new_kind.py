@@ -9,6 +9,8 @@ import pytest
 
 import metamed as mm
 
+pytestmark = pytest.mark.slow
+
 PLUGIN = Path(__file__).parents[2] / "examples" / "new_kind.py"
 
 

@@ -35,6 +35,7 @@ def test_the_ontology(obo):
         read_ontology(write(obo, "{}"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cell", "expected"),
     [
@@ -102,6 +103,7 @@ def test_all_damaged_packets_are_named(tmp_path):
         Cohort.read(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_published_patients(data):
     cohort = Cohort.read(data / "phenopackets/patients.csv", group="pmid", terms="terms")
     diseases = cohort.table.assign(unit=cohort.units).groupby("label")

@@ -13,6 +13,8 @@ from toys import blobs, first, mlp
 import metamed as mm
 from metamed.interop import sklearn as bridge
 
+pytestmark = pytest.mark.slow
+
 
 def taskset(l2l, *transforms):
     items = torch.utils.data.TensorDataset(torch.tensor(blobs().source.array), torch.arange(72) % 6)

@@ -30,6 +30,7 @@ def test_anonymous_raters_may_be_in_any_order():
     pd.testing.assert_frame_equal(*(mm.combine_labels(each, anonymous=True) for each in (ratings, shuffled)))
 
 
+@pytest.mark.slow
 @given(st.lists(st.lists(st.sampled_from(["a", "b", "c", None]), min_size=3, max_size=3), max_size=20))
 def test_rated_cases_get_probabilities_and_others_none(rows):
     ratings = pd.DataFrame([["a", "b", None], *rows])

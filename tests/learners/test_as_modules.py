@@ -51,6 +51,7 @@ def test_labels_that_name_no_task_are_refused(labels):
         mm.ProtoNet(mlp())(task()[0], torch.tensor(labels), task()[2])
 
 
+@pytest.mark.slow
 def test_a_plain_loop_trains_a_learner_that_the_verbs_then_take(tmp_path):
     learner, episodes = mm.ProtoNet(mlp()), mm.ClassEpisodes(blobs(noise=1.0), ways=3, shots=2, count=120)
     optimizer, losses = torch.optim.Adam(learner.parameters(), 0.02), []
@@ -91,6 +92,7 @@ def test_a_frozen_network_takes_pictures_as_tensors():
     torch.testing.assert_close(logits, mm.adapt(cohort, learner).scores(cohort), atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_an_assigned_setting_is_saved_or_refused(tmp_path):
     learner = mm.train(blobs(), mm.ANIL(nn.Linear(8, 4)), steps=0)
     learner.test_steps = 3

@@ -71,6 +71,7 @@ class SwapsWeightsInPlace(mm.ProtoNet):
         self.log_scale = nn.Parameter(torch.zeros(()), requires_grad=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learner", "rule"),
     [

@@ -17,6 +17,8 @@ from metamed.targets import Target
 from metamed.testing import check_learner
 from tasksets.samplers.wide import WideEpisodes
 
+pytestmark = pytest.mark.slow
+
 PARENTS = {0: None} | dict.fromkeys(range(1, 9), 0) | {sign: sign // 10 for sign in range(10, 90) if sign % 10 < 6}
 SIGNS = [term for term in PARENTS if term >= 10]
 

@@ -31,6 +31,7 @@ def test_the_classifier_is_fitted_to_examples_and_draws():
     assert found.detach().numpy() == pytest.approx(reference.predict(x.numpy()), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_it_keeps_the_contract_and_too_little_to_rebuild_a_patient():
     check_learner("generated")
     directions = fitted(blobs(patients=5)).variation.directions

@@ -60,6 +60,7 @@ def test_what_it_learns_carries_over_to_vectors_of_another_width(name):
     assert right[1] > right[0] + 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["hypernetwork", "relation"])
 def test_it_learns_to_find_the_features_that_matter_in_each_task(name):
     """In the new task other features matter, so no weight for a feature could help."""

@@ -20,6 +20,7 @@ NAMES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("encoder", [lambda: None, lambda: mm.Conv4(channels=1, width=4)], ids=["table", "conv4"])
 def test_contract(name, encoder):
@@ -28,6 +29,7 @@ def test_contract(name, encoder):
     check_learner(mm.LEARNERS[name](encoder(), **options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -44,10 +46,12 @@ def test_contract_with_inner_loop_options(options):
     check_learner(mm.MAML(mlp(), inner_steps=2, **{"test_steps": 2} | options))
 
 
+@pytest.mark.slow
 def test_contract_with_full_context():
     check_learner(mm.MatchingNet(mlp(), full_context=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_meta_training_helps_on_new_classes(name):
     """Half of the features are loud noise, which only training can learn to ignore."""

@@ -312,6 +312,7 @@ def test_the_inner_loop_runs_in_inference_mode(network):
     torch.testing.assert_close(state, learner.adapt(support))
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_over_a_thousand_steps():
     alive = []
 
@@ -341,6 +342,7 @@ def frozen(affine=True):
     return network.requires_grad_(False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["protonet", "maml", "fomaml", "anil", "metasgd", "reptile", "finetune"])
 def test_a_frozen_part_stays_as_it_was_beside_a_trained_one(name):
     network = nn.Sequential(frozen(), nn.Linear(6, 6), nn.BatchNorm1d(6))
@@ -367,6 +369,7 @@ REPARAMETRISED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", REPARAMETRISED.values(), ids=REPARAMETRISED)
 @pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
 def test_a_layer_that_computes_its_weight(change):
@@ -391,6 +394,7 @@ def meta_gradient(block, reentrant, learner=mm.MAML):
     return gradient_of(made.loss(episode), list(made.parameters()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", [mm.MAML, mm.FOMAML, mm.ANIL])
 @pytest.mark.parametrize("block", [mlp, normalising])
 def test_checkpointing_changes_no_meta_gradient(block, learner):

@@ -102,6 +102,7 @@ def test_pictures_find_their_captions():
     assert objective(step()).item() == pytest.approx(found_among_all(*sides), rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*collapsed")  # These volumes do vary along one line.
 @pytest.mark.parametrize("name", ["order", "simclr-slices"])
 def test_training_on_volumes_lowers_the_loss(name, losses):
@@ -109,6 +110,7 @@ def test_training_on_volumes_lowers_the_loss(name, losses):
     assert found[-5:].mean() < 0.9 * found[:3].mean()
 
 
+@pytest.mark.slow
 def test_training_on_captions_lowers_the_loss(bert, losses):
     words = ["is", "it", "bright", "dark", "?", "is it"]
     cohort = mm.Cohort.from_arrays(np.random.default_rng(0).random((COUNT, 1, 16, 16))).with_column("report", words)

@@ -22,6 +22,8 @@ pytest.importorskip("lightly", reason="needs the extra: pip install metamed[pret
 from metamed.pretraining.objectives import base
 from metamed.pretraining.objectives.names import OBJECTIVES
 
+pytestmark = pytest.mark.slow
+
 
 def blots(patients=24, each=2, seed=0, side=16):
     """Synthetic pictures that are brighter at the top. A patient's share a smooth pattern."""

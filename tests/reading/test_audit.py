@@ -6,6 +6,8 @@ from cohort_files import pictures, write
 from tasksets.audit import describe, leaking_columns
 from tasksets.cohort import Cohort
 
+pytestmark = pytest.mark.slow
+
 
 def test_columns_that_give_the_label_away():
     rng = np.random.default_rng(0)

@@ -15,6 +15,7 @@ from tasksets.common.errors import InputError
 ROWS = st.lists(st.tuples(*[st.integers(0, most) for most in (2, 9, 9, 2, 20)]), min_size=1, max_size=25)
 
 
+@pytest.mark.slow
 @given(ROWS, st.sampled_from(["label", "site"]))
 def test_no_patient_group_or_input_is_on_both_sides(rows, by):
     names = ["label", "patient", "group", "site", "input"]
@@ -101,6 +102,7 @@ def test_a_source_that_is_none(source, message):
         Cohort.read(source)
 
 
+@pytest.mark.slow
 def test_reading_imports_nothing_heavy():
     code = "import sys, tasksets.audit, tasksets.catalog, tasksets.reading.inputs; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()

@@ -18,6 +18,7 @@ SAMPLERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SAMPLERS)
 def test_saved_episodes_are_the_same_episodes(kind, tmp_path):
     drawn = SAMPLERS[kind]()

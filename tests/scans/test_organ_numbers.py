@@ -23,6 +23,7 @@ def outlined(folder, seed, numbers, names):
     return mm.Cohort.read(sheet, files=folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first", "later", "names"), [((1, 2), (2, 1), ["liver", "spleen"]), ((1, 0), (255, 0), [])])
 def test_a_predictor_is_tested_and_updated_on_masks_that_are_numbered_otherwise(tmp_path, first, later, names):
     predictor = mm.adapt(outlined(tmp_path, 0, first, names), encoder=mm.Dense("test_vit", weights=False, size=32))

@@ -37,6 +37,7 @@ def gain(method, counts, draws=12):
     return np.mean(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_an_even_pool_helps_and_others_do_little_harm(method):
     assert gain(method, [30, 30, 30, 0, 0]) > 0.05
@@ -92,6 +93,7 @@ def test_no_row_counts_for_more_than_an_example_and_no_class_for_more_than_its_a
     assert worth.min() >= 0 and worth.sum(dim=1).max() <= 1 + 1e-9 and worth.sum(dim=0).max() <= amount + 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GENERAL_LEARNERS)
 def test_every_learner_takes_a_pool_and_answers_each_query_by_itself(name):
     support, others = first(blobs(3, 20, noise=0.4), 2)
@@ -122,6 +124,7 @@ def test_positives_alone(tmp_path):
         mm.adapt(support, unlabelled=pool.take(range(3)))
 
 
+@pytest.mark.slow
 def test_a_transductive_report_differs_and_says_so():
     cohort, learner = blobs(3, 20, width=40, noise=1.8), mm.Ridge("embeddings")
     plain, told = (mm.evaluate(cohort, learner, shots=1, count=15, transductive=each) for each in (False, True))

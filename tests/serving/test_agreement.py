@@ -139,6 +139,7 @@ def from_onnx(predictor, new, file):
 KINDS = [table, calibrated, terms, notes, bags, pictures, with_columns, questions, volumes, signals, slides]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
 def test_all_ways_agree(kind, tmp_path, request):
     predictor, new = kind(tmp_path, request.getfixturevalue("bert")[0]) if kind is questions else kind(tmp_path)

@@ -15,6 +15,8 @@ import metamed as mm
 from metamed.serving.labelling import Labelling, UnconfirmedError
 from tasksets.reading.labelling_sheets import ID
 
+pytestmark = pytest.mark.slow
+
 POOL = ward(60, seed=1)
 
 

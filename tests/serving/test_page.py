@@ -18,6 +18,8 @@ from toys import first
 import metamed as mm
 from metamed.serving.labelling import Labelling
 
+pytestmark = pytest.mark.slow
+
 MARKUP = '<img src=x onerror="document.title=1"> & 胸'
 
 

@@ -97,6 +97,7 @@ def test_every_route_with_data_needs_the_token(pictures):
     assert "default-src 'none'" in client.get("/", headers={"Authorization": None}).headers["Content-Security-Policy"]
 
 
+@pytest.mark.slow
 def test_uploads_past_the_limits_are_refused(pictures):
     client, _, paths = pictures
     assert upload(client, ("big.png", bytes(1_100_000))).status_code == 413
@@ -131,6 +132,7 @@ def test_rows_as_json_or_as_a_sheet(table):
         assert client.post("/v1/predict", data=body).status_code == 422
 
 
+@pytest.mark.slow
 def test_clients_at_once_get_their_own_answers(table):
     client, predictor = table
     new = ward(16, seed=2, noise=2)
@@ -176,6 +178,7 @@ def test_a_row_is_read_as_it_is_alone(table):
     assert "urate" in client.post("/v1/predict", json={"rows": rows}).json()["notes"][0]
 
 
+@pytest.mark.slow
 def test_rows_in_other_units_are_refused_as_a_whole():
     predictor = mm.adapt(mm.Cohort.read(ward(9, seed=3)), mm.train(mm.Cohort.read(ward(90)), steps=0))
     new = ward(10, seed=1).assign(urate=lambda rows: rows.urate * np.resize([59.5, 59.5, 1], 10))
@@ -256,6 +259,7 @@ def test_a_long_name_keeps_a_header_with_its_data(tmp_path):
     assert answer["prediction"] == "fast"
 
 
+@pytest.mark.slow
 def test_a_gene_panel_narrows_the_ranking(tmp_path):
     row = {"terms": "Sign 0|Sign 6"}
     with served(diseases(tmp_path), genes=tmp_path / "genes_to_disease.txt") as client:

@@ -74,6 +74,7 @@ def test_faults_are_named(tmp_path, old, new, message):
         mm.Cohort.read(write(tmp_path / "phenotype.hpoa", HPOA.replace(old, new)))
 
 
+@pytest.mark.slow
 def test_the_published_annotations(data):
     diseases = mm.Cohort.read(data / "phenopackets/phenotype.hpoa.gz", ontology=data / "phenopackets/hp.obo")
     predictor = mm.adapt(diseases.take([]), descriptions=diseases)

@@ -45,6 +45,7 @@ def assert_clean(cohort):
     assert {name: values(column) for name, column in cohort.source.frame.items()} == {"weight": [70.5, 81, None]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", SAME)
 def test_every_form_of_a_sheet_reads_alike(tmp_path, form):
     assert_clean(Cohort.read(write(tmp_path / "a.CSV", SAME[form])))

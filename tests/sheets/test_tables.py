@@ -19,6 +19,7 @@ def column(tmp_path):
     return read
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
@@ -102,6 +103,7 @@ def test_dates_written_as_numbers(column):
     assert column(["20240131"], name="StudyDate") == column(["45322"], name="scan date") == column(["2024-01-31"])
 
 
+@pytest.mark.slow
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=5))
 def test_numbers_come_back_exactly(numbers):
     assert Cohort.read(pd.DataFrame({"x": list(map(repr, numbers))})).source.frame["x"].tolist() == numbers
@@ -176,6 +178,7 @@ def test_ids_under_other_names_keep_their_rows_together(name):
 CELLS = ["", "NA", "-", "1", "07", "-2.5", "2,5", "1.234", "1,234", "250.000", "1e3", "5%", "yes", "No", "dry", "3a"]
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.lists(st.sampled_from(CELLS), min_size=2, max_size=2), min_size=1, max_size=3),
     st.sampled_from([",", ";", ""]),

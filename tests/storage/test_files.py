@@ -19,6 +19,7 @@ def saved(tmp_path):
     return tmp_path / "p.safetensors"
 
 
+@pytest.mark.slow
 def test_no_picture_path_or_patient_is_saved(lesions, tmp_path, offline):
     common, rare = lesions.split(classes=["plain", "oval"])
     support = first(rare, 4)[0]
@@ -58,6 +59,7 @@ def rewritten(file, change):
     file.write_bytes(safetensors.torch.save(safetensors.torch.load(file.read_bytes()), {"metamed": json.dumps(header)}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [

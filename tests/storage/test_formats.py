@@ -76,6 +76,7 @@ def answers(model, inputs):
     return {"scores": model.scores(inputs), "calibrated": chances(inputs)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_file_gives_its_answers(name, tmp_path, offline):
     if (kind := (case := EXPECTED[name])["inputs"]) in EXTRAS:

@@ -55,6 +55,7 @@ def test_unnamed_visits_are_calibrated_as_named_ones():
     assert mm.adapt(unnamed).predict_proba(queries) == pytest.approx(mm.adapt(named).predict_proba(queries))
 
 
+@pytest.mark.slow
 def test_a_pool_of_one_class_does_not_move_a_site_that_is_like_the_others():
     learner, new = mm.train(blobs(2, 200, noise=1.5, sites=4, shift=2.0), steps=0), blobs(2, 400, noise=1.5, seed=1)
     pool = new.take((new.table.label == "c0") | (new.table.index < 30)).without_labels()

@@ -30,6 +30,7 @@ def test_another_separator_is_named():
         mm.Cohort.read(pd.DataFrame({"label": ["mass; effusion", "mass"], "age": [1, 2]}), label_type="multilabel")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GENERAL_LEARNERS)
 def test_every_learner_finds_each_finding(name):
     (cohort, _), (others, truth) = films(80), films(seed=1)
@@ -62,6 +63,7 @@ def test_a_finding_that_every_example_has_is_refused():
         mm.adapt(cohort.take(y[:, 1]))
 
 
+@pytest.mark.slow
 def test_the_reports_figures_are_scikit_learns(tmp_path):
     (cohort, _), (others, truth) = films(30), films(seed=1)
     predictor = mm.adapt(cohort)

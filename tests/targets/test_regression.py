@@ -78,6 +78,7 @@ def test_the_trend_is_the_slope_within_patients():
     assert np.diff(predictor.predict(pd.DataFrame({"day": [100, 200]})))[0] == pytest.approx(5, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_new_patient_is_predicted_within_the_interval(learner):
     report = mm.evaluate(read(visits(40, seed=1)), learner, shots=3, count=80).to_frame()
     figure = report.set_index(["learner", "metric", "of"]).value
@@ -114,6 +115,7 @@ def test_intervals_are_unbounded_without_evidence():
     assert np.isfinite(mm.adapt(cohort).predict_interval(cohort)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GENERAL_LEARNERS)
 def test_every_learner_regresses(name):
     rng = np.random.default_rng(0)
@@ -125,6 +127,7 @@ def test_every_learner_regresses(name):
         assert np.corrcoef(predicted, -x[40:, 0])[0, 1] > 0.6 and abs(predicted.mean() - 100.5) < 3
 
 
+@pytest.mark.slow
 def test_maml_adapts_to_sinusoids():
     """Finn et al., 2017: amplitudes from 0.1 to 5, phases from 0 to pi, inputs from -5 to 5, two layers of 40."""
 

@@ -72,6 +72,7 @@ def test_a_saved_predictor_holds_no_points_and_gives_the_same_masks(predictor, s
     assert (loaded.predict(others.take([1]))[0].array == predictor.predict(others)[1].array).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["local", mm.MAML(inner_steps=2, test_steps=80), "logistic", "matching"])
 def test_learners_train_on_organs(name, sheet):
     cohort = mm.Cohort.read(sheet)
@@ -82,6 +83,7 @@ def test_learners_train_on_organs(name, sheet):
     assert overlap(mm.adapt(cohort.take([4]), learner).predict(cohort.take([5]))[0], 5) > 0.55
 
 
+@pytest.mark.slow
 def test_organs_from_training_need_no_example(sheet):
     cohort = mm.Cohort.read(sheet)
     learner = mm.train(cohort.take(range(5)), encoder=encoder(), steps=1, episodes={"locations": 20})
@@ -108,6 +110,7 @@ def test_superpixels_train_without_masks(sheet):
         mm.evaluate(cohort, learner)
 
 
+@pytest.mark.slow
 def test_the_report_has_overlays_and_no_paths(sheet, tmp_path):
     report = mm.evaluate(mm.Cohort.read(sheet), mm.Ridge(encoder()), count=3, overlays=2)
     figure = report.to_frame().set_index(["learner", "metric", "of"]).value
@@ -163,6 +166,7 @@ def test_points_are_interpolated_as_torch_does():
     torch.testing.assert_close(_at(maps, points), expected)
 
 
+@pytest.mark.slow
 def test_a_dicom_series_gets_a_mask_in_its_own_space(data, tmp_path):
     folder = data / "hippocampus-nifti"
     predictor = mm.adapt(mm.Cohort.read(folder / "manifest.csv").take([0]), encoder=encoder())

@@ -22,7 +22,7 @@ from metamed.cli import app
 from metamed.core import distributed
 from metamed.core.modules import choose_device
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")]
 
 
 def free_port():

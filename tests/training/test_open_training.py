@@ -18,6 +18,8 @@ from metamed.training.callbacks import Callback, EarlyStopping, TensorBoard
 from metamed.training.loop import Trainer
 from metamed.training.run import Run
 
+pytestmark = pytest.mark.slow
+
 
 def sgd(weights):
     return optim.SGD(weights, lr=0.05, momentum=0.9)

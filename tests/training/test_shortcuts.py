@@ -62,6 +62,7 @@ def checked_path(learner, cohort, batch=4, device="cpu", episodes=None, **option
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in GENERAL_LEARNERS if mm.LEARNERS[name].traits.stackable])
 def test_stacked_episodes_of_every_learner_that_declares_it(name):
     assert checked_path(mm.LEARNERS[name](mlp()), blobs()) == "stacks of 4"
@@ -83,6 +84,7 @@ def frozen_norm():
     return norm
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layer",
     [
@@ -102,6 +104,7 @@ def pooling():
     return nn.Sequential(*layers, nn.Flatten(2), nn.Conv1d(3, 2, 2), nn.Flatten())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", [pooling, lambda: mm.Conv4(1, 10), lambda: mm.ResNet12(1, (3, 4))])
 def test_a_gpu_stacks_convolutions_too(network, gpu):
     assert checked_path(mm.MAML(network()), pictures(), batch=3, device=gpu) == "stacks of 3"
@@ -111,6 +114,7 @@ def test_episodes_of_unequal_shapes():
     assert checked_path(mm.ProtoNet(mlp()), blobs(), batch=12, ways=(2, 3), shots=(1, 2)) == "stacks of 12"
 
 
+@pytest.mark.slow
 def test_an_episode_on_each_core(two_threads):
     assert checked_path(mm.MAML(mm.Conv4(channels=1, width=10)), pictures(), batch=3) == "2 threads"
     assert torch.get_num_threads() == 2

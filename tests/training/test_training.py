@@ -17,6 +17,8 @@ import metamed as mm
 from metamed import storage
 from metamed.training import validation
 
+pytestmark = pytest.mark.slow
+
 
 def facts(learner):
     return learner.record.facts["training"]
@@ -168,9 +170,8 @@ def test_every_family_trains_on_site_episodes(name):
     }
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 @pytest.mark.parametrize("name", ["ridge", "maml", "mann"])
-def test_cuda_is_the_default_and_its_files_open_on_the_cpu(name, tmp_path):
+def test_cuda_is_the_default_and_its_files_open_on_the_cpu(name, tmp_path, gpu):
     learner = mm.train(blobs(sites=2), name, steps=2)
     predictor = mm.adapt(blobs(seed=1), learner)
     predictor.save(tmp_path / "p")

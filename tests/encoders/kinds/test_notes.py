@@ -21,6 +21,7 @@ def predictor():
     return mm.adapt(mm.Cohort.read(SHEET, text="report"), encoder="text-ngrams")
 
 
+@pytest.mark.slow
 def test_the_verbs(metamed, monkeypatch, bert):
     monkeypatch.setattr(notes, "published", lambda _, *rest: published(str(bert[0]), *rest))
     sheet = SHEET.assign(report=SHEET.report + SHEET.groupby("label").ngroup().map(lambda n: " dark" * 9 * n))

@@ -20,6 +20,7 @@ def predictor():
     return mm.adapt(mm.Cohort.from_arrays([waves(each, n) for n, each in enumerate(LABELS)], LABELS, **ABOUT))
 
 
+@pytest.mark.slow
 def test_the_verbs(metamed, tmp_path):
     def cells(label, number):
         write, suffix = (write_edf, "edf") if number % 2 else (write_wfdb, "hea")

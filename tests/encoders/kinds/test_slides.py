@@ -37,6 +37,7 @@ def files(tmp_path_factory):
     return [write_slide(folder / f"{number}.tif", pixels) for number, pixels in enumerate(pictures)]
 
 
+@pytest.mark.slow
 def test_the_verbs(metamed, tmp_path):
     sheet = sheet_of(STAINS, 4, lambda label, n: {"path": write_slide(tmp_path / f"{n}.tif", slide_pixels(label, n))})
     predictor = through_the_verbs(metamed, sheet, "--kind slide --tiles 1", tiny_network(tmp_path))

@@ -10,6 +10,8 @@ from toys import accuracy, first
 import metamed as mm
 from tasksets.common.options import Options
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def sheet(tmp_path_factory):
