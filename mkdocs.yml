@@ -8,6 +8,8 @@ validation:
   omitted_files: warn
   unrecognized_links: warn
   anchors: warn
+exclude_docs: hooks/
+hooks: [docs/hooks/equations.py]
 plugins:
   - search
   - mkdocstrings:
@@ -26,9 +28,11 @@ plugins:
             # One line of Args may describe several parameters.
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 nav:
-  - index.md
-  - installing.md
-  - Jobs: [rare-disease.md, site.md, differential.md, paper.md]
-  - Each step in detail: [training.md, evaluating.md, adapting.md, unlabelled.md, daily-use.md, deploying.md]
-  - Your data: [data.md, pictures.md, inputs.md, labels.md]
-  - Reference: [learners.md, encoders.md, command-line.md, api.md, benchmarks.md, speed.md, architecture.md]
+  - Start: [index.md, installing.md, how-it-works.md]
+  - Jobs: [rare-disease.md, site.md, differential.md, paper.md, other-libraries.md]
+  - Each step:
+      [reading.md, training.md, evaluating.md, adapting.md, daily-use.md, deploying.md, unlabelled.md, labels.md]
+  - Reference for data: [data.md, pictures.md, inputs.md, masks.md]
+  - Reference for methods: [learners.md, encoders.md, predictors.md, reports.md, api.md]
+  - Reference for running: [command-line.md, server.md, files.md, architecture.md]
+  - Measurements: [benchmarks.md, measurements.md, speed.md]

@@ -36,6 +36,7 @@ from metamed.encoders.sequences import notes
 from metamed.evaluation import methods
 from metamed.evaluation.tasks import SegmentationTask, Task
 from metamed.targets import Target
+from tasksets.samplers.tensors import TensorEpisodes
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -123,6 +124,7 @@ def names(files, metamed, monkeypatch, tmp_path, bert):
         monkeypatch.setattr(reader, "published", lambda _: sentences.published(str(bert[0])))
     monkeypatch.setattr(Target, "validation_episodes", 2)
     monkeypatch.setattr(mm.ClassEpisodes, "__iter__", lambda self: map(self.draw, range(min(self.count, 3))))
+    monkeypatch.setattr(TensorEpisodes, "__len__", lambda _: 2)
     for owner, verb in [(mm, "train"), (methods, "train"), (mm, "pretrain")]:
         whole = getattr(owner, verb)
         monkeypatch.setattr(owner, verb, lambda *args, whole=whole, **more: whole(*args, **more | {"steps": 1}))
@@ -131,6 +133,7 @@ def names(files, metamed, monkeypatch, tmp_path, bert):
     common, rare = mm.Cohort.read("manifest.csv", patient="lesion").split(classes=["akiec", "df", "vasc"])
     (learner := mm.Ridge().fit(common)).save("skin.safetensors")
     given = {"common": common, "rare": rare, "skin": common, "blood": rare, "learner": learner, "body": mlp()}
+    given |= {"width": 6, "steps": 1}
     given |= {"support": mm.Cohort.read("five-of-each"), "pool": mm.Cohort.read("pool")}
     given["ratings"] = pd.read_csv("ratings.csv").filter(like="reader")
     given["dataset"] = torch.utils.data.TensorDataset(torch.randn(96, 8), torch.arange(96) % 8)
@@ -139,10 +142,8 @@ def names(files, metamed, monkeypatch, tmp_path, bert):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_page(page, names, metamed, request, monkeypatch):
-    if page.stem == "paper":
-        data = request.getfixturevalue("l2l").data
-        indexed = data.MetaDataset(names["dataset"])
-        names["taskset"] = data.Taskset(indexed, [data.transforms.FusedNWaysKShots(indexed, 3, 4)])
+    if page.stem == "other-libraries":
+        request.getfixturevalue("l2l")
     if page.stem == "data":  # Downloads have tests of their own.
         blood = mm.Cohort.from_arrays(np.eye(4), [*mm.CATALOG["bloodmnist"].novel, "other", "other"][:4])
         for name in ("bloodmnist", "ham10000"):
