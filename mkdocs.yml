@@ -8,6 +8,7 @@ validation:
   omitted_files: warn
   unrecognized_links: warn
   anchors: warn
+extra_css: [site.css]
 exclude_docs: hooks/
 hooks: [docs/hooks/equations.py]
 plugins:

@@ -5,8 +5,7 @@ import re
 from latex2mathml.converter import convert
 
 _BLOCK = re.compile(r"^```math\n(.*?)^```", re.MULTILINE | re.DOTALL)
-_STYLE = "overflow-x: auto; margin-bottom: 24px; padding: 4px; font-size: 115%"
 
 
 def on_page_markdown(markdown: str, **_: object) -> str:
-    return _BLOCK.sub(lambda block: f'<div style="{_STYLE}">{convert(block[1], display="block")}</div>', markdown)
+    return _BLOCK.sub(lambda block: f'<div class="equation">{convert(block[1], display="block")}</div>', markdown)
