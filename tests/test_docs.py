@@ -38,6 +38,8 @@ from metamed.evaluation.tasks import SegmentationTask, Task
 from metamed.targets import Target
 from tasksets.samplers.tensors import TensorEpisodes
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
