@@ -9,7 +9,7 @@ import torch
 from metamed.adaptation.predictors import PREDICTORS, Predictor
 from metamed.core.modules import choose_device, clone
 from metamed.core.output import PathLike
-from metamed.core.randomness import seeded
+from metamed.core.randomness import PrivateDraws
 from metamed.encoders.base import Encoder
 from metamed.encoders.pictures.self_supervised import SelfSupervised
 from metamed.learners.base import Learner
@@ -59,7 +59,7 @@ def load(
 
 
 def _restored(file: ModelFile, modules: dict[str, Any], path: PathLike, run: PathLike | None, device: Device) -> Any:
-    with seeded(0):  # Layers are built with random weights, which must not use up the caller's random numbers.
+    with PrivateDraws(0):  # Layers are built with random weights, which must not use up the caller's numbers.
         model: Any = (SelfSupervised.restored if file.kind == "encoder" else restored_learner)(file, modules)
     record = file.values.get(f"{file.kind}.record._extra_state", file.values)
     run_id = record.get("training", record).get("run")

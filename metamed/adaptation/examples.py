@@ -12,10 +12,10 @@ from torch import Tensor
 
 from metamed.adaptation.spelling import refuse_misspellings, respelled, spelled_as
 from metamed.core.modules import device_of, is_frozen
-from metamed.core.randomness import seeded
 from metamed.encoders.base import Encoder
 from metamed.learners.base import Learner
 from metamed.scorers import Scorer
+from metamed.scorers.base import initialising
 from metamed.scorers.options import AdaptOptions
 from metamed.scorers.support import Example, Support
 from tasksets.audit import refuse_leakage
@@ -158,7 +158,7 @@ def _prepared(learner: Learner, support: Support, more: Cohort, rows: Cohort, se
     if learner.trained:
         return _joined(learner.encoder, earlier, rows)
     device = device_of(learner.prior)
-    with seeded(seed):  # Layers that are built now get random weights.
+    with initialising(learner, seed):
         encoder = learner.resolve_encoder(more)
         # The examples must be encoded where the queries will be, by networks that only `setup` builds.
         encoder.setup(rows)

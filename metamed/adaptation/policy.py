@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from metamed.core.randomness import seeded
+from metamed.core.randomness import PrivateDraws
 from metamed.learners.blackbox.synthetic import synthetic_tasks
 from metamed.nn.functional import cosines
 from tasksets.inputs.base import Rows
@@ -75,7 +75,7 @@ def learned_forest() -> Any:
     from sklearn.ensemble import ExtraTreesRegressor
 
     known, gained = [], []
-    with seeded(0):
+    with PrivateDraws(0):
         for _ in range(_EPISODES):
             ways = int(torch.randint(2, 8, ()))
             shown = int(ways * _MOST_SHOTS ** torch.rand(()))

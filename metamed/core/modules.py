@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
-from metamed.core.randomness import seeded
+from metamed.core.randomness import PrivateDraws
 from metamed.core.registry import Registry
 from metamed.nn.fitted import Fitted
 from metamed.nn.frozen import Frozen, is_frozen, live_norms, outside_frozen
@@ -129,7 +129,7 @@ def clone(module: M, device: torch.device | None = None, sharing: Iterable[objec
 
 def follow_seed(module: M, seed: int) -> M:
     """Draw its `RandomlyInitialised` layers again from the seed, unless they have since been frozen or changed."""
-    with seeded(seed):
+    with PrivateDraws(seed):
         for part in outside_frozen(module):
             if isinstance(part, RandomlyInitialised) and part.drawn == checksum(part.state_dict().values()):
                 part.drawn = None

@@ -12,10 +12,10 @@ from sklearn.base import BaseEstimator
 from metamed import storage
 from metamed.core import distributed
 from metamed.core.modules import device_of
-from metamed.core.randomness import seeded
 from metamed.evaluation.naming import by_name, made
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
+from metamed.scorers.base import initialising
 from metamed.training.outcome import kept_step
 from metamed.training.train import train
 from tasksets.cohort import Cohort
@@ -86,7 +86,7 @@ class Methods:
             if learner.prior.named and (met := sorted(set(learner.known) & set(cohort.classes))):
                 notes.append(f'"{name}" met these classes in training: {listed(met)}.')
             if learner.width or not learner.resolve_encoder(cohort).fits_on_support:
-                with nullcontext() if learner.width else seeded(seed):  # New layers draw their weights.
+                with nullcontext() if learner.width else initialising(learner, seed):
                     learner.setup(cohort)
                 if preload:
                     distributed.preload(learner.encoder, cohort)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from metamed.core.randomness import seeded
+from metamed.core.randomness import PrivateDraws, seeded
 from metamed.encoders.base import Encoder
 from metamed.learners.base import Learner, State
 from metamed.learners.choice import on_vectors
@@ -145,6 +145,11 @@ class Scorer(nn.Module):
 def repeatable(learner: Learner, seed: int) -> AbstractContextManager[None]:
     """Seeds the global generators for a learner that may draw from them. Other threads use them too."""
     return nullcontext() if learner.traits.deterministic else seeded(seed)
+
+
+def initialising(learner: Learner, seed: int) -> AbstractContextManager[object]:
+    """Makes the weights of the layers that a learner builds follow the seed, with no global generator if it can."""
+    return PrivateDraws(seed) if learner.traits.deterministic else seeded(seed)
 
 
 def _sample(folds: list[Rows], units: Rows, seed: int) -> list[Rows]:

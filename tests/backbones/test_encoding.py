@@ -201,7 +201,7 @@ def test_whitening_a_vector_of_zeros_gives_finite_gradients():
 
 @cuda
 @pytest.mark.parametrize(("mixed", "tolerance"), [(True, 0.03), (False, 0.005)])
-def test_cuda_gives_the_cpus_features(lesions, forget, mixed, tolerance):
+def test_cuda_gives_the_cpus_features(lesions, forget, mixed, tolerance, gpu):
     encoder = frozen(lesions, precision=None if mixed else "float32")
     key, expected = encoder.make_extractor().key, encoder.prepare(lesions)
     forget()
@@ -212,7 +212,7 @@ def test_cuda_gives_the_cpus_features(lesions, forget, mixed, tolerance):
 
 @cuda
 @pytest.mark.parametrize(("here", "there"), [("cuda", "cpu"), ("cpu", "cuda")])
-def test_a_predictor_saved_on_either_device_opens_on_the_other(lesions, tmp_path, here, there):
+def test_a_predictor_saved_on_either_device_opens_on_the_other(lesions, tmp_path, here, there, gpu):
     support, queries = first(lesions, 3)
     predictor = mm.adapt(support, encoder=mm.Pretrained("test_vit", weights=False, size=64), device=here)
     predictor.save(tmp_path / "p")
