@@ -1,5 +1,6 @@
 """Which parts of an input count for its answer."""
 
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from metamed.analysis.heat_maps import side_by_side
 from metamed.core.modules import device_of, ordinary_autograd
 from metamed.encoders.occlusion import Occlusion, named_squares
 from metamed.scorers import Scorer
@@ -22,7 +24,7 @@ _USUAL_GRID = 6
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """What in one input speaks for an answer.
+    """What in one input speaks for an answer. In a notebook, that of a picture shows its heat map.
 
     Attributes:
         label: The class or finding that is explained; "value" for a number.
@@ -55,6 +57,13 @@ class Explanation:
         """The weightiest parts that the heat map does not show, whether they speak for the label or against it."""
         rest = self.weights.iloc[0 if self.boxes is None else len(self.boxes) :]
         return rest[rest != 0].sort_values(key=abs, ascending=False, kind="stable").head(count)
+
+    def _repr_png_(self) -> bytes | None:
+        """In a notebook, the picture beside its heat map."""
+        if (picture := side_by_side(self)) is None:
+            return None
+        picture.save(file := io.BytesIO(), "PNG")
+        return file.getvalue()
 
 
 class Model(Protocol):

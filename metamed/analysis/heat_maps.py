@@ -1,23 +1,28 @@
-"""Drawing an input, with or without its explanation."""
+"""Drawing an input under its heat map."""
+
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from metamed.analysis.attribution import Explanation
-
-_SIDE, _MOST_FRAMES = 512, 9
+_SIDE = 512
 _FOR, _AGAINST = np.array([255, 176, 0]), np.array([30, 110, 255])  # Colour-blind eyes tell these apart too.
 
 
-def drawn(picture: NDArray[np.float32]) -> Image.Image:
-    """Frames `[frames, height, width, channels]` side by side. Of many, nine are shown, evenly spaced."""
-    count = min(len(picture), _MOST_FRAMES)
-    return _montage([_resized(frame) for frame in picture[(2 * np.arange(count) + 1) * len(picture) // (2 * count)]])
+class Explained(Protocol):
+    """What drawing uses of an `Explanation`."""
+
+    @property
+    def picture(self) -> NDArray[np.float32] | None: ...
+    @property
+    def boxes(self) -> NDArray[np.float64] | None: ...
+    @property
+    def heat(self) -> NDArray[np.float32] | None: ...
 
 
-def overlaid(explanation: Explanation) -> tuple[Image.Image, Image.Image] | None:
+def overlaid(explanation: Explained) -> tuple[Image.Image, Image.Image] | None:
     """The frames that count most, as they are and under the heat map: amber for the label, and blue against it."""
     if (heat := explanation.heat) is None or (picture := explanation.picture) is None or explanation.boxes is None:
         return None
@@ -34,6 +39,12 @@ def overlaid(explanation: Explanation) -> tuple[Image.Image, Image.Image] | None
         grey, cover = np.asarray(image.convert("L"))[..., None], 0.65 * abs(share)
         marked.append(Image.fromarray((grey + cover * (np.where(share > 0, _FOR, _AGAINST) - grey)).astype(np.uint8)))
     return _montage(plain), _montage(marked)
+
+
+def side_by_side(explanation: Explained) -> Image.Image | None:
+    """The two pictures of `overlaid` as one."""
+    pictures = overlaid(explanation)
+    return Image.fromarray(np.hstack(list(map(np.asarray, pictures)))) if pictures else None
 
 
 def _resized(frame: NDArray[np.float32]) -> Image.Image:

@@ -3,14 +3,12 @@
 import re
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from PIL import Image
 from tqdm.auto import tqdm
 
 from metamed.adaptation.predictor import Predictor
 from metamed.analysis.attribution import Explanation, explanations
-from metamed.analysis.heat_maps import overlaid
+from metamed.analysis.heat_maps import side_by_side
 from metamed.core.output import private_folder, write_csv
 from tasksets.cohort import Cohort
 
@@ -25,9 +23,9 @@ def write(predictor: Predictor, cohort: Cohort, label: str | None, grid: int | N
     for place, (name, each) in enumerate(zip(names, found, strict=True)):
         weights = each.weights.sort_values(ascending=False, kind="stable").round(4).reset_index()
         frames.append(weights.assign(input=name, label=each.label)[["input", "label", "part", "weight"]])
-        if pictures := overlaid(each):
+        if picture := side_by_side(each):
             stem = private_folder(folder) / f"{place + 1}-{re.sub(r'[^a-zA-Z0-9_-]', '_', Path(name).stem)[:60]}"
-            Image.fromarray(np.hstack(list(map(np.asarray, pictures)))).save(stem.with_suffix(".png"))
+            picture.save(stem.with_suffix(".png"))
             _write_volume(each, cohort.take([place]), stem.with_suffix(".nii.gz"))
             maps += 1
     write_csv(pd.concat(frames), private_folder(folder) / SHEET)

@@ -1,6 +1,9 @@
+import io
+
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from served import ward
 from torch import nn
 from toys import blobs, patches
@@ -52,6 +55,8 @@ def test_the_heat_map_lies_on_the_spot():
     assert found.strongest().empty and np.array_equal(found.heat[0] == found.heat.max(), found.picture[0, ..., 0] > 0.5)
     red, _, blue = np.asarray(overlaid(found)[1], int).transpose(2, 0, 1)
     assert [at // 128 for at in np.unravel_index((red - blue).argmax(), red.shape)] == [1, 3]
+    in_a_notebook = np.asarray(Image.open(io.BytesIO(found._repr_png_())))
+    assert np.array_equal(in_a_notebook, np.hstack([np.asarray(each) for each in overlaid(found)]))
 
 
 def test_vectors_have_no_parts():

@@ -110,6 +110,8 @@ def test_predictors_are_compared_in_pairs_and_a_class_that_one_lacks_counts_as_m
     gain = new.loc["gain", "as received"]
     assert gain.value == pytest.approx(new.value["balanced accuracy", ""] - 100 * recalls.mean())
     assert gain.low < gain.value < gain.high
+    for name, figures in ("as received", old), ("adapted", new):
+        assert f'"{name}": balanced accuracy {figures.value["balanced accuracy", ""]:.1f}' in report.summary["Accuracy"]
     with pytest.raises(mm.InputError, match="answers with"):
         mm.evaluate(blobs(2, seed=2, prefix="other "), predictor)
 

@@ -258,3 +258,9 @@ def test_made_up_episodes_ignore_the_type_of_label(label_type):
 def test_a_weight_must_be_a_number(lesions):
     with pytest.raises(mm.InputError, match="weights above 0"):
         mm.pretrain(lesions, {"simclr": "heavy"})
+
+
+def test_view_episodes_train_a_network_without_labels():
+    episodes = mm.ViewEpisodes(blots().without_labels(), ways=3, count=8)
+    before, after = (mm.train(episodes, "protonet", encoder=narrow(), steps=n, validate=False) for n in (0, 2))
+    assert not same_weights(before.encoder, after.encoder) and not after.known

@@ -125,24 +125,29 @@ class Report:
     @property
     def summary(self) -> dict[str, str]:
         """The report in plain sentences, by heading."""
-        data, first, metric = self.data, next(iter(self.learners)), self.wording.main[0]
-        best = self._leading().query("learner == @first").iloc[-1]  # Of the most shots, or of all the episodes.
+        data, accuracies = self.data, " ".join(map(self._accuracy_of, self.learners))
         counts = [f"{name} ({each['patients']:,})" for name, each in data["classes"].items()]
         if len(counts) > _MOST_CLASSES_SHOWN:
             counts[_MOST_CLASSES_SHOWN:] = [f"and {len(counts) - _MOST_CLASSES_SHOWN:,} more"]
         sites = f" at {counted(len(data['sites']), 'site')}" * bool(data["sites"])
-        method = ", ".join(filter(None, [f'"{first}"', self._column(best.shots)]))
         shown = "some patients' pictures, in the overlays" if self.overlays else "no picture"
         return {
             "Purpose": f"A test of {listed(self.learners)} on {described(data['kind'])}, with patients kept apart.",
             "Data": f"{counted(data['samples'], 'sample')} of {counted(data['patients'], 'patient')}{sites}."
             + f" Patients by {self.wording.output}: {', '.join(counts)}." * bool(counts),
-            "Accuracy": f"{method}: {metric} {self._text(best)}. {self.wording.units}, with the 95% interval.",
+            "Accuracy": f"{accuracies} {self.wording.units}, with the 95% interval.",
             "Limits": f"{RESEARCH_ONLY} The figures hold for patients like these, and may be lower at another site.",
             "Date": self.date,
             "Derived from patients": f"Counts and figures{', also of single cases' * bool(self.cases)}. "
             f"It holds {shown}, and no identifier or path.",
         }
+
+    def _accuracy_of(self, learner: str) -> str:
+        """A sentence with the learner's main figure: that of the most shots, or of all the episodes."""
+        leading = self._leading()
+        best = leading[leading.learner == learner].iloc[-1]
+        method = ", ".join(filter(None, [f'"{learner}"', self._column(best.shots)]))
+        return f"{method}: {self.wording.main[0]} {self._text(best)}."
 
     def tables(self) -> list[Table]:
         """The tables that printing and the page show."""
