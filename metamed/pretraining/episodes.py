@@ -122,9 +122,6 @@ class ViewEpisodes(ClassEpisodes):
         if self.shots[1] + self.queries > self.options["views"]:
             raise InputError("Each shot and each query of a class is another view. Raise views=.")
 
-    def class_groups(self) -> list[list[str]]:
-        return []
-
     def draw(self, index: int) -> Episode[Draw]:
         rng = np.random.default_rng([self.seed, index])
         ways, shots = (int(rng.integers(*span, endpoint=True)) for span in (self.ways, self.shots))

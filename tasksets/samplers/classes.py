@@ -102,6 +102,8 @@ class ClassEpisodes(Episodes):
 
     def class_groups(self) -> list[list[str]]:
         """The classes of each value of `within`, if there are several that share none, as combined data sets do."""
+        if self.made_up:  # Clusterings of the same rows share no class either, but they are no data sets.
+            return []
         groups = [sorted({pool.name for pool, _ in task}) for task in self._tasks]
         are_apart = len(groups) > 1 and sum(map(len, groups)) == len(set().union(*groups))
         return groups if are_apart else []

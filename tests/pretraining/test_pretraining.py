@@ -264,3 +264,4 @@ def test_view_episodes_train_a_network_without_labels():
     episodes = mm.ViewEpisodes(blots().without_labels(), ways=3, count=8)
     before, after = (mm.train(episodes, "protonet", encoder=narrow(), steps=n, validate=False) for n in (0, 2))
     assert not same_weights(before.encoder, after.encoder) and not after.known
+    assert not mm.ClusterEpisodes(blots(), nn.Flatten(), clusters=2, partitions=2).class_groups()
