@@ -2,7 +2,7 @@
 
 import html
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -88,7 +88,7 @@ class Episode(NamedTuple, Generic[Side]):
     support: Side
     query: Side
 
-    def _repr_html_(self) -> str | None:
+    def _repr_html_(self: "Episode[Any]") -> str | None:
         """For a notebook, a row for each class: thumbnails of its pictures, or counts of other inputs."""
         if not isinstance(support := self.support, Draw) or not isinstance(query := self.query, Draw):
             return None

@@ -104,7 +104,7 @@ class Ranges(Fitted):
         for index in np.flatnonzero(strange.any(axis=0)).tolist():
             filled = ~np.isnan(inputs[:, index])
             values, odd = inputs[filled, index], strange[filled, index]
-            codes, categories = self.metadata.codes.get(str(index)), self.metadata.categories.get(str(index))
+            codes, categories = self.metadata.codes.get(str(index), []), self.metadata.categories.get(str(index))
             shifted = bool(codes) and any(np.isin(values + step, codes).all() for step in (-1, 1))
             if labels is None:
                 rows = len({row.tobytes() for row in inputs[strange[:, index]][:1000]})
