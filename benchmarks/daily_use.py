@@ -69,9 +69,10 @@ if __name__ == "__main__":
         learner, parts = mm.train(common), (search, unknown_classes, wrong_labels, explanations)
         print_row(name, *np.concatenate([100 * np.mean(list(part(learner, rare, rng)), axis=0) for part in parts]))
     if "drift" in names:
-        print_header("Set", "Alarms at the same site", "Alarms at another")
+        print()
+        print_header("Drift, on batches of 30", "Alarms at the examples' site", "Alarms at another site")
         for name, shots in {"wbc-4sites": 5, "heart-4sites": 10}.items():
-            print_row(name, *drift(read(data, name), shots, rng))
+            print_row(f"{name}, {shots} examples a class", *drift(read(data, name), shots, rng))
     if "speed" in names:
         archive = mm.Cohort.from_arrays(rng.standard_normal((100_000, 768), np.float32))
         seconds = timed(mm.search, archive.take([0, 1, 2]), archive, encoder="embeddings")[1]

@@ -43,5 +43,11 @@ def coverage(cohorts, pictures, shots, count=200):
 
 
 if __name__ == "__main__":
-    cases = [(pictures, shots) for pictures in (1, 3) for shots in (1, 5)]
-    print(pd.DataFrame({case: coverage(200, *case) for case in cases}).T.rename_axis(["pictures", "shots"]).round(1))
+    from common import print_header, print_row  # A test runs this file's functions, from another folder.
+
+    metrics = {"AUROC": "AUROC", "Balanced accuracy": "balanced accuracy", "Paired gain": "gain"}
+    metrics |= {"Sensitivity": "sensitivity", "Specificity": "specificity"}
+    print_header("Pictures a patient", "Shots", *metrics)
+    for pictures in (1, 3):
+        for shots in (1, 5):
+            print_row(pictures, shots, *coverage(200, pictures, shots)[list(metrics.values())])

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import tifffile
-from common import accuracy, arguments, common_and_rare, print_header, print_row
+from common import WAYS, accuracy, arguments, common_and_rare, print_header, print_row
 from PIL import Image
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
@@ -17,12 +17,17 @@ from sklearn.preprocessing import StandardScaler
 import metamed as mm
 
 
-def compare(cohort, ways, methods, shots=(1, 5), count=100):
-    """A method is a function from the support and query rows to a balanced accuracy."""
-    print_header("Method", *(f"{ways}-way {each}-shot" for each in shots))
+def accuracies(cohort, ways, methods, shots=(1, 5), count=100):
+    """Each method's mean by shots. A method is a function from the support and query rows to a balanced accuracy."""
     drawn = [mm.ClassEpisodes(cohort, ways=ways, shots=each, queries=15, count=count) for each in shots]
-    for name, method in methods.items():
-        print_row(name, *(np.mean([method(*each.choose(index)[:2]) for index in range(count)]) for each in drawn))
+    for method in methods:
+        yield [np.mean([method(support.rows, query.rows) for support, query in episodes]) for episodes in drawn]
+
+
+def compare(cohort, ways, methods, shots=(1, 5), count=100):
+    print_header("Method", *(f"{ways}-way {each}-shot" for each in shots))
+    for name, row in zip(methods, accuracies(cohort, ways, methods.values(), shots, count), strict=True):
+        print_row(name, *row)
 
 
 def adapted(cohort, learner=None, **options):
@@ -79,12 +84,15 @@ def slides(data):
 
 
 def columns(data):
+    print_header("Set", "Columns", "Pictures alone", "With the columns")
     for name, features in {"ham10000": ["age", "sex", "localization"], "odir-fundus": ["age", "sex"]}.items():
-        methods = {}
-        for title, options in {"the pictures alone": {}, "with the columns": {"features": features}}.items():
+        cells = []
+        for options in ({}, {"features": features}):
             common, rare = common_and_rare(data, name, **options)
-            methods[f"{name}: {title}"] = adapted(rare, mm.Ridge(mm.Pretrained(trainable=False)).fit(common))
-        compare(rare, min(5, len(rare.classes)), methods)
+            learner = mm.train(common, encoder=mm.Pretrained(trainable=False))  # Training sets the columns' weights.
+            (row,) = accuracies(rare, WAYS[name], [adapted(rare, learner)])
+            cells.append(" / ".join(f"{each:.1f}" for each in row))
+        print_row(name, ", ".join(features), *cells)
 
 
 if __name__ == "__main__":

@@ -4,10 +4,7 @@ Each case runs in a process of its own, with an empty cache. Recordings and slid
 """
 
 import os
-import resource
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import imagecodecs
@@ -15,6 +12,7 @@ import numpy as np
 import pandas as pd
 import tifffile
 from common import arguments, print_header, print_row, timed
+from processes import apart, peak_gigabytes
 
 import metamed as mm
 
@@ -110,12 +108,7 @@ def measure(sheet, options, shown, encoder):
     cohort, reading = timed(mm.Cohort.read, sheet, patient="each-row", **options)
     predictor, adapting = timed(mm.adapt, cohort.take(range(shown)), encoder=encoder)
     predicting = timed(predictor.predict, cohort.take(range(shown, len(cohort))))[1]
-    return reading, adapting, predicting, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-
-
-def apart(work, *args):
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(work, *args).result()
+    return reading, adapting, predicting, peak_gigabytes()
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ def measure(make, classes, folder):
 
 
 if __name__ == "__main__":
-    print_header("Inputs", "Classes", "adapt, s", "First probability, s", "update, s", "save, s", "Peak, GB")
+    print_header("Inputs", "Classes", "adapt", "First probability", "update", "save", "Peak, GB")
     for make in terms, table:
         for classes in 1_000, 10_000:
             with tempfile.TemporaryDirectory() as folder:

@@ -53,20 +53,25 @@ def pictures(data):
         return lambda count: partial(verb, some(cells, count))
 
     row("`adapt`", "example", (25, 250), adapting)
-    row("with generated examples", "example", (5, 50), partial(adapting, method=generating))
+    row("`adapt` with generated examples", "example", (5, 50), partial(adapting, method=generating))
     for method in ("propagation", "co-training", "s3vm"):
         pooled = partial(mm.adapt, shots(rare, 5), learner, pool_method=method)
-        row(f"with a pool, by {method}", "picture", (200, 2000), of_pool(lambda pool, f=pooled: f(unlabelled=pool)))
+        row(
+            f"`adapt` with a pool, by {method}",
+            "picture",
+            (200, 2000),
+            of_pool(lambda pool, f=pooled: f(unlabelled=pool)),
+        )
     row("`worth`", "example", (25, 250), lambda count: adapting(count)().worth)
     row("`review`", "example", (25, 250), lambda count: adapting(count)().review)
     row("`predict`", "picture", counts, of_pool(predictor.predict))
     row("`drift`", "picture", counts, of_pool(predictor.drift))
     row("`search`", "picture", counts, of_pool(partial(mm.search, rare.take([0]), learner=learner)))
-    for policy in ("rule", "learned"):
+    for policy, title in {"rule": "the rule", "learned": "the learned policy"}.items():
         asking = partial(mm.suggest, learner=predictor, count=20, policy=policy)
-        row(f"`suggest` 20, policy {policy}", "picture", counts, of_pool(asking))
+        row(f"`suggest` 20, by {title}", "picture", counts, of_pool(asking))
     row(
-        "`explain` a picture",
+        "`explain` a picture, with `grid=`",
         "square",
         (4, 36),
         lambda n: partial(predictor.explain, cells.take([0]), grid=int(n**0.5)),

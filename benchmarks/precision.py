@@ -12,7 +12,13 @@ QUERIES, PREDICTORS, SURE = 100, 50, 0.6
 
 if __name__ == "__main__":
     data, names = arguments(__doc__, LARGE_SETS)
-    print_header("Set", "Same answer", f"Where its probability is over {SURE}", "Accuracy: int8", "float32")
+    print_header(
+        "Set",
+        "Same answer",
+        f"Same answer, if its probability is over {SURE}",
+        "Accuracy in int8",
+        "Accuracy in float32",
+    )
     for name in names:
         common, rare = without_sites(data, name)
         learner = mm.train(common, device="cpu")

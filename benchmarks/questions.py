@@ -15,13 +15,17 @@ if __name__ == "__main__":
     data, (name,) = arguments(__doc__, ["vqa-rad"])
     cohort = mm.Cohort.read(data / name / "questions.csv", label="answer", patient="each-row")
     published = cohort.table.split == "test"
-    splits = {"published": (cohort.take(~published), cohort.take(published)), "by picture": cohort.split(share=0.25)}
-    print_header("Split", "Method", "Open", "Closed", "All")
-    for split, (known, tested) in splits.items():
+    splits = {
+        "Method": cohort.split(share=0.25),
+        "Method, on the published split": (cohort.take(~published), cohort.take(published)),
+    }
+    for heading, (known, tested) in splits.items():
+        print()
+        print_header(heading, "Open", "Closed", "All")
         table = tested.table
         for method, encoder in ENCODERS.items():
             learner = mm.train(known, encoder=encoder(), validate=False)
             predictor = mm.adapt(known, learner, keep_known=False, new_classes=known.classes)  # Misspelt ones too.
             right = table.label == predictor.predict(tested)
             kinds = right.groupby(table.answer_type).mean()
-            print_row(split, method, *(100 * np.array([kinds["open"], kinds["closed"], right.mean()])))
+            print_row(method, *(100 * np.array([kinds["open"], kinds["closed"], right.mean()])))

@@ -14,7 +14,7 @@ def compare(cohort, ratings, shots, alone, **options):
     """The cohort's own labels are the reference. A predictor gets `shots` cases with the combined labels."""
     truth, positive = cohort.table.label, cohort.classes[1]
     ways = {alone: mm.combine_labels(ratings.iloc[:, :1], "vote").fillna(0.5)}
-    ways |= {method: mm.combine_labels(ratings, method, **options) for method in ("vote", "dawid-skene")}
+    ways |= {name: mm.combine_labels(ratings, name.lower(), **options) for name in ("vote", "Dawid-Skene")}
     ways["the reference itself"] = pd.get_dummies(truth, dtype=float)
     print_header("Labels", "Agreement with the reference", "Brier score", f"Predictor from {shots} cases")
     for name, chances in ways.items():

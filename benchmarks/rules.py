@@ -14,7 +14,7 @@ if __name__ == "__main__":
     data, (name,) = arguments(__doc__, ["heart-4sites"])
     cohort = read(data, name)
     plain = pd.read_csv(data / name / "heart.csv").drop(columns=["patient", "site", "disease"])
-    print_header("New site", "Predictor", "Rules", "Their agreement", "Their count", "Tree on the same ten labels")
+    print_header("Hospital", "Predictor", "Rules", "Agreement", "Number of rules", "A tree on the same labels")
     for site in sorted(set(cohort.table.site)):
         rest, here = cohort.split(sites=[site])
         learner, found = mm.train(rest), []
@@ -28,5 +28,5 @@ if __name__ == "__main__":
             guessed = tree.fit(plain.iloc[support.rows], support.table.label).predict(plain.iloc[tested.rows])
             ours = accuracy(predictor, tested), accuracy(rules, tested), 100 * rules.agreement(tested), len(rules.rules)
             found.append([*ours, 100 * balanced_accuracy_score(tested.table.label, guessed)])
-        print_row(site, *np.mean(found, axis=0))
+        print_row(site.replace("_", " ").title(), *np.mean(found, axis=0))
     print(f"\n{rules}")

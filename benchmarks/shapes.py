@@ -23,10 +23,10 @@ def same_area(picture):
 
 
 WAYS = {
-    "squash": lambda picture: picture.resize((SIDE, SIDE)),
-    "pad": lambda picture: ImageOps.pad(picture, (SIDE, SIDE), color=picture.resize((1, 1)).getpixel((0, 0))),
-    "crop": lambda picture: ImageOps.fit(picture, (SIDE, SIDE)),
-    "a grid of its shape": same_area,
+    "Squashed to a square": lambda picture: picture.resize((SIDE, SIDE)),
+    "Padded": lambda picture: ImageOps.pad(picture, (SIDE, SIDE), color=picture.resize((1, 1)).getpixel((0, 0))),
+    "Cropped": lambda picture: ImageOps.fit(picture, (SIDE, SIDE)),
+    "A grid of tokens of its own shape": same_area,
 }
 
 

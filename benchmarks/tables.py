@@ -13,6 +13,11 @@ from sklearn.preprocessing import StandardScaler
 import metamed as mm
 
 SHOTS, EPISODES, QUERIES = (5, 20, 100), 20, 100
+TITLES = {
+    "heart-4sites": "heart-4sites: default / logistic regression",
+    "breast": "breast cancer",
+    "diabetes": "diabetes, progression above the median",
+}
 
 
 def heart(data):
@@ -44,10 +49,9 @@ def aurocs(table, positive, shots, rng):
 if __name__ == "__main__":
     loaders = {"heart-4sites": heart, "breast": breast, "diabetes": diabetes}
     data, names = arguments(__doc__, loaders)
-    print_header("Table, method", *(f"{shots} a class" for shots in SHOTS))
+    print_header("Patients a class", *SHOTS)
     for name in names:
         (table, labels), rng = loaders[name](data), np.random.default_rng(0)
         positive = (labels == labels.max()).to_numpy()
         means = [np.mean([aurocs(table, positive, shots, rng) for _ in range(EPISODES)], axis=0) for shots in SHOTS]
-        for method, row in zip(("default", "logistic regression"), np.transpose(means), strict=True):
-            print_row(f"{name}, {method}", *row)
+        print_row(TITLES[name], *(f"{ours:.1f} / {theirs:.1f}" for ours, theirs in means))

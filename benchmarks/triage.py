@@ -28,7 +28,7 @@ if __name__ == "__main__":
     rows = rows.drop(columns=["malignancy", "nodule", "internal_structure"])  # The last is the same in 99% of the rows.
     before, after = (mm.Cohort.read(each) for each in (rows, rows.assign(**(6 - rows[REVERSED]))))
     taught, others = before.split(share=0.5)
-    print_header("Learner", "Before the shift", *(f"{count} corrections" for count in CORRECTIONS))
+    print_header("Learner", "Before the shift", "After it", "1 correction", *CORRECTIONS[2:])
     for method in ("mann", "protonet"):
         learner, found = mm.train(taught, method, episodes={"shots": (2, 15), "unequal": True}), []
         for seed in range(RUNS):
@@ -39,4 +39,4 @@ if __name__ == "__main__":
             first = mm.adapt(seen.take(shown.index), learner, keep_known=False)
             steps = dict(zip(range(max(CORRECTIONS) + 1), corrected(first, stream), strict=False))
             found.append([accuracy(first, tested), *(accuracy(steps[n], after.take(tested.rows)) for n in CORRECTIONS)])
-        print_row(method, *np.mean(found, axis=0))
+        print_row(f"`{method}`", *np.mean(found, axis=0))

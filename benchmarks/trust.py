@@ -26,19 +26,20 @@ if __name__ == "__main__":
     data, names = arguments(__doc__, LARGE_SETS)
     others = {name: read(data, name) for name in [*LARGE_SETS, "covid-cxr"]}
     others = {name: each.take(np.random.default_rng(0).permutation(len(each))[:100]) for name, each in others.items()}
-    columns = [
-        "Calibration error",
-        "Coverage of 90% sets",
-        "Classes a set",
-        "Flagged: ordinary",
-        "Flagged: worst other set",
-    ]
-    print_header("Set", *columns, "keep_known: known, new, harmonic mean")
+    figures, joint = {}, {}
     for name in names:
         common, rare = without_sites(data, name)
-        figures = confidence(mm.train(common), rare, [each for other, each in others.items() if other != name])
+        figures[name] = confidence(mm.train(common), rare, [each for other, each in others.items() if other != name])
         report = mm.evaluate(rare, train_on=common, keep_known=True, shots=5, count=50, calibration=False)
-        joint = [
-            figure(report, "ridge", 5, metric).value for metric in ("known classes", "new classes", "harmonic mean")
-        ]
-        print_row(name, *figures, "{:.1f}, {:.1f}, {:.1f}".format(*joint))
+        joint[name] = [figure(report, "ridge", 5, metric).value for metric in ("known classes", "new classes")]
+    print_header(
+        "Set", "Calibration error", "Coverage of 90% sets", "Classes per set", "Ordinary pictures flagged as unusual, %"
+    )
+    for name, (*cells, _) in figures.items():
+        print_row(name, *cells)
+    print(
+        f"\nOf another modality's pictures, at least {min(each[-1] for each in figures.values()):.1f}% were flagged.\n"
+    )
+    print_header("Set", "Accuracy on the common classes", "On the rare ones")
+    for name, cells in joint.items():
+        print_row(name, *cells)

@@ -2,21 +2,15 @@
 
 import argparse
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import print_header, print_row
+from common import print_header, print_row, timed
 
 import metamed as mm
 from tasksets.audit import leaking_columns
-
-
-def timed(action):
-    start = time.process_time()
-    return action(), time.process_time() - start
 
 
 def measure(rows, columns, file):
