@@ -33,8 +33,8 @@ def trained(trial, **options):
 
 
 def objective(trial):
-    facts = trained(trial, callbacks=[Pruning(trial)]).record.facts["training"]
-    return next(each["accuracy"] for each in facts["validation"] if each["step"] == facts["kept_step"])
+    record = trained(trial, callbacks=[Pruning(trial)]).record.metadata.training
+    return next(each["accuracy"] for each in record["validation"] if each["step"] == record["kept_step"])
 
 
 with tempfile.TemporaryDirectory() as folder:

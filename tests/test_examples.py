@@ -8,12 +8,13 @@ import pytest
 
 import metamed as mm
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 EXPECTED = {
-    "episodic_training": r"5 +MAML +\d",
-    "own_training_loop": r"(?s)step 0: loss.*5 +matching +\d",
-    "rare_disease": r"prediction: (lobed|oval) ",
-    "new_site": r"not adapting: .* [3-7]\d%.*\nfive cases a class: .* [89]\d%(?s:.*)anaemia",
+    "own_training_loop": r"(?s)step 0: loss.*5 +own loop +\d.*5 +train +\d",
+    "feature_maps": r"5 +DN4 +\d",
+    "adapted_backbone": r"5 +adapted norms +\d",
     "tuning": r"best settings: (?s:.*)5 +tuned +\d",
     "new_learner": "keeps the contract",
     "new_kind": r"predicted: \['GAA'\]",
@@ -44,9 +45,8 @@ def cells(data, folder):
 def test_example(name, monkeypatch, capsys, offline, request, tmp_path, registries):
     if name in PRETRAINED:
         request.getfixturevalue("pretrained")
-    if name == "episodic_training":  # Nearly all of its time would go to MAML's validation and trials on sites.
-        monkeypatch.setattr("metamed.training.train.learn_trust", lambda *_: {})
-        monkeypatch.setattr("metamed.targets.Classes.validation_episodes", 4)
+    # Trials on the synthetic lesions' sites would take most of the time, and no example adapts to a site.
+    monkeypatch.setattr("metamed.training.train.learn_site_settings", lambda *_: {})
     argument = cells(request.getfixturevalue("data"), tmp_path) if name == "active_learning" else "2"
     monkeypatch.setattr(sys, "argv", [name, argument])
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
