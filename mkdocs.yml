@@ -10,7 +10,7 @@ validation:
   anchors: warn
 extra_css: [site.css]
 exclude_docs: hooks/
-hooks: [docs/hooks/equations.py]
+hooks: [docs/hooks/equations.py, docs/hooks/notebooks.py]
 plugins:
   - search
   - mkdocstrings:
@@ -30,6 +30,7 @@ plugins:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 nav:
   - Start: [index.md, installing.md, how-it-works.md]
+  - Tutorials: [tutorials/rare-disease.md, tutorials/new-site.md, tutorials/new-method.md]
   - Jobs: [rare-disease.md, site.md, differential.md, paper.md, other-libraries.md]
   - Each step:
       [reading.md, training.md, evaluating.md, adapting.md, daily-use.md, deploying.md, unlabelled.md, labels.md]
