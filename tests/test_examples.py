@@ -64,4 +64,4 @@ def test_installed_packages_add_learners_through_entry_points(tmp_path, monkeypa
 
 def test_every_public_name_resolves():
     assert all(getattr(mm, name) is not None for name in mm.__all__)
-    assert set(mm.__all__) == {*mm._HOME_OF, "testing"}
+    assert set(mm.__all__) == {*mm._HOME_OF, "nn", "testing"}
