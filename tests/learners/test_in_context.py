@@ -48,6 +48,7 @@ def test_tasks_side_by_side_score_as_alone_and_classes_have_no_order(name):
     torch.testing.assert_close(scores(learner, vectors[1].double(), y[1][:, order].double(), 10), together[1][:, order])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mann", "transformer"])
 def test_what_it_learns_carries_over_to_vectors_of_another_width(name):
     """The encoder has no weights, so the gain is the learner's own."""

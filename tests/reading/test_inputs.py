@@ -39,7 +39,10 @@ def test_paths_keep_their_order_and_repeats(tmp_path):
     assert (cohort.classes, cohort.table.patient[4]) == ((), "p1")
     assert len(read_inputs(z, PICTURES)) == len(read_inputs(pd.Series([z]), PICTURES)) == 1
     with pytest.raises(InputError, match=r'"no\.png", "nor\.png"'):
-        read_inputs(["no.png", z, "nor.png"], PICTURES)
+        read_inputs(["no.png", "nor.png"], PICTURES)
+    among_others = read_inputs(["no.png", z, "nor.png"], PICTURES)  # So that a batch can answer the rest.
+    with pytest.raises(InputError, match=r'(?s)no\.png" does not exist.*nor\.png" does not exist'):
+        among_others.source.keys(among_others.rows)
 
 
 def test_a_sheet_of_one_column(tmp_path):
