@@ -217,8 +217,8 @@ def _splits(
         sizes = cohort.column(column).value_counts().sort_index().sort_values(kind="stable")
         # Those near the median first: the largest is missed most in training, and the smallest says least.
         for name in sorted(sizes.index, key=lambda name: abs(sizes[name] - sizes.median()))[: 5 * (len(sizes) > 1)]:
-            rest, there = apart_from(cohort.column(column).eq(name).to_numpy(), cohort.units)
-            yield f"a {column}", (cohort.take(rest), cohort.take(there))
+            elsewhere, there = apart_from(cohort.column(column).eq(name).to_numpy(), cohort.units)
+            yield f"a {column}", (cohort.take(elsewhere), cohort.take(there))
     yield "patients", split_patients(cohort, 0.25, rng)
 
 

@@ -19,6 +19,8 @@ from metamed.nn.functional import left_out_scores
 from metamed.nn.pooling import matrix_root
 from tasksets.episode import Samples
 
+pytestmark = pytest.mark.slow
+
 
 def train(cohort, learner=None, **options):
     return mm.train(cohort, learner, **{"encoder": mm.Pretrained(patches(), size=32)} | options)
@@ -77,7 +79,7 @@ def test_a_trained_pooling_finds_small_things_in_new_classes(trained):
 
 
 def test_the_default_learns_new_blood_cells_better_than_its_frozen_features(data, pretrained):
-    cells = mm.Cohort.read(data / "pbc-blood/manifest.csv")
+    cells = mm.Cohort.read(data / "pbc-blood/manifest.csv", patient="each-row")
     cells = cells.take(cells.table.groupby("label").head(20).index)
     common, rare = cells.split(classes=["basophil", "erythroblast", "metamyelocyte", "myelocyte", "promyelocyte"])
     report = mm.evaluate(rare, mm.train(common, steps=40), shots=5, count=60, calibration=False)

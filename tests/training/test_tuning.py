@@ -10,6 +10,8 @@ from metamed.encoders import Tuned
 from metamed.pretraining import tuning
 from metamed.pretraining.objectives.simclr import SimCLR
 
+pytestmark = pytest.mark.slow
+
 
 def tiny(**options):
     return mm.Pretrained("test_vit", weights=False, size=64, **options)

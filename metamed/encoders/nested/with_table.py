@@ -19,7 +19,9 @@ from tasksets.common.views import View
 from tasksets.inputs.nested.with_table import WithTableRows
 
 _SHARE = 0.025  # The columns' variance over that of the inner encoder's vectors, until training finds better.
-_PACE = 3  # The columns may be worth many times more or less, and a run has few steps to find that.
+# Columns may be worth many times more or less, and a run has few steps to find that. One column's weight moves more
+# slowly than that of all, since a few patients can make any one look useful.
+_PACE_OF_ALL, _PACE_OF_EACH = 8, 4
 _MOST_ROWS = 1000
 
 
@@ -40,7 +42,12 @@ class WithTable(Nested):
     def __init__(self, encoder: EncoderLike = None) -> None:
         super().__init__(encoder, "weights")
         self.table = Tabular()
-        self.log_factor = nn.Parameter(torch.zeros(()))
+        self.log_factors = nn.Parameter(torch.zeros(1))  # Of all columns together, and then of each.
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if (saved := state.get(prefix + "log_factors")) is not None and saved.shape != self.log_factors.shape:
+            self.log_factors = nn.Parameter(torch.empty_like(saved))
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def _take_after_inner(self) -> None:
         super()._take_after_inner()
@@ -73,6 +80,7 @@ class WithTable(Nested):
     def setup(self, cohort: Cohort) -> None:
         if not self.metadata.width:
             self.table.setup(self._table_cohort(cohort))
+            self.log_factors = nn.Parameter(self.log_factors.new_zeros(1 + len(self.table.columns)))
             self.inner = self.settings["encoder"] = resolved(self.inner, self.inner_cohort(cohort)).train(self.training)
             self.initialise_inner(self.inner_cohort(cohort))
 
@@ -175,5 +183,5 @@ class WithTable(Nested):
     def forward(self, inputs: Tensor) -> Tensor:
         inner, columns = self._split(inputs)
         weights = self.weights[self.table.sources] if self.weights.numel() else _SHARE**0.5
-        factor = (_PACE * self.log_factor).exp()
-        return torch.cat([self.inner(inner), self.table(columns) * weights * factor], dim=1)
+        factors = (_PACE_OF_ALL * self.log_factors[0] + _PACE_OF_EACH * self.log_factors[1:]).exp()
+        return torch.cat([self.inner(inner), self.table(columns) * weights * factors[self.table.sources]], dim=1)

@@ -126,7 +126,7 @@ class Pretrained(PictureEncoder):
 
     @property
     def tuning(self) -> str | None:
-        return self.trainable if self.trainable in ("lora", "blocks") else None  # type: ignore[return-value]
+        return self.trainable if self.trainable in ("lora", "blocks") else None
 
     @property
     def groups(self) -> list[tuple[int, int]]:

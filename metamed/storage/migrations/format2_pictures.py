@@ -19,10 +19,9 @@ def migrate(kind: str, values: dict[str, Any]) -> dict[str, Any]:
         part["encoder"] += "-0.2-one-token"
     while "encoder" in part.get("settings", {}):
         if part["encoder"] == "with-table":
-            values[f"{prefix}log_factor"] = torch.zeros(())
-            values["frozen"] = [
-                f"{prefix}log_factor".removeprefix("learner.encoder.")
-            ]  # Or inner loops would adapt it.
+            name = f"{prefix}log_factors"
+            values[name] = torch.zeros(1 + len(values[f"{prefix}table.log_weights"]))
+            values["frozen"] = [name.removeprefix("learner.encoder.")]  # Or inner loops would adapt it.
         part, prefix = part["settings"]["encoder"], f"{prefix}inner."
     if part.get("settings", {}).get("trainable") is True:
         part["settings"]["mirror"] = False  # It had no effect there.
