@@ -119,3 +119,16 @@ def test_mistakes_are_named_and_leave_nothing(metamed, records, words, cause, tm
 def test_the_demo(metamed):
     assert "are right" in metamed("demo", "--steps", 1)
     assert mm.load("metamed-demo/predictor.safetensors").classes == ["lobed dotted", "lobed ringed", "oval striped"]
+
+
+def test_a_run_is_repeated_from_its_folder(metamed, records, tmp_path, monkeypatch):
+    metamed("train", "records.csv", "--steps", 3, "--seed", 4, "--out", "first.st")
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    assert metamed("repeat", "../first.run", "--out", "second.st").count("the same") == 3
+    cohort = mm.Cohort.read(tmp_path / "records.csv")
+    assert mm.load("second.st").embed(cohort).equal(mm.load("../first.st").embed(cohort))
+
+    records.iloc[3:].to_csv(tmp_path / "records.csv", index=False)
+    assert "The data: different" in metamed("repeat", "../first.run", "--out", "third.st")
+    assert "has no command.json" in metamed("repeat", ".", "--out", "fourth.st", status=2)
