@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from common import accuracy, arguments, print_header, print_row, read
+from common import accuracy, arguments, print_header, print_row
 from sklearn.metrics import balanced_accuracy_score
 
 import metamed as mm
@@ -55,7 +55,10 @@ def heart(data):
         "age": (x.age > 60, x.age < 45),
     }
     ratings = pd.DataFrame({name: np.select(sides, ["yes", "no"], None) for name, sides in rules.items()})
-    compare(read(data, "heart-4sites"), ratings, 100, "the first rule")
+    # A column that a rule reads gives that rule's labels away, and is refused unless it is named.
+    features = list(x.columns.drop(["patient", "site", "disease"]))
+    cohort = mm.Cohort.read(data / "heart-4sites/heart.csv", label="disease", features=features)
+    compare(cohort, ratings, 100, "the first rule")
 
 
 if __name__ == "__main__":
