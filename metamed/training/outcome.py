@@ -33,11 +33,11 @@ def options_of(episodes: Episodes) -> dict[str, Any]:
 
 
 def record_of_run(
-    stages: StageRunner, episodes: Episodes, cohort: Cohort, validation: Validation | None
+    stages: StageRunner, episodes: Episodes, cohort: Cohort, seen: Fingerprints, validation: Validation | None
 ) -> dict[str, Any]:
     """What a finished run adds to its plan. "steps", "kept_step" and "validation" are those of the last stage."""
     each_stage = {state.stage: _record_of_stage(state) for state in stages.states}
-    contents = Fingerprints.of(cohort).hashes.tobytes() + "\n".join(cohort.column("label").fillna("")).encode()
+    contents = seen.hashes.tobytes() + "\n".join(cohort.column("label").fillna("")).encode()
     return {
         **each_stage["learner"],
         **stages.updates,

@@ -142,10 +142,8 @@ def train(
             results = _estimates(learner, drawn, cohort, validation, seed)
         with seeded(seed):
             learner.fit(cohort, fewest_patients, drawn.made_up)
-        plan |= record_of_run(stages, drawn, cohort, validation) | {
-            "run": signature,
-            "fewest_patients": fewest_patients,
-        }
+        plan |= record_of_run(stages, drawn, cohort, learner.fingerprints, validation)
+        plan |= {"run": signature, "fewest_patients": fewest_patients}
         plan["scarce_classes"] = 0 if drawn.made_up else len(set(cohort.classes) - set(learner.known))
         results = json.loads(json.dumps(results | {"training": plan}, default=int))
         learner.record.metadata = replace(learner.record.metadata, **results)
