@@ -123,7 +123,7 @@ def names(files, metamed, monkeypatch, tmp_path, bert):
     monkeypatch.setattr(origins, "_shared", cache(origins._shared.__wrapped__))
     monkeypatch.setattr(origins, "published_file", lambda *_: files / "resnet50.safetensors")
     for reader in (questions, notes):
-        monkeypatch.setattr(reader, "published", lambda _: sentences.published(str(bert[0])))
+        monkeypatch.setattr(reader, "published", lambda _, *more: sentences.published(str(bert[0]), *more))
     monkeypatch.setattr(Target, "validation_episodes", 2)
     monkeypatch.setattr(mm.ClassEpisodes, "__iter__", lambda self: map(self.draw, range(min(self.count, 3))))
     monkeypatch.setattr(TensorEpisodes, "__len__", lambda _: 2)
