@@ -38,3 +38,21 @@ def test_adapting_updating_and_loading_neither_seed_nor_draw(name, lesions, tmp_
         predictor.save(tmp_path / "p")
         mm.load(tmp_path / "p").predict(cohort.without_labels())
     assert not reseeded and torch.equal(torch.get_rng_state(), before)
+
+
+class Noisy(torch.utils.data.Dataset):
+    """Its transform draws from two of the global generators."""
+
+    def __len__(self):
+        return 24
+
+    def __getitem__(self, index):
+        return torch.eye(3)[index % 3] + index / 100 + torch.randn(3) + np.random.normal(size=3), index % 3
+
+
+def test_the_seed_settles_a_datasets_random_transform():
+    cohort, queries = mm.Cohort.from_dataset(Noisy(), patients=range(24)), np.eye(3)
+    first, again, other = (mm.adapt(cohort, seed=seed).predict_proba(queries) for seed in (0, 0, 1))
+    assert np.array_equal(first, again) and not np.array_equal(first, other)
+    reports = [mm.evaluate(cohort, shots=2, count=4, baselines=False).to_frame() for _ in range(2)]
+    assert reports[0].equals(reports[1])

@@ -13,6 +13,7 @@ from metamed.adaptation.spelling import disease_ids, spelled_as
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner, usual_learner
+from metamed.scorers.base import loading
 from metamed.scorers.options import AdaptOptions, Prevalence, as_prevalence, as_renaming, refuse_options
 from metamed.scorers.pool import METHODS
 from metamed.scorers.support import Support
@@ -113,7 +114,8 @@ def adapt(
         learner.encoder.schema = learner.encoder.schema_for(shown)
     if unlabelled is not None and len(unlabelled):
         some = np.random.default_rng(seed).permutation(len(unlabelled))[:_MOST_UNLABELLED]
-        pool = learner.encoder.prepare(unlabelled.take(np.sort(some)))
+        with loading(unlabelled, seed):
+            pool = learner.encoder.prepare(unlabelled.take(np.sort(some)))
         learner.encoder.check_ranges(pool)
         examples = replace(examples, pool=pool)
     if pool_method not in (None, "none") and (examples.pool is None or keep_known or len(set(examples.labels)) < 2):

@@ -8,7 +8,7 @@ from metamed.core.modules import device_of, is_frozen
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
-from metamed.scorers.base import initialising
+from metamed.scorers.base import initialising, loading
 from tasksets.cohort import Cohort
 
 
@@ -24,7 +24,7 @@ def embedder(
     start = given.learner if isinstance(given, Predictor) else given or "ridge"
     learner = fresh_learner(start, encoder, window, device, seed).eval()
     sample, device = shuffled.take(np.arange(min(len(shuffled), learner.batch_rows))), device_of(learner.prior)
-    with initialising(learner, seed):
+    with initialising(learner, seed), loading(shuffled, seed):
         own = learner.resolve_encoder(shuffled)
         if not learner.width:
             own.setup(sample)

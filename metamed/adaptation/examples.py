@@ -15,7 +15,7 @@ from metamed.core.modules import device_of, is_frozen
 from metamed.encoders.base import Encoder
 from metamed.learners.base import Learner
 from metamed.scorers import Scorer
-from metamed.scorers.base import initialising
+from metamed.scorers.base import initialising, loading
 from metamed.scorers.options import AdaptOptions
 from metamed.scorers.support import Example, Support
 from tasksets.audit import refuse_leakage
@@ -156,9 +156,10 @@ def _prepared(learner: Learner, support: Support, more: Cohort, rows: Cohort, se
     """The support set's inputs and then those of `rows`, which are the target's examples of `more`."""
     earlier = support.inputs if support.examples else None
     if learner.trained:
-        return _joined(learner.encoder, earlier, rows)
+        with loading(rows, seed):
+            return _joined(learner.encoder, earlier, rows)
     device = device_of(learner.prior)
-    with initialising(learner, seed):
+    with initialising(learner, seed), loading(rows, seed):
         encoder = learner.resolve_encoder(more)
         # The examples must be encoded where the queries will be, by networks that only `setup` builds.
         encoder.setup(rows)

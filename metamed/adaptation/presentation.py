@@ -45,7 +45,7 @@ class Columns:
         dicom_seg: Write the masks of DICOM series as DICOM SEG.
     """
 
-    coverage: float = 0.9
+    coverage: float | None = None
     sensitivity: Mapping[str, float] | None = None
     threshold: Mapping[str, float] | None = None
     per_patient: bool = False
@@ -55,6 +55,10 @@ class Columns:
     folder: Path | None = None
     names: Sequence[str] | None = None
     dicom_seg: bool = False
+
+    @property
+    def wanted_coverage(self) -> float:
+        return 0.9 if self.coverage is None else self.coverage
 
 
 def table(predictor: Predictor, cohort: Cohort, columns: Columns) -> pd.DataFrame:
@@ -142,7 +146,7 @@ def _answers(predictor: Predictor, scores: Tensor, unusual: list[bool], columns:
 @_answers.register
 def _(predictor: NumberPredictor, scores: Tensor, unusual: list[bool], columns: Columns) -> dict[str, Any]:
     _refuse_decisions(predictor, columns)
-    low, high = predictor.intervals(scores, columns.coverage).T.tolist()
+    low, high = predictor.intervals(scores, columns.wanted_coverage).T.tolist()
     return {"prediction": scores[:, 0].tolist(), "low": low, "high": high, "unusual": unusual}
 
 
@@ -152,7 +156,7 @@ def _(predictor: ClassPredictor, scores: Tensor, unusual: list[bool], columns: C
     answers, probabilities = predictor.answers(scores, thresholds), predictor.probabilities(scores)
     own = (probabilities * predictor.decided(probabilities, thresholds)).sum(dim=1)
     found = {"prediction": answers, "probability": own.round(decimals=4).tolist(), "unusual": unusual}
-    found["possible"] = predictor.sets(scores, columns.coverage, thresholds)
+    found["possible"] = predictor.sets(scores, columns.wanted_coverage, thresholds)
     if predictor.prevalence:
         found["assumed prevalence"] = [name and round(predictor.prevalence[name], 4) for name in answers]
     return found | {"probabilities": probabilities.numpy().round(4)}
@@ -160,6 +164,7 @@ def _(predictor: ClassPredictor, scores: Tensor, unusual: list[bool], columns: C
 
 @_answers.register
 def _(predictor: FindingPredictor, scores: Tensor, unusual: list[bool], columns: Columns) -> dict[str, Any]:
+    refuse_options(predictor.label_type, coverage=columns.coverage)
     thresholds = predictor.thresholds(columns.sensitivity, columns.threshold, columns.per_patient)
     labels = [None if each is None else label_of(each) for each in predictor.answers(scores, thresholds)]
     return {"prediction": labels, "unusual": unusual, "probabilities": predictor.probabilities(scores).numpy().round(4)}
@@ -169,7 +174,7 @@ def _(predictor: FindingPredictor, scores: Tensor, unusual: list[bool], columns:
 def _(predictor: MaskPredictor, cohort: Cohort, columns: Columns) -> Iterator[Row]:
     """Writes a mask for each input, and gives the size of each organ that is found."""
     _refuse_decisions(predictor, columns)
-    refuse_options(predictor.label_type, per_patient=columns.per_patient)
+    refuse_options(predictor.label_type, per_patient=columns.per_patient, coverage=columns.coverage)
     if columns.folder is None:
         raise InputError("Masks are written as files. Name a folder for them.")
     stems = _free_stems(cohort.identifiers()["input"] if columns.names is None else columns.names, columns.folder)

@@ -17,6 +17,10 @@ _PINNED = {
 }
 
 
+class DownloadError(InputError):
+    """A file could not be downloaded, so it is not known whether the hub has it."""
+
+
 def published_file(repository: str, name: str = WEIGHTS) -> Path:
     """A file of the hub's "owner/name" or "owner/name@revision". If set, `$METAMED_WEIGHTS` alone is tried."""
     if not (folder := os.environ.get("METAMED_WEIGHTS")):
@@ -88,7 +92,7 @@ def _downloaded(repository: str, name: str) -> Path:
                 f'"{repository}" has no {name}. Weights in other formats can run code when opened, so they are not '
                 "read. Build the model yourself, and give the module."
             ) from error
-        raise InputError(
+        raise DownloadError(
             f'"{repository}" is not on this machine, and its {name} could not be downloaded ({type(error).__name__}). '
             f"Check the name. With no network here, run metamed fetch FOLDER --model {repository} elsewhere, copy "
             "that folder here, and set METAMED_WEIGHTS to it."

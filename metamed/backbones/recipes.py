@@ -11,10 +11,9 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from metamed.backbones.libraries import Design, as_map, library
-from metamed.core.randomness import generator
+from metamed.core.randomness import PrivateDraws
 from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError
 
@@ -89,7 +88,7 @@ class Recipe:
     def create(self, weights: Path | None = None) -> nn.Module:
         """The network, with random weights if none are given. This uses no connection."""
         try:
-            with PrivateRandomness() if weights else nullcontext():
+            with PrivateDraws(0) if weights else nullcontext():
                 return library(self.design.library).create(self.design, self.size, weights)
         except InputError:
             raise
@@ -103,7 +102,7 @@ class Recipe:
 
     def unloaded(self) -> nn.Module:
         """The network, to load saved weights into. Building it leaves the global generators alone."""
-        with PrivateRandomness():
+        with PrivateDraws(0):
             return self.create()
 
     def dumps(self) -> str:
@@ -114,16 +113,3 @@ class Recipe:
     def of(cls, fields: dict[str, Any]) -> Self:
         """The recipe that `dumps` wrote, from its parsed JSON."""
         return cls(Design(*fields["design"]), fields["size"], fields["reading"], tuple(map(tuple, fields["shapes"])))
-
-
-class PrivateRandomness(TorchFunctionMode):
-    """Within it, this thread initialises weights from a generator of its own. Layers take none as an argument."""
-
-    def __init__(self) -> None:
-        self.generator = generator(0)
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if "generator" in kwargs or function in (torch.rand, torch.randn, Tensor.uniform_, Tensor.normal_):
-            kwargs = kwargs | {"generator": kwargs.get("generator") or self.generator}
-        return function(*args, **kwargs)

@@ -19,9 +19,10 @@ from metamed.backbones.base import Extractor, Parts
 from metamed.backbones.encode import Inputs, encode
 from metamed.backbones.layout import Layout, Part
 from metamed.backbones.networks import weights_digest
-from metamed.backbones.published import CONFIG, WEIGHTS, published_file
-from metamed.backbones.recipes import FAILURES, PrivateRandomness
+from metamed.backbones.published import CONFIG, WEIGHTS, DownloadError, published_file
+from metamed.backbones.recipes import FAILURES
 from metamed.core.modules import Frozen, device_of
+from metamed.core.randomness import PrivateDraws
 from tasksets.common.errors import InputError, listed
 
 DEFAULT_SENTENCES = "sentence-transformers/all-MiniLM-L6-v2"
@@ -58,7 +59,7 @@ class Sentences(Frozen):
                 'Sentences need a library. Run pip install transformers, or for notes use encoder="text-ngrams".'
             ) from error
         sizes = {name: value for name, value in recipe["sizes"].items() if name in _SIZES}
-        with PrivateRandomness():
+        with PrivateDraws(0):
             sentences = cls(BertModel(BertConfig(**sizes), add_pooling_layer=False))
         sentences.network.recipe = recipe
         return sentences
@@ -92,13 +93,16 @@ class _Pooled(Extractor):
     on_disk = False
 
     def __init__(self, network: Any) -> None:
-        from tokenizers import Tokenizer
+        from tokenizers import Tokenizer, normalizers
 
         config, self.network, self.device = network.config, network, device_of(network)
         self.key = hashlib.sha256(f"{network.recipe} {weights_digest(network.state_dict())}".encode()).hexdigest()[:32]
         self.layout = Layout(sentence=Part((config.hidden_size,)))
         self._pool, self._prefix = _POOLINGS[network.recipe.get("pooling", "mean")], network.recipe.get("prefix", "")
         self._tokenizer = Tokenizer.from_str(network.recipe["tokenizer"])
+        if network.recipe.get("lower_case"):
+            own = [self._tokenizer.normalizer] if self._tokenizer.normalizer else []
+            self._tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(config.max_position_embeddings)
 
@@ -164,7 +168,7 @@ def published(model: str, device: torch.device | str = "cpu", prefix: str | None
 
 
 def published_rules(get: Callable[[str], Path]) -> dict[str, Any]:
-    """The "pooling" and the "prefix" that a model's files for sentence-transformers give. A plain BERT has none.
+    """The "pooling", "prefix" and "lower_case" in a model's files for sentence-transformers. A plain BERT has none.
 
     Args:
         get: From the name of one of the model's files to its path. It raises `InputError` if there is none.
@@ -173,6 +177,8 @@ def published_rules(get: Callable[[str], Path]) -> dict[str, Any]:
     def settings(name: str) -> Any:
         try:
             return json.loads(get(name).read_text("utf-8"))
+        except DownloadError:  # The file may exist, and without it the vectors would be wrong.
+            raise
         except InputError:
             return {}
 
@@ -189,7 +195,8 @@ def published_rules(get: Callable[[str], Path]) -> dict[str, Any]:
     unknown += ["pooling without the prefix"] * bool(prefix and not pooling.get("include_prompt", True))
     if unknown:
         raise InputError(f"This sentence encoder has {listed(unknown)}, which metamed cannot run. Name another.")
-    return {"pooling": mode, "prefix": prefix}
+    lower_case = {"lower_case": True} if settings("sentence_bert_config.json").get("do_lower_case") else {}
+    return {"pooling": mode, "prefix": prefix} | lower_case
 
 
 def _local_file(folder: str, name: str) -> Path:

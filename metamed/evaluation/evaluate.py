@@ -18,6 +18,7 @@ from metamed.evaluation.tasks import task_for
 from metamed.interop.learn2learn import as_episodes
 from metamed.learners.base import Learner
 from metamed.learners.choice import usual_learner
+from metamed.scorers.base import loading
 from metamed.scorers.options import by_class
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
@@ -112,12 +113,14 @@ def evaluate(
     named: Mapping[str, Any] = learner if isinstance(learner, Mapping) else {"predictor": learner}
     if not named or not all(isinstance(each, Predictor) for each in named.values()):
         learner = usual_learner(cohort) if learner is None else learner
-        return _compare(cohort, request, Methods.of(learner, request.training, device, seed), train_on)
+        with loading(cohort, seed):
+            return _compare(cohort, request, Methods.of(learner, request.training, device, seed), train_on)
     reason = "A predictor is tested as it is, on every row of a cohort"
     request.refuse([*DRAWING, "episodes", "folds", "new_site", "keep_known", "transductive", "training"], reason)
     if train_on is not None or device is not None:
         raise InputError(f'{reason} and on its own device, so "train_on=" and "device=" cannot apply. Leave them out.')
-    return validation.of_predictors(task_for(cohort, request), {str(name): each for name, each in named.items()})
+    with loading(cohort, seed):
+        return validation.of_predictors(task_for(cohort, request), {str(name): each for name, each in named.items()})
 
 
 def _compare(cohort: Cohort, request: Request, methods: Methods, train_on: Cohort | None) -> Report:

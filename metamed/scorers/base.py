@@ -147,6 +147,11 @@ def repeatable(learner: Learner, seed: int) -> AbstractContextManager[None]:
     return nullcontext() if learner.traits.deterministic else seeded(seed)
 
 
+def loading(cohort: Cohort, seed: int) -> AbstractContextManager[None]:
+    """Seeds the global generators if loading the cohort's inputs may draw from them."""
+    return seeded(seed) if cohort.source.may_draw else nullcontext()
+
+
 def initialising(learner: Learner, seed: int) -> AbstractContextManager[object]:
     """Makes the weights of the layers that a learner builds follow the seed, with no global generator if it can."""
     return PrivateDraws(seed) if learner.traits.deterministic else seeded(seed)

@@ -62,7 +62,7 @@ class Asked(BaseModel):
     """The query of a request for predictions."""
 
     model_config = ConfigDict(extra="forbid")
-    coverage: float = Field(0.9, gt=0, lt=1, description="Of the possible classes, or of an interval.")
+    coverage: float | None = Field(None, gt=0, lt=1, description="Of the possible classes or an interval; usually 0.9.")
     top: int | None = Field(None, ge=1, le=100, description="Add a ranked differential of this length.")
     among: list[str] = Field([], description="The only classes, or genes, to rank.")
     explain: bool = Field(False, description="Add what speaks for each answer. It takes longer.")

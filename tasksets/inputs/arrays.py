@@ -126,9 +126,13 @@ class DatasetItems(ArraySource):
     def take(self, rows: Rows) -> "DatasetItems":
         return DatasetItems(self.dataset, self.indices[rows])
 
+    @property
+    def may_draw(self) -> bool:
+        return not isinstance(self.dataset, list)
+
     def load(self, row: int) -> NDArray[Any]:
         """The same each time, even under a random transform, so that its key knows it again."""
-        with nullcontext() if isinstance(self.dataset, list) else _fixed_randomness():
+        with _fixed_randomness() if self.may_draw else nullcontext():
             return super().load(row)
 
     def stack(self, rows: Rows) -> NDArray[Any]:

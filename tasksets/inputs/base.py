@@ -58,6 +58,11 @@ class Source(ABC):
         """How to read more inputs like these. Override it if the kind's schema has settings."""
         return SCHEMAS.named(self.kind)()
 
+    @property
+    def may_draw(self) -> bool:
+        """Whether loading may use the global random generators, as a Dataset's transform can."""
+        return False
+
     def identities(self, rows: Rows) -> list[str | None]:
         """A digest that copies of one input share; None where two patients could match by chance."""
         return list(self.keys(rows))
@@ -398,6 +403,10 @@ class JoinedPictures(PictureSource):
     def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
         number, place = self.places[row]
         return self.sources[number].frames(place, window)
+
+    @property
+    def may_draw(self) -> bool:
+        return any(source.may_draw for source in self.sources)
 
     def keys(self, rows: Rows) -> list[str]:
         return self._gather(rows, lambda source, places: source.keys(places))

@@ -158,3 +158,23 @@ def test_a_sentence_encoder_keeps_its_own_pooling_and_prefix(bert, tmp_path, poo
 def test_a_sentence_encoder_with_further_layers_is_refused(bert, tmp_path):
     with pytest.raises(mm.InputError, match='"Dense"'):
         published(str(published_as(tmp_path / "bert", bert, {"pooling_mode": "cls"}, ("Pooling", "Dense"))))
+
+
+def test_a_sentence_encoder_that_asks_for_lower_case_gets_it(bert, tmp_path):
+    cased, lowered = (published_as(tmp_path / name, bert, {"pooling_mode": "mean"}) for name in ("cased", "lowered"))
+    (lowered / "sentence_bert_config.json").write_text(json.dumps({"do_lower_case": True}))
+    shouted, plain = published(str(cased))(["BRIGHT", "bright"])
+    assert not torch.allclose(shouted, plain)
+    torch.testing.assert_close(published(str(lowered))(["BRIGHT"])[0], plain)
+
+
+def test_a_pooling_that_could_not_be_downloaded_is_not_taken_for_the_mean(bert, monkeypatch):
+    def unreachable(*_, **__):
+        raise ConnectionError
+
+    cached = {file.name: str(file) for file in bert[0].iterdir()}
+    monkeypatch.delenv("METAMED_WEIGHTS", raising=False)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda _, name, revision: cached.get(name))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
+    with pytest.raises(mm.InputError, match=r"modules\.json could not be downloaded"):
+        published("someone/sentences")

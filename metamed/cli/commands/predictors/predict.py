@@ -66,7 +66,7 @@ def predict(
     else:
         options.refuse("is for predictors of masks", masks=masks, dicom_seg=dicom_seg)
     columns = presentation.Columns(
-        coverage=0.9 if coverage is None else coverage,
+        coverage=coverage,
         sensitivity=options.pairs("--sensitivity", sensitivity, float) or None,
         threshold=options.pairs("--threshold", threshold, float) or None,
         per_patient=per_patient,
