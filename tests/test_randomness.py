@@ -47,7 +47,7 @@ class Noisy(torch.utils.data.Dataset):
         return 24
 
     def __getitem__(self, index):
-        return torch.eye(3)[index % 3] + index / 100 + torch.randn(3) + np.random.normal(size=3), index % 3
+        return torch.eye(3)[index % 3] + index / 100 + torch.randn(3) + np.random.normal(), index % 3
 
 
 def test_the_seed_settles_a_datasets_random_transform():
