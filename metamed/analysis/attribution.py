@@ -98,21 +98,27 @@ def explanations(predictor: Model, cohort: Cohort, grid: int | None, label: str 
 
 
 def _token_weights(scorer: Scorer, sample: Cohort, output: int) -> Tensor | None:
-    """For each token `[h, w]`, how far the score would fall, to first order, if it were the picture's mean token."""
+    """Each token's part `[h, w]` of the score's fall if all tokens were the picture's mean token.
+
+    The gradient says where the score comes from. But vectors are normalised, so that of a sure answer misses most of
+    the fall, and may have the wrong sign. What it misses is therefore shared out, by the size of each token's part.
+    """
     with ordinary_autograd(device_of(scorer.learner)):
-        if (traced := scorer.encoder.prepare_from_maps(sample)) is None:
+        if (found := scorer.encoder.feature_maps(sample)) is None:
             return None
-        maps, prepared = traced
-        score = scorer.learner.target.centred(scorer.logits(prepared))[0, output]
+        maps = [each.detach().requires_grad_() for each in found]
+        flat = [each.mean(dim=(2, 3), keepdim=True).expand_as(each) for each in found]
+        prepared = torch.cat([scorer.encoder.prepare_maps(each) for each in (maps, flat)])
+        score, flat_score = scorer.learner.target.centred(scorer.logits(prepared))[:, output]
         if not score.requires_grad:
             return None
         gradients = torch.autograd.grad(score, maps, materialize_grads=True)
     grid, total = sorted(each.shape[2:] for each in maps)[(len(maps) - 1) // 2], torch.zeros(())
-    for tokens, gradient in zip(maps, gradients, strict=True):
-        contrasts = tokens.detach() - tokens.detach().mean(dim=(2, 3), keepdim=True)
-        falls = (gradient * contrasts).nan_to_num(0, 0, 0).sum(dim=1).cpu()  # A root has no gradient at 0.
+    for tokens, mean, gradient in zip(found, flat, gradients, strict=True):
+        falls = (gradient * (tokens - mean)).nan_to_num(0, 0, 0).sum(dim=1).cpu()  # A root has no gradient at 0.
         total = total + functional.adaptive_avg_pool2d(falls, (grid[0], grid[1]))[0] * falls.numel() / grid.numel()
-    return total
+    missed = (score - flat_score).item() - total.sum()
+    return total + missed * total.abs() / total.abs().sum().clamp(min=1e-12)
 
 
 def _weights(scorer: Scorer, parts: Occlusion, whole: Tensor, output: int) -> Tensor:

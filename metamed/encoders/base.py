@@ -110,9 +110,13 @@ class Encoder(Component):
         """Its frozen parameters that can be learned only on classes that its statistics were not fitted to."""
         return []
 
-    def prepare_from_maps(self, sample: Cohort) -> tuple[list[Tensor], Tensor] | None:
-        """One picture's feature maps, and its prepared form with a gradient to them. None if it has no such maps."""
+    def feature_maps(self, sample: Cohort) -> list[Tensor] | None:
+        """One picture's feature maps `[1, width, h, w]`, or None if its prepared form does not come from such maps."""
         return None
+
+    def prepare_maps(self, maps: list[Tensor]) -> Tensor:
+        """The prepared form of what `feature_maps` gave, with a gradient to it."""
+        raise NotImplementedError
 
     def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
         """With no training rows, estimate from the support set what cannot be done without.

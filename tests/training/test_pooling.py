@@ -87,6 +87,18 @@ def test_the_default_learns_new_blood_cells_better_than_its_frozen_features(data
     assert accuracy.iloc[0] > max(65, accuracy["nearest mean"] + 3)
 
 
+def test_the_tokens_of_a_sure_answer_have_the_signs_that_occlusion_finds(data, pretrained):
+    cells = mm.Cohort.read(data / "pbc-blood/manifest.csv", patient="each-row")
+    cells = cells.take(cells.table.groupby("label").head(6).index)
+    common, rare = cells.split(classes=["basophil", "erythroblast"])
+    examples = rare.take(rare.table.groupby("label").head(1).index)
+    predictor = mm.adapt(examples, mm.train(common, steps=0, validate=False))
+    for by_token, by_square in zip(predictor.explain(examples), predictor.explain(examples, grid=3), strict=True):
+        squares = torch.nn.functional.adaptive_avg_pool2d(torch.from_numpy(by_token.heat), 3).flatten()
+        assert np.corrcoef(squares, by_square.weights)[0, 1] > 0.9
+        assert squares[4] * 256 / 9 > by_square.weights.iloc[4] / 3 > 0  # The cell, in the middle square.
+
+
 def test_a_predictor_with_a_trained_pooling_is_saved_updated_and_batch_free(trained, tmp_path):
     new = spots(3, 2, each=5)
     mm.adapt(new.take(range(6)), trained).save(tmp_path / "p")

@@ -265,16 +265,16 @@ class Pretrained(PictureEncoder):
             self.prepare_pixels(self.pixels.resized(inputs.movedim(1, -1))).to(inputs) if inputs.ndim == 4 else inputs
         )
 
-    def prepare_from_maps(self, sample: Cohort) -> tuple[list[Tensor], Tensor] | None:
+    def feature_maps(self, sample: Cohort) -> list[Tensor] | None:
         if self.mirror or self.recipe.reading == "output" or "pooled" not in self._readouts():
             return None
         frames = sample.source.as_pictures().frames(sample.rows[0], self.window)
-        if len(frames) > 1:
-            return None
+        return list(self._runner().run(self.pixels.preprocess(frames))) if len(frames) == 1 else None
+
+    def prepare_maps(self, maps: list[Tensor]) -> Tensor:
         readouts = self._readouts()
-        maps = [each.detach().requires_grad_() for each in self._runner().run(self.pixels.preprocess(frames))]
         by_stage = dict(zip(stages_of(readouts), maps, strict=True))
-        return maps, self._joined({name: readout(by_stage) for name, readout in readouts.items()})
+        return self._joined({name: readout(by_stage) for name, readout in readouts.items()})
 
     # From prepared inputs to vectors
 

@@ -66,9 +66,13 @@ class Tuned(PictureEncoder):
             return inputs
         return torch.cat([self.original.prepare_tensor(inputs), self.tuned.prepare_tensor(inputs)], dim=1)
 
-    def prepare_from_maps(self, sample: Cohort) -> tuple[list[Tensor], Tensor] | None:
-        first, second = self.original.prepare_from_maps(sample), self.tuned.prepare_from_maps(sample)
-        return first and second and (first[0] + second[0], torch.cat([first[1], second[1]], dim=1))
+    def feature_maps(self, sample: Cohort) -> list[Tensor] | None:
+        first, second = self.original.feature_maps(sample), self.tuned.feature_maps(sample)
+        return first and second and first + second
+
+    def prepare_maps(self, maps: list[Tensor]) -> Tensor:
+        half = len(maps) // 2
+        return torch.cat([self.original.prepare_maps(maps[:half]), self.tuned.prepare_maps(maps[half:])], dim=1)
 
     def _split(self, inputs: Tensor) -> tuple[Tensor, ...]:
         return inputs.tensor_split([self.original.prepared_layout.width], dim=1)

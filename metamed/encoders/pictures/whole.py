@@ -24,7 +24,7 @@ class WholeNetwork(Pretrained):
     # Nothing is frozen, so it is used as any other picture encoder is.
     make_extractor, prepare, preload = PictureEncoder.make_extractor, PictureEncoder.prepare, PictureEncoder.preload
     prepare_pixels, prepare_tensor = PictureEncoder.prepare_pixels, Encoder.prepare_tensor
-    prepare_from_maps, plain_vectors = Encoder.prepare_from_maps, Encoder.plain_vectors
+    feature_maps, plain_vectors = Encoder.feature_maps, Encoder.plain_vectors
     token_readers, with_tuned_network = Encoder.token_readers, Encoder.with_tuned_network
 
     def after_construction(self) -> None:

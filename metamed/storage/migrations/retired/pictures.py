@@ -90,7 +90,7 @@ class _WithThreeVectors(_Retired):
 @register("pretrained-0.2-tail")
 class _WithTail(_Retired):
     batch_rows = 32
-    prepare_from_maps = Encoder.prepare_from_maps
+    feature_maps = Encoder.feature_maps
 
     def _build(self) -> None:
         super()._build()
