@@ -40,7 +40,7 @@ def trajectory(
             gradients = grad(_unfused(loss) if second_order else loss)(parameters)
         if precondition:
             gradients = precondition(gradients, parameters, step)
-        parameters = {name: each.sub(gradients[name], alpha=lr) for name, each in parameters.items()}
+        parameters = {name: each.add(gradients[name], alpha=-lr) for name, each in parameters.items()}
         yield parameters
 
 
