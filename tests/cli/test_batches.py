@@ -33,15 +33,20 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("suffix", KINDS)
-def test_a_bad_file_gets_its_error_and_the_rest_their_answers(metamed, suffix):
+def adapted(metamed, suffix):
+    """Write few.csv and a model of it. Returns the sheet, and the answers for all of its files but the second."""
     labels, make, options = KINDS[suffix]
     sheet = sheet_of(labels, 2, lambda _, number: {"path": f"files/{number}{suffix}"})
     for case in sheet.itertuples():
         make(case.label, Path(case.path))
     sheet.to_csv("few.csv", index=False)
     metamed("adapt", "few.csv", *options, "--out", "model")
-    expected = mm.load("model").predict(sheet.path.drop(1).tolist())
+    return sheet, mm.load("model").predict(sheet.path.drop(1).tolist())
+
+
+@pytest.mark.parametrize("suffix", KINDS)
+def test_a_bad_file_gets_its_error_and_the_rest_their_answers(metamed, suffix):
+    sheet, expected = adapted(metamed, suffix)
     Path(sheet.path[1]).write_bytes(b"")
 
     for _ in range(2):
@@ -55,13 +60,7 @@ def test_a_bad_file_gets_its_error_and_the_rest_their_answers(metamed, suffix):
 
 @pytest.mark.parametrize("suffix", KINDS)
 def test_a_missing_file_gets_its_error_whether_it_is_listed_or_in_a_sheet(metamed, suffix):
-    labels, make, options = KINDS[suffix]
-    sheet = sheet_of(labels, 2, lambda _, number: {"path": f"files/{number}{suffix}"})
-    for case in sheet.itertuples():
-        make(case.label, Path(case.path))
-    sheet.to_csv("few.csv", index=False)
-    metamed("adapt", "few.csv", *options, "--out", "model")
-    expected = mm.load("model").predict(sheet.path.drop(1).tolist())
+    sheet, expected = adapted(metamed, suffix)
     Path(sheet.path[1]).unlink()
     for inputs in [sheet.path] if suffix == ".txt" else [sheet.path, ["few.csv"]]:
         metamed("predict", "model", *inputs, "--out", "out.csv", status=2)
