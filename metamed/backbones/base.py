@@ -124,7 +124,7 @@ class Extractor(ABC):
 def queued(tensor: Tensor, device: torch.device) -> Tensor:
     """The tensor on the device. A copy to CUDA goes through pinned memory, so that nobody waits for it."""
     if device.type == "cuda" and tensor.is_cpu:
-        return tensor.pin_memory().to(device, non_blocking=True)
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 
 

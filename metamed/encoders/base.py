@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from metamed.core.modules import Component
+from metamed.core.modules import Component, evaluating
 from metamed.core.registry import ENCODERS
 from metamed.encoders.occlusion import Occlusion
 from metamed.nn.fitted import json_to_tensor, tensor_to_json
@@ -200,11 +200,10 @@ class Encoder(Component):
         if self.schema:
             destination[prefix + "schema"] = json_to_tensor(self.schema.to_json())
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        state, prefix = args[:2]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         if prefix + "schema" in state:
             self.schema = Schema.from_json(tensor_to_json(state.pop(prefix + "schema")))
-        super()._load_from_state_dict(*args, **kwargs)
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def check_kind(self, cohort: Cohort) -> None:
         self._check(cohort.encoded_kind)
@@ -215,6 +214,21 @@ class Encoder(Component):
                 f'The encoder "{self.name}" reads {" or ".join(map(described, self.kinds))}, and these inputs '
                 f"are {described(kind)}. Give it such inputs, or choose another encoder."
             )
+
+
+def vector_width(encoder: nn.Module, inputs: Tensor) -> int:
+    """The length of the vectors that an encoder makes of a few prepared inputs. It must make one of each."""
+    try:
+        with evaluating(encoder):
+            vectors = encoder(inputs)
+    except RuntimeError as error:
+        raise InputError(
+            f"The encoder fails on inputs of the shape {tuple(inputs.shape[1:])}: {error}. "
+            "Change the encoder, or the inputs' shape."
+        ) from error
+    if not isinstance(vectors, Tensor) or vectors.shape[:-1] != (len(inputs),):
+        raise InputError("The encoder must give one vector per input, [n, d]. End it with nn.Flatten() or a pooling.")
+    return vectors.shape[1]
 
 
 def _kinds(schema: Schema) -> list[type[Schema]]:

@@ -1,6 +1,6 @@
 """From a name, a module or nothing at all to the encoder for a cohort."""
 
-from typing import Any, cast
+from typing import Any
 
 from torch import nn
 
@@ -41,7 +41,7 @@ class UnresolvedEncoder(Encoder):
             raise InputError(f'The encoder "{name}" cannot be built so: {error}. Change its settings.') from error
 
     def name_for(self, cohort: Cohort) -> str:
-        """Empty for a module."""
+        """The name that was asked for, or else that of the cohort's default encoder. A module's is empty."""
         return "" if isinstance(self.request, nn.Module) else self.request or cohort.schema.default_encoder
 
     def prepare(self, *args: Any, **kwargs: Any) -> Any:
@@ -58,8 +58,9 @@ def as_encoder(request: EncoderLike) -> Encoder:
 
 def learners_encoder(request: EncoderLike) -> Encoder:
     """Like `as_encoder`, but a module can be run at once."""
-    is_bare = isinstance(request, nn.Module) and not isinstance(request, Encoder)
-    return BareNetwork(cast(nn.Module, request)) if is_bare else as_encoder(request)
+    if isinstance(request, Encoder):
+        return request
+    return BareNetwork(request) if isinstance(request, nn.Module) else UnresolvedEncoder(request)
 
 
 def for_instances(encoder: Encoder, instances: Cohort, **usual: Any) -> Encoder:

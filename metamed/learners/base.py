@@ -10,11 +10,12 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from metamed.backbones.base import queued
 from metamed.core.logged import logged
 from metamed.core.modules import Component, device_of, evaluating, is_frozen, live_norms
 from metamed.core.output import PathLike
 from metamed.core.registry import LEARNERS
-from metamed.encoders.base import Encoder
+from metamed.encoders.base import Encoder, vector_width
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, learners_encoder, resolved
 from metamed.learners.novelty import Novelty
 from metamed.learners.prior import Prior
@@ -83,10 +84,10 @@ class Learner(Component):
         if name == "encoder" or value == self.settings.get(name, ...):
             return
         try:
-            layers = [_layer_names(type(self), self.settings | change) for change in ({}, {name: value})]
+            before, after = (_layer_names(type(self), self.settings | change) for change in ({}, {name: value}))
         except TypeError as error:
             raise InputError(f"{type(self).__name__} does not let {name} be chosen. Use another learner.") from error
-        if layers[0] != layers[1]:
+        if before != after:
             raise InputError(f"{name} decides which layers the learner has. Give it to the constructor.")
         self.settings[name] = value
 
@@ -163,7 +164,8 @@ class Learner(Component):
     def _build_on_first_call(self, inputs: Tensor) -> None:
         with torch.inference_mode(False):  # Lightning's first call is a validation, whose tensors could not be trained.
             self.encoder = self.encoder.setup_from_tensor(inputs)
-            missed = self._build_in_place(self._width_of(self.encoder.prepare_tensor(inputs[:2])))
+            prepared = self.to_device(self.encoder.prepare_tensor(inputs[:2]))
+            missed = self._build_in_place(vector_width(self.encoder, prepared))
         if missed and torch.is_grad_enabled():
             warnings.warn(
                 f"This first call created {listed(missed)}, which an optimiser that was made earlier does not train. "
@@ -173,27 +175,32 @@ class Learner(Component):
 
     def _build_in_place(self, width: int) -> list[str]:
         """Build, keeping the parameters that an optimiser may already hold. Returns the names of the others."""
-        early, like = dict(self.named_parameters()), self.prior.weight
+        early, missed = dict(self.named_parameters()), []
+        self._build_anew(width)
+        for name, built in list(self.named_parameters()):
+            if name in early:
+                if early[name].shape != built.shape:
+                    early[name].data = built.data
+                owner, _, attribute = name.rpartition(".")
+                self.get_submodule(owner).register_parameter(attribute, early[name])
+            elif built.requires_grad:
+                missed.append(name)
+        return missed
+
+    def _build_anew(self, width: int) -> None:
         self.width = width
         self.build(width)
-        self.to(like).train(self.training)
-        for name, built in list(self.named_parameters()):
-            if (kept := early.get(name, built)) is not built:
-                kept.data = kept.data if kept.shape == built.shape else built.data
-                owner, _, attribute = name.rpartition(".")
-                self.get_submodule(owner).register_parameter(attribute, kept)
-        return [name for name, each in self.named_parameters() if each.requires_grad and name not in early]
+        self.to(self.prior.weight).train(self.training)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         destination[prefix + "width"] = torch.tensor(self.width)
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        state, prefix = args[:2]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         if (width := int(state.pop(prefix + "width", 0))) and width != self.width:
             self.encoder = self.encoder.setup_from_tensor(torch.empty(0))
             self._build_in_place(width)
-        super()._load_from_state_dict(*args, **kwargs)
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def loss(self, episode: Episode[Any]) -> Tensor:
         """The meta-loss: by default that of the queries, after adapting to the support set."""
@@ -210,9 +217,7 @@ class Learner(Component):
             return episode
         support, query = map(self.loaded, episode)
         statistics = self.target.support_statistics(self, support)
-        return Episode(
-            self.target.encode_targets(self, statistics, support), self.target.encode_targets(self, statistics, query)
-        )
+        return Episode(*(self.target.encode_targets(self, statistics, side) for side in (support, query)))
 
     def loaded(self, draw: Draw) -> Samples:
         """One side of an episode, before the target has encoded its labels."""
@@ -225,9 +230,7 @@ class Learner(Component):
     def to_device(self, tensor: Tensor) -> Tensor:
         """On the learner's device and, if it holds floats, in the learner's precision."""
         own = self.prior.weight
-        queued = own.is_cuda and tensor.is_cpu  # From pinned memory, the copy joins the GPU's queue and nobody waits.
-        tensor = tensor.contiguous().pin_memory() if queued else tensor
-        return tensor.to(own.device, own.dtype if tensor.is_floating_point() else None, non_blocking=queued)
+        return queued(tensor.to(own.dtype) if tensor.is_floating_point() else tensor, own.device)
 
     def set_target(self, cohort: Cohort) -> None:
         """Take the cohort's type of label, and forget what was known of another."""
@@ -245,6 +248,7 @@ class Learner(Component):
         return self
 
     def resolve_encoder(self, cohort: Cohort) -> Encoder:
+        """The encoder for this cohort. If it was only named so far, it is chosen now."""
         if not len(cohort):
             raise InputError("The cohort is empty. Check its source, and any split or take that made it.")
         if not self.width or self.encoder.schema is None:
@@ -254,23 +258,8 @@ class Learner(Component):
 
     def build_for(self, inputs: Tensor) -> None:
         """Build for the vectors that the encoder makes of these prepared inputs."""
-        if (width := self._width_of(inputs)) != self.width:
-            self.width = width
-            self.build(width)
-            self.to(self.prior.weight).train(self.training)
-
-    def _width_of(self, inputs: Tensor) -> int:
-        with evaluating(self):
-            try:
-                vectors = self.encoder(self.to_device(inputs))
-            except RuntimeError as error:
-                raise InputError(
-                    f"The encoder fails on inputs of the shape {tuple(inputs.shape[1:])}: {error}. "
-                    "Change the encoder, or the inputs' shape."
-                ) from error
-        if not isinstance(vectors, Tensor) or vectors.shape[:-1] != (len(inputs),):
-            raise InputError("The encoder must give one vector per input, [n, d]. End it with a pooling.")
-        return vectors.shape[1]
+        if (width := vector_width(self.encoder, self.to_device(inputs))) != self.width:
+            self._build_anew(width)
 
     def fit(self, cohort: Cohort, fewest_patients: int = 2, made_up: bool = False) -> Self:
         """Estimate, without gradients, all that comes from training rows: the encoder's statistics and the prior.
@@ -294,10 +283,9 @@ class Learner(Component):
         """All that has to be estimated before episodes can be run."""
         if self.setup(cohort).encoder.estimates and not is_frozen(self.encoder):
             sample = balanced_sample(cohort, _MOST_NUMBERS // self.encoder.prepare(cohort.take([0])).numel())
+            classes = torch.from_numpy(self.target.strata(sample.column("label")))
             with torch.no_grad():
-                classes = torch.from_numpy(self.target.strata(sample.column("label")))
-                inputs, classes = self.to_device(self.encoder.prepare(sample)), self.to_device(classes)
-                self.encoder.fit(inputs, classes)
+                self.encoder.fit(self.to_device(self.encoder.prepare(sample)), self.to_device(classes))
         with evaluating(self):
             self.target.fit(self, self._affordable(cohort))
 
@@ -307,21 +295,20 @@ class Learner(Component):
         return balanced_sample(cohort, most)
 
     def fit_prior(self, cohort: Cohort) -> None:
+        """Estimate what is kept of the training classes."""
         sample = self._affordable(cohort)
         y = self.to_device(self.target.encode(sample.column("label"), sample.classes))
         with evaluating(self):
-            self.prior.fit(self.embed(sample), y, self.target.weights(y), sample.classes, cohort.reading.named_labels)
-        self.prior.note_patients(sample)
+            self.prior.fit(self.embed(sample), y, self.target.weights(y), sample)
 
     def embed(self, cohort: Cohort, function: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         """The encoder's vectors of a whole cohort, or another function of its prepared inputs, in batches."""
-        whole = None  # Filled in place, since joining the batches would hold them all twice.
-        for start in range(0, len(cohort), self.batch_rows):
-            batch = cohort.take(np.arange(start, min(start + self.batch_rows, len(cohort))))
-            part = (function or self.encoder)(self.to_device(self.encoder.prepare(batch)))
-            whole = part.new_empty(len(cohort), *part.shape[1:]) if whole is None else whole
-            whole[start : start + len(part)] = part
-        assert whole is not None
+        whole = torch.empty(0)  # Filled in place, since joining the batches would hold them all twice.
+        for rows in torch.arange(len(cohort)).split(self.batch_rows):
+            part = (function or self.encoder)(self.to_device(self.encoder.prepare(cohort.take(rows))))
+            if not len(whole):
+                whole = part.new_empty(len(cohort), *part.shape[1:])
+            whole[rows] = part
         return whole
 
     @property
@@ -337,9 +324,8 @@ def _layer_names(kind: type[Learner], settings: dict[str, Any]) -> list[str]:
     """The parameters that a learner with these settings has. Its constructor refuses settings that are not valid."""
     learner = kind(**settings)
     learner.encoder = learners_encoder(nn.Identity())
-    if kind.traits.builds_early:
-        learner.build(1)
-    return [name for name, _ in learner.named_parameters()]
+    learner.after_construction()
+    return list(dict(learner.named_parameters()))
 
 
 def balanced_sample(cohort: Cohort, most: int) -> Cohort:

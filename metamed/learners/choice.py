@@ -39,8 +39,17 @@ def fresh_learner(
         # `learner.cuda()` puts every process's learner on the first GPU.
         device = device_of(learner).type if distributed.size() > 1 else device_of(learner)
     learner = clone(learner, choose_device(device))
-    if encoder is not None or window is not None:
-        _give_encoder(learner, encoder, window)
+    if encoder is not None:
+        if not isinstance(learner.encoder, UnresolvedEncoder) or learner.encoder.request is not None:
+            raise InputError("The learner has its encoder already. Leave out encoder=, or give a learner's name.")
+        learner.encoder = clone(learners_encoder(encoder), device_of(learner))
+    if window is not None:
+        if isinstance(learner.encoder, BareNetwork):
+            learner.encoder.window = window
+        elif isinstance(learner.encoder, UnresolvedEncoder):
+            learner.encoder.requested["window"] = window
+        else:
+            raise InputError("The encoder is built already. Give window= to its constructor.")
     return learner if learner.width else follow_seed(learner, seed)
 
 
@@ -48,14 +57,7 @@ class _Vectors(Encoder):
     """Stands for an encoder whose vectors are the inputs."""
 
     estimates = True
-
-    def __init__(self, view_widths: tuple[int, ...] | None) -> None:
-        super().__init__()
-        self._view_widths = view_widths
-
-    @property
-    def view_widths(self) -> tuple[int, ...] | None:
-        return self._view_widths
+    view_widths: tuple[int, ...] | None = None
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         return inputs
@@ -70,21 +72,6 @@ def with_encoder(learner: Learner, encoder: Encoder) -> Learner:
 
 def on_vectors(learner: Learner) -> Learner:
     """A shallow copy of the learner, which takes its encoder's vectors. It must declare `reads_vectors`."""
-    return with_encoder(learner, _Vectors(learner.encoder.view_widths))
-
-
-def _give_encoder(learner: Learner, encoder: EncoderLike, window: str | None) -> None:
-    own = learner.encoder
-    is_unchosen = isinstance(own, UnresolvedEncoder) and own.request is None
-    if encoder is not None and not is_unchosen:
-        raise InputError("The learner has its encoder already. Leave out encoder=, or give a learner's name.")
-    if encoder is not None:
-        learner.encoder = own = clone(learners_encoder(encoder), device_of(learner))
-    if window is None:
-        return
-    if isinstance(own, BareNetwork):
-        own.window = window
-    elif isinstance(own, UnresolvedEncoder):
-        own.requested["window"] = window
-    else:
-        raise InputError("The encoder is built already. Give window= to its constructor.")
+    vectors = _Vectors()
+    vectors.view_widths = learner.encoder.view_widths
+    return with_encoder(learner, vectors)

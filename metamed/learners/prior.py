@@ -1,7 +1,8 @@
 """The prior: what training alone knows of the training classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,20 +50,22 @@ class Prior(Fitted):
         """Whether its classes can be matched by name."""
         return self.metadata.named is not False
 
-    def fit(self, features: Tensor, y: Tensor, weights: Tensor, classes: Sequence[str], named: bool) -> None:
-        """The features may be much of the memory, so they are overwritten."""
+    def fit(self, features: Tensor, y: Tensor, weights: Tensor, cohort: Cohort) -> None:
+        """Fit it to the cohort's features and labels. The features may fill the memory, so they are overwritten."""
         self.means = class_means(features, y)
         variance = (weights @ features.norm(dim=1).square() / len(y) - self.means.square().sum(dim=1).mean()).item()
         used = features.any(dim=0)  # Of an ontology's terms, most never occur.
         x = features if used.all() else features[:, used]
         coefficients, self.bias = ridge(x, y, weights, PENALTY, overwrite=True)
-        self.weight = features.new_zeros(features.shape[1], len(classes)).index_put((used,), coefficients)
-        self.metadata = PriorMetadata(list(classes), named, max(variance, 1e-8))
+        self.weight = features.new_zeros(self.means.T.shape).index_put((used,), coefficients)
+        self.describe(cohort, classes=list(cohort.classes), variance=max(variance, 1e-8))
 
-    def note_patients(self, cohort: Cohort) -> None:
-        """Record whether any of the cohort's classes has a single patient, which makes a model file private."""
+    def describe(self, cohort: Cohort, **estimates: Any) -> None:
+        """Set the metadata, from the rows of the training classes and any `estimates`."""
         fewest = cohort.column("patient").groupby(cohort.column("label")).nunique().min()
-        self.metadata = replace(self.metadata, fewest_patients=min(2, int(fewest)))
+        self.metadata = PriorMetadata(
+            named=cohort.reading.named_labels, fewest_patients=min(2, int(fewest)), **estimates
+        )
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.addmm(self.bias, features, self.weight)

@@ -18,7 +18,7 @@ from tasksets.common.errors import InputError, counted, unknown
 from tasksets.common.views import MODALITIES, View
 from tasksets.episode import Draw, Episode
 from tasksets.inputs.base import Rows
-from tasksets.samplers.classes import ClassEpisodes, Span
+from tasksets.samplers.classes import ClassEpisodes, Span, as_range
 from tasksets.samplers.pools import Pool
 
 _PARTITION = "made-up partition "
@@ -105,14 +105,15 @@ class ViewEpisodes(ClassEpisodes):
         if augment not in (None, *MODALITIES):
             raise unknown("modality to augment", augment, MODALITIES)
         self._modality = augment or "any"
-        options: dict[str, Any] = {"ways": ways, "shots": shots, "queries": queries, "count": count, "seed": seed}
         labelled = _relabelled(cohort, label=[f"made-up {unit}" for unit in cohort.units])
-        super().__init__(labelled, augment=augment, views=views, **options)
+        super().__init__(
+            labelled, ways=ways, shots=shots, queries=queries, count=count, seed=seed, augment=augment, views=views
+        )
 
     def _plan(self, units: Rows) -> None:
         self._members = list(pd.Series(units).groupby(units).indices.values())
         ways, shots = self.options["ways"] or min(5, len(self._members)), self.options["shots"] or 1
-        self.ways, self.shots = (tuple(np.resize(span, 2).tolist()) for span in (ways, shots))
+        self.ways, self.shots = as_range(ways), as_range(shots)
         self.left_out = []
         if not 2 <= self.ways[1] <= len(self._members):
             raise InputError(

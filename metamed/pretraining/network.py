@@ -1,10 +1,8 @@
 """From what a user names as the encoder to a network that `pretrain` may change."""
 
-from typing import Any
+from torch import nn
 
-from torch import Tensor, nn
-
-from metamed.core.modules import clone, evaluating, follow_seed
+from metamed.core.modules import clone, follow_seed
 from metamed.core.registry import ENCODERS
 from metamed.encoders.base import Encoder
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder
@@ -18,7 +16,7 @@ def trainable_network(
     request: EncoderLike, cohort: Cohort, size: int | None, window: str | None, seed: int
 ) -> PictureEncoder:
     """A new network or a copy, set up for the cohort."""
-    settings: dict[str, Any] = {key: value for key, value in {"size": size, "window": window}.items() if value}
+    settings = {key: value for key, value in {"size": size, "window": window}.items() if value}
     if isinstance(request, nn.Module):
         request = request.unfrozen() if isinstance(request, SelfSupervised) else follow_seed(clone(request), seed)
     elif request is None or request == "pretrained" or request not in ENCODERS:
@@ -36,15 +34,3 @@ def trainable_network(
         'pretrain needs an encoder of pictures with weights to train, such as "conv4", a timm name, '
         "or Pretrained(name, trainable=True)."
     )
-
-
-def check_output(network: PictureEncoder, pictures: Tensor) -> None:
-    try:
-        with evaluating(network):
-            vectors = network(pictures)
-    except (InputError, RuntimeError) as error:
-        raise InputError(
-            f"The encoder fails on pictures {tuple(pictures.shape[1:])}, channels first. Change it, or size. {error}"
-        ) from error
-    if not isinstance(vectors, Tensor) or vectors.ndim != 2:
-        raise InputError("The encoder must give one vector per input, [n, d]. End it with nn.Flatten() or a pooling.")

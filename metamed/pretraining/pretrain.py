@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
+from functools import partial
 from importlib.util import find_spec
 from numbers import Real
 from typing import Any
@@ -18,15 +19,17 @@ from metamed.core import distributed
 from metamed.core.modules import checksum, choose_device, evaluating, measure_norms, ordinary_autograd
 from metamed.core.output import PathLike
 from metamed.core.randomness import seeded
+from metamed.encoders.base import vector_width
 from metamed.encoders.choice import EncoderLike
 from metamed.encoders.pictures.base import PictureEncoder
 from metamed.encoders.pictures.self_supervised import PretrainingResults, SelfSupervised
 from metamed.pretraining import outcome
 from metamed.pretraining.batches import Batch, Pictures
-from metamed.pretraining.network import check_output, trainable_network
+from metamed.pretraining.network import trainable_network
 from metamed.storage.provenance import save_fingerprints
 from metamed.training.loop import Trainer
 from metamed.training.run import Run, signature_of
+from metamed.training.updates import Updates
 from tasksets.cohort import Cohort
 from tasksets.common.distortions import RECIPES, Distortion
 from tasksets.common.errors import InputError, counted, unknown
@@ -94,7 +97,10 @@ def pretrain(
     with seeded(seed), ordinary_autograd(device := choose_device(device)):
         network = trainable_network(encoder, cohort, size, window, seed).to(device)
         pictures = Pictures(cohort, network, texts)
-        check_output(network, pictures.sample)
+        vector_width(network, pictures.sample)  # To refuse a network that does not fit them.
+        for name in weights:
+            if np.median(pictures.depths) < (fewest := OBJECTIVES[name].fewest_slices):
+                raise InputError(f"{name} needs volumes of {fewest} slices or more, and most have fewer. Use simclr.")
         before = _measured(network, pictures, seed)
         module = WeightedSum(network, {name: OBJECTIVES[name](network, pictures) for name in weights}, weights)
     module.to(pictures.device)
@@ -105,14 +111,15 @@ def pretrain(
 
     plan: dict[str, Any] = {"objective": weights, "augment": augment, "steps": steps, "batch": batch, "lr": lr}
     plan |= {"seed": seed, "processes": distributed.size(), "samples": len(cohort)}
-    settings = [storage.describe(network), plan, *([checksum([pictures.captions])] if captions else [])]
+    settings = [storage.describe(network), plan, captions and checksum([pictures.captions])]
     plan["run"] = signature_of(network, settings, cohort) if run else ""
     groups = [
         {"params": [each for each in network.parameters() if each.requires_grad], "lr": lr or 3 * network.lr},
         {"params": list(module.heads.parameters()), "lr": _HEAD_RATE},
     ]
     with Run(run, plan["run"]).claimed() if run else nullcontext() as folder, ordinary_autograd(device):
-        Trainer(module, item, groups, steps, distributed.size(), seed, run=folder, callbacks=[module]).train()
+        updates = Updates(groups, steps)
+        Trainer(module, item, updates, steps, distributed.size(), seed, run=folder, callbacks=[module]).train()
         with seeded(seed):
             after = _measured(network, pictures, seed)
             frozen = _frozen(network, pictures, RECIPES[augment], seed)
@@ -156,7 +163,7 @@ def _check(
 
 
 def _caption_vectors(cohort: Cohort, column: str, sentences: str) -> torch.Tensor:
-    """Centred, as reports have much in common."""
+    """A vector for each picture's text. They are centred, as reports have much in common."""
     if column not in cohort.table:
         raise unknown("column", column, cohort.table.columns)
     if (bare := (texts := as_strings(cohort.column(column))).isna()).any():
@@ -167,31 +174,30 @@ def _caption_vectors(cohort: Cohort, column: str, sentences: str) -> torch.Tenso
     return vectors - vectors.mean(dim=0)
 
 
-def _plain(pictures: Pictures, seed: int) -> list[Rows]:
+def _sample_batches(pictures: Pictures, seed: int) -> list[Rows]:
     """Rows in batches of about equal size, the same each time."""
     rows = pictures.choose(_MOST_MEASURED, np.random.default_rng(seed))
     return np.array_split(rows, math.ceil(len(rows) / 64))
 
 
 def _measured(network: PictureEncoder, pictures: Pictures, seed: int) -> dict[str, float]:
-    rng = np.random.default_rng(seed)
-    # Batch norms have seen distorted pictures, or other data, and will be used on plain ones.
-    measure_norms(network, (pictures.load(rows, rng) for rows in _plain(pictures, seed)))
+    """The `variety` of the network's vectors of plain pictures, to which its batch norms are first fitted."""
+    load, batches = partial(pictures.load, rng=np.random.default_rng(seed)), _sample_batches(pictures, seed)
+    measure_norms(network, map(load, batches))  # They have seen distorted pictures, or other data.
     with evaluating(network):
-        return outcome.variety(torch.cat([network(pictures.load(rows, rng)) for rows in _plain(pictures, seed)[:8]]))
+        return outcome.variety(torch.cat([network(load(rows)) for rows in batches[:8]]))
 
 
 @torch.no_grad()
 def _frozen(network: PictureEncoder, pictures: Pictures, recipe: Distortion, seed: int) -> SelfSupervised:
-    """Until `train` has classes to whiten by, each picture with its views stands in for one."""
+    """The network as a frozen encoder. Until `train` has classes to whiten by, a picture and its views make one."""
     rng = np.random.default_rng(seed)
     frozen = SelfSupervised.of(network, pictures.load(np.arange(2), rng))
-    batches = (Batch(pictures, rows, recipe, rng) for rows in _plain(pictures, seed))
-    features = torch.cat(
-        [
-            torch.stack([frozen.prepare_pixels(each) for each in (b.pictures, b.view(), b.view())], dim=1)
-            for b in batches
-        ]
-    ).to(pictures.device)
+    stacks = []
+    for rows in _sample_batches(pictures, seed):
+        batch = Batch(pictures, rows, recipe, rng)
+        views = batch.pictures, batch.view(), batch.view()
+        stacks.append(torch.stack(list(map(frozen.prepare_pixels, views)), dim=1))
+    features = torch.cat(stacks).to(pictures.device)
     frozen.fit(features.flatten(0, 1), torch.arange(len(features), device=features.device).repeat_interleave(3))
     return frozen.eval()

@@ -27,27 +27,28 @@ class Auxiliary:
     def __init__(self, cohort: Cohort, columns: Sequence[str]) -> None:
         if cohort.encoded_kind != cohort.kind:
             raise InputError("auxiliary= labels whole samples, and masks are learned point by point. Leave it out.")
-        self._y = torch.from_numpy(np.hstack([_coded(cohort.column(name)) for name in columns])).float()
-        self._places = np.zeros(cohort.rows.max() + 1, np.intp)
-        self._places[cohort.rows] = np.arange(len(cohort))
+        coded = np.hstack([_coded(cohort.column(name)) for name in columns])
+        self._y = torch.zeros(cohort.rows.max() + 1, coded.shape[1])  # By the rows of the source.
+        self._y[cohort.rows] = torch.from_numpy(coded).float()
         self._columns = len(columns)
 
     def loss(self, vectors: Tensor, rows: Cohort) -> Tensor:
         """`vectors [n, d]` are those of these rows of the cohort."""
-        y = self._y[self._places[rows.rows]].to(vectors.device)
-        errors = (left_out_scores(vectors, y.nan_to_num()) - y.nan_to_num()) * y.isfinite()
+        y = self._y[rows.rows].to(vectors.device)
+        errors = (left_out_scores(vectors, y.nan_to_num()) - y).where(y.isfinite(), 0)
         return _WEIGHT * errors.square().sum(dim=1).mean() / self._columns
 
 
 def with_auxiliary(learner: Learner, auxiliary: Auxiliary | None) -> Callable[[Episode[Any]], Tensor]:
     """The learner's loss, and with it that of the further labels of each episode's queries, if there are any."""
+    if not auxiliary:
+        return learner.loss
 
     def loss(episode: Episode[Any]) -> Tensor:
-        assert auxiliary is not None
         vectors = learner.encoder(learner.loaded(episode.query).inputs)
         return learner.loss(episode) + learner.logged("auxiliary", auxiliary.loss(vectors, episode.query.cohort))
 
-    return loss if auxiliary else learner.loss
+    return loss
 
 
 def _coded(column: pd.Series) -> np.ndarray:

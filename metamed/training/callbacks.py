@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import nn
-from tqdm.auto import tqdm
 
 from metamed.core import distributed
 from metamed.core.output import PathLike
@@ -80,19 +79,6 @@ class Callback:
         """Release what `on_start` opened. It is called after each stage, and after an error too."""
 
 
-class ProgressBar(Callback):
-    def on_start(self, state: TrainingState) -> None:
-        hidden = None if state.leads else True
-        self._bar = tqdm(None, state.stage, state.steps, leave=False, disable=hidden, unit="step", initial=state.step)
-
-    def on_step(self, state: TrainingState) -> None:
-        self._bar.set_postfix(loss=f"{state.loss:.3f}", refresh=False)
-        self._bar.update()
-
-    def close(self) -> None:
-        self._bar.close()
-
-
 @dataclass
 class EarlyStopping(Callback):
     """End a stage once `patience` validations in a row have not beaten the best accuracy."""
@@ -137,5 +123,6 @@ class TensorBoard(Callback):
             self._writer.close()
 
     def _write(self, group: str, values: Scores, step: int) -> None:
-        for name, value in values.items() if self._writer else ():
-            self._writer.add_scalar(f"{group}/{name}", value, step)  # type: ignore[union-attr]
+        if self._writer:
+            for name, value in values.items():
+                self._writer.add_scalar(f"{group}/{name}", value, step)

@@ -9,26 +9,21 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from tqdm.auto import tqdm
 
 from metamed.core import distributed
 from metamed.core.modules import evaluating, trained_tensors
 from metamed.core.randomness import seeded
 from metamed.storage import Stored, prefixed
-from metamed.training.callbacks import Callback, ProgressBar, Scores, TrainingState
+from metamed.training.callbacks import Callback, Scores, TrainingState
 from metamed.training.gradients import Gradients, Terms
 from metamed.training.run import Run
-from metamed.training.updates import MakeOptimizer, MakeSchedule, Updates
+from metamed.training.updates import Updates
 from tasksets.common.errors import InputError
 
-Choose = Callable[[dict[int, Scores], dict[int, list[float]]], int]
-_CHECKPOINTED = ("step", "terms", "validation", "kept_step", "notes", "stop", "end_stage")
+_CHECKPOINTED = ("step", "terms", "kept_step", "notes", "stop", "end_stage")
 _DIVERGED = "has diverged"
 _MOST_UNREAD = 25  # Steps between two looks at a GPU's results.
-
-
-def best_step(means: dict[int, Scores], accuracies: dict[int, list[float]]) -> int:
-    """The earliest step with the highest accuracy and, among those, the lowest loss."""
-    return max(means, key=lambda step: (means[step]["accuracy"], -means[step]["loss"]))
 
 
 @dataclass
@@ -40,97 +35,92 @@ class Trainer:
     items, and the weights are those that one process would reach.
 
     Attributes:
-        groups, optimizer, schedule, precision: See `Updates`.
         validate: Gives the module's mean scores, and its accuracy in each of some fixed episodes.
-        choose: Gets the mean scores and the episodes' accuracies of all validations so far, by step. It returns the
-            step to keep, which is the newest or the one that it returned before. By default `best_step`.
+        choose: Gets the episodes' accuracies in all validations so far, by step. It returns the step to keep, which
+            must be the newest or the one that it returned before. By default it is the newest.
         stage: Its name in the log and for callbacks. The stages that share a `run` need different names.
         after: The final state of the stage before, whose `notes` and `stop` carry over.
-        plain: Take one item at a time, without a fast path. This is the reference for tests and benchmarks.
     """
 
     module: nn.Module
     item: Callable[[int], Any]
-    groups: Sequence[dict[str, Any]]
+    updates: Updates
     steps: int
     batch: int
     seed: int
     validate: Callable[[], tuple[Scores, list[float]]] | None = None
     run: Run | None = None
     callbacks: Sequence[Callback] = ()
-    optimizer: MakeOptimizer | None = None
-    schedule: MakeSchedule | None = None
-    precision: torch.dtype = torch.float32
-    choose: Choose | None = None
+    choose: Callable[[dict[int, list[float]]], int] = max
     stage: str = "learner"
     after: TrainingState | None = None
-    plain: bool = False
 
     def __post_init__(self) -> None:
-        self.updates = Updates(self.groups, self.steps, self.optimizer, self.schedule, self.precision)
         self.state = TrainingState(self.module, self.updates.optimizer, self.steps, self.stage)
         if self.after:
             self.state.notes, self.state.stop = self.after.notes, self.after.stop
-        self._callbacks = [ProgressBar(), *self.callbacks]
         self._tensors = trained_tensors(self.module)
         self._best: dict[str, Tensor] = {}
         self._accuracies: dict[int, list[float]] = {}
-        self._unread: list[Terms] = []  # The latest steps' terms, which a GPU may still be computing.
+        self._unread: dict[int, Terms] = {}  # The latest steps' terms, which a GPU may still be computing.
         self._unlogged: list[dict[str, Any]] = []
         self._next_save = 0.0
-        # Reading a number waits for a GPU, which would then be idle while the next step is loaded.
-        self._reads_each_step = self.updates.parameters[0].is_cpu or bool(self.callbacks) or distributed.size() > 1
 
     def train(self) -> TrainingState:
+        """Take the steps that are left, and leave the module in eval mode with the weights of the kept step."""
         state = self.state
         self._check_processes_agree()
         self.module.train()
-        with ExitStack() as stack:
-            gradients = Gradients(self.module, self.item, self.updates, self.batch, self.seed, self.plain)
-            stack.enter_context(gradients)
+        with Gradients(self.module, self.item, self.updates, self.batch, self.seed) as gradients, ExitStack() as stack:
             if stored := self.run and self.run.resume(self.stage, self.updates.description):
                 self._restore(stored)
-            for callback in self._callbacks:
+            for callback in self.callbacks:
                 callback.on_start(state)
                 stack.callback(callback.close)
             self._agree_on_stopping()
             if not stored:
-                self._unlogged.append({"stage": self.stage, "step": 0, "path": str(gradients.stacking)})
+                self._unlogged.append({"stage": self.stage, "step": 0, "path": gradients.path})
                 self._close_step()
-            while not state.finished:
-                self._take_step(gradients)
-                self._close_step()
+            hidden = None if state.leads else True  # With None, the bar shows on a terminal alone.
+            with tqdm(
+                None, self.stage, self.steps, leave=False, disable=hidden, unit="step", initial=state.step
+            ) as bar:
+                while not state.finished:
+                    self._take_step(gradients)
+                    bar.set_postfix(loss=f"{state.loss:.3f}", refresh=False)
+                    bar.update()
+                    self._close_step()
             self._assign(self._best)
             running = {name: each for name, each in self._tensors.items() if not each.requires_grad}
             self._assign(distributed.from_first(running))
             self.module.eval().zero_grad()
-            for callback in self._callbacks:
+            for callback in self.callbacks:
                 callback.on_end(state)
         return state
 
     def _check_processes_agree(self) -> None:
-        plan = {"steps": int(self.steps), "batch": int(self.batch), "seed": int(self.seed)} | self.updates.description
-        plans = distributed.exchange(plan)
-        if differing := [name for name in plan if any(str(each[name]) != str(plans[0][name]) for each in plans)]:
-            raise InputError(f"The processes differ in their {differing[0]}. Give them all the same arguments.")
+        plan = {"steps": self.steps, "batch": self.batch, "seed": self.seed} | self.updates.description
+        for name, value in plan.items():
+            if any(other[name] != str(value) for other in distributed.exchange({name: str(value)})):
+                raise InputError(f"The processes differ in their {name}. Give them all the same arguments.")
 
     def _take_step(self, gradients: Gradients) -> None:
         state = self.state
-        for parameter in self.updates.parameters:  # The optimiser may hold only some of them.
-            parameter.grad = None
-        terms = gradients.add(distributed.share(range(state.step * self.batch, (state.step + 1) * self.batch)))
+        terms = gradients.compute(state.step)
         with seeded(self.seed, state.step, 2):
-            self._unread.append(terms | {_DIVERGED: self.updates.take_step()})
             state.step += 1
-            if self._reads_each_step or state.step % _MOST_UNREAD == 0:
+            self._unread[state.step] = terms | {_DIVERGED: self.updates.take_step()}
+            # Reading a number waits for a GPU, which would then be idle while the next step is loaded.
+            must_read = self.updates.device.type == "cpu" or self.callbacks or distributed.size() > 1
+            if must_read or state.step % _MOST_UNREAD == 0:
                 self._read_terms()
-            for callback in self._callbacks:
+            for callback in self.callbacks:
                 callback.on_step(state)
         self._agree_on_stopping()
 
     def _read_terms(self) -> None:
         """Turn the latest steps' terms into numbers, summed over the processes, and refuse to go on from divergence."""
-        for step, terms in enumerate(self._unread, start=self.state.step + 1 - len(self._unread)):
+        for step, terms in self._unread.items():
             totals: Counter[str] = Counter()
             for own in distributed.exchange({name: float(term) for name, term in terms.items()}):
                 totals.update(own)
@@ -143,13 +133,14 @@ class Trainer:
                 )
             self.state.terms = dict(totals)
             self._unlogged.append({"stage": self.stage, "step": step, **totals})
-        self._unread = []
+        self._unread.clear()
 
     def _agree_on_stopping(self) -> None:
+        """A callback in any process ends the stage, or the run, in all of them."""
         state = self.state
         if self.callbacks:
-            wishes = distributed.exchange({"stop": bool(state.stop), "end_stage": bool(state.end_stage)})
-            state.stop, state.end_stage = (any(each[name] for each in wishes) for name in ("stop", "end_stage"))
+            for wishes in distributed.exchange({"stop": bool(state.stop), "end_stage": bool(state.end_stage)}):
+                state.stop, state.end_stage = state.stop or wishes["stop"], state.end_stage or wishes["end_stage"]
 
     def _close_step(self) -> None:
         """Validate and checkpoint, where either is due."""
@@ -159,28 +150,24 @@ class Trainer:
         if not self.validate:
             state.kept_step = state.step
         elif state.finished or state.step % max(25, self.steps // 8) == 0:
-            self._read_terms()
-            self._unlogged[-1] |= prefixed("validation ", self._validate(self.validate))
-            for callback in self._callbacks:
-                callback.on_validation(state)
-            self._agree_on_stopping()
+            self._validate(self.validate)
         if self.run and self.run.writes and (state.finished or time.monotonic() >= self._next_save):
-            self._read_terms()
             self._save(self.run)
 
-    def _validate(self, validate: Callable[[], tuple[Scores, list[float]]]) -> Scores:
+    def _validate(self, validate: Callable[[], Any]) -> None:
+        self._read_terms()
         with evaluating(self.module), seeded(self.seed):
             scores, accuracies = distributed.from_first({"found": validate()})["found"]
         state = self.state
         state.validation[state.step], self._accuracies[state.step] = scores, accuracies
-        means = state.validation
-        chosen = (self.choose or best_step)(means, self._accuracies)
-        if chosen == state.step:
-            state.kept_step, self._best = chosen, {name: each.detach().clone() for name, each in self._tensors.items()}
-        elif chosen != state.kept_step:
-            raise ValueError(f"Step {chosen} was chosen, but only steps {state.kept_step} and {state.step} are held.")
+        self._unlogged[-1] |= prefixed("validation ", scores)
+        if self.choose(self._accuracies) == state.step:
+            state.kept_step = state.step
+            self._best = {name: each.detach().clone() for name, each in self._tensors.items()}
         self.updates.note_validation(scores)
-        return scores
+        for callback in self.callbacks:
+            callback.on_validation(state)
+        self._agree_on_stopping()
 
     @torch.no_grad()
     def _assign(self, values: dict[str, Tensor]) -> None:
@@ -188,18 +175,21 @@ class Trainer:
             self._tensors[name].copy_(value)
 
     def _save(self, run: Run) -> None:
-        start = time.monotonic()
-        values = {name: getattr(self.state, name) for name in _CHECKPOINTED} | self.updates.stored()
-        values |= {"accuracies": self._accuracies, "finished": self.state.finished}
-        run.save(self.stage, values | prefixed("now.", self._tensors) | prefixed("best.", self._best), self._unlogged)
-        self._unlogged = []
+        self._read_terms()
+        state, start = self.state, time.monotonic()
+        values = {name: vars(state)[name] for name in _CHECKPOINTED} | self.updates.stored()
+        # As pairs, since JSON would turn the steps into text.
+        values |= {"validation": list(state.validation.items()), "accuracies": list(self._accuracies.items())}
+        values |= {"finished": state.finished} | prefixed("now.", self._tensors) | prefixed("best.", self._best)
+        run.save(self.stage, values, self._unlogged)
+        self._unlogged.clear()
         # As often as costs a twentieth of the time.
         self._next_save = time.monotonic() + 20 * (time.monotonic() - start)
 
     def _restore(self, stored: Stored) -> None:
-        vars(self.state).update({name: stored.values[name] for name in _CHECKPOINTED})
-        self.state.validation = {int(step): scores for step, scores in stored.values["validation"].items()}
+        state = self.state
+        vars(state).update({name: stored.values[name] for name in _CHECKPOINTED})
+        state.validation, self._accuracies = dict(stored.values["validation"]), dict(stored.values["accuracies"])
         self._assign(stored.under("now."))
-        self._accuracies = {int(step): each for step, each in stored.values["accuracies"].items()}
         self._best = stored.under("best.")
-        self.updates.restore(stored, self.state.step, self.state.validation)
+        self.updates.restore(stored, state)

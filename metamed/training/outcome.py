@@ -5,13 +5,11 @@ import warnings
 from importlib.metadata import version
 from typing import Any
 
-from torch import nn
-
 from metamed import storage
-from metamed.core.modules import Component
 from metamed.learners.base import Learner
 from metamed.targets import TARGETS
 from metamed.training.callbacks import TrainingState
+from metamed.training.run import users_parameters
 from metamed.training.stages import StageRunner
 from metamed.training.validation import Validation
 from tasksets.cohort import Cohort
@@ -60,13 +58,7 @@ def _record_of_stage(state: TrainingState) -> dict[str, Any]:
 def warn_if_untrained(learner: Learner) -> None:
     """Warn if the learner holds a network of the user's, and validation has thrown all of its training away."""
     training = learner.record.metadata.training
-    given = (each for part in learner.modules() if isinstance(part, Component) for each in part.settings.values())
-    networks = (each for each in given if isinstance(each, nn.Module) and not isinstance(each, Component))
-    if (
-        training["steps"]
-        and not training["kept_step"]
-        and any(p.requires_grad for n in networks for p in n.parameters())
-    ):
+    if training["steps"] and not training["kept_step"] and users_parameters(learner):
         warnings.warn(
             f"No step clearly beat step 0 on the held-out data ({training['held_out']}), so the network has its "
             "starting weights. If those are random, give validate= a harder cohort, or False to keep the last step.",

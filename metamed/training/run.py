@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from metamed import storage
 from metamed.core import distributed
-from metamed.core.modules import Component, Frozen, checksum, outside_frozen
+from metamed.core.modules import Component, checksum, outside_frozen
 from metamed.core.output import PathLike, private_folder, replacing
 from metamed.core.randomness import seeded
 from tasksets.cohort import Cohort
@@ -30,15 +30,21 @@ def signature_of(module: nn.Module, settings: object, *cohorts: Cohort) -> str:
     It leaves out what the same call may draw anew: the trainable weights of a user's own module, which the
     checkpoint's replace, and inputs that are changed at random whenever they are read.
     """
-    parts = [part for part in outside_frozen(module) if not isinstance(part, Frozen)]
-    given = (each for part in parts if isinstance(part, Component) for each in part.settings.values())
-    own = (each for each in given if isinstance(each, nn.Module) and not isinstance(each, Component))
-    redrawn = {id(each) for network in own for each in network.parameters() if each.requires_grad}
-    tensors: list[Tensor] = [each for part in parts for each in part.parameters(recurse=False)]
-    # An encoder's own buffers hold what it has just read of the data.
-    tensors += [each for part in parts if not isinstance(part, Component) for each in part.buffers(recurse=False)]
-    weights = [[each.shape for each in tensors], checksum(each for each in tensors if id(each) not in redrawn)]
-    return _digest([settings, weights, list(map(_rows, cohorts))])
+    tensors: list[Tensor] = []
+    for part in outside_frozen(module):
+        tensors += part.parameters(recurse=False)
+        if not isinstance(part, Component):  # An encoder's own buffers hold what it has just read of the data.
+            tensors += part.buffers(recurse=False)
+    redrawn = set(users_parameters(module))
+    weights = checksum(each for each in tensors if each not in redrawn)
+    return _digest([settings, [each.shape for each in tensors], weights, list(map(_rows, cohorts))])
+
+
+def users_parameters(module: nn.Module) -> list[nn.Parameter]:
+    """The trainable parameters of the plain torch modules that a learner or an encoder was given."""
+    given = (each for part in outside_frozen(module) if isinstance(part, Component) for each in part.settings.values())
+    networks = (each for each in given if isinstance(each, nn.Module) and not isinstance(each, Component))
+    return [each for network in networks for each in network.parameters() if each.requires_grad]
 
 
 def _rows(cohort: Cohort) -> list[int]:
@@ -73,7 +79,6 @@ class Run:
         self.writes = distributed.rank() == 0
         self._log = self.folder / "log.jsonl"
         self._logged = 0  # The lines of the log that the checkpoints so far account for.
-        self._settings: object = None  # The current stage's.
 
     def _checkpoint(self, stage: str) -> Path:
         return self.folder / ("checkpoint.safetensors" if stage == "learner" else f"checkpoint.{stage}.safetensors")
@@ -109,14 +114,14 @@ class Run:
 
     def _clear_or_check(self) -> None:
         """Delete what holds no unfinished work, and refuse the unfinished work of another run."""
-        paths = [] if (self.folder / _ENDED).exists() else self._checkpoints()
-        checkpoints = (storage.read(path).values for path in paths)
+        paths, ended = self._checkpoints(), self.folder / _ENDED
+        checkpoints = (storage.read(path).values for path in paths if not ended.exists())
         unfinished = {values["signature"] for values in checkpoints if values["step"]}
         if unfinished - {self.signature}:
             raise self._other_run()
-        for path in () if unfinished else self._checkpoints():
-            path.unlink()
-        (self.folder / _ENDED).unlink(missing_ok=True)
+        if not unfinished:
+            for path in [*paths, ended]:
+                path.unlink(missing_ok=True)
 
     def _other_run(self) -> InputError:
         return InputError(
@@ -126,15 +131,15 @@ class Run:
 
     def resume(self, stage: str, settings: object) -> storage.Stored | None:
         """Begin a stage, and return its last checkpoint if it has one. That must have been made with these settings."""
-        self._settings = _digest(settings)
+        self._settings = _digest(settings)  # Of the current stage.
         values = distributed.from_first(self._read(stage) if self.writes else {})
         return storage.Stored("checkpoint", values) if values else None
 
     def _read(self, stage: str) -> dict[str, Any]:
         values = storage.read(self._checkpoint(stage)).values if self._checkpoint(stage).exists() else {}
-        if values and values["settings"] != self._settings:
-            raise self._other_run()
         if values:
+            if values["settings"] != self._settings:
+                raise self._other_run()
             self._logged += values["step"] + 1
             print(f"Resuming {self.folder} from step {values['step']} of the {stage} stage.", file=sys.stderr)
         if not values.get("finished"):  # The steps that were logged after the last checkpoint are taken again.

@@ -12,7 +12,7 @@ from metamed.learners.base import Learner
 from metamed.training.callbacks import Callback, TrainingState
 from metamed.training.loop import Trainer
 from metamed.training.run import Run
-from metamed.training.updates import MakeOptimizer, MakeSchedule
+from metamed.training.updates import MakeOptimizer, MakeSchedule, Updates
 from metamed.training.validation import Validation
 from tasksets.common.errors import InputError
 
@@ -56,19 +56,16 @@ class StageRunner:
         trainer = Trainer(
             module,
             item,
-            groups,
+            Updates(groups, steps, self.optimizer, self.schedule, self.precision or torch.float32),
             steps,
             batch,
             self.seed,
             validate=partial(validation.scores, learner) if validation else None,
-            choose=validation.kept_step if validation else None,
+            choose=validation.kept_step if validation else max,
             stage=f"{name} {taken + 1}" if taken else name,
             after=self.states[-1] if self.states else None,
             run=self.run,
             callbacks=self.callbacks,
-            optimizer=self.optimizer,
-            schedule=self.schedule,
-            precision=self.precision or torch.float32,
         )
         trainer.state.module = learner
         self.states.append(trainer.train())

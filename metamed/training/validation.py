@@ -98,7 +98,7 @@ class Validation:
         gains, half_the_errors = np.subtract(accuracies, others), max(_LEAST_GAIN, (1 - np.mean(others)) / 2)
         return bool(gains.mean() > min(self.noise * gains.std(), half_the_errors))
 
-    def kept_step(self, means: dict[int, Scores], accuracies: dict[int, list[float]]) -> int:
+    def kept_step(self, accuracies: dict[int, list[float]]) -> int:
         """The latest step that clearly beats the start, unless an earlier one clearly beats it; or else the start."""
         kept = 0
         for step, own in accuracies.items():

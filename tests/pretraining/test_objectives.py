@@ -98,7 +98,7 @@ def test_slices_of_a_volume_find_each_other():
 
 def test_pictures_find_their_captions():
     objective, step = ready("captions")
-    sides = objective.head(step().network(step().batch.view())), objective.text_head(step().batch.captions)
+    sides = objective.head(step().network(step().batch.view())), objective.text_head(objective.pictures.captions)
     assert objective(step()).item() == pytest.approx(found_among_all(*sides), rel=1e-4)
 
 

@@ -218,7 +218,7 @@ def test_patients_that_pretraining_saw_are_refused(tmp_path):
         ({"size": 32}, "built already"),
         ({"encoder": "self-taught"}, "comes from pretrain"),
         ({"encoder": nn.Flatten()}, "weights to train"),
-        ({"encoder": nn.Linear(5, 5)}, "fails on pictures"),
+        ({"encoder": nn.Linear(5, 5)}, r"fails on inputs of the shape \(3, 16, 16\)"),
         ({"encoder": nn.Sequential(nn.Conv2d(3, 4, 1), nn.Flatten(0))}, "one vector"),
         ({"cohort": blots(each=1), "objective": "simclr-patient"}, "several pictures"),
         ({"cohort": mm.Cohort.from_arrays(np.eye(8))}, "no picture"),

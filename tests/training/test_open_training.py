@@ -17,6 +17,7 @@ from metamed.nn.functional import ridge
 from metamed.training.callbacks import Callback, EarlyStopping, TensorBoard
 from metamed.training.loop import Trainer
 from metamed.training.run import Run
+from metamed.training.updates import Updates
 
 pytestmark = pytest.mark.slow
 
@@ -127,7 +128,7 @@ def test_stages_share_a_folder_and_resume_where_they_stopped(broken_stage, tmp_p
                     [{"params": [*learner.parameters()]}],
                 )
                 options = {"run": run, "callbacks": [listener], "stage": stage, "after": state}
-                state = Trainer(learner, episodes.draw, groups, 4, 1, 0, **options).train()
+                state = Trainer(learner, episodes.draw, Updates(groups, 4), 4, 1, 0, **options).train()
                 taken[stage] = sum(each[0] == "step" for each in listener.heard)
         log = [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
         return learner, log, state.notes, taken
@@ -147,9 +148,10 @@ def test_the_step_that_is_chosen_is_kept():
             weights[state.step] = [each.detach().clone() for each in state.module.parameters()]
 
     learner, weights = mm.ProtoNet(mlp()).setup(blobs()), {}
-    trainer = Trainer(learner, mm.ClassEpisodes(blobs()).draw, [{"params": [*learner.parameters()]}], 30, 1, 0)
+    updates = Updates([{"params": [*learner.parameters()]}], 30)
+    trainer = Trainer(learner, mm.ClassEpisodes(blobs()).draw, updates, 30, 1, 0)
     trainer = replace(trainer, validate=lambda: ({"accuracy": 0, "loss": 0}, [0]), callbacks=[Snapshot()])
-    trainer.choose = lambda means, accuracies: min(max(means), 25)
+    trainer.choose = lambda accuracies: min(max(accuracies), 25)
     assert trainer.train().kept_step == 25 and list(weights) == [0, 25, 30]
     assert all(map(torch.equal, learner.parameters(), weights[25]))
     assert json.loads(json.dumps(trainer.updates.description))["optimizer"]["groups"][0]["betas"] == [0.9, 0.999]

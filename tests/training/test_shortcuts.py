@@ -43,13 +43,17 @@ def ready(learner, cohort):
 
 
 def outcome(learner, episodes, batch, plain):
-    """The path that ran; and the logged terms, the gradients and the running statistics after two batches."""
+    """The path that ran; and the logged terms and the gradients of two steps, and the running statistics."""
     learner, _, _ = clone(learner), random.seed(0), np.random.seed(0)
+    if plain:
+        learner.traits = Traits()
     updates = Updates([{"params": [each for each in learner.parameters() if each.requires_grad]}], 1)
-    with Gradients(learner, episodes.draw, updates, batch, 0, plain) as gradients:
-        terms = [gradients.add(range(at, at + batch)) for at in (0, batch)]
-    state = trained_tensors(learner).items()
-    return str(gradients.stacking), terms, {name: each.grad if each.requires_grad else each for name, each in state}
+    found = []
+    with Gradients(learner, episodes.draw, updates, batch, 0) as gradients:
+        for step in range(2):
+            found.append((gradients.compute(step), [each.grad for each in updates.parameters]))
+    running = {name: each for name, each in trained_tensors(learner).items() if not each.requires_grad}
+    return gradients.path, found, running
 
 
 def checked_path(learner, cohort, batch=4, device="cpu", episodes=None, **options):
@@ -58,7 +62,7 @@ def checked_path(learner, cohort, batch=4, device="cpu", episodes=None, **option
     learner = ready(learner, cohort).to(device)
     (path, *quick), (_, *plain) = (outcome(learner, episodes, batch, plain) for plain in (False, True))
     torch.testing.assert_close(quick, plain, rtol=1e-8, atol=1e-11)
-    assert any(each is not None and each.abs().max() > 1e-4 for each in plain[1].values())
+    assert any(each is not None and each.abs().max() > 1e-4 for _, gradients in plain[0] for each in gradients)
     return path
 
 

@@ -230,8 +230,7 @@ def test_episodes_of_a_combined_cohort_keep_to_one_data_set(classes, held_out):
 def test_a_step_is_kept_by_its_gain_against_the_noise(gains, random_start, kept):
     held = validation.given(mm.ClassEpisodes(blobs()), blobs(2, seed=1, prefix="new"))
     accuracies = dict(zip((0, 25, 50), [[0, 0], *gains], strict=True))
-    means = {step: {"accuracy": np.mean(each), "loss": -step} for step, each in accuracies.items()}
-    assert replace(held, random_start=random_start).kept_step(means, accuracies) == kept
+    assert replace(held, random_start=random_start).kept_step(accuracies) == kept
 
 
 def test_a_network_that_keeps_its_starting_weights_is_not_returned_silently():

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from metamed import storage
 from metamed.backbones.base import short
@@ -25,7 +25,7 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 
 
-def stages(network: PictureEncoder, pictures: Tensor) -> list[Tensor]:
+def stages(network: nn.Module, pictures: Tensor) -> list[Tensor]:
     """A trainable encoder's maps `[n, d, h, w]`, shallowest first. One of unknown build gives its vector as a map."""
     if isinstance(network, Conv4 | ResNet12):
         maps = [pictures.contiguous(memory_format=torch.channels_last)]

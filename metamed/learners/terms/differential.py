@@ -14,7 +14,6 @@ from metamed.core.registry import register
 from metamed.encoders.base import Encoder
 from metamed.encoders.phenotypes import Phenotypes
 from metamed.learners.base import Learner, State
-from metamed.learners.prior import PriorMetadata
 from metamed.learners.terms.evidence import Evidence, lengths
 from metamed.learners.terms.known import KnownClasses
 from metamed.learners.terms.profiles import Lookup, Profiles, mentioned
@@ -80,8 +79,7 @@ class Differential(Learner):
     def fit_prior(self, cohort: Cohort) -> None:
         """Keep the training classes' profiles, where other learners keep a regression onto those classes."""
         self._remember(cohort)
-        self.prior.metadata = PriorMetadata(named=cohort.reading.named_labels)
-        self.prior.note_patients(cohort)
+        self.prior.describe(cohort)
 
     def _remember(self, cohort: Cohort) -> None:
         if len(cohort):

@@ -2,8 +2,6 @@ from lightly.loss import BarlowTwinsLoss
 from lightly.models.modules import BarlowTwinsProjectionHead
 from torch import Tensor
 
-from metamed.encoders.pictures.base import PictureEncoder
-from metamed.pretraining.batches import Pictures
 from metamed.pretraining.objectives.base import HIDDEN, PROJECTED, Objective, Step
 
 
@@ -14,8 +12,7 @@ class BarlowTwins(Objective):
     brings it to the other objectives' size.
     """
 
-    def __init__(self, network: PictureEncoder, pictures: Pictures) -> None:
-        super().__init__(network, pictures)
+    def build(self) -> None:
         self.head = BarlowTwinsProjectionHead(self.width, HIDDEN, PROJECTED)
         self.terms = BarlowTwinsLoss(lambda_param=0.05)
 

@@ -1,17 +1,15 @@
 """What an objective is, and their sum as the module that the trainer trains."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from metamed.core.logged import logged
-from metamed.core.modules import evaluating
-from metamed.encoders.pictures.base import PictureEncoder
+from metamed.encoders.base import vector_width
 from metamed.pretraining.batches import Batch, Pictures
 from metamed.pretraining.outcome import spread
 from metamed.training.callbacks import Callback, TrainingState
@@ -24,7 +22,7 @@ MOMENTUM = 0.95  # Of a following copy. It is constant, and lower than the paper
 class Step:
     """A batch before the network. Objectives that are summed share the work on its two views."""
 
-    network: Any
+    network: nn.Module
     batch: Batch
 
     @cached_property
@@ -39,30 +37,31 @@ class Step:
 
 
 class Objective(nn.Module):
-    """A loss with the heads that it needs, which are thrown away afterwards."""
+    """A loss of a `Step`, with the heads that it needs, which are thrown away afterwards. It writes `forward`.
+
+    Attributes:
+        width: The length of the network's vectors.
+        fewest_slices: How many slices most of the inputs must have.
+    """
+
+    fewest_slices = 1
 
     def __init__(self, network: nn.Module, pictures: Pictures) -> None:
         super().__init__()
-        with evaluating(network):
-            self.width = network(pictures.sample).shape[1]
+        self.pictures, self.width = pictures, vector_width(network, pictures.sample)
+        self.build()
 
-    def forward(self, step: Step) -> Tensor:
-        raise NotImplementedError
-
-    def after_step(self, network: PictureEncoder) -> None:
-        """Change whatever follows the weights without gradients."""
+    def build(self) -> None:
+        """Create the heads."""
 
 
 class Followed(Objective):
-    """An objective with a copy of the network and its head, whose weights slowly follow theirs.
+    """An objective with a copy of the network and of its `head`, whose weights slowly follow theirs."""
 
-    Args:
-        head: One of lightly's projection heads.
-    """
+    head: nn.Module
 
-    def __init__(self, network: PictureEncoder, pictures: Pictures, head: Callable[..., nn.Module]) -> None:
+    def __init__(self, network: nn.Module, pictures: Pictures) -> None:
         super().__init__(network, pictures)
-        self.head = head(self.width, HIDDEN, PROJECTED)
         self.follower = copy.deepcopy(nn.Sequential(network, self.head))
         # As buffers, its weights get no gradients and go into checkpoints.
         for part in self.follower.modules():
@@ -75,7 +74,7 @@ class Followed(Objective):
         return self.follower(step.views).roll(len(step.views) // 2, dims=0)
 
     @torch.no_grad()
-    def after_step(self, network: PictureEncoder) -> None:
+    def after_step(self, network: nn.Module) -> None:
         for name, weight in nn.Sequential(network, self.head).named_parameters():
             self.follower.get_buffer(name).lerp_(weight, 1 - MOMENTUM)
 
@@ -83,7 +82,7 @@ class Followed(Objective):
 class WeightedSum(nn.Module, Callback):
     """A network with its objectives. Each one's loss is logged, and so is the `spread` of the views' vectors."""
 
-    def __init__(self, network: PictureEncoder, objectives: Mapping[str, Objective], weights: Mapping[str, float]):
+    def __init__(self, network: nn.Module, objectives: Mapping[str, Objective], weights: Mapping[str, float]):
         super().__init__()
         self.network, self.heads, self.weights = network, nn.ModuleDict(objectives), weights
 
@@ -96,5 +95,5 @@ class WeightedSum(nn.Module, Callback):
 
     def on_step(self, state: TrainingState) -> None:
         for objective in self.heads.values():
-            assert isinstance(objective, Objective)
-            objective.after_step(self.network)
+            if isinstance(objective, Followed):
+                objective.after_step(self.network)

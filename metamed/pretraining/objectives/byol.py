@@ -2,16 +2,14 @@ from lightly.loss import NegativeCosineSimilarity
 from lightly.models.modules import BYOLPredictionHead, BYOLProjectionHead
 from torch import Tensor
 
-from metamed.encoders.pictures.base import PictureEncoder
-from metamed.pretraining.batches import Pictures
 from metamed.pretraining.objectives.base import HIDDEN, PROJECTED, Followed, Step
 
 
 class BYOL(Followed):
     """From one view, predict what a slowly following copy of the network makes of the other (Grill et al., 2020)."""
 
-    def __init__(self, network: PictureEncoder, pictures: Pictures) -> None:
-        super().__init__(network, pictures, BYOLProjectionHead)
+    def build(self) -> None:
+        self.head = BYOLProjectionHead(self.width, HIDDEN, PROJECTED)
         self.predictor = BYOLPredictionHead(PROJECTED, HIDDEN, PROJECTED)
         self.distance = NegativeCosineSimilarity()
 

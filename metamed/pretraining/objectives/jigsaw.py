@@ -2,8 +2,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.encoders.pictures.base import PictureEncoder
-from metamed.pretraining.batches import Pictures
 from metamed.pretraining.objectives.base import Objective, Step
 
 _GRID = 3
@@ -17,8 +15,7 @@ class Jigsaw(Objective):
 
     orders: Tensor  # [orders, tiles]
 
-    def __init__(self, network: PictureEncoder, pictures: Pictures) -> None:
-        super().__init__(network, pictures)
+    def build(self) -> None:
         self.register_buffer("orders", unlike_orders(30))
         self.head = nn.Linear(self.width, len(self.orders))
 

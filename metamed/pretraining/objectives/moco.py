@@ -2,9 +2,7 @@ from lightly.loss import NTXentLoss
 from lightly.models.modules import MoCoProjectionHead
 from torch import Tensor
 
-from metamed.encoders.pictures.base import PictureEncoder
-from metamed.pretraining.batches import Pictures
-from metamed.pretraining.objectives.base import PROJECTED, Followed, Step
+from metamed.pretraining.objectives.base import HIDDEN, PROJECTED, Followed, Step
 
 _QUEUE = 512
 
@@ -16,9 +14,9 @@ class MoCo(Followed):
     not shuffled.
     """
 
-    def __init__(self, network: PictureEncoder, pictures: Pictures) -> None:
-        super().__init__(network, pictures, MoCoProjectionHead)
-        self.contrast = NTXentLoss(temperature=0.2, memory_bank_size=(min(_QUEUE, len(pictures)), PROJECTED))
+    def build(self) -> None:
+        self.head = MoCoProjectionHead(self.width, HIDDEN, PROJECTED)
+        self.contrast = NTXentLoss(temperature=0.2, memory_bank_size=(min(_QUEUE, len(self.pictures)), PROJECTED))
 
     def forward(self, step: Step) -> Tensor:
         return self.contrast(self.head(step.vectors), self.others(step))

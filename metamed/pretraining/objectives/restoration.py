@@ -3,7 +3,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from metamed.core.modules import evaluating
-from metamed.encoders.pictures.base import PictureEncoder
 from metamed.encoders.pictures.self_supervised import stages
 from metamed.pretraining.batches import Pictures
 from metamed.pretraining.objectives.base import HIDDEN, Objective, Step
@@ -19,7 +18,7 @@ class Restoration(Objective):
     share of the pixels' variance that is left unexplained.
     """
 
-    def __init__(self, network: PictureEncoder, pictures: Pictures) -> None:
+    def __init__(self, network: nn.Module, pictures: Pictures) -> None:
         super().__init__(network, pictures)
         sample = pictures.sample
         with evaluating(network):

@@ -4,8 +4,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from metamed.encoders.pictures.base import PictureEncoder
-from metamed.pretraining.batches import Pictures
 from metamed.pretraining.objectives.base import HIDDEN, PROJECTED, Objective, Step
 from metamed.pretraining.objectives.simclr import SimCLR
 
@@ -13,9 +11,7 @@ from metamed.pretraining.objectives.simclr import SimCLR
 class SliceSimCLR(SimCLR):
     """SimCLR whose two views are of two slices of a volume, from one part of it (after Chaitanya et al., 2020)."""
 
-    def __init__(self, network: PictureEncoder, pictures: Pictures) -> None:
-        super().__init__(network, pictures)
-        pictures.require_slices(2, "simclr-slices")
+    fewest_slices = 2
 
     def forward(self, step: Step) -> Tensor:
         views, _ = step.batch.slice_views(2, reach=0.25)
@@ -28,9 +24,9 @@ class SliceOrder(Objective):
     A slice's score is the squared distance between the other two, so the answer is the same from either end.
     """
 
-    def __init__(self, network: PictureEncoder, pictures: Pictures) -> None:
-        super().__init__(network, pictures)
-        pictures.require_slices(3, "order")
+    fewest_slices = 3
+
+    def build(self) -> None:
         self.head = nn.Sequential(nn.Linear(self.width, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, PROJECTED))
 
     def forward(self, step: Step) -> Tensor:

@@ -2,8 +2,6 @@ from lightly.loss import VICRegLoss
 from lightly.models.modules.heads import VICRegProjectionHead
 from torch import Tensor
 
-from metamed.encoders.pictures.base import PictureEncoder
-from metamed.pretraining.batches import Pictures
 from metamed.pretraining.objectives.base import HIDDEN, Objective, Step
 
 
@@ -13,8 +11,7 @@ class VICReg(Objective):
     Departure: the paper's weights are divided by 10, which brings the loss to the other objectives' size.
     """
 
-    def __init__(self, network: PictureEncoder, pictures: Pictures) -> None:
-        super().__init__(network, pictures)
+    def build(self) -> None:
         self.head = VICRegProjectionHead(self.width, HIDDEN, HIDDEN, num_layers=2)
         self.terms = VICRegLoss(lambda_param=2.5, mu_param=2.5, nu_param=0.1)
 
