@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from metamed.core.output import PathLike, replacing
+from metamed.core.output import PathLike, replacing_all
 from tasksets.common.errors import InputError
 
 WEIGHTS, CONFIG, PREPROCESSOR = "model.safetensors", "config.json", "preprocessor_config.json"
@@ -51,7 +51,7 @@ def fetch(repository: str, name: str, folder: PathLike) -> Path:
         file.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{file.parent} cannot be made: {error.strerror}. Choose another folder.") from error
-    with replacing(file) as scratch:
+    with replacing_all([file]) as (scratch,):
         shutil.copyfile(source, scratch)
     return file
 

@@ -26,7 +26,8 @@ from metamed.core.randomness import PrivateDraws
 from tasksets.common.errors import InputError, listed
 
 DEFAULT_SENTENCES = "sentence-transformers/all-MiniLM-L6-v2"
-FILES = (CONFIG, "tokenizer.json", WEIGHTS)
+TOKENIZER = "tokenizer.json"
+FILES = (CONFIG, TOKENIZER, WEIGHTS)
 _PADDED_TO = 16
 _PASSAGE = 128  # The tokens that sentence encoders are trained on at a time.
 _SIZES = (

@@ -7,14 +7,12 @@ import warnings
 from importlib import import_module
 from io import TextIOWrapper
 
-from metamed.cli.app import app
+from metamed.cli.app import app, tell
 from metamed.core.output import PrivateModelWarning
 from tasksets.common.errors import InputError
 
-_COMMANDS = """demo inspect train repeat evaluate suite adapt predictors.update predictors.calibrate predictors.predict
-predictors.explain predictors.export predictors.serve search suggest pretrain fetch cache"""
-for _name in _COMMANDS.split():
-    import_module(f"metamed.cli.commands.{_name}")  # The help lists them in this order.
+for _name in ("demo", "inspect", "training", "evaluating", "adapting", "answering", "labelling", "upkeep"):
+    import_module(f"metamed.cli.commands.{_name}")  # The help lists their commands in this order.
 
 
 def main() -> None:
@@ -22,10 +20,9 @@ def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):  # On Windows, a pipe would otherwise get the local code page.
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("always", PrivateModelWarning)
-            warnings.showwarning = lambda message, *_, **__: print(message, file=sys.stderr)
+        with warnings.catch_warnings(action="always", category=PrivateModelWarning):
+            warnings.showwarning = lambda message, *_, **__: tell(message)
             app(prog_name="metamed")
     except InputError as error:
-        print(error, file=sys.stderr)
+        tell(error)
         sys.exit(2)

@@ -1,32 +1,27 @@
-"""From the command line's words to cohorts, encoders and learners."""
+"""From the command line's words to cohorts, encoders and models. Importing it does not import torch."""
 
-import runpy
-import sys
 from pathlib import Path
 from typing import Any
 
 import metamed as mm
-from metamed.cli.options import split_commas
-from metamed.encoders.choice import EncoderLike
-from metamed.encoders.pictures.pretrained import DEFAULT_MODEL
-from metamed.encoders.pictures.self_supervised import SelfSupervised
+from metamed.cli.app import tell
+from metamed.cli.options import Reading, split_commas
 from tasksets.common.errors import InputError, unknown
 
 
-def tell(*lines: str) -> None:
-    for line in lines:
-        print(line, file=sys.stderr)
-
-
-def read(source: str, reading: dict[str, Any]) -> mm.Cohort:
-    cohort = mm.Cohort.read(source, **reading)
+def noted(cohort: "mm.Cohort") -> "mm.Cohort":
+    """The cohort, after telling the user how it was read."""
     tell(*cohort.reading.notes)
     return cohort
 
 
+def read(source: str, reading: Reading) -> "mm.Cohort":
+    return noted(mm.Cohort.read(source, **reading))
+
+
 def split(
-    cohort: mm.Cohort, source: str, novel: list[str] | None, held_out: float | None
-) -> tuple[mm.Cohort, mm.Cohort] | None:
+    cohort: "mm.Cohort", source: str, novel: list[str] | None = None, held_out: float | None = None
+) -> "tuple[mm.Cohort, mm.Cohort] | None":
     """`(common, rare)` by the named classes, by a share of the patients, or by a catalog set's standard split."""
     if held_out is not None:
         if novel:
@@ -38,49 +33,44 @@ def split(
     return cohort.split(classes=names) if names else None
 
 
-def run_plugins(files: list[Path] | None) -> None:
-    for file in files or []:
-        if not file.is_file():
-            raise InputError(f"There is no plugin file {file}. Check the path.")
-        runpy.run_path(str(file), run_name=file.stem)
-
-
 def encoder_options(
-    name: str | None, weights: Path | None, trainable: bool | str, window: str | None, **more: Any
+    name: str | None, weights: Path | None, window: str | None, trainable: bool = False, **more: Any
 ) -> dict[str, Any]:
     """The `encoder` and `window` keywords of a verb, with any `more` settings of the encoder that it takes."""
-    encoder: EncoderLike = name
+    from metamed.backbones.origins import DEFAULT_MODEL
+    from metamed.encoders.pictures.self_supervised import SelfSupervised
+
     if name and name not in mm.ENCODERS and (name.endswith(".safetensors") or Path(name).is_file()):
         if weights or window:
             raise InputError(f"{name} has its weights and its window already. Leave out --weights and --window.")
         if not isinstance(found := mm.load(name, device="cpu"), SelfSupervised):
             raise InputError(f"{name} is not an encoder. Name the file that pretrain wrote, or give this as --learner.")
-        encoder = found.unfrozen() if trainable else found
-    elif weights or trainable:
+        return {"encoder": found.unfrozen() if trainable else found, **more}
+    if weights or trainable:
         model = DEFAULT_MODEL if name in (None, "pretrained") else name
-        encoder = mm.Pretrained(model, weights=weights or True, trainable=trainable or "pooling", window=window, **more)
-        window, more = None, {}
-    return {"encoder": encoder, "window": window, **more}
+        built = mm.Pretrained(model, weights=weights or True, trainable=trainable or "pooling", window=window, **more)
+        return {"encoder": built}
+    return {"encoder": name, "window": window, **more}
 
 
-def model(word: str, device: str | None) -> Any:
-    """A learner's name as it is, or what a file holds."""
-    if word in mm.LEARNERS:
+def load_model(word: str | None, device: str | None) -> Any:
+    """The learner or predictor that a file holds. A learner's name, or None, is returned as it is."""
+    if not word or word in mm.LEARNERS:
         return word
     if not Path(word).exists() and not Path(word).suffix:
         raise unknown("learner or file", word, mm.LEARNERS)
-    if isinstance(found := mm.load(word, device=device), SelfSupervised):
+    if isinstance(found := mm.load(word, device=device), mm.Encoder):
         raise InputError(f"{word} is an encoder. Give it as --encoder.")
     return found
 
 
-def learner(word: str, device: str | None) -> mm.Learner | str:
-    if isinstance(found := model(word, device), mm.Predictor):
+def load_learner(word: str | None, device: str | None) -> "mm.Learner | str | None":
+    if isinstance(found := load_model(word, device), mm.Predictor):
         raise InputError(f"{word} is a predictor, and a learner is needed here. Name the file that train wrote.")
     return found
 
 
-def predictor(file: Path, device: str | None) -> mm.Predictor:
+def load_predictor(file: Path, device: str | None) -> "mm.Predictor":
     if not isinstance(found := mm.load(file, device=device), mm.Predictor):
         raise InputError(f"{file} is a learner, which has no task yet. Make a predictor from it with metamed adapt.")
     return found

@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-from metamed import storage
 from metamed.analysis import summary
 from metamed.core.output import PathLike
 from metamed.pretraining import outcome
@@ -19,7 +18,7 @@ def describe_file(path: PathLike) -> str:
     """What a model file holds, in words, without building it."""
     stored = read_model(path)
     lines = (f"{heading}: {text}" for heading, text in _sections(stored).items())
-    return "\n".join([*lines, *_companion(stored, path)])
+    return "\n".join([*lines, _companion(stored, path)]).strip()
 
 
 def summary_of(path: PathLike) -> dict[str, str]:
@@ -29,18 +28,19 @@ def summary_of(path: PathLike) -> dict[str, str]:
 
 def model_card(path: PathLike) -> str:
     """The description as Markdown (Mitchell et al., 2019). It names no path, and users' text in it stays text."""
-    stored = read_model(path)
-    sections = {"": Path(path).stem} | _sections(stored)
-    name, *texts = (re.sub(r"([\\`*_<>\[\]#|&~$])", r"\\\1", " ".join(each.split())) for each in sections.values())
-    body = (f"## {heading}\n\n{text}\n" for heading, text in zip(list(sections)[1:], texts, strict=True))
-    return "\n".join([f"# Model card: {name}\n", *body])
+    body = (f"## {heading}\n\n{_escaped(text)}\n" for heading, text in _sections(read_model(path)).items())
+    return "\n".join([f"# Model card: {_escaped(Path(path).stem)}\n", *body])
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"([\\`*_<>\[\]#|&~$])", r"\\\1", " ".join(text.split()))
 
 
 def _sections(stored: ModelFile) -> dict[str, str]:
     return _summary(stored) | _parts(stored) | {"SHA-256 of the file": stored.checksum}
 
 
-def _summary(stored: storage.Stored) -> dict[str, str]:
+def _summary(stored: ModelFile) -> dict[str, str]:
     values, derived = stored.values, []
     if stored.kind == "encoder":
         purpose = "An encoder of pictures, which train and adapt can build on."
@@ -69,15 +69,12 @@ def _summary(stored: storage.Stored) -> dict[str, str]:
     return opening | {"Date": values.get("date", "not recorded"), "Derived from patients": text}
 
 
-def _parts(stored: storage.Stored) -> dict[str, str]:
+def _parts(stored: ModelFile) -> dict[str, str]:
     values, tree = stored.values, stored.values["tree"]
     if stored.kind == "encoder":
         return {"Encoder": _part(tree), "Pretraining": outcome.summary(values["encoder.record._extra_state"])}
     encoder, training = tree["settings"].pop("encoder"), values["learner.record._extra_state"].get("training")
-    parts = {
-        "Learner": f"{tree['learner']} {_settings(tree)}".strip() + (f". {kept_step(training)}" if training else "")
-    }
-    parts["Encoder"] = _part(encoder).strip()
+    parts = {"Learner": _part(tree) + (f". {kept_step(training)}" if training else ""), "Encoder": _part(encoder)}
     if version := (facts := values.get("learner.encoder._extra_state", {})).get("version"):
         parts["Ontology"] = version + (f"; annotations of {facts['annotations']}" if facts.get("annotations") else "")
     if pretraining := values.get("learner.encoder.record._extra_state"):
@@ -85,29 +82,26 @@ def _parts(stored: storage.Stored) -> dict[str, str]:
     return parts
 
 
-def _companion(stored: ModelFile, path: PathLike) -> list[str]:
+def _companion(stored: ModelFile, path: PathLike) -> str:
+    """A sentence about the file's companion, where there is something to say."""
     values = stored.values
-    unlabelled = ", and the same of the unlabelled inputs" * (values.get("support.pool") is not None)
-    examples = f"each example's features or row of values, and its label{unlabelled}"
+    has_examples, examples = "support.inputs" in values, "each example's features or row of values, and its label"
+    if values.get("support.pool") is not None:
+        examples += ", and the same of the unlabelled inputs"
     if "companion" not in values:
-        return [f"It is of format 1, and holds {examples}. Load and save it to move those out."] * (
-            "support.inputs" in values
-        )
+        return f"It is of format 1, and holds {examples}. Load and save it to move those out." if has_examples else ""
     if "fingerprints.hashes" in values:
-        held = f"{examples}; and " * ("support.inputs" in values)
-        return [f"Do not hand on {companion_of(path)}, which has {held}hashes of the patients seen."]
+        held = f"{examples}; and " if has_examples else ""
+        return f"Do not hand on {companion_of(path)}, which has {held}hashes of the patients seen."
     if stored.kind == "predictor":
-        return [f"It cannot be updated, since {stored.companion.value}."]
-    return [f"Note that {stored.companion.value}."] * (stored.companion is not Companion.ABSENT)
+        return f"It cannot be updated, since {stored.companion.value}."
+    return "" if stored.companion is Companion.ABSENT else f"Note that {stored.companion.value}."
 
 
 def _part(tree: dict[str, Any]) -> str:
-    settings = tree.get("settings", {})
-    if isinstance(network := settings.get("network") or settings.get("encoder"), dict):
-        return f"{tree['encoder']}, of {_part(network)}"
-    return f"{tree.get('encoder') or tree['module']} {_settings(tree)}"
-
-
-def _settings(tree: dict[str, Any]) -> str:
-    shown = ", ".join(f"{key}={value}" for key, value in tree.get("settings", {}).items() if value and key != "recipe")
-    return f"({shown})" if shown else ""
+    """The name of a learner, an encoder or a module, with its settings or with the encoder that it holds."""
+    name, settings = tree.get("learner") or tree.get("encoder") or tree["module"], tree.get("settings", {})
+    if isinstance(inner := settings.get("network") or settings.get("encoder"), dict):
+        return f"{name}, of {_part(inner)}"
+    shown = ", ".join(f"{key}={value}" for key, value in settings.items() if value and key != "recipe")
+    return f"{name} ({shown})" if shown else name

@@ -11,12 +11,11 @@ from metamed.analysis.attribution import Explanation, explanations
 from metamed.analysis.heat_maps import side_by_side
 from metamed.core.output import private_folder, write_csv
 from tasksets.cohort import Cohort
+from tasksets.common.errors import counted
 
-SHEET = "explanations.csv"
 
-
-def write(predictor: Predictor, cohort: Cohort, label: str | None, grid: int | None, folder: Path) -> int:
-    """A sheet with a row a part, and each heat map beside its picture. Returns how many of those there are."""
+def write(predictor: Predictor, cohort: Cohort, label: str | None, grid: int | None, folder: Path) -> None:
+    """A sheet with a row a part, and each heat map beside its picture."""
     names, frames, maps = cohort.identifiers()["input"].astype(str), [], 0
     predictor.scores(cohort)  # Bad inputs are named before anything is written.
     found = tqdm(explanations(predictor, cohort, grid, label), "Explaining", len(cohort), disable=None, leave=False)
@@ -28,8 +27,10 @@ def write(predictor: Predictor, cohort: Cohort, label: str | None, grid: int | N
             picture.save(stem.with_suffix(".png"))
             _write_volume(each, cohort.take([place]), stem.with_suffix(".nii.gz"))
             maps += 1
-    write_csv(pd.concat(frames), private_folder(folder) / SHEET)
-    return maps
+    write_csv(pd.concat(frames), sheet := private_folder(folder) / "explanations.csv")
+    print(f"Saved {sheet} for {counted(len(cohort), 'input')}.")
+    if maps:
+        print(f"Beside it: {counted(maps, 'heat map')}. Amber speaks for the answer, and blue against it.")
 
 
 def _write_volume(explanation: Explanation, sample: Cohort, file: Path) -> None:

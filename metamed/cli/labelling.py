@@ -1,9 +1,9 @@
 """Writing the sheet that an expert fills in, and saying how it is read back."""
 
+import io
 import os
 import re
 import shlex
-from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from metamed.adaptation.predictor import Predictor
-from metamed.cli.outputs import about_patients
-from metamed.core.output import check_writable, csv_text
+from metamed.cli.options import Reading
+from metamed.core.output import check_writable, csv_text, write_file
 from metamed.learners.base import Learner
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -39,45 +39,51 @@ def sheets_of(cases: Cohort, model: Learner | Predictor | str) -> LabellingSheet
 
 
 def write_sheet(frame: pd.DataFrame, out: Path) -> None:
-    with about_patients(out) as scratch:
-        if out.suffix.lower() == ".csv":
-            scratch.write_text(csv_text(frame), "utf-8-sig")  # Without the mark, Excel garbles accents.
-        else:
-            _write_workbook(frame, scratch)
-        check_new(out)  # Encoding a pool takes long enough for a file to appear.
+    """The sheet is about patients, so it is its owner's alone."""
+    # Without the byte order mark, Excel garbles accents.
+    content = csv_text(frame).encode("utf-8-sig") if out.suffix.lower() == ".csv" else _workbook(frame)
+    check_new(out)  # Encoding a pool takes long enough for a file to appear.
+    write_file(out, content, private=True)
 
 
-def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
+def _workbook(frame: pd.DataFrame) -> bytes:
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
     for name, column in frame.items():
-        if found := ILLEGAL_CHARACTERS_RE.search(" ".join(map(str, [name, *column]))):
-            raise InputError(f'A cell of "{name}" has {found[0]!r}, which Excel cannot hold. End --out in .csv.')
-        if (longest := max(map(len, map(str, column)), default=0)) > _LONGEST_CELL:
-            raise InputError(f'A cell of "{name}" has {longest:,} characters, too many for Excel. End --out in .csv.')
-    with pd.ExcelWriter(path, engine="openpyxl") as writer:
+        for text in map(str, [name, *column]):
+            if found := ILLEGAL_CHARACTERS_RE.search(text):
+                raise InputError(f'A cell of "{name}" has {found[0]!r}, which Excel cannot hold. End --out in .csv.')
+            if len(text) > _LONGEST_CELL:
+                raise InputError(
+                    f'A cell of "{name}" has {len(text):,} characters, too many for Excel. End --out in .csv.'
+                )
+    with pd.ExcelWriter(file := io.BytesIO(), engine="openpyxl") as writer:
         frame.to_excel(writer, sheet_name="cases", index=False, freeze_panes=(1, 1))
-        for name, cells in zip(frame, writer.sheets["cases"].columns, strict=True):
-            writer.sheets["cases"].column_dimensions[cells[0].column_letter].width = 80 if name == "path" else 20
+        sheet = writer.sheets["cases"]
+        for name, cells in zip(frame, sheet.columns, strict=True):
+            sheet.column_dimensions[cells[0].column_letter].width = 80 if name == "path" else 20
             for cell in cells:
                 # Text stays text: "=a" is no formula, and a label typed as "1-2" no date.
                 if isinstance(cell.value, str):
                     cell.data_type, cell.number_format = "s", "@"
                 if name == "path" and cell.row > 1:
                     cell.hyperlink = Path(cell.value).as_uri()
+    return file.getvalue()
 
 
-def next_command(words: list[str], options: dict[str, Any], model: Path) -> str:
+def next_command(words: list[str | Path], options: dict[str, Any], model: Path) -> str:
     """The command that reads the filled sheet. It writes to `model`, numbered if a file has that name."""
     for name, value in options.items():
-        for each in value if isinstance(value, list) else [value] * bool(value):
-            words = [*words, f"--{name.replace('_', '-')}", str(each)]
-    stem = re.sub(r"-\d+$", "", model.stem)
-    names = chain([model], (model.with_stem(f"{stem}-{number}") for number in count(2)))
-    return shlex.join(["metamed", *words, "--out", str(next(name for name in names if not name.exists()))])
+        for each in filter(None, value if isinstance(value, list | tuple) else [value]):
+            words += [f"--{name.replace('_', '-')}", each]
+    stem, number = re.sub(r"-\d+$", "", model.stem), 1
+    while model.exists():
+        number += 1
+        model = model.with_stem(f"{stem}-{number}")
+    return shlex.join(map(str, ["metamed", *words, "--out", model]))
 
 
-def read_examples(source: str, pool: Cohort, reading: dict[str, Any]) -> Cohort:
+def read_examples(source: str, pool: Cohort, reading: Reading) -> Cohort:
     """Cases of the pool's kind, with any labels that they have. They may be on a sheet that was written of it."""
     path = Path(source).expanduser()
     if ID in (cells := _cells(path, reading)):
@@ -88,7 +94,7 @@ def read_examples(source: str, pool: Cohort, reading: dict[str, Any]) -> Cohort:
     return Cohort(found.table, found.source.take(found.rows).conformed(pool.schema), found.reading)
 
 
-def read_further(source: str, predictor: Predictor, reading: dict[str, Any]) -> Cohort:
+def read_further(source: str, predictor: Predictor, reading: Reading) -> Cohort:
     """Labelled cases for a predictor. If they are on a labelling sheet, their folder may have been renamed since."""
     schema, cells = predictor.learner.encoder.schema, _cells(Path(source).expanduser(), reading)
     if ID in cells and "path" in cells and "files" not in reading:
@@ -109,7 +115,7 @@ def _renamed_folders(files: list[Path]) -> list[Path]:
     return [each for each in beside if all(os.path.exists(each / file.relative_to(gone)) for file in files)]  # noqa: PTH110
 
 
-def _cells(path: Path, reading: dict[str, Any]) -> pd.DataFrame:
+def _cells(path: Path, reading: Reading) -> pd.DataFrame:
     """Those of what may be a labelling sheet, which is always UTF-8."""
     might_be = is_sheet(path) and not {"encoding", "sheet"} & set(reading)
     return read_sheet(path, Options(), [ID]).cells if might_be else pd.DataFrame()

@@ -1,8 +1,6 @@
-"""Options that several commands share."""
+"""Options that several commands share, and the parsing of their values."""
 
-import functools
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,30 +8,41 @@ from typer import Argument, Option
 
 from tasksets.common.errors import InputError
 
-Reading = dict[str, Any]
+Reading = dict[str, Any]  # Keywords of `Cohort.read`.
 Data = Annotated[str, Argument(help="A sheet, a folder of class folders, an .npz file or a catalog name.")]
+PredictorFile = Annotated[Path, Argument(help="A predictor's file.")]
+Inputs = Annotated[list[str], Argument(help="Files, folders, a PACS export or a sheet.")]
+NewPredictor = Annotated[Path, Option(help="The new predictor's file.")]
+NewSheet = Annotated[Path, Option(help="The sheet to write, .xlsx or .csv. It must not exist yet.")]
 Novel = Annotated[list[str] | None, Option(help="Classes to keep out of training: a,b. May be repeated.")]
+HeldOut = Annotated[float | None, Option(help="Keep this share of the patients out of training, in place of --novel.")]
+LearnerName = Annotated[
+    str | None, Option(help="A method's name, or a learner's file. Default: ridge, or for terms differential.")
+]
 EncoderName = Annotated[str | None, Option(help="A name such as conv4, a timm name, or a file from pretrain.")]
 Weights = Annotated[Path | None, Option(help="A .safetensors file of the timm model's weights, instead of a download.")]
 Trainable = Annotated[bool, Option("--trainable", help="Train the timm model too.")]
 Window = Annotated[str | None, Option(help="The CT window, such as lung.")]
+Augment = Annotated[str | None, Option(help="dermoscopy, microscopy, fundus, radiograph or drawing.")]
+Ways = Annotated[int | None, Option(help="Classes an episode.")]
 Steps = Annotated[int | None, Option(help="Training steps. Default: what suits the encoder.")]
 Seed = Annotated[int, Option(min=0, help="All randomness derives from it.")]
 Device = Annotated[str | None, Option(help="cpu or cuda. Default: cuda where present.")]
-HeldOut = Annotated[float | None, Option(help="Keep this share of the patients out of training, in place of --novel.")]
-Plugins = Annotated[
-    list[Path] | None, Option("--plugin", help="A Python file of your own learners, encoders or inputs.")
-]
+Plugins = Annotated[list[Path] | None, Option(help="A Python file of your own learners, encoders or inputs.")]
+Rename = Annotated[list[str] | None, Option(help="YOURS=THE MODEL'S, for a class with another name.")]
+NewClasses = Annotated[list[str] | None, Option(help="A label that only looks like a misspelling.")]
 Shares = Annotated[list[str] | None, Option(help="CLASS=SHARE, such as df=0.02. May be repeated.")]
 Sensitivity = Annotated[
     list[str] | None, Option(metavar="CLASS=SHARE", help="Find this share of a class's cases, such as mel=0.9.")
 ]
-Threshold = Annotated[list[str] | None, Option(metavar="CLASS=P", help="Answer with a class from this probability.")]
+Threshold = Annotated[
+    list[str] | None, Option(metavar="CLASS=P", help="A predictor answers with the class from this probability.")
+]
 Genes = Annotated[
     Path | None, Option(metavar="FILE", help="HPO's genes_to_disease.txt, by which genes narrow a ranking.")
 ]
 
-_READING = {
+READING = {
     "kind": "The kind of input, where the columns leave it open: picture, table, signal, text, slide and so on.",
     "label": "The column of labels.",
     "label_type": "class, number, multilabel or mask.",
@@ -62,50 +71,34 @@ _READING = {
     "decimal": "point or comma, where 1.234 is in doubt.",
     "dates": "day-first or month-first, where 01/02/2024 is in doubt.",
 }
-_LISTS = ("features", "ignore", "categories", "raters", "leads")
-
-
-def reads_data(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command an option for each keyword of `Cohort.read`. It gets those that were used as `reading`."""
-
-    @functools.wraps(command)
-    def wrapped(**given: Any) -> None:
-        reading = {name: value for name in _READING if (value := given.pop(name))}
-        command(**given, reading=reading | {name: split_commas(reading[name]) for name in _LISTS if name in reading})
-
-    parameters = [each for each in inspect.signature(command).parameters.values() if each.name != "reading"]
-    for name, text in _READING.items():
-        option = Option(help=text, rich_help_panel="Reading the data")
-        kind = Annotated[list[str] | None, option] if name in _LISTS else Annotated[str | None, option]
-        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind))
-    wrapped.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    wrapped.__annotations__ = {each.name: each.annotation for each in parameters}
-    return wrapped
+LISTS = ("features", "ignore", "categories", "raters", "leads")
 
 
 def refuse(cause: str, remedy: str = "Leave it out", /, **given: object) -> None:
     """Refuse the first of these options that was given, since it would do nothing."""
-    for name in (name for name, value in given.items() if value):
-        raise InputError(f"--{name.replace('_', '-')} {cause}. {remedy}.")
+    for name, value in given.items():
+        if value:
+            raise InputError(f"--{name.replace('_', '-')} {cause}. {remedy}.")
 
 
-def split_commas(values: list[str] | None, whole: tuple[str, ...] = ()) -> list[str]:
+def split_commas(values: list[str] | None, whole: Sequence[str] = ()) -> list[str]:
     """Each value split at its commas, unless it is `whole`: many disease names hold one."""
     parts = (part for value in values or [] for part in ([value] if value in whole else value.split(",")))
     return [part.strip() for part in parts if part.strip()]
 
 
-def whole_numbers(option: str, text: str | None) -> list[int] | None:
-    try:
-        return None if text is None else [int(part) for part in text.split(",")]
-    except ValueError as error:
-        raise InputError(f'{option} takes whole numbers, such as 1,5,10, and "{text}" is not.') from error
+def pairs(convert: Callable[[str], Any], /, **given: list[str] | None) -> dict[str, Any]:
+    """Keywords for a verb, from the options that were given as CLASS=VALUE.
 
-
-def pairs(option: str, values: list[str] | None, convert: Callable[[str], Any] = str) -> dict[str, Any]:
-    try:
-        return {name.strip(): convert(value.strip()) for name, value in (each.rsplit("=", 1) for each in values or [])}
-    except ValueError as error:
-        raise InputError(
-            f"{option} takes CLASS=VALUE, once for each class. It got {', '.join(values or [])}."
-        ) from error
+    >>> pairs(float, threshold=["flu=0.2"], prevalence=None)
+    {'threshold': {'flu': 0.2}}
+    """
+    keywords: dict[str, Any] = {}
+    for option, values in given.items():
+        for each in values or []:
+            try:
+                name, value = map(str.strip, each.rsplit("=", 1))
+                keywords.setdefault(option, {})[name] = convert(value)
+            except ValueError as error:
+                raise InputError(f"--{option} takes CLASS=VALUE, once for each class. It got {each}.") from error
+    return keywords

@@ -1,9 +1,7 @@
 """A predictor's answers as a table, and its summary as text."""
 
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +9,7 @@ import pandas as pd
 from metamed.adaptation import presentation
 from metamed.adaptation.predictor import Predictor
 from metamed.adaptation.predictors import ClassPredictor, MaskPredictor
+from metamed.cli.options import Reading
 from metamed.learners.base import Learner
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted, listed
@@ -22,30 +21,34 @@ _FEWEST_FOR_DRIFT = 10
 _READ_AT_ONCE = (".txt", ".json")  # Notes and phenopackets. Other files are opened only when they are scored.
 
 
-def for_inputs(reading: dict[str, Any]) -> dict[str, Any]:
+def for_inputs(reading: Reading) -> Reading:
     """Of options that serve labelled examples too, those that apply to unlabelled inputs."""
     return {name: value for name, value in reading.items() if name not in OF_LABELLED}
 
 
-def read_like(examples: Cohort, learner: Learner | str, source: str, reading: dict[str, Any]) -> Cohort:
+def read_like(examples: Cohort, learner: Learner | str | None, source: str, reading: Reading) -> Cohort:
     """Unlabelled inputs, in the columns and types of a trained learner or else of the examples."""
     schema = learner.encoder.schema_for(examples) if isinstance(learner, Learner) else examples.schema
     return read_inputs(source, schema, **for_inputs(reading))
 
 
-def read_batch(predictor: Predictor, inputs: list[str], reading: dict[str, Any]) -> tuple[Cohort, dict[str, str]]:
+def read_batch(predictor: Predictor, inputs: list[str], reading: Reading) -> tuple[Cohort, dict[Path, str]]:
     """The inputs, and by file the error of each note or phenopacket that had to be left out."""
     try:
         return predictor.read(inputs, **reading), {}
     except InputError:
-        files = [str(file) for path in map(Path, inputs) for file in (files_under(path) if path.is_dir() else [path])]
-        if not all(Path(each).is_dir() or each.lower().endswith(_READ_AT_ONCE) for each in inputs):
-            raise
-        files = [file for file in files if file.lower().endswith(_READ_AT_ONCE)]
-        errors = faults_of(lambda file: predictor.read([Path(file)], **reading), files)
+        files = []
+        for path in map(Path, inputs):
+            if path.is_dir():
+                files += [file for file in files_under(path) if file.suffix.lower() in _READ_AT_ONCE]
+            elif path.suffix.lower() in _READ_AT_ONCE:
+                files.append(path)
+            else:
+                raise
+        errors = faults_of(lambda file: predictor.read([file], **reading), files)
         if len(errors) in (0, len(files)):
             raise
-        return predictor.read([Path(file) for file in files if file not in errors], **reading), errors
+        return predictor.read([file for file in files if file not in errors], **reading), errors
 
 
 def table(
@@ -64,18 +67,18 @@ def table(
     if len(errors) == len(cohort):
         raise InputError("\n".join(dict.fromkeys(errors.values())))
     good = np.setdiff1d(range(len(cohort)), list(errors))
-    answers = _answers(predictor, cohort.take(good), columns, support)
+    answers = _answers(predictor, answered := cohort.take(good), columns, support)
     if errors:
         failed = pd.DataFrame(cohort.identifiers()).loc[list(errors)].assign(error=errors.values())
         in_place = answers.set_axis(range(-len(answers), 0) if columns.per_patient else good)
         answers = pd.concat([in_place, failed]).sort_index()
-    return answers, cohort.take(good)
+    return answers, answered
 
 
 def _answers(
     predictor: Predictor, cohort: Cohort, columns: presentation.Columns, support: Cohort | None
 ) -> pd.DataFrame:
-    answers = presentation.table(predictor, cohort, replace(columns, names=_names(cohort)))
+    answers = presentation.table(predictor, cohort, columns)
     if support is not None:
         near = predictor.nearest(cohort, support)
         shown = _names(support).astype(str).iloc[near.row].to_numpy() + " (" + near.label.fillna("unlabelled") + ")"
@@ -83,14 +86,15 @@ def _answers(
     return answers if columns.per_patient else pd.DataFrame(cohort.identifiers()).join(answers)
 
 
-def cautions(predictor: Predictor, cohort: Cohort, table: pd.DataFrame, least: dict[str, float]) -> list[str]:
+def cautions(predictor: Predictor, cohort: Cohort, table: pd.DataFrame, thresholds: dict[str, float]) -> list[str]:
     """What the reader of a table of predictions should know."""
-    lines = [f'"{name}" is the answer from a probability of {value:.4g}.' for name, value in least.items()]
+    lines = [f'"{name}" is the answer from a probability of {value:.4g}.' for name, value in thresholds.items()]
     if flagged := list(table.get("unusual", ())).count(True):
         lines.append(f"Unlike the examples and the training data, so not to be trusted: {counted(flagged, 'row')}.")
     if len(cohort) >= _FEWEST_FOR_DRIFT:
         with suppress(InputError):  # Not every predictor has examples enough for the test.
-            lines += [str(found)] if (found := predictor.drift(cohort)).shifted else []
+            if (drift := predictor.drift(cohort)).shifted:
+                lines.append(str(drift))
     return lines
 
 

@@ -52,7 +52,7 @@ def serve(
         print(f"Labels go to {labels}.")
         if not predictor.scorer.encoder.keeps_inputs:
             reading = labelling.pool.source.sheet_options(labelling.columns)
-            print(f"To keep what they teach: {next_command(['update', str(file), str(labels)], reading, file)}")
+            print(f"To keep what they teach: {next_command(['update', file, labels], reading, file)}")
     if host not in ("127.0.0.1", "::1"):
         print("Other machines can reach it, and nothing is encrypted. Put a proxy with TLS in front of it.")
     print("Open this link, which is also the key to it. Ctrl+C stops the server.")

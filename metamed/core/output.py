@@ -36,11 +36,10 @@ def check_writable(path: PathLike) -> Path:
     return file
 
 
-@contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """A scratch file that takes the place of `path` once the block has ended well."""
-    with replacing_all([path]) as (scratch,):
-        yield scratch
+def write_file(path: PathLike, content: str | bytes, private: bool = False) -> None:
+    """Write a file whole or not at all, as `replacing_all` does. Text is written as UTF-8."""
+    with replacing_all([path], [path] * private) as (scratch,):
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 @contextmanager
@@ -93,6 +92,5 @@ def csv_text(frame: "pd.DataFrame") -> str:
     return frame.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\n")
 
 
-def write_csv(frame: "pd.DataFrame", path: PathLike) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(csv_text(frame), "utf-8")
+def write_csv(frame: "pd.DataFrame", path: PathLike, private: bool = False) -> None:
+    write_file(path, csv_text(frame), private)

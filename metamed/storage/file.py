@@ -12,7 +12,7 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from metamed.core.output import PathLike, replacing
+from metamed.core.output import PathLike, write_file
 from metamed.storage.migrations import migrated
 from tasksets.common.errors import InputError
 
@@ -50,8 +50,7 @@ def serialised(stored: Stored) -> bytes:
 
 
 def write(path: PathLike, stored: Stored) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(serialised(stored))
+    write_file(path, serialised(stored))
 
 
 def read(path: PathLike) -> Stored:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from metamed import storage
 from metamed.core import distributed
 from metamed.core.modules import Component, checksum, outside_frozen
-from metamed.core.output import PathLike, private_folder, replacing
+from metamed.core.output import PathLike, private_folder, write_file
 from metamed.core.randomness import seeded
 from tasksets.cohort import Cohort
 from tasksets.common.cache import digest_of
@@ -144,8 +144,7 @@ class Run:
             print(f"Resuming {self.folder} from step {values['step']} of the {stage} stage.", file=sys.stderr)
         if not values.get("finished"):  # The steps that were logged after the last checkpoint are taken again.
             lines = self._log.read_text("utf-8").splitlines(keepends=True) if self._log.exists() else []
-            with replacing(self._log) as scratch:
-                scratch.write_text("".join(lines[: self._logged]), "utf-8")
+            write_file(self._log, "".join(lines[: self._logged]))
         return values
 
     def save(self, stage: str, values: dict[str, Any], entries: list[dict[str, Any]]) -> None:

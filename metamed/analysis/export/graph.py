@@ -17,7 +17,7 @@ from metamed.analysis.export.inputs import GraphInputs, inputs_of
 from metamed.analysis.summary import RESEARCH_ONLY
 from metamed.backbones.runtime import OPSET
 from metamed.core.modules import clone
-from metamed.core.output import PathLike, check_writable, replacing_all, warn_if_private
+from metamed.core.output import PathLike, check_writable, warn_if_private, write_file
 from metamed.scorers import Scorer
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -65,8 +65,7 @@ def export(
             f"The graph differs from the predictor by {difference:.3g}, so it was not saved. Use metamed serve."
         )
     reasons = [*reasons, *inputs.reasons_for_privacy]
-    with replacing_all([path], [path] * bool(reasons)) as (scratch,):
-        scratch.write_bytes(content)
+    write_file(path, content, private=bool(reasons))
     warn_if_private(path, reasons)
     return difference
 

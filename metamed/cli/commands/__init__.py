@@ -1,1 +1,1 @@
-"""One command a file. Heavy imports wait inside the commands, so that the help needs no torch."""
+"""The commands, a file for each stage of the work. Each imports what it needs as it runs, so the help is quick."""

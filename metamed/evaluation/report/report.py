@@ -14,7 +14,7 @@ import jinja2
 import pandas as pd
 
 from metamed.analysis.summary import RESEARCH_ONLY
-from metamed.core.output import PathLike, check_writable, replacing, write_csv
+from metamed.core.output import PathLike, check_writable, write_csv, write_file
 from metamed.evaluation.report import latex, metrics, plots
 from metamed.evaluation.report.metrics import GAIN, Row, Wording
 from tasksets.common.errors import InputError, counted, listed, unknown
@@ -111,8 +111,7 @@ class Report:
             return write_csv(self.to_frame(episodes=True), path)
         else:
             content = {".html": self._page, ".json": self._json, ".tex": self._latex}[suffix]().encode()
-        with replacing(path) as scratch:
-            scratch.write_bytes(content)
+        write_file(path, content)
 
     @property
     def headline(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from metamed.core import distributed
-from metamed.core.output import replacing, write_csv
+from metamed.core.output import write_csv, write_file
 from metamed.evaluation import baselines
 from metamed.evaluation.report import latex, plots
 from metamed.evaluation.report.metrics import ACCURACY
@@ -58,8 +58,7 @@ def tabled(figures: pd.DataFrame, learners: list[str], folder: Path) -> pd.DataF
     files["table.tex"] = _latex(cells, ranks, f"{latex.INTERVALS} {about}")
     files["results/seeds.tex"] = _latex(cells.assign(error=deviations), ranks, f"{_DEVIATIONS} {about}")
     for name, content in files.items():
-        with replacing(folder / name) as scratch:
-            scratch.write_bytes(content)
+        write_file(folder / name, content)
     return table
 
 

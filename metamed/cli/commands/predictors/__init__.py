@@ -1,1 +1,0 @@
-"""The commands that take a predictor's file."""
