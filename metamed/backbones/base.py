@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from itertools import chain, groupby, islice
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -72,24 +72,17 @@ class Extractor(ABC):
 
     def run(self, source: Any, rows: Sequence[int], views: Sequence[View]) -> Generator[Parts | InputError, None, None]:
         """For each row in turn, its parts or what is wrong with it. Loading overlaps with computing."""
-        waiting: deque[int | InputError] = deque()  # For each input that is not yet complete, its number of pieces.
+        waiting: deque[int | InputError] = deque()  # For each input that is loaded, its number of pieces or its fault.
         piece_views: deque[View] = deque()
-        computed: dict[str, deque[Tensor]] = {name: deque() for name in self.layout}  # Of those inputs' pieces.
 
         def pieces(loaded: Iterable[Tensor | InputError]) -> Iterator[Tensor]:
             for each, view in zip(loaded, views, strict=True):
-                waiting.append(each if isinstance(each, InputError) else len(each))
-                if not isinstance(each, InputError):
+                if isinstance(each, InputError):
+                    waiting.append(each)
+                else:
+                    waiting.append(len(each))
                     piece_views.extend([view] * len(each))
                     yield from each
-
-        def complete() -> Iterator[Parts | InputError]:
-            while waiting and (isinstance(waiting[0], InputError) or waiting[0] <= min(map(len, computed.values()))):
-                if isinstance(count := waiting.popleft(), InputError):
-                    yield count
-                else:
-                    own = {name: [part.popleft() for _ in range(count)] for name, part in computed.items()}
-                    yield self.combine({name: torch.cat(each) if count > 1 else each[0] for name, each in own.items()})
 
         cores, on_cpu = torch.get_num_threads(), self.device.type == "cpu"
         load = partial(self._loaded, source)
@@ -103,11 +96,14 @@ class Extractor(ABC):
                 for batch in self.batches(pieces(chain([first], loaded)))
             )
             with across_cores(self._plainly, batches, cores) if on_cpu else ahead(self._plainly, batches, 1) as results:
-                for parts in results:
-                    for name in computed:
-                        computed[name].extend(parts[name].split(1))
-                    yield from complete()
-        yield from complete()
+                of_pieces = chain.from_iterable(map(_each_piece, results))
+                for parts in of_pieces:  # Each turn starts at an input's first piece, and takes its others too.
+                    while isinstance(count := waiting.popleft(), InputError):
+                        yield count
+                    if rest := list(islice(of_pieces, count - 1)):
+                        parts = {name: torch.cat([each[name] for each in (parts, *rest)]) for name in parts}
+                    yield self.combine(parts)
+        yield from cast(Iterable[InputError], waiting)
 
     def _plainly(self, pieces: Tensor) -> Parts:
         """Call it without gradients, and out of reach of a caller's autocast, which its key does not name."""
@@ -119,6 +115,12 @@ class Extractor(ABC):
             return self.load_for_batch(source, row)
         except InputError as error:
             return InputError(str(error))  # Without the traceback, which holds on to the pixels.
+
+
+def _each_piece(parts: Parts) -> Iterator[Parts]:
+    """A batch's parts `[n, *shape]` as the parts `[1, *shape]` of each piece."""
+    for piece in zip(*(part.split(1) for part in parts.values()), strict=True):
+        yield dict(zip(parts, piece, strict=True))
 
 
 def queued(tensor: Tensor, device: torch.device) -> Tensor:

@@ -3,6 +3,8 @@
 onnxruntime's own `quantize_dynamic` leaves twice the error on DINOv2, and its sums overflow on processors without VNNI.
 """
 
+from typing import Any
+
 import numpy as np
 import onnx
 from numpy.typing import NDArray
@@ -10,39 +12,47 @@ from onnx import helper, numpy_helper
 
 # The first layers' errors pass through all the others, so this proportion of the products stays in float32.
 _EXACT_SHARE = 1 / 12
-_NONE = onnx.TensorProto()
 
 
 def quantised(model: onnx.ModelProto) -> onnx.ModelProto:
     """The model, rewritten in place. Inputs are scaled by their range in each call, so give it one picture a call."""
-    graph, weights = model.graph, {each.name: each for each in model.graph.initializer}
-    products = [n for n in graph.node if n.op_type == "MatMul" and len(weights.get(n.input[1], _NONE).dims) == 2]
-    chosen = {node.output[0] for node in products[round(_EXACT_SHARE * len(products)) :]}
-    nodes, added = [], dict[str, np.ndarray]()
+    graph, nodes = model.graph, []
+    matrices = {each.name: each for each in graph.initializer if len(each.dims) == 2}
+    products = [node.output[0] for node in graph.node if node.op_type == "MatMul" and node.input[1] in matrices]
+    chosen = products[round(_EXACT_SHARE * len(products)) :]
+
+    def apply(operator: str, *inputs: str, **attributes: Any) -> str:
+        """Add a node, and return the name of its output."""
+        nodes.append(helper.make_node(operator, inputs, [name := f"int8 {len(nodes)}"], **attributes))
+        return name
+
+    def constant(value: Any) -> str:
+        return apply("Constant", value=numpy_helper.from_array(value))
+
+    def product(x: str, weight: NDArray[np.float32]) -> str:
+        """`x @ weight` in int8. These are standard operators, which onnxruntime fuses into one."""
+        weight_levels, weight_step = map(constant, _rounded(weight))
+        levels, step, zero = outputs = [f"{part} {len(nodes)}" for part in ("levels", "step", "zero")]
+        nodes.append(helper.make_node("DynamicQuantizeLinear", [x], outputs))
+        steps, sums = apply("Mul", step, weight_step), apply("MatMulInteger", levels, weight_levels, zero)
+        return apply("Mul", apply("Cast", sums, to=onnx.TensorProto.FLOAT), steps)
+
     for node in graph.node:
         if node.output[0] not in chosen:
             nodes.append(node)
             continue
-        (x, name), y = node.input, node.output[0]
-        levels, step = _rounded(numpy_helper.to_array(weights[name]))
-        added |= {f"{name} levels": levels, f"{name} step": step}
-        if levels.shape[0] <= levels.shape[1]:
-            nodes += _product(x, name, y)
-            continue
-        # Within an MLP a few tokens are far larger than the rest, so each token gets a scale of its own.
-        added |= {"last axis": np.array([-1]), "least scale": np.array(0.25, np.float32)}
-        nodes += [
-            helper.make_node("ReduceMax", [x, "last axis"], [f"{y} peak"]),
-            helper.make_node("Max", [f"{y} peak", "least scale"], [f"{y} scale"]),
-            helper.make_node("Reciprocal", [f"{y} scale"], [f"{y} inverse"]),
-            helper.make_node("Mul", [x, f"{y} inverse"], [f"{y} input"]),
-            *_product(f"{y} input", name, f"{y} output"),
-            helper.make_node("Mul", [f"{y} output", f"{y} scale"], [y]),
-        ]
+        x, weight = node.input[0], numpy_helper.to_array(matrices[node.input[1]])
+        if len(weight) <= weight.shape[1]:
+            product(x, weight)
+        else:  # Within an MLP a few tokens are far larger than the rest, so each token gets a scale of its own.
+            peak = apply("ReduceMax", x, constant(np.array([-1])))
+            scale = apply("Max", peak, constant(np.float32(0.25)))
+            scaled = apply("Mul", x, apply("Reciprocal", scale))
+            apply("Mul", product(scaled, weight), scale)
+        nodes[-1].output[0] = node.output[0]
     used = {name for node in nodes for name in node.input}
     kept = [each for each in graph.initializer if each.name in used]
-    kept += [numpy_helper.from_array(value, name) for name, value in added.items()]
-    model.graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, kept))
+    graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, kept))
     return model
 
 
@@ -54,14 +64,3 @@ def _rounded(weight: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.
     pairs = weight[:-1:2] + weight[1::2]
     step = np.abs(np.concatenate([weight, pairs])).max(axis=0).clip(1e-30) / 127
     return np.round(weight / step).astype(np.int8), step
-
-
-def _product(x: str, weight: str, y: str) -> list[onnx.NodeProto]:
-    """The nodes of `y = x @ weight` in int8. They are standard operators, which onnxruntime fuses into one."""
-    return [
-        helper.make_node("DynamicQuantizeLinear", [x], [f"{y} levels", f"{y} step", f"{y} zero"]),
-        helper.make_node("Mul", [f"{y} step", f"{weight} step"], [f"{y} steps"]),
-        helper.make_node("MatMulInteger", [f"{y} levels", f"{weight} levels", f"{y} zero"], [f"{y} sums"]),
-        helper.make_node("Cast", [f"{y} sums"], [f"{y} floats"], to=onnx.TensorProto.FLOAT),
-        helper.make_node("Mul", [f"{y} floats", f"{y} steps"], [y]),
-    ]

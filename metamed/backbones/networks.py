@@ -4,18 +4,17 @@ import hashlib
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from threading import Lock
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from metamed.backbones import runtime
 from metamed.backbones.base import queued
-from metamed.backbones.recipes import Recipe
+from metamed.backbones.recipes import Recipe, refusing
 from metamed.backbones.runtime import Reader
 from metamed.core.modules import device_of
 from metamed.nn.frozen import Frozen
-from tasksets.common.errors import InputError
 
 PRECISIONS = {"float32": None, "float16": torch.float16, "bfloat16": torch.bfloat16, "int8": None}
 _FEWEST_WEIGHTS = 2_000_000  # A smaller network is not worth converting.
@@ -85,9 +84,8 @@ class Backbone(Frozen):
     def in_torch(self, read: Reader, size: int, precision: str = "float32") -> Runner:
         """How to run it in torch, on pictures of this size. The key names its weights alone."""
         device = device_of(self)
-        batch = min(
-            max((_PIXELS_ON_A_CORE if device.type == "cpu" else _PIXELS_ON_A_GPU) // size**2, 1), _MOST_PICTURES
-        )
+        pixels = _PIXELS_ON_A_CORE if device.type == "cpu" else _PIXELS_ON_A_GPU
+        batch = min(max(pixels // size**2, 1), _MOST_PICTURES)
         return Runner(self.digest, partial(_run, self.built(), read, PRECISIONS[precision]), batch, device)
 
 
@@ -98,18 +96,17 @@ class _Unbuilt(nn.Module):
         super().__init__()
         self.recipe = recipe
         for name, value in weights.items():
-            (*path, last), owner = name.split("."), cast(nn.Module, self)
+            *path, last = name.split(".")
+            owner: Any = self
             for part in path:
-                owner = cast(nn.Module, owner._modules.setdefault(part, nn.Module()))
+                owner = owner._modules.setdefault(part, nn.Module())
             owner.register_parameter(last, nn.Parameter(value, requires_grad=False))
 
     def built(self) -> nn.Module:
         with torch.inference_mode(False):
             network = self.recipe.unloaded().requires_grad_(False).eval()
-            try:
+            with refusing("The saved network is damaged", "Save it again"):
                 network.load_state_dict(self.state_dict(), assign=True)
-            except RuntimeError as error:
-                raise InputError(f"The saved network is damaged: {str(error)[:200]}. Save it again.") from error
             return network.to(device_of(self))
 
 

@@ -3,7 +3,7 @@
 import copy
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from metamed.backbones.libraries import Design, library
 from metamed.backbones.networks import Backbone, weights_digest
-from metamed.backbones.published import CONFIG, WEIGHTS, local_weights, processor_file, published_file
-from metamed.backbones.recipes import FAILURES, READINGS, Recipe
+from metamed.backbones.published import CONFIG, WEIGHTS, local_file, local_weights, processor_file, published_file
+from metamed.backbones.recipes import FAILURES, READINGS, Recipe, refusing
 from metamed.core.modules import evaluating
 from metamed.core.output import PathLike
 from metamed.storage import under
@@ -53,9 +53,11 @@ class Origin:
             return _Folder("./folder", weights, Path(model).absolute())  # A model file holds no path.
         name, at, revision = model.partition("@")
         name = SHORT_NAMES.get(name, name)
-        if not recorded and not _on_hub(name):
-            library("timm_models").configuration(name)
-        return (_Hub if _on_hub(name) else Origin)(name + at + revision, weights)
+        if _on_hub(name):
+            return _Hub(model, weights)
+        if not recorded:
+            library("timm_models").configuration(name)  # It refuses a name that timm does not know.
+        return Origin(name + at + revision, weights)
 
     def __deepcopy__(self, _: object) -> Self:
         return self
@@ -107,9 +109,9 @@ class Origin:
     def _weights_file(self) -> Path | None:
         return self.file(WEIGHTS).absolute() if self.weights is True else self.weights or None
 
-    def _designs(self) -> Iterator[Design]:
+    def _designs(self) -> list[Design]:
         timm_models = library("timm_models")
-        yield timm_models.design(timm_models.configuration(self.name.partition("@")[0]))
+        return [timm_models.design(timm_models.configuration(self.name.partition("@")[0]))]
 
     def _create(self, recipe: Recipe, weights: Path | None) -> nn.Module:
         return recipe.create(weights)
@@ -122,8 +124,8 @@ class Origin:
         for design in self._designs():
             for side in [size] if size else [_USUAL_SIZE] * (design.native > _LARGEST_SIZE) + [design.native]:
                 try:
-                    network = self._create(Recipe(design, side), weights)
-                    return self._read(Recipe(design, side), network, readings), network
+                    network = self._create(recipe := Recipe(design, side), weights)
+                    return self._read(recipe, network, readings), network
                 except InputError as error:
                     faults.append(error)
         raise min(faults, key=lambda fault: bool(fault.__cause__))  # One that ran says more than one that did not.
@@ -153,20 +155,13 @@ class _Hub(Origin):
     def repository(self) -> str:
         return self.name.removeprefix("hf-hub:").removeprefix("hf_hub:")
 
-    def _designs(self) -> Iterator[Design]:
-        try:
-            config = json.loads(self.file(CONFIG).read_text("utf-8"))
+    def _designs(self) -> list[Design]:
+        problem = f"\"{self.name}\" is no model of timm's or transformers' for pictures"
+        with refusing(problem, "Build it yourself, and give the module"):
+            config = json.loads(self.file(CONFIG).read_bytes())
             if "architecture" in config:
-                yield library("timm_models").design(config)
-            else:
-                yield library("transformers_models").design(config, processor_file(self.file).parent)
-        except InputError:
-            raise
-        except (OSError, KeyError, AttributeError, *FAILURES) as error:
-            raise InputError(
-                f"\"{self.name}\" is no model of timm's or transformers' for pictures: {error!r}. Build it yourself, "
-                "and give the module."
-            ) from error
+                return [library("timm_models").design(config)]
+            return [library("transformers_models").design(config, processor_file(self.file).parent)]
 
 
 @dataclass(frozen=True)
@@ -176,9 +171,7 @@ class _Folder(_Hub):
     folder: Path
 
     def file(self, name: str) -> Path:
-        if not (self.folder / name).is_file():
-            raise InputError(f"{self.folder} has no {name}. Save the model, and any image processor, there.")
-        return self.folder / name
+        return local_file(self.folder, name)
 
 
 @dataclass(frozen=True)
@@ -196,11 +189,11 @@ class _Module(Origin):
         recipe = Recipe.of(json.loads(recorded or ""))
         return self._read(recipe, network := self._create(recipe, None), [recipe.reading]), network
 
-    def _designs(self) -> Iterator[Design]:
+    def _designs(self) -> list[Design]:
+        designs = [Design("", self.name, {}, _USUAL_SIZE, [0.0] * channels, [1.0] * channels) for channels in (3, 1)]
         if known := getattr(self.module, "pretrained_cfg", None):
-            yield Design("", self.name, {}, known["input_size"][-1], list(known["mean"]), list(known["std"]))
-        for channels in 3, 1:
-            yield Design("", self.name, {}, _USUAL_SIZE, [0.0] * channels, [1.0] * channels)
+            designs.insert(0, Design("", self.name, {}, known["input_size"][-1], [*known["mean"]], [*known["std"]]))
+        return designs
 
     def _create(self, recipe: Recipe, weights: Path | None) -> nn.Module:
         return copy.deepcopy(self.module).to("cpu", torch.float32)

@@ -33,6 +33,13 @@ def published_file(repository: str, name: str = WEIGHTS) -> Path:
     return file
 
 
+def local_file(folder: PathLike, name: str) -> Path:
+    """A file of a model that was saved in a folder."""
+    if not (file := Path(folder, name)).is_file():
+        raise InputError(f"{folder} has no {name}. Save the model there, with its image processor or its tokenizer.")
+    return file
+
+
 def processor_file(get: Callable[[str], Path]) -> Path:
     """The file with an image processor's settings, from `get(name)`. Beside a tokenizer, it has another name."""
     try:

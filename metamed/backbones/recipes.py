@@ -1,8 +1,8 @@
 """How a network for pictures is built and read. A model file records this, so it outlives changes in a library."""
 
 import json
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -19,6 +19,17 @@ from tasksets.common.errors import InputError
 
 READINGS = ("normed", "plain", "maps", "output")
 FAILURES = (AssertionError, NotImplementedError, RuntimeError, TypeError, ValueError)
+
+
+@contextmanager
+def refusing(problem: str, remedy: str) -> Iterator[None]:
+    """Turn what the libraries raise on a model's bad files into an `InputError` with this problem and remedy."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (*FAILURES, AttributeError, KeyError, OSError, SafetensorError) as error:
+        raise InputError(f"{problem} ({type(error).__name__}: {str(error)[:200]}). {remedy}.") from error
 
 
 class Stages(NamedTuple):
@@ -76,8 +87,7 @@ class Recipe:
 
     def stages(self, chosen: Sequence[int] | None = None) -> Stages:
         """The function that runs the network and returns the maps of the `chosen` stages, or of all."""
-        mean, std = tuple(self.design.mean), tuple(self.design.std)
-        return Stages(tuple(chosen) if chosen else None, self.reading, mean, std)
+        return Stages(tuple(chosen) if chosen else None, self.reading, tuple(self.design.mean), tuple(self.design.std))
 
     def probe(self) -> Tensor:
         """One synthetic picture `[1, channels, size, size]`, of smooth shapes and some noise, the same each time."""
@@ -87,18 +97,12 @@ class Recipe:
 
     def create(self, weights: Path | None = None) -> nn.Module:
         """The network, with random weights if none are given. This uses no connection."""
-        try:
-            with PrivateDraws(0) if weights else nullcontext():
-                return library(self.design.library).create(self.design, self.size, weights)
-        except InputError:
-            raise
-        except (*FAILURES, SafetensorError) as error:
-            name, cause = self.design.architecture, str(error)[:200]
-            if weights:
-                raise InputError(
-                    f'{weights} does not hold weights of "{name}": {cause}. Name the model that they belong to.'
-                ) from error
-            raise InputError(f'"{name}" cannot be built for {self.size} pixels: {cause}. Try another size.') from error
+        name, create = self.design.architecture, library(self.design.library).create
+        if not weights:
+            with refusing(f'"{name}" cannot be built for {self.size} pixels', "Try another size"):
+                return create(self.design, self.size, None)
+        with PrivateDraws(0), refusing(f'{weights} does not hold weights of "{name}"', "Name the model that they fit"):
+            return create(self.design, self.size, weights)
 
     def unloaded(self) -> nn.Module:
         """The network, to load saved weights into. Building it leaves the global generators alone."""

@@ -29,23 +29,14 @@ _GRAPHS, _SESSIONS, _LOCK = DiskCache("networks"), LRUCache[str, Any](4), Lock()
 _LOG = logging.getLogger(__name__)
 
 
-class ConversionError(Exception):
-    """The exporter or onnxruntime does not support a network, or changes what it computes."""
-
-
-def session_for(key: str, convert: Callable[[], bytes]) -> Any:
+def session_for(key: str, convert: Callable[[], bytes | None]) -> Any:
     """A session for the graph that is cached under `key`, or None if the network cannot be converted."""
     with _LOCK:
         if key not in _SESSIONS:
-            try:
-                if not (graph := _GRAPHS.get([key]).get(key)):
-                    _GRAPHS.put({key: (graph := convert())})
-                _SESSIONS[key] = _session(graph)
-            except ConversionError as error:
-                _LOG.warning(
-                    'The network runs in float32, as with precision="float32". Its conversion failed: %s', error
-                )
-                _SESSIONS[key] = None
+            graph = _GRAPHS.get([key]).get(key)
+            if not graph and (graph := convert()):
+                _GRAPHS.put({key: graph})
+            _SESSIONS[key] = graph and _session(graph)
         return _SESSIONS[key]
 
 
@@ -58,8 +49,8 @@ def run(session: Any, pictures: Tensor) -> list[Tensor]:
     return [torch.cat([*map(torch.from_numpy, each)]).movedim(-1, 1) for each in zip(*found, strict=True)]
 
 
-def converted(network: nn.Module, read: Reader, probe: Tensor) -> bytes:
-    """The network's graph: in int8 if that is faithful on the picture `probe`, and else in float32."""
+def converted(network: nn.Module, read: Reader, probe: Tensor) -> bytes | None:
+    """The network's graph: in int8 if that is faithful on the picture `probe`, else in float32, or else None."""
     import onnx
     from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
@@ -78,17 +69,21 @@ def converted(network: nn.Module, read: Reader, probe: Tensor) -> bytes:
     )
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), torch.autocast("cpu", enabled=False):
         expected, file = read(network, probe), io.BytesIO()
-        options: dict[str, Any] = {"input_names": ["picture"], "opset_version": OPSET, "dynamo": False}
         try:
-            torch.onnx.export(_WidthLast(network, read).eval(), (probe,), file, **options)  # type: ignore[arg-type]
-            if is_faithful(graph := quantised(onnx.load_from_string(file.getvalue())).SerializeToString()):
+            module = _WidthLast(network, read).eval()
+            torch.onnx.export(module, (probe,), file, input_names=["picture"], opset_version=OPSET, dynamo=False)  # type: ignore[arg-type]
+            exact = file.getvalue()
+            if is_faithful(graph := quantised(onnx.load_from_string(exact)).SerializeToString()):
                 return graph
-            if is_faithful(file.getvalue()):
+            if is_faithful(exact):
                 _LOG.warning("The network runs in float32, since int8 changes its output too much.")
-                return file.getvalue()
+                return exact
+            raise ValueError("the exported graph gives another output than the network.")
         except (*FAILURES, LookupError, *refusals) as error:
-            raise ConversionError(str(error)[:200]) from error
-    raise ConversionError("the exported graph gives another output than the network.")
+            _LOG.warning(
+                'The network runs in float32, as with precision="float32". Its conversion failed: %.200s', error
+            )
+            return None
 
 
 class _Embedded(torch.autograd.Function):

@@ -1,6 +1,5 @@
 """A small frozen sentence encoder, which a model file holds whole."""
 
-import hashlib
 import json
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
@@ -19,20 +17,28 @@ from metamed.backbones.base import Extractor, Parts
 from metamed.backbones.encode import Inputs, encode
 from metamed.backbones.layout import Layout, Part
 from metamed.backbones.networks import weights_digest
-from metamed.backbones.published import CONFIG, WEIGHTS, DownloadError, published_file
-from metamed.backbones.recipes import FAILURES
+from metamed.backbones.published import CONFIG, WEIGHTS, DownloadError, local_file, published_file
+from metamed.backbones.recipes import refusing
 from metamed.core.modules import Frozen, device_of
 from metamed.core.randomness import PrivateDraws
-from tasksets.common.errors import InputError, listed
+from tasksets.common.cache import digest_of
+from tasksets.common.errors import InputError, listed, optional
 
 DEFAULT_SENTENCES = "sentence-transformers/all-MiniLM-L6-v2"
 TOKENIZER = "tokenizer.json"
-FILES = (CONFIG, TOKENIZER, WEIGHTS)
 _PADDED_TO = 16
 _PASSAGE = 128  # The tokens that sentence encoders are trained on at a time.
 _SIZES = (
-    *("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "hidden_act"),
-    *("max_position_embeddings", "type_vocab_size", "layer_norm_eps", "pad_token_id"),
+    "vocab_size",
+    "hidden_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "intermediate_size",
+    "hidden_act",
+    "max_position_embeddings",
+    "type_vocab_size",
+    "layer_norm_eps",
+    "pad_token_id",
 )
 # From token vectors `[n, length, d]`, and `[n, length, 1]` that is false for padding, to `[n, d]` at any scale.
 _POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -53,15 +59,10 @@ class Sentences(Frozen):
     @classmethod
     def of(cls, recipe: dict[str, Any]) -> Self:
         """The encoder of a recipe, with random weights. Only BERT is built, whatever a file names."""
-        try:
-            from transformers import BertConfig, BertModel
-        except ImportError as error:
-            raise InputError(
-                'Sentences need a library. Run pip install transformers, or for notes use encoder="text-ngrams".'
-            ) from error
+        transformers = optional("transformers", 'Sentence encoders, unlike encoder="text-ngrams",', "notes")
         sizes = {name: value for name, value in recipe["sizes"].items() if name in _SIZES}
         with PrivateDraws(0):
-            sentences = cls(BertModel(BertConfig(**sizes), add_pooling_layer=False))
+            sentences = cls(transformers.BertModel(transformers.BertConfig(**sizes), add_pooling_layer=False))
         sentences.network.recipe = recipe
         return sentences
 
@@ -85,7 +86,7 @@ class Sentences(Frozen):
 
 class _Texts(list[str]):
     def keys(self, rows: Iterable[int]) -> list[str]:
-        return [hashlib.sha256(self[row].encode()).hexdigest() for row in rows]
+        return [digest_of(self[row]) for row in rows]
 
 
 class _Pooled(Extractor):
@@ -96,21 +97,22 @@ class _Pooled(Extractor):
     def __init__(self, network: Any) -> None:
         from tokenizers import Tokenizer, normalizers
 
-        config, self.network, self.device = network.config, network, device_of(network)
-        self.key = hashlib.sha256(f"{network.recipe} {weights_digest(network.state_dict())}".encode()).hexdigest()[:32]
+        config, recipe = network.config, network.recipe
+        self.network, self.device, self._longest = network, device_of(network), config.max_position_embeddings
+        self.key = digest_of(f"{recipe} {weights_digest(network.state_dict())}")
         self.layout = Layout(sentence=Part((config.hidden_size,)))
-        self._pool, self._prefix = _POOLINGS[network.recipe.get("pooling", "mean")], network.recipe.get("prefix", "")
-        self._tokenizer = Tokenizer.from_str(network.recipe["tokenizer"])
-        if network.recipe.get("lower_case"):
+        self._pool, self._prefix = _POOLINGS[recipe.get("pooling", "mean")], recipe.get("prefix", "")
+        self._tokenizer = Tokenizer.from_str(recipe["tokenizer"])
+        if recipe.get("lower_case"):
             own = [self._tokenizer.normalizer] if self._tokenizer.normalizer else []
             self._tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
         self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(config.max_position_embeddings)
+        self._tokenizer.enable_truncation(self._longest)
 
     def load(self, source: _Texts, row: int) -> Tensor:
         """`[1, length]` of token ids. Padding of -1 brings most sentences to one length, to share a batch."""
         ids = self._tokenizer.encode(self._prefix + source[row]).ids
-        length = min(len(ids) + -len(ids) % _PADDED_TO, self.network.config.max_position_embeddings)
+        length = min(len(ids) + -len(ids) % _PADDED_TO, self._longest)
         return torch.tensor([ids + [-1] * (length - len(ids))])
 
     def __call__(self, pieces: Tensor) -> Parts:
@@ -127,14 +129,14 @@ class _Passages(_Pooled):
     def __init__(self, network: Any) -> None:
         super().__init__(network)
         self._tokenizer.no_truncation()
-        self._longest = min(_PASSAGE, network.config.max_position_embeddings)
+        self._longest = min(_PASSAGE, self._longest)
         self.key += f" passages of {self._longest}"
 
     def load(self, source: Any, row: int) -> Tensor:
         """`[passages, length]` of token ids. Each passage has the marks of a start and an end, and the prefix."""
         ids = self._tokenizer.encode(source.load(row), add_special_tokens=False).ids
-        start, end = self._tokenizer.encode("").ids[:1], self._tokenizer.encode("").ids[1:]
-        start += self._tokenizer.encode(self._prefix, add_special_tokens=False).ids
+        marks = self._tokenizer.encode("").ids
+        start, end = marks[:1] + self._tokenizer.encode(self._prefix, add_special_tokens=False).ids, marks[1:]
         count = max(1, math.ceil(len(ids) / (self._longest - max(2, len(start + end)))))
         passages = torch.tensor(ids or [self.network.config.pad_token_id]).tensor_split(count)
         marked = [torch.tensor(start + each.tolist() + end) for each in passages]
@@ -147,24 +149,21 @@ def published(model: str, device: torch.device | str = "cpu", prefix: str | None
 
     `prefix` replaces the text that its files say to put before each input.
     """
-    get = partial(_local_file, model) if Path(model).is_dir() else partial(published_file, model)
-    config, tokenizer, weights = map(get, FILES)
-    try:
-        sizes = json.loads(config.read_text("utf-8"))
-        if sizes.get("model_type") != "bert":
-            raise InputError(f'"{model}" is not a BERT. Name one, such as "{DEFAULT_SENTENCES}".')
-        recipe = {"sizes": {name: sizes[name] for name in _SIZES if name in sizes}}
-        rules = {} if model == DEFAULT_SENTENCES else published_rules(get)
-        rules |= {} if prefix is None else {"prefix": prefix}
-        sentences = Sentences.of(recipe | {"tokenizer": tokenizer.read_text("utf-8")} | rules)
+    get = partial(local_file if Path(model).is_dir() else published_file, model)
+    config, tokenizer, weights = map(get, (CONFIG, TOKENIZER, WEIGHTS))
+    with refusing(f'"{model}" is not a BERT', f'Name one, such as "{DEFAULT_SENTENCES}"'):
+        settings = json.loads(config.read_bytes())
+        if (kind := settings.get("model_type")) != "bert":
+            raise ValueError(f"its type is {kind}")
+        sizes = {name: settings[name] for name in _SIZES if name in settings}
+        recipe = {"sizes": sizes, "tokenizer": tokenizer.read_text("utf-8")}
+        if model != DEFAULT_SENTENCES:
+            recipe |= published_rules(get)
+        if prefix is not None:
+            recipe["prefix"] = prefix
+        sentences = Sentences.of(recipe)
         found = {_current_name(name): value for name, value in load_file(weights).items()}
         sentences.network.load_state_dict({name: found[name] for name in sentences.network.state_dict()})
-    except InputError:
-        raise
-    except (OSError, KeyError, SafetensorError, *FAILURES) as error:
-        raise InputError(
-            f'"{model}" is not a BERT with {", ".join(FILES)}: {repr(error)[:200]}. Name another.'
-        ) from error
     return sentences.to(device)
 
 
@@ -177,7 +176,7 @@ def published_rules(get: Callable[[str], Path]) -> dict[str, Any]:
 
     def settings(name: str) -> Any:
         try:
-            return json.loads(get(name).read_text("utf-8"))
+            return json.loads(get(name).read_bytes())
         except DownloadError:  # The file may exist, and without it the vectors would be wrong.
             raise
         except InputError:
@@ -186,7 +185,7 @@ def published_rules(get: Callable[[str], Path]) -> dict[str, Any]:
     folders = {module["type"].rpartition(".")[2]: module["path"] for module in settings("modules.json")}
     if "Pooling" not in folders:
         return {}
-    pooling = json.loads(get(f"{folders['Pooling']}/config.json").read_text("utf-8"))
+    pooling = json.loads(get(f"{folders['Pooling']}/config.json").read_bytes())
     # Older files have a flag for each mode, such as "pooling_mode_cls_token".
     flagged = [name.split("_")[2] for name, chosen in pooling.items() if name.startswith("pooling_mode_") and chosen]
     mode, prompts = str(pooling.get("pooling_mode", "+".join(flagged))), settings("config_sentence_transformers.json")
@@ -198,12 +197,6 @@ def published_rules(get: Callable[[str], Path]) -> dict[str, Any]:
         raise InputError(f"This sentence encoder has {listed(unknown)}, which metamed cannot run. Name another.")
     lower_case = {"lower_case": True} if settings("sentence_bert_config.json").get("do_lower_case") else {}
     return {"pooling": mode, "prefix": prefix} | lower_case
-
-
-def _local_file(folder: str, name: str) -> Path:
-    if not (file := Path(folder, name)).is_file():
-        raise InputError(f'"{folder}" is not a BERT with {", ".join(FILES)}: it has no {name}. Name another.')
-    return file
 
 
 def _current_name(name: str) -> str:

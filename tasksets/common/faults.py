@@ -62,17 +62,22 @@ def for_all(read: Callable[[Item], Result], items: Iterable[Item], task: str = "
     """`read` of every item, going on past bad files so that one error names them all. `task` titles a bar."""
     from tqdm import tqdm
 
-    results, faults = [], {}
+    results, faults = [], []
     for item in tqdm(items, task, disable=None, leave=False, delay=1) if task else items:
         try:
             results.append(read(item))
         except InputError as error:
-            faults[str(error)] = error
-    if len(faults) == 1:
-        raise next(iter(faults.values()))
-    if faults:
-        raise InputError("\n  ".join([f"{len(faults):,} inputs cannot be read:", *faults]))
+            faults.append(error)
+    raise_together(faults)
     return results
+
+
+def raise_together(faults: list[InputError]) -> None:
+    """Raise one error that names all of these, if there are any."""
+    if len(messages := dict.fromkeys(map(str, faults))) > 1:
+        raise InputError("\n  ".join([f"{len(messages):,} inputs cannot be read:", *messages]))
+    if faults:
+        raise faults[0]
 
 
 def faults_of(attempt: Callable[[Item], object], items: Iterable[Item]) -> dict[Item, str]:

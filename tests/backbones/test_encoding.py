@@ -296,7 +296,8 @@ def test_parts_are_computed_together_and_cached_apart_in_their_types(forget, mon
     assert ((parts["levels"] - mean).abs() <= 0.501 * step).all()
     assert encode.packed(cohort, extractor)["levels"].shape == (5, 24 + 2 * 4 * 4)
     forget()
-    assert torch.equal(encode.encode(cohort, extractor, disk=False), cached) and not len(DiskCache("features"))
+    with encode.FEATURES.apart():
+        assert torch.equal(encode.encode(cohort, extractor), cached) and not len(DiskCache("features"))
 
 
 @given(shapes=st.lists(st.lists(st.integers(1, 3), max_size=3), min_size=1, max_size=4), count=st.integers(0, 3))

@@ -11,12 +11,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from metamed.backbones.libraries import Design, as_map
-from tasksets.common.errors import InputError
+from tasksets.common.errors import InputError, optional
 
-try:
-    import transformers
-except ImportError as error:
-    raise InputError("This model needs transformers. Run pip install transformers.") from error
+transformers = optional("transformers", "Models of this kind", "notes")
 
 # Black and white give an image processor's rule, and the third colour tests it.
 _COLOURS = np.array([[0, 0, 0], [255, 255, 255], [200, 100, 30]], np.uint8)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from metamed.backbones.base import Extractor, Parts
+from metamed.backbones.cache import FEATURES
 from metamed.backbones.encode import Inputs, encode, preload
 from metamed.backbones.layout import Layout, Part
 from metamed.backbones.sentences import DEFAULT_SENTENCES, Sentences, published
@@ -114,7 +115,8 @@ class Text(Summary):
 
         def without(removed: Tensor) -> Tensor:
             copies = Inputs(Notes(map(cut, removed.tolist())), range(len(removed)))
-            return torch.cat([encode(copies, extractor, disk=False) for extractor in self._extractors], dim=1)
+            with FEATURES.apart():  # The copies are of no further use.
+                return torch.cat([encode(copies, extractor) for extractor in self._extractors], dim=1)
 
         return Occlusion(list(numbers), without)
 
