@@ -36,5 +36,5 @@ def write(predictor: Predictor, cohort: Cohort, label: str | None, grid: int | N
 def _write_volume(explanation: Explanation, sample: Cohort, file: Path) -> None:
     """The heat map on the scan's own grid, so that a viewer lays one over the other."""
     grid = sample.source.grid(sample.rows[0])
-    if grid and (heat := explanation.heat) is not None and heat.shape == tuple(grid.slices_shape()):
+    if grid and (heat := explanation.heat) is not None and heat.shape == grid.shape:
         grid.from_slices(heat).as_nifti().to_filename(file)

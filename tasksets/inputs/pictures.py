@@ -1,8 +1,8 @@
 """Pictures, volumes and arrays as kinds of input."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +14,22 @@ from tasksets.common.errors import InputError, listed
 from tasksets.common.options import Options
 from tasksets.common.registry import register
 from tasksets.inputs.arrays import Arrays, ArraySource, DatasetItems, as_array, checked
-from tasksets.inputs.base import Draft, Schema, Source, is_path
+from tasksets.inputs.base import Draft, Source, is_path
 from tasksets.inputs.files.exports import header_columns, join_export
-from tasksets.inputs.files.folders import plain_sample, samples_under
+from tasksets.inputs.files.folders import samples_under
 from tasksets.inputs.files.manifests import find_inputs, path_column, read_manifest
+from tasksets.inputs.files.reading import PathSchema
 from tasksets.inputs.files.source import Files
 from tasksets.inputs.npz import read_npz
 from tasksets.inputs.schema import settle_roles
 from tasksets.scans.decode import name_of
-from tasksets.scans.uploads import is_upload
+from tasksets.scans.pacs import Sample
 from tasksets.sheets.columns import Roles
 from tasksets.sheets.sheet import Sheet, is_sheet
 
 
 @register(Files.kind)
-class PictureSchema(Schema):
+class PictureSchema(PathSchema):
     """Reads files, folders, sheets that list them, open files, PIL pictures and arrays.
 
     Attributes:
@@ -63,24 +64,31 @@ class PictureSchema(Schema):
     def takes_files(self) -> bool:
         return len(self.shape) > 1
 
-    def read(self, x: Any, options: Options) -> Draft:
-        items = self.items(x)
-        if all(map(is_upload, items)):
-            files = Files.of_uploads(items)
-            return Draft(files, pd.DataFrame({"path": [name_of(each).name for each in files.locations]}))
-        if not all(is_path(item) or isinstance(item, pd.DataFrame) for item in items):
-            return Draft.bare(self._batch(x) if items[0] is x and not isinstance(x, Image.Image) else _listed(items))
-        paths = [item for item in items if is_path(item)]
-        missing = [path for path in paths if not os.path.exists(Path(path).expanduser())]  # noqa: PTH110
-        if len(missing) == len(items):  # Among others, a missing file fails by itself when it is decoded.
-            raise InputError(f"There is no file or folder {listed(missing, 100)}. Check the path.")
-        drafts: list[Draft] = []
-        for plain, run in groupby(items, _is_plain):
-            some = list(run)
-            drafts += [_files(some, options)] if plain else [self._container(item, options) for item in some]
-        return Draft.joined(drafts)
+    @classmethod
+    def of_files(cls, files: Sequence[Path], options: Options, keep: object = None) -> Source:
+        return Files(files, keep=keep)
 
-    def _container(self, item: Any, options: Options) -> Draft:
+    def read_paths(self, items: list[Any], options: Options) -> Draft:
+        # Among others, a missing file fails by itself when it is decoded.
+        if all(is_path(item) and not os.path.exists(Path(item).expanduser()) for item in items):  # noqa: PTH110
+            raise InputError(f"There is no file or folder {listed(items, 100)}. Check the path.")
+        return super().read_paths(items, options)
+
+    def is_listing(self, path: Path) -> bool:
+        return (is_sheet(path) or path.suffix.lower() == ".npz") and not path.expanduser().is_dir()
+
+    def read_files(self, paths: list[Any], options: Options) -> Draft:
+        samples, notes = [], []
+        for path in (Path(each).expanduser().absolute() for each in paths):
+            if path.is_dir():
+                found, skipped = samples_under(path, options.series, keep_bad=True)
+                samples += found
+                notes += skipped
+            else:
+                samples.append(Sample.of_file(path))
+        return Draft(Files([sample.location for sample in samples]), header_columns(samples), notes=notes)
+
+    def read_listing(self, item: Any, options: Options) -> Draft:
         if is_path(item) and Path(item).suffix.lower() == ".npz":
             return read_npz(Path(item).expanduser().absolute(), options)
         sheet = self.sheet(item, options)
@@ -90,7 +98,7 @@ class PictureSchema(Schema):
             draft = Draft.unlabelled(Files(locations), sheet, options)
             found = {"path": pd.array([str(name_of(location)) for location in locations], dtype="str")}
         elif options.files:
-            draft = join_export(sheet, roles, options)
+            draft = join_export(sheet, roles, options, keep_bad=True)
             found = {role: draft.found[role] for role in ("path", "patient")}
         else:
             raise InputError(
@@ -99,6 +107,14 @@ class PictureSchema(Schema):
             )
         draft.table = draft.table.assign(**found)
         return draft
+
+    def read_arrays(self, x: Any, options: Options) -> Source:
+        if not isinstance(x, list | Image.Image):
+            return self._batch(x)
+        arrays = list(map(_pixels, self.items(x)))
+        if len({(array.shape, array.dtype) for array in arrays}) == 1:
+            return Arrays(_numbers(np.stack(arrays)))
+        return DatasetItems([_numbers(array[None], row) for row, array in enumerate(arrays)], np.arange(len(arrays)))
 
     def _batch(self, x: Any) -> Arrays:
         array, shape = _numbers(as_array(x)), tuple(self.shape)
@@ -128,38 +144,6 @@ class ArraySchema(PictureSchema):
     @classmethod
     def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> None:
         """No sheet holds arrays."""
-
-
-def _is_plain(item: Any) -> bool:
-    """Whether it is a picture's file or a folder, and no sheet or archive."""
-    if not is_path(item):
-        return False
-    return (path := Path(item).expanduser()).is_dir() or not (is_sheet(path) or path.suffix.lower() == ".npz")
-
-
-def _files(items: list[Any], options: Options) -> Draft:
-    samples, notes = [], []
-    for path in (Path(item).expanduser().absolute() for item in items):
-        if not path.is_dir():
-            samples.append(plain_sample(path))
-            continue
-        found, skipped = samples_under(path, options.series, keep_bad=True)
-        samples += found
-        notes += skipped
-    if any(sample.series_uid or sample.patient_id or sample.modality for sample in samples):
-        table = header_columns(samples, pd.RangeIndex(len(samples))).dropna(axis="columns", how="all")
-    else:  # Empty columns of headers would cost as much as reading a small picture.
-        table = pd.DataFrame({"path": pd.array([str(name_of(sample.location)) for sample in samples], dtype="str")})
-    return Draft(Files(sample.location for sample in samples), table, notes=notes)
-
-
-def _listed(items: list[Any]) -> Source:
-    if any(is_path(item) or is_upload(item) for item in items):
-        raise InputError("The inputs are a mix of paths, open files or arrays. Give one kind at a time.")
-    arrays = [_pixels(item) for item in items]
-    if len({(array.shape, array.dtype) for array in arrays}) == 1:
-        return Arrays(_numbers(np.stack(arrays)))
-    return DatasetItems([_numbers(array[None], row) for row, array in enumerate(arrays)], np.arange(len(arrays)))
 
 
 def _numbers(batch: np.ndarray, first: int = 0) -> np.ndarray:

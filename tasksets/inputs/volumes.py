@@ -1,11 +1,11 @@
 """Volumes as a kind of input: CT, MR and PET in files, and arrays of three axes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from tasksets.common.cache import digest_of
@@ -14,13 +14,13 @@ from tasksets.common.limits import check_size
 from tasksets.common.options import Options
 from tasksets.common.registry import register
 from tasksets.inputs.arrays import Arrays, as_array, checked
-from tasksets.inputs.base import Draft, JoinedPictures, PictureSource, Rows, Source, is_path
+from tasksets.inputs.base import Draft, JoinedPictures, PictureSource, Rows, Source
 from tasksets.inputs.files.source import Files
+from tasksets.inputs.lists import ListSource
 from tasksets.inputs.pictures import PictureSchema
 from tasksets.scans.decode import Location, layout, name_of
 from tasksets.scans.geometry import Grid
 from tasksets.scans.scaling import Units, between, volume_range
-from tasksets.scans.uploads import is_upload
 
 KIND = "volume"
 
@@ -41,43 +41,29 @@ class JoinedVolumes(_Volumes, JoinedPictures):
         return self.sources[number].grid(place)
 
 
-class VolumeFiles(_Volumes, Files):
+class VolumeFiles(Files, _Volumes):
     """Files or DICOM series that each hold a volume."""
 
-    def take(self, rows: Rows) -> "VolumeFiles":
-        return VolumeFiles((self.locations[row] for row in rows), self._scratch)
-
     def concatenate(self, sources: Sequence[Any]) -> Source:
-        if not all(isinstance(source, Files) for source in sources):
+        if all(source.kind == KIND for source in sources):
             return super().concatenate(sources)
-        whole = Files.concatenate(self, sources)
-        return as_volumes(whole, KIND) if all(source.kind == KIND for source in sources) else whole
+        return Files(self.items).concatenate(sources)
 
     def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
         if len(frames := super().frames(row, window)) == 1:
-            raise InputError(f'"{name_of(self.locations[row])}" is one picture, not a volume. Give the whole scan.')
+            raise InputError(f'"{name_of(self.items[row])}" is one picture, not a volume. Give the whole scan.')
         return frames
 
 
-class VolumeArrays(_Volumes):
+class VolumeArrays(ListSource, _Volumes):
     """Arrays `[depth, height, width]` of any sizes. Bytes and values from 0 to 1 keep their brightness, and others
     are scaled as the volumes in files are."""
 
-    def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
-        self.arrays = list(arrays)
-
-    def __len__(self) -> int:
-        return len(self.arrays)
-
-    def take(self, rows: Rows) -> "VolumeArrays":
-        return VolumeArrays([self.arrays[row] for row in rows])
-
     def keys(self, rows: Rows) -> list[str]:
-        arrays = (self.arrays[row] for row in rows)
-        return [digest_of(f"{KIND} {x.dtype} {x.shape}".encode() + x.tobytes()) for x in arrays]
+        return [digest_of(f"{KIND} {x.dtype} {x.shape}".encode() + x.tobytes()) for x in self.at(rows)]
 
     def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
-        array = self.arrays[row]
+        array = self.items[row]
         if window or not (array.dtype == np.uint8 or 0 <= array.min() <= array.max() <= 1):
             return between(array, *volume_range(Path(f"array {row}"), array, Units.UNSTATED, window))[..., None]
         return between(array, 0, 255 if array.dtype == np.uint8 else 1)[..., None]
@@ -106,13 +92,12 @@ class VolumeSchema(PictureSchema):
             checked(array[None], row)
         return VolumeArrays(arrays)
 
+    def read_arrays(self, x: Any, options: Options) -> Source:
+        return self.of_arrays(x)
+
     def read(self, x: Any, options: Options) -> Draft:
-        items = self.items(x)
-        if not any(is_path(item) or is_upload(item) or isinstance(item, pd.DataFrame) for item in items):
-            return Draft.bare(self.of_arrays(x if items[0] is x else items))
         draft = super().read(x, options)
-        draft.source = as_volumes(draft.source, KIND)
-        return draft
+        return replace(draft, source=as_volumes(draft.source, KIND))
 
 
 def as_volumes(source: Source, kind: str | None = None) -> Source:
@@ -121,8 +106,8 @@ def as_volumes(source: Source, kind: str | None = None) -> Source:
         return source
     if type(source) is Arrays and source.array.shape[4:] == (1,):
         return VolumeArrays(list(source.array[..., 0]))
-    if type(source) is Files and (kind or all(map(_is_volume, source.locations))):
-        return VolumeFiles(source.locations, source)
+    if type(source) is Files and (kind or all(map(_is_volume, source.items))):
+        return VolumeFiles(source.items, keep=source.keep)
     return source
 
 
@@ -130,7 +115,7 @@ def _is_volume(location: Location) -> bool:
     if isinstance(location, tuple):  # The files of a series.
         return True
     try:
-        shape, grid, _ = layout(location)
+        grid = layout(location)
     except InputError:  # It is named with all other bad files, once they are read.
         return False
-    return grid is not None and shape[0] > 1
+    return grid.is_volume and grid.shape[0] > 1

@@ -1,5 +1,6 @@
 """What every reader ends with: the columns label, patient, site and group, and the notes on them."""
 
+import os
 import re
 from pathlib import Path
 
@@ -130,7 +131,7 @@ def _check_labels(draft: Draft, labels: pd.Series, label_type: LabelType) -> Non
 
 
 def _check_repeats(draft: Draft, labels: pd.Series) -> None:
-    inputs = draft.found.get("input", draft.found["path"])
+    inputs = draft.found.get("input", draft.found["path"].map(os.path.realpath))
     if not (again := int(inputs.duplicated().sum())):
         return
     clashes = labels.groupby(inputs, sort=False).transform("nunique") > 1

@@ -12,17 +12,20 @@ import numpy as np
 from tasksets.common.errors import InputError
 from tasksets.common.faults import for_all
 from tasksets.common.formats import files_under, format_of
+from tasksets.common.options import AnyPath
 from tasksets.scans import pictures, tiff, volumes
-from tasksets.scans.dicom import Header, pixels, read_header, series
-from tasksets.scans.geometry import Geometry, Volume
+from tasksets.scans.dicom import pixels, series
+from tasksets.scans.dicom.header import Header, read_header
+from tasksets.scans.dicom.series import is_stack
+from tasksets.scans.geometry import Grid, Volume
 from tasksets.scans.scaling import Pixels, Units, between, check_window, not_ct, volume_range
 from tasksets.scans.uploads import copy_into, is_upload, without_folders
 
 Location = Path | tuple[Path, ...]  # A file, the folder of a DICOM series, or the files of one.
-LocationLike = str | PathLike[str] | Iterable[str | PathLike[str]]
+PICTURE_READERS = {"picture": pictures, "tiff": tiff}  # By format. Any other is DICOM or a volume.
 
 
-def read_image(path: str | PathLike[str] | IO[bytes], window: str | None = None) -> Pixels:
+def read_image(path: AnyPath | IO[bytes], window: str | None = None) -> Pixels:
     """A picture as a viewer shows it: `[height, width]` or `[height, width, 3]`, float32 from 0 to 1.
 
     `path` may be an open binary file. `window` names the Hounsfield units to show of a CT slice, one of `WINDOWS`.
@@ -37,42 +40,47 @@ def read_image(path: str | PathLike[str] | IO[bytes], window: str | None = None)
     return picture[..., 0] if picture.shape[-1] == 1 else picture
 
 
-def read_volume(path: LocationLike | IO[bytes]) -> Volume:
+def read_volume(path: AnyPath | Iterable[AnyPath] | IO[bytes]) -> Volume:
     """A NIfTI, NRRD, MetaImage or enhanced DICOM file, or the folder of a DICOM series, in real units and RAS+."""
     with _located(path) as location:
         name = name_of(location)
         if headers := dicom_headers(location):
             return series.stack(name, headers).read()
-        if (form := format_of(name)) in ("picture", "tiff"):
+        if (form := format_of(name)) in PICTURE_READERS:
             raise InputError(
                 f'"{name}" is a picture, with no place in the patient. Use read_image, or convert it to NIfTI.'
             )
-        return volumes.read(name, form)
+        return volumes.grid(name, form).volume(volumes.voxels(name, form, np.float32))
 
 
 def read_frames(location: Location, window: str | None = None) -> Pixels:
     """Any picture, film or volume as `[frames, height, width, 1 or 3]`, float32 from 0 to 1."""
     check_window(window)
-    return np.ascontiguousarray(_frames(location, window))
-
-
-def as_location(location: LocationLike) -> Location:
-    if isinstance(location, str | PathLike):
-        return Path(location)
-    if not (files := tuple(map(Path, location))):
-        raise InputError("A series has no files. Give at least one.")
-    return files if len(files) > 1 else files[0]
+    name = name_of(location)
+    if headers := dicom_headers(location):
+        shown = series.stack(name, headers).frames(window) if is_stack(headers) else pixels.frames(headers[0], window)
+    elif (form := format_of(name)) not in PICTURE_READERS:
+        values = volumes.grid(name, form).frames(volumes.voxels(name, form, np.float32))
+        shown = between(values, *volume_range(name, values, Units.UNSTATED, window))[..., None]
+    elif window is None:
+        shown = PICTURE_READERS[form].frames(name)
+    else:
+        raise not_ct(name, window, "is a plain picture")
+    return np.ascontiguousarray(shown)
 
 
 @contextmanager
 def _located(path: Any) -> Iterator[Location]:
-    if not is_upload(path):
-        yield as_location(path)
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        copy = copy_into(Path(folder), path)
-        with without_folders([copy]):
+    """The location of a path, of an open file's temporary copy, or of the files of a series."""
+    if isinstance(path, str | PathLike):
+        yield Path(path)
+    elif is_upload(path):
+        with tempfile.TemporaryDirectory() as folder, without_folders([copy := copy_into(Path(folder), path)]):
             yield copy
+    elif files := tuple(map(Path, path)):
+        yield files if len(files) > 1 else files[0]
+    else:
+        raise InputError("A series has no files. Give at least one.")
 
 
 def name_of(location: Location) -> Path:
@@ -99,28 +107,11 @@ def _must_be_dicom(file: Path) -> None:
         raise InputError(f'"{file}" is not DICOM, so it is no part of a series. Give it as an input of its own.')
 
 
-def is_stack(headers: list[Header]) -> bool:
-    """Whether these are the slices of a volume, as against a picture or a film."""
-    return len(headers) > 1 or series.is_volume(headers[0])
-
-
-def layout(location: Location) -> Geometry:
+def layout(location: Location) -> Grid:
     """The shape that `read_frames` gives and where those pixels lie, from headers alone."""
     name = name_of(location)
     if headers := dicom_headers(location):
-        return Geometry.of(series.stack(name, headers).grid) if is_stack(headers) else series.flat(headers[0])
-    if (form := format_of(name)) in ("picture", "tiff"):
-        return Geometry.flat((tiff if form == "tiff" else pictures).shape(name))
-    return Geometry.of(volumes.grid(name, form))
-
-
-def _frames(location: Location, window: str | None) -> Pixels:
-    name = name_of(location)
-    if headers := dicom_headers(location):
-        return series.stack(name, headers).frames(window) if is_stack(headers) else pixels.frames(headers[0], window)
-    if (form := format_of(name)) not in ("picture", "tiff"):
-        volume = volumes.read(name, form)
-        return between(volume.slices(), *volume_range(name, volume.array, Units.UNSTATED, window))[..., None]
-    if window is not None:
-        raise not_ct(name, window, "is a plain picture")
-    return (tiff if form == "tiff" else pictures).frames(name)
+        return series.stack(name, headers).grid if is_stack(headers) else series.flat(headers[0])
+    if (form := format_of(name)) in PICTURE_READERS:
+        return Grid.flat(PICTURE_READERS[form].shape(name))
+    return volumes.grid(name, form)

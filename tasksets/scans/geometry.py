@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,29 +14,7 @@ Affine = NDArray[np.float64]
 
 # DICOM and ITK count towards the patient's left and back; NIfTI towards the right and front.
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-
-
-@dataclass(frozen=True, eq=False)
-class VoxelLayout:
-    """How a file lays out its voxels.
-
-    Attributes:
-        shape: Their counts, with the axis that runs fastest in the file first.
-        affines: From their indices to RAS millimetres: the one that is used, then any that other programs take.
-        placed: Whether the file says where they lie in the patient. If not, the affine is a library's default.
-        nifti: The fields of a NIfTI header that say so.
-        dicom_files: Those of the DICOM series that holds them, if one does.
-    """
-
-    shape: tuple[int, ...]
-    affines: Sequence[Affine]
-    placed: bool = True
-    nifti: Mapping[str, Any] | None = None
-    dicom_files: tuple[Path, ...] = field(default=(), repr=False)
-
-    @property
-    def affine(self) -> Affine:
-        return self.affines[0]
+_REVERSED = np.array([[2.0, 1], [1, 1], [0, 1]])  # The turn from column, row and frame to frame, row and column.
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +24,12 @@ class Volume:
     Attributes:
         array: `[x, y, z]`, running towards the patient's right, front and head (RAS+).
         affine: `[4, 4]`, from a voxel's index to RAS millimetres. Any tilt of the scan is kept here.
-        stored: The layout of the file that it came from, whose axes may run in another order.
+        stored: The grid of the file that it came from, whose axes may run in another order.
     """
 
     array: NDArray[Any]
     affine: Affine
-    stored: VoxelLayout | None = None
+    stored: "Grid | None" = None
 
     def as_nifti(self) -> Any:
         """A nibabel image with its voxels in the order of the file that it came from, so that the two overlay."""
@@ -61,7 +39,8 @@ class Volume:
         image = nibabel.Nifti1Image(self.array, self.affine, dtype=self.array.dtype)
         if stored := self.stored:
             image = image.as_reoriented(ornt_transform(io_orientation(self.affine), io_orientation(stored.affine)))
-            if stored.nifti and image.shape == stored.shape and np.allclose(image.affine, stored.affine, atol=1e-4):
+            same_grid = image.shape == stored.stored_shape and np.allclose(image.affine, stored.affine, atol=1e-4)
+            if stored.nifti and same_grid:
                 # Programs choose differently between sform and qform. With the same two, each makes the same choice.
                 for name, value in stored.nifti.items():
                     image.header[name] = value
@@ -75,82 +54,101 @@ class Volume:
 
     def slices(self) -> NDArray[Any]:
         """Axial `[slices, height, width]` from the feet up, the front at the top, the patient's right on the left."""
-        return self.array.transpose(_order(self.array.shape))[:, ::-1, ::-1]
+        from nibabel import apply_orientation
+
+        return apply_orientation(self.array, _to_slices(self.array.shape, np.eye(4)))
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """A volume's voxels, swapped and flipped to the nearest of RAS+: their counts, and the affine to millimetres."""
+    """Where an input's pixels lie: in its file, in its frames, and in the patient.
 
-    shape: tuple[int, ...]
-    affine: Affine
-    stored: VoxelLayout
+    Attributes:
+        stored_shape: Their counts in the file, with the axis that runs fastest first.
+        turn: The swaps and flips from those axes to `[frames, height, width]`, as one of nibabel's orientations.
+        affines: From an index in the file to RAS millimetres: the one that is used, then any that other programs take.
+        is_volume: False for a picture or a film, whose frames are never turned to the patient's axes.
+        placed: Whether the file says where they lie in the patient. If not, the affine is a library's default.
+        nifti: The fields of a NIfTI header that say so.
+        dicom_files: Those of the DICOM series that holds them, if one does.
+    """
+
+    stored_shape: tuple[int, ...]
+    turn: Affine
+    affines: Sequence[Affine]
+    is_volume: bool = True
+    placed: bool = True
+    nifti: Mapping[str, Any] | None = None
+    dicom_files: tuple[Path, ...] = field(default=(), repr=False)
 
     @classmethod
-    def upright(cls, path: Path, stored: VoxelLayout) -> "Grid":
-        """The grid of a file's voxels. Nothing is resampled."""
-        from nibabel.orientations import inv_ornt_aff, io_orientation
+    def of_volume(cls, path: Path, stored_shape: tuple[int, ...], affines: Sequence[Affine], **fields: Any) -> "Grid":
+        """The grid of a volume, whose frames are its axial slices. Nothing is resampled."""
+        from nibabel import io_orientation
 
-        if not np.isfinite(stored.affine).all() or np.isnan(turn := io_orientation(stored.affine)).any():
+        if not np.isfinite(affines[0]).all() or np.isnan(io_orientation(affines[0])).any():
             raise InputError(f'"{path}" has no usable orientation: its affine is singular. Convert it again.')
-        shape = tuple(stored.shape[axis] for axis in np.argsort(turn[:, 0]))
-        return cls(shape, stored.affine @ inv_ornt_aff(turn, stored.shape), stored)
-
-    def volume(self, voxels: NDArray[Any]) -> Volume:
-        """The upright volume of voxels that are in their stored order."""
-        from nibabel.orientations import apply_orientation, io_orientation
-
-        array = apply_orientation(voxels.reshape(self.stored.shape), io_orientation(self.stored.affine))
-        return Volume(np.ascontiguousarray(array), self.affine, self.stored)
-
-    def from_slices(self, slices: NDArray[Any]) -> Volume:
-        """The reverse of `Volume.slices`."""
-        array = slices[:, ::-1, ::-1].transpose(np.argsort(_order(self.shape)))
-        return Volume(np.ascontiguousarray(array), self.affine, self.stored)
-
-    def slices_spacing(self) -> tuple[float, ...]:
-        """Millimetres along the axes of `Volume.slices`."""
-        return tuple(np.linalg.norm(self.affine[:3, list(_order(self.shape))], axis=0).tolist())
-
-    def slices_shape(self) -> tuple[int, ...]:
-        """The shape of `Volume.slices` on this grid."""
-        return tuple(self.shape[axis] for axis in _order(self.shape))
-
-    def slices_affine(self) -> Affine:
-        """The affine from an index of `Volume.slices` to millimetres."""
-        _, height, width = self.slices_shape()
-        flips = np.array([[1, 0, 0, 0], [0, -1, 0, height - 1], [0, 0, -1, width - 1], [0, 0, 0, 1]])
-        return self.affine[:, [*_order(self.shape), 3]] @ flips
-
-
-class Geometry(NamedTuple):
-    """Any input's pixels as `[frames, height, width]`, and as its file stores them. Only a volume has a grid."""
-
-    shape: tuple[int, ...]
-    grid: Grid | None
-    stored: VoxelLayout
+        return cls(stored_shape, _to_slices(stored_shape, affines[0]), affines, **fields)
 
     @classmethod
-    def of(cls, grid: Grid) -> "Geometry":
-        return cls(grid.slices_shape(), grid, grid.stored)
+    def flat(cls, shape: tuple[int, ...], affine: Affine = LPS_TO_RAS, placed: bool = False) -> "Grid":
+        """The grid of a picture or film `[frames, height, width]`. Only a lone slice of a scan is `placed`."""
+        return cls(shape[::-1], _REVERSED, [affine], is_volume=False, placed=placed)
 
-    @classmethod
-    def flat(cls, shape: tuple[int, ...], affine: Affine | None = None) -> "Geometry":
-        """The geometry of a picture or film. A lone slice of a scan has an `affine`, from column, row and frame."""
-        return cls(
-            shape, None, VoxelLayout(shape[::-1], [LPS_TO_RAS if affine is None else affine], affine is not None)
-        )
+    @property
+    def affine(self) -> Affine:
+        return self.affines[0]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The counts of `[frames, height, width]`."""
+        return _turned(self.stored_shape, self.turn)
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """The millimetres of one step along each of those axes."""
+        return _turned(np.linalg.norm(self.affine[:3, :3], axis=0).tolist(), self.turn)
 
     @property
     def to_stored(self) -> Affine:
         """The affine from an index of the frames to one of the file."""
-        if self.grid is None:
-            return np.eye(4)[[2, 1, 0, 3]]
-        return np.rint(np.linalg.solve(self.stored.affine, self.grid.slices_affine()))
+        from nibabel.orientations import inv_ornt_aff
+
+        return inv_ornt_aff(self.turn, self.stored_shape)
+
+    def frames(self, voxels: NDArray[Any]) -> NDArray[Any]:
+        """Voxels in their stored order, as `[frames, height, width]`."""
+        from nibabel import apply_orientation
+
+        return apply_orientation(voxels.reshape(self.stored_shape), self.turn)
+
+    def volume(self, voxels: NDArray[Any]) -> Volume:
+        """The upright volume of voxels that are in their stored order."""
+        from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
+
+        to_ras = io_orientation(self.affine)
+        array = np.ascontiguousarray(apply_orientation(voxels.reshape(self.stored_shape), to_ras))
+        return Volume(array, self.affine @ inv_ornt_aff(to_ras, self.stored_shape), self)
+
+    def from_slices(self, slices: NDArray[Any]) -> Volume:
+        """The reverse of `Volume.slices`."""
+        from nibabel import apply_orientation, io_orientation
+
+        return self.volume(apply_orientation(slices, io_orientation(self.to_stored)))
 
 
-def _order(shape: tuple[int, ...]) -> tuple[int, int, int]:
-    """The axes across slices, down and along. A lone sagittal or coronal slice stays a picture."""
-    if shape[2] > 1 and 1 in shape:
-        return (0, 2, 1) if shape[0] == 1 else (1, 2, 0)
-    return 2, 1, 0
+def _to_slices(shape: tuple[int, ...], affine: Affine) -> Affine:
+    """The turn from a volume's axes to its axial slices. A lone sagittal or coronal slice stays a picture."""
+    from nibabel.orientations import axcodes2ornt, io_orientation, ornt_transform
+
+    to_ras = io_orientation(affine)
+    across, deep, tall = _turned(shape, to_ras)
+    directions = "SPL"
+    if tall > 1 and 1 in (across, deep):
+        directions = "RIP" if across == 1 else "AIL"
+    return ornt_transform(to_ras, axcodes2ornt(directions))
+
+
+def _turned(by_axis: Sequence[Any], turn: Affine) -> tuple[Any, ...]:
+    """A value for each axis, in the order that the axes have after the turn."""
+    return tuple(by_axis[axis] for axis in turn[:, 0].argsort())

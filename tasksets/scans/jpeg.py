@@ -33,7 +33,7 @@ def check(stream: bytes) -> None:
             raise
 
 
-def decode(stream: bytes, shape: tuple[int, int, int], said_ybr: bool) -> NDArray[Any]:
+def decode(stream: bytes, shape: tuple[int, ...], said_ybr: bool) -> NDArray[Any]:
     """The grey or RGB pixels `(height, width, samples)`. `said_ybr` is whether the container calls them YCbCr."""
     import imagecodecs
 

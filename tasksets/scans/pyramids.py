@@ -1,12 +1,13 @@
 """The pixels of a slide at each level of detail: a scanner's format through OpenSlide, other TIFFs through tifffile."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
@@ -23,26 +24,27 @@ _COARSEST = 20.0  # Micrometres a pixel. Beyond it, the resolution is a printer'
 _NOT_TISSUE = re.compile(r"\b(label|macro|thumbnail|overview|preview)\b", re.IGNORECASE)
 
 
-class Pyramid(Protocol):
+class Pyramid(NamedTuple):
     """An open slide.
 
     Attributes:
+        series: tifffile's series of the pages that show its tissue.
         size: The width and the height of what was scanned, in pixels of the finest level.
         downsamples: For each level, how many of those pixels one of its own spans.
         microns: The side of such a pixel, if it is known.
+        read: From x, y, a level and a size to RGBA, which is clear where nothing was scanned. The corner counts the
+            finest level's pixels, and the size that level's own.
     """
 
+    series: Any
     size: tuple[int, int]
     downsamples: list[float]
     microns: float | None
-
-    def read(self, x: int, y: int, level: int, size: tuple[int, int]) -> Image.Image:
-        """RGBA, clear where nothing was scanned. The corner counts the finest level's pixels, and `size` its own."""
+    read: Callable[..., Image.Image]
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[tuple[Pyramid, Any]]:
-    """The slide, and tifffile's series of the pages that show its tissue."""
+def opened(path: Path) -> Iterator[Pyramid]:
     import tifffile
 
     openslide = optional("openslide", "Slides", "slides")
@@ -58,49 +60,44 @@ def opened(path: Path) -> Iterator[tuple[Pyramid, Any]]:
         # As a generic TIFF, OpenSlide would read the first picture whatever it shows, and no pyramid of an OME-TIFF.
         if openslide.OpenSlide.detect_format(path) in (None, "generic-tiff"):
             _check_plain(path, main, scans)
-            yield _PlainTiff(main), main
+            yield _plain_tiff(main)
         else:
             with openslide.OpenSlide(path) as slide:
-                yield _ScannerFile(slide), main
+                yield _scanner_file(slide, main)
 
 
-class _ScannerFile:
+def _scanner_file(slide: Any, series: Any) -> Pyramid:
     """A scanner's own format, through OpenSlide. Some lay their scans on a canvas of the whole glass."""
 
-    def __init__(self, slide: Any) -> None:
-        def stated(name: str, default: float = 0) -> float:
-            return float(slide.properties.get(f"openslide.{name}", default))
+    def stated(name: str, default: float = 0) -> float:
+        return float(slide.properties.get(f"openslide.{name}", default))
 
-        self._slide, self._corner = slide, (int(stated("bounds-x")), int(stated("bounds-y")))
-        width, height = slide.dimensions
-        self.size = int(stated("bounds-width", width)), int(stated("bounds-height", height))
-        self.downsamples = list(slide.level_downsamples)
-        self.microns = _plausible(stated("mpp-x")) or _plausible(MICRONS_AT_1X / stated("objective-power", np.inf))
+    def read(x: int, y: int, level: int, size: tuple[int, int]) -> Image.Image:
+        return slide.read_region((int(stated("bounds-x")) + x, int(stated("bounds-y")) + y), level, size)
 
-    def read(self, x: int, y: int, level: int, size: tuple[int, int]) -> Image.Image:
-        return self._slide.read_region((self._corner[0] + x, self._corner[1] + y), level, size)
+    width, height = slide.dimensions
+    size = int(stated("bounds-width", width)), int(stated("bounds-height", height))
+    microns = _plausible(stated("mpp-x")) or _plausible(MICRONS_AT_1X / stated("objective-power", np.inf))
+    return Pyramid(series, size, slide.level_downsamples, microns, read)
 
 
-class _PlainTiff:
+def _plain_tiff(series: Any) -> Pyramid:
     """A TIFF or OME-TIFF, in tiles or strips."""
+    pages, piece = [level.keyframe for level in series.levels], lru_cache(32)(_piece)
+    downsamples = [pages[0].imagewidth / page.imagewidth for page in pages]
 
-    def __init__(self, series: Any) -> None:
-        self._pages = [level.keyframe for level in series.levels]
-        self.size = self._pages[0].imagewidth, self._pages[0].imagelength
-        self.downsamples = [self.size[0] / page.imagewidth for page in self._pages]
-        self.microns = _microns(series)
-        self._piece = lru_cache(32)(_piece)
-
-    def read(self, x: int, y: int, level: int, size: tuple[int, int]) -> Image.Image:
-        page, region = self._pages[level], Image.new("RGBA", size)
-        x, y = (int(each / self.downsamples[level]) for each in (x, y))
+    def read(x: int, y: int, level: int, size: tuple[int, int]) -> Image.Image:
+        page, region = pages[level], Image.new("RGBA", size)
+        x, y = int(x / downsamples[level]), int(y / downsamples[level])
         width, height = (page.tilewidth, page.tilelength) if page.is_tiled else (page.imagewidth, page.rowsperstrip)
-        across = -(-page.imagewidth // width)
+        across = math.ceil(page.imagewidth / width)
         tops = range(y - y % height, min(y + size[1], page.imagelength), height)
         for top, left in product(tops, range(x - x % width, min(x + size[0], page.imagewidth), width)):
             if page.databytecounts[index := top // height * across + left // width]:
-                region.paste(self._piece(page, index), (left - x, top - y))
+                region.paste(piece(page, index), (left - x, top - y))
         return region
+
+    return Pyramid(series, (pages[0].imagewidth, pages[0].imagelength), downsamples, _microns(series), read)
 
 
 def _piece(page: Any, index: int) -> Image.Image:

@@ -94,7 +94,8 @@ def read_signal(path: AnyPath, leads: Names | None = None, start: float = 0, end
         start, end: The stretch to read, in seconds; by default all of it.
     """
     file = Path(path).expanduser().absolute()
-    file = file if file.is_file() or not Path(f"{file}.hea").is_file() else Path(f"{file}.hea")
+    if not file.is_file() and (record := Path(f"{file}.hea")).is_file():
+        file = record
     header = read_header(file)
     indices = indices_of(names(leads) or header.leads, header.leads, f'"{file}"')
     header, end = header.only(indices), min(end, header.seconds)

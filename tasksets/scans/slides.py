@@ -63,8 +63,8 @@ class Scan(NamedTuple):
 def _scan(path: Path, now: tuple[int, ...]) -> Scan:
     if format_of(path) != "tiff":
         raise InputError(f'"{path}" is not a slide. Give .svs or TIFF files, or read tiles as pictures with bag=.')
-    with decoding(path), opened(path) as (slide, series):
-        pages = (page for level in series.levels for page in level)
+    with opened(path) as slide:
+        pages = (page for level in slide.series.levels for page in level)
         if any(np.add(page.dataoffsets, page.databytecounts).max() > path.stat().st_size for page in pages):
             raise damaged(path, "it ends before its last tile")
     width, height = slide.size
@@ -77,8 +77,8 @@ def _scan(path: Path, now: tuple[int, ...]) -> Scan:
 def digest(scan: Scan) -> str:
     """A digest of the finest level as it is stored, so a copy whose label was removed has the same."""
     total = hashlib.sha256()
-    with decoding(scan.path), opened(scan.path) as (_, series):
-        page = series.keyframe
+    with decoding(scan.path), opened(scan.path) as slide:
+        page = slide.series.keyframe
         for data, _ in page.parent.filehandle.read_segments(page.dataoffsets, page.databytecounts, buffersize=2**24):
             total.update(data or b"")
     return total.hexdigest()[:32]
@@ -109,7 +109,7 @@ def on_glass(region: Image.Image) -> NDArray[np.uint8]:
 def overview(scan: Scan) -> tuple[Image.Image, int]:
     """The whole slide as RGBA, and how many of the scan's pixels one of its own spans."""
     step = math.ceil(max(scan.width, scan.height) / _OVERVIEW)
-    with decoding(scan.path), opened(scan.path) as (slide, _):
+    with decoding(scan.path), opened(scan.path) as slide:
         return _region(slide, 0, 0, step, (max(1, scan.width // step), max(1, scan.height // step))), step
 
 
@@ -152,5 +152,5 @@ class TileReader:
             if scan not in self._open:
                 self._open.clear()
                 self._files.close()
-                self._open[scan] = self._files.enter_context(opened(scan.path))[0]
+                self._open[scan] = self._files.enter_context(opened(scan.path))
             return on_glass(_region(self._open[scan], x, y, side / TILE, (TILE, TILE)))

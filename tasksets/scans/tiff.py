@@ -1,6 +1,5 @@
 """TIFF, whose pages may be frames, channels, thumbnails or the levels of a pyramid. tifffile tells which."""
 
-import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -19,6 +18,12 @@ from tasksets.scans.scaling import Pixels, between
 _WHITE_IS_ZERO, _GREY, _RGB, _PALETTE, YCBCR = 0, 1, 2, 3, 6  # PhotometricInterpretation
 JPEG = (6, 7, 33007, 34892)  # Compression
 _PREMULTIPLIED, _ALPHA = 1, 2  # ExtraSamples
+_PLACES = {
+    "Y": 1,
+    "X": 2,
+    "C": 3,
+    "S": 3,
+}  # Of tifffile's axes in [frames, height, width, channels]. Any other is frames.
 
 
 def shape(path: Path) -> tuple[int, int, int]:
@@ -100,24 +105,23 @@ def _stored(path: Path, series: Any) -> NDArray[Any]:
 
 
 def _axes(series: Any) -> str:
-    """The axes in tifffile's letters: Y and X are rows and columns, C and S channels, and any other is frames."""
+    """The axes in tifffile's letters."""
     # Saved without axes, an array [height, width, channels] becomes many pages, each a few pixels wide.
     channels_last = series.axes == "QYX" and series.shape[2] <= min(16, min(series.shape[:2]) // 2)
     return "YXS" if channels_last else series.axes
 
 
-def _groups(axes: str) -> list[list[int]]:
-    """The positions of the axes that make up frames, height, width and channels."""
-    named = [[index for index, axis in enumerate(axes) if axis in letters] for letters in ("Y", "X", "CS")]
-    return [[index for index, axis in enumerate(axes) if axis not in "YXCS"], *named]
-
-
 def _sizes(lengths: tuple[int, ...], axes: str) -> list[int]:
-    return [math.prod(lengths[index] for index in group) for group in _groups(axes)]
+    """The frames, height, width and channels that axes of these lengths make up."""
+    sizes = [1, 1, 1, 1]
+    for axis, length in zip(axes, lengths, strict=True):
+        sizes[_PLACES.get(axis, 0)] *= length
+    return sizes
 
 
 def _arranged(stored: NDArray[Any], axes: str) -> NDArray[Any]:
-    return stored.transpose([index for group in _groups(axes) for index in group]).reshape(_sizes(stored.shape, axes))
+    order = np.argsort([_PLACES.get(axis, 0) for axis in axes], kind="stable")
+    return stored.transpose(order).reshape(_sizes(stored.shape, axes))
 
 
 def _orientation(series: Any) -> int:
@@ -149,7 +153,6 @@ def _with_pillow(path: Path, series: Any) -> Pixels:
         if len(image.getbands()) < first.samplesperpixel or _axes(series) != series.axes:  # It would drop channels.
             raise _not_read(path, first)
         pages = np.stack([pictures.page(ImageSequence.Iterator(image)[page.index]) for page in series.pages])
-    outer = [index for index, axis in enumerate(series.axes) if axis not in "YXS"]
-    pages = pages.reshape(*(series.shape[index] for index in outer), *pages.shape[1:])
-    stored = _arranged(pages, "".join(series.axes[index] for index in outer) + "YXS")
+    outer = series.axes.rstrip("YXS")  # The axes along which the pages lie.
+    stored = _arranged(pages.reshape(series.shape[: len(outer)] + pages.shape[1:]), outer + "YXS")
     return pictures.show(path, stored, alpha=pages.shape[-1] in (2, 4))

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from io import BytesIO
@@ -14,6 +15,15 @@ from tasksets.common.errors import InputError
 from tasksets.common.formats import data_files
 
 _LONGEST_NAME = 255  # In bytes.
+
+
+class Copies:
+    """Open files, or files' bytes, saved as `files` in a private folder that is erased once nothing holds this."""
+
+    def __init__(self, uploads: Iterable[IO[bytes] | bytes]) -> None:
+        folder = Path(tempfile.mkdtemp(prefix="metamed-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self.files = [copy_into(folder, upload) for upload in uploads]
 
 
 def is_upload(item: Any) -> bool:

@@ -14,82 +14,63 @@ from numpy.typing import NDArray
 
 from tasksets.common.errors import InputError
 from tasksets.common.faults import decoding
-from tasksets.common.formats import Format, data_files, text_header
+from tasksets.common.formats import Format, data_files, first_bytes, text_header
 from tasksets.common.limits import check_size
-from tasksets.scans.geometry import LPS_TO_RAS, Affine, Grid, Volume, VoxelLayout
+from tasksets.scans.geometry import LPS_TO_RAS, Affine, Grid
 
-MILLIMETRES = {"m": 1e3, "cm": 10, "um": 1e-3, "\u03bcm": 1e-3, "micron": 1e-3, "nm": 1e-6}
-_PREFIXES = {"centi": "c", "micro": "u", "nano": "n", "": ""}
-MILLIMETRES |= {
-    f"{long}{metre}": MILLIMETRES[f"{short}m"] for long, short in _PREFIXES.items() for metre in ("meter", "metre")
-}
-_NIFTI_UNITS = {1: "m", 3: "um"}
+MILLIMETRES = {"m": 1e3, "meter": 1e3, "metre": 1e3, "cm": 10, "centimeter": 10, "centimetre": 10}
+MILLIMETRES |= {"um": 1e-3, "\u03bcm": 1e-3, "micron": 1e-3, "micrometer": 1e-3, "micrometre": 1e-3}
+MILLIMETRES |= {"nm": 1e-6, "nanometer": 1e-6, "nanometre": 1e-6}
+_NIFTI_UNITS = {1: 1e3, 3: 1e-3}  # The millimetres in a metre and in a micrometre, by their codes.
 _NIFTI_PLACE = ["pixdim", "xyzt_units", "qform_code", "sform_code", "quatern_b", "quatern_c", "quatern_d"]
-_NIFTI_PLACE += [f"{field}_{axis}" for field in ("qoffset", "srow") for axis in "xyz"]
+_NIFTI_PLACE += ["qoffset_x", "qoffset_y", "qoffset_z", "srow_x", "srow_y", "srow_z"]
 
 
-def grid(path: Path, form: Format) -> Grid:
-    """The upright grid, from the header."""
+def grid(path: Path, form: Format, layered: bool = False) -> Grid:
+    """The grid, from the header. `layered` allows several values a voxel, as 3D Slicer's segmentations have."""
     with decoding(path):
         if form != "nifti":
-            return _itk_grid(path, _itk_reader(path, form))
-        with _nifti(path) as image:
+            return _itk_grid(path, _itk_reader(path, form), layered)
+        with _nifti(path) as (image, _):
             return _nifti_grid(path, image)
 
 
-def read(path: Path, form: Format) -> Volume:
+def voxels(path: Path, form: Format, dtype: type | None = None) -> NDArray[Any]:
+    """The values in their stored order, after an axis of any layers. Call `grid` first, which checks their number."""
     with decoding(path):
         if form != "nifti":
-            reader = _itk_reader(path, form)
-            return _itk_grid(path, reader).volume(_itk_voxels(reader).astype(np.float32))
-        with _nifti(path, verify=True) as image:
-            return _nifti_grid(path, image).volume(image.get_fdata(dtype=np.float32))
+            from SimpleITK import GetArrayFromImage
+
+            return np.asarray(GetArrayFromImage(_itk_reader(path, form).Execute()).T, dtype)
+        with _nifti(path) as (image, stream):
+            values: NDArray[Any] = np.asarray(image.dataobj, dtype)
+            stream.read(1 << 20)  # gzip compares its checksum only at the end.
+            return values
 
 
-def labels(path: Path, form: Format) -> tuple[Grid, list[NDArray[Any]], dict[str, str]]:
-    """A mask's grid, its layers' exact values as `[slices, height, width]`, and the fields of 3D Slicer's segments."""
-    with decoding(path):
-        if form == "nifti":
-            with _nifti(path, verify=True) as image:
-                found = _nifti_grid(path, image)
-                return found, [found.volume(np.asarray(image.dataobj)).slices()], {}
-        reader = _itk_reader(path, form)
-        # ITK does not decode the fields, and Slicer writes them as UTF-8.
-        fields = dict(re.findall(r"^(Segment\d+_\w+) ?:?= ?(.*?)\r?$", text_header(path), re.MULTILINE))
-        found = _itk_grid(path, reader, layered=bool(fields))
-        layers = _itk_voxels(reader).reshape(-1, *found.stored.shape)
-        return found, [found.volume(layer).slices() for layer in layers], fields
-
-
-def _three_axes(path: Path, lengths: tuple[int, ...], channels: int) -> tuple[int, ...]:
+def _three_axes(path: Path, lengths: tuple[int, ...], channels: int, layered: bool = False) -> tuple[int, ...]:
     shape = (*map(int, lengths), 1, 1)[:3]
-    if (count := math.prod(map(int, lengths[3:])) * channels) != 1:
+    if (count := math.prod(map(int, lengths[3:])) * (1 if layered else channels)) != 1:
         raise InputError(
             f'"{path}" holds {count} values a voxel (a fourth dimension: time points, sequences or colours). '
             "Save the one 3-D volume that you mean as a file of its own."
         )
-    check_size(path, *shape[::-1])
+    check_size(path, *shape[::-1], channels)
     return shape
 
 
 @contextmanager
-def _nifti(path: Path, verify: bool = False) -> Iterator[Any]:
-    """The image, opened by content: nibabel's `load` goes by the name, and many a .nii is gzipped."""
+def _nifti(path: Path) -> Iterator[Any]:
+    """The image and its open file. It goes by content: nibabel's `load` goes by name, and many a .nii is gzipped."""
     import nibabel
 
-    with path.open("rb") as file:
-        zipped = file.read(2) == b"\x1f\x8b"
-    with gzip.open(path) if zipped else path.open("rb") as stream:
-        second = stream.read(8)[4:] in (b"n+2\0", b"ni2\0")
-        stream.seek(0)
+    with gzip.open(path) if first_bytes(path).startswith(b"\x1f\x8b") else path.open("rb") as stream:
         if path.suffix.lower() == ".hdr":
             data_files(path)[0].stat()
-            yield nibabel.load(path, mmap=False)
-            return
-        kind: Any = nibabel.Nifti2Image if second else nibabel.Nifti1Image
-        yield kind.from_file_map(kind.make_file_map({"image": stream}), mmap=False)
-        if verify and zipped:
-            stream.read(1 << 20)  # gzip compares its checksum only at the end.
+            yield nibabel.load(path, mmap=False), stream
+        else:
+            kind: Any = nibabel.Nifti2Image if stream.read(8)[4:] in (b"n+2\0", b"ni2\0") else nibabel.Nifti1Image
+            yield kind.from_file_map(kind.make_file_map({"image": stream}), mmap=False), stream
 
 
 def _nifti_grid(path: Path, image: Any) -> Grid:
@@ -97,12 +78,12 @@ def _nifti_grid(path: Path, image: Any) -> Grid:
     if stored.kind == "c":
         raise InputError(f'"{path}" holds complex numbers. Save their magnitude.')
     header, shape = image.header, _three_axes(path, image.shape, len(stored.names or [0]))
-    unit = _in_millimetres([_NIFTI_UNITS.get(int(header["xyzt_units"]) % 8, "")] * 3)
+    unit = _NIFTI_UNITS.get(int(header["xyzt_units"]) % 8, 1)
     fields = {field: header[field].copy() for field in _NIFTI_PLACE}
     placed = bool(header["sform_code"] or header["qform_code"]) and len(image.shape) > 2
     # nibabel ignores the unit, so a mask that was saved with this image's affine has the numbers without it.
-    affines = [*(unit @ affine for affine in _nifti_affines(path, image)), image.affine]
-    return Grid.upright(path, VoxelLayout(shape, affines, placed, fields))
+    affines = [*(np.diag([unit, unit, unit, 1]) @ affine for affine in _nifti_affines(path, image)), image.affine]
+    return Grid.of_volume(path, shape, affines, placed=placed, nifti=fields)
 
 
 def _nifti_affines(path: Path, image: Any) -> list[Affine]:
@@ -132,11 +113,6 @@ def _nifti_affines(path: Path, image: Any) -> list[Affine]:
     return affines[::-1] if by_qform else affines
 
 
-def _in_millimetres(units: list[str]) -> Affine:
-    """The scaling of three axes in these units. One that is no length counts as millimetres."""
-    return np.diag([*(MILLIMETRES.get(unit.casefold().removesuffix("s"), 1.0) for unit in [*units, "", "", ""][:3]), 1])
-
-
 def _itk_reader(path: Path, form: Format) -> Any:
     import SimpleITK
 
@@ -150,24 +126,17 @@ def _itk_reader(path: Path, form: Format) -> Any:
     return reader
 
 
-def _itk_voxels(reader: Any) -> NDArray[Any]:
-    """The voxels `[x, y, z]`, after an axis of components if there are several."""
-    import SimpleITK
-
-    return SimpleITK.GetArrayFromImage(reader.Execute()).T
-
-
-def _itk_grid(path: Path, reader: Any, layered: bool = False) -> Grid:
-    shape = _three_axes(path, reader.GetSize(), 1 if layered else reader.GetNumberOfComponents())
-    check_size(path, shape[2], shape[1], shape[0], reader.GetNumberOfComponents())
+def _itk_grid(path: Path, reader: Any, layered: bool) -> Grid:
+    shape = _three_axes(path, reader.GetSize(), reader.GetNumberOfComponents(), layered)
     axes = reader.GetDimension()
     used = min(axes, 3)
     affine = np.eye(4)
     affine[:used, :used] = (np.reshape(reader.GetDirection(), (axes, axes)) * reader.GetSpacing())[:used, :used]
     affine[:used, 3] = reader.GetOrigin()[:used]
     affine, header = LPS_TO_RAS @ affine, text_header(path)
-    placed = re.search(r"^(space directions:|(TransformMatrix|Rotation|Orientation) *=)", header, re.MULTILINE)
+    placed = re.search(r"(?m)^(space directions:|(TransformMatrix|Rotation|Orientation) *=)", header)
     # ITK ignores NRRD's units, so a mask that was drawn in it has the numbers without them.
-    units = re.search(r"^(?:space ?)?units: *(.*)", header, re.MULTILINE)
-    scaled = _in_millimetres(re.findall(r'"(.+?)"', units[1].replace('""', "")) if units else []) @ affine
-    return Grid.upright(path, VoxelLayout(shape, [scaled, affine], bool(placed) and axes > 2))
+    scaled, units = affine.copy(), re.search(r"(?m)^(?:space ?)?units: *(.*)", header)
+    for axis, unit in enumerate(re.findall(r'"(.+?)"', units[1].replace('""', ""))[:3] if units else ()):
+        scaled[axis] *= MILLIMETRES.get(unit.casefold().removesuffix("s"), 1)
+    return Grid.of_volume(path, shape, [scaled, affine], placed=bool(placed) and axes > 2)

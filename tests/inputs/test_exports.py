@@ -6,6 +6,7 @@ from dicom_files import hounsfield, write_series
 
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
+from tasksets.common.faults import faults_of
 from tasksets.reading.inputs import read_inputs
 
 SERIES = [("p1", "001", "Chest"), ("p1", "001", "Scout"), ("p2", "002", "Chest"), ("p2", "002", "Chest +C")]
@@ -87,3 +88,20 @@ def test_the_photographs_of_one_series_are_each_a_sample(tmp_path):
     for series in (None, "Fundus"):
         cohort = Cohort.read(sheet, files=tmp_path / "export", series=series)
         assert values(cohort.table.label) == ["flu", "flu", "gout", "gout"]
+
+
+def test_a_damaged_header_fails_only_its_own_input_to_predict(tmp_path):
+    folder, sheet = tmp_path / "export", write(tmp_path / "a.csv", "accession,label\n1,a\n2,a\n3,b\n")
+    write_series(folder / "whole", hounsfield(), AccessionNumber="1")
+    *_, last = write_series(folder / "cut", hounsfield(seed=1), AccessionNumber="2")
+    film = dicom_files.write(folder / "film.dcm", np.ones((4, 4), "uint8"), AccessionNumber="3")
+    for file in (last, film):
+        file.write_bytes(file.read_bytes()[:400])
+    cohort = read_inputs(sheet, files=folder)
+    faults = faults_of(cohort.source.load, range(len(cohort)))
+    assert values(cohort.table.accession) == ["1", "2", None]
+    assert list(faults) == [1, 2] and str(last) in faults[1] and str(film) in faults[2]
+    with pytest.raises(InputError, match=r"film\.dcm.* is damaged"):
+        read_inputs(write(tmp_path / "b.csv", "accession\n3\n"), files=folder)
+    with pytest.raises(InputError, match="2 inputs cannot be read"):
+        Cohort.read(sheet, files=folder)

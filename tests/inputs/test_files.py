@@ -19,6 +19,7 @@ from PIL import Image
 from tasksets.common.errors import InputError
 from tasksets.inputs.files import source as files
 from tasksets.inputs.files.source import Files
+from tasksets.reading.inputs import read_inputs
 from tasksets.scans.decode import read_image, read_volume
 from tasksets.scans.masks import fit_masks
 
@@ -40,7 +41,7 @@ def identities(*locations):
 def test_take_survives_pickling_and_a_change_of_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pixels = [picture(f"{seed}.png", seed) for seed in range(3)]
-    source = Files(Path(f"{seed}.png") for seed in range(3))
+    source = read_inputs([f"{seed}.png" for seed in range(3)]).source
     monkeypatch.chdir(tmp_path.parent)
     taken = pickle.loads(pickle.dumps(source.take(np.array([2, 0]))))  # As a DataLoader's worker gets it.
     assert taken.locations == [tmp_path / "2.png", tmp_path / "0.png"]
@@ -51,7 +52,7 @@ def test_keys_follow_the_bytes_and_read_them_once(tmp_path, monkeypatch):
     path = tmp_path / "a.bmp"
     picture(path)
     time.sleep(0.03)  # A file is not trusted to stay as it is within a tick of the clock.
-    first, copy = keys(path, shutil.copy(path, tmp_path / "b.bmp"))
+    first, copy = keys(path, Path(shutil.copy(path, tmp_path / "b.bmp")))
     with monkeypatch.context() as patch:
         patch.delattr(Path, "open")
         assert keys(path) == [first] == [copy]

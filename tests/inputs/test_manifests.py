@@ -195,3 +195,10 @@ def test_another_machines_paths_are_found_on_windows(tmp_path, monkeypatch):
         paths, "os", SimpleNamespace(path=SimpleNamespace(**vars(os.path) | {"normpath": ntpath.normpath}))
     )
     assert found(Cohort.read(sheet), tmp_path) == ["b/1.png", "a/1.png"]
+
+
+def test_a_link_is_the_file_that_it_leads_to(tmp_path):
+    pictures(tmp_path, "a.png")
+    (tmp_path / "b.png").symlink_to(tmp_path / "a.png")
+    with pytest.raises(InputError, match="under two labels"):
+        Cohort.read(write(tmp_path / "a.csv", "path,label\na.png,flu\nb.png,gout\n"))

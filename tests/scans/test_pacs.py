@@ -31,24 +31,28 @@ def test_an_export_is_sorted_into_samples(tmp_path):
     (tmp_path / "readme.txt").write_text("exported")
 
     export = index_folder(tmp_path)
-    ct, mr = export.series
+    ct, mr = export.samples
     assert export.skipped == {SCOUT: 3, REPORT: 2, NOT_DICOM: 1, COPIES: 1}
-    assert (ct.files, ct.location, mr.location) == (tuple(own), tmp_path / "a" / "ct", tuple(mixed))
-    assert (ct.patient_id, ct.accession, ct.institution, ct.description) == ("007", "A1", "North", "Chest")
-    assert (ct.study_uid, ct.series_uid, ct.modality, mr.accession) == ("1.2.3", "1.9", "CT", "")
+    assert (ct.first, ct.location, mr.location) == (own[0], tmp_path / "a" / "ct", tuple(mixed))
+    assert [ct.tags[tag] for tag in ("patient", "accession", "site", "series")] == ["007", "A1", "North", "Chest"]
+    assert [ct.tags[tag] for tag in ("study_uid", "series_uid", "modality")] == ["1.2.3", "1.9", "CT"]
+    assert mr.tags["accession"] == ""
     assert np.array_equal(read_volume(mr.location).slices(), CT[:4])
 
 
 def test_radiographs_of_one_series_are_separate_samples(tmp_path):
     tags = {"Modality": "DX", "SeriesInstanceUID": "1.2", "SeriesDescription": "Survey of the skeleton"}
     views = [write(tmp_path / name, FILM, **tags) for name in ("front", "side")]
-    assert [series.location for series in index_folder(tmp_path).series] == views
+    assert [series.location for series in index_folder(tmp_path).samples] == views
 
 
 def test_patients_who_share_a_uid_stay_apart(tmp_path):
     for patient in "ab":
         write_series(tmp_path, CT, prefix=patient, PatientID=patient, SeriesInstanceUID="1.2", SOPInstanceUID="1.3")
-    assert [(series.patient_id, len(series.files)) for series in index_folder(tmp_path).series] == [("a", 5), ("b", 5)]
+    assert [(each.tags["patient"], len(each.location)) for each in index_folder(tmp_path).samples] == [
+        ("a", 5),
+        ("b", 5),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -57,14 +61,15 @@ def test_patients_who_share_a_uid_stay_apart(tmp_path):
 )
 def test_picked_slices_are_pictures_in_sorted_folders_only(tmp_path, depths, samples):
     files = write_series(tmp_path, CT[: len(depths)], [(0, 0, depth) for depth in depths])
-    assert len(index_files(files, loose=True).series) == samples
-    assert len(index_files(files).series) == 1
+    assert len(index_files(files, loose=True).samples) == samples
+    assert len(index_files(files).samples) == 1
 
 
 def test_a_series_spread_over_class_folders_is_labelled_by_slice(tmp_path):
     for label, first in (("bleed", 0), ("normal", 3)):
         write_series(tmp_path / label, CT[:3], [(0, 0, 2 * (first + i)) for i in range(3)], SeriesInstanceUID="1.2")
-    assert [len(series.files) for series in index_files(files_under(tmp_path), loose=True).series] == [1] * 6
+    files = files_under(tmp_path)
+    assert sorted(each.location for each in index_files(files, loose=True).samples) == files and len(files) == 6
 
 
 def test_damaged_headers_are_all_named(tmp_path):

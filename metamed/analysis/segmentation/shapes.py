@@ -116,4 +116,4 @@ class Shape(NamedTuple):
 
 def field_of(grid: Grid | None) -> np.ndarray:
     """A volume's lengths in millimetres. A picture's are not known."""
-    return np.multiply(grid.slices_shape(), grid.slices_spacing()) if grid else np.zeros(3)
+    return np.multiply(grid.shape, grid.spacing) if grid else np.zeros(3)

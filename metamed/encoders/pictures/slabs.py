@@ -40,7 +40,7 @@ class Slabs(Extractor):
     def load(self, source: PictureSource, row: int) -> Tensor:
         frames, grid = source.frames(row, self.features.window), source.grid(row)
         voxels = frames[..., 0] if frames.shape[-1] == 1 else frames.mean(axis=-1)
-        spacing, empty = np.array(grid.slices_spacing() if grid else (1.0, 1.0, 1.0)), float(voxels.min())
+        spacing, empty = np.array(grid.spacing if grid else (1.0, 1.0, 1.0)), float(voxels.min())
         boxes, pictures, measures = slab_boxes(voxels), [], []
         whole = [boxes[MOST_SLABS][0], *boxes[0][1:]]
         spots = _spots(voxels[*(slice(*ends) for ends in whole)], spacing)

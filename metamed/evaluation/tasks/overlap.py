@@ -27,7 +27,7 @@ def measured(queries: Cohort, predictions: Iterable[Any], organs: Mapping[int, s
     rows = []
     for row, prediction in enumerate(predictions):
         truth, found, grid = mask_in(queries.table, row), as_frames(prediction), grid_of(queries, row)
-        spacing = grid.slices_spacing() if grid else (1.0, 1.0, 1.0)
+        spacing = grid.spacing if grid else (1.0, 1.0, 1.0)
         voxel = abs(np.linalg.det(grid.affine)) / 1000 if grid else 1.0
         rows.append([_figures(truth == organ, found == organ, spacing, voxel) for organ in organs])
     return Answers(list(organs.values()), np.array(rows))

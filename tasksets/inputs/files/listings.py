@@ -1,9 +1,8 @@
-"""Finding the files of recordings, notes and slides: in sheets, in folders and among uploads."""
+"""Finding the files of recordings, notes and slides in sheets and in folders."""
 
 import os
 import re
 from collections.abc import Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,19 +12,18 @@ from tasksets.common.errors import InputError, listed
 from tasksets.common.faults import for_all
 from tasksets.common.formats import SUFFIXES, files_under
 from tasksets.common.options import Options
-from tasksets.inputs.base import Draft, Schema, Source, existing, is_path
+from tasksets.inputs.base import Draft, existing
 from tasksets.inputs.files.folders import classes_of
-from tasksets.inputs.files.manifests import folder_of, named_files
-from tasksets.inputs.files.source import Files
+from tasksets.inputs.files.paths import folder_of, named_files
+from tasksets.inputs.files.reading import PathSchema
 from tasksets.inputs.schema import text_columns
-from tasksets.scans.uploads import is_upload, without_folders
 from tasksets.sheets.columns import Roles, loose
 from tasksets.sheets.sheet import Sheet, is_sheet
 
 _MOST_BESIDE = 5  # Files of data, annotations and the like for each input.
 
 
-class FileSchema(Schema):
+class FileSchema(PathSchema):
     """A kind of input that has one file for each sample. A subclass defines `of_files`.
 
     Attributes:
@@ -35,22 +33,8 @@ class FileSchema(Schema):
     """
 
     turn = 1
-    suffixes: ClassVar[tuple[str, ...]]
     shared_suffixes: ClassVar[tuple[str, ...]] = ()
     spellings: ClassVar[tuple[str, ...]] = ()
-
-    @property
-    def takes_files(self) -> bool:
-        return True
-
-    @classmethod
-    def of_files(cls, files: Sequence[Path], options: Options, keep: object = None) -> Source:
-        """The source of these files. It must hold on to `keep`, or temporary files are erased too soon."""
-        raise NotImplementedError
-
-    @classmethod
-    def check_files(cls, source: Any) -> None:
-        """Name all the damaged files of a cohort's source at once. Those to predict fail one by one, when used."""
 
     @classmethod
     def samples_among(cls, files: Sequence[Path]) -> list[Path]:
@@ -59,15 +43,13 @@ class FileSchema(Schema):
 
     @classmethod
     def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> Draft | None:
-        if (
-            roles.features
-            or "terms" in roles.taken
-            or not (column := cls._column(sheet, roles, options, bool(options.kind)))
-        ):
+        if roles.features or "terms" in roles.taken:
+            return None
+        if not (column := cls._column(sheet, roles, options, certain=bool(options.kind))):
             return None
         options.refuse(cls.description, "categories", "ontology", "mask", "question", "series")
-        roles.taken["path"], files = column, named_files(sheet, column, options, cls._all_suffixes())
-        found = text_columns(_places(files), sheet.cells.index)
+        files = named_files(sheet, column, options, cls._all_suffixes())
+        found = text_columns({"path": list(map(str, files))}, sheet.cells.index)
         cls.check_files(source := cls.of_files(files, options))
         return Draft(source, sheet.cells, sheet.name, roles.taken, found, sheet.notes, folder_of(sheet, options))
 
@@ -83,28 +65,19 @@ class FileSchema(Schema):
         folder = Path(os.path.abspath(path))  # noqa: PTH100 - keeps links
         files = cls._under(folder)
         labels, table = classes_of(files, folder)
-        found = text_columns(_places(files) | {"label": labels}, table.index)
+        found = text_columns({"path": list(map(str, files)), "label": labels}, table.index)
         cls.check_files(source := cls.of_files(files, options))
         return Draft(source, table, f'"{folder}"', found=found, folder=folder)
 
-    def read(self, x: Any, options: Options) -> Draft:
-        items = self.items(x)
-        if all(map(is_upload, items)):
-            uploads = Files.of_uploads(items)
-            files = [Path(str(each)) for each in uploads.locations]
-            with without_folders(files):
-                self.check_files(source := self.of_files(files, options, uploads))
-            return Draft(source, pd.DataFrame({"path": [each.name for each in files]}))
-        if not all(is_path(item) or isinstance(item, pd.DataFrame) for item in items):
-            raise InputError(f"This model takes {self.description}. Give files, folders, or a sheet that lists them.")
-        drafts: list[Draft] = []
-        for is_listing, run in groupby(items, self._is_listing):
-            if is_listing:
-                drafts += [self.read_sheet(self.sheet(item, options), options) for item in run]
-            else:
-                files = [file for found in for_all(self._files, run) for file in found]
-                drafts.append(Draft(self.of_files(files, options), pd.DataFrame({"path": list(map(str, files))})))
-        return Draft.joined(drafts)
+    def is_listing(self, path: Path) -> bool:
+        return is_sheet(path) and not path.name.lower().endswith(self._all_suffixes())
+
+    def read_files(self, paths: list[Any], options: Options) -> Draft:
+        files = [file for found in for_all(self._files, paths) for file in found]
+        return Draft(self.of_files(files, options), pd.DataFrame({"path": list(map(str, files))}))
+
+    def read_listing(self, item: Any, options: Options) -> Draft:
+        return self.read_sheet(self.sheet(item, options), options)
 
     def read_sheet(self, sheet: Sheet, options: Options) -> Draft:
         if not (column := self._column(sheet, Roles(sheet.cells, sheet.name, options), options, certain=True)):
@@ -170,10 +143,3 @@ class FileSchema(Schema):
         has_suffix = spelt[0].name.lower().endswith(self.suffixes)
         path = (next(filter(os.path.exists, spelt), None) or (spelt[0] if has_suffix else existing(item))).absolute()
         return self._under(path) if path.is_dir() else [path]
-
-    def _is_listing(self, item: Any) -> bool:
-        return not is_path(item) or (is_sheet(Path(item)) and not str(item).lower().endswith(self._all_suffixes()))
-
-
-def _places(files: Sequence[Path]) -> dict[str, list[str]]:
-    return {"path": list(map(str, files)), "input": list(map(os.path.realpath, files))}

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -13,11 +14,11 @@ from tasksets.common.formats import NOT_DICOM_SUFFIXES, SUFFIXES, is_dicom
 from tasksets.common.options import Options
 from tasksets.inputs.base import Draft
 from tasksets.inputs.files.exports import chosen_series, count_series
-from tasksets.inputs.files.paths import locate
+from tasksets.inputs.files.paths import folder_of, locate, named_files
 from tasksets.inputs.files.source import Files
 from tasksets.inputs.schema import text_columns
-from tasksets.scans import dicom
 from tasksets.scans.decode import Location, name_of
+from tasksets.scans.dicom.header import read_header
 from tasksets.scans.pacs import index_folder
 from tasksets.sheets.columns import Roles, loose
 from tasksets.sheets.sheet import Sheet
@@ -40,10 +41,6 @@ def path_column(sheet: Sheet, roles: Roles, options: Options) -> str | None:
     likely = [column for column in with_files if column in spelled] or with_files or spelled
     with_folders = [column for column in likely if sheet.text(column).head(50).str.contains(r"[/\\]").any()]
     return roles.settle("path", with_folders or likely or _ids_of_files(sheet, roles, folder_of(sheet, options)))
-
-
-def folder_of(sheet: Sheet, options: Options) -> Path:
-    return Path(options.files).expanduser().absolute() if options.files else sheet.folder
 
 
 def _ids_of_files(sheet: Sheet, roles: Roles, folder: Path) -> list[str]:
@@ -76,58 +73,44 @@ def _is_measured(name: str, column: pd.Series) -> bool:
 
 def read_manifest(sheet: Sheet, roles: Roles, options: Options) -> Draft:
     folder, locations = folder_of(sheet, options), find_inputs(sheet, roles.taken["path"], options)
-    index, table = sheet.cells.index, sheet.cells
-    paths = [name_of(location) for location in locations]
-    found = text_columns({"path": list(map(str, paths)), "input": list(map(os.path.realpath, paths))}, index)
+    table, paths = sheet.cells, list(map(name_of, locations))
+    found = {"path": list(map(str, paths))}
     spelled = [column for column in roles.spelled("mask") if sheet.text(column).str.contains(r"[./\\]").any()]
     if mask := roles.settle("mask", spelled):
         names = sheet.text(mask)
-        masks = locate(names, folder, sheet.name)
-        table = table.assign(**{mask: names.map({name: str(file) for name, file in masks.items()}).astype("str")})
+        table = table.assign(**{mask: names.map(locate(names, folder, sheet.name)).astype("str")})
     wanted = [role for role in ("patient", "site") if role not in roles.taken and options[role] is None]
-    if "patient" in wanted and any(headers := for_all(_header, paths, "Reading DICOM headers")):
-        ids = [(header.patient_id, header.institution) if header else ("", "") for header in headers]
-        found |= text_columns({"patient": [each[0] for each in ids], "site": [each[1] for each in ids]}, index)
+    if "patient" in wanted and any(tags := for_all(_dicom_tags, paths, "Reading DICOM headers")):
+        found |= {role: [each.get(role, "") for each in tags] for role in ("patient", "site")}
         sheet.notes.append(f"Taken from the DICOM headers: {' and '.join(wanted)}.")
-    return Draft(Files(locations), table, sheet.name, roles.taken, found, sheet.notes, folder)
-
-
-def named_files(
-    sheet: Sheet, column: str, options: Options, suffixes: tuple[str, ...] = SUFFIXES, keep_missing: bool = False
-) -> list[Path]:
-    """The file or folder that each row names. See `locate`."""
-    names = sheet.text(column)
-    if names.isna().any():
-        rows = ", ".join(map(str, names.index[names.isna()][:20]))
-        raise InputError(f'{sheet.name} names no file in "{column}" at row {rows}. Fill in or remove each such row.')
-    paths = locate(names, folder_of(sheet, options), sheet.name, suffixes, keep_missing)
-    return [paths[name] for name in names]
+    return Draft(
+        Files(locations), table, sheet.name, roles.taken, text_columns(found, table.index), sheet.notes, folder
+    )
 
 
 def find_inputs(sheet: Sheet, column: str, options: Options, keep_missing: bool = False) -> list[Location]:
-    paths = named_files(sheet, column, options, keep_missing=keep_missing)
-    if options.series is None:
-        return list(paths)
-    located = {path: _one_series(path, options.series) if path.is_dir() else path for path in dict.fromkeys(paths)}
-    return [located[path] for path in paths]
+    """What each row names. With `series=`, a folder stands for the one series in it that fits."""
+    paths, one_series = named_files(sheet, column, options, keep_missing=keep_missing), cache(_one_series)
+    return [
+        one_series(path, options.series) if options.series is not None and path.is_dir() else path for path in paths
+    ]
 
 
 def _one_series(folder: Path, pattern: str) -> Location:
-    found = chosen_series(index_folder(folder).series, pattern, f'"{folder}"')
+    found = chosen_series(index_folder(folder).samples, pattern, folder)
     if count_series(found) < len(found):
         raise InputError(f'"{folder}" holds {len(found)} separate pictures. List each file in a row of its own.')
     if len(found) > 1:
-        described = listed(series.description for series in found)
+        described = listed(sample.tags["series"] for sample in found)
         raise InputError(f'"{folder}" has several series: {described}. Give series= a pattern that fits one.')
     return found[0].location
 
 
-def _header(path: Path) -> dicom.Header | None:
-    """The DICOM header of a file, or of a series folder's first."""
+def _dicom_tags(path: Path) -> dict[str, str]:
+    """The tags of a DICOM file, or of a series folder's first; none for any other input."""
     if path.name.lower().endswith(NOT_DICOM_SUFFIXES):
-        return None
-    files = (Path(parent, name) for parent, _, names in os.walk(path) for name in names) if path.is_dir() else [path]
-    first = next(
-        (file for file in files if not file.name.upper().startswith((".", "DICOMDIR")) and is_dicom(file)), None
-    )
-    return dicom.read_header(first) if first else None
+        return {}
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        if not file.name.upper().startswith((".", "DICOMDIR")) and not file.is_dir() and is_dicom(file):
+            return read_header(file).tags
+    return {}

@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -11,8 +12,27 @@ import pandas as pd
 
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.formats import SUFFIXES, files_under
+from tasksets.common.options import Options
+from tasksets.sheets.sheet import Sheet
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+
+
+def folder_of(sheet: Sheet, options: Options) -> Path:
+    """The folder that a sheet's paths start from."""
+    return Path(options.files).expanduser().absolute() if options.files else sheet.folder
+
+
+def named_files(
+    sheet: Sheet, column: str, options: Options, suffixes: tuple[str, ...] = SUFFIXES, keep_missing: bool = False
+) -> list[Path]:
+    """The file or folder that each row names. See `locate`."""
+    names = sheet.text(column)
+    if len(empty := names.index[names.isna()]):
+        rows = ", ".join(map(str, empty[:20]))
+        raise InputError(f'{sheet.name} names no file in "{column}" at row {rows}. Fill in or remove each such row.')
+    paths = locate(names, folder_of(sheet, options), sheet.name, suffixes, keep_missing)
+    return [paths[name] for name in names]
 
 
 def locate(
@@ -22,32 +42,30 @@ def locate(
 
     With `keep_missing`, and if any is found, a missing one keeps its path, and fails by itself when it is read.
     """
-    finder = _Finder(folder, suffixes)
-    first = names.dropna().drop_duplicates()
-    found = {name: finder.find(name) for name in first}
-    if keep_missing and any(found.values()):
-        found = {name: paths or [finder.folder / name] for name, paths in found.items()}
-    if missing := [f'"{name}" (row {row})' for row, name in first.items() if not found[name]]:
+    finder = _Finder(Path(os.path.abspath(folder)), suffixes)  # noqa: PTH100 - resolving would replace links' names
+    rows = {name: row for row, name in names.dropna().drop_duplicates().items()}
+    found = {name: finder.find(name) for name in rows}
+    missing = [f'"{name}" (row {row})' for name, row in rows.items() if not found[name]]
+    if missing and not (keep_missing and any(found.values())):
         shown = ", ".join(missing[:100]) + (" and more" if len(missing) > 100 else "")
-        whole = f', or if "{names.name}" names no files, ignore= it' if len(missing) == len(first) else ""
+        whole = "" if any(found.values()) else f', or if "{names.name}" names no files, ignore= it'
         raise InputError(
             f'{sheet_name} lists {counted(len(missing), "file")} not found under "{folder}": {shown}. '
             f"Mend or remove those rows, or give the folder of the files with files={whole}."
         )
-    for row, name in first.items():
-        if len(found[name]) > 1:
+    owners: dict[Path, str] = {}
+    for name, paths in found.items():
+        if len(paths) > 1:
             raise InputError(
-                f'"{name}" in row {row} of {sheet_name} could be {listed(found[name], 4)}. '
+                f'"{name}" in row {rows[name]} of {sheet_name} could be {listed(paths, 4)}. '
                 "Write its folder and extension in the sheet, or give the folder with files=."
             )
-    owners: dict[Path, str] = {}
-    for name in finder.moved:
-        if (other := owners.setdefault(found[name][0], name)) != name:
+        if paths and name in finder.moved and (other := owners.setdefault(paths[0], name)) != name:
             raise InputError(
-                f'{sheet_name} lists "{other}" and "{name}", and the only file for both is "{found[name][0]}". '
+                f'{sheet_name} lists "{other}" and "{name}", and the only file for both is "{paths[0]}". '
                 "Copy the files with their folders."
             )
-    return {name: paths[0] for name, paths in found.items()}
+    return {name: paths[0] if paths else finder.folder / name for name, paths in found.items()}
 
 
 def _parts(name: str) -> tuple[str, ...]:
@@ -55,11 +73,13 @@ def _parts(name: str) -> tuple[str, ...]:
     return tuple(unicodedata.normalize("NFC", name).casefold().replace("\\", "/").strip("/").split("/"))
 
 
+@dataclass
 class _Finder:
-    def __init__(self, folder: Path, suffixes: tuple[str, ...]) -> None:
-        self.suffixes = suffixes
-        self.folder = Path(os.path.abspath(folder))  # noqa: PTH100 - resolving would replace the names of links
-        self.moved: list[str] = []
+    """Finds what a name could mean under a folder. `moved` collects the absolute paths that were sought there."""
+
+    folder: Path
+    suffixes: tuple[str, ...]
+    moved: set[str] = field(default_factory=set)
 
     def find(self, name: str) -> list[Path]:
         written = os.path.normpath(name.replace("\\", "/").removeprefix("file://"))
@@ -77,7 +97,7 @@ class _Finder:
             fits = [
                 (len(place), file) for place, file in candidates if wanted[-len(place) - 1 : -1] == place or not place
             ]
-            self.moved += [name] * bool(fits)
+            self.moved.add(name)
         else:
             # The folders that are written must all be there: benign/1.png is never malignant/1.png.
             folders, root = wanted[:-1], _parts(str(self.folder))

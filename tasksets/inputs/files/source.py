@@ -2,11 +2,9 @@
 
 import hashlib
 import os
-import shutil
-import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,11 +15,11 @@ from tasksets.common.cache import DiskCache, digest_of, stamp
 from tasksets.common.errors import InputError, listed
 from tasksets.common.faults import decoding, for_all
 from tasksets.common.formats import Format, data_files, files_under, recognise
-from tasksets.inputs.base import PictureSource, Rows, Source
-from tasksets.scans.decode import Location, LocationLike, as_location, layout, name_of, read_frames
+from tasksets.inputs.base import PictureSource, Rows
+from tasksets.inputs.lists import ListSource
+from tasksets.scans.decode import Location, layout, name_of, read_frames
 from tasksets.scans.geometry import Grid
 from tasksets.scans.pacs import index_folder
-from tasksets.scans.uploads import copy_into
 
 _KEY_PREFIX = "2"  # Labelling sheets know their cases by keys that were made with it, so it must stay.
 # Raise a format's number when its files would decode differently, so that no features cached of them are used again.
@@ -42,55 +40,25 @@ class _Digested(NamedTuple):
 
 
 # Threads share these without a lock: two that race store the same value.
-_digests: dict[Path, _Digested] = {}
+_digests: dict[Location, _Digested] = {}
 _identities: dict[str, str] = {}
 
 
-class _Scratch:
-    """A private temporary folder, which is erased once nothing holds this."""
+class Files(ListSource, PictureSource):
+    """Each input is a file, the folder of a DICOM series, or a tuple of the files of one. All paths are absolute."""
 
-    def __init__(self) -> None:
-        self.folder = Path(mkdtemp(prefix="metamed-"))
-        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
-
-
-class Files(PictureSource):
-    """Each input is a file, the folder of a DICOM series, or a tuple of the files of one.
-
-    `scratch` keeps alive any temporary folders that the files lie in.
-    """
-
-    def __init__(self, locations: Iterable[LocationLike], scratch: object = None) -> None:
-        self._scratch = scratch
-        self.locations: list[Location] = [
-            location.absolute() if isinstance(location, Path) else tuple(file.absolute() for file in location)
-            for location in map(as_location, locations)
-        ]
-
-    @classmethod
-    def of_uploads(cls, uploads: Sequence[Any]) -> "Files":
-        """A source of open binary files or their bytes, which are copied to private files and read as any file is."""
-        scratch = _Scratch()
-        return cls((copy_into(scratch.folder, each) for each in uploads), scratch)
-
-    def __len__(self) -> int:
-        return len(self.locations)
-
-    def take(self, rows: Rows) -> "Files":
-        return Files((self.locations[row] for row in rows), self._scratch)
-
-    def concatenate(self, sources: Sequence[Any]) -> Source:
-        if not all(isinstance(source, Files) for source in sources):
-            return super().concatenate(sources)
-        return Files((each for source in sources for each in source.locations), [each._scratch for each in sources])
+    @property
+    def locations(self) -> Sequence[Location]:
+        return self.items
 
     def grid(self, row: int) -> Grid | None:
-        return layout(self.locations[row])[1]
+        grid = layout(self.items[row])
+        return grid if grid.is_volume else None
 
     def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
-        frames = read_frames(self.locations[row], window)
+        frames = read_frames(self.items[row], window)
         # This spares `identities` a second decoding. A large input would lose more by it whenever nobody asks.
-        if window is None and frames.size <= _SMALL and (key := key_of(self.locations[row])) not in _identities:
+        if window is None and frames.size <= _SMALL and (key := key_of(self.items[row])) not in _identities:
             _identities[key] = _identity(frames.copy())
         return frames
 
@@ -99,12 +67,11 @@ class Files(PictureSource):
         return self._for_each(_decoded_key, rows)
 
     def _for_each(self, key: Callable[[Location], str], rows: Rows) -> list[str]:
-        return for_all(key, [self.locations[row] for row in rows], "Reading files" if len(rows) >= _MANY else "")
+        return for_all(key, self.at(rows), "Reading files" if len(rows) >= _MANY else "")
 
     def identities(self, rows: Rows) -> list[str | None]:
         """A digest of what each input shows, which its copies share whatever their format and header."""
-        locations = [self.locations[row] for row in rows]
-        cache, fresh = DiskCache("identities"), {}
+        locations, cache, fresh = self.at(rows), DiskCache("identities"), {}
         keys = self._for_each(_key_if_any, rows)
         if unknown := [key for key in keys if key and key not in _identities]:
             _identities.update({key: value.decode() for key, value in cache.get(unknown).items()})
@@ -126,21 +93,18 @@ class Files(PictureSource):
 
     def to_sheet(self, rows: Rows) -> dict[str, Any]:
         """A DICOM series that shares its folder has no path: its first file's would be read as that slice alone."""
-        locations = [self.locations[row] for row in rows]
-        if not any(isinstance(each, tuple) for each in self.locations):
-            return {"path": [os.path.normpath(name_of(each)) for each in locations]}
-        found = index_folder(self._export).series
-        counts = pd.Series([series.series_uid for series in found]).value_counts()
-        named = {series.location: series for series in found if series.series_uid and counts[series.series_uid] == 1}
-        if nameless := [name_of(each) for each in locations if each not in named]:
+        if not any(isinstance(each, tuple) for each in self.items):
+            return super().to_sheet(rows)
+        samples = index_folder(self._export).samples
+        counts = Counter(sample.tags["series_uid"] for sample in samples)
+        named = {each.location: each.tags for each in samples if (uid := each.tags["series_uid"]) and counts[uid] == 1}
+        if nameless := [name_of(each) for each in self.at(rows) if each not in named]:
             raise InputError(
                 f"Some DICOM series share a folder, so the sheet has to name all cases by their series UID under "
                 f'"{self._export}", and {listed(nameless, 3)} has none of its own there. Give each series a folder.'
             )
-        return {
-            "accession": [named[each].accession for each in locations],
-            _SERIES: [named[each].series_uid for each in locations],
-        }
+        tags = [named[each] for each in self.at(rows)]
+        return {"accession": [each["accession"] for each in tags], _SERIES: [each["series_uid"] for each in tags]}
 
     def sheet_options(self, header: Sequence[str]) -> dict[str, Any]:
         return {"files": str(self._export)} if _SERIES in header else {}
@@ -151,10 +115,8 @@ class Files(PictureSource):
 
     @property
     def _export(self) -> Path:
-        folders = {
-            each if isinstance(each, Path) and each.is_dir() else name_of(each).parent for each in self.locations
-        }
-        return Path(os.path.commonpath(folders))
+        """The deepest folder that holds all inputs."""
+        return Path(os.path.commonpath([path if path.is_dir() else path.parent for path in map(name_of, self.items)]))
 
 
 def forget(folder: Path) -> None:
@@ -168,23 +130,17 @@ def forget(folder: Path) -> None:
 
 def key_of(location: Location) -> str:
     """A digest of the bytes of an input's files."""
-    if isinstance(location, tuple):
-        digests = for_all(_digest, location)
-    else:
-        digests = [_digest(location)] if location in _digests or not location.is_dir() else _folder_digests(location)
-    return digest_of("".join([_KEY_PREFIX, *sorted(digests)]))
+    if isinstance(location, Path) and (location in _digests or not location.is_dir()):
+        return digest_of(_KEY_PREFIX + _digest(location))
+    files = files_under(location) if isinstance(location, Path) else location
+    return digest_of(_KEY_PREFIX + "".join(sorted(for_all(_digest, files))))
 
 
 def _decoded_key(location: Location) -> str:
     """The input's key, with the number of its format's decoding if that has ever changed."""
-    key = key_of(location)
-    file = _digests.get(location) if isinstance(location, Path) else None
+    key, file = key_of(location), _digests.get(location)
     number = _DECODING.get(file.format if file else "dicom")  # Several files or a folder are a series.
     return f"{key}-{number}" if number else key
-
-
-def _folder_digests(folder: Path) -> list[str]:
-    return for_all(_digest, files_under(folder))
 
 
 def _key_if_any(location: Location) -> str:

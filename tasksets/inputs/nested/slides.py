@@ -1,7 +1,6 @@
 """Whole slides as inputs, each a bag of its tissue's tiles."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,6 +17,7 @@ from tasksets.common.options import Options
 from tasksets.common.registry import register
 from tasksets.inputs.base import Draft, PictureSource, Rows, Schema, Source
 from tasksets.inputs.files.listings import FileSchema
+from tasksets.inputs.lists import ListSource
 from tasksets.inputs.nested.bags import Bags
 from tasksets.inputs.pictures import PictureSchema
 from tasksets.scans.slides import SCANNED, Scan, TileReader, digest, on_glass, overview, tissue
@@ -26,18 +26,20 @@ _USUAL_MAGNIFICATION = 20.0
 _READING = "v2"  # Part of every key. Change it when a slide would give other tiles than those that are cached.
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Tiles(PictureSource):
     """Squares of slides, each read when it is needed. A row of `places` is (index in `scans`, x, y, side)."""
 
-    def __init__(self, scans: Sequence[Scan], places: NDArray[np.int64], keep: object = None) -> None:
-        self.scans, self.places, self._keep = scans, places, keep
-        self._reader = TileReader()
+    scans: Sequence[Scan]
+    places: NDArray[np.int64]
+    keep: object = None
+    _reader: TileReader = field(default_factory=TileReader)
 
     def __len__(self) -> int:
         return len(self.places)
 
     def take(self, rows: Rows) -> "Tiles":
-        return Tiles(self.scans, self.places[rows], self._keep)
+        return Tiles(self.scans, self.places[rows], self.keep)
 
     @property
     def index(self) -> pd.MultiIndex:
@@ -62,32 +64,26 @@ class _TileBags(Bags):
         return self.instances.take(self.members[row]).index
 
 
-@dataclass(frozen=True, eq=False)
-class Slides(Source):
+@dataclass(frozen=True, eq=False, repr=False)
+class Slides(ListSource):
     """Slides whose files stay on disk. Their tissue is found when it is first needed.
 
     Attributes:
         most: How many tiles to take of each; None for all.
-        keep: Whatever stops temporary files from being erased.
         stated: Whether the user gave the magnification, so that a model may not use another unsaid.
     """
 
     kind = "slide"
-    files: Sequence[Path]
     magnification: float | str
     most: int | None = None
-    keep: object = None
     stated: bool = False
-
-    def __len__(self) -> int:
-        return len(self.files)
 
     @property
     def schema(self) -> "SlideSchema":
         return SlideSchema(self.magnification, self.most)
 
     def tiles(self, row: int) -> Tiles:
-        scan = Scan.of(self.files[row])
+        scan = Scan.of(self.items[row])
         corners = tissue(scan, side := scan.side(self.magnification))
         if self.most and len(corners) > self.most:
             # One at random from each stretch. A fixed stride could fall into step with the rows.
@@ -103,10 +99,10 @@ class Slides(Source):
 
     def thumbnail(self, row: int) -> tuple[NDArray[np.uint8], int]:
         """The whole slide `[height, width, 3]`, and how many of the scan's pixels one of its own spans."""
-        picture, step = overview(Scan.of(self.files[row]))
+        picture, step = overview(Scan.of(self.items[row]))
         return on_glass(picture), step
 
-    def as_bags(self, what: str = "") -> Bags:
+    def as_bags(self) -> Bags:
         return self._bags
 
     @cached_property
@@ -116,14 +112,10 @@ class Slides(Source):
         members = np.split(np.arange(len(places)), np.cumsum(list(map(len, each)))[:-1])
         return _TileBags(Tiles([tiles.scans[0] for tiles in each], places, self.keep), members)
 
-    def take(self, rows: Rows) -> "Slides":
-        return replace(self, files=[self.files[row] for row in rows])
-
-    def concatenate(self, sources: Sequence["Slides"]) -> "Slides":
+    def concatenate(self, sources: Sequence["Slides"]) -> Source:
         if len({(source.magnification, source.most) for source in sources}) > 1:
             raise InputError("These slides are cut in different ways. Read all with one magnification= and tiles=.")
-        files = [file for source in sources for file in source.files]
-        return replace(self, files=files, keep=[source.keep for source in sources])
+        return super().concatenate(sources)
 
     def conformed(self, schema: Schema, keep: bool = False) -> "Slides":
         """These slides at the model's magnification, and with its number of tiles unless they have their own."""
@@ -138,20 +130,17 @@ class Slides(Source):
         return self if wanted.schema == self.schema else wanted  # This one may have found its tiles already.
 
     def keys(self, rows: Rows) -> list[str]:
-        sides = (Scan.of(self.files[row]).side(self.magnification) for row in rows)
+        sides = (Scan.of(self.items[row]).side(self.magnification) for row in rows)
         return [
             f"{each} {_READING} {side} {self.most}" for each, side in zip(self.identities(rows), sides, strict=True)
         ]
 
     def identities(self, rows: Rows) -> list[str | None]:
-        return list(for_all(lambda row: digest(Scan.of(self.files[row])), rows, "Reading slides"))
+        return list(for_all(lambda row: digest(Scan.of(self.items[row])), rows, "Reading slides"))
 
     def notes(self) -> dict[str, str]:
         at = "the resolution of each scan" if self.magnification == SCANNED else f"{self.magnification:g}x"
         return {"tiles": f"{f'up to {self.most:,}' if self.most else 'all'} of a slide's tissue, at {at}"}
-
-    def to_sheet(self, rows: Rows) -> dict[str, Any]:
-        return {"path": [os.path.normpath(self.files[row]) for row in rows]}
 
     def sheet_options(self, header: Sequence[str]) -> dict[str, Any]:
         return {"kind": self.kind, "magnification": self.magnification, "tiles": self.most}
@@ -176,18 +165,17 @@ class SlideSchema(FileSchema):
         if magnification != SCANNED:
             magnification = _above_zero("magnification", str(magnification).lower().removesuffix("x"))
         most = None if options.tiles is None else math.ceil(_above_zero("tiles", options.tiles))
-        return Slides(files, magnification, most, keep, stated=options.magnification is not None)
+        return Slides(files, magnification, most, stated=options.magnification is not None, keep=keep)
 
     @classmethod
     def check_files(cls, source: Slides) -> None:
-        for_all(lambda file: Scan.of(file).side(source.magnification), source.files, "Reading headers")
+        for_all(lambda file: Scan.of(file).side(source.magnification), source.items, "Reading headers")
 
     def read(self, x: Any, options: Options) -> Draft:
-        draft = super().read(
-            x, options if options.magnification is not None else replace(options, magnification=self.magnification)
-        )
-        draft.source = draft.source.conformed(self)
-        return draft
+        if options.magnification is None:
+            options = replace(options, magnification=self.magnification)
+        draft = super().read(x, options)
+        return replace(draft, source=draft.source.conformed(self))
 
 
 def _above_zero(keyword: str, value: Any) -> float:

@@ -1,16 +1,15 @@
 """Recordings, such as ECGs and EEGs, as inputs."""
 
 import hashlib
-import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
@@ -19,15 +18,16 @@ from tasksets.common.faults import for_all
 from tasksets.common.options import Names, Options, names
 from tasksets.common.registry import register
 from tasksets.inputs.arrays import as_array
-from tasksets.inputs.base import Draft, Rows, Source, is_path
+from tasksets.inputs.base import Rows
 from tasksets.inputs.files.listings import FileSchema
 from tasksets.inputs.files.source import key_of
+from tasksets.inputs.lists import ListSource
 from tasksets.scans.leads import index_of, indices_of, numbered
 from tasksets.scans.signals import MAX_SAMPLES, SUFFIXES, Signal, SignalHeader, read_header, read_signal
-from tasksets.scans.uploads import is_upload
 
 
-class Recordings(Source):
+@dataclass(frozen=True, eq=False, repr=False)
+class Recordings(ListSource):
     """Each input is a WFDB or EDF file, which stays on disk until it is needed, or a `Signal`.
 
     `leads` are those that the user chose for a model to be made of.
@@ -35,19 +35,23 @@ class Recordings(Source):
 
     kind = "signal"
 
-    def __init__(self, items: Sequence[Path | Signal], leads: Sequence[str] = (), keep: object = None) -> None:
-        self.items, self.leads, self._keep = list(items), leads, keep
-
-    def __len__(self) -> int:
-        return len(self.items)
+    leads: Sequence[str] = ()
 
     def name(self, row: int) -> str:
         return f'"{item}"' if isinstance(item := self.items[row], Path) else f"Recording {row}"
 
     def header(self, row: int, leads: Sequence[str] = ()) -> SignalHeader:
         """The header of what `load` gives."""
-        whole = _header(self.items[row])
-        return whole.only(self._indices(row, leads)) if whole.leads else whole
+        if isinstance(item := self.items[row], Path):
+            whole = read_header(item)
+        else:
+            rates = (item.rate,) * len(item.array) if item.rate else ()
+            whole = SignalHeader(item.leads, item.units, rates, item.array.shape[1] / (item.rate or 1))
+        if self.leads and (left_out := [lead for lead in leads if index_of(lead, self.leads) is None]):
+            raise InputError(f"The model needs the leads {listed(left_out)}, which leads= does not name. Leave it out.")
+        if (wanted := leads or self.leads) and whole.leads:
+            return whole.only(indices_of(wanted, whole.leads, self.name(row)))
+        return whole
 
     def load(self, row: int, leads: Sequence[str] = (), start: float = 0, end: float = np.inf) -> Signal:
         """A recording with these leads, in this order. An array that names no leads keeps all of its own.
@@ -58,24 +62,11 @@ class Recordings(Source):
         if isinstance(item, Path):
             return read_signal(item, header.leads, start, end)
         first, last = (round(min(time, header.seconds) * (item.rate or 1)) for time in (start, end))
-        array = item.array[self._indices(row, leads) or slice(None), first:last]
+        array = item.array[list(map(item.leads.index, header.leads)) or slice(None), first:last]
         return Signal(array, item.rate, header.leads, header.units)
 
-    def _indices(self, row: int, leads: Sequence[str]) -> list[int]:
-        own = _header(self.items[row]).leads
-        if self.leads and (left_out := [lead for lead in leads if index_of(lead, self.leads) is None]):
-            raise InputError(f"The model needs the leads {listed(left_out)}, which leads= does not name. Leave it out.")
-        return indices_of(leads or self.leads or own, own, self.name(row)) if own else []
-
-    def take(self, rows: Rows) -> "Recordings":
-        return Recordings([self.items[row] for row in rows], self.leads, self._keep)
-
-    def concatenate(self, sources: Sequence["Recordings"]) -> "Recordings":
-        items = [item for source in sources for item in source.items]
-        return Recordings(items, self.leads, [source._keep for source in sources])
-
     def keys(self, rows: Rows) -> list[str]:
-        return for_all(_key, [self.items[row] for row in rows])
+        return for_all(_key, self.at(rows))
 
     def identities(self, rows: Rows) -> list[str | None]:
         """A digest of all leads' samples, which copies share whatever their names, headers and chosen leads."""
@@ -96,18 +87,15 @@ class Recordings(Source):
         return np.stack(arrays) if len({each.shape for each in arrays}) == 1 else super().batch(rows)
 
     def notes(self) -> dict[str, str]:
-        headers = [read_header(item) for item in self.items if isinstance(item, Path)]
-        leads, counts = np.unique([lead for each in headers for lead in each.leads], return_counts=True)
-        found = {
-            "leads": ", ".join(f'"{lead}" ({count:,})' for lead, count in zip(leads, counts, strict=True)),
-            "rates": ", ".join(f"{rate:g} Hz" for rate in sorted({max(each.rates) for each in headers})),
-            "lengths": " to ".join(f"{pick(each.seconds for each in headers):g} s" for pick in (min, max) if headers),
+        if not (headers := [read_header(item) for item in self.items if isinstance(item, Path)]):
+            return {}
+        counts = Counter(lead for header in headers for lead in header.leads)
+        seconds = [header.seconds for header in headers]
+        return {
+            "leads": ", ".join(f'"{lead}" ({counts[lead]:,})' for lead in sorted(counts)),
+            "rates": ", ".join(f"{rate:g} Hz" for rate in sorted({max(header.rates) for header in headers})),
+            "lengths": f"{min(seconds):g} s to {max(seconds):g} s",
         }
-        return found if headers else {}
-
-    def to_sheet(self, rows: Rows) -> dict[str, Any]:
-        files = [os.path.normpath(item) for row in rows if isinstance(item := self.items[row], Path)]
-        return {"path": files} if len(files) == len(rows) else super().to_sheet(rows)
 
     def sheet_options(self, header: Sequence[str]) -> dict[str, Any]:
         return {"kind": self.kind, "leads": list(self.leads)}
@@ -124,11 +112,11 @@ class SignalSchema(FileSchema):
 
     @classmethod
     def of_files(cls, files: Sequence[Path], options: Options, keep: object = None) -> Recordings:
-        return Recordings(files, options.leads, keep)
+        return Recordings(files, options.leads, keep=keep)
 
     @classmethod
     def check_files(cls, source: Recordings) -> None:
-        for_all(read_header, [item for item in source.items if isinstance(item, Path)], "Reading headers")
+        for_all(read_header, source.items, "Reading headers")
 
     @classmethod
     def samples_among(cls, files: Sequence[Path]) -> list[Path]:
@@ -152,12 +140,9 @@ class SignalSchema(FileSchema):
         )
         return Recordings([_checked(each, row) for row, each in enumerate(signals)])
 
-    def read(self, x: Any, options: Options) -> Draft:
-        items = self.items(x)
-        if all(is_path(item) or is_upload(item) or isinstance(item, pd.DataFrame) for item in items):
-            return super().read(items, options)
+    def read_arrays(self, x: Any, options: Options) -> Recordings:
         options.refuse("arrays", "leads")
-        return Draft.bare(self.of_arrays(x if items[0] is x else items))
+        return self.of_arrays(x)
 
 
 def _checked(signal: Signal, row: int) -> Signal:
@@ -179,13 +164,6 @@ def _checked(signal: Signal, row: int) -> Signal:
     if signal.rate is not None and not 0 < signal.rate < np.inf:
         raise InputError(f"rate={signal.rate} is no number of samples a second. Give one above 0.")
     return replace(signal, array=array, rate=signal.rate and float(signal.rate), leads=leads, units=units)
-
-
-def _header(item: Path | Signal) -> SignalHeader:
-    if isinstance(item, Path):
-        return read_header(item)
-    rates = (item.rate,) * len(item.array) if item.rate else ()
-    return SignalHeader(tuple(item.leads), tuple(item.units), rates, item.array.shape[1] / (item.rate or 1))
 
 
 def _key(item: Path | Signal) -> str:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tasksets.common.errors import InputError
 from tasksets.common.faults import damaged, decoding
 from tasksets.common.formats import format_of
@@ -18,6 +21,14 @@ SLIDE_PHOTO = "labels and overviews of slides"
 _SCOUT = re.compile(r"\b(scout|locali[sz]er|topogram|surview|scanogram)", re.IGNORECASE)
 _DOSE_SHEET = re.compile(r"dose[ _]?(report|info|record|summary)|patient protocol", re.IGNORECASE)
 _NOT_IMAGES = ("SR", "PR", "KO", "DOC", "SEG", "REG", "RTDOSE", "RTSTRUCT", "RTPLAN", "RTRECORD")
+_TAGS = {
+    "patient": "PatientID",
+    "site": "InstitutionName",
+    "accession": "AccessionNumber",
+    "series": "SeriesDescription",
+    "study_uid": "StudyInstanceUID",
+    "series_uid": "SeriesInstanceUID",
+}
 
 
 @dataclass(frozen=True)
@@ -29,63 +40,51 @@ class Plane:
     spacing: tuple[float, ...]  # Between rows, then between columns.
     thickness: float  # 0 where it is not given.
 
-
-@dataclass(frozen=True, kw_only=True)
-class Examination:
-    """The patient and the examination that a picture comes from. Absent text is empty."""
-
-    patient_id: str = ""
-    accession: str = ""
-    study_uid: str = ""
-    series_uid: str = ""
-    description: str = ""
-    modality: str = ""
-    institution: str = ""
+    @property
+    def normal(self) -> NDArray[np.float64]:
+        return np.cross(self.directions[:3], self.directions[3:])
 
 
-@dataclass(frozen=True)
-class Header(Examination):
+@dataclass(frozen=True, eq=False)
+class Header:
     """What is needed of a header, small enough to keep for every file of an export."""
 
     path: Path
+    tags: dict[str, str]  # "modality" and each of `_TAGS`, as a sheet's columns are called. Absent text is empty.
     kind: str  # The name of the SOP class.
+    syntax: Any  # The UID of the transfer syntax.
     skip: str  # Why this is no sample (SCOUT, REPORT or SLIDE_PHOTO), or empty.
     shape: tuple[int, int, int]  # Frames, rows, columns; no rows where there is no image.
     channels: int
     negative: bool
     units: Units  # Of its real values.
-    cut_short: bool
-    unread_syntax: str  # The name of a compression that nothing here decodes, or empty.
     planes: tuple[Plane, ...]  # One a frame, or none.
     instance: tuple[str, str]  # UID and number.
     series_key: tuple[object, ...]  # The same for the files of one series.
 
-    @property
-    def is_segmentation(self) -> bool:
-        """Whether it is a SEG whose frames have places in the patient."""
-        return self.modality == "SEG" and bool(self.planes)
-
     def check(self) -> None:
         """Refuse a file that cannot give pixels."""
+        from pydicom.pixels import get_decoder
+
         if not self.shape[1]:
             raise InputError(f'"{self.path}" is not an image: it is {self.kind}, with no pixel data. Leave it out.')
         if self.skip == SLIDE_PHOTO:
             raise InputError(f'"{self.path}" is the label or an overview of a slide, not its scan. Leave it out.')
         check_size(self.path, *self.shape, self.channels)
-        if self.unread_syntax:
+        try:
+            get_decoder(self.syntax)
+        except NotImplementedError:
             raise InputError(
-                f'"{self.path}" is compressed as {self.unread_syntax}, which is not read. Export it uncompressed.'
-            )
-        if self.cut_short:
-            raise damaged(self.path, "its pixel data is missing or incomplete")
+                f'"{self.path}" is compressed as {self.syntax.name}, which is not read. Export it uncompressed.'
+            ) from None
 
 
 def read_header(path: Path) -> Header:
     import pydicom
 
     format_of(path)  # Says what an empty file or a pointer is, which pydicom would take for an empty data set.
-    with decoding(path), path.open("rb") as file:
-        data = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+    with decoding(path):
+        data = pydicom.dcmread(path, stop_before_pixels=True, force=True)
         sop_class = data.file_meta.get("MediaStorageSOPClassUID") or data.get("SOPClassUID")
         kind = pydicom.uid.UID(sop_class or "").name or "a DICOM object"
         shape = (int(data.get("NumberOfFrames") or 1), int(data.get("Rows") or 0), int(data.get("Columns") or 0))
@@ -93,79 +92,51 @@ def read_header(path: Path) -> Header:
             shape = (1, 0, 0)
         if not shape[1] and ("Image Storage" in kind or not len(data)):
             raise damaged(path, "it ends before its pixel data")
-        channels, syntax = int(data.get("SamplesPerPixel") or 1), syntax_of(data)
+        modality, image_type = text(data, "Modality").upper(), text(data, "ImageType").upper()
         photometric = text(data, "PhotometricInterpretation")
-        # Reading stopped at the pixels, so what is left of the file must hold them.
-        bits = shape[0] * shape[1] * shape[2] * int(data.get("BitsAllocated") or 0)
-        needed = bits * (2 if photometric.endswith("422") else channels) // 8
-        left = path.stat().st_size - file.tell()
-        known = syntax.is_transfer_syntax and not syntax.is_deflated
+        tags = {name: text(data, keyword) for name, keyword in _TAGS.items()}
         return Header(
             path=path,
+            tags=tags | {"modality": modality},
             kind=kind,
-            skip=_skip(data) if shape[1] else REPORT,
+            syntax=syntax_of(data),
+            skip=_skip(modality, image_type, tags["series"]) if shape[1] else REPORT,
             shape=shape,
-            channels=3 if photometric == "PALETTE COLOR" else channels,
-            negative=_is_negative(data),
-            units=_units(data),
-            cut_short=known and left < (1 if syntax.is_compressed else needed),
-            unread_syntax="" if _has_decoder(syntax) else syntax.name,
+            channels=3 if photometric == "PALETTE COLOR" else int(data.get("SamplesPerPixel") or 1),
+            # The two say the same thing, and a radiograph often has both: inverting for each would undo it.
+            negative=photometric == "MONOCHROME1" or text(data, "PresentationLUTShape") == "INVERSE",
+            units=_ct_units(data, image_type) if modality == "CT" and photometric.startswith("MONO") else Units.OTHER,
             planes=_planes(data, shape[0]),
             instance=(text(data, "SOPInstanceUID"), text(data, "InstanceNumber")),
             series_key=_series_key(path, data),
-            patient_id=text(data, "PatientID"),
-            accession=text(data, "AccessionNumber"),
-            study_uid=text(data, "StudyInstanceUID"),
-            series_uid=text(data, "SeriesInstanceUID"),
-            description=text(data, "SeriesDescription"),
-            modality=text(data, "Modality").upper(),
-            institution=text(data, "InstitutionName"),
         )
 
 
-def _has_decoder(syntax: Any) -> bool:
-    from pydicom.pixels import get_decoder
-
-    try:
-        get_decoder(syntax)
-    except NotImplementedError:
-        return False
-    return True
-
-
-def _skip(data: Any) -> str:
-    modality, kinds = text(data, "Modality").upper(), text(data, "ImageType").upper()
-    description = text(data, "SeriesDescription").replace("_", " ")
-    if modality in _NOT_IMAGES or _DOSE_SHEET.search(f"{description} {kinds}"):
+def _skip(modality: str, image_type: str, description: str) -> str:
+    description = description.replace("_", " ")
+    if modality in _NOT_IMAGES or _DOSE_SHEET.search(f"{description} {image_type}"):
         return REPORT
-    if modality == "SM" and re.search("LABEL|OVERVIEW|THUMBNAIL", kinds):
+    if modality == "SM" and re.search("LABEL|OVERVIEW|THUMBNAIL", image_type):
         return SLIDE_PHOTO
     # MR scanners seldom mark their localizers but by name.
     named = modality in ("CT", "MR") and _SCOUT.search(description)
     survey = modality == "MR" and description.lower().startswith("survey")
-    return SCOUT if "LOCALIZER" in kinds or named or survey else ""
+    return SCOUT if "LOCALIZER" in image_type or named or survey else ""
 
 
-def _is_negative(data: Any) -> bool:
-    # The two say the same thing, and a radiograph often has both: inverting for each would undo it.
-    return text(data, "PhotometricInterpretation") == "MONOCHROME1" or text(data, "PresentationLUTShape") == "INVERSE"
-
-
-def _units(data: Any) -> Units:
-    """The units of the real values. Screen captures, scouts and iodine maps are CT too, but not in its units."""
-    if text(data, "Modality").upper() != "CT" or not text(data, "PhotometricInterpretation").startswith("MONO"):
-        return Units.OTHER
+def _ct_units(data: Any, image_type: str) -> Units:
+    """The units of a grey CT's real values. Screen captures, scouts and iodine maps are not in Hounsfield's."""
     source = of_frame(data, 0, "PixelValueTransformationSequence")
     tables = source.get("ModalityLUTSequence")
     unit = (text(tables[0], "ModalityLUTType") if tables else text(source, "RescaleType")).upper()
     named = unit == "HU" or unit.startswith("HOUNSFIELD")
     if not named and unit not in ("", "US"):  # US is "unspecified".
         return Units.OTHER
-    intercept, kinds = numbers(source, "RescaleIntercept"), text(data, "ImageType").upper()
+    intercept = numbers(source, "RescaleIntercept")
     if tables or any(intercept):
         return Units.HOUNSFIELD
     # An original slice that names no unit is in Hounsfield's (PS3.3 C.8.2.1). Any other must be able to hold air.
-    original = not unit and intercept and kinds.startswith("ORIGINAL") and "LOCALIZER" not in kinds
+    original = not unit and intercept and image_type.startswith("ORIGINAL") and "LOCALIZER" not in image_type
     return Units.UNSCALED_CT if named or original or data.get("PixelRepresentation", 1) else Units.OTHER
 
 

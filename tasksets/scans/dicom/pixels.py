@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tasksets.common.errors import InputError
-from tasksets.common.faults import damaged, decoding
+from tasksets.common.faults import decoding
 from tasksets.scans import jpeg
 from tasksets.scans.dicom.elements import numbers, of_frame, syntax_of, text
 from tasksets.scans.dicom.header import Header
@@ -21,10 +21,10 @@ _COLOURS = ("Red", "Green", "Blue")
 _COLOUR_TRANSFORM = re.compile(rb"\xff\x4f\xff\x51.{43,1000}?\xff\x52\0.....\x01", re.DOTALL)
 
 
-def real_values(header: Header) -> tuple[Pixels, NDArray[np.bool_]]:
-    """A grey file's values `[frames, rows, columns]` in the modality's units, and which of them are padding."""
+def real_values(header: Header) -> np.ma.MaskedArray:
+    """A grey file's values `[frames, rows, columns, 1]` in the modality's units, with its padding masked."""
     with _decoded(header) as (data, stored):
-        return _rescaled(data, stored[..., 0], np.float32), _padding(data, stored[..., 0])
+        return np.ma.masked_array(_rescaled(data, stored, np.float32), _padding(data, stored))
 
 
 def labels(header: Header) -> NDArray[Any]:
@@ -38,61 +38,55 @@ def labels(header: Header) -> NDArray[Any]:
         if header.channels > 1:
             return stored
         # A mask that was saved under a copy of its CT's header has that scan's intercept.
-        real = _rescaled(data, stored[..., 0], np.float64)[..., None]
+        real = _rescaled(data, stored, np.float64)
         return stored if real.min() < 0 else real
 
 
 def check_hounsfield(header: Header, window: str | None) -> None:
     """Refuse a CT window for a file in other units."""
     if window is not None and header.units is Units.OTHER:
-        reason = "is in other units" if header.modality == "CT" else f"is {header.modality or 'of no modality'}"
-        raise not_ct(header.path, window, reason)
+        modality = header.tags["modality"] or "of no modality"
+        raise not_ct(header.path, window, "is in other units" if modality == "CT" else f"is {modality}")
 
 
-def frames(header: Header, window: str | None = None) -> Pixels:
+def frames(header: Header, window: str | None) -> Pixels:
     """The file as a viewer shows it: `[frames, rows, columns, 1 or 3]`, from 0 to 1."""
     check_hounsfield(header, window)
     with _decoded(header) as (data, stored):
         if header.channels > 1:
             return _colours(header, data, stored)
-        values = _rescaled(data, stored[..., 0], np.float32)
-        if window is not None:
-            return between(values, *ct_range(header.path, values, header.units, window))[..., None]
-        shown = _as_saved(data, values)
-        if shown is None:
-            shown = _unwindowed(header, data, stored[..., 0], values)
-        return (1 - shown if header.negative else shown)[..., None]
+        values = _rescaled(data, stored, np.float32)
+        shown = None if window else _as_saved(data, values)
+        if shown is None and header.units is Units.OTHER:
+            shown = _as_picture(header, data, stored, values)
+        elif shown is None:
+            shown = between(values, *ct_range(header.path, values, header.units, window))
+        return 1 - shown if header.negative and not window else shown
 
 
 @contextmanager
 def _decoded(header: Header) -> Iterator[tuple[Any, NDArray[Any]]]:
+    """The data set and its stored values, `[frames, rows, columns, samples]`, with YBR turned to RGB."""
+    from pydicom import dcmread, pixel_array, uid
+
     with decoding(header.path) as logged:
-        decoded = _decode(header)
+        data = dcmread(header.path, force=True)
+        syntax, shape = syntax_of(data), (*header.shape, int(data.get("SamplesPerPixel") or 1))
+        if not any(keyword in data for keyword in _PIXEL_DATA):
+            raise ValueError("its pixel data is missing or incomplete")
+        if syntax in uid.JPEGTransferSyntaxes:
+            stored = _from_jpeg(data, shape)
+        else:
+            is_rgb = syntax in uid.JPEG2000TransferSyntaxes and _COLOUR_TRANSFORM.search(data.PixelData)
+            stored = pixel_array(data, allow_excess_frames=False, as_rgb=not is_rgb).reshape(shape)
         # pydicom takes whatever a damaged RLE segment gives too much for padding, of which there may be a byte or two.
         for found, expected in re.findall(r"RLE segment.* (\d+) vs\. (\d+) bytes", "\n".join(logged)):
             if int(found) > int(expected) + 2:
-                raise damaged(header.path, f"an RLE segment gives {found} bytes, not {expected}")
-        yield decoded
+                raise ValueError(f"an RLE segment gives {found} bytes, not {expected}")
+        yield data, stored
 
 
-def _decode(header: Header) -> tuple[Any, NDArray[Any]]:
-    """The data set and its stored values, `[frames, rows, columns, samples]`, with YBR turned to RGB."""
-    import pydicom
-    from pydicom import uid
-    from pydicom.pixels import pixel_array
-
-    header.check()
-    data = pydicom.dcmread(header.path, force=True)
-    syntax, shape = syntax_of(data), (*header.shape, int(data.get("SamplesPerPixel") or 1))
-    if not any(keyword in data for keyword in _PIXEL_DATA):
-        raise damaged(header.path, "its pixel data is missing or incomplete")
-    if syntax in uid.JPEGTransferSyntaxes:
-        return data, _from_jpeg(data, shape)
-    converted = shape[3] == 3 and syntax in uid.JPEG2000TransferSyntaxes and _COLOUR_TRANSFORM.search(data.PixelData)
-    return data, pixel_array(data, allow_excess_frames=False, as_rgb=not converted).reshape(shape)
-
-
-def _from_jpeg(data: Any, shape: tuple[int, int, int, int]) -> NDArray[Any]:
+def _from_jpeg(data: Any, shape: tuple[int, ...]) -> NDArray[Any]:
     """The stored values of JPEG frames. pydicom's own plug-in for lossless and 12-bit JPEG is under the GPL."""
     from pydicom.encaps import generate_frames
     from pydicom.pixels.utils import pixel_dtype
@@ -199,10 +193,8 @@ def _as_saved(data: Any, values: Pixels) -> Pixels | None:
     return None if shown.min() == shown.max() and values.min() < values.max() else shown
 
 
-def _unwindowed(header: Header, data: Any, stored: NDArray[Any], values: Pixels) -> Pixels:
-    """CT under the wide window, and all else as the same values would show in a PNG."""
-    if header.units is not Units.OTHER:
-        return between(values, *ct_range(header.path, values, header.units, None))
+def _as_picture(header: Header, data: Any, stored: NDArray[Any], values: Pixels) -> Pixels:
+    """Frames that are not CT and have no window, as the same values would show in a PNG."""
     if data.get("BitsStored", 8) < 8:
         return between(stored, 0, 2**data.BitsStored - 1)
     # One rising rescale changes the units and not the look.

@@ -40,12 +40,12 @@ def read(header: Header) -> tuple[Grid, Iterator[Segment]]:
     is_label_map, least = file.get("SegmentationType") == "LABELMAP", file.get("MaximumFractionalValue", 1) / 2
 
     def segment(number: int) -> Segment:
-        region = np.zeros(grid.stored.shape[::-1], bool)
+        region = np.zeros(grid.stored_shape[::-1], bool)
         with decoding(header.path):
             for frame in (frame for frame, owner in enumerate(owners) if is_label_map or owner == number):
                 values = file.get_stored_frame(frame, as_index=True)
                 region[indices[frame]] |= values == number if is_label_map else values >= least
-        return number, labels[number], grid.volume(region.T).slices()
+        return number, labels[number], grid.frames(region.T)
 
     return grid, map(segment, filter(None, labels))  # A label map lists its background too, as 0.
 
@@ -54,35 +54,36 @@ def _slices(header: Header, stated: tuple[float, ...]) -> tuple[list[int], Grid]
     """Each frame's index among evenly spaced slices, and their grid. `stated` is the file's step, if it has one."""
     from highdicom.spatial import get_volume_positions
 
-    planes, thickness = header.planes, header.planes[0].thickness or np.inf
-    origins = np.array([plane.origin for plane in planes])
+    planes, thickness = header.planes, header.planes[0].thickness
+    origins, directions = [plane.origin for plane in planes], [plane.directions for plane in planes]
     # Where no two frames are neighbours, their thickness tells how many slices lie between them.
-    gap = min(np.diff(np.unique(series.depths(planes).round(3))), default=1)
-    for step in filter(None, (*stated, gap / max(1, round(gap / thickness)), planes[0].thickness, gap)):
-        _, indices = get_volume_positions(origins.tolist(), planes[0].directions, spacing_hint=step, **_TOLERANT)
-        if indices is not None and np.ptp([plane.directions for plane in planes], axis=0).max() < 0.002:
-            first, last = np.argmin(indices), np.argmax(indices)
-            across = (origins[last] - origins[first]) / indices[last] if indices[last] else None
-            return indices, series.grid_of(header.path, planes[first], across, (indices[last] + 1, *header.shape[1:]))
+    gap = min(series.gaps_between(planes), default=1)
+    for step in filter(None, (*stated, gap / max(1, round(gap / (thickness or np.inf))), thickness, gap)):
+        _, indices = get_volume_positions(origins, directions[0], spacing_hint=step, **_TOLERANT)
+        if indices is not None and np.ptp(directions, axis=0).max() < 0.002:
+            first, last = planes[np.argmin(indices)], planes[np.argmax(indices)]
+            return indices, series.grid_of(header.path, first, last, (max(indices) + 1, *header.shape[1:]))
     raise InputError(f'The frames of "{header.path}" lie on no regular grid. Convert it to NRRD or NIfTI.')
 
 
 def of_mask(mask: Volume, organs: Mapping[int, str], version: str) -> Any:
     """A SEG that refers to the mask's series. An organ with no name is called "Organ" and its number."""
     import highdicom
-    import pydicom
+    from pydicom import dcmread
     from pydicom.sr.codedict import codes
 
     if not (files := mask.stored.dicom_files if mask.stored else ()):
         raise InputError("A DICOM SEG refers to a DICOM series, and this mask is of none. Save it as .nii.gz.")
-    slices = series.stack(files[0], series.one_series(files[0], files)).slices
+    stack = series.stack(files[0], series.one_series(files[0], files))
     # The frames follow those of the sources. In one file of several frames, these may be in any order.
-    frames = np.asarray(mask.as_nifti().dataobj).T[np.argsort([frame for _, frame in slices], kind="stable")]
+    frames = np.asarray(mask.as_nifti().dataobj).T[np.argsort(stack.numbers, kind="stable")]
     values = np.union1d(frames[frames > 0], list(organs) or [max(frames.max(), 1)]).astype(int)
+    # A label holds 64 characters, and no backslash.
+    labels = [(organs.get(value) or f"Organ {value}").replace("\\", "/")[:64] for value in values]
+    tissue = codes.SCT.Tissue
     algorithm = highdicom.AlgorithmIdentificationSequence("metamed", codes.DCM.ArtificialIntelligence, version)
     with decoding(files[0]):
-        paths = dict.fromkeys(header.path for header, _ in slices)
-        sources = [pydicom.dcmread(path, stop_before_pixels=True, force=True) for path in paths]
+        sources = [dcmread(each.path, stop_before_pixels=True, force=True) for each in dict.fromkeys(stack.headers)]
         frame_of_reference = highdicom.UID()
         for source in sources:  # Anonymisers remove these.
             source.setdefault("FrameOfReferenceUID", frame_of_reference)
@@ -93,8 +94,8 @@ def of_mask(mask: Volume, organs: Mapping[int, str], version: str) -> Any:
             pixel_array=np.searchsorted(values, frames, side="right").astype(np.uint8),  # Segments count from 1.
             segmentation_type="BINARY",
             segment_descriptions=[
-                _description(number, organs.get(value) or f"Organ {value}", algorithm)
-                for number, value in enumerate(values.tolist(), start=1)
+                highdicom.seg.SegmentDescription(number, label, tissue, tissue, "AUTOMATIC", algorithm)
+                for number, label in enumerate(labels, start=1)
             ],
             series_instance_uid=highdicom.UID(),
             series_number=9000,
@@ -107,12 +108,3 @@ def of_mask(mask: Volume, organs: Mapping[int, str], version: str) -> Any:
             series_description="Predicted by metamed, for research only",
             specific_character_set="ISO_IR 192",
         )
-
-
-def _description(number: int, name: str, algorithm: Any) -> Any:
-    """The description of a segment of unspecified tissue. A label holds 64 characters, and no backslash."""
-    import highdicom
-    from pydicom.sr.codedict import codes
-
-    label = name.replace("\\", "/")[:64]
-    return highdicom.seg.SegmentDescription(number, label, codes.SCT.Tissue, codes.SCT.Tissue, "AUTOMATIC", algorithm)

@@ -14,10 +14,11 @@ from tasksets.common.cache import stamp
 from tasksets.common.errors import InputError, counted
 from tasksets.common.faults import decoding, for_all
 from tasksets.scans.decode import Location, layout, name_of
-from tasksets.scans.geometry import Geometry
+from tasksets.scans.geometry import Grid
 from tasksets.scans.masks.outlines import Mask, read_outlines
 from tasksets.scans.masks.placement import MisfitError, moved, moves
 
+Organ = tuple[int, str]  # Its number in one mask, and its name there.
 FIT = "mask fit"  # A column of JSON: each organ's stored value, name and number, and how the mask is moved.
 _WHITES = {1: ("", "#010101"), 255: ("", "#ffffff"), 65535: ("",)}  # How programs store a mask of yes and no.
 
@@ -27,20 +28,36 @@ def fit_masks(inputs: Sequence[Location], paths: pd.Series, notes: list[str]) ->
 
     Gives the column `FIT`. What was changed is added to `notes`.
     """
-    rows, fits = np.flatnonzero(paths.notna()), np.full(len(paths), None)
-    found = for_all(lambda row: _examined(inputs[row], Path(paths.iloc[row])), rows.tolist(), "Checking masks")
-    fits[rows] = [json.dumps(fit) for fit, _ in found]
-    if count := sum(sharpened for _, sharpened in found):
+    sharpened = []
+
+    def fit(row: int) -> str | None:
+        if pd.isna(path := paths.iloc[row]):
+            return None
+        onto, outlines = layout(inputs[row]), read_outlines(Path(path))
+        sharpened.append(outlines.sharpened)
+        found: dict[str, Any] = {"organs": [(value, name, value) for value, name in outlines.organs.items()]}
+        try:
+            by = moves(outlines.grid, onto, cropped=outlines.segmented)
+            if outlines.grid.shape != onto.shape or (by != np.eye(4)).any():
+                moved(outlines.values, by, onto.shape)
+                found |= {"from": _position(outlines.grid), "to": onto.shape, "moves": by.tolist()}
+        except MisfitError as error:
+            raise InputError(f'The mask "{path}" does not fit "{name_of(inputs[row])}": {error}') from None
+        return json.dumps(found)
+
+    table = pd.DataFrame({FIT: for_all(fit, range(len(paths)), "Checking masks")}, paths.index)
+    if count := sum(sharpened):
         notes.append(f"{counted(count, 'mask')} with an interpolated edge, which was cut halfway.")
-    return {FIT: renumbered(pd.DataFrame({FIT: fits}, paths.index), {}, notes)}
+    return {FIT: renumbered(table, {}, notes)}
 
 
 def renumbered(table: pd.DataFrame, known: Mapping[int, str], notes: list[str]) -> pd.Series:
     """The column `FIT`, with each organ numbered as in `known`, or else as in the first mask that has it."""
     fits = _fits(table)
-    masks = [{number: name for _, name, number in fit["organs"]} for fit in fits]
-    for fit, changes in zip(fits, _numbers([dict(known), *masks], notes)[1:], strict=True):
-        fit["organs"] = [(value, name, changes.get(number, number)) for value, name, number in fit["organs"]]
+    masks = [[(number, name) for _, name, number in fit["organs"]] for fit in fits]
+    numbers = _numbers([list(known.items()), *masks], notes)
+    for fit in fits:
+        fit["organs"] = [(value, name, numbers[number, name]) for value, name, number in fit["organs"]]
     return pd.Series(map(json.dumps, fits), table.index, "str")
 
 
@@ -78,9 +95,9 @@ def _read(path: Path, written: str, _version: object) -> Mask:
     fit, outlines = json.loads(written), read_outlines(path)
     mask = outlines.values
     if "moves" in fit:
-        if fit["from"] != _position(outlines.geometry):
+        if fit["from"] != _position(outlines.grid):
             raise InputError(f'The mask "{path}" has changed its shape or place. Read the cohort again.')
-        mask = moved(mask, np.array(fit["moves"]), tuple(fit["to"]))
+        mask = moved(mask, np.array(fit["moves"]), fit["to"])
     if changes := [(value, number) for value, _, number in fit.get("organs", ()) if value != number]:
         old, mask = mask, mask.astype(np.int64 if max(new for _, new in changes) >= 2**31 else mask.dtype)
         for value, number in changes:
@@ -89,45 +106,25 @@ def _read(path: Path, written: str, _version: object) -> Mask:
     return mask
 
 
-def _examined(location: Location, path: Path) -> tuple[dict[str, Any], bool]:
-    """A mask's cell of `FIT`, and whether its edge was sharpened."""
-    onto, outlines = layout(location), read_outlines(path)
-    fit: dict[str, Any] = {"organs": [(value, name, value) for value, name in outlines.organs.items()]}
-    try:
-        by = moves(outlines.geometry, onto, cropped=outlines.segmented)
-        if outlines.geometry.shape != onto.shape or (by != np.eye(4)).any():
-            moved(outlines.values, by, onto.shape)
-            fit |= {"from": _position(outlines.geometry), "to": onto.shape, "moves": by.tolist()}
-    except MisfitError as error:
-        raise InputError(f'The mask "{path}" does not fit "{name_of(location)}": {error}') from None
-    return fit, outlines.sharpened
+def _position(mask: Grid) -> list[float]:
+    return [*mask.shape, *mask.affine[:3, 3].round(3).tolist()]
 
 
-def _position(mask: Geometry) -> list[float]:
-    return [*mask.shape, *mask.stored.affine[:3, 3].round(3).tolist()]
-
-
-def _numbers(masks: list[dict[int, str]], notes: list[str]) -> list[dict[int, int]]:
-    """The changes to each mask's numbers, by which an organ has that of the first mask with it."""
-    pairs = [pair for organs in masks for pair in organs.items()]
-    if all(len(organs) < 2 for organs in masks) and all(name in _WHITES.get(value, ()) for value, name in pairs):
-        changes = [{value: pairs[0][0] for value in organs if value != pairs[0][0]} for organs in masks]
-        if any(changes):
-            codes = " and ".join(map(str, sorted(dict(pairs))))
-            notes.append(f"The mask values {codes} are taken for one organ, {pairs[0][0]}.")
-        return changes
-    numbers: dict[str, int] = {}
-    used = {value for value, _ in pairs}
-    spare = (number for number in itertools.count(1) if number not in used)
-    for value, name in pairs:
-        if name and name not in numbers:
-            numbers[name] = next(spare) if value in numbers.values() else value
-    changes = [
-        {value: numbers[name] for value, name in organs.items() if numbers.get(name, value) != value}
-        for organs in masks
-    ]
-    if any(changes) or any(not name.startswith("#") for name in numbers):
-        legend = ", ".join(f'{number} "{name}"' for name, number in numbers.items())
-        count = sum(map(bool, changes))
+def _numbers(masks: list[list[Organ]], notes: list[str]) -> dict[Organ, int]:
+    """The new number of each organ of these masks, which is the one that it has in the first mask with it."""
+    organs = list(itertools.chain(*masks))
+    values = [value for value, _ in organs]
+    if max(map(len, masks)) == 1 and all(name in _WHITES.get(value, ()) for value, name in organs):
+        if len(codes := sorted(set(values))) > 1:
+            notes.append(f"The mask values {' and '.join(map(str, codes))} are taken for one organ, {values[0]}.")
+        return dict.fromkeys(organs, values[0])
+    by_name: dict[str, int] = {}
+    spare = (number for number in itertools.count(1) if number not in values)
+    for value, name in organs:
+        if name and name not in by_name:
+            by_name[name] = next(spare) if value in by_name.values() else value
+    count = sum(any(by_name.get(name, value) != value for value, name in mask) for mask in masks)
+    if count or any(not name.startswith("#") for name in by_name):
+        legend = ", ".join(f'{number} "{name}"' for name, number in by_name.items())
         notes.append(f"The organs are {legend}." + f" {counted(count, 'mask')} renumbered to match." * bool(count))
-    return changes
+    return {(value, name): by_name.get(name, value) for value, name in organs}

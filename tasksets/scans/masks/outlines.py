@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 
 from tasksets.common.errors import InputError
 from tasksets.common.faults import decoding
-from tasksets.common.formats import format_of
-from tasksets.scans import pictures, tiff, volumes
-from tasksets.scans.decode import dicom_headers, is_stack
+from tasksets.common.formats import format_of, text_header
+from tasksets.scans import volumes
+from tasksets.scans.decode import PICTURE_READERS, dicom_headers
 from tasksets.scans.dicom import pixels, segmentations, series
 from tasksets.scans.dicom.segmentations import Segment
-from tasksets.scans.geometry import Geometry
+from tasksets.scans.geometry import Grid
 
 MOST_VALUES = 128
+_SLICER_FIELD = re.compile(r"(?m)^(Segment\d+_\w+) ?:?= ?(.*?)\r?$")
 Mask = NDArray[np.integer]  # int32, or int64 where the labels need it.
 
 
@@ -27,7 +28,7 @@ class Outlines:
     """A mask as its file has it.
 
     Attributes:
-        values: `[frames, height, width]`, read-only.
+        values: `[frames, height, width]`.
         organs: For each value but 0, its segment's name or its colour, or "" where the number is all there is.
         segmented: Whether it is a DICOM SEG or one of 3D Slicer's segmentations, which may cover only part of a scan.
         sharpened: Whether its edge was interpolated, and has been cut halfway.
@@ -35,7 +36,7 @@ class Outlines:
 
     values: Mask
     organs: dict[int, str]
-    geometry: Geometry
+    grid: Grid
     segmented: bool
     sharpened: bool
 
@@ -43,26 +44,28 @@ class Outlines:
 def read_outlines(path: Path) -> Outlines:
     names: dict[int, str] = {}
     colours, headers = 0, dicom_headers(path)
-    if len(headers) == 1 and headers[0].is_segmentation:
+    if len(headers) == 1 and headers[0].tags["modality"] == "SEG" and headers[0].planes:
         grid, segments = segmentations.read(headers[0])
-        geometry = Geometry.of(grid)
-        values, names = _merged(path, np.zeros(geometry.shape, np.int32), {}, map(_as_written, segments))
-    elif headers and is_stack(headers):
+        values, names = _merged(path, np.zeros(grid.shape, np.int32), {}, map(_as_written, segments))
+    elif headers and series.is_stack(headers):
         stack = series.stack(path, headers)
-        values, geometry = stack.labels(), Geometry.of(stack.grid)
-    elif headers or (form := format_of(path)) in ("picture", "tiff"):
-        stored = pixels.labels(headers[0]) if headers else (tiff if form == "tiff" else pictures).labels(path)
-        values, colours = _one_channel(path, stored)
-        geometry = series.flat(headers[0]) if headers else Geometry.flat(values.shape)
+        values, grid = stack.labels(), stack.grid
+    elif headers:
+        values, colours = _one_channel(path, pixels.labels(headers[0]))
+        grid = series.flat(headers[0])
+    elif (form := format_of(path)) in PICTURE_READERS:
+        values, colours = _one_channel(path, PICTURE_READERS[form].labels(path))
+        grid = Grid.flat(values.shape)
     else:
-        grid, layers, fields = volumes.labels(path, form)
+        # ITK does not decode the fields of 3D Slicer's segments, which are UTF-8.
+        fields = dict(_SLICER_FIELD.findall(text_header(path) if form != "nifti" else ""))
+        grid = volumes.grid(path, form, layered=bool(fields))
+        layers = list(map(grid.frames, volumes.voxels(path, form).reshape(-1, *grid.stored_shape)))
         with decoding(path):
-            values, names = _segments(path, layers, fields) if fields else (layers[0], {})
-        geometry = Geometry.of(grid)
+            values, names = _segments(path, layers, fields)
     mask, distinct, sharpened = _whole_numbers(path, values)
-    mask.flags.writeable = False
     organs = {value: f"#{value * colours:06x}" if colours else names.get(value, "") for value in distinct}
-    return Outlines(mask, organs, geometry, bool(names), sharpened)
+    return Outlines(mask, organs, grid, bool(names), sharpened)
 
 
 def _one_channel(path: Path, stored: NDArray[Any]) -> tuple[NDArray[Any], int]:
