@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from tasksets.cohort import Cohort
-from tasksets.common.thumbnails import thumbnail_html
+from tasksets.common.images import thumbnail_html
 from tasksets.common.views import View, apply_views
 from tasksets.inputs.base import PictureSource, Rows
 

@@ -1,9 +1,9 @@
 """The server's routes."""
 
+import mimetypes
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
-from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +12,8 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Body, Depends, FastAPI, Header, HTTPException, Query, Request
 from fastapi.responses import JSONResponse, Response
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from fastapi.staticfiles import StaticFiles
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
@@ -20,27 +21,27 @@ from metamed.adaptation import presentation
 from metamed.adaptation.predictor import Predictor
 from metamed.adaptation.predictors import ScoringPredictor
 from metamed.analysis.summary import RESEARCH_ONLY
-from metamed.serving.answers import Asking
+from metamed.serving.answers import Asked, Reply
 from metamed.serving.guard import MOST_TEXT_BYTES, Guard, has_files
 from metamed.serving.labelling import Labelling, UnconfirmedError
 from metamed.serving.uploads import MOST_INPUTS, Row, Upload, schema_of
 from tasksets.common.errors import InputError
 from tasksets.inputs.terms import TermsSchema
 
-_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_PAGE = Path(__file__).with_name("page")
 _AT_ONCE = 2  # Requests that are decoded at a time, which bounds the memory. Each uses all the cores.
 _MOST_FILE_BYTES = 200_000_000
 Cells = dict[str, str | int | float | bool | list[str] | None]
+_CELLS = TypeAdapter(Cells)
 
 
 class Rows(BaseModel):
     rows: list[Cells] = Field(min_length=1, max_length=MOST_INPUTS, description="Each has the model's fields.")
 
 
-class Answer(BaseModel):
+class Answer(BaseModel, extra="allow"):
     """Has an `error`, or else a `prediction` and the other columns that `metamed predict` writes."""
 
-    model_config = ConfigDict(extra="allow")
     input: str
     error: str | None = None
     prediction: str | float | None = None
@@ -56,19 +57,6 @@ class Answer(BaseModel):
 class PredictResponse(BaseModel):
     answers: list[Answer]
     notes: list[str] = Field(description="How the inputs were read, and what was left out.")
-
-
-class Asked(BaseModel):
-    """The query of a request for predictions."""
-
-    model_config = ConfigDict(extra="forbid")
-    coverage: float | None = Field(None, gt=0, lt=1, description="Of the possible classes or an interval; usually 0.9.")
-    top: int | None = Field(None, ge=1, le=100, description="Add a ranked differential of this length.")
-    among: list[str] = Field([], description="The only classes, or genes, to rank.")
-    explain: bool = Field(False, description="Add what speaks for each answer. It takes longer.")
-    together: bool = Field(False, description="All the files or rows are one input, such as a series or a bag.")
-    dicom_seg: bool = Field(False, description="Give the mask of a DICOM series as DICOM SEG.")
-    only: int | None = Field(None, ge=0, description="Of a sheet's answers, give just the one with this index.")
 
 
 class Label(BaseModel):
@@ -116,15 +104,13 @@ def create_app(
     # The interactive descriptions would fetch their scripts from another host.
     app = FastAPI(title="metamed", version=version("metamed"), description=RESEARCH_ONLY, docs_url=None, redoc_url=None)
     api = APIRouter(prefix="/v1", dependencies=[Depends(HTTPBearer()), Depends(same_instance)])
-    app.add_middleware(Guard, token, frozenset({*_add_page(app), "/health", "/openapi.json"}), round(megabytes * 1e6))
+    public = {"/", "/health", "/openapi.json", *(f"/{file.name}" for file in _PAGE.glob("[a-z]*"))}
+    app.add_middleware(Guard, token, public, round(megabytes * 1e6))
     app.add_exception_handler(InputError, lambda _, error: JSONResponse({"detail": str(error)}, 422))
     app.add_exception_handler(
         UnconfirmedError, lambda _, error: JSONResponse({"detail": str(error)} | vars(error), 409)
     )
     app.add_exception_handler(ClientDisconnect, lambda *_: Response(status_code=400))
-
-    def current() -> Predictor:
-        return labelling.predictor if labelling else predictor
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -132,8 +118,17 @@ def create_app(
 
     @api.get("/model")
     def model() -> dict[str, Any]:
-        """What the predictor is for, what it takes, and the limits of a request."""
-        return _described(predictor) | {
+        """What the predictor is for, what a form for it needs, and the limits of a request."""
+        expected = predictor.scorer.encoder.expected()
+        return {
+            "inputs": schema.description,
+            "takes_files": schema.takes_files,
+            "takes_bags": schema.takes_bags,
+            "takes_terms": isinstance(schema, TermsSchema),
+            "fields": [{"name": name, "type": kind} | expected.get(name, {}) for name, kind in schema.fields.items()],
+            "label_name": predictor.label_name,
+            "explains": isinstance(predictor, ScoringPredictor),
+            "assumption": presentation.assumption(predictor),
             "summary": summary,
             "instance": instance,
             "labelling": labelling is not None,
@@ -149,22 +144,20 @@ def create_app(
         """An answer for each file or row, in order. A bad one has an `error`, and the others are answered."""
 
         def answer(uploads: list[Upload], rows: list[Row]) -> Response:
-            columns = presentation.Columns(
-                asked.coverage, top=asked.top, among=asked.among or None, genes=genes, dicom_seg=asked.dicom_seg
-            )
-            asking = Asking(current(), columns, asked.explain, asked.together, asked.only)
-            content = {"answers": asking.answers(uploads, rows), "notes": list(dict.fromkeys(asking.notes))}
+            reply = Reply(labelling.predictor if labelling else predictor, asked, genes, uploads, rows)
+            content = {"answers": reply.answers, "notes": list(dict.fromkeys(reply.notes))}
             return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")
 
         limiter = explaining if asked.explain else predicting
         if not has_files(request.headers):
-            return await to_thread.run_sync(answer, [], _parsed(Rows, await request.body()).rows, limiter=limiter)
+            rows = _parsed(Rows.model_validate_json, await request.body()).rows
+            return await to_thread.run_sync(answer, [], rows, limiter=limiter)
         async with request.form(max_files=MOST_INPUTS, max_fields=8) as form:
             parts, row = form.getlist("file"), form.get("row", "{}")
             uploads = [Upload(each.filename or "upload", each.file) for each in parts if not isinstance(each, str)]
             if not uploads or len(uploads) < len(parts) or not isinstance(row, str):
                 raise InputError("Send each input as a part called file, with a file name.")
-            return await to_thread.run_sync(answer, uploads, [_parsed(Cells, row)], limiter=limiter)
+            return await to_thread.run_sync(answer, uploads, [_parsed(_CELLS.validate_json, row)], limiter=limiter)
 
     if isinstance(schema, TermsSchema) and (ontology := schema.ontology):
 
@@ -176,22 +169,9 @@ def create_app(
     if labelling:
         api.include_router(_labelling_routes(labelling))
     app.include_router(api)
+    mimetypes.add_type("text/javascript", ".js")  # Windows may call it plain text, which a browser would not run.
+    app.mount("/", StaticFiles(directory=_PAGE, html=True))
     return app
-
-
-def _described(predictor: Predictor) -> dict[str, Any]:
-    """What a client needs to build a form for the predictor, and to show its answers."""
-    schema, expected = schema_of(predictor), predictor.scorer.encoder.expected()
-    return {
-        "inputs": schema.description,
-        "takes_files": schema.takes_files,
-        "takes_bags": schema.takes_bags,
-        "takes_terms": isinstance(schema, TermsSchema),
-        "fields": [{"name": name, "type": kind} | expected.get(name, {}) for name, kind in schema.fields.items()],
-        "label_name": predictor.label_name,
-        "explains": isinstance(predictor, ScoringPredictor),
-        "assumption": presentation.assumption(predictor),
-    }
 
 
 def _labelling_routes(labelling: Labelling) -> APIRouter:
@@ -201,9 +181,17 @@ def _labelling_routes(labelling: Labelling) -> APIRouter:
     routes.put("/readers/{reader}/{name}")(labelling.hold)
     routes.delete("/readers/{reader}")(labelling.release)
     routes.get("/cases/{name}")(labelling.case)
-    routes.get("/cases/{name}/frames/{number}")(labelling.viewer.frame)
-    routes.get("/cases/{name}/traces")(labelling.viewer.traces)
     routes.post("/cases/{name}/skip")(labelling.skip)
+
+    @routes.get("/cases/{name}/frames/{number}")
+    def frame(name: str, number: int) -> str:
+        """One frame of a case, as a `data:` address."""
+        return labelling.viewer(name).frame(number)
+
+    @routes.get("/cases/{name}/traces")
+    def traces(name: str, start: float, seconds: float) -> list[list[float | None]]:
+        """Each lead's values over a stretch of a recording, evenly spaced, with null in a gap."""
+        return labelling.viewer(name).traces(start, seconds)
 
     @routes.put("/cases/{name}/label")
     def label(name: str, given: Label) -> str | None:
@@ -213,26 +201,10 @@ def _labelling_routes(labelling: Labelling) -> APIRouter:
     return routes
 
 
-def _add_page(app: FastAPI) -> list[str]:
-    """Add a route for each of the page's files, and return their paths."""
-    paths = []
-    for file in files("metamed.serving.page").iterdir():
-        if media_type := _MEDIA_TYPES.get(Path(file.name).suffix):
-            paths.append(f"/{file.name}".removesuffix("index.html"))
-            app.get(paths[-1], include_in_schema=False)(_constant(file.read_bytes(), media_type))
-    return paths
-
-
-def _constant(content: bytes, media_type: str) -> Callable[[], Response]:
-    return lambda: Response(content, media_type=media_type)
-
-
-_ADAPTERS: dict[Any, TypeAdapter[Any]] = {shape: TypeAdapter(shape) for shape in (Rows, Cells)}
-
-
-def _parsed(shape: Any, text: str | bytes) -> Any:
+def _parsed(validate: Callable[[Any], Any], text: str | bytes) -> Any:
+    """What a pydantic validator makes of JSON. Its first complaint becomes an `InputError`."""
     try:
-        return _ADAPTERS[shape].validate_json(text)
+        return validate(text)
     except ValidationError as error:
         first = error.errors()[0]
         where = " ".join(map(str, first["loc"][:3])) or "the body"

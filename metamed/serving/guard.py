@@ -28,12 +28,10 @@ class Guard:
 
     app: ASGIApp
     token: str
-    public: frozenset[str]
+    public: set[str]
     most_bytes: int
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            return await self.app(scope, receive, send)
         headers, received = Headers(scope=scope), 0
         most_bytes = self.most_bytes if has_files(headers) else min(self.most_bytes, MOST_TEXT_BYTES)
         too_large = f"This request may have {most_bytes / 1e6:,g} MB. Send fewer or smaller inputs."

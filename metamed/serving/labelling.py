@@ -4,7 +4,9 @@ import difflib
 import json
 import os
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
+from statistics import fmean
 from threading import RLock
 from typing import Any
 
@@ -26,6 +28,7 @@ from tasksets.reading.labelling_sheets import ID, LabellingSheets
 
 _CANDIDATES, _WATCHED = 1000, 100  # How many cases are compared at a time, and followed for progress.
 _QUEUE, _FOLDS = 6, 4
+_CASES_KEPT = 3  # Decoded, so that scrolling reads no file.
 _MOST_READERS, _SECONDS_RESERVED = 1000, 1800  # A reader who vanishes holds a case for so long.
 
 
@@ -43,13 +46,14 @@ class Labelling:
     Attributes:
         first: The predictor before any of the sheet's labels.
         classes: Those that can be given. The list only grows, so that each keeps its key on the page.
+        viewer: Gives the `Viewer` of the case with a name.
     """
 
     def __init__(self, predictor: Predictor, pool: Cohort, sheet: Path) -> None:
         if not isinstance(predictor, ClassPredictor):
             raise InputError("The page labels cases with one class each. For other labels, use metamed suggest.")
         predictor.update(pool.take([]))  # Refuse now one that lacks its examples.
-        schema = schema_of(predictor)
+        schema, encoder = schema_of(predictor), predictor.scorer.encoder
         sheets = LabellingSheets(pool.without_labels(), schema)
         self.first, self.pool, self.classes = predictor, sheets.pool, list(predictor.classes)
         lines = sheets.frame(np.arange(len(pool)))  # Indexed by the pool's rows, less those of copies.
@@ -57,7 +61,7 @@ class Labelling:
         self._rows = pd.Series(lines.index, lines[ID]).sample(frac=1, random_state=0)
         self._titles = _titles(self.pool)
         self.sheet = LabelSheet(sheet, self._lines, [name for name, kind in schema.fields.items() if kind == "number"])
-        self.viewer = Viewer(predictor.scorer.encoder, self._sample)
+        self.viewer = lru_cache(_CASES_KEPT)(lambda name: Viewer(encoder, self._sample(name)))
         self._reserving, self._learning = RLock(), RLock()
         self._reserved: TTLCache[str, str] = TTLCache(_MOST_READERS, _SECONDS_RESERVED)  # Each reader's case.
         self._queue: list[str] = []
@@ -65,7 +69,7 @@ class Labelling:
         self._examples: set[str] = set()  # Cases that the first predictor has learned already.
         self._learned: tuple[dict[str, str], Predictor] = {}, predictor
         self._read_labels()
-        predictor.scorer.encoder.preload(self.pool.take(self._rows.iloc[:_CANDIDATES]))
+        encoder.preload(self.pool.take(self._rows.iloc[:_CANDIDATES]))
         self._watched = self.pool.take(self._rows.iloc[:_WATCHED])
         self._clear_at_first = self._clear(predictor)
 
@@ -132,15 +136,15 @@ class Labelling:
         roles = {"patient": sample.known("patient")[0], "site": sample.column("site")[0]}
         cells = pd.concat([pd.Series(roles).dropna(), self._lines.loc[name], sample.table.iloc[0].drop(list(roles))])
         cells = cells[~cells.index.duplicated()].filter(regex="^(?!(label|group|path)$|suggestion )")
-        likely = predictor.scores(sample)[0].argsort(descending=True)[:9].sort().values.tolist()
+        likeliest = predictor.scores(sample)[0].argsort(descending=True)[:9]
         return {
             "id": name,
             "title": self._title(name),
             "label": self._labels.get(name),
-            "view": self.viewer.layout(name),
+            "view": self.viewer(name).layout(),
             "values": json.loads(cells.to_json(date_format="iso")),
             "classes": self.classes,
-            "likely": [predictor.classes[at] for at in likely],
+            "likely": [predictor.classes[at] for at in sorted(likeliest)],
         }
 
     def label(self, name: str, label: str | None, replaces: str | None = None, new_class: bool = False) -> str | None:
@@ -197,30 +201,34 @@ class Labelling:
     def _title(self, name: str) -> str:
         return self._titles[self._row(name)]
 
-    def _cases(self, labels: dict[str, str]) -> Cohort:
-        return self.pool.take(self._rows[list(labels)]).with_labels(list(labels.values()))
-
-    def _updated(self, cases: Cohort) -> Predictor:
-        return self.first.update(cases, new_classes=cases.classes) if len(cases) else self.first
+    def _updated(self, labels: dict[str, str]) -> Predictor:
+        """The first predictor, after learning these labels."""
+        if not labels:
+            return self.first
+        cases = self.pool.take(self._rows[list(labels)]).with_labels(list(labels.values()))
+        return self.first.update(cases, new_classes=cases.classes)
 
     def _with(self, labels: dict[str, str]) -> Predictor:
+        """Like `_updated`, but the latest result is kept."""
         with self._learning:
             if labels != self._learned[0]:
-                self._learned = labels, self._updated(self._cases(labels)) if labels else self.first
+                self._learned = labels, self._updated(labels)
             return self._learned[1]
 
     def _clear(self, predictor: Predictor) -> float:
-        return float(np.mean([len(kept) == 1 for kept in predictor.predict_set(self._watched)]))
+        """The proportion of the watched cases for which it rules out all classes but one."""
+        return fmean(len(kept) == 1 for kept in predictor.predict_set(self._watched))
 
     def _progress(self, predictor: Predictor, labels: dict[str, str]) -> dict[str, list[float]]:
         """Each proportion at first and now. No case is tested on a predictor that had its patient's labels."""
         progress = {"clear": [self._clear_at_first, self._clear(predictor)]}
         if labels:
-            cases, truth = self._cases(labels), np.array(list(labels.values()), object)
+            cases, truth = self.pool.take(self._rows[list(labels)]), pd.Series(labels)
             folds, now = pd.factorize(cases.column("patient"))[0] % _FOLDS, truth.copy()
-            for fold in np.unique(folds):
-                now[folds == fold] = self._updated(cases.take(folds != fold)).predict(cases.take(folds == fold))
-            progress["right"] = [float(np.mean(truth == each)) for each in (self.first.predict(cases), now)]
+            for fold in set(folds):
+                held = folds == fold
+                now[held] = self._updated(truth[~held].to_dict()).predict(cases.take(held))
+            progress["right"] = [truth.eq(each).mean() for each in (self.first.predict(cases), now)]
         return progress
 
     def _waiting(self) -> list[str]:

@@ -7,7 +7,7 @@ import math
 import os
 import re
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,11 +30,7 @@ from tasksets.sheets.columns import matching_all
 from tasksets.sheets.sheet import is_sheet, read_sheet
 
 MOST_INPUTS = 1000  # Files or rows in a request.
-Row = Mapping[str, Any]
-
-
-class LimitError(InputError):
-    """The request as a whole is too large, so none of its inputs is answered."""
+Row = dict[str, Any]
 
 
 class Upload(NamedTuple):
@@ -73,16 +69,7 @@ def schema_of(predictor: Predictor) -> Schema:
     return schema
 
 
-def saved(uploads: Sequence[Upload], folder: Path) -> Path:
-    """The one file's path, or for several their folder. Decoders need real files."""
-    first, *others = (copy_into(folder, upload) for upload in uploads)  # type: ignore[arg-type]
-    for path in others:  # A record's files find each other by name, so they go side by side.
-        beside = first.with_name(path.name)
-        path.rename(beside.with_stem(path.parent.name) if beside.exists() else beside)
-    return first.parent if others else first
-
-
-def read_rows(predictor: Predictor, rows: Sequence[Row], together: bool) -> Cohort:
+def read_rows(predictor: Predictor, rows: list[Row], together: bool) -> Cohort:
     """Each row is a sheet of its own, so that no other row bears on its decimal mark or its order of dates."""
     if (schema := schema_of(predictor)).takes_files:
         raise InputError(f"This predictor takes {schema.description}. Send each as a part called file.")
@@ -90,7 +77,7 @@ def read_rows(predictor: Predictor, rows: Sequence[Row], together: bool) -> Coho
         _columns(schema, row)
     frame = pd.DataFrame(rows)
     if together:
-        return predictor.read(frame.assign(bag="the rows"), bag="bag")
+        return _read_bag(predictor, frame)
     # JSON's own numbers and plain categories can be read in one way only, so such rows are read at once.
     stored = frame.dtypes.astype("str").map({"float64": "number", "int64": "number", "str": "category"})
     is_plain = all(len(row) == frame.shape[1] for row in rows) and all(
@@ -99,29 +86,32 @@ def read_rows(predictor: Predictor, rows: Sequence[Row], together: bool) -> Coho
     return predictor.read(frame if is_plain else [pd.DataFrame([row]) for row in rows])
 
 
-def read_files(predictor: Predictor, path: Path, row: Row, together: bool) -> Cohort:
-    """`row` has the fields that go with the file, such as a question."""
-    schema, files = schema_of(predictor), files_under(path) if path.is_dir() else [path]
+def read_files(predictor: Predictor, uploads: list[Upload], folder: Path, row: Row, together: bool) -> Cohort:
+    """One case's files, after saving them in `folder`. `row` has the fields that go with it, such as a question."""
+    first, *others = (copy_into(folder, upload) for upload in uploads)  # type: ignore[arg-type]
+    for other in others:  # A record's files find each other by name, so they go side by side.
+        beside = first.with_name(other.name)
+        other.rename(beside.with_stem(other.parent.name) if beside.exists() else beside)
+    schema, path, files = schema_of(predictor), first.parent if others else first, files_under(first.parent)
     if isinstance(schema, NoteSchema) and path.suffix.lower() in schema.suffixes:
         return predictor.read([path])
     if not schema.takes_files and is_sheet(path):
-        return _read_sheet(predictor, path, together)
+        cells = read_sheet(path, Options(most_rows=MOST_INPUTS), schema.fields).cells
+        _columns(schema, cells.columns)
+        return _read_bag(predictor, cells) if together else predictor.read(path)
     # A sheet would name other files of this machine.
     if any(is_sheet(file) or file.suffix.lower() == ".npz" for file in files):
         raise InputError(f"This predictor takes {schema.description}. Send those, and no text or sheet.")
     if (pixels := sum(map(_pixels, filter(is_scan, files)))) > MAX_PIXELS:
         raise InputError(f"It has {pixels:,} pixels in all, and the limit is {MAX_PIXELS:,}. Crop it or shrink it.")
     if schema.takes_files and schema.fields:
-        cells = {name: row[column] for name, column in _columns(schema, row).items()}  # Another might name files.
-        return predictor.read(pd.DataFrame([cells | {"path": str(path)}]), path="path")
+        fields = {name: row[column] for name, column in _columns(schema, row).items()}  # Another might name files.
+        return predictor.read(pd.DataFrame([fields | {"path": str(path)}]), path="path")
     return predictor.read([path])
 
 
-def _read_sheet(predictor: Predictor, path: Path, together: bool) -> Cohort:
-    schema = schema_of(predictor)
-    cells = read_sheet(path, Options(most_rows=MOST_INPUTS), schema.fields).cells
-    _columns(schema, cells.columns)
-    return predictor.read(cells.assign(bag="the rows"), bag="bag") if together else predictor.read(path)
+def _read_bag(predictor: Predictor, rows: pd.DataFrame) -> Cohort:
+    return predictor.read(rows.assign(bag="the rows"), bag="bag")
 
 
 def reworded(text: str, folder: Path) -> str:
@@ -137,9 +127,9 @@ def _pixels(file: Path) -> int:
     return 0
 
 
-def _columns(schema: Schema, given: Iterable[str]) -> dict[str, str]:
+def _columns(schema: Schema, given: Iterable[str]) -> dict[str, Any]:
     """The given name of each field. All must be there, or a reader might look for the input in a file instead."""
     found = matching_all(schema.fields, list(given))
     if missing := [name for name, column in found.items() if column is None]:
         raise InputError(f"This predictor needs {listed(missing)}. Add each, and leave it empty if it is not known.")
-    return {name: str(column) for name, column in found.items()}
+    return found
