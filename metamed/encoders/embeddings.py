@@ -33,19 +33,16 @@ class Embeddings(Whitened):
             self.whitening = Whitening(parts, shrinkage)
 
     def setup(self, cohort: Cohort) -> None:
-        if not self.settings["parts"]:
-            self.settings["parts"] = parts = [self._vectors(cohort.take([0])).shape[-1]]
-            self.whitening = Whitening(parts, self.shrinkage)
-
-    def _vectors(self, cohort: Cohort) -> Tensor:
         self.check_kind(cohort)
-        return torch.from_numpy(cohort.source.batch(cohort.rows))
+        if not self.settings["parts"]:
+            self.settings["parts"] = parts = [cohort.source.batch(cohort.rows[:1]).shape[-1]]
+            self.whitening = Whitening(parts, self.shrinkage)
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         if views:
             raise InputError("Embeddings cannot be augmented. Leave the augmentation out.")
         self.setup(cohort)
-        vectors, length = self._vectors(cohort), sum(self.whitening.parts)
+        vectors, length = torch.from_numpy(cohort.source.batch(cohort.rows)), sum(self.whitening.parts)
         if vectors.shape[1:] != (length,):
             raise InputError(
                 f"This encoder takes vectors of {length} numbers, and these inputs have the shape "

@@ -14,6 +14,11 @@ def silent(before: int, after: int) -> nn.Linear:
     return layer
 
 
+def learned_log(start: float | list[float]) -> nn.Parameter:
+    """The logarithm of a positive quantity that is learned, such as a temperature, given its starting value."""
+    return nn.Parameter(torch.tensor(start).log())
+
+
 class Cell(nn.Module):
     """An LSTM cell whose input can be projected for a whole sequence at once: the main cost, if it is wide."""
 

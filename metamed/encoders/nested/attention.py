@@ -28,12 +28,9 @@ class QuestionAttention(nn.Module):
         self.to_key = nn.Parameter(torch.randn(token, _KEYS, generator=rng))
         self.register_buffer("reduction", torch.randn(token, reduced, generator=rng))
 
-    def weights(self, questions: Tensor, tokens: Tensor) -> Tensor:
-        """`[n, question]` and unit vectors `[n, positions, token]` to `[n, positions]`."""
-        what, where = (questions @ self.to_query).tensor_split([_KEYS], dim=1)
-        return ((tokens @ self.to_key @ what[:, :, None])[..., 0] + where).softmax(dim=1)
-
     def forward(self, questions: Tensor, tokens: Tensor) -> Tensor:
-        """Unit vectors `[n, reduced]`."""
+        """`[n, question]` and `[n, positions, token]` to unit vectors `[n, reduced]`."""
         tokens = unit(tokens)
-        return unit((self.weights(questions, tokens)[:, None] @ tokens)[:, 0] @ self.reduction)
+        what, where = (questions @ self.to_query).tensor_split([_KEYS], dim=1)
+        weights = (torch.einsum("npk,nk->np", tokens @ self.to_key, what) + where).softmax(dim=1)
+        return unit(torch.einsum("np,npd->nd", weights, tokens) @ self.reduction)

@@ -1,7 +1,7 @@
 """Bags of instances, such as a slide's patches, as one vector each."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from typing import Any, ClassVar, Self
 
@@ -12,13 +12,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from metamed.backbones.layout import Layout, Part
 from metamed.core.randomness import generator
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, for_instances
 from metamed.encoders.nested.base import Nested
 from metamed.encoders.nested.slides import tile_occlusion
 from metamed.encoders.occlusion import Occlusion
+from metamed.encoders.pictures.base import first_frames
 from metamed.nn.whitening import LENGTH
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, unknown
@@ -30,18 +30,13 @@ _USUAL = ("kernel", "spread")
 _HIDDEN, _WAVES, _MOST_TO_FIT, _INSTANCES_A_BATCH = 64, 4096, 4000, 256
 
 
-def _mean(vectors: Tensor, present: Tensor) -> Tensor:
-    return (vectors * present).sum(dim=1) / present.sum(dim=1)
-
-
-# From `[bags, instances, d]`, and `[bags, instances, 1]` that is false for padding, to `[bags, d]`.
-_POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "mean": _mean,
-    "max": lambda vectors, present: vectors.where(present, -torch.inf).amax(dim=1),
-    "spread": lambda vectors, present: (
-        _mean((vectors - _mean(vectors, present)[:, None]).square(), present) + 1e-6
-    ).sqrt(),
+# From one bag's vectors `[instances, d]` to `[d]`.
+_POOLINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "mean": partial(torch.mean, dim=0),
+    "max": partial(torch.amax, dim=0),
+    "spread": lambda vectors: (vectors.var(dim=0, correction=0) + 1e-6).sqrt(),
 }
+_NAMES = {*_POOLINGS, "attention", "kernel"}
 
 
 @register("bag")
@@ -58,6 +53,7 @@ class Bag(Nested):
 
     kinds = ("bag", "slide")
     usual_pooling: ClassVar[Sequence[str]] = _USUAL
+    batch_rows = 8
     centre: Tensor
     scale: Tensor
     waves: Tensor
@@ -66,8 +62,10 @@ class Bag(Nested):
     def __init__(self, encoder: EncoderLike = None, pooling: str | Sequence[str] = _USUAL) -> None:
         super().__init__(encoder, "centre", "scale", "waves", "reach")
         self.pooling = [pooling] if isinstance(pooling, str) else list(pooling)
-        for name in set(self.pooling or [""]) - {*_POOLINGS, "attention", "kernel"}:
-            raise unknown("pooling", name, [*_POOLINGS, "attention", "kernel"])
+        for name in set(self.pooling or [""]) - _NAMES:
+            raise unknown("pooling", name, _NAMES)
+        if "attention" in self.pooling:
+            self.weigh = nn.Parameter(torch.zeros(_HIDDEN))  # So it starts as the mean.
 
     @classmethod
     def for_cohort(cls, cohort: Cohort, inner: EncoderLike = None, **settings: Any) -> Self:
@@ -77,16 +75,12 @@ class Bag(Nested):
     def fits_on_support(self) -> bool:
         return self.estimates or isinstance(self.inner, UnresolvedEncoder)
 
-    @property
-    def batch_rows(self) -> int:
-        return 8
-
     def setup(self, cohort: Cohort) -> None:
         if self.metadata.width:
             return
-        instances, usual = self._instances(cohort), dict[str, Any]()
+        instances, usual = self.inner_cohort(cohort), {}
         if isinstance(self.inner, UnresolvedEncoder) and self.inner.name_for(instances) == "pretrained":
-            side = max(instances.source.as_pictures().frames(instances.rows[0]).shape[1:3])
+            side = max(first_frames(instances).shape[1:3])
             usual = {"size": min(224, max(56, 14 * round(side / 7))), "pools": ("mean", "core")}
         self.inner = self.settings["encoder"] = for_instances(self.inner, instances, **usual).train(self.training)
         self.initialise_inner(instances)
@@ -96,34 +90,30 @@ class Bag(Nested):
 
     def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
         self.setup(support)
-        before = None if earlier is None else self._present(earlier)
-        sizes = [] if earlier is None else self._mask(earlier).sum(dim=1).tolist()
-        prepared = self.inner.setup_from_support(self._instances(support), before)
+        before, sizes = (None, []) if earlier is None else self._unpacked(earlier)
+        prepared = self.inner.setup_from_support(self.inner_cohort(support), before)
         width = self.metadata.width
         self.measure_inner(prepared[[0, -1]])
         if width != self.metadata.width:
             self._build()
-        inputs = self._packed(prepared, sizes + self._bags(support).flat(support.rows)[1])
+        inputs = self._packed(prepared, sizes + self._sizes(support))
         if self.estimates:
             self._fit_poolings(inputs.to(self.waves))
         return inputs
 
     def _build(self) -> None:
-        """Create the poolings' weights, on the encoder's device."""
+        """Create the weights whose size is that of the instances' vectors, on the encoder's device."""
         width = self.metadata.width
         if "kernel" in self.pooling:
             self.waves = torch.randn(width + 1, _WAVES, generator=generator(0)).to(self.waves)
         if "attention" in self.pooling:
-            self.look, self.gate = (nn.Linear(width, _HIDDEN).to(self.waves) for _ in range(2))
-            self.weigh = nn.Parameter(self.waves.new_zeros(_HIDDEN))  # So it starts as the mean.
+            self.look, self.gate = (nn.Linear(width, _HIDDEN).to(self.weigh) for _ in range(2))
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        state, prefix = args[:2]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         if not self.metadata.width and prefix + "look.weight" in state:
             self.set_extra_state(state[prefix + "_extra_state"])
             self._build()
-            self.to(state[prefix + "look.weight"].dtype)
-        super()._load_from_state_dict(*args, **kwargs)
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def _bags(self, cohort: Cohort) -> Bags:
         self.check_kind(cohort)
@@ -131,31 +121,30 @@ class Bag(Nested):
         assert isinstance(source, Bags | Slides)
         return source.as_bags()
 
-    def _instances(self, cohort: Cohort) -> Cohort:
+    def inner_cohort(self, cohort: Cohort) -> Cohort:
         bags = self._bags(cohort)
         return Cohort.bare(bags.instances, bags.flat(cohort.rows)[0])
 
-    def preload(self, cohort: Cohort) -> None:
-        self.inner.preload(self._instances(cohort))
+    def _sizes(self, cohort: Cohort) -> list[int]:
+        return self._bags(cohort).flat(cohort.rows)[1]
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         """`[bags, most instances, 1 + d]`. The first number is 1 for an instance, and 0 for padding."""
         if views:
             raise InputError("Bags cannot be augmented. Leave the augmentation out.")
-        prepared = self.inner.prepare(self._instances(cohort))
+        prepared = self.inner.prepare(self.inner_cohort(cohort))
         if list(prepared.shape[1:]) != self.metadata.shape:
             raise InputError(
                 f"Each instance must have the shape {self.metadata.shape}, not {list(prepared.shape[1:])}."
             )
-        return self._packed(prepared, self._bags(cohort).flat(cohort.rows)[1])
+        return self._packed(prepared, self._sizes(cohort))
 
     def join(self, first: Tensor, second: Tensor) -> Tensor:
-        most = max(first.shape[1], second.shape[1])
-        return torch.cat([functional.pad(each, (0, 0, 0, most - each.shape[1])) for each in (first, second)])
+        return pad_sequence([*first, *second], batch_first=True)
 
     def prepare_instances(self, cohort: Cohort) -> tuple[Iterator[Tensor], list[int | pd.Index]]:
         """Batches of instances, each prepared as a bag of its own, and each bag's `Bags.places`."""
-        instances = self._instances(cohort)
+        instances = self.inner_cohort(cohort)
         self.inner.preload(instances)
         parts = np.array_split(instances.rows, len(instances.rows) // _INSTANCES_A_BATCH + 1)
         prepared = (self.inner.prepare(Cohort.bare(instances.source, rows)) for rows in parts)
@@ -163,7 +152,7 @@ class Bag(Nested):
         return batches, list(map(self._bags(cohort).places, cohort.rows))
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
-        instances, (row,) = cache(lambda: self._present(self.prepare(sample))), sample.rows
+        instances, (row,) = cache(lambda: self._unpacked(self.prepare(sample))[0]), sample.rows
 
         def without(removed: Tensor) -> Tensor:
             return self._packed(instances()[(~removed).nonzero()[:, 1]], (~removed).sum(dim=1).tolist())
@@ -173,20 +162,15 @@ class Bag(Nested):
         names = [f"instance {number + 1}" for number in range(len(self._bags(sample).members[row]))]
         return Occlusion(names, without, alone=True)
 
-    @property
-    def layout(self) -> Layout:
-        return Layout(present=Part(()), instance=self.inner_part)
-
     def _packed(self, instances: Tensor, sizes: list[int]) -> Tensor:
-        rows = self.layout.join({"present": torch.ones(len(instances)), "instance": instances})
+        """Prepared bags, from their prepared instances one after another, and how many each has."""
+        rows = torch.cat([torch.ones(len(instances), 1), instances.flatten(1)], dim=1)
         return pad_sequence(list(rows.split(sizes)), batch_first=True)
 
-    def _mask(self, inputs: Tensor) -> Tensor:
-        """`[bags, most instances]`, false for padding."""
-        return self.layout.split(inputs)["present"] > 0
-
-    def _present(self, inputs: Tensor) -> Tensor:
-        return self.layout.split(inputs)["instance"][self._mask(inputs)]
+    def _unpacked(self, inputs: Tensor) -> tuple[Tensor, list[int]]:
+        """The reverse of `_packed`. Padding is never encoded: it would enter a batch norm's statistics."""
+        present = inputs[..., 0] > 0
+        return inputs[..., 1:][present].unflatten(1, self.metadata.shape), present.sum(dim=1).tolist()
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         """Fit the inner encoder with no labels, since what varies within a bag may be just what tells its class."""
@@ -195,7 +179,8 @@ class Bag(Nested):
         self._fit_poolings(inputs)
 
     def _some(self, inputs: Tensor) -> Tensor:
-        instances = self._present(inputs)
+        """A sample of the instances, spread evenly over all bags."""
+        instances, _ = self._unpacked(inputs)
         return instances[torch.linspace(0, len(instances) - 1, min(len(instances), _MOST_TO_FIT)).long()]
 
     @torch.no_grad()
@@ -209,55 +194,54 @@ class Bag(Nested):
         self.centre, self.scale = pooled.mean(dim=0), torch.cat(scales)
 
     def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
-        self.inner.check_ranges(
-            self._present(inputs),
-            None if labels is None else labels.repeat_interleave(self._mask(inputs).sum(dim=1)),
-        )
+        instances, sizes = self._unpacked(inputs)
+        if labels is not None:
+            labels = labels.repeat_interleave(labels.new_tensor(sizes))
+        self.inner.check_ranges(instances, labels)
 
     def widen_ranges(self, inputs: Tensor) -> None:
-        self.inner.widen_ranges(self._present(inputs))
+        self.inner.widen_ranges(self._unpacked(inputs)[0])
 
     def doubts(self, cohort: Cohort) -> list[str]:
         """A bag is in doubt if most of its instances are. It gets the reason of the first of those."""
-        of_instances = iter(self.inner.doubts(self._instances(cohort)))
+        of_instances = iter(self.inner.doubts(self.inner_cohort(cohort)))
         doubts = []
-        for size in self._bags(cohort).flat(cohort.rows)[1]:
+        for size in self._sizes(cohort):
             reasons = list(filter(None, islice(of_instances, size)))
             doubts.append(f"Most of its instances are in doubt. {reasons[0]}" if 2 * len(reasons) > size else "")
         return doubts
 
     def plain_vectors(self, inputs: Tensor) -> Tensor:
-        return _mean(*self._each(inputs, self.inner.plain_vectors))
-
-    def _each(self, inputs: Tensor, function: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-        """The function of each instance, `[bags, instances, d]`, and the mask `[bags, instances, 1]`.
-
-        Padding is never encoded: it would enter a batch norm's statistics.
-        """
-        present = self._mask(inputs)
-        vectors = function(self._present(inputs))
-        return vectors.new_zeros(*present.shape, vectors.shape[1]).index_put((present,), vectors), present[..., None]
+        instances, sizes = self._unpacked(inputs)
+        return _by_bag(_POOLINGS["mean"], self.inner.plain_vectors(instances), sizes)
 
     def _pooled(self, inputs: Tensor) -> Tensor:
-        vectors, present = self._each(inputs, self.inner)
-        pools = _POOLINGS | {"attention": self._attended, "kernel": self._kernel}
-        return torch.cat([pools[name](vectors, present) for name in self.pooling], dim=1)
+        instances, sizes = self._unpacked(inputs)
+        vectors, pools = self.inner(instances), _POOLINGS | {"attention": self._attended}
+        parts = [
+            self._kernel(vectors, sizes) if name == "kernel" else _by_bag(pools[name], vectors, sizes)
+            for name in self.pooling
+        ]
+        return torch.cat(parts, dim=1)
 
-    def _kernel(self, vectors: Tensor, present: Tensor) -> Tensor:
-        """The mean of random Fourier features of a Gaussian kernel."""
-        scaled = vectors / self.reach if self.reach.numel() else functional.normalize(vectors, dim=2)
-        waves = torch.addmm(10 * self.waves[-1], 2 * scaled[present[..., 0]], self.waves[:-1]).cos()
-        owners = present[..., 0].nonzero()[:, 0]
-        sums = waves.new_zeros(len(vectors), waves.shape[1]).index_add(0, owners, waves)
-        return LENGTH * functional.normalize(sums)
+    def _kernel(self, vectors: Tensor, sizes: list[int]) -> Tensor:
+        """Each bag's mean of random Fourier features of a Gaussian kernel."""
+        scaled = vectors / self.reach if self.reach.numel() else functional.normalize(vectors)
+        waves = torch.addmm(10 * self.waves[-1], 2 * scaled, self.waves[:-1]).cos()
+        return LENGTH * functional.normalize(_by_bag(_POOLINGS["mean"], waves, sizes))
 
-    def _attended(self, vectors: Tensor, present: Tensor) -> Tensor:
-        logits = (self.look(vectors).tanh() * self.gate(vectors).sigmoid()) @ self.weigh[:, None]
-        return (logits.where(present, -torch.inf).softmax(dim=1) * vectors).sum(dim=1)
+    def _attended(self, vectors: Tensor) -> Tensor:
+        logits = (self.look(vectors).tanh() * self.gate(vectors).sigmoid()) @ self.weigh
+        return logits.softmax(dim=0) @ vectors
 
     def forward(self, inputs: Tensor) -> Tensor:
         pooled = self._pooled(inputs)
         return (pooled - self.centre) * self.scale if self.scale.numel() else pooled
+
+
+def _by_bag(pool: Callable[[Tensor], Tensor], vectors: Tensor, sizes: list[int]) -> Tensor:
+    """The instances' vectors `[n, d]`, pooled to `[bags, d]`."""
+    return torch.stack([pool(bag) for bag in vectors.split(sizes)])
 
 
 @register("bag-mean")

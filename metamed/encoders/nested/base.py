@@ -5,9 +5,8 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from metamed.backbones.layout import Part
-from metamed.core.modules import device_of, evaluating
-from metamed.encoders.base import Encoder
+from metamed.core.modules import device_of
+from metamed.encoders.base import Encoder, vector_width
 from metamed.encoders.choice import EncoderLike, UnresolvedEncoder, as_encoder
 from metamed.nn.fitted import Fitted
 from tasksets.cohort import Cohort
@@ -40,6 +39,13 @@ class Nested(Encoder, Fitted):
     def for_cohort(cls, cohort: Cohort, inner: EncoderLike = None, **settings: Any) -> Self:
         return cls(UnresolvedEncoder(inner, **settings))
 
+    def inner_cohort(self, cohort: Cohort) -> Cohort:
+        """What the inner encoder reads of a cohort."""
+        raise NotImplementedError
+
+    def preload(self, cohort: Cohort) -> None:
+        self.inner.preload(self.inner_cohort(cohort))
+
     def initialise_inner(self, inputs: Cohort) -> None:
         """Choose the inner encoder for these inputs, set it up and measure it."""
         if isinstance(self.inner, UnresolvedEncoder):
@@ -51,16 +57,11 @@ class Nested(Encoder, Fitted):
 
     def measure_inner(self, prepared: Tensor) -> None:
         """Record the inner encoder's sizes, from a few inputs that it has prepared."""
-        with evaluating(self):
-            width = self.inner(prepared.to(device_of(self))).shape[1]
+        width = vector_width(self.inner, prepared.to(device_of(self)))
         self.metadata = replace(self.metadata, shape=list(prepared.shape[1:]), width=width)
 
-    @property
-    def inner_part(self) -> Part:
-        return Part(tuple(self.metadata.shape))
-
     def _take_after_inner(self) -> None:
-        inner: Any = self.inner
+        inner = self.inner
         self.fingerprints |= inner.fingerprints
         self.estimates, self.keeps_inputs = inner.estimates, inner.keeps_inputs
         self.lr, self.inner_lr, self.steps = inner.lr, inner.inner_lr, inner.steps

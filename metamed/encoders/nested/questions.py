@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from metamed.backbones.layout import Layout, Part
@@ -17,6 +17,7 @@ from metamed.encoders.choice import EncoderLike
 from metamed.encoders.nested.attention import QuestionAttention
 from metamed.encoders.nested.base import InnerSizes, Nested
 from metamed.encoders.occlusion import Occlusion
+from metamed.nn.layers import learned_log
 from metamed.nn.whitening import LENGTH
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -65,21 +66,20 @@ class Question(Nested):
         super().__init__(encoder, "waves", "reduction")
         self._sentences, self.refit, self.sees = str(sentences), refit, sees
         self.settings["sentences"] = ""  # A model file holds the weights, and no path.
-        self.log_sharpness = nn.Parameter(torch.tensor([1.2, 0.8]).log())  # Of the question, and of the picture.
+        self.log_sharpness = learned_log([1.2, 0.8])  # Of the question, and of the picture.
 
     def setup(self, cohort: Cohort) -> None:
         if self.metadata.width:
             return
         self.reader = published(self._sentences, self.waves.device)
-        self.initialise_inner(self._pictures(cohort))
-        self.metadata = replace(self.metadata, recipe=self.reader.network.recipe)
+        self.initialise_inner(self.inner_cohort(cohort))
         rng = generator(0)
         self.waves = torch.randn(self.reader.width + _REDUCED + 1, _FEATURES, generator=rng).to(self.waves)
         self.reduction = (torch.randn(self.metadata.width, _REDUCED, generator=rng) / _REDUCED**0.5).to(self.waves)
         with evaluating(self):
-            tokens = self.inner.tokens(self.inner.prepare(self._pictures(cohort.take([0]))).to(self.waves))
-        if self.sees and tokens.shape[1] > 1:
-            self.metadata = replace(self.metadata, tokens=list(tokens.shape[1:]))
+            tokens = self.inner.tokens(self.inner.prepare(self.inner_cohort(cohort.take([0]))).to(self.waves))
+        attended = list(tokens.shape[1:]) if self.sees and tokens.shape[1] > 1 else []
+        self.metadata = replace(self.metadata, recipe=self.reader.network.recipe, tokens=attended)
         self._build_attention()
 
     def _build_attention(self) -> None:
@@ -93,25 +93,22 @@ class Question(Nested):
             self.reader = Sentences.of(self.metadata.recipe).to(self.log_sharpness)
         self._build_attention()
 
-    def _pictures(self, cohort: Cohort) -> Cohort:
+    def inner_cohort(self, cohort: Cohort) -> Cohort:
         self.check_kind(cohort)
         assert isinstance(cohort.source, Questions)
         return Cohort.bare(cohort.source.pictures, cohort.rows)
-
-    def preload(self, cohort: Cohort) -> None:
-        self.inner.preload(self._pictures(cohort))
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         """The question's vector, then the prepared picture."""
         if views:
             raise InputError("A changed picture may have another answer. Leave the augmentation out.")
-        pictures = self.inner.prepare(self._pictures(cohort))
+        pictures = self.inner.prepare(self.inner_cohort(cohort))
         texts = [" ".join(cohort.source.questions[row].split()) for row in cohort.rows]  # type: ignore[attr-defined]
         return self.layout.join({"question": self.reader(texts), "picture": pictures})
 
     @property
     def layout(self) -> Layout:
-        return Layout(question=Part((self.reader.width,)), picture=self.inner_part)
+        return Layout(question=Part((self.reader.width,)), picture=Part(tuple(self.metadata.shape)))
 
     def _picture(self, inputs: Tensor) -> Tensor:
         return self.layout.split(inputs)["picture"]
@@ -125,7 +122,7 @@ class Question(Nested):
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
         """The picture's parts. The question stays whole."""
-        parts = self.inner.occlusion(self._pictures(sample), grid)
+        parts = self.inner.occlusion(self.inner_cohort(sample), grid)
         question = self.layout.split(self.prepare(sample))["question"]
 
         def without(removed: Tensor) -> Tensor:

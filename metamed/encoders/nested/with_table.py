@@ -106,9 +106,6 @@ class WithTable(Nested):
         self.weights = self._usual_weights(*self._vectors(inputs.to(device_of(self))))
         return inputs
 
-    def preload(self, cohort: Cohort) -> None:
-        self.inner.preload(self.inner_cohort(cohort))
-
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         """The prepared picture, then the row. Views change the picture alone."""
         columns = self.table.prepare(self._table_cohort(cohort))

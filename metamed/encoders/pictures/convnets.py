@@ -1,6 +1,6 @@
 """The two networks of the few-shot papers, trained from random weights."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from typing import Any, Self
@@ -61,9 +61,12 @@ class Conv4(_FromScratch):
 
 @stackable
 class _Norm(nn.BatchNorm2d):
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+
     def moments_for(self, measure: Callable[[], Tensor], count: int) -> Tensor:
         """The mean and variance `[2, channels]` to normalise by. `measure` gives those of a batch of `count` values."""
-        assert self.running_mean is not None and self.running_var is not None and self.num_batches_tracked is not None
         if not self.training:
             return torch.stack([self.running_mean, self.running_var])
         moments = measure()
@@ -96,8 +99,7 @@ class _ConvBlock(nn.Sequential):
 
 def _moments_of_patches(pictures: Tensor, kernels: Tensor) -> Tensor:
     """The moments of a 3 by 3 convolution's output, from the mean and covariance of its patches, which are smaller."""
-    windows = functional.pad(pictures.contiguous(), [1] * 4).unfold(2, 3, 1).unfold(3, 3, 1)
-    patches = windows.permute(0, 1, 4, 5, 2, 3).flatten(4).flatten(1, 3)  # [n, channels * 9, positions]
+    patches = functional.unfold(pictures, 3, padding=1)  # [n, channels * 9, positions]
     mean, weights = patches.mean(dim=(0, 2)), kernels.flatten(1).to(patches)
     centred = patches - mean[:, None]
     covariance = (centred @ centred.mT).mean(dim=0) / patches.shape[2]
@@ -142,11 +144,8 @@ class _Residual(nn.Module):
         return functional.leaky_relu(functional.max_pool2d(self.body(inputs) + self.shortcut(inputs), 2), 0.1)
 
 
-def _convolution(
-    before: int, after: int, kernel: int, norm: type[nn.BatchNorm2d] = nn.BatchNorm2d
-) -> Iterator[nn.Module]:
-    yield nn.Conv2d(before, after, kernel, padding=kernel // 2, bias=False)
-    yield norm(after)
+def _convolution(before: int, after: int, kernel: int, norm: type[nn.BatchNorm2d] = nn.BatchNorm2d) -> list[nn.Module]:
+    return [nn.Conv2d(before, after, kernel, padding=kernel // 2, bias=False), norm(after)]
 
 
 def _laid_out(pictures: Tensor) -> Tensor:

@@ -14,12 +14,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from metamed.backbones.encode import Inputs, encode, preload
-from metamed.backbones.layout import Layout, Part
+from metamed.backbones.layout import Part
 from metamed.core.output import PathLike
 from metamed.core.randomness import generator
 from metamed.core.registry import register
 from metamed.encoders.pictures.extractors import Readout, Shapes
 from metamed.encoders.pictures.pretrained import DEFAULT_MODEL, Pretrained
+from metamed.nn.layers import learned_log
 from metamed.nn.whitening import LENGTH
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -51,6 +52,7 @@ class Dense(Pretrained):
     """
 
     kinds = ("location",)
+    batch_rows, baseline_name = 4096, "frozen features"
     waves: Tensor
 
     def __init__(
@@ -75,12 +77,8 @@ class Dense(Pretrained):
         self.lr, self.inner_lr, self.steps = 2e-2, 0.1, 60
         self.register_buffer("waves", torch.randn(3 + self.looks + 1, _WAVES, generator=generator(0)))
         # The kernels' inverse widths: for position across and within slices, and for appearance there and anywhere.
-        self.log_sharpness = nn.Parameter(torch.tensor([5.0, 5.0, 0.2, 0.2]).log())
-        self.log_weights = nn.Parameter(torch.tensor([0.04, 0.4]).log())
-
-    @property
-    def batch_rows(self) -> int:
-        return 4096
+        self.log_sharpness = learned_log([5.0, 5.0, 0.2, 0.2])
+        self.log_weights = learned_log([0.04, 0.4])
 
     def setup(self, cohort: Cohort) -> None:
         if self.is_built:
@@ -98,8 +96,8 @@ class Dense(Pretrained):
     def _build(self) -> None:
         if self.recipe.reading == "output":
             raise InputError(f'"{self.model}" gives no feature maps, which segmentation needs. Choose another model.')
-        width = self._readouts()["maps"].part(self.recipe.shapes).shape[-1]
-        self.layout = Layout(own=Part((3 + self.looks,)), features=Part((width,)))
+        # Of a prepared point: its position and appearance, and the model's features.
+        self.widths = [3 + self.looks, self._readouts()["maps"].part(self.recipe.shapes).shape[-1]]
 
     def _readouts(self) -> dict[str, Readout]:
         return {"maps": _Maps(tuple(self._stages[-3:]), torch.float32) if self.plain else _Maps(self._tokens.stages)}
@@ -115,46 +113,36 @@ class Dense(Pretrained):
         if not isinstance(source := cohort.source, Locations) or views:
             raise InputError('The encoder "dense" takes points of masks, and cannot augment them.')
         owners, points = source.owners[cohort.rows], torch.from_numpy(source.points[cohort.rows])
-        order, parts = [], []
+        prepared, extractor = torch.empty(len(cohort), sum(self.widths)), self.make_extractor()
         for owner in np.unique(owners):
-            own = np.flatnonzero(owners == owner)
+            own, slices = np.flatnonzero(owners == owner), _Slices(source.pictures, owner)
             count = len(_relative(source.pictures, owner, self.window, self.side))
             frames = (points[own, 0] * count).long().numpy()
-            wanted = np.unique(frames)
-            near = np.clip(wanted[:, None] + [-1, 0, 1], 0, count - 1).tolist()
-            maps = self._maps(_Slices(source.pictures, owner), np.unique(near).tolist(), count)
+            near = np.clip(np.unique(frames)[:, None] + [-1, 0, 1], 0, count - 1).tolist()
+            needed = np.unique(near).tolist()
+            encoded = extractor.layout.split(encode(Inputs(slices, needed), extractor))["maps"]
+            maps = dict(zip(needed, encoded.movedim(-1, 1), strict=True))
+            if slices.pixels is not None:  # The input had to be read, so all of its frames are encoded now.
+                preload(Inputs(slices, range(count)), extractor)
             for below, frame, above in near:
-                order.append(rows := own[frames == frame])
+                rows = own[frames == frame]
                 features = (maps[below] + maps[above]) / 4 + maps[frame] / 2
                 looks = _at(_looks(source.pictures, owner, self.window, self.side, frame, self.plain), points[rows])
                 colours = looks.view(len(rows), self.looks // 3, -1).expand(-1, -1, 3).flatten(1)
-                own_looks = torch.cat([points[rows] - 0.5, colours / 3**0.5], dim=1)
-                parts.append(self.layout.join({"own": own_looks, "features": _at(features, points[rows])}))
-        return torch.cat(parts)[np.argsort(np.concatenate(order))] if len(parts) > 1 else parts[0]
-
-    def _maps(self, slices: "_Slices", frames: list[int], count: int) -> dict[int, Tensor]:
-        """The model's features of these frames, `[d, h, w]` each. If one is not cached, all `count` are encoded."""
-        extractor = self.make_extractor()
-        maps = extractor.layout.split(encode(Inputs(slices, frames), extractor))["maps"]
-        if slices.pixels is not None:
-            preload(Inputs(slices, range(count)), extractor)
-        return dict(zip(frames, maps.movedim(-1, 1), strict=True))
+                parts = points[rows] - 0.5, colours / 3**0.5, _at(features, points[rows])
+                prepared[rows] = torch.cat(parts, dim=1)
+        return prepared
 
     def plain_vectors(self, inputs: Tensor) -> Tensor:
         return self(inputs)
 
-    @property
-    def baseline_name(self) -> str:
-        return "frozen features"
-
-    def baseline_vectors(self, inputs: Tensor) -> Tensor:
-        return self(inputs)
+    baseline_vectors = plain_vectors
 
     def forward(self, inputs: Tensor) -> Tensor:
         across, within, there, anywhere = self.log_sharpness.exp()
         placed = torch.cat([across[None], within.expand(2), there.expand(self.looks)])
         sharpness = torch.stack([placed, functional.pad(anywhere.expand(self.looks), (3, 0))], dim=1)
-        own, features = self.layout.split(inputs).values()
+        own, features = inputs.split(self.widths, dim=1)
         angles = torch.addmm(10 * self.waves[-1], own, self.waves[:-1] * sharpness.repeat(1, _WAVES // 2))
         waves = angles.cos() * (self.log_weights.exp().repeat(_WAVES // 2) * (4 / _WAVES) ** 0.5)
         return torch.cat([features, waves], dim=1) * LENGTH
@@ -202,9 +190,12 @@ def _resolution(shape: tuple[int, ...], thinnest: float) -> tuple[int, int]:
     frames, pixels = shape[0], max(shape[1:])
     sides = [each for each in _SIDES[1:] if frames * min(each, pixels) ** 2 <= _MOST_POINTS]
     sizes = [each for each in _SIZES[1:] if frames * (each // _PATCH) ** 2 <= _MOST_PATCHES and each <= 4 * pixels]
-    side = next((each for each in [_SIDES[0], *sides] if each * thinnest >= 2.5), max([_SIDES[0], *sides]))
-    size = next((each for each in [_SIZES[0], *sizes] if each * thinnest >= 2.5 * _PATCH), max([_SIZES[0], *sizes]))
-    return size if pixels > _SIDES[0] else 112, side
+
+    def least(choices: list[int], across_organ: float) -> int:
+        return next((each for each in choices if each * thinnest >= across_organ), choices[-1])
+
+    size = least([_SIZES[0], *sizes], 2.5 * _PATCH) if pixels > _SIDES[0] else 112
+    return size, least([_SIDES[0], *sides], 2.5)
 
 
 @cached(LRUCache(2**29, getsizeof=lambda x: x.nbytes), key=_key, lock=Lock())
@@ -214,9 +205,8 @@ def _relative(source: PictureSource, row: int, window: str | None, side: int) ->
     if frames.shape[1] not in (1, 3):
         raise InputError(f"Segmentation takes grey or colour pictures, and these have {frames.shape[1]} channels.")
     x = functional.interpolate(frames, [min(each, side) for each in frames.shape[2:]], mode="bilinear", antialias=True)
-    return (
-        (x - x.mean(dim=(0, 2, 3), keepdim=True)) / (x.std(dim=(0, 2, 3), keepdim=True, correction=0) + 1e-6)
-    ).numpy()
+    deviation, mean = torch.std_mean(x, dim=(0, 2, 3), keepdim=True, correction=0)
+    return ((x - mean) / (deviation + 1e-6)).numpy()
 
 
 @cached(LRUCache(2**27, getsizeof=lambda looks: looks.nbytes), key=_key, lock=Lock())
@@ -239,12 +229,9 @@ def _looks(source: PictureSource, row: int, window: str | None, side: int, frame
 def _at(maps: Tensor, points: Tensor) -> Tensor:
     """Maps `[d, height, width]` interpolated at points `[n, 3]`, as `[n, d]`. `grid_sample` is slower on wide maps."""
     size, rows = points.new_tensor(maps.shape[1:]), maps.permute(1, 2, 0).flatten(0, 1)
-    positions = (points[:, 1:] * size - 0.5).clamp(size * 0, size - 1)
-    corners = torch.minimum(
-        positions.floor()[:, None] + positions.new_tensor([[0, 0], [0, 1], [1, 0], [1, 1]]), size - 1
-    )
-    rest = positions - positions.floor()
-    weights = torch.stack([1 - rest, rest], dim=1)
-    weights = (weights[:, :, None, 0] * weights[:, None, :, 1]).flatten(1)
-    indices = (corners[..., 0] * size[1] + corners[..., 1]).long()
+    positions = points[:, None, 1:] * size - 0.5
+    corners = positions.floor() + points.new_tensor([[0, 0], [0, 1], [1, 0], [1, 1]])
+    weights = (1 - (positions - corners).abs()).prod(dim=2)
+    down, across = corners.clamp(min=0).minimum(size - 1).long().unbind(dim=2)
+    indices = down * maps.shape[2] + across
     return functional.embedding_bag(indices, rows.contiguous(), per_sample_weights=weights, mode="sum")

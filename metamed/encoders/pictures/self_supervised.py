@@ -1,6 +1,7 @@
 """What `pretrain` returns: a network that has learned from unlabelled pictures, frozen."""
 
 import copy
+import math
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
@@ -100,7 +101,7 @@ class SelfSupervised(Whitened, PictureEncoder):
     def of(cls, network: PictureEncoder, pictures: Tensor) -> Self:
         """Freeze a network, to be read at up to four depths. `pictures` show it the sizes of its maps."""
         maps = stages(network.eval(), pictures)
-        depths = sorted({-(-len(maps) * quarter // 4) - 1 for quarter in (1, 2, 3, 4)})
+        depths = sorted({math.ceil(len(maps) * quarter / 4) - 1 for quarter in (1, 2, 3, 4)})
         # The middle of a small map is all of it, and a single position has no spread.
         least_side = {"mean": 1, "spread": 2, "centre": 4, "centre spread": 4, "core": 6}
         read = [(at, pool) for at in depths for pool, side in least_side.items() if maps[at].shape[-1] >= side]
@@ -117,13 +118,12 @@ class SelfSupervised(Whitened, PictureEncoder):
     def unshare(self) -> None:
         self._hold(copy.deepcopy(self.backbone.network))
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        state, prefix = args[:2]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         if weights := storage.under(f"{prefix}backbone.network.", state):
             network = copy.deepcopy(self.backbone.network)
             network.load_state_dict(weights)  # A timm model is built only now, and so must be frozen afterwards.
             self._hold(network)
-        super()._load_from_state_dict(*args, **kwargs)
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def unfrozen(self) -> PictureEncoder:
         """A copy of the network alone, for a learner to train further."""

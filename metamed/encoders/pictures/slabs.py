@@ -1,6 +1,7 @@
 """The extractor of volumes: slabs in three planes, each with what a network sees in it and a few measures."""
 
 import math
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tasksets.inputs.base import PictureSource
 
 PLANES = ("axial", "coronal", "sagittal")
 MOST_SLABS, _SLICES_A_SLAB = 8, 7  # In each plane.
+_OTHER_AXES = (1, 2), (0, 2), (0, 1)
 _LEVELS, _SPOT_SIZES, _MOST_VOXELS = 8, (1, 2, 4), 2**20
 # Of a slab: its largest cross-section in mm², its histogram, and its strongest bright and dark spot of each size.
 MEASURES = Layout(area=Part((1,)), histogram=Part((_LEVELS,)), spots=Part((2 * len(_SPOT_SIZES),)), slot=Part((1,)))
@@ -43,17 +45,17 @@ class Slabs(Extractor):
         spacing, empty = np.array(grid.spacing if grid else (1.0, 1.0, 1.0)), float(voxels.min())
         boxes, pictures, measures = slab_boxes(voxels), [], []
         whole = [boxes[MOST_SLABS][0], *boxes[0][1:]]
-        spots = _spots(voxels[*(slice(*ends) for ends in whole)], spacing)
+        spots = _spots(voxels[*starmap(slice, whole)], spacing)
         for slot, box in boxes.items():
             axis = slot // MOST_SLABS
-            slab, within = np.moveaxis(voxels[*(slice(*ends) for ends in box)], axis, 0), np.delete(spacing, axis)
+            slab, pixel = np.moveaxis(voxels[*starmap(slice, box)], axis, 0), np.delete(spacing, axis)
             colours = torch.from_numpy(np.stack([slab.min(axis=0), slab[len(slab) // 2], slab.max(axis=0)]))
-            pictures.append(self.features.preprocess(_squared(colours, within, self.features.size, empty).numpy()))
+            pictures.append(self.features.resized(_squared(colours, pixel, self.features.size, empty)))
             filled = slab > empty
             histogram = np.bincount((slab[filled] * (_LEVELS - 1e-3)).astype(np.uint8), minlength=_LEVELS)
             first, last = np.interp(box[axis], whole[axis], (0, len(spots[axis])))
             strongest = spots[axis][math.floor(first) : math.ceil(last)].max(axis=0)
-            measures.append([filled.sum(axis=(1, 2)).max() * within.prod(), *histogram, *strongest, slot])
+            measures.append([filled.sum(axis=(1, 2)).max() * pixel.prod(), *histogram, *strongest, slot])
         return self._piece.join({"pixels": torch.cat(pictures), "measures": torch.tensor(measures).float()})
 
     def loads_ahead(self, source: Any) -> bool:
@@ -65,17 +67,17 @@ class Slabs(Extractor):
 
     def combine(self, parts: Parts) -> Parts:
         slots = parts["measures"][:, -1].long()
-        blank = {name: parts[name].new_zeros(part.shape).flatten(0, 1) for name, part in self.layout.items()}
-        return {
-            name: each.index_copy(0, slots, parts[name]).view(self.layout[name].shape) for name, each in blank.items()
-        }
+        combined = {name: parts[name].new_zeros(part.shape) for name, part in self.layout.items()}
+        for name, values in combined.items():
+            values.flatten(0, 1)[slots] = parts[name]
+        return combined
 
 
 def slab_boxes(voxels: np.ndarray) -> dict[int, list[tuple[int, int]]]:
     """Where the slab of each slot starts and ends along each axis. The empty margin around a volume is left out."""
     filled = voxels > voxels.min()
-    along = [np.flatnonzero(filled.any(axis=others)) for others in [(1, 2), (0, 2), (0, 1)]]
-    whole = [(int(each[0]), int(each[-1]) + 1) if len(each) else (0, 1) for each in along]
+    along = [np.flatnonzero(filled.any(axis=others)) for others in _OTHER_AXES]
+    whole = [(each[0], each[-1] + 1) if len(each) else (0, 1) for each in along]
     boxes = {}
     for axis, (start, end) in enumerate(whole):
         count = min(MOST_SLABS, math.ceil((end - start) / _SLICES_A_SLAB))
@@ -107,4 +109,4 @@ def _spots(voxels: np.ndarray, spacing: np.ndarray) -> list[np.ndarray]:
         ends = np.pad(np.zeros(4 * size - 1), 1, constant_values=1 / 6)
         contrast = blurred - sum(scipy.ndimage.correlate1d(blurred, ends, axis, mode="nearest") for axis in range(3))
         contrasts += [contrast, -contrast]
-    return [np.stack([each.max(axis=others) for each in contrasts], axis=1) for others in [(1, 2), (0, 2), (0, 1)]]
+    return [np.stack([each.max(axis=others) for each in contrasts], axis=1) for others in _OTHER_AXES]

@@ -12,11 +12,13 @@ from metamed.backbones.layout import Part
 from metamed.core.output import PathLike
 from metamed.core.registry import register
 from metamed.encoders.occlusion import Occlusion
+from metamed.encoders.pictures.base import first_frames
 from metamed.encoders.pictures.extractors import Readout, Shapes
 from metamed.encoders.pictures.pretrained import DEFAULT_MODEL, Pretrained
 from metamed.encoders.pictures.slabs import MEASURES, MOST_SLABS, PLANES, Slabs, slab_boxes
 from metamed.nn.fitted import Fitted
 from metamed.nn.functional import unit
+from metamed.nn.layers import learned_log
 from metamed.nn.whitening import LENGTH, Whitening
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -42,6 +44,7 @@ class Triplanar(Pretrained):
     """
 
     kinds = ("volume",)
+    batch_rows = 128
 
     def __init__(
         self,
@@ -54,18 +57,22 @@ class Triplanar(Pretrained):
         precision: str | None = None,
         recipe: str | None = None,
     ) -> None:
-        options: dict[str, Any] = {"size": size, "window": window, "precision": precision, "recipe": recipe}
-        super().__init__(model, weights=weights, trainable=False, shrinkage=shrinkage, **options)
+        super().__init__(
+            model,
+            weights=weights,
+            trainable=False,
+            size=size,
+            window=window,
+            shrinkage=shrinkage,
+            precision=precision,
+            recipe=recipe,
+        )
         self.lr = 2e-2
-        self.log_weights = nn.Parameter(torch.tensor([0.7 / _TURN, 0.15, 0.7]).log())  # Of size, histogram and spots.
+        self.log_weights = learned_log([0.7 / _TURN, 0.15, 0.7])  # Of size, histogram and spots.
         self.measured: Any = Fitted("mean", "scale")
 
-    @property
-    def batch_rows(self) -> int:
-        return 128
-
     def setup(self, cohort: Cohort) -> None:
-        if not self.size and max(cohort.source.as_pictures().frames(cohort.rows[0]).shape) <= _SMALL:
+        if not self.size and max(first_frames(cohort).shape) <= _SMALL:
             self.size = _SIZE_IF_SMALL
         super().setup(cohort)
 

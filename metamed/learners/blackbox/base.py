@@ -9,6 +9,7 @@ from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
 from metamed.learners.blackbox.synthetic import synthetic_tasks
 from metamed.nn.functional import unit
+from metamed.nn.layers import learned_log
 from metamed.targets import Classes
 from tasksets.common.errors import InputError
 from tasksets.episode import Episode, Samples
@@ -107,7 +108,7 @@ class Recall(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.log_sharpness, self.log_scale = (nn.Parameter(torch.tensor(each).log()) for each in (10.0, 8.0))
+        self.log_sharpness, self.log_scale = learned_log(10.0), learned_log(8.0)
 
     def forward(self, similarities: Tensor, values: Tensor) -> Tensor:
         """`[..., m, n]` and `[..., n, classes, 2]` to `[..., m, classes]`."""

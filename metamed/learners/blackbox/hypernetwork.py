@@ -1,4 +1,3 @@
-import torch
 from torch import Tensor, nn
 
 from metamed.core.registry import register
@@ -6,7 +5,7 @@ from metamed.learners.base import State
 from metamed.learners.blackbox.base import WIDTH, InContext, among_others, firmness, shares, stacked
 from metamed.learners.traits import Traits
 from metamed.nn.functional import unit
-from metamed.nn.layers import silent
+from metamed.nn.layers import learned_log, silent
 
 
 @register("hypernetwork")
@@ -23,7 +22,7 @@ class HyperNetwork(InContext):
 
     def build(self, width: int) -> None:
         self.to_gain, self.to_classifier = _SetEncoder(3, 1), _SetEncoder(5, 2)
-        self.log_scale = nn.Parameter(torch.tensor(10.0).log())
+        self.log_scale = learned_log(10.0)
 
     def read(self, examples: Tensor, y: Tensor) -> State:
         own, by_feature = shares(y), examples.shape[-1]

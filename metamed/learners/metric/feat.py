@@ -8,7 +8,7 @@ from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
 from metamed.learners.traits import Traits
 from metamed.nn.functional import class_means, squared_distances
-from metamed.nn.layers import HIDDEN, silent
+from metamed.nn.layers import HIDDEN, learned_log, silent
 from tasksets.episode import Episode, Samples
 
 
@@ -33,13 +33,11 @@ class FEAT(Learner):
 
     def build(self, width: int) -> None:
         self.project, self.out = nn.Linear(width, 3 * HIDDEN, bias=False), silent(HIDDEN, width)
-        self.log_scale = nn.Parameter(torch.tensor(0.2).log())
+        self.log_scale = learned_log(0.2)
 
     def attended(self, vectors: Tensor, bias: Tensor | float = 0.0) -> Tensor:
         """`[n, d]` after one head of self-attention, with `bias [n, n]` on its logits."""
-        centred = vectors - vectors.mean(dim=1, keepdim=True)
-        normed = centred * (centred.square().mean(dim=1, keepdim=True) + 1e-5).rsqrt()
-        query, key, value = self.project(normed).chunk(3, dim=1)
+        query, key, value = self.project(nn.functional.layer_norm(vectors, vectors.shape[1:])).chunk(3, dim=1)
         return vectors + self.out((query @ key.T / HIDDEN**0.5 + bias).softmax(dim=1) @ value) / vectors.shape[1] ** 0.5
 
     def adapt(self, support: Samples) -> State:

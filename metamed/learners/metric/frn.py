@@ -1,11 +1,12 @@
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from metamed.core.registry import register
 from metamed.learners.base import Learner, State
 from metamed.learners.traits import Traits
 from metamed.nn.functional import full_precision, solve, unit
+from metamed.nn.layers import learned_log
 from tasksets.episode import Samples
 
 
@@ -22,8 +23,8 @@ class FRN(Learner):
     most_examples = 1000
 
     def build(self, width: int) -> None:
-        self.log_penalty, self.log_gain = nn.Parameter(torch.tensor(0.0)), nn.Parameter(torch.tensor(0.0))
-        self.log_scale = nn.Parameter(torch.tensor(20.0).log())
+        self.log_penalty, self.log_gain = learned_log(1.0), learned_log(1.0)
+        self.log_scale = learned_log(20.0)
 
     def adapt(self, support: Samples) -> State:
         tokens = self._tokens(support.inputs)

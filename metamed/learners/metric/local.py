@@ -1,5 +1,5 @@
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from metamed.core.registry import register
@@ -7,6 +7,7 @@ from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
 from metamed.learners.traits import Traits
 from metamed.nn.functional import cosines, unit
+from metamed.nn.layers import learned_log
 from tasksets.common.errors import InputError
 from tasksets.episode import Samples
 
@@ -32,7 +33,7 @@ class LocalPrototypes(Learner):
         self.parts = parts
 
     def build(self, width: int) -> None:
-        self.log_scale = nn.Parameter(torch.tensor(20.0).log())
+        self.log_scale = learned_log(20.0)
 
     def adapt(self, support: Samples) -> State:
         features, parts = unit(self.encoder(support.inputs)), min(self.parts, len(support.y))

@@ -29,10 +29,10 @@ class Logistic(Transfer):
     def adapt(self, support: Samples) -> State:
         features = self.encoder(support.inputs).detach()
         centre = features.mean(dim=0)
-        scale = ((features - centre).square().sum(dim=1).mean() + 1e-8).rsqrt()
+        centred = features - centre
         # The solution lies in the span of the examples, which is far smaller than the features' space.
-        basis = torch.linalg.qr((features - centre).T).Q * scale
-        x, y = ((features - centre) @ basis).cpu().double(), support.y.cpu().double()  # Apple's GPUs have no float64.
+        basis = torch.linalg.qr(centred.T).Q * (centred.square().sum(dim=1).mean() + 1e-8).rsqrt()
+        x, y = (centred @ basis).cpu().double(), support.y.cpu().double()  # Apple's GPUs have no float64.
         weight, bias = torch.zeros_like(x.T @ y, requires_grad=True), torch.zeros_like(y[0], requires_grad=True)
         solver = torch.optim.LBFGS([weight, bias], max_iter=200, line_search_fn="strong_wolfe")
 
@@ -43,8 +43,8 @@ class Logistic(Transfer):
             return loss.detach()
 
         solver.step(objective)
-        coefficients = basis @ weight.detach().to(basis.dtype).to(basis)
-        return {"weight": coefficients, "bias": bias.detach().to(basis.dtype).to(basis) - centre @ coefficients}
+        coefficients = basis @ self.to_device(weight.detach())
+        return {"weight": coefficients, "bias": self.to_device(bias.detach()) - centre @ coefficients}
 
     def score(self, state: State, inputs: Tensor) -> Tensor:
         return self.encoder(inputs) @ state["weight"] + state["bias"]

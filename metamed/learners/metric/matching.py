@@ -1,12 +1,12 @@
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
 from metamed.learners.traits import Traits
 from metamed.nn.functional import attend_to_classes, cosines
-from metamed.nn.layers import HIDDEN, Cell, silent
+from metamed.nn.layers import HIDDEN, Cell, learned_log, silent
 from tasksets.episode import Samples
 
 
@@ -30,7 +30,7 @@ class MatchingNet(Learner):
         self.full_context, self.reads = full_context, reads
 
     def build(self, width: int) -> None:
-        self.log_scale = nn.Parameter(torch.tensor(10.0).log())
+        self.log_scale = learned_log(10.0)
         if self.full_context:
             self.forwards, self.backwards = Cell(width), Cell(width)
             self.reader = Cell(2 * width)

@@ -1,10 +1,10 @@
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from metamed.core.registry import register
 from metamed.learners.base import Learner, State
 from metamed.learners.traits import Traits
 from metamed.nn.functional import class_means, squared_distances
+from metamed.nn.layers import learned_log
 from tasksets.episode import Samples
 
 
@@ -19,7 +19,7 @@ class ProtoNet(Learner):
     sparse_labels = True
 
     def build(self, width: int) -> None:
-        self.log_scale = nn.Parameter(torch.tensor(0.2).log())
+        self.log_scale = learned_log(0.2)
 
     def adapt(self, support: Samples) -> State:
         return {"prototypes": class_means(self.encoder(support.inputs), support.y)}

@@ -7,6 +7,7 @@ from metamed.learners.base import State
 from metamed.learners.blackbox.base import WIDTH, InContext, firmness, shares, stacked
 from metamed.learners.traits import Traits
 from metamed.nn.functional import unit
+from metamed.nn.layers import learned_log
 
 _BLOCKS = 16
 
@@ -24,7 +25,7 @@ class RelationNet(InContext):
 
     def build(self, width: int) -> None:
         self.compare, self.to_score = nn.Linear(7, WIDTH), nn.Linear(WIDTH, 1, bias=False)
-        self.log_scale = nn.Parameter(torch.tensor(10.0).log())
+        self.log_scale = learned_log(10.0)
         with torch.no_grad():  # At first two units pass the product on, one for each sign, and the others are unheard.
             self.compare.weight[:2], self.compare.bias[:2], self.to_score.weight[:] = 0, 0, 0
             self.compare.weight[:2, 0], self.to_score.weight[0, :2] = torch.tensor([[4, -4], [0.25, -0.25]])

@@ -1,11 +1,12 @@
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
 from metamed.learners.traits import Traits
 from metamed.nn.functional import class_means, squared_distances, unit
+from metamed.nn.layers import learned_log
 from tasksets.common.errors import InputError
 from tasksets.episode import Samples
 
@@ -36,7 +37,7 @@ class TIM(Learner):
         self.iterations, self.supervision, self.confidence = iterations, supervision, confidence
 
     def build(self, width: int) -> None:
-        self.log_scale = nn.Parameter(torch.tensor(15 / 2).log())
+        self.log_scale = learned_log(15 / 2)
 
     def adapt(self, support: Samples) -> State:
         vectors = unit(self.encoder(support.inputs))

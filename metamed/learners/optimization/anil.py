@@ -4,7 +4,6 @@ from typing import Any
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.optimization.maml import MAML
-from metamed.learners.traits import Traits
 from tasksets.common.errors import InputError
 
 
@@ -12,7 +11,7 @@ from tasksets.common.errors import InputError
 class ANIL(MAML):
     """MAML in which only the head adapts (Raghu et al., 2020). It takes `MAML`'s options, and has its departures."""
 
-    traits = Traits(keeps_examples=False, deterministic=True, stackable=True, builds_early=True)
+    traits = MAML.traits
 
     def __init__(self, encoder: EncoderLike = None, **options: Any) -> None:
         if "adapts" in options:

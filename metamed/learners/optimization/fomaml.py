@@ -3,7 +3,6 @@ from typing import Any
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.optimization.maml import MAML
-from metamed.learners.traits import Traits
 
 
 @register("fomaml")
@@ -14,7 +13,7 @@ class FOMAML(MAML):
     head, which learns far better to first order than a scaled one.
     """
 
-    traits = Traits(keeps_examples=False, deterministic=True, stackable=True, builds_early=True)
+    traits = MAML.traits
 
     def __init__(
         self, encoder: EncoderLike = None, *, inner_steps: int = 3, head: str = "shared", **options: Any

@@ -11,13 +11,7 @@ from metamed.core.modules import live_norms, measure_norms
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State, balanced_sample
-from metamed.learners.optimization.preconditioners import (
-    STEP_SIZES,
-    InnerOptimizer,
-    LearnedSteps,
-    Transform,
-    optimizer_name,
-)
+from metamed.learners.optimization.preconditioners import STEP_SIZES, InnerOptimizer, LearnedSteps, Transform
 from metamed.learners.traits import Traits
 from metamed.nn import inner
 from metamed.nn.functional import class_means
@@ -80,28 +74,27 @@ class MAML(Learner):
         recompute: bool = False,
     ) -> None:
         super().__init__(encoder)
-        for what, value, choices in [("head", head, _HEADS), ("kind of step size", step_sizes, STEP_SIZES)]:
-            if value not in choices:
-                raise unknown(what, value, choices)
+        if head not in _HEADS:
+            raise unknown("head", head, _HEADS)
+        if step_sizes not in STEP_SIZES:
+            raise unknown("kind of step size", step_sizes, STEP_SIZES)
         if inner_steps < 1 or (test_steps is not None and test_steps < 1):
             raise InputError("inner_steps and test_steps must be at least 1.")
         if inner_optimizer and (step_sizes != "fixed" or transform or recompute):
             raise InputError("step_sizes, transform and recompute apply to plain steps. Leave out inner_optimizer.")
         if inner_options and (not inner_optimizer or "maximize" in inner_options):
             raise InputError("inner_options needs an inner_optimizer, and cannot hold maximize. Leave it out.")
-        self.inner_optimizer = optimizer_name(inner_optimizer) if inner_optimizer else None
-        if self.inner_optimizer:  # To refuse its options now.
-            InnerOptimizer(self.inner_optimizer, inner_options or {}, {"head": torch.zeros(1)}, second_order=False)
-        test_steps = test_steps or (
-            inner_steps if step_sizes != "fixed" or transform else max(inner_steps, _TEST_STEPS)
-        )
-        self.inner_steps, self.test_steps, self.inner_lr = inner_steps, test_steps, inner_lr
+        if inner_optimizer:  # Making one refuses wrong options now.
+            inner_optimizer = InnerOptimizer(inner_optimizer, inner_options or {}, {"head": torch.zeros(1)}, False).name
+        if test_steps is None:
+            test_steps = inner_steps if step_sizes != "fixed" or transform else max(inner_steps, _TEST_STEPS)
         # A subclass's `**options` leave out the defaults, and a file must not depend on those.
-        self.settings |= {"inner_optimizer": self.inner_optimizer, "head": head}
-        self.settings |= {"inner_steps": inner_steps, "test_steps": test_steps}
+        self.settings.update(inner_optimizer=inner_optimizer, head=head, inner_steps=inner_steps, test_steps=test_steps)
+        self.inner_steps, self.test_steps, self.inner_lr = inner_steps, test_steps, inner_lr
         self.first_order, self.multi_step, self.head, self.recompute = first_order, multi_step, head, recompute
         self.adapts = [adapts] if isinstance(adapts, str) else list(adapts)
-        self.step_sizes, self.transform, self.inner_options = step_sizes, transform, inner_options
+        self.step_sizes, self.transform = step_sizes, transform
+        self.inner_optimizer, self.inner_options = inner_optimizer, inner_options
 
     @property
     def regresses(self) -> bool:
@@ -114,19 +107,17 @@ class MAML(Learner):
         return self.traits.stackable and plain_steps and inner.is_stackable(self.encoder)
 
     def change_setting(self, name: str, value: Any) -> None:
-        fixed = {"adapts", "step_sizes", "transform", *["inner_steps"] * (self.step_sizes == "layer")}
-        if name in fixed:
+        if name in ("adapts", "step_sizes", "transform") or (name, self.step_sizes) == ("inner_steps", "layer"):
             raise InputError(f"{name} decides which parameters the learner has. Give it to the constructor.")
         super().change_setting(name, value)
 
     def build(self, width: int) -> None:
-        weights = {name: each for name, each in self.encoder.named_parameters() if not nn.parameter.is_lazy(each)}
-        trainable = [name for name, each in weights.items() if each.requires_grad]
+        weights = self.encoder.named_parameters()
+        trainable = [name for name, each in weights if each.requires_grad and not nn.parameter.is_lazy(each)]
         self.adapted = [name for name in trainable if any(fnmatchcase(name, pattern) for pattern in self.adapts)]
         self.has_norms = any(live_norms(self.encoder))
-        self.shared = nn.Parameter(
-            torch.zeros(width + 1)
-        )  # Where each row of the head starts. Its last entry is the bias.
+        # Where each row of the head starts. Its last entry is the bias.
+        self.shared = nn.Parameter(torch.zeros(width + 1))
         if self.head == "scaled":
             self.log_gain = nn.Parameter(torch.zeros(()))
         self.rule = LearnedSteps({"head": self.shared} | self.body(), self.inner_steps, self.step_sizes, self.transform)
@@ -205,8 +196,7 @@ class MAML(Learner):
         lr, optimizer = self._step_size(), None
         if self.inner_optimizer:
             options, second_order = {"lr": lr, **(self.inner_options or {})}, not self.first_order
-            name = optimizer_name(self.inner_optimizer)
-            optimizer = InnerOptimizer(name, options, start, second_order and torch.is_grad_enabled())
+            optimizer = InnerOptimizer(self.inner_optimizer, options, start, second_order and torch.is_grad_enabled())
 
         def precondition(gradients: Parameters, parameters: Parameters, step: int) -> Parameters:
             if optimizer:

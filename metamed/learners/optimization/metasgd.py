@@ -3,7 +3,6 @@ from typing import Any
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.optimization.maml import MAML
-from metamed.learners.traits import Traits
 
 
 @register("metasgd")
@@ -14,7 +13,7 @@ class MetaSGD(MAML):
     starts from prototypes, since a single step through a shared head would not reach the encoder.
     """
 
-    traits = Traits(keeps_examples=False, deterministic=True, stackable=True, builds_early=True)
+    traits = MAML.traits
 
     def __init__(
         self, encoder: EncoderLike = None, *, inner_steps: int = 1, head: str = "prototypes", **options: Any

@@ -1,5 +1,5 @@
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
@@ -7,6 +7,7 @@ from metamed.learners.base import Learner, State
 from metamed.learners.traits import Traits
 from metamed.nn.functional import class_means, cosines
 from metamed.nn.inner import Parameters, autograd, call
+from metamed.nn.layers import learned_log
 from metamed.storage import prefixed, under
 from tasksets.common.errors import InputError
 from tasksets.episode import Samples
@@ -39,7 +40,7 @@ class PMF(Learner):
         self.inner_steps, self.inner_lr, self.dropout = inner_steps, inner_lr, dropout
 
     def build(self, width: int) -> None:
-        self.log_scale = nn.Parameter(torch.tensor(10.0).log())
+        self.log_scale = learned_log(10.0)
 
     def adapt_in_training(self, support: Samples) -> State:
         return {"prototypes": class_means(self.encoder(support.inputs), support.y)}

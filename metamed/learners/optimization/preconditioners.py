@@ -27,9 +27,9 @@ class LearnedSteps(nn.Module):
 
     def __init__(self, examples: Parameters, steps: int, sizes: str, transform: Transform | None) -> None:
         super().__init__()
-        self.names, self.sizes = list(examples), sizes
-        shapes = ((steps,) if sizes == "layer" else each.shape for each in examples.values())
-        self.factors = nn.ParameterList(() if sizes == "fixed" else (torch.ones(shape) for shape in shapes))
+        self.names, self.by_step = list(examples), sizes == "layer"
+        shapes = ((steps,) if self.by_step else each.shape for each in examples.values())
+        self.factors = nn.ParameterList(() if sizes == "fixed" else map(torch.ones, shapes))
         self.transforms = nn.ModuleList(map(transform, examples.values()) if transform else ())
 
     def forward(self, gradients: Parameters, step: int) -> Parameters:
@@ -38,19 +38,26 @@ class LearnedSteps(nn.Module):
             gradient = changed[name]
             changed[name] = torch.stack(list(map(transform, gradient))) if name == "head" else transform(gradient)
         for name, factor in zip(self.names, self.factors, strict=False):
-            changed[name] = changed[name] * (factor[min(step, len(factor) - 1)] if self.sizes == "layer" else factor)
+            changed[name] = changed[name] * (factor[min(step, len(factor) - 1)] if self.by_step else factor)
         return changed
 
 
 class InnerOptimizer:
-    """One of torch's optimisers for one task, made differentiable by `higher` (Grefenstette et al., 2019)."""
+    """One of torch's optimisers for one task, made differentiable by `higher` (Grefenstette et al., 2019).
 
-    def __init__(self, name: str, options: dict[str, Any], start: Parameters, second_order: bool) -> None:
+    Args:
+        optimizer: Its class, or its name.
+    """
+
+    def __init__(self, optimizer: Any, options: dict[str, Any], start: Parameters, second_order: bool) -> None:
         import higher
 
+        self.name = (optimizer if isinstance(optimizer, str) else optimizer.__name__).lower()
+        if self.name not in OPTIMIZERS:
+            raise unknown("inner optimiser", self.name, OPTIMIZERS)
         references = [each.detach() for each in start.values()]
         try:
-            plain = OPTIMIZERS[name](references, **options)
+            plain = OPTIMIZERS[self.name](references, **options)
         except (TypeError, ValueError) as error:
             raise InputError(f"The inner optimiser cannot be made: {error}. Change inner_options.") from error
         self._optimizer = higher.get_diff_optim(plain, references, track_higher_grads=second_order)
@@ -67,10 +74,3 @@ class InnerOptimizer:
             moved = self._optimizer.step(given[0].sum(), given, grad_callback=lambda _: list(gradients.values()))
         with torch.set_grad_enabled(self._second_order):
             return {name: before - after for name, before, after in zip(parameters, given, moved, strict=True)}
-
-
-def optimizer_name(optimizer: str | type[torch.optim.Optimizer]) -> str:
-    name = (optimizer if isinstance(optimizer, str) else optimizer.__name__).lower()
-    if name not in OPTIMIZERS:
-        raise unknown("inner optimiser", name, OPTIMIZERS)
-    return name

@@ -7,7 +7,6 @@ from torch import Tensor
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.optimization.maml import MAML
-from metamed.learners.traits import Traits
 from tasksets.common.errors import InputError
 from tasksets.episode import Episode, Samples
 
@@ -21,7 +20,7 @@ class Reptile(MAML):
     the head starts from the class means unless it is `"shared"`, which takes many times as long to train.
     """
 
-    traits = Traits(keeps_examples=False, deterministic=True, stackable=True, builds_early=True)
+    traits = MAML.traits
 
     def __init__(
         self, encoder: EncoderLike = None, *, inner_steps: int = 3, head: str = "prototypes", **options: Any
@@ -29,7 +28,7 @@ class Reptile(MAML):
         if {"step_sizes", "transform", "multi_step", "adapts"} & set(options) or head == "scaled":
             raise InputError("Reptile learns only the weights that its steps move. Use MAML for these options.")
         super().__init__(encoder, inner_steps=inner_steps, first_order=True, head=head, **options)
-        if self.inner_steps == 1 and self.head == "shared":
+        if inner_steps == 1 and head == "shared":
             raise InputError("One step through a shared head moves nothing that Reptile learns. Use more inner_steps.")
 
     def loss(self, episode: Episode[Any]) -> Tensor:

@@ -1,7 +1,8 @@
 """For each class, the share of its examples that have each term. Most are 0, so they are kept sparse."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,6 +15,8 @@ from metamed.encoders.phenotypes import Phenotypes
 DESCRIPTION = 2.0  # How many patients a profile with frequencies counts as.
 _LEVELS = 255  # A share's root is kept as one byte.
 _ASKED = 0.5  # A paper looks for the signs of the disease that it is about, so those that it excludes tell of it too.
+# Packed profiles have an entry for each term and class with a proportion above 0, in the order of the terms. Their
+# tensors are: where each term's entries start; each entry's class, and its five roots; and each class's examples.
 PACKED = ("starts", "classes", "roots", "counts")
 
 Matrix = TypeVar("Matrix", sparse.csr_array, Tensor)
@@ -47,13 +50,10 @@ class Profiles(NamedTuple):
     def of(cls, encoder: Phenotypes, inputs: Tensor, y: Tensor) -> "Profiles":
         """The profiles of prepared examples and their labels `[n, classes]`, which may be sparse."""
         rows, indices, frequencies, described = (each.cpu().numpy() for each in encoder.signs(inputs))
-        distinct, columns = np.unique(indices, return_inverse=True)
+        distinct = np.unique(indices)
         owners, above, _ = (each.cpu().numpy() for each in encoder.lineage(inputs.new_tensor(distinct)))
-        upwards = _matrix(1, owners, above, (len(distinct), encoder.width))
-        itself = _matrix(1, np.arange(len(distinct)), distinct, upwards.shape)
-
-        def examples(values: np.ndarray) -> sparse.csr_array:
-            return _matrix(values, rows, columns, (len(inputs), len(distinct)))
+        upwards = _matrix(1, distinct[owners], above, (encoder.width, encoder.width))
+        examples = partial(_matrix, rows=rows, columns=indices, shape=(len(inputs), encoder.width))
 
         def any_below(values: np.ndarray) -> sparse.csr_array:
             """The chance of at least one of the terms below, were they independent."""
@@ -66,11 +66,11 @@ class Profiles(NamedTuple):
         members = _matrix(labels.values().numpy() * weights[example], label, example, tuple(y.shape[::-1]))
         denied = frequencies == 0
         lack = denied & ~described
-        parts = any_below(frequencies), examples(frequencies) @ itself, any_below(lack)
-        return cls.mean(members, Proportions(*parts, examples(lack) @ itself, examples(denied) @ itself))
+        parts = any_below(frequencies), examples(frequencies), any_below(lack), examples(lack), examples(denied)
+        return cls.mean(members, parts)
 
     @classmethod
-    def mean(cls, members: sparse.csr_array, proportions: Proportions) -> "Profiles":
+    def mean(cls, members: sparse.csr_array, proportions: Iterable[sparse.csr_array]) -> "Profiles":
         """The classes' means of rows of `proportions`. `members [classes, rows]` has each row's count of examples."""
         counts = members.sum(axis=1)
         means = sparse.diags_array(1 / counts.clip(1e-9)).tocsr() @ members
@@ -81,22 +81,20 @@ class Profiles(NamedTuple):
         classes, counts = np.r_[np.arange(len(self.counts)), indices], np.r_[self.counts, other.counts]
         rows = np.flatnonzero(classes >= 0)
         members = _matrix(counts[rows], classes[rows], rows, (len(self.counts), len(classes)))
-        return self.mean(
-            members, Proportions(*map(sparse.vstack, zip(self.proportions, other.proportions, strict=True)))
-        )
+        return self.mean(members, map(sparse.vstack, zip(self.proportions, other.proportions, strict=True)))
 
     def packed(self) -> dict[str, Tensor]:
         """The profiles as tensors, in the order of the terms, so that a patient's are quick to look up."""
         (classes, terms), parts = self.proportions.have.shape, [each.tocoo() for each in self.proportions]
-        keys, entry = np.unique(
-            np.concatenate([each.col.astype(np.int64) * classes + each.row for each in parts]), return_inverse=True
-        )
+        cells = np.concatenate([each.col.astype(np.int64) * classes + each.row for each in parts])
+        keys, entries = np.unique(cells, return_inverse=True)
         roots = np.zeros((len(keys), len(parts)), np.uint8)
-        which = np.repeat(np.arange(len(parts)), [each.nnz for each in parts])
-        roots[entry, which] = (np.concatenate([each.data for each in parts]).clip(0, 1) ** 0.5 * _LEVELS).round()
-        starts = np.r_[0, np.bincount(keys // classes, minlength=terms).cumsum()]
-        arrays = {"starts": starts.astype(np.int32), "classes": (keys % classes).astype(np.int32), "roots": roots}
-        return {name: torch.from_numpy(each) for name, each in (arrays | {"counts": np.float32(self.counts)}).items()}
+        for column, part in enumerate(parts):
+            own, entries = np.split(entries, [part.nnz])
+            roots[own, column] = (part.data.clip(0, 1) ** 0.5 * _LEVELS).round()
+        starts = keys.searchsorted(np.arange(terms + 1) * classes)
+        arrays = np.int32(starts), np.int32(keys % classes), roots, np.float32(self.counts)
+        return dict(zip(PACKED, map(torch.from_numpy, arrays), strict=True))
 
     @classmethod
     def unpacked(cls, packed: Mapping[str, Tensor], some: Tensor | None = None) -> "Profiles":

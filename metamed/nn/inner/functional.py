@@ -1,7 +1,6 @@
 """Running a module with other parameters, without touching the module or copying its weights."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from threading import RLock
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from metamed.nn.frozen import Frozen, is_frozen
+from metamed.nn.frozen import Frozen, is_frozen, outside_frozen
 from metamed.nn.inner.layers import STAND_INS, stand_in_hook
 from metamed.nn.inner.norms import SupportNorm
 from tasksets.common.errors import InputError
@@ -37,41 +36,37 @@ def call(
         running: Normalise by the running statistics, as frozen batch norms always do.
     """
     swaps = {id(module.get_parameter(name)): each for name, each in parameters.items()}
-    skeleton = _Skeleton(swaps, {} if moments is None else moments)
-    copy = skeleton.copy(module, "", running)
-    if skeleton.is_recurrent and inputs.is_cuda and torch.is_grad_enabled():
+    copy = _skeleton(module, "", swaps, {} if moments is None else moments, running)
+    layers = outside_frozen(module) if inputs.is_cuda and torch.is_grad_enabled() else ()
+    if any(isinstance(layer, nn.RNNBase) for layer in layers):
         # cuDNN's recurrent layers have no second derivative, and in eval mode not even a first.
         with _CUDNN_SWITCH, torch.backends.cudnn.flags(enabled=False):
             return copy(inputs)
     return copy(inputs)
 
 
-@dataclass
-class _Skeleton:
-    """Copies modules, and none of their tensors. `swaps` has the new parameters, by the `id` of those they replace."""
+def _skeleton(module: Any, name: str, swaps: dict[int, Tensor], moments: dict[str, Tensor], running: bool) -> Any:
+    """A copy of the module's layers, and of none of its tensors.
 
-    swaps: dict[int, Tensor]
-    moments: dict[str, Tensor]
-    is_recurrent: bool = False
-
-    def copy(self, module: nn.Module, name: str, running: bool) -> nn.Module:
-        if isinstance(module, Frozen):
-            return module
-        running = running or is_frozen(module)
-        self.is_recurrent |= isinstance(module, nn.RNNBase)
-        copy: Any = object.__new__(STAND_INS.get(type(module), type(module)))
-        vars(copy).update({k: each.copy() if type(each) in (dict, list) else each for k, each in vars(module).items()})
-        vars(copy).update(dict.fromkeys(_CHECKPOINTING & vars(copy).keys(), False))
-        for key, child in module._modules.items():
-            copy._modules[key] = None if child is None else self.copy(child, f"{name}{key}.", running)
-        for key, each in module._parameters.items():
-            copy._parameters[key] = self.swaps.get(id(each), each)
-        copy._forward_pre_hooks = {key: stand_in_hook(hook) for key, hook in module._forward_pre_hooks.items()}
-        if module._parameters and not running and torch.is_grad_enabled() and not _in_autograd_function():
-            copy._forward_pre_hooks[-1] = _refuse_reentrant
-        if not isinstance(copy, _BatchNorm):
-            return copy
-        return copy.eval() if running and copy.track_running_stats else SupportNorm(copy, name, self.moments)
+    `swaps` has the new parameters, by the `id` of those that they replace.
+    """
+    if module is None or isinstance(module, Frozen):
+        return module
+    running = running or is_frozen(module)
+    copy: Any = object.__new__(STAND_INS.get(type(module), type(module)))
+    attributes = vars(copy)
+    attributes |= {key: each.copy() if type(each) in (dict, list) else each for key, each in vars(module).items()}
+    attributes |= dict.fromkeys(_CHECKPOINTING & attributes.keys(), False)
+    for key, child in module._modules.items():
+        copy._modules[key] = _skeleton(child, f"{name}{key}.", swaps, moments, running)
+    for key, each in module._parameters.items():
+        copy._parameters[key] = swaps.get(id(each), each)
+    copy._forward_pre_hooks = {key: stand_in_hook(hook) for key, hook in module._forward_pre_hooks.items()}
+    if module._parameters and not running and torch.is_grad_enabled() and not _in_autograd_function():
+        copy._forward_pre_hooks[-1] = _refuse_reentrant
+    if not isinstance(copy, _BatchNorm):
+        return copy
+    return copy.eval() if running and copy.track_running_stats else SupportNorm(copy, name, moments)
 
 
 def _in_autograd_function() -> bool:

@@ -1,6 +1,5 @@
 """Gradient descent whose result can be differentiated by the parameters that it started from."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -36,8 +35,10 @@ def trajectory(
     """
     second_order = torch.is_grad_enabled() and not first_order
     for step, loss in enumerate(losses):
+        # Fused attention has no second derivative.
+        differentiable = sdpa_kernel(SDPBackend.MATH)(loss) if second_order else loss
         with torch.set_grad_enabled(second_order):
-            gradients = grad(_unfused(loss) if second_order else loss)(parameters)
+            gradients = grad(differentiable)(parameters)
         if precondition:
             gradients = precondition(gradients, parameters, step)
         parameters = {name: each.add(gradients[name], alpha=-lr) for name, each in parameters.items()}
@@ -46,14 +47,9 @@ def trajectory(
 
 def descend(loss: Loss, parameters: Parameters, steps: int, lr: float, **options: Any) -> Parameters:
     """The parameters after `steps` steps of gradient descent on the loss. The options are those of `trajectory`."""
-    last = deque([parameters], maxlen=1)
-    last.extend(trajectory([loss] * steps, parameters, lr, **options))
-    return last.pop()
-
-
-def _unfused(loss: Loss) -> Loss:
-    """The same loss without fused attention, which has no second derivative."""
-    return sdpa_kernel(SDPBackend.MATH)(loss)
+    for stepped in trajectory([loss] * steps, parameters, lr, **options):
+        parameters = stepped
+    return parameters
 
 
 def autograd(loss: Loss, recompute: bool = False) -> Gradient:

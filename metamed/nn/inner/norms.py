@@ -23,9 +23,7 @@ class SupportNorm(nn.Module):
         super().__init__()
         self.weight, self.bias, self.eps = norm.weight, norm.bias, norm.eps
         self.name, self.moments, self.calls = name, moments, 0
-        self.given = [
-            each for key, each in moments.items() if key.removeprefix(name).isdigit() and key.startswith(name)
-        ]
+        self.given = sum(key.startswith(name) and key.removeprefix(name).isdigit() for key in moments)
         # timm joins some norms with what follows them.
         self.after = [child for key, child in norm.named_children() if key in ("drop", "act")]
 
@@ -35,9 +33,9 @@ class SupportNorm(nn.Module):
         if not self.given:
             self.moments[f"{self.name}{call}"] = measured = measure()
             return measured
-        if call >= len(self.given) > 1:  # A checkpoint is repeating a call, and there is no telling which.
+        if call >= self.given > 1:  # A checkpoint is repeating a call, and there is no telling which.
             raise InputError("The encoder uses one batch norm twice under activation checkpointing. Turn that off.")
-        return self.moments[f"{self.name}{call % len(self.given)}"]
+        return self.moments[f"{self.name}{call % self.given}"]
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs = normalised(inputs, self.moments_for(partial(moments_of, inputs)), self)
