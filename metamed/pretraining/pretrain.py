@@ -134,6 +134,7 @@ def pretrain(
 
 
 def _weights(objective: str | Mapping[str, float], known: Mapping[str, type]) -> dict[str, float]:
+    """The weight of each objective that was asked for, by name."""
     if isinstance(objective, str):
         objective = {name.strip().lower(): 1.0 for name in objective.split("+")}
     given = objective.values() if isinstance(objective, Mapping) else ()

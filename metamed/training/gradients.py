@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from tasksets.episode import Episode, Samples
 Terms = dict[str, Tensor]  # The "loss", and what it has logged.
 
 
+@dataclass
 class Gradients(ExitStack):
     """Sets each parameter's `grad` to that of the mean loss of a step's items.
 
@@ -28,16 +30,23 @@ class Gradients(ExitStack):
     a `stackable` learner in float32.
     """
 
-    def __init__(self, module: Any, item: Callable[[int], Any], updates: Updates, batch: int, seed: int) -> None:
+    module: Any
+    item: Callable[[int], Any]
+    updates: Updates
+    batch: int
+    seed: int
+
+    def __post_init__(self) -> None:
         super().__init__()
-        self.module, self.item, self.updates, self.batch, self.seed = module, item, updates, batch, seed
+        module = self.module
         # Once it has freed a block of this size, glibc keeps twice as much for the next episode. Otherwise it hands
         # each episode's memory back to the system, and has to fetch it again page by page.
         torch.empty(31 * 2**20, dtype=torch.uint8)
         self.parallel = distributed.data_parallel(module) if distributed.size() > 1 else None
         self.stacked = self.threads = 1
-        count, cores = len(distributed.share(range(batch))), torch.get_num_threads()
-        if count > 1 and updates.precision == torch.float32 and isinstance(module, Learner) and module.stackable:
+        count, cores = len(distributed.share(range(self.batch))), torch.get_num_threads()
+        may_gain = count > 1 and self.updates.precision == torch.float32
+        if may_gain and isinstance(module, Learner) and module.stackable:
             (first,) = self._load(range(1))
             self.stacked, self.threads = stacks_or_threads(module, first, count, 1 if self.parallel else cores)
         if self.threads > 1:

@@ -180,7 +180,7 @@ class Trainer:
         values = {name: vars(state)[name] for name in _CHECKPOINTED} | self.updates.stored()
         # As pairs, since JSON would turn the steps into text.
         values |= {"validation": list(state.validation.items()), "accuracies": list(self._accuracies.items())}
-        values |= {"finished": state.finished} | prefixed("now.", self._tensors) | prefixed("best.", self._best)
+        values |= prefixed("now.", self._tensors) | prefixed("best.", self._best)
         run.save(self.stage, values, self._unlogged)
         self._unlogged.clear()
         # As often as costs a twentieth of the time.

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from metamed import storage
 from metamed.core import distributed
 from metamed.core.modules import Component, checksum, outside_frozen
-from metamed.core.output import PathLike, private_folder, write_file
+from metamed.core.output import PathLike, private_folder
 from metamed.core.randomness import seeded
 from tasksets.cohort import Cohort
 from tasksets.common.cache import digest_of
@@ -48,6 +48,7 @@ def users_parameters(module: nn.Module) -> list[nn.Parameter]:
 
 
 def _rows(cohort: Cohort) -> list[int]:
+    """A hash of each row's labels and ids, and of its input unless that changes whenever it is read."""
     with seeded(0):
         keys = cohort.source.keys(cohort.rows)
     with seeded(0):
@@ -78,7 +79,7 @@ class Run:
         self.folder, self.signature = Path(folder), signature
         self.writes = distributed.rank() == 0
         self._log = self.folder / "log.jsonl"
-        self._logged = 0  # The lines of the log that the checkpoints so far account for.
+        self._log_size = 0  # The bytes of the log that the checkpoints so far account for.
 
     def _checkpoint(self, stage: str) -> Path:
         return self.folder / ("checkpoint.safetensors" if stage == "learner" else f"checkpoint.{stage}.safetensors")
@@ -88,6 +89,7 @@ class Run:
 
     @contextmanager
     def claimed(self) -> Iterator["Run"]:
+        """Hold the folder for this run, and mark the run as ended if the block raises no error."""
         with self._lock() if self.writes else nullcontext():
             if self.writes:
                 self._clear_or_check()
@@ -109,6 +111,7 @@ class Run:
             raise InputError(f"{self.folder} cannot be written: {error.strerror}. Choose another output.") from error
 
     def end(self) -> None:
+        """Mark the run as not to be resumed."""
         if self.writes:
             (self.folder / _ENDED).touch()
 
@@ -131,29 +134,25 @@ class Run:
 
     def resume(self, stage: str, settings: object) -> storage.Stored | None:
         """Begin a stage, and return its last checkpoint if it has one. That must have been made with these settings."""
-        self._settings = _digest(settings)  # Of the current stage.
-        values = distributed.from_first(self._read(stage) if self.writes else {})
-        return storage.Stored("checkpoint", values) if values else None
-
-    def _read(self, stage: str) -> dict[str, Any]:
-        values = storage.read(self._checkpoint(stage)).values if self._checkpoint(stage).exists() else {}
-        if values:
-            if values["settings"] != self._settings:
-                raise self._other_run()
-            self._logged += values["step"] + 1
+        self._settings, path = _digest(settings), self._checkpoint(stage)
+        values = distributed.from_first(storage.read(path).values if self.writes and path.exists() else {})
+        if not values:
+            return None
+        if values["settings"] != self._settings:
+            raise self._other_run()
+        if self.writes:
             print(f"Resuming {self.folder} from step {values['step']} of the {stage} stage.", file=sys.stderr)
-        if not values.get("finished"):  # The steps that were logged after the last checkpoint are taken again.
-            lines = self._log.read_text("utf-8").splitlines(keepends=True) if self._log.exists() else []
-            write_file(self._log, "".join(lines[: self._logged]))
-        return values
+        self._log_size = values["log size"]
+        return storage.Stored("checkpoint", values)
 
     def save(self, stage: str, values: dict[str, Any], entries: list[dict[str, Any]]) -> None:
         """Add to the log, which has a line a step, and then write the stage's checkpoint."""
         try:
             with self._log.open("a", encoding="utf-8") as log:
+                log.truncate(min(self._log_size, log.tell()))  # Steps after the last checkpoint have been taken again.
                 log.writelines(json.dumps(entry) + "\n" for entry in entries)
         except OSError as error:
             raise InputError(f"{self._log} cannot be written: {error.strerror}. Mend that, and resume.") from error
-        self._logged += len(entries)
-        values = values | {"signature": self.signature, "settings": self._settings}
-        storage.write(self._checkpoint(stage), storage.Stored("checkpoint", values))
+        self._log_size = self._log.stat().st_size
+        own = {"signature": self.signature, "settings": self._settings, "log size": self._log_size}
+        storage.write(self._checkpoint(stage), storage.Stored("checkpoint", values | own))

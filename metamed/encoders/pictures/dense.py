@@ -52,6 +52,8 @@ class Dense(Pretrained):
     """
 
     kinds = ("location",)
+    estimates, keeps_inputs = False, True
+    inner_lr, steps = 0.1, 60
     batch_rows, baseline_name = 4096, "frozen features"
     waves: Tensor
 
@@ -72,9 +74,8 @@ class Dense(Pretrained):
         )
         if side is not None and not 8 <= side <= _SIDES[-1]:
             raise InputError(f"side={side} must lie between 8 and {_SIDES[-1]}. Leave it out to have it chosen.")
-        self.estimates, self.keeps_inputs = False, True
         self.side, self.plain, self.looks = side or 0, plain, 3 * (4 if plain else 9)
-        self.lr, self.inner_lr, self.steps = 2e-2, 0.1, 60
+        self.lr = 2e-2
         self.register_buffer("waves", torch.randn(3 + self.looks + 1, _WAVES, generator=generator(0)))
         # The kernels' inverse widths: for position across and within slices, and for appearance there and anywhere.
         self.log_sharpness = learned_log([5.0, 5.0, 0.2, 0.2])
@@ -84,9 +85,10 @@ class Dense(Pretrained):
         if self.is_built:
             return
         source, row = cohort.source, cohort.rows[0]
-        thinnest = source.thinnest if isinstance(source, Locations) else thinnest_organ(cohort)
         if isinstance(source, Locations):
-            row, source = source.owners[row], source.pictures
+            thinnest, row, source = source.thinnest, source.owners[row], source.pictures
+        else:
+            thinnest = thinnest_organ(cohort)
         size, side = _resolution(source.as_pictures().frames(row).shape[:3], thinnest)
         # Another network may have been built for one size, or take far longer at a large one.
         self.size = self.size or (size if self.model == DEFAULT_MODEL or size < _SIZES[0] else None)

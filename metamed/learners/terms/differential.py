@@ -106,21 +106,21 @@ class Differential(Learner):
 
     def score(self, state: State, inputs: Tensor) -> Tensor:
         rows, indices, frequencies, _ = self.encoder.signs(inputs)
-        seen, scores = frequencies > 0, self.weights.new_zeros(len(inputs), len(state["counts"]))
+        seen, votes = frequencies > 0, torch.ones_like(indices, dtype=self.power.dtype)
         # Terms that say the same share one vote, and many terms say less than their sum, since they are correlated.
-        votes = 1 / self._overlap(rows[seen], indices[seen]).clamp(min=1)
-        for chosen, own, weigh in (seen, votes, self._observed), (~seen, votes.new_ones(int((~seen).sum())), _excluded):
+        votes[seen] /= self._overlap(rows[seen], indices[seen]).clamp(min=1)
+        scores = votes.new_zeros(len(inputs), len(state["counts"]))
+        for chosen, weigh in (seen, self._observed), (~seen, _excluded):
+            if not chosen.any():
+                continue
+            patients, own = rows[chosen], votes[chosen]
+            weights = own * patients.bincount(own)[patients] ** -self.power
             distinct, columns = indices[chosen].unique(return_inverse=True)
-            totals = own.new_zeros(len(inputs)).index_add(0, rows[chosen], own)
-            weights = own * totals[rows[chosen]] ** -self.power
-            if len(distinct):
-                table = torch.cat(
-                    [weigh(state, some) for some in distinct.split(max(1, MOST_PAIRS // scores.shape[1]))]
-                )
-                starts = torch.searchsorted(rows[chosen], torch.arange(len(inputs), device=rows.device))
-                scores = scores + functional.embedding_bag(
-                    columns, table.to(scores), starts, mode="sum", per_sample_weights=weights.to(scores)
-                )
+            table = torch.cat([weigh(state, some) for some in distinct.split(max(1, MOST_PAIRS // scores.shape[1]))])
+            starts = torch.searchsorted(patients, torch.arange(len(inputs), device=rows.device))
+            scores = scores + functional.embedding_bag(
+                columns, table.to(scores), starts, mode="sum", per_sample_weights=weights.to(scores)
+            )
         return scores
 
     def _observed(self, state: State, indices: Tensor) -> Tensor:
@@ -140,10 +140,9 @@ class Differential(Learner):
         """For each term, the sum of its cosines with all of its patient's terms, by their narrower ancestors."""
         owners, above, _ = self.encoder.lineage(indices)
         values = (-self.encoder.breadth[above].log() - 2).clamp(min=1e-3)
-        values = values * values.new_zeros(len(indices)).index_add(0, owners, values.square()).rsqrt()[owners]
-        keys, entry = (rows[owners] * self.encoder.width + above).unique(return_inverse=True)
-        sums = values.new_zeros(len(keys)).index_add(0, entry, values)
-        return values.new_zeros(len(indices)).index_add(0, owners, values * sums[entry])
+        values = values * owners.bincount(values.square()).rsqrt()[owners]
+        _, entry = (rows[owners] * self.encoder.width + above).unique(return_inverse=True)
+        return owners.bincount(values * entry.bincount(values)[entry])
 
 
 def _excluded(state: State, indices: Tensor) -> Tensor:
