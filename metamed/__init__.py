@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from metamed.adaptation.predictors import ClassPredictor, FindingPredictor, MaskPredictor, NumberPredictor
     from metamed.adaptation.search import search
     from metamed.adaptation.suggest import suggest
-    from metamed.analysis.attribution import Explanation
     from metamed.analysis.drift import Drift
+    from metamed.analysis.heat_maps import Explanation
     from metamed.core.mask_files import write_mask
     from metamed.core.registry import ENCODERS, LEARNERS, register
     from metamed.encoders import (

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, TypeVar, overload
 
-import torch
+from torch import nn
 
 from metamed.adaptation.predictors import PREDICTORS, Predictor
 from metamed.core.modules import choose_device, clone
@@ -14,12 +14,13 @@ from metamed.encoders.base import Encoder
 from metamed.encoders.pictures.self_supervised import SelfSupervised
 from metamed.learners.base import Learner
 from metamed.learners.saving import restored_learner
-from metamed.storage import describe
-from metamed.storage.companion import ModelFile, read_model, seen_by
+from metamed.scorers.options import Device
+from metamed.storage import Values, describe
+from metamed.storage.companion import ModelFile, read_model
+from metamed.storage.provenance import folder_beside, seen_by
 from tasksets.common.errors import InputError, listed
 
 Model = TypeVar("Model", bound=Learner | Predictor | Encoder)
-Device = str | torch.device | None
 
 
 @overload
@@ -45,7 +46,7 @@ def load(
     """
     file = read_model(path)
     try:
-        model = _restored(file, _modules_among(settings, file), path, run, device)
+        model = _restored(file, _modules_among(settings, file), run or folder_beside(path), device)
     except InputError as error:
         raise InputError(f"{path} cannot be opened. {error}") from error
     except (KeyError, RuntimeError, TypeError, ValueError) as error:
@@ -58,19 +59,20 @@ def load(
     return model
 
 
-def _restored(file: ModelFile, modules: dict[str, Any], path: PathLike, run: PathLike | None, device: Device) -> Any:
+def _restored(file: ModelFile, modules: Values, run: PathLike, device: Device) -> Any:
     with PrivateDraws(0):  # Layers are built with random weights, which must not use up the caller's numbers.
         model: Any = (SelfSupervised.restored if file.kind == "encoder" else restored_learner)(file, modules)
     record = file.values.get(f"{file.kind}.record._extra_state", file.values)
     run_id = record.get("training", record).get("run")
-    model.fingerprints, unit_digests = seen_by(file, path, run, run_id)
+    model.fingerprints, unit_digests = seen_by(file, run, run_id)
     model.to(choose_device(device))
     return PREDICTORS[model.target.name].restored(file, model, unit_digests) if file.kind == "predictor" else model
 
 
-def _modules_among(given: dict[str, Any], file: ModelFile) -> dict[str, Any]:
+def _modules_among(given: Values, file: ModelFile) -> Values:
     """Copies of the modules that the file needs. A learner's other settings are written into the file's tree."""
-    tree, parts = file.values["tree"], list(_parts(file.values["tree"]))
+    tree = file.values["tree"]
+    parts = list(_parts(tree))
     needed = {"encoder" if setting == "network" else setting for setting, part in parts if "module" in part}
     changeable = set(tree["settings"]) - {"encoder"} if file.kind == "learner" else set()
     for name in given.keys() - needed:
@@ -79,15 +81,15 @@ def _modules_among(given: dict[str, Any], file: ModelFile) -> dict[str, Any]:
             tree["settings"][name] = value
         elif value is None or value in (part for _, part in parts):
             continue  # What the file has already is no change.
-        elif name != "encoder" and isinstance(given[name], torch.nn.Module):
+        elif name != "encoder" and isinstance(given[name], nn.Module):
             warnings.warn(f"{name}= is not used, since the file needs no such module.", stacklevel=3)
         else:
             choices = listed(sorted(needed | changeable)) or "none"
             raise InputError(f"{name}= cannot be given to this {file.kind}. The settings that can be are: {choices}.")
-    return {name: clone(each) if isinstance(each, torch.nn.Module) else each for name, each in given.items()}
+    return {name: clone(each) if isinstance(each, nn.Module) else each for name, each in given.items()}
 
 
-def _parts(tree: Any, setting: str = "encoder") -> Iterator[tuple[str, dict[str, Any]]]:
+def _parts(tree: Any, setting: str = "encoder") -> Iterator[tuple[str, Values]]:
     """Each component or module in a file's tree, with the setting that it was given as."""
     if isinstance(tree, list):
         for each in tree:

@@ -4,21 +4,31 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from metamed.adaptation.classes import keeps_known
 from metamed.adaptation.examples import extended
 from metamed.adaptation.predictors import PREDICTORS, ClassPredictor, MaskPredictor, Predictor
-from metamed.adaptation.spelling import disease_ids, spelled_as
+from metamed.adaptation.spelling import with_disease_ids
+from metamed.analysis.arrays import some_rows
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner, usual_learner
 from metamed.scorers.base import loading
-from metamed.scorers.options import AdaptOptions, Prevalence, as_prevalence, as_renaming, refuse_options
+from metamed.scorers.options import (
+    AdaptOptions,
+    Device,
+    Naming,
+    Prevalence,
+    as_prevalence,
+    as_renaming,
+    check_cohort,
+    refuse_options,
+    refuse_unknown,
+)
 from metamed.scorers.pool import METHODS
 from metamed.scorers.support import Support
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError, unknown
+from tasksets.common.errors import InputError
 from tasksets.common.options import Names, names
 
 _MOST_UNLABELLED = 2000
@@ -32,14 +42,14 @@ def adapt(
     pool_method: str | None = None,
     descriptions: Cohort | None = None,
     keep_known: bool | None = None,
-    rename: Mapping[str, str] | None = None,
+    rename: Naming | None = None,
     new_classes: Names | None = None,
     prevalence: Prevalence = None,
     organs: Mapping[int, str] | None = None,
     encoder: EncoderLike = None,
     window: str | None = None,
     seed: int = 0,
-    device: str | torch.device | None = None,
+    device: Device = None,
 ) -> Predictor:
     """Make a predictor from a few labelled examples.
 
@@ -66,20 +76,17 @@ def adapt(
         seed: For an untrained learner's weights, any randomness in adapting, and the choice among many inputs.
         device: By default a trained learner's own, and CUDA where present for others.
     """
-    for name, given in {"support": support, "unlabelled=": unlabelled, "descriptions=": descriptions}.items():
-        if not isinstance(given, Cohort) and (given is not None or name == "support"):
-            raise InputError(
-                f"adapt takes {name} as a Cohort of inputs, and got a {type(given).__name__}. "
-                "Make one with Cohort.read or Cohort.from_arrays."
-            )
-    if pool_method not in (None, *METHODS):
-        raise unknown("way to use a pool", pool_method, METHODS)
+    check_cohort("the support set", support)
+    for name, given in ("unlabelled=", unlabelled), ("descriptions=", descriptions):
+        if given is not None:
+            check_cohort(name, given)
+    refuse_unknown("way to use a pool", [pool_method or "none"], METHODS)
     learner = fresh_learner(learner or usual_learner(descriptions or support), encoder, window, device, seed).eval()
-    if len(support) and not len(support.labelled()):
-        raise InputError(
-            "No row of the support set has a label. Name the label column with label=, or use class folders."
-        )
-    if len(support):
+    if support:
+        if not support.labelled():
+            raise InputError(
+                "No row of the support set has a label. Name the label column with label=, or use class folders."
+            )
         learner.set_target(support)
     predictor_type, label_type = PREDICTORS[learner.target.name], learner.target.label_type
     if not issubclass(predictor_type, ClassPredictor):
@@ -89,9 +96,7 @@ def adapt(
 
     rename = as_renaming(rename, support)
     if descriptions is None:
-        labels = spelled_as(support.classes, learner.known, rename) or ["unnamed"] * bool(len(support))
-        named = bool(support.classes) and (support.reading.named_labels or bool(rename))
-        keep_known = keeps_known(labels, named, learner, keep_known)
+        keep_known = keeps_known(support, learner, rename, keep_known)
     elif keep_known or not descriptions.classes:
         raise InputError("descriptions= needs a label for each, and they are the classes. Leave out keep_known=True.")
     options = AdaptOptions(
@@ -104,16 +109,16 @@ def adapt(
         label_name=support.reading.columns.get("label", ""),
         organs={str(number): str(name) for number, name in (organs or {}).items()},
     )
-    examples = Support(torch.empty(0))
-    if descriptions is not None:
+    examples = Support()
+    if descriptions:
         examples = extended(learner, examples, descriptions, options, describe=True)
     examples = extended(learner, examples, support, options, examples.labels)
     for given in filter(None, (descriptions, support)):
-        options = replace(options, disease_ids={**disease_ids(given, examples.labels, rename), **options.disease_ids})
-    if len(shown := descriptions or support):
+        options = with_disease_ids(options, given, examples.labels)
+    if shown := descriptions or support:
         learner.encoder.schema = learner.encoder.schema_for(shown)
-    if unlabelled is not None and len(unlabelled):
-        some = np.random.default_rng(seed).permutation(len(unlabelled))[:_MOST_UNLABELLED]
+    if unlabelled:
+        some = some_rows(len(unlabelled), _MOST_UNLABELLED, seed)
         with loading(unlabelled, seed):
             pool = learner.encoder.prepare(unlabelled.take(np.sort(some)))
         learner.encoder.check_ranges(pool)

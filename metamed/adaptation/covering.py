@@ -1,15 +1,15 @@
 """Choosing a few cases such that every case is like one of them."""
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
+from metamed.analysis.arrays import Flags, Floats
 from tasksets.inputs.base import Rows
 
 _SWEEPS = 3  # The first makes the choices. Each further one makes every choice again, given the others.
 
 
-def covering(vectors: Tensor, weights: NDArray[np.float64], patients: Rows, asked: Rows, count: int) -> list[int]:
+def covering(vectors: Tensor, weights: Floats, patients: Rows, asked: Rows, count: int) -> list[int]:
     """Facility location (Wei et al., 2015): each choice most raises the likeness of all cases to their nearest choice.
 
     Likeness is the inner product about the mean. Unlike a distance it favours a clear case over a bland one, which
@@ -28,17 +28,17 @@ def covering(vectors: Tensor, weights: NDArray[np.float64], patients: Rows, aske
     covered, turns = known.copy(), asked[patients].astype(float)
     gains = weights @ (likeness - covered[:, None]).clip(min=0)
 
-    def copies(cases: slice) -> NDArray[np.intp]:
+    def copies(cases: slice | list[int]) -> Rows:
         return (2 * products[:, cases] >= (1 - 1e-5) * (lengths[:size, None] + lengths[cases])).sum(axis=1)
 
-    def cover(rows: NDArray[np.bool_], levels: NDArray[np.float64]) -> None:
+    def cover(rows: Flags, levels: Floats) -> None:
         """Few rows change with one choice, so the gains are corrected and not computed anew."""
         before, after = ((likeness[rows] - each[:, None]).clip(min=0) for each in (covered[rows], levels))
         gains[:] += weights[rows] @ (after - before)
         covered[rows] = levels
 
     def count_in(case: int, sign: int) -> None:
-        turns[:] += sign * ((patients == patients[case]) + last * copies(slice(case, case + 1)))
+        turns[:] += sign * ((patients == patients[case]) + last * copies([case]))
 
     last = size + asked.max()  # More turns than any patient has: a copy of a chosen or labelled case comes last.
     turns += last * copies(slice(size, None))

@@ -1,14 +1,12 @@
 """A learner for the verbs that use only its encoder."""
 
-import numpy as np
-import torch
-
 from metamed.adaptation.predictor import Predictor
 from metamed.core.modules import device_of, is_frozen
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
 from metamed.scorers.base import initialising, loading
+from metamed.scorers.options import Device
 from tasksets.cohort import Cohort
 
 
@@ -17,13 +15,13 @@ def embedder(
     shuffled: Cohort,
     encoder: EncoderLike,
     window: str | None,
-    device: str | torch.device | None,
+    device: Device,
     seed: int,
 ) -> Learner:
     """A copy that can `embed` these cases. An encoder that has seen no data takes its statistics from the first few."""
     start = given.learner if isinstance(given, Predictor) else given or "ridge"
     learner = fresh_learner(start, encoder, window, device, seed).eval()
-    sample, device = shuffled.take(np.arange(min(len(shuffled), learner.batch_rows))), device_of(learner.prior)
+    sample, device = shuffled.take(range(min(len(shuffled), learner.batch_rows))), device_of(learner.prior)
     with initialising(learner, seed), loading(shuffled, seed):
         own = learner.resolve_encoder(shuffled)
         if not learner.width:

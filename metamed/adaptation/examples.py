@@ -7,20 +7,20 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from metamed.adaptation.spelling import refuse_misspellings, respelled, spelled_as
+from metamed.analysis.arrays import Flags
 from metamed.core.modules import device_of, is_frozen
 from metamed.encoders.base import Encoder
 from metamed.learners.base import Learner
 from metamed.scorers import Scorer
 from metamed.scorers.base import initialising, loading
-from metamed.scorers.options import AdaptOptions
-from metamed.scorers.support import Example, Support
+from metamed.scorers.options import AdaptOptions, check_cohort, refuse_unknown
+from metamed.scorers.support import Digests, Example, Support
 from tasksets.audit import refuse_leakage
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError, unknown
+from tasksets.common.errors import InputError
 from tasksets.fingerprints import Fingerprints
 
 
@@ -40,75 +40,77 @@ def extended(
         classes: Those that the predictor has already.
         describe: Whether the rows are descriptions of classes.
     """
-    if not len(more := _labelled(learner, more)):
+    if not (more := _labelled(learner, more)):
         return support
     refuse_leakage(more)
-    target, known = learner.target, [*(learner.known if options.keep_known else ()), *classes]
-    rows = target.examples(learner, more := target.matched(more, known, support.label_statistics, []))
+    target = learner.target
+    known = [*options.known_to(learner), *classes]
+    more = target.matched(more, known, support.label_statistics, [])
+    rows = target.examples(learner, more)
     examples = _examples(rows, known, options, describe)
     labels = [example.label for example in examples]
-    for name in sorted(set(options.new_classes) - {*more.classes, *labels}) if not describe else ():
-        raise unknown("label for new_classes= called", name, more.classes)
-    if target.checked_names(more.classes):
-        _check_spelling(learner, Support(torch.empty(0), examples), known, options)
+    if not describe:
+        refuse_unknown("label for new_classes= called", options.new_classes, {*more.classes, *labels})
+    if more.classes and not target.free_text:
+        # A new label is in doubt beside the known ones, and one of a single patient beside those of several.
+        patients = Support(examples=examples).patients(target)
+        doubtful = patients.keys() - {*known, *options.new_classes}
+        refuse_misspellings(doubtful, known)
+        lone = [name for name in doubtful if patients[name] == 1]
+        refuse_misspellings(lone, [name for name, count in patients.items() if count > 2])
 
     inputs = _prepared(learner, support, more, rows, options.seed)
-    old, new = inputs.tensor_split([len(support.examples)])
-    same_row = np.zeros(len(old), bool)
-    same_row[[earlier for earlier, _ in _same_cases(old, support.examples, new, rows)]] = True
-    identities = {example.unit_digests[2] for example in examples} - {None}
+    same_row = np.isin(range(len(support.examples)), [earlier for earlier, _ in _same_cases(support, inputs, rows)])
+    identities = set(filter(None, map(_digest, rows.identities)))
     same_input = np.array([example.unit_digests[2] in identities for example in support.examples], bool)
     if (superseded := target.superseded(same_row, same_input)).any():
-        support = replace(support, inputs=old).take(np.flatnonzero(~superseded))
+        support = replace(support, inputs=inputs).take(np.flatnonzero(~superseded))
         inputs = _prepared(learner, support, more, rows, options.seed)
+    encoder, new = learner.encoder, inputs[-len(rows) :]
     # One new class or patient, with nothing to compare it with, may differ from training because of the disease.
-    cases = target.case_numbers(labels, lambda: rows.units)
-    if cases.any() or labels[0] in learner.known or learner.encoder.keeps_inputs:
-        learner.encoder.check_ranges(inputs[-len(rows) :], torch.from_numpy(cases))
-    learner.encoder.widen_ranges(inputs[-len(rows) :])
-    examples = (*support.examples, *examples)
-    learner.encoder.note_examples(inputs, torch.from_numpy(target.strata([each.label for each in examples])))
+    cases = target.case_numbers(labels, rows)
+    if cases.any() or labels[0] in learner.known or encoder.keeps_inputs:
+        encoder.check_ranges(new, torch.from_numpy(cases))
+    encoder.widen_ranges(new)
+    encoder.note_examples(inputs, torch.from_numpy(target.strata(support.labels + labels)))
     # New examples may have widened the prepared inputs.
-    pool = None if support.pool is None else learner.encoder.join(inputs[:0], support.pool)
-    statistics = target.label_statistics(more, support.label_statistics)
-    return Support(inputs, examples, pool, statistics)
+    pool = None if support.pool is None else encoder.join(inputs[:0], support.pool)
+    return Support(inputs, support.examples + examples, pool, target.label_statistics(more, support.label_statistics))
 
 
-def are_among(learner: Learner, support: Support | None, cohort: Cohort) -> NDArray[np.bool_]:
+def are_among(learner: Learner, support: Support, cohort: Cohort) -> Flags:
     """True for each input that is one of the support set's cases."""
     found = np.zeros(len(cohort), bool)
-    if support and support.examples:
-        for rows in np.array_split(np.arange(len(cohort)), 1 + len(cohort) // learner.batch_rows):
-            inputs = _joined(learner.encoder, support.inputs, some := cohort.take(rows))
-            old, new = inputs.tensor_split([len(support.examples)])
-            found[rows[[later for _, later in _same_cases(old, support.examples, new, some)]]] = True
+    for rows in np.array_split(range(len(cohort)), 1 + len(cohort) // learner.batch_rows) if support.examples else ():
+        some = cohort.take(rows)
+        for _, later in _same_cases(support, _joined(learner.encoder, support.inputs, some), some):
+            found[rows[later]] = True
     return found
 
 
-def validation_set(scorer: Scorer, options: AdaptOptions, seen: Fingerprints, cohort: Cohort) -> Support:
+def validation_set(scorer: Scorer, seen: Fingerprints, cohort: Cohort) -> Support:
     """A validation cohort's labelled rows, prepared. Patients that the model has `seen` are refused."""
-    if not len(cohort := _labelled(scorer.learner, cohort)):
+    check_cohort("the validation cases", cohort)
+    if not (cohort := _labelled(scorer.learner, cohort)):
         raise InputError("The validation cohort has no labelled row. Name the label column with label=.")
     if seen.shared(cohort) or seen.probably_saw(cohort):
         raise InputError(
             "The predictor was trained on, adapted to or calibrated on some of the same patients or inputs as this "
             "cohort has, so it would be too sure of itself. Calibrate it on other patients."
         )
-    examples = _examples(cohort, scorer.classes, options, describe=False)
-    for name in sorted(set(scorer.learner.target.outputs([each.label for each in examples])) - set(scorer.classes)):
-        raise unknown("class of the predictor", name, scorer.classes)
+    examples = _examples(cohort, scorer.classes, scorer.options)
+    refuse_unknown("class of the predictor", scorer.target.outputs([each.label for each in examples]), scorer.classes)
     inputs = scorer.encoder.prepare(scorer.encoder.read(cohort))
     scorer.encoder.check_ranges(inputs)
     return Support(inputs, examples)
 
 
-def still_unseen(learner: Learner, validation: Support, support: Support, keep_known: bool) -> Support:
+def still_unseen(learner: Learner, validation: Support, support: Support, options: AdaptOptions) -> Support:
     """The validation cases that share no patient, group or input with the support set, and are of its classes."""
-    units = Support(torch.empty(0), (*validation.examples, *support.examples)).units
-    own, taken = np.split(units, [len(validation.examples)])
-    target = learner.target
-    classes = {*(learner.known if keep_known else ()), *target.outputs(support.labels)}
-    usable = ~np.isin(own, taken) & [classes.issuperset(target.outputs([label])) for label in validation.labels]
+    own, taken = np.split(Support(examples=validation.examples + support.examples).units, [len(validation.examples)])
+    outputs = learner.target.outputs
+    classes = {*options.known_to(learner), *outputs(support.labels)}
+    usable = ~np.isin(own, taken) & [classes.issuperset(outputs([label])) for label in validation.labels]
     if not usable.any():
         raise InputError("These examples would leave it no validation patient. Update it as it was before calibrating.")
     inputs = learner.encoder.join(support.inputs[:0], validation.inputs) if support.examples else validation.inputs
@@ -116,9 +118,7 @@ def still_unseen(learner: Learner, validation: Support, support: Support, keep_k
 
 
 def _labelled(learner: Learner, cohort: Cohort) -> Cohort:
-    if not isinstance(cohort, Cohort):
-        raise InputError("Labelled cases are given as a Cohort. Make one with Cohort.read or Cohort.from_arrays.")
-    if len(cohort := cohort.labelled()) and cohort.label_type != learner.target.label_type:
+    if (cohort := cohort.labelled()) and cohort.label_type != learner.target.label_type:
         raise InputError(
             f'These labels are of the type "{cohort.label_type}", and the others of the type '
             f'"{learner.target.label_type}". Read them with the same label_type=.'
@@ -126,7 +126,7 @@ def _labelled(learner: Learner, cohort: Cohort) -> Cohort:
     return cohort
 
 
-def _examples(rows: Cohort, known: Sequence[str], options: AdaptOptions, describe: bool) -> tuple[Example, ...]:
+def _examples(rows: Cohort, known: Sequence[str], options: AdaptOptions, describe: bool = False) -> tuple[Example, ...]:
     labels = respelled(rows, known, options.rename)
     soft = [
         each and dict(zip(spelled_as(each, known, options.rename), each.values(), strict=True))
@@ -135,21 +135,13 @@ def _examples(rows: Cohort, known: Sequence[str], options: AdaptOptions, describ
     return tuple(Example(*fields, describe) for fields in zip(labels, _unit_digests(rows), soft, strict=True))
 
 
-def _unit_digests(rows: Cohort) -> list[tuple[str | None, ...]]:
-    columns = [rows.known("patient").tolist(), rows.known("group").tolist(), rows.identities]
+def _unit_digests(rows: Cohort) -> list[Digests]:
+    columns = rows.known("patient").tolist(), rows.known("group").tolist(), rows.identities
     return [tuple(map(_digest, row)) for row in zip(*columns, strict=True)]
 
 
 def _digest(text: object) -> str | None:
     return hashlib.sha256(text.encode()).hexdigest()[:16] if isinstance(text, str) else None
-
-
-def _check_spelling(learner: Learner, new: Support, known: Sequence[str], options: AdaptOptions) -> None:
-    """A new label is in doubt beside the known ones, and one of a single patient beside those of several."""
-    patients = new.patients(learner.target)
-    doubtful = set(patients) - {*known, *options.new_classes}
-    refuse_misspellings(doubtful, known)
-    refuse_misspellings({name for name in doubtful if patients[name] == 1}, [n for n in patients if patients[n] > 2])
 
 
 def _prepared(learner: Learner, support: Support, more: Cohort, rows: Cohort, seed: int) -> Tensor:
@@ -174,26 +166,24 @@ def _joined(encoder: Encoder, earlier: Tensor | None, rows: Cohort) -> Tensor:
     return encoder.prepare(rows) if earlier is None else encoder.join(earlier, encoder.prepare(rows))
 
 
-def _same_cases(old: Tensor, examples: Sequence[Example], new: Tensor, rows: Cohort) -> Iterator[tuple[int, int]]:
-    """The positions of each earlier example and of the row that gives it again. `old` and `new` are their inputs.
+def _same_cases(support: Support, inputs: Tensor, rows: Cohort) -> Iterator[tuple[int, int]]:
+    """The positions of each earlier example and of the row that gives it again. `inputs` are those of both, in turn.
 
     Two patients may share codes or a short note. So equal inputs are one case only if they are of the same patient
     or, where that is not known, if no two patients could have that input by chance.
     """
     earlier = defaultdict(list)
-    for index, values in enumerate(old):
-        if not examples[index].description:
-            earlier[_content(values)].append(index)
-    equal = {
-        row: found for row, values in enumerate(new if earlier else ()) if (found := earlier.get(_content(values)))
-    }
+    for index in support.patient_rows:
+        earlier[_content(inputs[index])].append(index)
+    new = inputs[len(support.examples) :] if earlier else ()
+    equal = {row: found for row, values in enumerate(new) if (found := earlier.get(_content(values)))}
     if not equal:
         return
     rows = rows.take(list(equal))
     measured = rows.source.has_measurements(rows.rows)
     for row, (patient, _, identity), particular in zip(equal, _unit_digests(rows), measured, strict=True):
         for index in equal[row]:
-            other_patient, _, other_identity = examples[index].unit_digests
+            other_patient, _, other_identity = support.examples[index].unit_digests
             if patient == other_patient if patient and other_patient else identity or other_identity or particular:
                 yield index, row
 

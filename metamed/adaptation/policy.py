@@ -40,8 +40,8 @@ class Belief(NamedTuple):
 
     @property
     def moves(self) -> Tensor:
-        """`[asked, n]`: how far each case's scores follow the error of one that is asked about."""
-        return self.covariance / (self.covariance.diagonal() + NOISE)[:, None]
+        """`[asked, n]`: how far each case's scores follow the error of another that is asked about."""
+        return (self.covariance / (self.covariance.diagonal() + NOISE)[:, None]).fill_diagonal_(0)
 
     def after_asking(self, case: int) -> "Belief":
         """The answer is not yet known, so the scores stay."""
@@ -50,19 +50,21 @@ class Belief(NamedTuple):
 
     def features(self) -> Tensor:
         """`[n, 8]`: what the policy knows of each case. All but the last are ranks among the cases, from 0 to 1."""
-        best, reach = self.scores.topk(2, dim=1), self.moves.fill_diagonal_(0).square()
-        lead, guess = best.values[:, 0] - best.values[:, 1], best.indices[:, 0]
+        top = self.scores.topk(2, dim=1)
+        best, second = top.values.T
+        lead, guess = best - second, top.indices[:, 0]
+        reach = self.moves.square()
         doubt, crowd = 1 - _ranks(lead), guess.bincount(minlength=len(self.shots))[guess]
-        known = [lead, best.values[:, 0], self.covariance.diagonal(), reach.sum(dim=1), reach @ doubt.to(reach) ** 2]
-        columns = [*map(_ranks, known), _ranks(self.shots[guess]), _ranks(crowd)]
+        of_case = lead, best, self.covariance.diagonal(), reach.sum(dim=1), reach @ doubt.to(reach) ** 2
+        columns = map(_ranks, (*of_case, self.shots[guess], crowd))
         return torch.stack([*columns, self.shots.mean().expand(len(lead))], dim=1)
 
     def worth(self, y: Tensor) -> Tensor:
         """`[n]`: by how much each case's label, from `y [n, classes]`, would raise the others' balanced accuracy."""
         errors = y - 1 / y.shape[1] - self.scores
-        after = self.scores + self.moves.fill_diagonal_(0)[:, :, None] * errors[:, None]
-        right = [each.argmax(dim=-1) == y.argmax(dim=1) for each in (after, self.scores)]
-        return (right[0].float() - right[1].float()) @ (y / y.sum(dim=0).clamp(min=1)).sum(dim=1) / y.shape[1]
+        after = self.scores + self.moves[..., None] * errors[:, None]
+        then, now = ((each.argmax(dim=-1) == y.argmax(dim=1)).float() for each in (after, self.scores))
+        return (then - now) @ (y / y.sum(dim=0).clamp(min=1)).sum(dim=1) / y.shape[1]
 
 
 def _ranks(values: Tensor) -> Tensor:
@@ -79,7 +81,7 @@ def learned_forest() -> Any:
         for _ in range(_EPISODES):
             ways = int(torch.randint(2, 8, ()))
             shown = int(ways * _MOST_SHOTS ** torch.rand(()))
-            vectors, y = (each[0] for each in synthetic_tasks(1, ways, 3 * (shown + _POOL)))
+            (vectors,), (y,) = synthetic_tasks(1, ways, 3 * (shown + _POOL))
             chances = y[ways:] @ (0.5 * torch.randn(ways)).exp()  # Classes are unequally common.
             rows = torch.cat([ways + chances.multinomial(_POOL + shown - ways), torch.arange(ways)])
             belief = Belief.of(vectors[rows], y[rows[_POOL:]])

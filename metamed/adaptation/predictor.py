@@ -1,7 +1,6 @@
 """Predictor: a learner adapted to one task. This is what the predictors of all types of label share."""
 
 import secrets
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,16 +8,25 @@ from typing import Any, Self
 import pandas as pd
 
 from metamed.adaptation.examples import extended, still_unseen
-from metamed.adaptation.spelling import disease_ids
+from metamed.adaptation.spelling import with_disease_ids
 from metamed.analysis import summary
+from metamed.analysis.accuracy import Accuracy
 from metamed.core.modules import clone
 from metamed.core.output import PathLike
 from metamed.learners.base import Learner
 from metamed.learners.saving import private_parts, stored_learner
-from metamed.scorers import SCORERS, Scorer
-from metamed.scorers.options import AdaptOptions, Prevalence, as_prevalence, as_renaming, refuse_options
+from metamed.scorers import SCORERS, Scorer, scorer_for
+from metamed.scorers.options import (
+    AdaptOptions,
+    Naming,
+    Prevalence,
+    as_prevalence,
+    as_renaming,
+    check_cohort,
+    refuse_options,
+)
 from metamed.scorers.support import Support
-from metamed.storage import Stored, prefixed
+from metamed.storage import Stored, Values, prefixed
 from metamed.storage.companion import Companion, ModelFile, write_model
 from metamed.storage.provenance import save_fingerprints
 from metamed.targets import Target
@@ -49,7 +57,6 @@ class Predictor:
     """
 
     scorer: Scorer
-    options: AdaptOptions
     support: Support | None
     validation: Support | None = None
     cohorts: tuple[Cohort, ...] = ()
@@ -60,10 +67,11 @@ class Predictor:
     @classmethod
     def adapted(cls, learner: Learner, support: Support, options: AdaptOptions, **fields: Any) -> Self:
         """The predictor of examples that are prepared already."""
-        target, known = learner.target, learner.known if options.keep_known else []
-        shots = support.shots(target, target.output_names(support.labels, known, support.pool is not None))
-        scorer = next(each for each in SCORERS.values() if each.suits(learner, options))
-        predictor = cls(scorer.fit(learner, support, shots, options), options, support, **fields)
+        target = learner.target
+        classes = target.output_names(support.labels, options.known_to(learner), support.pool is not None)
+        scorer_type = scorer_for(learner, options.keep_known)
+        scorer = scorer_type(learner, support.shots(target, classes), options, support.label_statistics, {})
+        predictor = cls(scorer.fitted(support), support, **fields)
         predictor._check_options()
         return predictor
 
@@ -85,12 +93,16 @@ class Predictor:
         return self.scorer.shots
 
     @property
+    def options(self) -> AdaptOptions:
+        return self.scorer.options
+
+    @property
     def learner(self) -> Learner:
         return self.scorer.learner
 
     @property
     def target(self) -> Target:
-        return self.scorer.learner.target
+        return self.scorer.target
 
     @property
     def label_type(self) -> str:
@@ -103,7 +115,7 @@ class Predictor:
         return self.options.label_name
 
     @cached_property
-    def accuracy(self) -> dict[str, float] | None:
+    def accuracy(self) -> Accuracy | None:
         """On patients that it was not adapted to: `value`, its 95% interval from `low` to `high`, and `patients`.
 
         Those are its examples, each left out in turn, or the cohort of `calibrated`. None if it is not measured.
@@ -114,7 +126,7 @@ class Predictor:
     def fingerprints(self) -> Fingerprints:
         """Digests of the training data, the support set and the validation cohort, as far as they are known."""
         known = self.learner.fingerprints
-        for cohort in filter(len, (each.labelled() for each in self.cohorts)):
+        for cohort in filter(None, map(Cohort.labelled, self.cohorts)):
             known |= Fingerprints.of(cohort)
         return known
 
@@ -134,7 +146,7 @@ class Predictor:
         self,
         more_support: Cohort,
         *,
-        rename: Mapping[str, str] | None = None,
+        rename: Naming | None = None,
         new_classes: Names | None = None,
         prevalence: Prevalence = None,
     ) -> Self:
@@ -143,6 +155,7 @@ class Predictor:
         They may be of new classes. A case that it has already takes its new label. The keywords are those of `adapt`.
         After `calibrated`, it is calibrated again on those validation patients who are not among the examples.
         """
+        check_cohort("the examples", more_support)
         learner, support, options = clone(self.learner), self._kept_support("updated"), self.options
         options = replace(
             options,
@@ -151,9 +164,8 @@ class Predictor:
             prevalence=as_prevalence(prevalence) or options.prevalence,
         )
         support = extended(learner, support, more_support, options, self.classes)
-        ids = {**disease_ids(more_support, support.labels, options.rename), **options.disease_ids}
-        options = replace(options, disease_ids=ids)
-        if validation := self.validation and still_unseen(learner, self.validation, support, options.keep_known):
+        options = with_disease_ids(options, more_support, support.labels)
+        if validation := self.validation and still_unseen(learner, self.validation, support, options):
             options = replace(options, validation_patients=len(set(validation.units)))
         cohorts = (*self.cohorts, more_support)
         return self.adapted(learner, support, options, validation=validation, cohorts=cohorts, purpose=self.purpose)
@@ -183,11 +195,12 @@ class Predictor:
     @classmethod
     def restored(cls, file: ModelFile, learner: Learner, unit_digests: Any) -> Self:
         """The predictor that `save` wrote, given its learner."""
-        values, about = file.values, file.values.get("about", {})
+        values = file.values
+        about = values.get("about", {})
         state = {name: learner.to_device(value) for name, value in file.under("state.").items()}
+        options = AdaptOptions(**values["options"])
         predictor = cls(
-            SCORERS[values["scorer"]](learner, values["shots"], state, file.under("labels.")),
-            AdaptOptions(**values["options"]),
+            SCORERS[values["scorer"]](learner, values["shots"], options, file.under("labels."), state),
             Support.restored(file.under("support."), unit_digests),
             Support.restored(file.under("validation.")),
             purpose=about.get("purpose", ""),
@@ -200,15 +213,15 @@ class Predictor:
             vars(predictor).update(accuracy=about["accuracy"])
         return predictor
 
-    def _stored_results(self) -> dict[str, Any]:
+    def _stored_results(self) -> Values:
         """What the subclass has computed from the examples, as the values of a file."""
         raise NotImplementedError
 
-    def _restored_results(self, file: Stored) -> dict[str, Any]:
+    def _restored_results(self, file: Stored) -> Values:
         """The reverse of `_stored_results`: the subclass's cached properties, by name."""
         raise NotImplementedError
 
-    def _about(self) -> dict[str, Any]:
+    def _about(self) -> Values:
         """What a summary of it says, beside its classes."""
         return {"purpose": self.purpose, "accuracy": self.accuracy, "validation": self.options.validation_patients}
 
@@ -218,7 +231,7 @@ class Predictor:
         support = self._kept_support("checked")
         reasons = {
             "its learner may keep each example's vector": self.learner.traits.keeps_examples
-            and len(support.patient_rows) > 0,
+            and len(support.patient_rows),
             "a class has one patient, whose vector it holds": 1 in support.patients(self.target).values(),
         }
         return private_parts(self.learner) + [reason for reason, holds in reasons.items() if holds]
@@ -244,7 +257,7 @@ class Predictor:
         return f"<{type(self).__name__}: {self.learner.name} on {self.learner.encoder.name}; {listed(self.classes)}>"
 
     def _repr_html_(self) -> str:
-        encoder = self.learner.encoder
+        encoder = self.scorer.encoder
         kind = encoder.schema.kind if encoder.schema else "array"
         lines = summary.of_predictor(type(self.target), kind, self.shots, self._about())
         return pd.Series(lines | {"Method": f"{self.learner.name} on {encoder.name}"}).to_frame().to_html(header=False)

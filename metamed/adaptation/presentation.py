@@ -1,6 +1,6 @@
 """A predictor's answers as a table or as records, the same for the command line and the server."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
 from pathlib import Path
@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from metamed.adaptation.predictors import (
     ClassPredictor,
@@ -18,12 +17,13 @@ from metamed.adaptation.predictors import (
     Predictor,
     ProbabilityPredictor,
 )
+from metamed.adaptation.predictors.scoring import Scored
 from metamed.analysis.decisions import patients_of
-from metamed.analysis.ranking import ranking_columns
+from metamed.analysis.ranking import ranked, ranking_columns
 from metamed.analysis.segmentation.outlines import as_frames
 from metamed.core.mask_files import write_mask
 from metamed.core.output import PathLike, private_folder
-from metamed.scorers.options import refuse_options
+from metamed.scorers.options import ByClass, refuse_options
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
 from tasksets.common.options import Names
@@ -46,8 +46,8 @@ class Columns:
     """
 
     coverage: float | None = None
-    sensitivity: Mapping[str, float] | None = None
-    threshold: Mapping[str, float] | None = None
+    sensitivity: ByClass | None = None
+    threshold: ByClass | None = None
     per_patient: bool = False
     top: int | None = None
     among: Names | None = None
@@ -74,17 +74,21 @@ def table(predictor: Predictor, cohort: Cohort, columns: Columns) -> pd.DataFram
             row |= {f"p({name})": each for name, each in zip(predictor.classes, row["probabilities"], strict=True)}
         row |= ranking_columns(row.get("ranking", ()))
         rows.append({key: each for key, each in row.items() if key not in ("probabilities", "ranking", "mask")})
-    return _without_idle_reasons(pd.DataFrame(rows))
+    frame = pd.DataFrame(rows)
+    for reason in "terms", "against", "look for":  # One that no line of any ranking gives has no columns.
+        cells = frame.filter(regex=rf"^rank \d+ {reason}$")
+        if (cells.fillna("") == "").all(axis=None):
+            frame = frame.drop(columns=cells.columns)
+    return frame
 
 
 def records(predictor: Predictor, cohort: Cohort, columns: Columns) -> list[Row]:
     """The rows of `table`, with "possible" as a list, the likeliest classes' "probabilities", and any "mask"."""
-    rows = []
-    for row in _rows(predictor, cohort, columns):
+    rows = list(_rows(predictor, cohort, columns))
+    for row in rows:
         if (found := row.get("probabilities")) is not None:
-            best = np.argsort(-found, kind="stable")[:_MOST_SHOWN].tolist()
+            best = np.argsort(-found, kind="stable")[:_MOST_SHOWN]
             row["probabilities"] = [{"label": predictor.classes[at], "probability": found[at].item()} for at in best]
-        rows.append(row)
     return rows
 
 
@@ -100,14 +104,6 @@ def assumption(predictor: Predictor) -> str:
     return "Probabilities assume that all classes are equally common."
 
 
-def _without_idle_reasons(frame: pd.DataFrame) -> pd.DataFrame:
-    """A reason that no line of any ranking gives has no columns."""
-    for reason in ("terms", "against", "look for"):
-        cells = frame.filter(regex=rf"^rank \d+ {reason}$")
-        frame = frame if (cells.fillna("") != "").any(axis=None) else frame.drop(columns=cells.columns)
-    return frame
-
-
 def _cell(possible: Sequence[str], classes: int) -> str:
     if len(possible) == classes > _MOST_SHOWN:
         return "(any class)"
@@ -118,56 +114,51 @@ def _cell(possible: Sequence[str], classes: int) -> str:
 def _rows(predictor: Predictor, cohort: Cohort, columns: Columns) -> Iterator[Row]:
     """The answers, made a part at a time. A patient is unusual if at least half of their inputs are."""
     refuse_options(predictor.label_type, dicom_seg=columns.dicom_seg)
-    top = columns.top or (None if columns.among is None and columns.genes is None else 10)
-    if top and columns.per_patient:
-        raise InputError("A ranking is of single inputs. Leave out per_patient.")
     for part in predictor.in_parts(cohort, columns.per_patient):
         inputs = np.bincount(part.rows)
         unusual = np.bincount(part.rows, predictor.unusual(part.cohort)) >= inputs / 2
-        found = _answers(predictor, part.scores, unusual.tolist(), columns)
+        found = _answers(predictor, part, unusual.tolist(), columns)
         if columns.per_patient:
             found = {"patient": patients_of(part.cohort)[1], "inputs": inputs.tolist()} | found
-        if top:
-            found["ranking"] = predictor.rankings(part.cohort, part.scores, top, columns.among, columns.genes)
         rows = [dict(zip(found, values, strict=True)) for values in zip(*found.values(), strict=True)]
-        flagged = np.flatnonzero(unusual[part.rows])
-        doubts = predictor.scorer.encoder.doubts(part.cohort.take(flagged)) if len(flagged) else []
+        flagged = unusual[part.rows]
+        doubts = predictor.scorer.encoder.doubts(part.cohort.take(flagged)) if flagged.any() else []
         for row, doubt in zip(part.rows[flagged], doubts, strict=True):
-            rows[row] |= {"doubt": doubt} if doubt else {}
+            if doubt:
+                rows[row]["doubt"] = doubt
         yield from rows
 
 
 @singledispatch
-def _answers(predictor: Predictor, scores: Tensor, unusual: list[bool], columns: Columns) -> dict[str, Any]:
-    """The columns that depend on the type of label."""
-    raise NotImplementedError
+def _answers(predictor: Predictor, part: Scored, unusual: list[bool], columns: Columns) -> Row:
+    """The columns that depend on the type of label. With `among` or `genes`, they are all of those classes alone."""
+    thresholds = predictor.thresholds(columns.sensitivity, columns.threshold, columns.per_patient)
+    top = columns.top or (None if columns.among is None and columns.genes is None else 10)
+    if top and columns.per_patient:
+        raise InputError("A ranking is of single inputs. Leave out per_patient.")
+    allowed = predictor.allowed(part.cohort, columns.among, columns.genes)
+    answers = predictor.answers(part.scores, thresholds, allowed)
+    probabilities = predictor.probabilities(part.scores, allowed)
+    if isinstance(predictor, ClassPredictor):
+        own = (probabilities * predictor.decided(probabilities, thresholds)).sum(dim=1)
+        found: Row = {"prediction": answers, "probability": own.round(decimals=4).tolist(), "unusual": unusual}
+        found["possible"] = predictor.sets(part.scores, columns.wanted_coverage, thresholds, allowed)
+        if predictor.prevalence:
+            found["assumed prevalence"] = [name and round(predictor.prevalence[name], 4) for name in answers]
+    else:
+        refuse_options(predictor.label_type, coverage=columns.coverage)
+        found = {"prediction": [None if each is None else label_of(each) for each in answers], "unusual": unusual}
+    found["probabilities"] = probabilities.numpy().round(4)
+    if top:
+        found["ranking"] = ranked(predictor.scorer, part.cohort, probabilities, allowed, top)
+    return found
 
 
 @_answers.register
-def _(predictor: NumberPredictor, scores: Tensor, unusual: list[bool], columns: Columns) -> dict[str, Any]:
+def _(predictor: NumberPredictor, part: Scored, unusual: list[bool], columns: Columns) -> Row:
     _refuse_decisions(predictor, columns)
-    low, high = predictor.intervals(scores, columns.wanted_coverage).T.tolist()
-    return {"prediction": scores[:, 0].tolist(), "low": low, "high": high, "unusual": unusual}
-
-
-@_answers.register
-def _(predictor: ClassPredictor, scores: Tensor, unusual: list[bool], columns: Columns) -> dict[str, Any]:
-    thresholds = predictor.thresholds(columns.sensitivity, columns.threshold, columns.per_patient)
-    answers, probabilities = predictor.answers(scores, thresholds), predictor.probabilities(scores)
-    own = (probabilities * predictor.decided(probabilities, thresholds)).sum(dim=1)
-    found = {"prediction": answers, "probability": own.round(decimals=4).tolist(), "unusual": unusual}
-    found["possible"] = predictor.sets(scores, columns.wanted_coverage, thresholds)
-    if predictor.prevalence:
-        found["assumed prevalence"] = [name and round(predictor.prevalence[name], 4) for name in answers]
-    return found | {"probabilities": probabilities.numpy().round(4)}
-
-
-@_answers.register
-def _(predictor: FindingPredictor, scores: Tensor, unusual: list[bool], columns: Columns) -> dict[str, Any]:
-    refuse_options(predictor.label_type, coverage=columns.coverage)
-    thresholds = predictor.thresholds(columns.sensitivity, columns.threshold, columns.per_patient)
-    labels = [None if each is None else label_of(each) for each in predictor.answers(scores, thresholds)]
-    return {"prediction": labels, "unusual": unusual, "probabilities": predictor.probabilities(scores).numpy().round(4)}
+    low, high = predictor.intervals(part.scores, columns.wanted_coverage).T.tolist()
+    return {"prediction": part.scores[:, 0].tolist(), "low": low, "high": high, "unusual": unusual}
 
 
 @_rows.register
@@ -180,8 +171,8 @@ def _(predictor: MaskPredictor, cohort: Cohort, columns: Columns) -> Iterator[Ro
     stems = _free_stems(cohort.identifiers()["input"] if columns.names is None else columns.names, columns.folder)
     organs = predictor.organs
     for stem, (mask, missing) in zip(stems, predictor.outlines(cohort), strict=True):
-        values, unit, size = as_frames(mask), "pixels", 1
-        suffix = "png" if len(values) == 1 else "tif"
+        values = as_frames(mask)
+        suffix, unit, size = "png" if len(values) == 1 else "tif", "pixels", 1
         if isinstance(mask, Volume):
             suffix, unit, size = "nii.gz", "millilitres", abs(np.linalg.det(mask.affine)) / 1000
         file = private_folder(columns.folder) / f"{stem}-predicted.{'dcm' if columns.dicom_seg else suffix}"
@@ -196,8 +187,8 @@ def _(predictor: MaskPredictor, cohort: Cohort, columns: Columns) -> Iterator[Ro
 
 
 def _refuse_decisions(predictor: Predictor, columns: Columns) -> None:
-    refuse_options(predictor.label_type, sensitivity=columns.sensitivity, threshold=columns.threshold)
-    refuse_options(predictor.label_type, top=columns.top, among=columns.among, genes=columns.genes)
+    options = "sensitivity", "threshold", "top", "among", "genes"
+    refuse_options(predictor.label_type, **{name: vars(columns)[name] for name in options})
 
 
 def _free_stems(names: Sequence[str], folder: Path) -> list[str]:

@@ -1,9 +1,7 @@
 """The verb `search`: more cases like these."""
 
-from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -11,14 +9,21 @@ from tqdm.auto import tqdm
 
 from metamed.adaptation.embedder import embedder
 from metamed.adaptation.predictor import Predictor
+from metamed.analysis.arrays import some_rows
 from metamed.core import distributed
 from metamed.encoders.base import Encoder
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
 from metamed.nn.functional import ridge, unit
-from metamed.scorers.batches import in_batches
+from metamed.scorers.batches import TensorFunction, in_batches
+from metamed.scorers.options import (
+    Device,
+    check_cohort,
+    check_count,
+    refuse_unknown,
+)
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError, listed, unknown
+from tasksets.common.errors import InputError, listed
 
 _SAMPLE = 1000  # So many of the archive's inputs stand for what is ordinary in it.
 _AT_A_TIME, _BEST = 4096, 10
@@ -37,7 +42,7 @@ def search(
     encoder: EncoderLike = None,
     window: str | None = None,
     seed: int = 0,
-    device: str | torch.device | None = None,
+    device: Device = None,
 ) -> pd.DataFrame:
     """The inputs of an archive that are most like the examples: each one's `row` in it and its `score`, best first.
 
@@ -54,32 +59,33 @@ def search(
         seed: For the sample that is taken of a large archive.
         device: By default a trained learner's own, and CUDA where present for others.
     """
-    if not isinstance(examples, Cohort) or not isinstance(archive, Cohort):
-        raise InputError("search takes Cohorts. Make them with Cohort.read or Cohort.from_arrays.")
-    if not len(examples) or not len(archive):
+    check_cohort("the examples", examples)
+    check_cohort("the archive", archive)
+    if not examples or not archive:
         raise InputError("search needs at least one example, and an archive that is not empty.")
-    if top is not None and (not isinstance(top, int | np.integer) or top < 1):
-        raise InputError(f"top={top} must be a whole number, at least 1.")
+    if top is not None:
+        check_count("top", top)
     wanted, unwanted = _sides(examples, like)
     if per_patient and not archive.reading.patients_known:
         raise InputError("per_patient needs each input's patient. Read the archive with patient=, or leave it out.")
-    sample = archive.take(np.random.default_rng(seed).permutation(len(archive))[:_SAMPLE])
+    sample = archive.take(some_rows(len(archive), _SAMPLE, seed))
     with distributed.together():
         learner = embedder(learner, sample, encoder, window, device, seed)
         distributed.preload(learner.encoder, sample)
-        score = _scoring(*(learner.embed(each) for each in (wanted, sample, unwanted) if len(each)))
-        of_inputs = partial(in_batches, learner, lambda inputs: score(learner.encoder(inputs)))
+        score = _scoring(*(learner.embed(each) for each in (wanted, sample, unwanted) if each))
+        of_inputs = partial(in_batches, learner, function=lambda inputs: score(learner.encoder(inputs)))
         own = distributed.share(range(len(archive)))
         scores = torch.empty(len(own))
         for first in tqdm(range(0, len(own), _AT_A_TIME), "Searching", disable=None, delay=1, leave=False):
-            some = archive.take(np.array(own[first : first + _AT_A_TIME]))
+            some = archive.take(own[first : first + _AT_A_TIME])
             scores[first : first + len(some)] = learner.embed(some, of_inputs)
         scores = torch.cat([each["scores"] for each in distributed.exchange({"scores": scores})])
-    order = np.argsort(-scores.numpy(), kind="stable")
+    scores, order = scores.double().sort(descending=True, stable=True)
+    found = pd.DataFrame({"row": order.numpy(), "score": scores.numpy()})
     _check_units(learner.encoder, wanted, unwanted, archive.take(order[:_BEST]))
     if per_patient:
-        order = order[~archive.column("patient").iloc[order].duplicated().to_numpy()]
-    return pd.DataFrame({"row": order[:top], "score": scores.double().numpy()[order[:top]]})
+        found = found[~archive.take(order).column("patient").duplicated()].reset_index(drop=True)
+    return found[:top]
 
 
 def _sides(examples: Cohort, like: str | None) -> tuple[Cohort, Cohort]:
@@ -90,8 +96,7 @@ def _sides(examples: Cohort, like: str | None) -> tuple[Cohort, Cohort]:
                 f"The examples are of the classes {listed(examples.classes)}. Name the one sought as like=."
             )
         return examples.labelled() or examples, examples.take([])
-    if like not in examples.classes:
-        raise unknown("class among the examples", like, examples.classes)
+    refuse_unknown("class among the examples", [like], examples.classes)
     has = (examples := examples.labelled()).column("label").map(lambda label: like in (label, *label.split("|")))
     return examples.take(has), examples.take(~has)
 
@@ -102,14 +107,14 @@ def _check_units(encoder: Encoder, wanted: Cohort, unwanted: Cohort, best: Cohor
     One class alone may lie out of range because of the disease that is sought. Then its `best` matches do too.
     """
     inputs = encoder.prepare(wanted)
-    if len(unwanted):
+    if unwanted:
         inputs = encoder.join(inputs, encoder.prepare(unwanted))
         encoder.check_ranges(inputs, (torch.arange(len(inputs)) < len(wanted)).long())
     elif not any(encoder.doubts(best)):
         encoder.check_ranges(inputs, torch.arange(len(inputs)))
 
 
-def _scoring(wanted: Tensor, ordinary: Tensor, unwanted: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+def _scoring(wanted: Tensor, ordinary: Tensor, unwanted: Tensor | None = None) -> TensorFunction:
     """Fisher's discriminant between the examples and the archive (Hariharan et al., 2012), as a function of vectors.
 
     It compares directions from the archive's mean, so that an input does not come first by being extreme.
@@ -121,7 +126,8 @@ def _scoring(wanted: Tensor, ordinary: Tensor, unwanted: Tensor | None = None) -
         gap -= len(unwanted) / (len(unwanted) + 2 * len(wanted)) * (unit(unwanted - centre).mean(dim=0) - usual)
     # The discriminant is the ridge regression that tells one row, at that gap from their mean, from all the others.
     rows = torch.cat([others, (usual + gap)[None]])
-    is_sought = (torch.arange(len(rows), device=rows.device) == len(others)).to(rows)[:, None]
+    is_sought = rows.new_zeros(len(rows), 1)
+    is_sought[-1] = 1
     weight = ridge(rows, is_sought, rows.new_ones(len(rows)), _SHRINKAGE * len(others))[0][:, 0]
     weight /= ((sought - usual) @ weight).abs().clamp(min=1e-12)
     offset = usual @ weight

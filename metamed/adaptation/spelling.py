@@ -2,8 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
+from metamed.scorers.options import AdaptOptions, Naming
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
 from tasksets.labels import LABEL_TYPES
@@ -12,7 +14,7 @@ from tasksets.labels.names import SHORT_FORMS
 _WITH_ID = re.compile(r"(.+) \(([A-Za-z]+:\w+)\)")
 
 
-def spelled_as(labels: Iterable[str], known: Sequence[str], rename: Mapping[str, str]) -> list[str]:
+def spelled_as(labels: Iterable[str], known: Sequence[str], rename: Naming) -> list[str]:
     """The labels renamed, and in a known class's spelling where they differ from it only in case or spaces.
 
     A class such as "Marfan syndrome (OMIM:154700)" is also known by its name alone, and by its id alone.
@@ -21,16 +23,19 @@ def spelled_as(labels: Iterable[str], known: Sequence[str], rename: Mapping[str,
     if exact.issuperset(renamed):
         return renamed
     meanings = _by_name_or_id(known) | {_key(name): [name] for name in known}
-    found = [[label] if label in exact else meanings.get(_key(label), [label]) for label in renamed]
-    for label, names in zip(renamed, found, strict=True):
+
+    def spelled(label: str) -> str:
+        names = meanings.get(_key(label), [label])
         if len(names) > 1:
             raise InputError(
                 f'The label "{label}" may be {listed(names)}. Write its id instead, or add a column "disease_id".'
             )
-    return [names[0] for names in found]
+        return names[0]
+
+    return [label if label in exact else spelled(label) for label in renamed]
 
 
-def respelled(cohort: Cohort, known: Sequence[str], rename: Mapping[str, str]) -> list[str]:
+def respelled(cohort: Cohort, known: Sequence[str], rename: Naming) -> list[str]:
     """A labelled cohort's labels, with each class or finding in them `spelled_as` the known ones.
 
     Where a label has one `disease_id`, and a known class has that too, their names need not agree.
@@ -48,22 +53,24 @@ def id_of(name: str) -> str:
     return match[2] if (match := _WITH_ID.fullmatch(name)) else name
 
 
-def disease_ids(cohort: Cohort, known: Sequence[str], rename: Mapping[str, str]) -> dict[str, str]:
-    """By class, the id that a cohort's column `disease_id` gives it."""
+def with_disease_ids(options: AdaptOptions, cohort: Cohort, known: Sequence[str]) -> AdaptOptions:
+    """The options with the id that a cohort's column `disease_id` gives each class. Earlier ids are kept."""
     if not cohort.has_column("disease_id"):
-        return {}
-    rows = cohort.take(cohort.column("label").notna() & cohort.column("disease_id").notna())
-    return dict(zip(respelled(rows, known, rename), rows.column("disease_id"), strict=True))
+        return options
+    rows = cohort.labelled()
+    rows = rows.take(rows.column("disease_id").notna())
+    ids = dict(zip(respelled(rows, known, options.rename), rows.column("disease_id"), strict=True))
+    return replace(options, disease_ids={**ids, **options.disease_ids})
 
 
 def refuse_misspellings(doubtful: Collection[str], established: Collection[str]) -> None:
-    """Refuse a `doubtful` label that is one slip of the keyboard from a `established` one."""
+    """Refuse a `doubtful` label that is one slip of the keyboard from an `established` one."""
     near = defaultdict(list)
     for name in established if doubtful else ():
-        for variant in _shortened(_plain(name)):
+        for variant in _shortened(name):
             near[variant].append(name)
     for label in sorted(doubtful):
-        for name in (name for variant in _shortened(_plain(label)) for name in near[variant]):
+        for name in (name for variant in _shortened(label) for name in near[variant]):
             if _is_slip(label, name):
                 raise InputError(
                     f'The label "{label}" looks like a misspelling of "{name}". Mend it, or use '
@@ -76,7 +83,7 @@ def _by_name_or_id(known: Sequence[str]) -> dict[str, list[str]]:
     for match in filter(None, map(_WITH_ID.fullmatch, dict.fromkeys(known))):
         for part in match.groups():
             meanings[_plain(part)].append(match[0])
-    return dict(meanings)
+    return meanings
 
 
 def _plain(name: str) -> str:
@@ -88,8 +95,9 @@ def _key(name: str) -> str:
     return SHORT_FORMS.get(_plain(name), _plain(name))
 
 
-def _shortened(text: str) -> list[str]:
-    """Two texts that are one edit or one swap apart have one of these in common."""
+def _shortened(name: str) -> list[str]:
+    """Two names that are one edit or one swap apart have one of these in common."""
+    text = _plain(name)
     return [text, *(text[:index] + text[index + 1 :] for index in range(len(text)))]
 
 
@@ -102,9 +110,8 @@ def _is_slip(label: str, name: str) -> bool:
     if len(words[0]) != len(words[1]) or len(differing) != 1:
         return False
     short, long = sorted((word.casefold() for word in differing[0]), key=len)
-    if not (short + long).isalpha() or re.fullmatch("[ivx]+[a-z]?", long) or len(long) < 3:
-        return False
-    if long == f"a{short}":  # As in "atypical" and "afebrile".
+    is_negation = long == f"a{short}"  # As in "atypical" and "afebrile".
+    if not (short + long).isalpha() or re.fullmatch("[ivx]+[a-z]?", long) or len(long) < 3 or is_negation:
         return False
     changed = sum(a != b for a, b in zip(short, long, strict=False))
     if len(short) == len(long) and changed > 1:

@@ -1,69 +1,24 @@
 """Which parts of an input count for its answer."""
 
-import io
+import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from metamed.analysis.heat_maps import side_by_side
+from metamed.analysis.heat_maps import Explanation, Pixels
 from metamed.core.modules import device_of, ordinary_autograd
 from metamed.encoders.occlusion import Occlusion, named_squares
 from metamed.scorers import Scorer
+from metamed.scorers.options import refuse_unknown
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError, unknown
+from tasksets.common.errors import InputError
 
 _USUAL_GRID = 6
-
-
-@dataclass(frozen=True, eq=False)
-class Explanation:
-    """What in one input speaks for an answer. In a notebook, that of a picture shows its heat map.
-
-    Attributes:
-        label: The class or finding that is explained; "value" for a number.
-        weights: By part, in the input's order: how far the label's score falls without it. A part with a negative
-            weight speaks against the label.
-        picture: The input as a viewer shows it, `[frames, height, width, channels]`, or None if it is no picture.
-        boxes: Where the first parts lie in the picture: see `Occlusion`.
-    """
-
-    label: str
-    weights: pd.Series
-    picture: NDArray[np.float32] | None = field(default=None, repr=False)
-    boxes: NDArray[np.float64] | None = field(default=None, repr=False)
-
-    @property
-    def heat(self) -> NDArray[np.float32] | None:
-        """The weights on the picture's pixels, `[frames, height, width]`. Parts that overlap are averaged."""
-        if self.picture is None or self.boxes is None:
-            return None
-        shape = np.array(self.picture.shape[:3])
-        total, count = np.zeros((2, *shape), np.float32)
-        starts, ends = np.rint(self.boxes * shape[:, None]).astype(int).transpose(2, 0, 1)
-        starts = np.minimum(starts, shape - 1)
-        for start, end, weight in zip(starts, np.maximum(ends, starts + 1), self.weights, strict=False):
-            total[box := tuple(map(slice, start, end))] += weight
-            count[box] += 1
-        return np.divide(total, count.clip(1), out=total)
-
-    def strongest(self, count: int = 10) -> pd.Series:
-        """The weightiest parts that the heat map does not show, whether they speak for the label or against it."""
-        rest = self.weights.iloc[0 if self.boxes is None else len(self.boxes) :]
-        return rest[rest != 0].sort_values(key=abs, ascending=False, kind="stable").head(count)
-
-    def _repr_png_(self) -> bytes | None:
-        """In a notebook, the picture beside its heat map."""
-        if (picture := side_by_side(self)) is None:
-            return None
-        picture.save(file := io.BytesIO(), "PNG")
-        return file.getvalue()
 
 
 class Model(Protocol):
@@ -80,8 +35,8 @@ def explanations(predictor: Model, cohort: Cohort, grid: int | None, label: str 
     Otherwise it is by occlusion (Zeiler and Fergus, 2014), which asks nothing of the learner or the network.
     """
     scorer = predictor.scorer
-    if label is not None and label not in scorer.classes:
-        raise unknown("class", label, scorer.classes)
+    if label is not None:
+        refuse_unknown("class", [label], scorer.classes)
     for row in range(len(cohort)):
         scores = scorer.scores(sample := cohort.take([row]))
         if label is not None:
@@ -92,7 +47,7 @@ def explanations(predictor: Model, cohort: Cohort, grid: int | None, label: str 
         if grid is None and (by_token := _token_weights(scorer, sample, output)) is not None:
             parts, weights = parts._replace(**named_squares(*by_token.shape)), by_token.flatten()
         else:
-            weights = _weights(scorer, parts, scorer.learner.target.centred(scores)[0, output], output)
+            weights = _weights(scorer, parts, scorer.target.centred(scores)[0, output], output)
         named = pd.Series(weights.double().numpy(), pd.Index(parts.names, dtype="str", name="part"), name="weight")
         yield Explanation(scorer.classes[output], named, parts.picture, parts.boxes)
 
@@ -109,14 +64,15 @@ def _token_weights(scorer: Scorer, sample: Cohort, output: int) -> Tensor | None
         maps = [each.detach().requires_grad_() for each in found]
         flat = [each.mean(dim=(2, 3), keepdim=True).expand_as(each) for each in found]
         prepared = torch.cat([scorer.encoder.prepare_maps(each) for each in (maps, flat)])
-        score, flat_score = scorer.learner.target.centred(scorer.logits(prepared))[:, output]
+        score, flat_score = scorer.target.centred(scorer.logits(prepared))[:, output]
         if not score.requires_grad:
             return None
         gradients = torch.autograd.grad(score, maps, materialize_grads=True)
-    grid, total = sorted(each.shape[2:] for each in maps)[(len(maps) - 1) // 2], torch.zeros(())
+    grid: Any = statistics.median_low([each.shape[2:] for each in maps])
+    total = torch.zeros(())
     for tokens, mean, gradient in zip(found, flat, gradients, strict=True):
         falls = (gradient * (tokens - mean)).nan_to_num(0, 0, 0).sum(dim=1).cpu()  # A root has no gradient at 0.
-        total = total + functional.adaptive_avg_pool2d(falls, (grid[0], grid[1]))[0] * falls.numel() / grid.numel()
+        total = total + functional.adaptive_avg_pool2d(falls, grid)[0] * falls.numel() / grid.numel()
     missed = (score - flat_score).item() - total.sum()
     return total + missed * total.abs() / total.abs().sum().clamp(min=1e-12)
 
@@ -124,22 +80,21 @@ def _token_weights(scorer: Scorer, sample: Cohort, output: int) -> Tensor | None
 def _weights(scorer: Scorer, parts: Occlusion, whole: Tensor, output: int) -> Tensor:
     if not len(parts.names):
         return torch.empty(0)
-    places, leads = torch.arange(len(parts.names)), []
-    for some in places.split(scorer.learner.batch_rows):
-        scores = scorer(parts.without((some[:, None] == places) != parts.alone))
-        leads.append(scorer.learner.target.centred(scores)[:, output])
-    return torch.cat(leads) if parts.alone else whole - torch.cat(leads)
+    indices = torch.arange(len(parts.names))
+    removed = ((some[:, None] == indices) != parts.alone for some in indices.split(scorer.learner.batch_rows))
+    leads = scorer.target.centred(torch.cat([scorer(parts.without(each)) for each in removed]))[:, output]
+    return leads if parts.alone else whole - leads
 
 
-def regions(predictor: Model, cohort: Cohort, grid: int) -> NDArray[np.float32]:
+def regions(predictor: Model, cohort: Cohort, grid: int) -> Pixels:
     """The explanations of single pictures, as `[n, grid, grid]`."""
     cohort.source.as_pictures("Regions")
-    maps = np.zeros((len(cohort), max(grid, 0), max(grid, 0)), np.float32)
+    maps = []
     for place, each in enumerate(explanations(predictor, cohort, grid)):
         if each.picture is None or len(each.picture) > 1:
             raise InputError(f"Input {place} is not a single picture, which regions are for. Use explain.")
-        maps[place] = each.weights.to_numpy()[: grid * grid].reshape(grid, grid)
-    return maps
+        maps.append(each.weights.iloc[: grid**2])
+    return np.array(maps, np.float32).reshape(len(cohort), grid, grid)
 
 
 def instance_scores(scorer: Scorer, cohort: Cohort) -> list[Any]:
@@ -148,7 +103,7 @@ def instance_scores(scorer: Scorer, cohort: Cohort) -> list[Any]:
     Where the instances have places, as a slide's tiles do, that is a DataFrame with those as its index.
     """
     batches, places = scorer.encoder.prepare_instances(cohort)
-    scores = scorer.learner.target.centred(torch.cat(list(map(scorer, batches)))).double()
+    scores = scorer.target.centred(torch.cat(list(map(scorer, batches)))).double()
     parts = scores.split([each if isinstance(each, int) else len(each) for each in places])
     return [
         part.numpy() if isinstance(where, int) else pd.DataFrame(part.numpy(), where, scorer.classes)

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from operator import itemgetter
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from metamed.targets.base import Fields
 from metamed.targets.calibration import Calibration, HeldOut, fitted_scale, patient_weights, tied
 from metamed.targets.findings import borders
 from metamed.targets.weights import balancing
@@ -21,7 +21,7 @@ def of_classes(held: HeldOut, weights: Tensor, expected: float | None) -> Calibr
     """One temperature for all classes. `expected` is the scale that suited training's validation episodes."""
     # Scores of some classes alone would bend the scale towards being right about those.
     if (held.patients > 0).float().mean() > 0.5 and not tied(held.scores):
-        return Calibration(torch.tensor(fitted_scale(held.scores, held.y, len(set(held.units)), expected, weights)))
+        return Calibration(torch.tensor(fitted_scale(held.scores, held.y, held.patient_count, expected, weights)))
     return Calibration(torch.tensor(expected)) if expected else Calibration(smoothing=torch.tensor(_UNTESTED))
 
 
@@ -58,11 +58,12 @@ def of_findings(held: HeldOut, own: Tensor) -> Calibration:
     y = held.y
     shift, deviation = borders(held.scores, y) if len(y) else (0, 1)
     shift, deviation = own * shift, deviation**own
-    sides = torch.stack([1 - y, y], dim=2) * (y.any(dim=0) & ~y.all(dim=0))[:, None]
-    weights, scale = (sides / sides.sum(dim=0).clamp(min=1)).sum(dim=2).flatten(), 1.0
+    cases, others = y.sum(dim=0), (1 - y).sum(dim=0)
+    # The two sides of a finding weigh equally, and one that lacks a side weighs nothing.
+    weights, scale = ((cases * others > 0) / cases.where(y > 0, others)).flatten(), 1.0
     if weights.any():
         pairs = _two_classes((held.scores - shift) / deviation, y)
-        scale = fitted_scale(*pairs, len(set(held.units)), 1.5, weights / weights.mean())
+        scale = fitted_scale(*pairs, held.patient_count, 1.5, weights / weights.mean())
     return Calibration(scale / deviation, shift)
 
 
@@ -71,16 +72,16 @@ def with_each_finding_fitted(calibration: Calibration, held: HeldOut) -> Calibra
     scale, shift = calibration.scale.clone(), calibration.shift.clone()
     for finding, (scores, y) in enumerate(zip(held.scores.T, held.y.T, strict=True)):
         if y.any() and not y.all():
-            scale[finding], (absent, present) = scale_and_shift(*_two_classes(scores, y), len(set(held.units)))
+            scale[finding], (absent, present) = scale_and_shift(*_two_classes(scores, y), held.patient_count)
             shift[finding] = present - absent
     return Calibration(scale, shift)
 
 
-def of_numbers(held: HeldOut, from_training: Sequence[dict[str, Any]]) -> Calibration:
+def of_numbers(held: HeldOut, from_training: Sequence[Fields]) -> Calibration:
     """The held-out errors; or those of training's validation with the most shots, if they are of more patients."""
     errors, weights = (held.scores - held.y).abs()[:, 0], patient_weights(held.units)
     validated = max(from_training, key=itemgetter("shots"), default=None)
-    if validated and len(set(held.units)) < min(validated["patients"], _ENOUGH):
+    if validated and held.patient_count < min(validated["patients"], _ENOUGH):
         errors = torch.tensor(validated["quantiles"])
         weights = torch.full_like(errors, validated["patients"] / len(errors), dtype=torch.float64)
     if len(errors) > 1:

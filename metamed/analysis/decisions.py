@@ -2,16 +2,16 @@
 
 import math
 import sys
-from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from metamed.scorers.batches import TensorFunction
 from metamed.targets.calibration import HeldOut, conformal_quantile, patient_weights
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError, counted, unknown
+from tasksets.common.errors import InputError, counted
 from tasksets.inputs.base import Rows
 
 
@@ -27,12 +27,10 @@ def patients_of(cohort: Cohort) -> tuple[Rows, pd.Index]:
 
 def means_by(values: Tensor, groups: Rows) -> Tensor:
     """The mean of `values [n, d]` in each of the groups, which are numbered from 0: `[groups, d]`. NaN is skipped."""
-    indices, known = torch.tensor(groups, device=values.device), ~values[:, 0].isnan()
-    sums = values.new_zeros(groups.max(initial=-1) + 1, values.shape[1]).index_add_(0, indices[known], values[known])
-    return sums / indices[known].bincount(minlength=len(sums))[:, None]
+    return torch.tensor(pd.DataFrame(values.numpy()).groupby(groups).mean().to_numpy())
 
 
-def held_out_cases(probabilities: Callable[[Tensor], Tensor], held: HeldOut) -> Tensor:
+def held_out_cases(probabilities: TensorFunction, held: HeldOut) -> Tensor:
     """A row `[cases, 4]` for each held-out example and each output that it has.
 
     Its columns are the output, the example's weight within its patient, its probability, and its patient's.
@@ -56,11 +54,3 @@ def threshold_for(name: str, sensitivity: float, cases: Tensor, per_patient: boo
         f'A sensitivity of {sensitivity:g} for "{name}" needs {math.ceil(1 / (1 - sensitivity) - 1 - 1e-6)} of its '
         f"patients to test on, and the predictor had {counted(patients, 'such patient')}. {lower} examples."
     )
-
-
-def check_proportions(option: str, given: Mapping[str, float], classes: list[str]) -> None:
-    for name, value in given.items():
-        if name not in classes:
-            raise unknown("class", name, classes)
-        if not 0 < value < 1 + (option == "threshold") * 1e-9:
-            raise InputError(f'The {option} of "{name}" is {value:g}. It must lie between 0 and 1, such as 0.9.')

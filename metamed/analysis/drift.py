@@ -1,4 +1,4 @@
-"""Whether a batch of new inputs has moved away from the support set."""
+"""Whether a batch of new inputs has moved away from the cases that a predictor was made for."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +9,7 @@ import scipy
 import torch
 from torch import Tensor
 
+from metamed.analysis.arrays import Floats, some_rows
 from metamed.analysis.decisions import means_by
 from metamed.scorers import Scorer
 from tasksets.cohort import Cohort
@@ -22,7 +23,7 @@ _LEAST_FREEDOM = 3  # Patients beyond the first of each class. Fewer say nothing
 
 @dataclass(frozen=True)
 class Drift:
-    """A test of a batch against the support set. It prints as a sentence.
+    """A test of a batch against the support set, or the cohort of `calibrated`. It prints as a sentence.
 
     Attributes:
         shifted: Whether no mix of the examples' classes explains the batch.
@@ -44,7 +45,7 @@ class Drift:
 
 
 class Reference(NamedTuple):
-    """What the test needs of a support set, in the space of `Encoder.plain_vectors`. Empty if it is too small.
+    """What the test needs of the cases that it compares with, as `Encoder.plain_vectors`. Empty if they are too few.
 
     Attributes:
         means: Of each class's patients, `[classes, d]`.
@@ -70,11 +71,10 @@ class Reference(NamedTuple):
         pooled = squares.sum() / freedom
         # A class's own few patients say little, so the pooled variance counts as three more.
         variances = (means_by(squares, classes)[:, 0] * counts + 3 * pooled) / (counts + 2)
-        if len(others):
-            means = torch.cat([means, others.cpu().double()])
-            counts = torch.cat([counts, counts.mean().expand(len(others))])
-            variances = torch.cat([variances, pooled.expand(len(others))])
-        some = residuals[np.random.default_rng(0).permutation(len(residuals))[:_MOST_ROWS]]
+        means = torch.cat([means, others.cpu()])
+        counts = torch.cat([counts, counts.mean().expand(len(others))])
+        variances = torch.cat([variances, pooled.expand(len(others))])
+        some = residuals[some_rows(len(residuals), _MOST_ROWS)]
         directions = _directions(some @ some.T, min(freedom, len(some)), vectors.shape[1])
         return cls(means.float(), counts, variances, torch.tensor([directions, freedom]))
 
@@ -93,30 +93,29 @@ def drift(scorer: Scorer, reference: Reference, cohort: Cohort, false_alarms: fl
     if not len(reference.means):
         raise InputError(
             f"The test of drift needs examples that show how patients vary: {_LEAST_FREEDOM} patients beyond the "
-            "first of each class. Add examples."
+            "first of each class. Add examples, or after calibrating, validation patients."
         )
-    if not len(cohort):
+    if not cohort:
         raise InputError("The batch is empty. Give at least one input.")
-    cohort = cohort.take(np.sort(np.random.default_rng(0).permutation(len(cohort))[:_MOST_ROWS]))
+    cohort = cohort.take(np.sort(some_rows(len(cohort), _MOST_ROWS)))
     vectors = scorer.map(scorer.encoder.plain_vectors, cohort, checked=False)
     owners, patients = pd.factorize(cohort.column("patient"))
-    weights = 1 / (len(patients) * np.bincount(owners)[owners])  # Patients weigh equally.
-    gaps = reference.means.cpu().double() - torch.from_numpy(weights).to(vectors) @ vectors
-    gram, counts, variances = (each.cpu().numpy() for each in (gaps @ gaps.T, reference.counts, reference.variances))
+    means, counts, variances, (directions, freedom) = (each.double().numpy() for each in reference)
+    gaps = means - means_by(vectors, owners).mean(dim=0).numpy()  # Patients weigh equally.
+    gram = gaps @ gaps.T
     # For a mix s of the classes, s gram s is the squared distance, and s chance s is what chance alone would give.
     chance = np.diag(variances / counts) + (variances[:, None] + variances) / (2 * len(patients))
     mix = _best_mix(gram, chance)
     distance, expected = mix @ gram @ mix, mix @ chance @ mix
-    directions, freedom = reference.freedom.tolist()
     p_value = float(scipy.special.fdtrc(directions, directions * freedom, max(distance, 0) / expected))
     size = float(np.sqrt(max(distance - expected, 0) / (mix @ variances)))
     return Drift(p_value < false_alarms, p_value, size, len(patients))
 
 
-def _best_mix(gram: np.ndarray, chance: np.ndarray) -> np.ndarray:
+def _best_mix(gram: Floats, chance: Floats) -> Floats:
     """The proportions at which the distance is least, relative to chance."""
 
-    def ratio(mix: np.ndarray) -> tuple[float, np.ndarray]:
+    def ratio(mix: Floats) -> tuple[float, Floats]:
         value = (mix @ gram @ mix) / (expected := mix @ chance @ mix)
         return value, 2 * (gram @ mix - value * chance @ mix) / expected
 

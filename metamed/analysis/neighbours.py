@@ -12,7 +12,7 @@ from tasksets.common.errors import InputError
 
 @torch.no_grad()
 def nearest(learner: Learner, inputs: Cohort, support: Cohort, count: int) -> pd.DataFrame:
-    if not isinstance(support, Cohort) or not len(support) or not len(inputs) or count < 1:
+    if not (isinstance(support, Cohort) and support and inputs) or count < 1:
         raise InputError("nearest needs inputs, the examples as a Cohort, and a count of at least 1.")
     found = cosines(learner.embed(inputs), learner.embed(support)).cpu().topk(min(count, len(support)), dim=1)
     rows = found.indices.flatten().numpy()

@@ -16,6 +16,7 @@ from metamed.scorers.support import Support
 from metamed.targets.calibration import HeldOut, conformal_quantile, patient_weights
 from metamed.targets.weights import balancing
 from tasksets.common.errors import InputError
+from tasksets.inputs.base import Rows
 
 _FEWEST_PATIENTS, _MOST_CLASSES, _MOST_ROWS = 8, 64, 2000
 
@@ -42,30 +43,27 @@ class OpenSet(NamedTuple):
     @classmethod
     @torch.no_grad()
     def of(cls, scorer: Scorer, support: Support, held_out: Callable[[], HeldOut]) -> "OpenSet":
-        if 0 in scorer.shots.values():  # The examples would say nothing of the other classes' false alarms.
-            return cls()
         if len(scorer.classes) > _MOST_CLASSES:
             return cls(held=_with_weights(_of_scores(scorer, (folds := held_out()).scores), folds.units))
-        learner, turns = scorer.learner, pd.Series(support.labels).groupby(support.labels).cumcount()
+        prior = scorer.learner.prior
+        turns = pd.Series(support.labels).groupby(support.labels).cumcount()
         support = support.take(np.sort(turns.to_numpy().argsort(kind="stable")[:_MOST_ROWS]))
         vectors = scorer.vectors(support.inputs)
-        y, gram = support.y(learner.target, scorer.classes).double(), (vectors @ vectors.T).double()
+        y, gram = support.y(scorer.target, scorer.classes).double(), (vectors @ vectors.T).double()
         lengths, reach = gram.diagonal(), class_means(vectors, y.to(vectors)).square().sum(dim=1).mean() + 1e-12
         # A large constant in the kernel is a free intercept.
-        constants = torch.tensor([0, 1000]).view(2, 1, 1) * lengths.mean()
-        penalties = (
-            torch.stack([0.3 * lengths.mean(), 0.5 * (lengths.mean() - gram.mean()).abs()])
-            + 1e-6 * lengths.mean()
-            + 1e-12
-        )
+        length = lengths.mean()
+        constants = torch.tensor([0, 1000]).view(2, 1, 1) * length
+        penalties = torch.stack([0.3 * length, 0.5 * (length - gram.mean()).abs()]) + 1e-6 * length + 1e-12
         # Each other training class's mean joins the first regression, as one example of none of these classes.
-        others = [index for index, name in enumerate(learner.prior.classes) if name not in scorer.classes]
+        others = [index for index, name in enumerate(prior.classes) if name not in scorer.classes]
         if others := others[:_MOST_CLASSES]:
-            vectors = torch.cat([vectors, learner.prior.means[others].to(vectors)])
+            vectors = torch.cat([vectors, prior.means[others].to(vectors)])
+            gram = (vectors @ vectors.T).double()
         weights = torch.cat([balancing(y).expand(2, -1), y.new_tensor([[1.0], [1e-9]]).expand(2, len(others))], dim=1)
-        y, gram = functional.pad(y, (0, 0, 0, len(others))), (vectors @ vectors.T).double() if others else gram
+        y = functional.pad(y, (0, 0, 0, len(others)))
         inverse = torch.linalg.inv(gram + constants + torch.diag_embed(penalties[:, None] / weights))
-        duals, fits, units = inverse @ y, y.repeat(2, 1, 1), support.likely_units(learner)
+        duals, fits, units = inverse @ y, y.repeat(2, 1, 1), support.likely_units(scorer.learner)
         for rows in pd.Series(units).groupby(units).indices.values():  # Each patient left out, in closed form.
             fits[:, rows] -= torch.linalg.solve(inverse[:, rows][:, :, rows], duals[:, rows])
         has_others = pd.Series(units).groupby(support.labels).transform("nunique").to_numpy() > 1
@@ -105,8 +103,8 @@ def _of_fits(fits: Tensor, lengths: Tensor) -> Tensor:
 
 
 def _of_scores(scorer: Scorer, scores: Tensor) -> Tensor:
-    return -scorer.learner.target.centred(scores).amax(dim=1)
+    return -scorer.target.centred(scores).amax(dim=1)
 
 
-def _with_weights(values: Tensor, units: np.ndarray) -> Tensor:
+def _with_weights(values: Tensor, units: Rows) -> Tensor:
     return torch.stack([values.double(), patient_weights(units)], dim=1)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from metamed.analysis.arrays import Flags, Floats, some_rows
 from metamed.encoders import Tabular
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
+from tasksets.inputs.base import Rows
 
-Mask = NDArray[np.bool_]
 _MOST_ROWS, _MOST_CONDITIONS = 5000, 2000
 _FEWEST_ROWS, _LEAST_SHARE = 5, 0.02  # What a rule must cover. With less, it would describe single patients.
 
@@ -24,13 +24,16 @@ class Condition(NamedTuple):
     relation: str  # "<=", ">", "is" or "is not"
     value: float | str
 
-    def met(self, frame: pd.DataFrame) -> Mask:
+    def met(self, frame: pd.DataFrame) -> Flags:
         values = frame[self.column].str.casefold() if isinstance(self.value, str) else frame[self.column]
         compare = {"<=": values.le, ">": values.gt, "is": values.eq, "is not": values.ne}[self.relation]
         return (compare(self.value) & values.notna()).to_numpy()
 
     def __str__(self) -> str:
         return f"{self.column} {self.relation} {self.value if isinstance(self.value, str) else format(self.value, 'g')}"
+
+
+Conditions = tuple[Condition, ...]
 
 
 class Rule(NamedTuple):
@@ -42,7 +45,7 @@ class Rule(NamedTuple):
         prototype: The most typical of the rows on which it agrees, as a position in the cohort.
     """
 
-    conditions: tuple[Condition, ...]
+    conditions: Conditions
     label: str
     rows: int
     agreement: float
@@ -63,9 +66,7 @@ class RuleList:
 
     def predict(self, x: Any) -> list[str]:
         frame = _frame(self.predictor, self.predictor.read(x))
-        return np.select(
-            [_met(rule.conditions, frame) for rule in self.rules], [rule.label for rule in self.rules], ""
-        ).tolist()
+        return [self.rules[number].label for number in _deciding([rule.conditions for rule in self.rules], frame)]
 
     def agreement(self, x: Any) -> float:
         """The share of inputs on which the rules answer as the predictor does."""
@@ -74,11 +75,8 @@ class RuleList:
     def __str__(self) -> str:
         lines: list[str] = []
         for rule in self.rules:
-            start = (
-                f"{'else if' if lines else 'if'} {' and '.join(map(str, rule.conditions))}"
-                if rule.conditions
-                else "otherwise"
-            )
+            test = f"{'else if' if lines else 'if'} {' and '.join(map(str, rule.conditions))}"
+            start = test if rule.conditions else "otherwise"
             evidence = f"{counted(rule.rows, 'row')}, {rule.agreement:.0%} as the predictor"
             lines.append(f"{start}: {rule.label}  ({evidence}; typical: input {rule.prototype + 1})")
         return "\n".join([*lines, "A missing value meets no condition."])
@@ -88,63 +86,70 @@ def distil(predictor: Any, cohort: Cohort, most: int) -> RuleList:
     """Greedily: each rule, of one or two conditions, is the one whose rows are surest to be of one class."""
     if most < 1 or len(cohort) < 2 * _FEWEST_ROWS:
         raise InputError(f"Rules need most=1 or more, and {2 * _FEWEST_ROWS} rows at least. They need no labels.")
-    rows = np.sort(np.random.default_rng(0).permutation(len(cohort))[:_MOST_ROWS])
+    rows = np.sort(some_rows(len(cohort), _MOST_ROWS))
     frame = _frame(predictor, cohort := cohort.take(rows))
     y = np.array(predictor.predict(cohort))[:, None] == predictor.classes
+    chosen = _chosen(frame, y, most)
+    deciding = _deciding(chosen, frame)
+    vectors = predictor.learner.embed(cohort).numpy(force=True)
+    rules = []
+    for number, conditions in enumerate(chosen):
+        decided = np.flatnonzero(deciding == number)
+        label = _commonest(y[decided])
+        agreed = decided[y[decided, label]]
+        typical = agreed[np.square(vectors[agreed] - vectors[agreed].mean(axis=0)).sum(axis=1).argmin()]
+        agreement = len(agreed) / len(decided)
+        rules.append(Rule(conditions, predictor.classes[label], len(decided), agreement, int(rows[typical])))
+    used = list(dict.fromkeys(each.column for conditions in chosen for each in conditions))
+    return RuleList(tuple(rules), frame.set_axis(rows).loc[[rule.prototype for rule in rules], used], predictor)
+
+
+def _chosen(frame: pd.DataFrame, y: Flags, most: int) -> list[Conditions]:
+    """The conditions of each rule, for rows of the classes `y [n, classes]`. The last rule has none."""
     conditions = list(_conditions(frame))
-    met = np.array([np.ones(len(frame), bool), *(each.met(frame) for each in conditions)])
-    left, chosen = np.ones(len(frame), bool), list[tuple[Condition, ...]]()
+    left = np.ones(len(frame), bool)
+    met = np.array([left, *(each.met(frame) for each in conditions)])
+    chosen: list[Conditions] = []
+    labels = []
     while len(chosen) < most and (pair := _best(met[:, left], y[left], len(frame), most - len(chosen))):
         chosen.append(tuple(conditions[index - 1] for index in sorted(set(pair)) if index))
-        left &= ~_met(chosen[-1], frame)
-    vectors = predictor.learner.embed(cohort).detach().cpu().numpy()
-    rules = _described([*chosen, ()], frame, y, vectors, predictor.classes)
-    while len(rules) > 1 and rules[-2].label == rules[-1].label:  # Such a rule changes no answer.
-        rules = _described([*(rule.conditions for rule in rules[:-2]), ()], frame, y, vectors, predictor.classes)
-    used = list(dict.fromkeys(each.column for rule in rules for each in rule.conditions))
-    typical = [rule.prototype for rule in rules]
-    rules = [rule._replace(prototype=int(rows[rule.prototype])) for rule in rules]
-    return RuleList(tuple(rules), frame.loc[typical, used].set_axis(rows[typical]), predictor)
+        meets = met[list(pair)].all(axis=0)
+        labels.append(_commonest(y[left & meets]))
+        left &= ~meets
+    while labels and labels.pop() == _commonest(y[left]):  # Such a rule changes no answer.
+        chosen.pop()
+    return [*chosen, ()]
 
 
-def _best(met: Mask, y: Mask, total: int, rules_left: int) -> tuple[int, int] | None:
+def _commonest(y: Flags) -> int:
+    return int(y.sum(axis=0).argmax())
+
+
+def _best(met: Flags, y: Flags, total: int, rules_left: int) -> tuple[int, int] | None:
     """The two rows of `met [conditions, n]` whose conjunction leaves the classes purest. The first always holds."""
     each = met.astype(np.float32)
-    single = _gains(each @ y, y, total, rules_left)
     promising = np.union1d([0], np.argsort(-_gains(each @ y, y, total, 1), kind="stable")[:100])
     pairs = _gains(np.stack([each[promising][:, own] @ each[:, own].T for own in y.T], axis=-1), y, total, rules_left)
-    if max(single.max(), pairs.max()) <= 0:
+    single = pairs[0]
+    if pairs.max() <= 0:
         return None
     first, second = np.unravel_index(pairs.argmax(), pairs.shape)
     return (int(promising[first]), int(second)) if pairs.max() > 1.1 * single.max() else (0, int(single.argmax()))
 
 
-def _gains(inside: NDArray[Any], y: Mask, total: int, rules_left: int) -> NDArray[np.float64]:
+def _gains(inside: Floats, y: Flags, total: int, rules_left: int) -> Floats:
     """The fall in Gini impurity, from the counts by class inside each rule. Its own errors are final, and those
     outside it can still be mended, so they count for less while more rules may follow.
     """
 
-    def impurity(counts: NDArray[Any]) -> NDArray[np.float64]:
+    def impurity(counts: Floats) -> Floats:
         size = counts.sum(axis=-1)
         return size - np.square(counts, dtype=float).sum(axis=-1) / size.clip(1)
 
-    size, mendable = inside.sum(axis=-1), rules_left**-0.5
-    gains = mendable * (impurity(y.sum(axis=0)) - impurity(y.sum(axis=0) - inside)) - impurity(inside)
+    size, everyone, mendable = inside.sum(axis=-1), y.sum(axis=0), rules_left**-0.5
+    gains = mendable * (impurity(everyone) - impurity(everyone - inside)) - impurity(inside)
     fewest = max(_FEWEST_ROWS, _LEAST_SHARE * total)
     return np.where((size >= fewest) & (len(y) - size >= fewest), gains - 1e-6, 0)
-
-
-def _described(
-    chosen: list[tuple[Condition, ...]], frame: pd.DataFrame, y: Mask, vectors: Any, classes: list[str]
-) -> list[Rule]:
-    rules, left = [], np.ones(len(frame), bool)
-    for conditions in chosen:
-        rows = np.flatnonzero(left & _met(conditions, frame))
-        label, left[rows] = int(y[rows].sum(axis=0).argmax()), False
-        agreed = rows[y[rows, label]]
-        typical = agreed[np.square(vectors[agreed] - vectors[agreed].mean(axis=0)).sum(axis=1).argmin()]
-        rules.append(Rule(conditions, classes[label], len(rows), len(agreed) / len(rows), int(typical)))
-    return rules
 
 
 def _conditions(frame: pd.DataFrame) -> Iterator[Condition]:
@@ -162,8 +167,10 @@ def _conditions(frame: pd.DataFrame) -> Iterator[Condition]:
                 yield from (Condition(name, "is", value) for value in sorted(filled.unique().tolist()))
 
 
-def _met(conditions: tuple[Condition, ...], frame: pd.DataFrame) -> Mask:
-    return np.all([np.ones(len(frame), bool), *(each.met(frame) for each in conditions)], axis=0)
+def _deciding(rules: list[Conditions], frame: pd.DataFrame) -> Rows:
+    """For each row, the number of the first rule whose conditions it meets."""
+    always = np.ones(len(frame), bool)
+    return np.argmax([np.all([always, *(each.met(frame) for each in rule)], axis=0) for rule in rules], axis=0)
 
 
 def _frame(predictor: Any, cohort: Cohort) -> pd.DataFrame:

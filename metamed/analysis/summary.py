@@ -1,8 +1,8 @@
 """A model in plain sentences: what `inspect`, a model card and the clinician's page open with."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from metamed.storage import Values
 from metamed.targets import Target
 from tasksets.common.errors import counted, listed
 from tasksets.inputs.base import described
@@ -47,7 +47,7 @@ def accuracy_text(target: Target | type[Target], found: Any) -> str:
     return f"{words.measure} {value} (95% interval {low} to {high}) on {counted(found['patients'], 'patient')}"
 
 
-def of_predictor(target: type[Target], kind: str, shots: Mapping[str, int], about: Mapping[str, Any]) -> dict[str, str]:
+def of_predictor(target: type[Target], kind: str, shots: dict[str, int], about: Values) -> dict[str, str]:
     """A predictor's summary, by heading. `kind` is that of its inputs, and `about` is what its file says of it."""
     words = _WORDS[target.name]
     does = words.does.format(inputs=described(kind).replace("a table", "a table's rows"), count=len(shots))

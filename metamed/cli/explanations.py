@@ -7,8 +7,8 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from metamed.adaptation.predictor import Predictor
-from metamed.analysis.attribution import Explanation, explanations
-from metamed.analysis.heat_maps import side_by_side
+from metamed.analysis.attribution import explanations
+from metamed.analysis.heat_maps import Explanation, side_by_side
 from metamed.core.output import private_folder, write_csv
 from tasksets.cohort import Cohort
 from tasksets.common.errors import counted

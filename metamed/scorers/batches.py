@@ -11,8 +11,12 @@ from metamed.learners.base import Learner
 _NUMBERS, _FEWEST_ROWS = 2**21, 64
 
 
+TensorFunction = Callable[[Tensor], Tensor]
+
+
 @torch.no_grad()
-def in_batches(learner: Learner, function: Callable[[Tensor], Tensor], prepared: Tensor) -> Tensor:
-    """The function's results `[n, ...]`. It gets each batch on the learner's device."""
+def in_batches(learner: Learner, prepared: Tensor, function: TensorFunction | None = None) -> Tensor:
+    """The encoder's vectors of prepared inputs, or another function of them, `[n, ...]` on the learner's device."""
+    function = function or learner.encoder
     rows = min(learner.batch_rows, max(_FEWEST_ROWS, _NUMBERS // max(1, prepared.shape[1:].numel())))
     return torch.cat([function(learner.to_device(part)) for part in prepared.split(rows)])

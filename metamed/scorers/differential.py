@@ -2,10 +2,9 @@
 
 import pandas as pd
 
-from metamed.learners.base import Learner, State
+from metamed.learners.base import State
 from metamed.learners.terms.differential import Differential
 from metamed.learners.terms.profiles import Profiles
-from metamed.scorers.options import AdaptOptions
 from metamed.scorers.plain import PlainScorer
 from metamed.scorers.support import Support
 from metamed.storage import prefixed, under
@@ -19,20 +18,17 @@ class DifferentialScorer(PlainScorer):
     name = "differential"
     learner: Differential
 
-    @classmethod
-    def suits(cls, learner: Learner, options: AdaptOptions) -> bool:
-        return isinstance(learner, Differential)
-
-    @classmethod
-    def fitted_state(cls, learner: Learner, support: Support, classes: list[str], options: AdaptOptions) -> State:
-        if not options.keep_known:
-            return super().fitted_state(learner, support, classes, options)
-        assert isinstance(learner, Differential)
-        examples, known = support.samples(learner, classes, sparse=True), learner.training_classes
+    def fitted_state(self, support: Support) -> State:
+        if not self.options.keep_known:
+            return super().fitted_state(support)
+        examples = support.samples(self.learner, self.classes, sparse=True)
+        known = self.learner.training_classes
         inputs = examples.inputs if support.examples else examples.inputs.int().view(0, 1)
-        indices = pd.Index(classes).get_indexer(known.names)
-        profiles = Profiles.of(learner.encoder, inputs, examples.y).joined(Profiles.unpacked(known.packed), indices)
-        return prefixed("learner.", learner.state_of(profiles, classes))
+        indices = pd.Index(self.classes).get_indexer(known.names)
+        profiles = Profiles.of(self.learner.encoder, inputs, examples.y).joined(
+            Profiles.unpacked(known.packed), indices
+        )
+        return prefixed("learner.", self.learner.state_of(profiles, self.classes))
 
     @property
     def profiles(self) -> State:

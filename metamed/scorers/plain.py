@@ -1,13 +1,14 @@
 """The learner by itself."""
 
+from dataclasses import replace
+
 import numpy as np
 from torch import Tensor
 
-from metamed.learners.base import Learner, State
+from metamed.learners.base import State
 from metamed.scorers.base import Scorer
-from metamed.scorers.options import AdaptOptions
 from metamed.scorers.pool import with_negatives, with_pool
-from metamed.scorers.support import MANY_CLASSES, Support
+from metamed.scorers.support import Support
 from metamed.storage import prefixed, under
 
 
@@ -16,22 +17,23 @@ class PlainScorer(Scorer):
 
     name = "plain"
 
-    @classmethod
-    def fitted_state(cls, learner: Learner, support: Support, classes: list[str], options: AdaptOptions) -> State:
-        sparse, target = learner.sparse_labels and len(classes) > MANY_CLASSES, learner.target
-        examples = support.samples(learner, classes, options.keep_known, sparse)
+    def fitted_state(self, support: Support) -> State:
+        learner = self.learner
+        examples = support.samples(learner, self.classes, learner.sparse_labels)
+        if not self.options.keep_known:  # Without their names, what training knew of the classes takes no part.
+            examples = replace(examples, classes=("",) * len(self.shots))
         if examples.unlabelled is not None and examples.y.any(dim=0).all():
-            examples = with_pool(learner, examples, options.pool_method)
+            examples = with_pool(learner, examples, self.options.pool_method)
         elif examples.unlabelled is not None:
             examples = with_negatives(learner, examples)
-        statistics = target.support_statistics(learner, examples)
-        own = learner.adapt(target.encode_targets(learner, statistics, examples)) if len(examples.y) else {}
+        statistics = self.target.support_statistics(learner, examples)
+        own = learner.adapt(self.target.encode_targets(learner, statistics, examples)) if len(examples.y) else {}
         return prefixed("statistics.", statistics) | prefixed("learner.", own)
 
     def logits(self, inputs: Tensor) -> Tensor:
         own, statistics = under("learner.", self.state), under("statistics.", self.state)
         scores = self.learner.score(own, inputs) if own or not statistics else None
-        return self.learner.target.decode(self.learner, statistics, inputs, scores)
+        return self.target.decode(self.learner, statistics, inputs, scores)
 
     def expected_scale(self) -> float | None:
         """That of validation's episodes, between those with fewer and with more shots."""

@@ -23,7 +23,8 @@ def repeat_visits(vectors: Tensor, strata: Rows) -> Rows:
     """
     visits = np.arange(len(vectors))
     members = [rows for rows in pd.Series(strata).groupby(strata).indices.values() if len(rows) > 1]
-    centred = [vectors[rows].double() - vectors[rows].double().mean(dim=0) for rows in members]
+    vectors = vectors.double()
+    centred = [vectors[rows] - vectors[rows].mean(dim=0) for rows in members]
     if not any(each.any() for each in centred):
         return visits
     # The classes together show the directions and the usual distance better than one of a few patients does.
@@ -33,7 +34,7 @@ def repeat_visits(vectors: Tensor, strata: Rows) -> Rows:
     for rows, own in zip(members, centred, strict=True):
         if len(rows) <= _MOST_ROWS:
             apart = torch.cdist(own, own, compute_mode="donot_use_mm_for_euclid_dist")
-            by_chance = (2 * scipy.special.gammaincinv(dimensions / 2, _BY_CHANCE / len(rows)) / dimensions) ** 0.5
+            by_chance = (scipy.special.chdtri(dimensions, 1 - _BY_CHANCE / len(rows)) / dimensions) ** 0.5
             reach = usual * min(_NEAREST, by_chance)
             if (near := ((apart > 0) & (apart < reach)).numpy()).any():
                 visits[rows] = rows[scipy.sparse.csgraph.connected_components(near, directed=False)[1]]

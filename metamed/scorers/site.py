@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
 from torch import Tensor
 
@@ -82,6 +83,7 @@ class Site:
     def __init__(self, learner: Learner, features: Tensor, y: Tensor, pool: Tensor | None = None) -> None:
         self.prior, self.features, self.y, self.pool = learner.prior, features, y, pool
         self.variance, self._weights = self.prior.metadata.variance, learner.target.weights(y) if len(y) else y
+        self._centre = self.prior.means.mean(dim=0)
         self._frames: dict[float, Frame] = {}
 
     def head(self, settings: AdaptationSettings) -> tuple[Tensor, Tensor]:
@@ -100,17 +102,15 @@ class Site:
         if self.pool is None or not settings.align:
             return 0.0
         noise = 2 / len(self.pool)
-        return settings.align * float(
-            np.clip((self.sure_shift - noise) / max(settings.usual_shift - noise, noise), 0, 1)
-        )
+        relative = (self.sure_shift - noise) / max(settings.usual_shift - noise, noise)
+        return settings.align * min(max(relative, 0), 1)
 
     def frame(self, settings: AdaptationSettings) -> Frame:
         if (align := self.alignment(settings)) not in self._frames:
-            centre = self.prior.means.mean(dim=0)
-            shift = align * self._shift if align else torch.zeros_like(centre)
-            basis = self.features - centre - shift
+            shift = align * self._shift if align else torch.zeros_like(self._centre)
+            basis = self.features - self._centre - shift
             kernel, scores = basis @ basis.T / self.variance, self.prior(self.features - shift)
-            self._frames[align] = Frame(shift, centre + shift, basis, kernel, scores)
+            self._frames[align] = Frame(shift, self._centre + shift, basis, kernel, scores)
         return self._frames[align]
 
     def dual(self, settings: AdaptationSettings) -> Tensor:
@@ -137,20 +137,17 @@ class Site:
         """
         assert self.pool is not None
         mean = self.pool.mean(dim=0)
-        proportions = (10 * self.prior(self.pool - mean + self.prior.means.mean(dim=0))).softmax(dim=1).mean(dim=0)
+        proportions = (10 * self.prior(self.pool - mean + self._centre)).softmax(dim=1).mean(dim=0)
         return mean - proportions @ self.prior.means
 
     @cached_property
     def sure_shift(self) -> float:
         """The squared distance from the pool's mean to the nearest mixture of the classes' means, over the variance."""
-        from scipy.optimize import nnls
-
         assert self.pool is not None
         offsets = (self.prior.means - self.pool.mean(dim=0)).cpu().double().numpy() / self.variance**0.5
         # The last equation makes the proportions sum to 1.
-        proportions, _ = nnls(
-            np.vstack([offsets.T, np.full(len(offsets), 100)]), np.r_[np.zeros(offsets.shape[1]), 100]
-        )
+        system = np.vstack([offsets.T, np.full(len(offsets), 100)])
+        proportions, _ = scipy.optimize.nnls(system, np.r_[np.zeros(offsets.shape[1]), 100])
         return float(np.square(proportions @ offsets).sum())
 
     @cached_property

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,15 @@ from torch import Tensor
 from metamed.learners.base import Learner, State
 from metamed.scorers.batches import in_batches
 from metamed.scorers.repeats import repeat_visits
+from metamed.storage import Values
 from metamed.targets import Target
-from tasksets.common.splits import fold_numbers, linked
+from tasksets.common.splits import linked
 from tasksets.episode import Samples
 from tasksets.inputs.base import Rows
 
 MANY_CLASSES = 256  # With more, nothing is to hold a number for each example and class.
+_NO_INPUTS = torch.empty(0)
+Digests = Sequence[str | None]
 
 
 class Example(NamedTuple):
@@ -32,7 +35,7 @@ class Example(NamedTuple):
     """
 
     label: str
-    unit_digests: tuple[str | None, ...]
+    unit_digests: Digests
     soft: Mapping[str, float] | None = None
     description: bool = False
 
@@ -46,7 +49,7 @@ class Support:
         label_statistics: See `Target.label_statistics`.
     """
 
-    inputs: Tensor
+    inputs: Tensor = _NO_INPUTS
     examples: tuple[Example, ...] = ()
     pool: Tensor | None = None
     label_statistics: State = field(default_factory=dict)
@@ -68,32 +71,29 @@ class Support:
 
     def likely_units(self, learner: Learner) -> Rows:
         """`units`, with examples of unknown patients joined where they look like visits of one."""
-        rows = np.intersect1d(np.flatnonzero([not each.unit_digests[0] for each in self.examples]), self.patient_rows)
+        rows = np.flatnonzero([not (each.unit_digests[0] or each.description) for each in self.examples])
         if len(rows) < 3:
             return self.units
-        vectors = in_batches(learner, learner.encoder.plain_vectors, self.take(rows).inputs).cpu()
+        vectors = in_batches(learner, self.inputs[rows], learner.encoder.plain_vectors).cpu()
         visits = pd.Series(repeat_visits(vectors, learner.target.strata(self.labels)[rows]), rows)
         return linked(pd.Series(self.units), visits.reindex(range(len(self.examples))))
 
     def y(self, target: Target, classes: Sequence[str]) -> Tensor:
         y = target.encode(self.labels, classes)
-        if rows := [row for row, example in enumerate(self.examples) if example.soft]:
-            soft = y.new_tensor([[(self.examples[row].soft or {}).get(name, 0.0) for name in classes] for row in rows])
-            y[rows] = soft / soft.sum(dim=1, keepdim=True)
+        for row, example in enumerate(self.examples):
+            if example.soft:
+                soft = y.new_tensor([example.soft.get(name, 0.0) for name in classes])
+                y[row] = soft / soft.sum()
         return y
 
-    def samples(self, learner: Learner, classes: Sequence[str], named: bool = False, sparse: bool = False) -> Samples:
-        """On the learner's device. Unless the classes are `named`, what training knew of them takes no part.
-
-        With `sparse`, `y` may be a sparse tensor.
-        """
+    def samples(self, learner: Learner, classes: Sequence[str], sparse: bool = False) -> Samples:
+        """On the learner's device. With `sparse`, the `y` of many classes may be a sparse tensor."""
         pool = None if self.pool is None else learner.to_device(self.pool)
-        if sparse and pool is None and not any(example.soft for example in self.examples):
+        if sparse and len(classes) > MANY_CLASSES and pool is None and not any(each.soft for each in self.examples):
             y = learner.target.encode_sparse(self.labels, classes).to(learner.prior.weight)
         else:
             y = learner.to_device(self.y(learner.target, classes))
-        inputs = learner.to_device(self.inputs)
-        return Samples(inputs, y, pool, tuple(classes if named else [""] * len(classes)))
+        return Samples(learner.to_device(self.inputs), y, pool, tuple(classes))
 
     def shots(self, target: Target, classes: Sequence[str]) -> dict[str, int]:
         counts = target.shots([self.labels[row] for row in self.patient_rows], self.units[self.patient_rows])
@@ -101,41 +101,28 @@ class Support:
 
     def patients(self, target: Target) -> Counter[str]:
         """How many patients each output has. Where they are not known, groups and copies count as one."""
-        people = [self.examples[row].unit_digests[0] or self.units[row] for row in self.patient_rows]
-        return count_patients(target, [self.labels[row] for row in self.patient_rows], people)
+        cases = ((self.labels[row], self.examples[row].unit_digests[0] or self.units[row]) for row in self.patient_rows)
+        return count_patients(target, cases)
 
-    def take(self, rows: Rows) -> "Support":
-        return replace(self, inputs=self.inputs[torch.from_numpy(rows)], examples=tuple(self.examples[i] for i in rows))
+    def take(self, rows: Rows) -> Self:
+        return replace(self, inputs=self.inputs[rows], examples=tuple(self.examples[row] for row in rows))
 
-    def folds(self, most: int, units: Rows, strata: Rows) -> list[Rows]:
-        """Rows to hold out in turn. Each fold takes whole units, evenly from the strata, and empties no stratum."""
-        patients = np.isin(np.arange(len(units)), self.patient_rows)
-        turns, folds = np.full(len(units), -1), []
-        turns[patients] = fold_numbers(units[patients], most, strata[patients])
-        for fold in np.unique(turns[patients]):
-            held = turns == fold
-            needed = units[held & ~np.isin(strata, strata[~held])]
-            folds.append(np.flatnonzero(held & ~np.isin(units, needed)))
-        return [rows for rows in folds if len(rows)]
-
-    def stored(self) -> dict[str, Any]:
+    def stored(self) -> Values:
         return {"inputs": self.inputs, "examples": self.examples, "pool": self.pool}
 
     @classmethod
-    def restored(
-        cls, values: Mapping[str, Any], digests: Sequence[Sequence[str | None]] | None = None
-    ) -> "Support | None":
+    def restored(cls, values: Values, digests: Sequence[Digests] = ()) -> Self | None:
         """The reverse of `stored`; None if nothing was. `digests` are those that a run folder of format 1 kept."""
         if not values:
             return None
         examples = tuple(
-            Example(label, tuple(digests[row] if digests else own), soft, description)
-            for row, (label, own, soft, description) in enumerate(values["examples"])
+            Example(label, digests[row] if digests else own, *rest)
+            for row, (label, own, *rest) in enumerate(values["examples"])
         )
         return cls(values["inputs"], examples, values["pool"])
 
 
-def count_patients(target: Target, labels: Iterable[str], patients: Iterable[object]) -> Counter[str]:
-    """How many different patients have each output."""
-    pairs = {(name, who) for label, who in zip(labels, patients, strict=True) for name in target.outputs([label])}
+def count_patients(target: Target, cases: Iterable[tuple[str, object]]) -> Counter[str]:
+    """How many different patients have each output, from pairs of a label and its patient."""
+    pairs = {(name, patient) for label, patient in cases for name in target.outputs([label])}
     return Counter(name for name, _ in pairs)

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from datetime import date
 from enum import Enum
 from pathlib import Path
-from typing import Any
 
 import torch
 from filelock import FileLock
 
 from metamed.core.output import PathLike, PrivateModelWarning, check_writable, replacing_all, warn_if_private
-from metamed.storage.file import Stored, header_of, kind_of, prefixed, read, serialised, under
-from metamed.storage.provenance import folder_beside, read_fingerprints, restored_fingerprints, stored_fingerprints
+from metamed.storage.file import Stored, header_of, kind_of, prefixed, read, serialised
+from metamed.storage.migrations import MODELS
+from metamed.storage.provenance import stored_fingerprints
 from tasksets.common.errors import InputError
 from tasksets.fingerprints import Fingerprints
 
@@ -66,20 +66,21 @@ def write_model(path: PathLike, model: Stored, seen: Fingerprints, reasons: Sequ
         if companion.exists() and kind_of(companion) != "companion":
             raise InputError(f"{companion} is in the way of the model's companion. Move it, or choose another name.")
         replaced, earlier = _token(path), _token(companion)
+        aside = _aside(path, earlier)
         try:
             with replacing_all([companion, path], [companion, *[path] * bool(reasons)]) as scratches:
                 scratches[0].write_bytes(serialised(Stored("companion", private | tie)))
                 scratches[1].write_bytes(serialised(Stored(model.kind, public | tie)))
                 if earlier:
-                    companion.replace(_aside(path, earlier))
+                    companion.replace(aside)
         except InputError:
-            if _aside(path, earlier).exists():
-                _aside(path, earlier).replace(companion)
+            if aside.exists():
+                aside.replace(companion)
             raise
         _aside(path, replaced).unlink(missing_ok=True)
     if earlier and earlier != replaced:
         warnings.warn(
-            f"{companion} belonged to a model that has been moved or deleted. It is kept as {_aside(path, earlier)}.",
+            f"{companion} belonged to a model that has been moved or deleted. It is kept as {aside}.",
             PrivateModelWarning,
             stacklevel=3,
         )
@@ -89,7 +90,7 @@ def write_model(path: PathLike, model: Stored, seen: Fingerprints, reasons: Sequ
 def read_model(path: PathLike) -> ModelFile:
     """A model file's values, and its companion's if that can be had. A bad companion is only reported."""
     model = read(path)
-    if model.kind not in ("learner", "predictor", "encoder"):
+    if model.kind not in MODELS:
         raise InputError(f"{path} is a {model.kind} file, not a model. Name what train or adapt wrote.")
     with Path(path).open("rb") as file:
         checksum = hashlib.file_digest(file, "sha256").hexdigest()
@@ -130,14 +131,3 @@ def _one_at_a_time(file: Path) -> Iterator[None]:
         finally:
             with suppress(OSError):  # Windows cannot delete an open file, and deletes this one on release.
                 lock.unlink()
-
-
-def seen_by(model: Stored, path: PathLike, run: PathLike | None, run_id: str | None) -> tuple[Fingerprints, Any]:
-    """The data that a model has seen: from its companion, or else from its run folder, or else as its summary.
-
-    The second result is what a run folder of format 1 knows of a predictor's examples, if anything.
-    """
-    values = under("fingerprints.", model.values) or read_fingerprints(run or folder_beside(path), run_id)
-    if values:
-        return restored_fingerprints(values), values.get("ties")
-    return Fingerprints(complete=False, summaries=tuple(bits.numpy() for bits in model.under("seen.").values())), None

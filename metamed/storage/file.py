@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,8 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from metamed.core.output import PathLike, write_file
-from metamed.storage.migrations import migrated
+from metamed.storage.migrations import migrate
+from metamed.storage.migrations.values import Values
 from tasksets.common.errors import InputError
 
 FORMAT = 3
@@ -24,18 +25,18 @@ class Stored:
     """A file's contents. `values` are tensors, or anything that JSON holds."""
 
     kind: str
-    values: dict[str, Any]
+    values: Values
 
-    def under(self, prefix: str) -> dict[str, Any]:
+    def under(self, prefix: str) -> Values:
         return under(prefix, self.values)
 
 
-def under(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
+def under(prefix: str, values: Values) -> Values:
     """The reverse of `prefixed`."""
     return {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
 
 
-def prefixed(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
+def prefixed(prefix: str, values: Values) -> Values:
     return {prefix + key: value for key, value in values.items()}
 
 
@@ -59,7 +60,8 @@ def read(path: PathLike) -> Stored:
         names = file.keys()
         # Copied, so that the tensors outlive any change to the mapped file.
         values = header["values"] | {name: file.get_tensor(name).clone() for name in names}
-        return Stored(header["kind"], migrated(header["format"], header["kind"], values))
+        migrate(header["format"], header["kind"], values)
+        return Stored(header["kind"], values)
 
 
 def kind_of(path: PathLike) -> str | None:
@@ -67,7 +69,7 @@ def kind_of(path: PathLike) -> str | None:
     return header_of(path).get("kind")
 
 
-def header_of(path: PathLike) -> dict[str, Any]:
+def header_of(path: PathLike) -> Values:
     """A file's "format", "kind" and the "values" that are no tensors. Empty if metamed did not write it."""
     with suppress(InputError), _opened(path) as (_, header):
         return header
@@ -75,7 +77,7 @@ def header_of(path: PathLike) -> dict[str, Any]:
 
 
 @contextmanager
-def _opened(path: PathLike) -> Iterator[tuple[Any, dict[str, Any]]]:
+def _opened(path: PathLike) -> Iterator[tuple[Any, Values]]:
     if not Path(path).is_file():
         raise InputError(f"There is no file {path}. Check the path.")
     if not os.access(path, os.R_OK):

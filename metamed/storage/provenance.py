@@ -8,6 +8,7 @@ import torch
 
 from metamed.core.output import PathLike, private_folder
 from metamed.storage.file import Stored, read, under, write
+from metamed.storage.migrations.values import Values
 from tasksets.fingerprints import Fingerprints
 
 
@@ -16,15 +17,9 @@ def folder_beside(model_file: PathLike) -> Path:
     return Path(model_file).with_suffix(".run")
 
 
-def stored_fingerprints(seen: Fingerprints) -> dict[str, Any]:
+def stored_fingerprints(seen: Fingerprints) -> Values:
     summaries = {f"summary.{number}": torch.from_numpy(bits) for number, bits in enumerate(seen.summaries)}
     return {"hashes": torch.tensor(seen.hashes), "complete": seen.complete, "keys": torch.tensor(seen.keys)} | summaries
-
-
-def restored_fingerprints(values: dict[str, Any]) -> Fingerprints:
-    keys = values.get("keys", values["hashes"][:0])  # A run folder of format 1 has none.
-    summaries = tuple(bits.numpy() for bits in under("summary.", values).values())
-    return Fingerprints(values["hashes"].numpy(), values["complete"], keys.numpy(), summaries)
 
 
 def save_fingerprints(folder: PathLike, run_id: str, seen: Fingerprints) -> None:
@@ -32,9 +27,19 @@ def save_fingerprints(folder: PathLike, run_id: str, seen: Fingerprints) -> None
     write(_file(private_folder(folder), run_id), Stored("fingerprints", stored_fingerprints(seen)))
 
 
-def read_fingerprints(folder: PathLike, run_id: str | None) -> dict[str, Any]:
-    """What a run folder has under this id; nothing if it is not there for this user to read."""
-    return read(_file(folder, run_id)).values if run_id and os.access(_file(folder, run_id), os.R_OK) else {}
+def seen_by(model: Stored, folder: PathLike, run_id: str | None) -> tuple[Fingerprints, Any]:
+    """The data that a model has seen: from its companion, or else from its run folder, or else as its summary.
+
+    The second result is what a run folder of format 1 knows of a predictor's examples, if anything.
+    """
+    values = model.under("fingerprints.")
+    if not values and run_id and os.access(file := _file(folder, run_id), os.R_OK):
+        values = read(file).values
+    summaries = tuple(bits.numpy() for bits in (under("summary.", values) if values else model.under("seen.")).values())
+    if not values:
+        return Fingerprints(complete=False, summaries=summaries), None
+    keys = values.get("keys", values["hashes"][:0])  # A run folder of format 1 has none.
+    return Fingerprints(values["hashes"].numpy(), values["complete"], keys.numpy(), summaries), values.get("ties")
 
 
 def _file(folder: PathLike, run_id: str) -> Path:

@@ -1,15 +1,13 @@
 """A module's state dict as the values of a file, in which metadata is JSON that anyone can read."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from torch import Tensor, nn
 
 from metamed.core.modules import Component
 from metamed.nn.fitted import Fitted, json_to_tensor, tensor_to_json
+from metamed.storage.migrations.values import Values
 
 
-def values_of(module: nn.Module) -> dict[str, Any]:
+def values_of(module: nn.Module) -> Values:
     """The module's state dict, with its parts' metadata and schemas decoded from their tensors."""
     values = module.state_dict()
     for path, part in module.named_modules(remove_duplicate=False):
@@ -19,6 +17,6 @@ def values_of(module: nn.Module) -> dict[str, Any]:
     return values
 
 
-def state_dict_of(values: Mapping[str, Any]) -> dict[str, Tensor]:
+def state_dict_of(values: Values) -> dict[str, Tensor]:
     """The reverse of `values_of`."""
     return {key: value if isinstance(value, Tensor) else json_to_tensor(value) for key, value in values.items()}

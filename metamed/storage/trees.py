@@ -1,12 +1,12 @@
 """Learners and encoders as JSON trees of registered names and settings."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from metamed.core.modules import Component, Frozen
 from metamed.core.registry import ENCODERS, LEARNERS
+from metamed.storage.migrations.values import Values
 from tasksets.common.errors import InputError
 
 
@@ -29,7 +29,7 @@ def describe(value: Any) -> Any:
     raise InputError(f"The setting {value!r} cannot be saved. Use numbers, text, lists of them, or modules.")
 
 
-def construct(tree: Any, modules: Mapping[str, Any], setting: str = "encoder") -> Any:
+def construct(tree: Any, modules: Values, setting: str = "encoder") -> Any:
     """The reverse of `describe`. `modules` supplies the unregistered ones, by the setting that they were given as."""
     if isinstance(tree, list):
         return tuple(construct(each, modules, setting) for each in tree)

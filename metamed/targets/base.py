@@ -17,6 +17,9 @@ from tasksets.episode import Samples
 from tasksets.inputs.base import Rows
 
 Tensors = dict[str, Tensor]
+Fields = dict[str, Any]
+Answering = Callable[[int], tuple[Tensor, Tensor]]  # From a number of shots to held-out answers and their labels.
+Outputs = Sequence[str]
 Labels = Sequence[str] | Any  # A cohort's column will do.
 
 
@@ -36,7 +39,7 @@ class Embedder(Protocol):
 class KnownOutputs:
     """The outputs that a target has learned of in training."""
 
-    known: Sequence[str] = ()
+    known: Outputs = ()
 
 
 class Target(Fitted):
@@ -50,6 +53,7 @@ class Target(Fitted):
         label_type: That of the cohorts that it takes.
         keeps_known: Whether what training knew is kept beside any support set in an evaluation.
         reads_vectors: Whether it uses inputs only through the encoder's vectors, as in `Traits`.
+        free_text: Whether labels are free text, and so are not checked for misspellings.
         sides: How many columns a learner may be given for each output.
     """
 
@@ -57,6 +61,7 @@ class Target(Fitted):
     label_type: ClassVar[str]
     keeps_known: ClassVar[bool] = True
     reads_vectors: ClassVar[bool] = True
+    free_text: ClassVar[bool] = False
     sides: ClassVar[int] = 2
     validation_episodes: ClassVar[int] = 60
     metadata: KnownOutputs = KnownOutputs()
@@ -71,11 +76,11 @@ class Target(Fitted):
         """The names of the columns that these labels need."""
         raise NotImplementedError
 
-    def encode(self, labels: Labels, outputs: Sequence[str]) -> Tensor:
+    def encode(self, labels: Labels, outputs: Outputs) -> Tensor:
         """The labels as floats, `[n, outputs]`."""
         raise NotImplementedError
 
-    def encode_sparse(self, labels: Labels, outputs: Sequence[str]) -> Tensor:
+    def encode_sparse(self, labels: Labels, outputs: Outputs) -> Tensor:
         """The same, as a sparse tensor where nearly all of it would be 0."""
         return self.encode(labels, outputs)
 
@@ -83,7 +88,7 @@ class Target(Fitted):
         """A number for each label, shared by rows that should look alike: for classes, the class's."""
         return np.zeros(len(labels), np.intp)
 
-    def case_numbers(self, labels: Labels, units: Callable[[], Rows]) -> Rows:
+    def case_numbers(self, labels: Labels, rows: Cohort) -> Rows:
         """A number for each example, shared by those that one disease could take out of the usual ranges together."""
         return pd.factorize(np.array(labels))[0]
 
@@ -91,7 +96,7 @@ class Target(Fitted):
         """How many examples each output has."""
         return Counter(name for label in labels for name in self.outputs([label]))
 
-    def output_names(self, labels: Labels, known: Sequence[str], has_pool: bool) -> list[str]:
+    def output_names(self, labels: Labels, known: Outputs, has_pool: bool) -> list[str]:
         """A predictor's outputs, from its examples and the `known` ones. Refuses those that make no task."""
         return sorted({*self.outputs(labels), *known})
 
@@ -99,17 +104,13 @@ class Target(Fitted):
         """Which earlier examples later ones replace, given those whose row, or whose whole input, came again."""
         return same_row
 
-    def matched(self, cohort: Cohort, known: Sequence[str], statistics: Tensors, notes: list[str]) -> Cohort:
+    def matched(self, cohort: Cohort, known: Outputs, statistics: Tensors, notes: list[str]) -> Cohort:
         """The cohort with its labels coded as the `known` outputs and the earlier `label_statistics` code them."""
         return cohort
 
     def label_statistics(self, cohort: Cohort, earlier: Tensors) -> Tensors:
         """What a predictor needs of its examples' labels that `examples` leaves out."""
         return {}
-
-    def checked_names(self, names: Sequence[str]) -> Sequence[str]:
-        """Those of the classes' names that are checked for misspellings."""
-        return names
 
     # Training
 
@@ -160,7 +161,7 @@ class Target(Fitted):
         """What `accuracy` gave, for a sentence."""
         return f"{accuracy:.1%}"
 
-    def fallback(self, answers: Callable[[int], tuple[Tensor, Tensor]], shots: int, patients: int) -> dict[str, Any]:
+    def fallback(self, answers: Answering, shots: int, patients: int) -> Fields:
         """The fields of `TrainingResults` that calibrate a predictor whose support set has too few patients.
 
         `answers(k)` gives the decoded answers and the labels of so many held-out `patients`, after `k <= shots` shots.

@@ -1,7 +1,6 @@
 """What turns scores into probabilities, prediction sets and intervals, from scores that were held out by patient."""
 
 from bisect import bisect_left
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +32,10 @@ class HeldOut(NamedTuple):
     units: np.ndarray
     patients: Tensor
     sampled: bool = False
+
+    @property
+    def patient_count(self) -> int:
+        return len(set(self.units))
 
 
 class Calibration(NamedTuple):
@@ -117,16 +120,16 @@ def fitted_scale(
         return expected or 1.0
     scores, y = scores.double(), y.double()
     scores = scores - scores.mean(dim=1, keepdim=True)
-    centre = 1 / scores.square().mean().sqrt().item()
-    logs = np.log(centre) + torch.linspace(-4, 4, 161, dtype=torch.float64)
+    centre = -scores.square().mean().log() / 2
+    logs = centre + torch.linspace(-4, 4, 161, dtype=torch.float64)
     weights = balancing(y) if weights is None else weights
-    softened = torch.lerp(y, torch.full_like(y, 1 / y.shape[1]), 0.5 / (patients + 1)) * weights[:, None]
-    masses, aligned = softened.sum(dim=1) * patients / len(y), (softened * scores).sum() * patients / len(y)
+    softened = y.lerp(torch.full_like(y, 1 / y.shape[1]), 0.5 / (patients + 1)) * weights[:, None]
+    softened *= patients / len(y)
+    masses, aligned = softened.sum(dim=1), (softened * scores).sum()
 
-    @cache
     def cost(index: int) -> float:
         log = logs[index]
-        prior = (log - np.log(centre)) ** 2 / 20 if expected is None else ((log - np.log(expected)) / _DOUBT) ** 2 / 2
+        prior = (log - centre) ** 2 / 20 if expected is None else ((log - np.log(expected)) / _DOUBT) ** 2 / 2
         return (masses @ (scores * log.exp()).logsumexp(dim=1) - aligned * log.exp() + prior).item()
 
     # Each trial is a pass over all scores. The cost falls and then rises, so bisection finds where it turns.

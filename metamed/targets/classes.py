@@ -1,14 +1,11 @@
 """One class a sample."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from metamed.targets.base import Labels, Target
+from metamed.targets.base import Answering, Fields, Labels, Outputs, Target
 from metamed.targets.calibration import fitted_scale
 from metamed.targets.weights import balancing
 from tasksets.cohort import Cohort
@@ -16,12 +13,12 @@ from tasksets.common.errors import InputError, listed
 from tasksets.inputs.base import Rows
 
 
-def one_hot(labels: Labels, classes: Sequence[str]) -> Tensor:
+def one_hot(labels: Labels, classes: Outputs) -> Tensor:
     """`[n, classes]`."""
     return torch.zeros(len(labels), len(classes)).scatter_(1, _indices(labels, classes)[:, None], 1.0)
 
 
-def _indices(labels: Labels, classes: Sequence[str]) -> Tensor:
+def _indices(labels: Labels, classes: Outputs) -> Tensor:
     indices = {name: index for index, name in enumerate(classes)}
     return torch.tensor([indices[label] for label in labels], dtype=torch.long)
 
@@ -35,17 +32,18 @@ class Classes(Target):
     def outputs(self, labels: Labels) -> list[str]:
         return sorted(set(labels))
 
-    def encode(self, labels: Labels, outputs: Sequence[str]) -> Tensor:
+    def encode(self, labels: Labels, outputs: Outputs) -> Tensor:
         return one_hot(labels, outputs)
 
-    def encode_sparse(self, labels: Labels, outputs: Sequence[str]) -> Tensor:
-        where, shape = torch.stack([torch.arange(len(labels)), _indices(labels, outputs)]), (len(labels), len(outputs))
+    def encode_sparse(self, labels: Labels, outputs: Outputs) -> Tensor:
+        where = torch.stack([torch.arange(len(labels)), _indices(labels, outputs)])
+        shape = len(labels), len(outputs)
         return torch.sparse_coo_tensor(where, torch.ones(len(labels)), shape, check_invariants=True, is_coalesced=True)
 
     def strata(self, labels: Labels) -> Rows:
         return pd.factorize(np.array(labels, object))[0]
 
-    def output_names(self, labels: Labels, known: Sequence[str], has_pool: bool) -> list[str]:
+    def output_names(self, labels: Labels, known: Outputs, has_pool: bool) -> list[str]:
         classes = super().output_names(labels, known, has_pool)
         if len(classes) == 1 and has_pool:
             return [*classes, "other" if classes != ["other"] else "not other"]
@@ -79,7 +77,7 @@ class Classes(Target):
         """Balanced accuracy, from 0 to 1."""
         return (self.weights(y) * (answers.argmax(dim=1) == y.argmax(dim=1))).mean()
 
-    def fallback(self, answers: Callable[[int], tuple[Tensor, Tensor]], shots: int, patients: int) -> dict[str, Any]:
+    def fallback(self, answers: Answering, shots: int, patients: int) -> Fields:
         return {"scales": [(k, fitted_scale(*answers(k), min(100, patients))) for k in sorted({1, shots})]}
 
     def centred(self, scores: Tensor) -> Tensor:
@@ -90,10 +88,5 @@ class QuestionAnswers(Classes):
     """Answers to questions about pictures. They weigh as often as they were given, or a rare one would rival "yes"."""
 
     name = "answer"
-
-    def checked_names(self, names: Sequence[str]) -> Sequence[str]:
-        """None, since answers are free text."""
-        return ()
-
-    def weights(self, y: Tensor) -> Tensor:
-        return Target.weights(self, y)
+    free_text = True
+    weights = Target.weights

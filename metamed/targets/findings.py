@@ -1,6 +1,5 @@
 """Any number of findings a sample."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 
 from metamed.nn.functional import ridge
-from metamed.targets.base import Embedder, KnownOutputs, Labels, Target, Tensors
+from metamed.targets.base import Embedder, KnownOutputs, Labels, Outputs, Target, Tensors
 from metamed.targets.calibration import ROUNDING
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
@@ -36,10 +35,10 @@ class Findings(Target):
     def outputs(self, labels: Labels) -> list[str]:
         return sorted({finding for label in set(labels) for finding in findings_in(label)})
 
-    def encode(self, labels: Labels, outputs: Sequence[str]) -> Tensor:
+    def encode(self, labels: Labels, outputs: Outputs) -> Tensor:
         return torch.from_numpy(multi_hot(labels, outputs))
 
-    def output_names(self, labels: Labels, known: Sequence[str], has_pool: bool) -> list[str]:
+    def output_names(self, labels: Labels, known: Outputs, has_pool: bool) -> list[str]:
         findings = super().output_names(labels, known, has_pool)
         everywhere = set.intersection(*(set(findings_in(label)) for label in labels)) - set(known) if labels else ()
         if everywhere or not findings:
@@ -49,23 +48,22 @@ class Findings(Target):
 
     def fit(self, learner: Embedder, cohort: Cohort) -> None:
         labels = cohort.column("label")
+        patients = pd.factorize(cohort.column("patient"))[0]
+        has = pd.DataFrame(multi_hot(labels, findings := self.outputs(labels)), columns=findings)
         # What is known of one patient alone would be that patient's record.
-        patients = cohort.column("patient").groupby(labels).unique()
-        seen = pd.DataFrame({"finding": patients.index.map(findings_in), "patient": patients.to_numpy()})
-        counts = seen.explode("finding").explode("patient").groupby("finding").patient.nunique()
-        known = sorted(counts.index[counts > 1])
-        x, y = learner.embed(cohort), learner.to_device(self.encode(labels, known))
+        known = has.columns[has.groupby(patients).max().sum() > 1].tolist()
+        x = learner.embed(cohort)
+        y = learner.to_device(self.encode(labels, known))
 
         def fitted(rows: Tensor) -> tuple[Tensor, Tensor]:
             return ridge(x[rows], contrast(self.least_squares_y(_two_sided(y[rows]))), self.weights(y[rows]), _PENALTY)
 
-        held, folds = (
-            torch.zeros_like(y),
-            learner.to_device(torch.from_numpy(pd.factorize(cohort.column("patient"))[0] % 3)),
-        )
+        held = torch.zeros_like(y)
+        folds = learner.to_device(torch.from_numpy(patients % 3))
         for fold in folds.unique() if known else ():
-            weight, bias = fitted(folds != fold)
-            held[folds == fold] = x[folds == fold] @ weight + bias
+            rows = folds == fold
+            weight, bias = fitted(~rows)
+            held[rows] = x[rows] @ weight + bias
         (weight, bias), (middle, deviation) = fitted(folds >= 0), borders(held, y)
         self.weight, self.bias = weight / deviation, (bias - middle) / deviation
         self.cases, self.metadata = y.sum(dim=0), KnownOutputs(known)
@@ -84,9 +82,8 @@ class Findings(Target):
         own = share.new_zeros(len(inputs), len(share)) if scores is None else contrast(scores)
         if not share.any():
             return own
-        return torch.lerp(
-            own, torch.addmm(self.bias, learner.encoder(inputs), self.weight)[:, statistics["known"]], share
-        )
+        from_training = learner.encoder(inputs) @ self.weight + self.bias
+        return own.lerp(from_training[:, statistics["known"]], share)
 
     def least_squares_y(self, y: Tensor) -> Tensor:
         """Fisher's coding, with which least squares finds his discriminant."""

@@ -1,15 +1,13 @@
 """A class for each pixel."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import scipy
 import torch
 from torch import Tensor
 
-from metamed.targets.base import Embedder, Labels, Tensors
+from metamed.targets.base import Embedder, Labels, Outputs, Target, Tensors
 from metamed.targets.classes import Classes
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
@@ -27,6 +25,7 @@ class Masks(Classes):
 
     name = label_type = "mask"
     validation_episodes = 30
+    fallback = Target.fallback
 
     def examples(self, learner: Embedder, cohort: Cohort) -> Cohort:
         if cohort.kind == "location" or not len(cohort):
@@ -42,7 +41,7 @@ class Masks(Classes):
         """The patients that show each organ."""
         return Counter(label for label, _ in set(zip(labels, units.tolist(), strict=True)))
 
-    def output_names(self, labels: Labels, known: Sequence[str], has_pool: bool) -> list[str]:
+    def output_names(self, labels: Labels, known: Outputs, has_pool: bool) -> list[str]:
         if len(values := sorted({*labels, *known})) < 2 or values[0] != "0":
             raise InputError("The masks must show an organ, and some background, whose value is 0. Check them.")
         return values
@@ -50,7 +49,7 @@ class Masks(Classes):
     def superseded(self, same_row: np.ndarray, same_input: np.ndarray) -> np.ndarray:
         return same_input
 
-    def matched(self, cohort: Cohort, known: Sequence[str], statistics: Tensors, notes: list[str]) -> Cohort:
+    def matched(self, cohort: Cohort, known: Outputs, statistics: Tensors, notes: list[str]) -> Cohort:
         organs = {int(value): "" for value in (*known, *statistics) if value.isdigit() and value != "0"}
         return cohort.with_column(FIT, renumbered(cohort.table, organs | organ_names(statistics), notes))
 
@@ -58,7 +57,8 @@ class Masks(Classes):
         """Each named organ's number; and by number, the size of its smallest real piece over that of its largest."""
         named = {_NAMED + name: torch.tensor(number) for number, name in organs_in(cohort.table).items() if name}
         found = earlier | named
-        for mask in (mask_in(cohort.table, row) for row in range(len(cohort))):
+        for row in range(len(cohort)):
+            mask = mask_in(cohort.table, row)
             for value in np.unique(mask[mask > 0]).tolist():
                 sizes = np.sort(np.bincount(scipy.ndimage.label(mask == value)[0].ravel())[1:])
                 ratio = sizes[sizes.cumsum() > 0.02 * sizes.sum()][0] / sizes[-1]
@@ -74,9 +74,6 @@ class Masks(Classes):
         """The organs' mean Dice coefficient among these points."""
         called = torch.zeros_like(y).scatter(1, answers.argmax(dim=1, keepdim=True), 1)[:, 1:]
         return ((2 * (called * y[:, 1:]).sum(dim=0) + 1e-6) / ((called + y[:, 1:]).sum(dim=0) + 1e-6)).mean()
-
-    def fallback(self, answers: Callable[[int], tuple[Tensor, Tensor]], shots: int, patients: int) -> dict[str, Any]:
-        return {}
 
 
 def organ_names(statistics: Tensors) -> dict[int, str]:

@@ -1,8 +1,6 @@
 """One number a sample."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +8,7 @@ import torch
 from torch import Tensor
 
 from metamed.nn.functional import ridge
-from metamed.targets.base import Embedder, KnownOutputs, Labels, Target, Tensors
+from metamed.targets.base import Answering, Embedder, Fields, KnownOutputs, Labels, Outputs, Target, Tensors
 from tasksets.cohort import Cohort
 from tasksets.episode import Samples
 from tasksets.inputs.base import Rows
@@ -38,23 +36,23 @@ class Number(Target):
     def outputs(self, labels: Labels) -> list[str]:
         return ["value"] if len(labels) else []
 
-    def encode(self, labels: Labels, outputs: Sequence[str] = ()) -> Tensor:
-        return torch.from_numpy(np.array(list(labels), np.float32))[:, None]
+    def encode(self, labels: Labels, outputs: Outputs = ()) -> Tensor:
+        return torch.tensor(np.array(list(labels), np.float32))[:, None]
 
-    def case_numbers(self, labels: Labels, units: Callable[[], Rows]) -> Rows:
-        return pd.factorize(units())[0]
+    def case_numbers(self, labels: Labels, rows: Cohort) -> Rows:
+        return pd.factorize(rows.units)[0]
 
     def fit(self, learner: Embedder, cohort: Cohort) -> None:
-        y = learner.to_device(self.encode(cohort.column("label")))
+        y = rest = learner.to_device(self.encode(cohort.column("label")))
         patients = learner.to_device(torch.from_numpy(pd.factorize(cohort.column("patient"))[0]))
-        rest = y
         if learner.encoder.estimates:
             x = learner.embed(cohort, learner.encoder.plain_vectors)
             self.weight = _trend(x, y, patients)
             rest = y - x @ self.weight
         self.bias, self.metadata = _means(rest, patients).mean(dim=0), KnownOutputs(["value"])
         within, _ = _variances(rest, patients)
-        self.unit = _usable((within if within > 1e-6 * rest.var(correction=0) else rest.var(correction=0)).sqrt())
+        total = rest.var(correction=0)
+        self.unit = _usable((within if within > 1e-6 * total else total).sqrt())
 
     def support_statistics(self, learner: Embedder, support: Samples) -> Tensors:
         rest = support.y - self._expected(learner, support.inputs) if len(support.y) else support.y
@@ -69,7 +67,7 @@ class Number(Target):
         )
 
     def decode(self, learner: Embedder, statistics: Tensors, inputs: Tensor, scores: Tensor | None) -> Tensor:
-        own = statistics["offset"].new_zeros(len(inputs), 1) if scores is None else _single(scores)
+        own = self.bias.new_zeros(len(inputs), 1) if scores is None else _single(scores)
         return self._expected(learner, inputs) + statistics["offset"] + statistics["unit"] * own
 
     def least_squares_y(self, y: Tensor) -> Tensor:
@@ -86,8 +84,8 @@ class Number(Target):
     def accuracy_text(accuracy: float) -> str:
         return f"a mean error of {-accuracy:.3g}"
 
-    def fallback(self, answers: Callable[[int], tuple[Tensor, Tensor]], shots: int, patients: int) -> dict[str, Any]:
-        def errors(k: int) -> dict[str, Any]:
+    def fallback(self, answers: Answering, shots: int, patients: int) -> Fields:
+        def errors(k: int) -> Fields:
             quantiles = np.quantile(torch.sub(*answers(k)).abs()[:, 0].tolist(), np.linspace(0, 1, 101)).tolist()
             return {"shots": k, "quantiles": quantiles, "patients": patients}
 
@@ -105,8 +103,8 @@ def _trend(x: Tensor, y: Tensor, patients: Tensor) -> Tensor:
     within, between = _variances(y, patients)
     rows = patients.bincount()[patients, None]
     taken = 1 - ((within + 1e-12) / (within + rows * between + 1e-12)).sqrt() if rows.max() > 1 else 0
-    x, y = (each - each.mean(dim=0) for each in (x, y))
-    x, y = (each - taken * _means(each, patients)[patients] for each in (x, y))
+    centred = (each - each.mean(dim=0) for each in (x, y))
+    x, y = (each - taken * _means(each, patients)[patients] for each in centred)
     return ridge(x, y, y.new_ones(len(y)), _PENALTY)[0]
 
 

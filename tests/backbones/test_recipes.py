@@ -35,12 +35,14 @@ def test_a_network_that_gains_stages_is_still_read_by_its_output(tmp_path, monke
 
 
 def test_format_1_shows_by_its_sizes_that_it_was_read_by_its_output():
-    from metamed.storage.migrations.format1_recipes import migrate
+    from metamed.storage.migrations.format1 import migrate
 
     def recipe(parts):
         inner = {"encoder": "pretrained", "settings": {"trainable": False, "depths": 4, "pools": ["mean"]}}
         tree = {"settings": {"encoder": {"encoder": "bag", "settings": {"encoder": inner}}}}
-        values = migrate("learner", {"tree": tree, "learner.encoder.inner.whitening.log_weights": torch.zeros(parts)})
+        values = {"tree": tree, "learner.record._extra_state": {}, "learner.prior._extra_state": {}}
+        values["learner.encoder.inner.whitening.log_weights"] = torch.zeros(parts)
+        migrate("learner", values)
         return values["tree"]["settings"]["encoder"]["settings"]["encoder"]["settings"].get("recipe")
 
     assert recipe(4) is None

@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 
 from metamed.adaptation.predictor import Predictor
+from metamed.analysis.arrays import Flags
 from metamed.analysis.segmentation.outlines import MaskCalibration, Outline, segment
 from metamed.analysis.segmentation.plans import planned
 from metamed.scorers.base import repeatable
-from metamed.scorers.options import refuse_options
-from metamed.storage import Stored, prefixed
+from metamed.scorers.options import (
+    refuse_options,
+    refuse_unknown,
+)
+from metamed.storage import Stored, Values, prefixed
 from metamed.targets.masks import organ_names
 from tasksets.cohort import Cohort
-from tasksets.common.errors import InputError, unknown
+from tasksets.common.errors import InputError
 
 
 class MaskPredictor(Predictor):
@@ -28,7 +31,7 @@ class MaskPredictor(Predictor):
         refuse_options(self.label_type, **others)
         return [each.mask for each in self.outlines(x)]
 
-    def unusual(self, x: Any) -> NDArray[np.bool_]:
+    def unusual(self, x: Any) -> Flags:
         """True for each input in which nothing resembles one of the organs, so that its mask is not to be trusted."""
         return np.array([bool(each.missing) for each in self.outlines(x)], bool)
 
@@ -45,7 +48,7 @@ class MaskPredictor(Predictor):
     @cached_property
     def calibration(self) -> MaskCalibration:
         """The organs' shapes, and the post-processing that does best on what is left out of the examples."""
-        cohorts = [self.matched(each.labelled(), []) for each in self.cohorts if len(each.labelled())]
+        cohorts = [self.matched(each, []) for each in map(Cohort.labelled, self.cohorts) if each]
         if not cohorts:
             return MaskCalibration()
         cohort = reduce(Cohort.followed_by, cohorts)
@@ -55,16 +58,15 @@ class MaskPredictor(Predictor):
 
     def _check_options(self) -> None:
         super()._check_options()
-        for number in sorted(self.options.organs.keys() - set(self.classes[1:])):
-            raise unknown("organ with the number", number, self.classes[1:])
+        refuse_unknown("organ with the number", self.options.organs, self.classes[1:])
         if len(set(self.organs.values())) < len(self.organs):
             raise InputError(f"Two organs have the same name: {self.organs}. Give each its own in organs=.")
 
-    def _about(self) -> dict[str, Any]:
+    def _about(self) -> Values:
         return super()._about() | {"names": {str(number): name for number, name in self.organs.items()}}
 
-    def _stored_results(self) -> dict[str, Any]:
+    def _stored_results(self) -> Values:
         return prefixed("calibration.", self.calibration._asdict())
 
-    def _restored_results(self, file: Stored) -> dict[str, Any]:
+    def _restored_results(self, file: Stored) -> Values:
         return {"calibration": MaskCalibration(**file.under("calibration."))}

@@ -1,6 +1,6 @@
 """What the predictors of classes, findings and numbers share: each input gets one row of scores."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -8,25 +8,29 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from metamed.adaptation.examples import are_among, validation_set
 from metamed.adaptation.predictor import Predictor
 from metamed.analysis import attribution, neighbours
+from metamed.analysis.arrays import Flags
 from metamed.analysis.decisions import means_by, patients_of
 from metamed.analysis.drift import Drift, Reference, drift
 from metamed.core.output import PathLike
 from metamed.learners.novelty import Novelty
-from metamed.scorers.batches import in_batches
-from metamed.scorers.options import Prevalence, as_prevalence, by_class, refuse_options
-from metamed.storage import Stored, prefixed
+from metamed.scorers.batches import TensorFunction, in_batches
+from metamed.scorers.held_out import cross_validated, validated
+from metamed.scorers.options import ByClass, Prevalence, as_prevalence, by_class, refuse_options
+from metamed.scorers.support import Support
+from metamed.storage import Stored, Values, prefixed
 from metamed.targets.calibration import Calibration, HeldOut
 from tasksets.cohort import Cohort
 from tasksets.inputs.base import Rows
 
 _SCORES_AT_A_TIME = 2**21
-_OF_SUPPORT = {"_held_out", "_novelty", "_open_set", "_reasons_for_privacy", "_reference"}
+# By name, an exported graph's outputs as functions of the scores; and the graph's metadata.
+GraphOutputs = tuple[dict[str, TensorFunction], Values]
+_OF_SUPPORT = {"_held_out", "_novelty", "_open_set", "_reasons_for_privacy"}
 
 
 class Scored(NamedTuple):
@@ -65,13 +69,16 @@ class ScoringPredictor(Predictor):
         answers = [each for part in self.in_parts(cohort, per_patient) for each in answer(part.scores)]
         return dict(zip(patients_of(cohort)[1], answers, strict=True)) if per_patient else answers
 
-    def unusual(self, x: Any, false_alarms: float = 0.0) -> NDArray[np.bool_]:
+    def unusual(self, x: Any, false_alarms: float = 0.0) -> Flags:
         """True for each input of another sort than the examples and the training data, or out of their ranges."""
         refuse_options(self.label_type, false_alarms=false_alarms or None)
-        return self._flagged(x, lambda inputs: self._foreign(self.scorer.encoder.plain_vectors(inputs)))
+        return self._flagged(x, lambda inputs: self._novelty.far(self.scorer.encoder.plain_vectors(inputs)))
 
     def drift(self, x: Any, false_alarms: float = 0.01) -> Drift:
-        """Test whether a batch differs from the support set. Another mix of the same classes does not count."""
+        """Test whether a batch differs from the support set, or after `calibrated` from the validation cohort.
+
+        Another mix of the same classes does not count.
+        """
         return drift(self.scorer, self._reference, self.read(x), false_alarms)
 
     def explain(self, x: Any, label: str | None = None, grid: int | None = None) -> list[attribution.Explanation]:
@@ -86,16 +93,16 @@ class ScoringPredictor(Predictor):
         """The `count` examples of `support` most like each input: `input`, `row`, `similarity` and their columns."""
         return neighbours.nearest(self.learner, self.read(x), support, count)
 
-    def has_example(self, x: Any) -> NDArray[np.bool_]:
+    def has_example(self, x: Any) -> Flags:
         """True for each input that is among its examples, so that `update` would only change its label."""
-        return are_among(self.learner, self.support, self.read(x))
+        return are_among(self.learner, self._examples, self.read(x))
 
     def calibrated(
         self,
         cohort: Cohort,
         *,
-        sensitivity: Mapping[str, float] | None = None,
-        threshold: Mapping[str, float] | None = None,
+        sensitivity: ByClass | None = None,
+        threshold: ByClass | None = None,
         prevalence: Prevalence = None,
     ) -> Self:
         """A new predictor whose probabilities, sets or intervals, and thresholds come from a validation cohort.
@@ -108,7 +115,7 @@ class ScoringPredictor(Predictor):
             threshold: For a class or a finding, the probability from which it is the answer.
             prevalence: As in `adapt`. By default what `adapt` was given, or else the cohort's own.
         """
-        validation = validation_set(self.scorer, self.options, self.fingerprints, cohort)
+        validation = validation_set(self.scorer, self.fingerprints, cohort)
         options = replace(
             self.options,
             sensitivity=by_class("sensitivity", sensitivity) or None,
@@ -116,9 +123,10 @@ class ScoringPredictor(Predictor):
             prevalence=as_prevalence(prevalence) or self.options.prevalence,
             validation_patients=len(set(validation.units)),
         )
-        other = replace(self, options=options, validation=validation, cohorts=(*self.cohorts, cohort), checksum="")
+        scorer = replace(self.scorer, options=options)
+        other = replace(self, scorer=scorer, validation=validation, cohorts=(*self.cohorts, cohort), checksum="")
         # The support set may be absent, so what was computed from it is handed on.
-        vars(other).update({name: vars(self)[name] for name in vars(self).keys() & _OF_SUPPORT})
+        vars(other).update({name: each for name, each in vars(self).items() if name in _OF_SUPPORT})
         other._check_options()
         return other
 
@@ -137,57 +145,54 @@ class ScoringPredictor(Predictor):
         """How its scores become probabilities, sets or intervals."""
         raise NotImplementedError
 
-    def _graph_outputs(self) -> tuple[dict[str, Callable[[Tensor], Tensor]], dict[str, Any]]:
-        """By name, an exported graph's outputs as functions of the scores; and the graph's metadata."""
+    def _graph_outputs(self) -> GraphOutputs:
         raise NotImplementedError
 
-    def _flagged(self, x: Any, flags: Callable[[Tensor], Tensor]) -> NDArray[np.bool_]:
+    def _flagged(self, x: Any, flags: TensorFunction) -> Flags:
         cohort = self.read(x)
         doubted = np.array(self.scorer.encoder.doubts(cohort), str) != "" if len(cohort) else False
         return self.scorer.map(flags, cohort, checked=False).bool().numpy() | doubted | cohort.source.blank(cohort.rows)
 
-    def _foreign(self, plain_vectors: Tensor) -> Tensor:
-        return self._novelty.far(plain_vectors).cpu()
-
-    def _plain_vectors(self, inputs: Tensor) -> Tensor:
-        return in_batches(self.learner, self.learner.encoder.plain_vectors, inputs)
-
     @property
-    def _has_patients(self) -> bool:
-        """Whether any patient's example is at hand."""
-        return self.support is not None and len(self.support.patient_rows) > 0
+    def _examples(self) -> Support:
+        """Its examples, as far as they are at hand."""
+        return self.support or Support()
 
     @cached_property
     def _held_out(self) -> HeldOut:
-        return self.scorer.held_out(self._kept_support("calibrated"), self.options, most_folds=5)
+        return cross_validated(self.scorer, self._examples)
 
     @cached_property
     def _tested(self) -> HeldOut:
         """The cases that calibrate it."""
-        return self.scorer.tested_on(self.validation) if self.validation else self._held_out
+        return validated(self.scorer, self.validation) if self.validation else self._held_out
+
+    def _plain_cases(self, cases: Support) -> tuple[Tensor, Rows, Rows]:
+        """Each case's plain vector, and a number for its class and for its patient."""
+        vectors = in_batches(self.learner, cases.inputs, self.scorer.encoder.plain_vectors)
+        return vectors, self.target.strata(cases.labels), cases.units
 
     @cached_property
     def _novelty(self) -> Novelty:
-        support = self._kept_support("checked")
-        if not support.labels:
-            return self.learner.novelty
-        vectors = self._plain_vectors(support.inputs)
-        return self.learner.novelty.with_support(vectors, self.target.strata(support.labels), support.units)
+        support, from_training = self._examples, self.learner.novelty
+        return from_training.with_support(*self._plain_cases(support)) if support.labels else from_training
 
     @cached_property
     def _reference(self) -> Reference:
-        if self.support is None or not self._has_patients:
+        cases = self.validation or self._examples
+        if not len(cases.patient_rows):
             return Reference()
-        support, centres = self.support.take(self.support.patient_rows), self.learner.novelty.centres
-        others = centres if self.options.keep_known and 0 in self.shots.values() else centres[:0]
-        vectors = self._plain_vectors(support.inputs)
-        return Reference.of(vectors, self.target.strata(support.labels), support.units, others)
+        cases = cases.take(cases.patient_rows)
+        centres = (self._novelty if self.validation else self.learner.novelty).centres
+        lacks_classes = len(self.target.outputs(cases.labels)) < len(self.classes)
+        has_others = lacks_classes and (self.validation or self.options.keep_known)
+        return Reference.of(*self._plain_cases(cases), centres if has_others else centres[:0])
 
-    def _stored_results(self) -> dict[str, Any]:
+    def _stored_results(self) -> Values:
         values = prefixed("calibration.", self.calibration._asdict()) | prefixed("drift.", self._reference._asdict())
         return values | prefixed("novelty.", dict(self._novelty.named_buffers()))
 
-    def _restored_results(self, file: Stored) -> dict[str, Any]:
+    def _restored_results(self, file: Stored) -> Values:
         novelty = Novelty(**{name: self.learner.to_device(each) for name, each in file.under("novelty.").items()})
         results = {"calibration": Calibration(**file.under("calibration.")), "_novelty": novelty}
         return results | ({"_reference": Reference(**stored)} if (stored := file.under("drift.")) else {})

@@ -4,13 +4,15 @@ import io
 import json
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
 import torch
-from onnx import compose, helper
+from onnx import GraphProto, compose
+from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_tensor_value_info, set_model_props
 from torch import Tensor, nn
 
 from metamed.analysis.export.inputs import GraphInputs, inputs_of
@@ -19,15 +21,18 @@ from metamed.backbones.runtime import OPSET
 from metamed.core.modules import clone
 from metamed.core.output import PathLike, check_writable, warn_if_private, write_file
 from metamed.scorers import Scorer
+from metamed.scorers.batches import TensorFunction
+from metamed.storage import Values
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 
 _IR_VERSION = 9  # The oldest that has this set of operators, so that old runtimes open the file.
-Outputs = dict[str, Callable[[Tensor], Tensor]]
+Outputs = dict[str, TensorFunction]
+Answers = Callable[[Tensor], list[Tensor]]  # From one input to its row of each output.
 
 
 def export(
-    own: Scorer, outputs: Outputs, notes: dict[str, Any], path: PathLike, cases: Sequence[Cohort], reasons: list[str]
+    own: Scorer, outputs: Outputs, notes: Values, path: PathLike, cases: Sequence[Cohort], reasons: list[str]
 ) -> float:
     """Write the graph, if its first output gives the predictor's answers. Returns the largest difference from those.
 
@@ -39,9 +44,9 @@ def export(
     check_writable(path)
     learner = clone(own.learner, torch.device("cpu")).requires_grad_(False).eval()
     state = {name: value.detach().cpu() for name, value in own.state.items()}
-    scorer, first = type(own)(learner, own.shots, state, own.label_statistics), next(iter(outputs.values()))
+    scorer, first = replace(own, learner=learner, state=state), next(iter(outputs.values()))
     with torch.no_grad():
-        inputs = inputs_of(scorer.encoder, [each for each in cases if len(each)])
+        inputs = inputs_of(scorer.encoder, list(filter(None, cases)))
         expected = np.concatenate([first(own(prepared)).numpy() for _, prepared in inputs.probes])
 
     def answers(raw: Tensor) -> list[Tensor]:
@@ -51,9 +56,8 @@ def export(
     try:
         model = _joined(inputs, answers, list(outputs))
         metadata = {key: json.dumps(value, ensure_ascii=False) for key, value in (inputs.notes | notes).items()}
-        helper.set_model_props(model, metadata)
-        session = _session(content := model.SerializeToString())
-        found = np.concatenate([session.run(None, feed)[0] for feed, _ in inputs.probes])
+        set_model_props(model, metadata)
+        found = _results(content := model.SerializeToString(), inputs)
     except Exception as error:  # Exporters and runtimes fail in many ways.
         raise InputError(
             f'The learner "{own.learner.name}" on "{own.encoder.name}" cannot be written as ONNX: '
@@ -73,7 +77,7 @@ def export(
 class _Traced(nn.Module):
     """A function's tensors become the graph's constants, so no part that it leaves unused is written."""
 
-    def __init__(self, function: Callable[[Tensor], list[Tensor]]) -> None:
+    def __init__(self, function: Answers) -> None:
         super().__init__()
         self.function = function
 
@@ -81,11 +85,11 @@ class _Traced(nn.Module):
         return self.function(one)
 
 
-def _joined(inputs: GraphInputs, function: Callable[[Tensor], list[Tensor]], names: list[str]) -> onnx.ModelProto:
+def _joined(inputs: GraphInputs, function: Answers, names: list[str]) -> onnx.ModelProto:
     """The function is traced for one input and scanned over the batch, so no answer can depend on the others."""
-    sets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", 3)]
-    options: dict[str, Any] = {"opset_imports": sets, "ir_version": _IR_VERSION, "producer_name": "metamed"}
-    (raw,) = _session(helper.make_model(inputs.graph, **options).SerializeToString()).run(None, inputs.probes[0][0])
+    sets = [make_opsetid("", OPSET), make_opsetid("ai.onnx.ml", 3)]
+    options: Values = {"opset_imports": sets, "ir_version": _IR_VERSION, "producer_name": "metamed"}
+    raw = _results(make_model(inputs.graph, **options).SerializeToString(), inputs)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         torch.onnx.register_custom_op_symbolic("aten::copy", _copy, OPSET)
@@ -102,14 +106,14 @@ def _joined(inputs: GraphInputs, function: Callable[[Tensor], list[Tensor]], nam
     body = compose.add_prefix_graph(_inlined(onnx.load_from_string(file.getvalue()).graph), "each/", inplace=True)
     for order in (each.ints for node in body.node for each in node.attribute if each.name == "perm"):
         order[:] = [axis % len(order) for axis in order]  # The exporter leaves `movedim`'s axes negative.
-    nodes = [*inputs.graph.node, helper.make_node("Scan", ["raw"], names, body=body, num_scan_inputs=1)]
+    nodes = [*inputs.graph.node, make_node("Scan", ["raw"], names, body=body, num_scan_inputs=1)]
     width = body.output[0].type.tensor_type.shape.dim[0].dim_value or None
-    outputs = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["n", width]) for name in names]
-    graph = helper.make_graph(nodes, "predictor", inputs.graph.input, outputs, inputs.graph.initializer)
-    return helper.make_model(graph, doc_string=RESEARCH_ONLY, **options)
+    outputs = [make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["n", width]) for name in names]
+    graph = make_graph(nodes, "predictor", inputs.graph.input, outputs, inputs.graph.initializer)
+    return make_model(graph, doc_string=RESEARCH_ONLY, **options)
 
 
-def _inlined(graph: onnx.GraphProto) -> onnx.GraphProto:
+def _inlined(graph: GraphProto) -> GraphProto:
     """With the int8 networks that the predictor itself runs, in place of the nodes that carry them."""
     nodes, weights = [], list(graph.initializer)
     for node in graph.node:
@@ -117,13 +121,11 @@ def _inlined(graph: onnx.GraphProto) -> onnx.GraphProto:
             nodes.append(node)
             continue
         network = compose.add_prefix_graph(onnx.load_from_string(node.attribute[0].t.raw_data).graph, f"{node.name}/")
-        nodes += [helper.make_node("Identity", node.input, [network.input[0].name]), *network.node]
-        nodes += [
-            helper.make_node("Identity", [own.name], [name])
-            for own, name in zip(network.output, node.output, strict=True)
-        ]
+        nodes += [make_node("Identity", node.input, [network.input[0].name]), *network.node]
+        for own, name in zip(network.output, node.output, strict=True):
+            nodes.append(make_node("Identity", [own.name], [name]))
         weights += network.initializer
-    return helper.make_graph(nodes, graph.name, graph.input, graph.output, weights)
+    return make_graph(nodes, graph.name, graph.input, graph.output, weights)
 
 
 def _copy(graph: Any, target: Any, source: Any, *_: Any) -> Any:
@@ -131,8 +133,11 @@ def _copy(graph: Any, target: Any, source: Any, *_: Any) -> Any:
     return graph.op("CastLike", graph.op("Expand", source, graph.op("Shape", target)), target)
 
 
-def _session(graph: bytes) -> Any:
+def _results(model: bytes, inputs: GraphInputs) -> np.ndarray:
+    """The model's first output for all the probes."""
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
-    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    feeds = ({each.name: feed[each.name] for each in inputs.graph.input} for feed, _ in inputs.probes)
+    return np.concatenate([session.run(None, feed)[0] for feed in feeds])

@@ -1,18 +1,22 @@
 """What an exported graph takes, for each kind of input that can be exported."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import singledispatch
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from onnx import GraphProto, TensorProto, helper, parser
+from onnx import GraphProto, TensorProto, parser
+from onnx.helper import make_graph, make_node, make_tensor_value_info
 from torch import Tensor
 
 from metamed.encoders import Embeddings, Encoder, Tabular
 from metamed.encoders.pictures.base import PictureEncoder
 from metamed.encoders.tabular import category_digest
+from metamed.scorers.batches import TensorFunction
+from metamed.storage import Values
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
 from tasksets.common.text import as_strings
@@ -21,10 +25,11 @@ from tasksets.inputs.table import TableRows
 from tasksets.sheets.columns import matching_all
 
 _MOST_ROWS, _MOST_PICTURES = 256, 4
-_COLUMN_TYPES, _SEEN = ("number", "category"), ["name", "text", "patient"]
+_COLUMN_TYPES = "number", "category"
 _PATIENTS_TO_NAME = 5
 _RARE_CATEGORY = f"it names a category that fewer than {_PATIENTS_TO_NAME} patients have"
 Feed = dict[str, np.ndarray]
+Codes = dict[str, float]  # By its spelling, a category's digest.
 
 
 class GraphInputs(NamedTuple):
@@ -33,16 +38,16 @@ class GraphInputs(NamedTuple):
     Attributes:
         graph: From the client's arrays to one called "raw", `[n, ...]`.
         prepare: From those to prepared inputs, in torch.
-        probes: Arrays to feed the graph, each with the same inputs as the predictor prepares them.
+        probes: Arrays by name, of which the graph takes those that it has, with the same inputs as prepared.
         notes: What a client needs to know, by the name that it has in the file's metadata.
         tolerance: How far the graph may be from the predictor: in probability, or in a number's standard deviations.
         reasons_for_privacy: Why this part of the graph tells of single patients, if it does.
     """
 
     graph: GraphProto
-    prepare: Callable[[Tensor], Tensor]
+    prepare: TensorFunction
     probes: list[tuple[Feed, Tensor]]
-    notes: dict[str, Any]
+    notes: Values
     tolerance: float = 1e-3
     reasons_for_privacy: Sequence[str] = ()
 
@@ -100,55 +105,50 @@ def _(encoder: PictureEncoder, cases: Sequence[Cohort]) -> GraphInputs:
 @inputs_of.register
 def _(encoder: Embeddings, cases: Sequence[Cohort]) -> GraphInputs:
     width = sum(encoder.whitening.parts)
-    rows = encoder.prepare(_some(cases[0])) if cases else torch.from_numpy(np.eye(8, width, dtype=np.float32))
-    graph = parser.parse_graph(
-        f"vectors (float[n, {width}] numbers) => (float[n, {width}] raw) {{raw = Identity(numbers)}}"
-    )
-    return GraphInputs(graph, lambda raw: raw, [({"numbers": rows.numpy()}, rows)], {})
+    rows = encoder.prepare(_some(cases[0])) if cases else torch.eye(8, width)
+    graph = _rows_graph({"numbers": width}, {})
+    return GraphInputs(graph, torch.clone, [({"numbers": rows.numpy()}, rows)], {})
 
 
 @inputs_of.register
 def _(encoder: Tabular, cases: Sequence[Cohort]) -> GraphInputs:
     """Numbers as float32, NaN where missing; and categories as text, empty where missing."""
-    numbers, categories = ([name for name, of in encoder.columns.items() if of == kind] for kind in _COLUMN_TYPES)
+    numbers, categories = ([name for name, of in encoder.columns.items() if of == sort] for sort in _COLUMN_TYPES)
     columns = {name: some for name, some in {"numbers": numbers, "categories": categories}.items() if some}
-    seen = [_categories_in(each, encoder, categories) for each in cases]
-    codes, reasons = _category_codes(encoder, pd.concat([pd.DataFrame(columns=_SEEN), *seen]))
-    graph = _rows_graph(columns, [(numbers + categories).index(name) for name in encoder.columns], codes)
+    order = list(map((numbers + categories).index, encoder.columns))
+    codes, reasons = _category_codes(encoder, _categories_in(cases, encoder, categories))
     probes = []
     for each in map(_some, cases):
         feed = {"numbers": encoder.frame(each)[numbers].to_numpy(np.float32), "categories": _written(each, categories)}
-        probes.append(({name: feed[name] for name in columns}, encoder.prepare(each)))
-    probes = probes or [_made_up_rows(encoder, columns, codes)]
-    return GraphInputs(graph, lambda raw: raw, probes, columns, reasons_for_privacy=reasons)
+        probes.append((feed, encoder.prepare(each)))
+    probes = probes or [_made_up_rows(encoder, len(categories), codes, order)]
+    graph = _rows_graph({name: len(some) for name, some in columns.items()}, codes)
+    return GraphInputs(graph, lambda raw: raw[:, order], probes, columns, reasons_for_privacy=reasons)
 
 
-def _rows_graph(columns: dict[str, list[str]], order: list[int], codes: dict[str, float]) -> GraphProto:
-    """From the arrays that `columns` names to one of numbers and codes, whose columns are in this order."""
-    types, nodes = {"numbers": TensorProto.FLOAT, "categories": TensorProto.STRING}, []
-    if "categories" in columns:
-        table: dict[str, Any] = {"keys_strings": list(codes), "values_floats": list(codes.values())}
+def _rows_graph(widths: dict[str, int], codes: Codes) -> GraphProto:
+    """From the arrays "numbers" and "categories", as far as they have `widths`, to the numbers and then the codes."""
+    nodes = []
+    if "categories" in widths:
+        table: Values = {"keys_strings": list(codes), "values_floats": list(codes.values())}
         nodes = [
-            helper.make_node("Constant", [], ["flat"], value_ints=[-1]),
-            helper.make_node("Reshape", ["categories", "flat"], ["cells"]),
+            make_node("Constant", [], ["flat"], value_ints=[-1]),
+            make_node("Reshape", ["categories", "flat"], ["cells"]),
             # "C" is the one locale that every system has. It lowers the letters A to Z alone.
-            helper.make_node("StringNormalizer", ["cells"], ["lowered"], case_change_action="LOWER", locale="C"),
-            helper.make_node("LabelEncoder", ["lowered"], ["coded"], domain="ai.onnx.ml", default_float=-2.0, **table),
-            helper.make_node("Shape", ["categories"], ["shape"]),
-            helper.make_node("Reshape", ["coded", "shape"], ["codes"]),
+            make_node("StringNormalizer", ["cells"], ["lowered"], case_change_action="LOWER", locale="C"),
+            make_node("LabelEncoder", ["lowered"], ["coded"], domain="ai.onnx.ml", default_float=-2.0, **table),
+            make_node("Shape", ["categories"], ["shape"]),
+            make_node("Reshape", ["coded", "shape"], ["codes"]),
         ]
-    nodes += [
-        helper.make_node("Concat", [name.replace("categories", "codes") for name in columns], ["joined"], axis=1),
-        helper.make_node("Constant", [], ["order"], value_ints=order),
-        helper.make_node("Gather", ["joined", "order"], ["raw"], axis=1),
-    ]
-    given = [helper.make_tensor_value_info(name, types[name], ["n", len(some)]) for name, some in columns.items()]
-    raw = helper.make_tensor_value_info("raw", TensorProto.FLOAT, ["n", len(order)])
-    return helper.make_graph(nodes, "rows", given, [raw])
+    nodes.append(make_node("Concat", [name.replace("categories", "codes") for name in widths], ["raw"], axis=1))
+    types = {"numbers": TensorProto.FLOAT, "categories": TensorProto.STRING}
+    given = [make_tensor_value_info(name, types[name], ["n", width]) for name, width in widths.items()]
+    raw = make_tensor_value_info("raw", TensorProto.FLOAT, ["n", sum(widths.values())])
+    return make_graph(nodes, "rows", given, [raw])
 
 
 def _some(cohort: Cohort) -> Cohort:
-    return cohort.take(np.arange(min(len(cohort), _MOST_ROWS)))
+    return cohort.take(range(min(len(cohort), _MOST_ROWS)))
 
 
 def _written(cohort: Cohort, columns: list[str]) -> np.ndarray:
@@ -160,19 +160,22 @@ def _written(cohort: Cohort, columns: list[str]) -> np.ndarray:
     return np.stack([as_strings(cells[found[name]]).to_numpy(object, na_value="") for name in columns], axis=1)
 
 
-def _categories_in(cohort: Cohort, encoder: Tabular, columns: list[str]) -> pd.DataFrame:
+def _categories_in(cases: Sequence[Cohort], encoder: Tabular, columns: list[str]) -> pd.DataFrame:
     """A row for each cell of these columns: its category's name or "", its text as written, and its patient."""
-    names = encoder.frame(cohort)[columns].to_numpy(object, na_value="")
-    patients = cohort.column("patient").to_numpy().repeat(len(columns))
-    return pd.DataFrame(dict(zip(_SEEN, (names.ravel(), _written(cohort, columns).ravel(), patients), strict=True)))
+    cells: list[tuple[str, ...]] = []
+    for each in cases:
+        names = encoder.frame(each)[columns].to_numpy(object, na_value="")
+        patients = each.column("patient").repeat(len(columns))
+        cells += zip(names.flat, _written(each, columns).flat, patients, strict=True)
+    return pd.DataFrame(cells, columns=["name", "text", "patient"])
 
 
-def _category_codes(encoder: Tabular, seen: pd.DataFrame) -> tuple[dict[str, float], list[str]]:
+def _category_codes(encoder: Tabular, seen: pd.DataFrame) -> tuple[Codes, list[str]]:
     """The digest of each spelling that the graph knows, and why the graph is private, if it is.
 
     A model keeps only the names of categories that several patients share, so the rest have to be `seen` in cases.
     """
-    shared = {name for some in encoder.metadata.categories.values() for name in some}
+    shared = set(chain(*encoder.metadata.categories.values()))
     by_digest, used = {category_digest(name): name for name in {*shared, *seen.name}}, set()
     for index, (column, kind) in enumerate(encoder.columns.items()):
         levels = set(encoder.levels[encoder.sources == index].tolist()) - {-1} if kind == "category" else set()
@@ -193,14 +196,12 @@ def _category_codes(encoder: Tabular, seen: pd.DataFrame) -> tuple[dict[str, flo
     return codes, [_RARE_CATEGORY] * names_a_patient
 
 
-def _made_up_rows(encoder: Tabular, columns: dict[str, list[str]], codes: dict[str, float]) -> tuple[Feed, Tensor]:
+def _made_up_rows(encoder: Tabular, categories: int, codes: Codes, order: list[int]) -> tuple[Feed, Tensor]:
     """Numbers around their means, and any categories, some with a capital."""
     rng, plain = np.random.default_rng(0), encoder.levels.isnan()
     mean, scale = encoder.mean[plain].numpy(), encoder.scale[plain].numpy()
     numbers = rng.normal(mean, 1 / np.where(scale > 0, scale, 1), (_MOST_ROWS, len(mean))).astype(np.float32)
     codes = codes | {text.encode().capitalize().decode(): code for text, code in codes.items()}
-    texts = rng.choice(list(codes), (_MOST_ROWS, len(columns.get("categories", [])))).astype(object)
-    rows = np.empty((_MOST_ROWS, len(encoder.columns)), np.float32)
-    is_number = np.array(list(encoder.columns.values())) == "number"
-    rows[:, is_number], rows[:, ~is_number] = numbers, np.vectorize(codes.get, [float])(texts)
-    return {name: {"numbers": numbers, "categories": texts}[name] for name in columns}, torch.from_numpy(rows)
+    texts = rng.choice(list(codes), (_MOST_ROWS, categories)).astype(object)
+    rows = np.hstack([numbers, np.vectorize(codes.get, [np.float32])(texts)])
+    return {"numbers": numbers, "categories": texts}, torch.from_numpy(rows[:, order])

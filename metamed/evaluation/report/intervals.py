@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, stats
 
-from metamed.analysis.review import wilson
+from metamed.analysis.accuracy import wilson
 from metamed.evaluation.report.metrics import NPV, PPV, Row
 from metamed.evaluation.trials import Trial
 from tasksets.cohort import Cohort

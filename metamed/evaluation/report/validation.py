@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 from sklearn import metrics as sk
 from sklearn.linear_model import LogisticRegression
 
-from metamed.analysis.review import wilson
+from metamed.analysis.accuracy import wilson
 from metamed.evaluation.report import metrics
 from metamed.evaluation.report.base import Figures
 from metamed.evaluation.report.figures import MOST_CLASSES, reliability_bins

@@ -25,7 +25,7 @@ from metamed.evaluation.request import Request
 from metamed.evaluation.tasks.base import Named, Task, decided
 from metamed.evaluation.trials import Answers, Trial, answered
 from metamed.learners.base import Learner
-from metamed.targets.weights import shares_of
+from metamed.scorers.options import every_prevalence
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
 from tasksets.common.splits import split_share
@@ -64,7 +64,7 @@ class NewClasses(Task):
 
     def plan(self, methods: Methods, train_on: Cohort | None) -> Cohort | None:
         if self.request.prevalence:
-            shares_of(self.request.prevalence, self.cohort.classes)
+            every_prevalence(self.request.prevalence, self.cohort.classes)
         self.settings["transductive"] = self.request.transductive
         if self.request.transductive:
             self.notes.append("Transductive: learners saw the queries, so an answer may depend on the other queries.")
@@ -139,7 +139,7 @@ class NewClasses(Task):
     def real_weights(self) -> Floats:
         """Classes of a given prevalence weigh by that. The others share what is left as they do in the cohort."""
         given, labels = self.request.prevalence, self.cohort.column("label")
-        shares_of(given, self.cohort.classes)
+        every_prevalence(given, self.cohort.classes)
         counts = labels.value_counts()
         rest = counts.drop(list(given))
         prevalence = (rest / rest.sum() * (1 - sum(given.values()))).to_dict() | given

@@ -17,7 +17,7 @@ from metamed.scorers.pool.steps import embedded, highest, joined, ridge_scores, 
 from tasksets.episode import Samples
 
 # From vectors and the examples' labels to each unlabelled input's affinity for each class, `[m, classes]`, from 0 up.
-_AFFINITIES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+_AFFINITIES: dict[str, Callable[..., Tensor]] = {
     "propagation": propagation,
     "soft-kmeans": soft_kmeans,
     "self-training": self_training,
@@ -32,16 +32,16 @@ _LEAN = 0.25  # At one shot, a pool that leans this far counts half.
 _LEAST_WORTH, _MOST_A_CLASS = 0.03, 30
 
 
-@torch.no_grad()
 def with_pool(learner: Learner, support: Samples, method: str | None) -> Samples:
     """The examples that the learner adapts to, given `support.unlabelled`. By default labels are propagated."""
     if method == "none":
         return support
     vectors, y = embedded(learner, support), support.y
-    (examples, pool), classes = vectors.tensor_split([len(y)]), y.shape[1]
+    examples, pool = vectors.tensor_split([len(y)])
+    classes = y.shape[1]
     amount = _AMOUNT * _evenness(ridge_scores(vectors, y), y)
     near = highest(cosines(pool, class_means(examples, y)), max(1, _SHORTLIST // classes)).any(dim=1)
-    rows = near.nonzero()[:, 0] if len(pool) > _SHORTLIST else torch.arange(len(pool), device=pool.device)
+    rows = (near | (len(pool) <= _SHORTLIST)).nonzero()[:, 0]
     vectors = torch.cat([examples, pool[rows]])
     if (affinities := _AFFINITIES[method or "propagation"]) is co_training:
         affinities = partial(co_training, widths=learner.encoder.view_widths)

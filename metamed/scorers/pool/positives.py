@@ -18,7 +18,6 @@ _AMOUNT = 4.0  # How many examples' worth of their neighbours join the positives
 _NEGATIVE, _LEAST_POSITIVE, _POSITIVE = 0.4, 0.7, 0.92
 
 
-@torch.no_grad()
 def with_negatives(learner: Learner, support: Samples) -> Samples:
     """The examples to adapt to where the second of `y`'s two columns is empty: the pool has to supply that class.
 
@@ -33,7 +32,7 @@ def with_negatives(learner: Learner, support: Samples) -> Samples:
             f"cannot supply them. Give at least {_FEWEST}, or add examples of another class."
         )
     likeness = _likeness(vectors, support.y[:, :1])
-    own, pool = likeness[:count], likeness[count:]
+    own, pool = likeness.split([count, size])
     low, least, high = pool.quantile(pool.new_tensor([_NEGATIVE, _LEAST_POSITIVE, _POSITIVE]))
     if count > 1:
         # Pictures of one patient resemble each other more than a new positive will, hence the upper bound.

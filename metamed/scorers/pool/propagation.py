@@ -1,5 +1,6 @@
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from metamed.nn.functional import cosines
 from metamed.scorers.pool.steps import highest
@@ -18,5 +19,5 @@ def propagation(vectors: Tensor, y: Tensor) -> Tensor:
     edges = edges + edges.T
     scales = edges.sum(dim=1).rsqrt()
     system = torch.eye(len(edges)).to(edges) - _REACH * scales[:, None] * edges * scales
-    sources = torch.cat([y / y.sum(dim=0), y.new_zeros(len(edges) - len(y), y.shape[1])])
+    sources = functional.pad(y / y.sum(dim=0), (0, 0, 0, len(edges) - len(y)))
     return torch.linalg.solve(system, sources)[len(y) :].clamp(min=0)

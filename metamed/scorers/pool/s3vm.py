@@ -23,7 +23,8 @@ def s3vm(vectors: Tensor, y: Tensor) -> Tensor:
 
 def coefficients(kernel: Tensor, y: Tensor) -> Tensor:
     """`[n + m, classes]`, such that the scores are `kernel @ coefficients`."""
-    (count, classes), found = y.shape, y.new_zeros(len(kernel), y.shape[1])
+    count, classes = y.shape
+    found = y.new_zeros(len(kernel), classes)
     one_hot, pool = torch.eye(classes).to(y), len(kernel) - count
     for pool_weight in POOL_WEIGHTS:
         weights = torch.cat([balancing(y), y.new_full((pool,), pool_weight * count / pool)])[:, None] / (classes - 1)

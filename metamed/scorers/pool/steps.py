@@ -20,7 +20,7 @@ _MORE = 4  # How many more inputs each class may take with each round.
 def embedded(learner: Learner, support: Samples) -> Tensor:
     """The vectors of the examples and of the pool, less the mean of all."""
     assert support.unlabelled is not None
-    vectors = torch.cat([in_batches(learner, learner.encoder, each) for each in (support.inputs, support.unlabelled)])
+    vectors = torch.cat([in_batches(learner, each) for each in (support.inputs, support.unlabelled)])
     return vectors.sub_(vectors.mean(dim=0))
 
 
@@ -60,9 +60,9 @@ def shared_out(affinities: Tensor, amount: float | Tensor) -> Tensor:
 def ridge_scores(vectors: Tensor, y: Tensor, worth: Tensor | None = None) -> Tensor:
     """The pool's scores `[m, classes]`, from a ridge regression on the examples and on rows of that `worth`."""
     labels = y if worth is None else torch.cat([y, worth])
-    rows = (labels.sum(dim=1) > 1e-4).nonzero()[:, 0]
+    rows = labels.sum(dim=1) > 1e-4
     labels = labels[rows]
     # The weights sum to the count of examples, so that guessed labels do not loosen the penalty.
-    weights = balancing(labels) * len(y) / len(rows)
+    weights = balancing(labels) * len(y) / len(labels)
     weight, bias = ridge(vectors[rows], labels / labels.sum(dim=1, keepdim=True), weights, _PENALTY)
     return vectors[len(y) :] @ weight + bias

@@ -1,18 +1,15 @@
 """Format 3 has another pooling, tunes before the episodes, learns the stretch, and gives a network's map as tokens."""
 
-import copy
-from typing import Any
-
 import torch
+
+from metamed.storage.migrations.values import Values
 
 _READ_NO_TOKENS = """anil differential feat finetune fomaml generated hypernetwork local logistic maml mann
 matching metasgd pmf protonet relation reptile ridge tim transformer""".split()  # noqa: SIM905
 
 
-def migrate(kind: str, values: dict[str, Any]) -> dict[str, Any]:
-    if kind == "encoder":
-        return values
-    values, tree = dict(values), copy.deepcopy(values["tree"])
+def migrate(values: Values) -> None:
+    tree = values["tree"]
     part, prefix = tree["settings"]["encoder"], "learner.encoder."
     is_network = part.get("encoder") in ("conv4", "resnet12") or part.get("settings", {}).get("trainable") is True
     if is_network and tree["learner"].removesuffix("-0.1") not in _READ_NO_TOKENS:
@@ -27,10 +24,9 @@ def migrate(kind: str, values: dict[str, Any]) -> dict[str, Any]:
         part["settings"]["mirror"] = False  # It had no effect there.
     if part.get("encoder") == "pretrained" and isinstance(part["settings"]["trainable"], str):
         part["encoder"] = _migrate_frozen(values, prefix, part["settings"]["trainable"])
-    return values | {"tree": tree}
 
 
-def _migrate_frozen(values: dict[str, Any], prefix: str, trainable: str) -> str:
+def _migrate_frozen(values: Values, prefix: str, trainable: str) -> str:
     """Change the encoder's values, and return its name."""
     between = values[f"{prefix}whitening.between"]  # Its columns had the root of the stretch as their length.
     stretch = between[:, 0].square().sum() if between.numel() else between.new_zeros(())

@@ -2,31 +2,38 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import Linear, functional
 
 from metamed.core.registry import register
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner, State
 from metamed.learners.traits import Traits
 from metamed.nn.functional import attend_to_classes, class_means, cosines, unit
-from metamed.nn.layers import HIDDEN, Cell, silent
+from metamed.nn.layers import HIDDEN, Cell
 from tasksets.episode import Samples
 
 _HEADS = 4
 
 
-@register("mann-0.1")
-class EarlierMANN(Learner):
-    traits = Traits(reads_vectors=True, deterministic=True)
+class _Retired(Learner):
+    """Its weights always come from a file, so those that `build` starts with do not matter."""
+
     retired = True
-    lr, most_examples = 1e-3, 250
+    lr = 1e-3
+
+
+@register("mann-0.1")
+class EarlierMANN(_Retired):
+    traits = Traits(reads_vectors=True, deterministic=True)
+    most_examples = 250
 
     def build(self, width: int) -> None:
-        self.controller, self.feedback = Cell(width), nn.Linear(HIDDEN, 4 * HIDDEN, bias=False)
-        self.to_key, self.to_gate, self.to_sharpness = silent(HIDDEN, width), silent(HIDDEN, 1), silent(HIDDEN, 1)
+        self.controller, self.feedback = Cell(width), Linear(HIDDEN, 4 * HIDDEN, bias=False)
+        self.to_key, self.to_gate, self.to_sharpness = Linear(HIDDEN, width), Linear(HIDDEN, 1), Linear(HIDDEN, 1)
 
     def adapt(self, support: Samples) -> State:
         features, y = self.encoder(support.inputs), support.y
-        same_class, unused = y @ y.T, torch.eye(len(y), dtype=y.dtype, device=y.device)
+        same_class, unused = y @ y.T, torch.eye(len(y)).to(y)
         # The memory is kept as `mixture @ keys`, so that a write costs no more for wide features.
         mixture, keys, notes = torch.zeros_like(unused), [], []
         read, state = features.new_zeros(HIDDEN), None
@@ -57,19 +64,18 @@ class EarlierMANN(Learner):
 
 
 @register("transformer-0.1")
-class EarlierTransformer(Learner):
+class EarlierTransformer(_Retired):
     traits = Traits(reads_vectors=True, deterministic=True)
-    retired = True
-    lr, most_examples = 1e-3, 1000
+    most_examples = 1000
 
     def __init__(self, encoder: EncoderLike = None, *, depth: int = 2) -> None:
         super().__init__(encoder)
         self.depth = depth
 
     def build(self, width: int) -> None:
-        self.to_token, self.to_features = nn.Linear(width, HIDDEN), silent(HIDDEN, width)
+        self.to_token, self.to_features = Linear(width, HIDDEN), Linear(HIDDEN, width)
         self.blocks = nn.ModuleList(_RetiredBlock() for _ in range(self.depth))
-        self.log_scale = nn.Parameter(torch.tensor(10.0).log())
+        self.log_scale = nn.Parameter(torch.zeros(()))
 
     def adapt(self, support: Samples) -> State:
         features, state = self.encoder(support.inputs), {"y": support.y}
@@ -91,10 +97,10 @@ class EarlierTransformer(Learner):
 class _RetiredBlock(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.norm, self.same_class = nn.LayerNorm(HIDDEN), nn.Parameter(torch.linspace(-2, 4, _HEADS))
-        self.query, self.key, self.value, self.out = (nn.Linear(HIDDEN, HIDDEN) for _ in range(4))
+        self.norm, self.same_class = nn.LayerNorm(HIDDEN), nn.Parameter(torch.zeros(_HEADS))
+        self.query, self.key, self.value, self.out = (Linear(HIDDEN, HIDDEN) for _ in range(4))
         self.mix = nn.Sequential(
-            nn.LayerNorm(HIDDEN), nn.Linear(HIDDEN, 2 * HIDDEN), nn.GELU(), nn.Linear(2 * HIDDEN, HIDDEN)
+            nn.LayerNorm(HIDDEN), Linear(HIDDEN, 2 * HIDDEN), nn.GELU(), Linear(2 * HIDDEN, HIDDEN)
         )
 
     def forward(self, tokens: Tensor, examples: Tensor, same_class: Tensor | None) -> Tensor:
@@ -103,24 +109,21 @@ class _RetiredBlock(nn.Module):
             layer(self.norm(x)).unflatten(1, (_HEADS, -1)).transpose(0, 1)
             for layer, x in [(self.query, tokens), (self.key, examples), (self.value, examples)]
         )
-        logits = q @ k.mT / k.shape[-1] ** 0.5
-        if same_class is not None:
-            logits = logits + self.same_class[:, None, None] * same_class
-        tokens = tokens + self.out((logits.softmax(dim=-1) @ v).transpose(0, 1).flatten(1))
+        bias = None if same_class is None else self.same_class[:, None, None] * same_class
+        attended = functional.scaled_dot_product_attention(q, k, v, bias)
+        tokens = tokens + self.out(attended.transpose(0, 1).flatten(1))
         return tokens + self.mix(tokens)
 
 
 @register("hypernetwork-0.1")
-class EarlierHyperNetwork(Learner):
+class EarlierHyperNetwork(_Retired):
     traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True)
-    retired = True
-    lr = 1e-3
 
     def build(self, width: int) -> None:
-        self.summarise = nn.Sequential(nn.Linear(width, HIDDEN), nn.ELU(), nn.Linear(HIDDEN, HIDDEN), nn.ELU())
-        self.to_modulation = silent(HIDDEN, 2 * width)
-        self.to_classifier = nn.Sequential(nn.Linear(2 * HIDDEN, HIDDEN), nn.ELU(), silent(HIDDEN, width + 1))
-        self.log_scale = nn.Parameter(torch.tensor(10.0).log())
+        self.summarise = nn.Sequential(Linear(width, HIDDEN), nn.ELU(), Linear(HIDDEN, HIDDEN), nn.ELU())
+        self.to_modulation = Linear(HIDDEN, 2 * width)
+        self.to_classifier = nn.Sequential(Linear(2 * HIDDEN, HIDDEN), nn.ELU(), Linear(HIDDEN, width + 1))
+        self.log_scale = nn.Parameter(torch.zeros(()))
 
     def adapt(self, support: Samples) -> State:
         features = self.encoder(support.inputs)
@@ -137,15 +140,13 @@ class EarlierHyperNetwork(Learner):
 
 
 @register("relation-0.1")
-class EarlierRelationNet(Learner):
+class EarlierRelationNet(_Retired):
     traits = Traits(keeps_examples=False, reads_vectors=True, deterministic=True)
-    retired = True
-    lr = 1e-3
 
     def build(self, width: int) -> None:
-        self.project = nn.Linear(width, HIDDEN)
-        self.relate = nn.Sequential(nn.Linear(2 * HIDDEN, HIDDEN), nn.ReLU(), silent(HIDDEN, 1))
-        self.log_scale = nn.Parameter(torch.tensor(10.0).log())
+        self.project = Linear(width, HIDDEN)
+        self.relate = nn.Sequential(Linear(2 * HIDDEN, HIDDEN), nn.ReLU(), Linear(HIDDEN, 1))
+        self.log_scale = nn.Parameter(torch.zeros(()))
 
     def adapt(self, support: Samples) -> State:
         return {"classes": class_means(self.encoder(support.inputs), support.y)}
