@@ -88,7 +88,8 @@ def adapt(
                 "No row of the support set has a label. Name the label column with label=, or use class folders."
             )
         learner.set_target(support)
-    predictor_type, label_type = PREDICTORS[learner.target.name], learner.target.label_type
+    predictor_type = PREDICTORS[learner.target.name]
+    label_type = learner.target.label_type
     if not issubclass(predictor_type, ClassPredictor):
         refuse_options(label_type, unlabelled=unlabelled, descriptions=descriptions)
     if not issubclass(predictor_type, MaskPredictor):

@@ -20,7 +20,8 @@ def keeps_known(support: Cohort, learner: Learner, rename: Naming, asked: bool |
     named = support.reading.named_labels or rename
     if asked is False or not (named and learner.prior.named):
         return False
-    known, new = sorted(labels.intersection(learner.known)), sorted(labels.difference(learner.known))
+    known = sorted(labels.intersection(learner.known))
+    new = sorted(labels.difference(learner.known))
     if known and new:
         raise InputError(
             f"The learner knows {listed(known)} from training, but not {listed(new)}; its classes are "

@@ -21,11 +21,15 @@ def covering(vectors: Tensor, weights: Floats, patients: Rows, asked: Rows, coun
         patients: Each one's patient, as an index into `asked`.
         asked: How many cases of each patient are labelled. Those with the fewest are chosen from.
     """
-    size, centred = len(weights), (vectors - vectors.mean(dim=0)).cpu().numpy()
+    size = len(weights)
+    centred = (vectors - vectors.mean(dim=0)).cpu().numpy()
     gram = centred @ centred.T  # NumPy sees that this is symmetric, and computes half of it.
-    products, lengths = gram[:size].astype(float), gram.diagonal()
-    likeness, known = products[:, :size], products[:, size:].max(axis=1, initial=products.min())
-    covered, turns = known.copy(), asked[patients].astype(float)
+    products = gram[:size].astype(float)
+    lengths = gram.diagonal()
+    likeness = products[:, :size]
+    known = products[:, size:].max(axis=1, initial=products.min())
+    covered = known.copy()
+    turns = asked[patients].astype(float)
     gains = weights @ (likeness - covered[:, None]).clip(min=0)
 
     def copies(cases: slice | list[int]) -> Rows:

@@ -21,7 +21,8 @@ def embedder(
     """A copy that can `embed` these cases. An encoder that has seen no data takes its statistics from the first few."""
     start = given.learner if isinstance(given, Predictor) else given or "ridge"
     learner = fresh_learner(start, encoder, window, device, seed).eval()
-    sample, device = shuffled.take(range(min(len(shuffled), learner.batch_rows))), device_of(learner.prior)
+    sample = shuffled.take(range(min(len(shuffled), learner.batch_rows)))
+    device = device_of(learner.prior)
     with initialising(learner, seed), loading(shuffled, seed):
         own = learner.resolve_encoder(shuffled)
         if not learner.width:

@@ -66,7 +66,8 @@ def extended(
     if (superseded := target.superseded(same_row, same_input)).any():
         support = replace(support, inputs=inputs).take(np.flatnonzero(~superseded))
         inputs = _prepared(learner, support, more, rows, options.seed)
-    encoder, new = learner.encoder, inputs[-len(rows) :]
+    encoder = learner.encoder
+    new = inputs[-len(rows) :]
     # One new class or patient, with nothing to compare it with, may differ from training because of the disease.
     cases = target.case_numbers(labels, rows)
     if cases.any() or labels[0] in learner.known or encoder.keeps_inputs:

@@ -33,7 +33,8 @@ def classes_of_genes(
     if among is None and not cohort.has_column("genes"):
         raise InputError('genes= needs a panel. List its genes in among=, or give the inputs a column "genes".')
     cells = cohort.column("genes").fillna("") if among is None else [" ".join(names(among))]
-    panels, diseases = [gene_symbols(cell) for cell in cells], read_genes(file)
+    panels = [gene_symbols(cell) for cell in cells]
+    diseases = read_genes(file)
     own = [ids.get(name) or id_of(name) for name in classes]
     nameless = [name for name, each in zip(classes, own, strict=True) if ":" not in each]
     if len(nameless) == len(own):

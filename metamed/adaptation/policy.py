@@ -20,7 +20,9 @@ from tasksets.inputs.base import Rows
 
 NOISE = 0.5
 MOST_CANDIDATES = 600
-_EPISODES, _POOL, _MOST_SHOTS = 300, 100, 10
+_EPISODES = 300
+_POOL = 100
+_MOST_SHOTS = 10
 
 
 class Belief(NamedTuple):
@@ -33,8 +35,10 @@ class Belief(NamedTuple):
     @classmethod
     def of(cls, vectors: Tensor, y: Tensor) -> "Belief":
         """For all but the last `len(y)` vectors, which are the examples."""
-        centred, count = vectors - vectors.mean(dim=0), len(vectors) - len(y)
-        kernel, shots = cosines(centred, centred), y.sum(dim=0)
+        centred = vectors - vectors.mean(dim=0)
+        count = len(vectors) - len(y)
+        kernel = cosines(centred, centred)
+        shots = y.sum(dim=0)
         gains = torch.linalg.solve(kernel[count:, count:] + NOISE * torch.eye(len(y)), kernel[count:, :count]).T
         return cls(gains @ (y - 1 / len(shots)), kernel[:count, :count] - gains @ kernel[count:, :count], shots)
 
@@ -52,9 +56,11 @@ class Belief(NamedTuple):
         """`[n, 8]`: what the policy knows of each case. All but the last are ranks among the cases, from 0 to 1."""
         top = self.scores.topk(2, dim=1)
         best, second = top.values.T
-        lead, guess = best - second, top.indices[:, 0]
+        lead = best - second
+        guess = top.indices[:, 0]
         reach = self.moves.square()
-        doubt, crowd = 1 - _ranks(lead), guess.bincount(minlength=len(self.shots))[guess]
+        doubt = 1 - _ranks(lead)
+        crowd = guess.bincount(minlength=len(self.shots))[guess]
         of_case = lead, best, self.covariance.diagonal(), reach.sum(dim=1), reach @ doubt.to(reach) ** 2
         columns = map(_ranks, (*of_case, self.shots[guess], crowd))
         return torch.stack([*columns, self.shots.mean().expand(len(lead))], dim=1)
@@ -76,7 +82,8 @@ def learned_forest() -> Any:
     """It takes about a second, and is the same each time."""
     from sklearn.ensemble import ExtraTreesRegressor
 
-    known, gained = [], []
+    known = []
+    gained = []
     with PrivateDraws(0):
         for _ in range(_EPISODES):
             ways = int(torch.randint(2, 8, ()))
@@ -93,14 +100,17 @@ def learned_forest() -> Any:
 
 def by_policy(vectors: Tensor, y: Tensor, patients: Rows, asked: Rows, count: int) -> list[int]:
     """As `covering`. `vectors` has the candidates, then the cases asked about already, then the examples of `y`."""
-    belief, size = Belief.of(vectors.cpu().float(), y), len(patients)
+    belief = Belief.of(vectors.cpu().float(), y)
+    size = len(patients)
     for case in range(size, len(belief.scores)):
         belief = belief.after_asking(case)
     belief = Belief(belief.scores[:size], belief.covariance[:size, :size], belief.shots)
-    turns, chosen = asked[patients].astype(float), list[int]()
+    turns = asked[patients].astype(float)
+    chosen = list[int]()
     for _ in range(min(count, size)):
         expected = learned_forest().predict(belief.features().numpy())
         chosen.append(best := int(np.where(turns == turns.min(), expected, -np.inf).argmax()))
-        belief, turns = belief.after_asking(best), turns + (patients == patients[best])
+        belief = belief.after_asking(best)
+        turns = turns + (patients == patients[best])
         turns[best] = np.inf
     return chosen

@@ -156,7 +156,9 @@ class Predictor:
         After `calibrated`, it is calibrated again on those validation patients who are not among the examples.
         """
         check_cohort("the examples", more_support)
-        learner, support, options = clone(self.learner), self._kept_support("updated"), self.options
+        learner = clone(self.learner)
+        support = self._kept_support("updated")
+        options = self.options
         options = replace(
             options,
             rename={**options.rename, **as_renaming(rename, more_support)},

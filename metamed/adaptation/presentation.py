@@ -66,7 +66,8 @@ def table(predictor: Predictor, cohort: Cohort, columns: Columns) -> pd.DataFram
 
     Where the encoder can say why an input is unusual, there is a column "doubt".
     """
-    rows, count = [], len(predictor.classes)
+    rows = []
+    count = len(predictor.classes)
     for row in _rows(predictor, cohort, columns):
         if "possible" in row:
             row["possible"] = _cell(row["possible"], count)
@@ -172,9 +173,13 @@ def _(predictor: MaskPredictor, cohort: Cohort, columns: Columns) -> Iterator[Ro
     organs = predictor.organs
     for stem, (mask, missing) in zip(stems, predictor.outlines(cohort), strict=True):
         values = as_frames(mask)
-        suffix, unit, size = "png" if len(values) == 1 else "tif", "pixels", 1
+        suffix = "png" if len(values) == 1 else "tif"
+        unit = "pixels"
+        size = 1
         if isinstance(mask, Volume):
-            suffix, unit, size = "nii.gz", "millilitres", abs(np.linalg.det(mask.affine)) / 1000
+            suffix = "nii.gz"
+            unit = "millilitres"
+            size = abs(np.linalg.det(mask.affine)) / 1000
         file = private_folder(columns.folder) / f"{stem}-predicted.{'dcm' if columns.dicom_seg else suffix}"
         write_mask(mask, file, organs)
         row: Row = {"prediction": str(file), "mask": mask}

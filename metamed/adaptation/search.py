@@ -26,7 +26,8 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
 
 _SAMPLE = 1000  # So many of the archive's inputs stand for what is ordinary in it.
-_AT_A_TIME, _BEST = 4096, 10
+_AT_A_TIME = 4096
+_BEST = 10
 _SHRINKAGE = 0.05  # A direction that holds this share of the archive's variance counts half.
 
 
@@ -120,7 +121,8 @@ def _scoring(wanted: Tensor, ordinary: Tensor, unwanted: Tensor | None = None) -
     It compares directions from the archive's mean, so that an input does not come first by being extreme.
     """
     centre = ordinary.mean(dim=0)
-    sought, others = unit(wanted - centre).mean(dim=0), unit(ordinary - centre)
+    sought = unit(wanted - centre).mean(dim=0)
+    others = unit(ordinary - centre)
     gap = sought - (usual := others.mean(dim=0))
     if unwanted is not None:  # Their mean counts for more, the more of them there are.
         gap -= len(unwanted) / (len(unwanted) + 2 * len(wanted)) * (unit(unwanted - centre).mean(dim=0) - usual)

@@ -19,7 +19,8 @@ def spelled_as(labels: Iterable[str], known: Sequence[str], rename: Naming) -> l
 
     A class such as "Marfan syndrome (OMIM:154700)" is also known by its name alone, and by its id alone.
     """
-    renamed, exact = [rename.get(label, label) for label in labels], set(known)
+    renamed = [rename.get(label, label) for label in labels]
+    exact = set(known)
     if exact.issuperset(renamed):
         return renamed
     meanings = _by_name_or_id(known) | {_key(name): [name] for name in known}
@@ -41,7 +42,8 @@ def respelled(cohort: Cohort, known: Sequence[str], rename: Naming) -> list[str]
     Where a label has one `disease_id`, and a known class has that too, their names need not agree.
     """
     if known and cohort.has_column("disease_id"):
-        meanings, pairs = _by_name_or_id(known), cohort.table[["label", "disease_id"]].dropna().drop_duplicates()
+        meanings = _by_name_or_id(known)
+        pairs = cohort.table[["label", "disease_id"]].dropna().drop_duplicates()
         ids = ((label, _plain(str(own))) for label, own in pairs.drop_duplicates("label", keep=False).to_numpy())
         rename = {label: meanings[own][0] for label, own in ids if len(meanings.get(own, ())) == 1} | dict(rename)
     spelling = dict(zip(cohort.classes, spelled_as(cohort.classes, known, rename), strict=True))

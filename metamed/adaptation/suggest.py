@@ -24,7 +24,8 @@ from tasksets.common.errors import InputError
 from tasksets.inputs.base import Rows
 
 # At most this many cases are compared at a time, and chosen or counted as labelled among them. It bounds the memory.
-_CANDIDATES, _AT_ONCE = 3000, 1000
+_CANDIDATES = 3000
+_AT_ONCE = 1000
 _POLICIES = ("rule", "learned")
 _DOUBT_POWER = 4  # A case weighs its rank in doubt, from 0 to 1, to this power.
 
@@ -68,7 +69,8 @@ def suggest(
     if has_label.all():
         raise InputError("Every case of the pool that has no label is one of the predictor's examples. Add new cases.")
     order = np.random.default_rng(seed).permutation(len(pool))
-    labelled, free = order[has_label[order]], order[~has_label[order]]
+    labelled = order[has_label[order]]
+    free = order[~has_label[order]]
     y = _examples_y(learner) if policy == "learned" else None
     power = 0
     if isinstance(learner, ClassPredictor):
@@ -76,7 +78,8 @@ def suggest(
         power = _DOUBT_POWER
     learner = embedder(learner, pool.take(order), encoder, window, device, seed)
     known = [in_batches(learner, examples.inputs[:_AT_ONCE])] if examples and examples.labels else []
-    patients, chosen = pd.factorize(pool.column("patient"))[0], np.empty(0, np.intp)
+    patients = pd.factorize(pool.column("patient"))[0]
+    chosen = np.empty(0, np.intp)
     while len(chosen) < count and len(free):
         done = np.append(chosen, labelled)
         asked = np.bincount(patients[done], minlength=len(pool))
@@ -89,7 +92,8 @@ def suggest(
             more = rows[covering(vectors, weights, patients[rows], asked, wanted)]
         else:
             more = rows[by_policy(vectors, y, patients[rows], asked, wanted)]
-        chosen, free = np.append(chosen, more), free[~np.isin(free, more)]
+        chosen = np.append(chosen, more)
+        free = free[~np.isin(free, more)]
     return chosen
 
 

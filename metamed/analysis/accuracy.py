@@ -47,5 +47,6 @@ def measured(target: Target, held: HeldOut, interval: Callable[..., Accuracy] = 
 def wilson(share: float, size: float, quantile: float) -> tuple[float, float]:
     """Wilson's (1927) interval of a share among `size` independent cases."""
     pull = quantile**2 / size
-    centre, half = (share + pull / 2) / (1 + pull), np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    centre = (share + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     return float(centre - half), float(centre + half)

@@ -45,7 +45,8 @@ def explanations(predictor: Model, cohort: Cohort, grid: int | None, label: str 
             output = int(predictor.probabilities(scores).argmax()) if len(scorer.classes) > 1 else 0
         parts = scorer.encoder.occlusion(sample, _USUAL_GRID if grid is None else grid)
         if grid is None and (by_token := _token_weights(scorer, sample, output)) is not None:
-            parts, weights = parts._replace(**named_squares(*by_token.shape)), by_token.flatten()
+            parts = parts._replace(**named_squares(*by_token.shape))
+            weights = by_token.flatten()
         else:
             weights = _weights(scorer, parts, scorer.target.centred(scores)[0, output], output)
         named = pd.Series(weights.double().numpy(), pd.Index(parts.names, dtype="str", name="part"), name="weight")

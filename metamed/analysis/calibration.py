@@ -40,7 +40,8 @@ def scale_and_shift(scores: Tensor, y: Tensor, patients: int) -> tuple[Tensor, T
 
     This is Platt's scaling for equally common classes. The two are fitted in turn, the shift by iterative scaling.
     """
-    scores, weights = scores.double(), balancing(y).double() / len(y)
+    scores = scores.double()
+    weights = balancing(y).double() / len(y)
     shift = weights @ scores
     for _ in range(_ROUNDS):
         scale = fitted_scale(scores - shift, y, patients)
@@ -57,10 +58,13 @@ def of_findings(held: HeldOut, own: Tensor) -> Calibration:
     """
     y = held.y
     shift, deviation = borders(held.scores, y) if len(y) else (0, 1)
-    shift, deviation = own * shift, deviation**own
-    cases, others = y.sum(dim=0), (1 - y).sum(dim=0)
+    shift = own * shift
+    deviation = deviation**own
+    cases = y.sum(dim=0)
+    others = (1 - y).sum(dim=0)
     # The two sides of a finding weigh equally, and one that lacks a side weighs nothing.
-    weights, scale = ((cases * others > 0) / cases.where(y > 0, others)).flatten(), 1.0
+    weights = ((cases * others > 0) / cases.where(y > 0, others)).flatten()
+    scale = 1.0
     if weights.any():
         pairs = _two_classes((held.scores - shift) / deviation, y)
         scale = fitted_scale(*pairs, held.patient_count, 1.5, weights / weights.mean())
@@ -69,7 +73,8 @@ def of_findings(held: HeldOut, own: Tensor) -> Calibration:
 
 def with_each_finding_fitted(calibration: Calibration, held: HeldOut) -> Calibration:
     """The calibration with Platt's scaling of each finding that has cases on both sides."""
-    scale, shift = calibration.scale.clone(), calibration.shift.clone()
+    scale = calibration.scale.clone()
+    shift = calibration.shift.clone()
     for finding, (scores, y) in enumerate(zip(held.scores.T, held.y.T, strict=True)):
         if y.any() and not y.all():
             scale[finding], (absent, present) = scale_and_shift(*_two_classes(scores, y), held.patient_count)
@@ -79,7 +84,8 @@ def with_each_finding_fitted(calibration: Calibration, held: HeldOut) -> Calibra
 
 def of_numbers(held: HeldOut, from_training: Sequence[Fields]) -> Calibration:
     """The held-out errors; or those of training's validation with the most shots, if they are of more patients."""
-    errors, weights = (held.scores - held.y).abs()[:, 0], patient_weights(held.units)
+    errors = (held.scores - held.y).abs()[:, 0]
+    weights = patient_weights(held.units)
     validated = max(from_training, key=itemgetter("shots"), default=None)
     if validated and held.patient_count < min(validated["patients"], _ENOUGH):
         errors = torch.tensor(validated["quantiles"])
@@ -93,5 +99,6 @@ def of_numbers(held: HeldOut, from_training: Sequence[Fields]) -> Calibration:
 
 def _two_classes(scores: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """The scores and labels of findings as rows of two classes, absent and present."""
-    scores, y = scores.flatten(), y.flatten()
+    scores = scores.flatten()
+    y = y.flatten()
     return torch.stack([0 * scores, scores], dim=1), torch.stack([1 - y, y], dim=1)

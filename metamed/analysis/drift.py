@@ -16,7 +16,8 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
 from tasksets.inputs.base import Rows
 
-_MOST_CLASSES, _MOST_ROWS = 64, 2000
+_MOST_CLASSES = 64
+_MOST_ROWS = 2000
 _MOST_DIRECTIONS = 40  # With more, the test would notice the small errors of scales fitted to the examples themselves.
 _LEAST_FREEDOM = 3  # Patients beyond the first of each class. Fewer say nothing of how patients vary.
 
@@ -62,9 +63,12 @@ class Reference(NamedTuple):
     def of(cls, vectors: Tensor, classes: Rows, units: Rows, others: Tensor) -> "Reference":
         """`others` are the centres `[m, d]` of classes that the predictor knows without examples."""
         patients, pairs = pd.factorize(units * _MOST_CLASSES + classes % _MOST_CLASSES)
-        vectors, classes = means_by(vectors.cpu().double(), patients), pd.factorize(pairs % _MOST_CLASSES)[0]
-        means, counts = means_by(vectors, classes), torch.from_numpy(np.bincount(classes)).double()
-        residuals, freedom = vectors - means[classes], len(vectors) - len(means)
+        vectors = means_by(vectors.cpu().double(), patients)
+        classes = pd.factorize(pairs % _MOST_CLASSES)[0]
+        means = means_by(vectors, classes)
+        counts = torch.from_numpy(np.bincount(classes)).double()
+        residuals = vectors - means[classes]
+        freedom = len(vectors) - len(means)
         squares = residuals.square().sum(dim=1, keepdim=True)
         if freedom < _LEAST_FREEDOM or not squares.sum() > 1e-12:
             return cls()
@@ -81,7 +85,8 @@ class Reference(NamedTuple):
 
 def _directions(gram: Tensor, freedom: int, width: int) -> float:
     """tr(S)² / tr(S²), without the bias of few rows (Bai and Saranadasa, 1996)."""
-    trace, squares = gram.trace().item(), gram.square().sum().item()
+    trace = gram.trace().item()
+    squares = gram.square().sum().item()
     unbiased = (squares - trace**2 / freedom) * freedom**2 / ((freedom - 1) * (freedom + 2))
     return float(np.clip(trace**2 / max(unbiased, 1e-30), 1, min(width, _MOST_DIRECTIONS)))
 
@@ -106,7 +111,8 @@ def drift(scorer: Scorer, reference: Reference, cohort: Cohort, false_alarms: fl
     # For a mix s of the classes, s gram s is the squared distance, and s chance s is what chance alone would give.
     chance = np.diag(variances / counts) + (variances[:, None] + variances) / (2 * len(patients))
     mix = _best_mix(gram, chance)
-    distance, expected = mix @ gram @ mix, mix @ chance @ mix
+    distance = mix @ gram @ mix
+    expected = mix @ chance @ mix
     p_value = float(scipy.special.fdtrc(directions, directions * freedom, max(distance, 0) / expected))
     size = float(np.sqrt(max(distance - expected, 0) / (mix @ variances)))
     return Drift(p_value < false_alarms, p_value, size, len(patients))

@@ -13,7 +13,9 @@ from metamed.analysis.arrays import Floats
 
 Pixels = NDArray[np.float32]
 _SIDE = 512
-_FOR, _AGAINST = np.array([255, 176, 0]), np.array([30, 110, 255])  # Colour-blind eyes tell these apart too.
+# Colour-blind eyes tell these apart too.
+_FOR = np.array([255, 176, 0])
+_AGAINST = np.array([30, 110, 255])
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +76,8 @@ def overlaid(explanation: Explanation) -> tuple[Image.Image, Image.Image] | None
     )
     marked = []
     for image, share in zip(plain, maps[..., None] / max(abs(maps).max(), 1e-12), strict=True):
-        grey, cover = np.asarray(image.convert("L"))[..., None], 0.65 * abs(share)
+        grey = np.asarray(image.convert("L"))[..., None]
+        cover = 0.65 * abs(share)
         marked.append(Image.fromarray((grey + cover * (np.where(share > 0, _FOR, _AGAINST) - grey)).astype(np.uint8)))
     return _montage(plain), _montage(marked)
 

@@ -18,7 +18,9 @@ from metamed.targets.weights import balancing
 from tasksets.common.errors import InputError
 from tasksets.inputs.base import Rows
 
-_FEWEST_PATIENTS, _MOST_CLASSES, _MOST_ROWS = 8, 64, 2000
+_FEWEST_PATIENTS = 8
+_MOST_CLASSES = 64
+_MOST_ROWS = 2000
 
 
 class OpenSet(NamedTuple):
@@ -49,8 +51,10 @@ class OpenSet(NamedTuple):
         turns = pd.Series(support.labels).groupby(support.labels).cumcount()
         support = support.take(np.sort(turns.to_numpy().argsort(kind="stable")[:_MOST_ROWS]))
         vectors = scorer.vectors(support.inputs)
-        y, gram = support.y(scorer.target, scorer.classes).double(), (vectors @ vectors.T).double()
-        lengths, reach = gram.diagonal(), class_means(vectors, y.to(vectors)).square().sum(dim=1).mean() + 1e-12
+        y = support.y(scorer.target, scorer.classes).double()
+        gram = (vectors @ vectors.T).double()
+        lengths = gram.diagonal()
+        reach = class_means(vectors, y.to(vectors)).square().sum(dim=1).mean() + 1e-12
         # A large constant in the kernel is a free intercept.
         length = lengths.mean()
         constants = torch.tensor([0, 1000]).view(2, 1, 1) * length
@@ -63,7 +67,9 @@ class OpenSet(NamedTuple):
         weights = torch.cat([balancing(y).expand(2, -1), y.new_tensor([[1.0], [1e-9]]).expand(2, len(others))], dim=1)
         y = functional.pad(y, (0, 0, 0, len(others)))
         inverse = torch.linalg.inv(gram + constants + torch.diag_embed(penalties[:, None] / weights))
-        duals, fits, units = inverse @ y, y.repeat(2, 1, 1), support.likely_units(scorer.learner)
+        duals = inverse @ y
+        fits = y.repeat(2, 1, 1)
+        units = support.likely_units(scorer.learner)
         for rows in pd.Series(units).groupby(units).indices.values():  # Each patient left out, in closed form.
             fits[:, rows] -= torch.linalg.solve(inverse[:, rows][:, :, rows], duals[:, rows])
         has_others = pd.Series(units).groupby(support.labels).transform("nunique").to_numpy() > 1

@@ -114,7 +114,8 @@ class _Reasons:
         if self.proportions is None:
             return lines
 
-        named, have = self.proportions.named[leaders].toarray(), self.proportions.have[leaders].toarray()
+        named = self.proportions.named[leaders].toarray()
+        have = self.proportions.have[leaders].toarray()
         # What lies above an observed sign, or below an excluded one, is known already.
         terms = np.flatnonzero(named[:, : len(encoder.ontology.ids) + 1].any(axis=0))
         terms = terms[~np.isin(terms, self.ancestors[observed]) & ~np.isin(self.ancestors[terms], excluded).any(axis=1)]

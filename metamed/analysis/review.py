@@ -67,7 +67,8 @@ class Review:
 
 def worth(support: Support, held_out: HeldOut) -> Floats:
     """The leave-one-out margin of each example that is a patient's."""
-    own, values = held_out.y.argmax(dim=1, keepdim=True), np.zeros(len(support.examples))
+    own = held_out.y.argmax(dim=1, keepdim=True)
+    values = np.zeros(len(support.examples))
     rivals = held_out.scores.scatter(1, own, -np.inf).amax(dim=1)
     values[held_out.rows] = (held_out.scores.gather(1, own)[:, 0] - rivals).numpy()
     return values[support.patient_rows]

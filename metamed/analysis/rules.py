@@ -13,8 +13,11 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
 from tasksets.inputs.base import Rows
 
-_MOST_ROWS, _MOST_CONDITIONS = 5000, 2000
-_FEWEST_ROWS, _LEAST_SHARE = 5, 0.02  # What a rule must cover. With less, it would describe single patients.
+_MOST_ROWS = 5000
+_MOST_CONDITIONS = 2000
+# What a rule must cover. With less, it would describe single patients.
+_FEWEST_ROWS = 5
+_LEAST_SHARE = 0.02
 
 
 class Condition(NamedTuple):
@@ -146,7 +149,9 @@ def _gains(inside: Floats, y: Flags, total: int, rules_left: int) -> Floats:
         size = counts.sum(axis=-1)
         return size - np.square(counts, dtype=float).sum(axis=-1) / size.clip(1)
 
-    size, everyone, mendable = inside.sum(axis=-1), y.sum(axis=0), rules_left**-0.5
+    size = inside.sum(axis=-1)
+    everyone = y.sum(axis=0)
+    mendable = rules_left**-0.5
     gains = mendable * (impurity(everyone) - impurity(everyone - inside)) - impurity(inside)
     fewest = max(_FEWEST_ROWS, _LEAST_SHARE * total)
     return np.where((size >= fewest) & (len(y) - size >= fewest), gains - 1e-6, 0)

@@ -8,7 +8,8 @@ from tasksets.common.errors import counted, listed
 from tasksets.inputs.base import described
 
 RESEARCH_ONLY = "This is research software and not a medical device. Do not base a patient's care on it."
-_MOST_NAMED, _FEW = 30, 20
+_MOST_NAMED = 30
+_FEW = 20
 
 
 class _Wording(NamedTuple):
@@ -53,7 +54,8 @@ def of_predictor(target: type[Target], kind: str, shots: dict[str, int], about: 
     does = words.does.format(inputs=described(kind).replace("a table", "a table's rows"), count=len(shots))
     shots = {about.get("names", {}).get(name, name): count for name, count in shots.items()}
     counts = {name: count for name, count in shots.items() if count}
-    answers, examples = listed(shots, _MOST_NAMED), ", ".join(f"{name} ({count:,})" for name, count in counts.items())
+    answers = listed(shots, _MOST_NAMED)
+    examples = ", ".join(f"{name} ({count:,})" for name, count in counts.items())
     if len(shots) > _MOST_NAMED:
         answers = f"{len(shots):,} classes, such as {listed(list(shots)[:3])}"
     if len(counts) > _MOST_NAMED:

@@ -8,7 +8,8 @@ from torch import Tensor
 from metamed.learners.base import Learner
 
 # A batch of about so many numbers stays in the processor's cache, which saves a quarter of the time on wide vectors.
-_NUMBERS, _FEWEST_ROWS = 2**21, 64
+_NUMBERS = 2**21
+_FEWEST_ROWS = 64
 
 
 TensorFunction = Callable[[Tensor], Tensor]

@@ -74,7 +74,8 @@ def check_proportions(option: str, given: ByClass, classes: Collection[str]) -> 
 def every_prevalence(given: ByClass, classes: Collection[str]) -> dict[str, float]:
     """A prevalence for every class. Those not `given` divide what is left equally."""
     check_proportions("prevalence", given, classes)
-    rest, left = len(classes) - len(given), 1 - sum(given.values())
+    rest = len(classes) - len(given)
+    left = 1 - sum(given.values())
     if left <= 0 if rest else abs(left) > 0.02:
         raise InputError(f"The prevalences {dict(given)} must sum to 1 over all classes.")
     total = 1 if rest else 1 - left

@@ -31,7 +31,8 @@ class PlainScorer(Scorer):
         return prefixed("statistics.", statistics) | prefixed("learner.", own)
 
     def logits(self, inputs: Tensor) -> Tensor:
-        own, statistics = under("learner.", self.state), under("statistics.", self.state)
+        own = under("learner.", self.state)
+        statistics = under("statistics.", self.state)
         scores = self.learner.score(own, inputs) if own or not statistics else None
         return self.target.decode(self.learner, statistics, inputs, scores)
 

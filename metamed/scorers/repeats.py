@@ -30,7 +30,8 @@ def repeat_visits(vectors: Tensor, strata: Rows) -> Rows:
     # The classes together show the directions and the usual distance better than one of a few patients does.
     residuals = torch.cat(centred[:_MOST_RESIDUALS])[:_MOST_RESIDUALS]
     gram = residuals @ residuals.T
-    dimensions, usual = float(gram.trace() ** 2 / gram.square().sum()), (2 * gram.diagonal().mean()).sqrt()
+    dimensions = float(gram.trace() ** 2 / gram.square().sum())
+    usual = (2 * gram.diagonal().mean()).sqrt()
     for rows, own in zip(members, centred, strict=True):
         if len(rows) <= _MOST_ROWS:
             apart = torch.cdist(own, own, compute_mode="donot_use_mm_for_euclid_dist")

@@ -81,14 +81,19 @@ class Site:
     """
 
     def __init__(self, learner: Learner, features: Tensor, y: Tensor, pool: Tensor | None = None) -> None:
-        self.prior, self.features, self.y, self.pool = learner.prior, features, y, pool
-        self.variance, self._weights = self.prior.metadata.variance, learner.target.weights(y) if len(y) else y
+        self.prior = learner.prior
+        self.features = features
+        self.y = y
+        self.pool = pool
+        self.variance = self.prior.metadata.variance
+        self._weights = learner.target.weights(y) if len(y) else y
         self._centre = self.prior.means.mean(dim=0)
         self._frames: dict[float, Frame] = {}
 
     def head(self, settings: AdaptationSettings) -> tuple[Tensor, Tensor]:
         """The corrected classifier: `(weight [d, known], bias [known])`."""
-        frame, dual = self.frame(settings), self.dual(settings)
+        frame = self.frame(settings)
+        dual = self.dual(settings)
         correction = frame.basis.T @ dual / self.variance
         bias = self.prior(-frame.shift[None])[0] + settings.offset * dual.sum(dim=0) - frame.centre @ correction
         return self.prior.weight + correction, bias
@@ -109,7 +114,8 @@ class Site:
         if (align := self.alignment(settings)) not in self._frames:
             shift = align * self._shift if align else torch.zeros_like(self._centre)
             basis = self.features - self._centre - shift
-            kernel, scores = basis @ basis.T / self.variance, self.prior(self.features - shift)
+            kernel = basis @ basis.T / self.variance
+            scores = self.prior(self.features - shift)
             self._frames[align] = Frame(shift, self._centre + shift, basis, kernel, scores)
         return self._frames[align]
 

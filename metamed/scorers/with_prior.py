@@ -24,7 +24,9 @@ class PriorScorer(Scorer):
     def fitted_state(self, support: Support) -> State:
         learner = self.learner
         examples = support.samples(learner, self.classes)
-        inputs, y, pool = examples.inputs, examples.y, examples.unlabelled
+        inputs = examples.inputs
+        y = examples.y
+        pool = examples.unlabelled
         known = learner.to_device(torch.from_numpy(pd.Index(self.classes).get_indexer(learner.prior.classes)))
         present = y.any(dim=0).nonzero()[:, 0]
         state = {"known": known, "present": present}

@@ -56,7 +56,8 @@ def write_model(path: PathLike, model: Stored, seen: Fingerprints, reasons: Sequ
         seen: The data that the model has seen. The model file gets a coarse summary of it.
         reasons: Why the model file itself holds a patient's data. With any, it is its owner's alone too.
     """
-    companion, tie = companion_of(path), {"companion": secrets.token_hex(8)}
+    companion = companion_of(path)
+    tie = {"companion": secrets.token_hex(8)}
     values = model.values | prefixed("fingerprints.", stored_fingerprints(seen))
     private = {name: value for name, value in values.items() if name.startswith(_PRIVATE)}
     public = {name: value for name, value in values.items() if name not in private} | {"private": list(reasons)}
@@ -65,7 +66,8 @@ def write_model(path: PathLike, model: Stored, seen: Fingerprints, reasons: Sequ
     with _one_at_a_time(check_writable(_followed(path))):
         if companion.exists() and kind_of(companion) != "companion":
             raise InputError(f"{companion} is in the way of the model's companion. Move it, or choose another name.")
-        replaced, earlier = _token(path), _token(companion)
+        replaced = _token(path)
+        earlier = _token(companion)
         aside = _aside(path, earlier)
         try:
             with replacing_all([companion, path], [companion, *[path] * bool(reasons)]) as scratches:
@@ -94,7 +96,8 @@ def read_model(path: PathLike) -> ModelFile:
         raise InputError(f"{path} is a {model.kind} file, not a model. Name what train or adapt wrote.")
     with Path(path).open("rb") as file:
         checksum = hashlib.file_digest(file, "sha256").hexdigest()
-    token, usual = model.values.get("companion"), companion_of(path)
+    token = model.values.get("companion")
+    usual = companion_of(path)
     for companion in usual, *usual.parent.glob(f"*.{token}.private"):
         if token and _token(companion) == token and kind_of(companion) == "companion":
             return ModelFile(model.kind, model.values | read(companion).values, Companion.PRESENT, checksum)

@@ -118,14 +118,16 @@ def fitted_scale(
     """
     if tied(scores):
         return expected or 1.0
-    scores, y = scores.double(), y.double()
+    scores = scores.double()
+    y = y.double()
     scores = scores - scores.mean(dim=1, keepdim=True)
     centre = -scores.square().mean().log() / 2
     logs = centre + torch.linspace(-4, 4, 161, dtype=torch.float64)
     weights = balancing(y) if weights is None else weights
     softened = y.lerp(torch.full_like(y, 1 / y.shape[1]), 0.5 / (patients + 1)) * weights[:, None]
     softened *= patients / len(y)
-    masses, aligned = softened.sum(dim=1), (softened * scores).sum()
+    masses = softened.sum(dim=1)
+    aligned = (softened * scores).sum()
 
     def cost(index: int) -> float:
         log = logs[index]

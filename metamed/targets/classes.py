@@ -27,7 +27,8 @@ class Classes(Target):
     """`y` is one-hot, or holds a soft label's probabilities. Classes weigh equally."""
 
     name = label_type = "class"
-    keeps_known, sides = False, 1
+    keeps_known = False
+    sides = 1
 
     def outputs(self, labels: Labels) -> list[str]:
         return sorted(set(labels))

@@ -64,9 +64,12 @@ class Findings(Target):
             rows = folds == fold
             weight, bias = fitted(~rows)
             held[rows] = x[rows] @ weight + bias
-        (weight, bias), (middle, deviation) = fitted(folds >= 0), borders(held, y)
-        self.weight, self.bias = weight / deviation, (bias - middle) / deviation
-        self.cases, self.metadata = y.sum(dim=0), KnownOutputs(known)
+        (weight, bias) = fitted(folds >= 0)
+        (middle, deviation) = borders(held, y)
+        self.weight = weight / deviation
+        self.bias = (bias - middle) / deviation
+        self.cases = y.sum(dim=0)
+        self.metadata = KnownOutputs(known)
 
     def support_statistics(self, learner: Embedder, support: Samples) -> Tensors:
         """Each finding's index among the known ones, and the weight that training has in its answer."""
@@ -108,7 +111,8 @@ def borders(scores: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 
     A finding that lacks a side, or whose scores are all tied, gets 0 and 1.
     """
-    usable, counts = y.any(dim=0) & ~y.all(dim=0), y.sum(dim=0)
+    usable = y.any(dim=0) & ~y.all(dim=0)
+    counts = y.sum(dim=0)
     cases, others = ((side * scores).sum(dim=0) / side.sum(dim=0).clamp(min=1) for side in (y, 1 - y))
     deviation = scores.std(dim=0, correction=0)
     usable &= deviation > ROUNDING * scores.abs().amax(dim=0).clamp(min=1)

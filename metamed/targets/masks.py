@@ -31,7 +31,8 @@ class Masks(Classes):
         if cohort.kind == "location" or not len(cohort):
             return cohort
         most = min(_POINTS, learner.most_examples // (BACKGROUND_POINTS + 4))
-        table, count = cohort.table, max(most // len(cohort), min(most, 4))
+        table = cohort.table
+        count = max(most // len(cohort), min(most, 4))
         outlined = enumerate(table["label"].notna())
         masks = (mask_in(table, row) if has else np.zeros((1, 4, 4), np.int32) for row, has in outlined)
         points = [points_of(mask, count, np.random.default_rng(0)) for mask in masks]

@@ -49,7 +49,8 @@ class Number(Target):
             x = learner.embed(cohort, learner.encoder.plain_vectors)
             self.weight = _trend(x, y, patients)
             rest = y - x @ self.weight
-        self.bias, self.metadata = _means(rest, patients).mean(dim=0), KnownOutputs(["value"])
+        self.bias = _means(rest, patients).mean(dim=0)
+        self.metadata = KnownOutputs(["value"])
         within, _ = _variances(rest, patients)
         total = rest.var(correction=0)
         self.unit = _usable((within if within > 1e-6 * total else total).sqrt())

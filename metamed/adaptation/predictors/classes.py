@@ -32,7 +32,8 @@ class ClassPredictor(ProbabilityPredictor):
 
     def predict_set(self, x: Any, coverage: float = 0.9) -> list[list[str]]:
         """For each input, the classes that cannot be ruled out at this coverage, the likeliest first."""
-        parts, thresholds = self.in_parts(self.read(x)), self.thresholds()
+        parts = self.in_parts(self.read(x))
+        thresholds = self.thresholds()
         return [each for part in parts for each in self.sets(part.scores, coverage, thresholds)]
 
     def sets(
@@ -44,7 +45,8 @@ class ClassPredictor(ProbabilityPredictor):
         kept = (even >= self.calibration.set_thresholds(coverage)) | (even == even.amax(dim=1, keepdim=True))
         kept |= self.decided(probabilities, {}) | self.decided(probabilities, thresholds) | scores.isnan()
         kept &= allowed
-        order, classes = probabilities.argsort(dim=1, descending=True, stable=True), np.array(self.classes, object)
+        order = probabilities.argsort(dim=1, descending=True, stable=True)
+        classes = np.array(self.classes, object)
         return [classes[row[keep[row]]].tolist() for row, keep in zip(order.numpy(), kept.numpy(), strict=True)]
 
     def decided(self, probabilities: Tensor, thresholds: ByClass) -> Tensor:
@@ -76,7 +78,8 @@ class ClassPredictor(ProbabilityPredictor):
         That is one of another sort altogether than the examples and the training data, or one whose `novelty` only a
         proportion `false_alarms` of the known classes' inputs reach.
         """
-        encoder, limit = self.scorer.encoder, self._open_set.limit(false_alarms)
+        encoder = self.scorer.encoder
+        limit = self._open_set.limit(false_alarms)
         same_vectors = type(encoder).plain_vectors is Encoder.plain_vectors  # Then a network need not run again.
 
         def flags(inputs: Tensor) -> Tensor:

@@ -62,7 +62,8 @@ class ProbabilityPredictor(ScoringPredictor):
         """
         found: dict[str, float] = {}
         for wanted, given in (self.options.sensitivity, self.options.threshold), (sensitivity, threshold):
-            wanted, given = by_class("sensitivity", wanted), by_class("threshold", given)
+            wanted = by_class("sensitivity", wanted)
+            given = by_class("threshold", given)
             if both := wanted.keys() & given.keys():
                 raise InputError(f"{listed(sorted(both))} has both a sensitivity and a threshold. Give one.")
             check_proportions("sensitivity", wanted, self.classes)

@@ -58,7 +58,8 @@ class ScoringPredictor(Predictor):
         parts = 1 + len(cohort) * len(self.classes) // _SCORES_AT_A_TIME
         for chosen in np.array_split(np.arange(count), max(1, min(parts, count))):
             inside = np.isin(owners, chosen)
-            part, rows = cohort.take(inside), pd.factorize(owners[inside])[0]
+            part = cohort.take(inside)
+            rows = pd.factorize(owners[inside])[0]
             blank = torch.from_numpy(part.source.blank(part.rows))
             scores = self.scorer.scores(part).masked_fill(blank[:, None], torch.nan)
             yield Scored(part, means_by(scores, rows) if per_patient else scores, rows)
@@ -174,7 +175,8 @@ class ScoringPredictor(Predictor):
 
     @cached_property
     def _novelty(self) -> Novelty:
-        support, from_training = self._examples, self.learner.novelty
+        support = self._examples
+        from_training = self.learner.novelty
         return from_training.with_support(*self._plain_cases(support)) if support.labels else from_training
 
     @cached_property

@@ -44,7 +44,8 @@ def export(
     check_writable(path)
     learner = clone(own.learner, torch.device("cpu")).requires_grad_(False).eval()
     state = {name: value.detach().cpu() for name, value in own.state.items()}
-    scorer, first = replace(own, learner=learner, state=state), next(iter(outputs.values()))
+    scorer = replace(own, learner=learner, state=state)
+    first = next(iter(outputs.values()))
     with torch.no_grad():
         inputs = inputs_of(scorer.encoder, list(filter(None, cases)))
         expected = np.concatenate([first(own(prepared)).numpy() for _, prepared in inputs.probes])
@@ -63,7 +64,8 @@ def export(
             f'The learner "{own.learner.name}" on "{own.encoder.name}" cannot be written as ONNX: '
             f"{str(error).strip()[:300]} Use metamed serve."
         ) from error
-    difference, unit = float(np.abs(found - expected).max()), 1 if "probabilities" in outputs else expected.std()
+    difference = float(np.abs(found - expected).max())
+    unit = 1 if "probabilities" in outputs else expected.std()
     if not difference <= inputs.tolerance * unit + 1e-5 * abs(expected).max():
         raise InputError(
             f"The graph differs from the predictor by {difference:.3g}, so it was not saved. Use metamed serve."
@@ -115,7 +117,8 @@ def _joined(inputs: GraphInputs, function: Answers, names: list[str]) -> onnx.Mo
 
 def _inlined(graph: GraphProto) -> GraphProto:
     """With the int8 networks that the predictor itself runs, in place of the nodes that carry them."""
-    nodes, weights = [], list(graph.initializer)
+    nodes = []
+    weights = list(graph.initializer)
     for node in graph.node:
         if node.domain != "metamed":
             nodes.append(node)
@@ -137,7 +140,8 @@ def _results(model: bytes, inputs: GraphInputs) -> np.ndarray:
     """The model's first output for all the probes."""
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     feeds = ({each.name: feed[each.name] for each in inputs.graph.input} for feed, _ in inputs.probes)
     return np.concatenate([session.run(None, feed)[0] for feed in feeds])

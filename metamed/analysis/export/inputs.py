@@ -24,7 +24,8 @@ from tasksets.inputs.base import described
 from tasksets.inputs.table import TableRows
 from tasksets.sheets.columns import matching_all
 
-_MOST_ROWS, _MOST_PICTURES = 256, 4
+_MOST_ROWS = 256
+_MOST_PICTURES = 4
 _COLUMN_TYPES = "number", "category"
 _PATIENTS_TO_NAME = 5
 _RARE_CATEGORY = f"it names a category that fewer than {_PATIENTS_TO_NAME} patients have"
@@ -77,7 +78,8 @@ def _(encoder: PictureEncoder, cases: Sequence[Cohort]) -> GraphInputs:
     ]
     if any(len(each) > 1 for each in frames):
         raise InputError("A graph takes single pictures, and these are volumes or films. Use metamed serve.")
-    size, noise = encoder.size, np.random.default_rng(0).random((2, 1, 9, 7, 3))
+    size = encoder.size
+    noise = np.random.default_rng(0).random((2, 1, 9, 7, 3))
     frames = frames or list(noise.repeat(size // 7 + 1, axis=2).repeat(size // 5, axis=3))
     pictures = [np.rint(np.broadcast_to(each, (*each.shape[:3], 3)) * 255).astype(np.uint8) for each in frames]
     probes = [
@@ -176,7 +178,8 @@ def _category_codes(encoder: Tabular, seen: pd.DataFrame) -> tuple[Codes, list[s
     A model keeps only the names of categories that several patients share, so the rest have to be `seen` in cases.
     """
     shared = set(chain(*encoder.metadata.categories.values()))
-    by_digest, used = {category_digest(name): name for name in {*shared, *seen.name}}, set()
+    by_digest = {category_digest(name): name for name in {*shared, *seen.name}}
+    used = set()
     for index, (column, kind) in enumerate(encoder.columns.items()):
         levels = set(encoder.levels[encoder.sources == index].tolist()) - {-1} if kind == "category" else set()
         if unnamed := len(levels - by_digest.keys()):
@@ -198,8 +201,10 @@ def _category_codes(encoder: Tabular, seen: pd.DataFrame) -> tuple[Codes, list[s
 
 def _made_up_rows(encoder: Tabular, categories: int, codes: Codes, order: list[int]) -> tuple[Feed, Tensor]:
     """Numbers around their means, and any categories, some with a capital."""
-    rng, plain = np.random.default_rng(0), encoder.levels.isnan()
-    mean, scale = encoder.mean[plain].numpy(), encoder.scale[plain].numpy()
+    rng = np.random.default_rng(0)
+    plain = encoder.levels.isnan()
+    mean = encoder.mean[plain].numpy()
+    scale = encoder.scale[plain].numpy()
     numbers = rng.normal(mean, 1 / np.where(scale > 0, scale, 1), (_MOST_ROWS, len(mean))).astype(np.float32)
     codes = codes | {text.encode().capitalize().decode(): code for text, code in codes.items()}
     texts = rng.choice(list(codes), (_MOST_ROWS, categories)).astype(object)

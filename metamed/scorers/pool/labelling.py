@@ -29,14 +29,16 @@ METHODS = (*_AFFINITIES, "none")
 _SHORTLIST = 600  # A method sees only about this many inputs, the nearest to the classes.
 _AMOUNT = 16.0  # How many examples' worth of an even pool each class gets.
 _LEAN = 0.25  # At one shot, a pool that leans this far counts half.
-_LEAST_WORTH, _MOST_A_CLASS = 0.03, 30
+_LEAST_WORTH = 0.03
+_MOST_A_CLASS = 30
 
 
 def with_pool(learner: Learner, support: Samples, method: str | None) -> Samples:
     """The examples that the learner adapts to, given `support.unlabelled`. By default labels are propagated."""
     if method == "none":
         return support
-    vectors, y = embedded(learner, support), support.y
+    vectors = embedded(learner, support)
+    y = support.y
     examples, pool = vectors.tensor_split([len(y)])
     classes = y.shape[1]
     amount = _AMOUNT * _evenness(ridge_scores(vectors, y), y)

@@ -15,7 +15,9 @@ _SHORTLIST = 300
 _AMOUNT = 4.0  # How many examples' worth of their neighbours join the positives.
 # Quantiles of the pool's likeness to the positives: where it is surely negative, the least that a typical positive
 # is taken to have, and what it is taken to have where a single example cannot tell.
-_NEGATIVE, _LEAST_POSITIVE, _POSITIVE = 0.4, 0.7, 0.92
+_NEGATIVE = 0.4
+_LEAST_POSITIVE = 0.7
+_POSITIVE = 0.92
 
 
 def with_negatives(learner: Learner, support: Samples) -> Samples:
@@ -25,7 +27,8 @@ def with_negatives(learner: Learner, support: Samples) -> Samples:
     row is positive to the degree that it resembles the positives, on a scale that ends where they resemble each other
     (after Elkan and Noto, 2008). At least half of the pool is assumed to be negative.
     """
-    vectors, count = unit(embedded(learner, support)), len(support.y)
+    vectors = unit(embedded(learner, support))
+    count = len(support.y)
     if (size := len(vectors) - count) < _FEWEST:
         raise InputError(
             f"With examples of one class, the negatives come from the unlabelled inputs, and {counted(size, 'input')} "

@@ -25,7 +25,8 @@ def coefficients(kernel: Tensor, y: Tensor) -> Tensor:
     """`[n + m, classes]`, such that the scores are `kernel @ coefficients`."""
     count, classes = y.shape
     found = y.new_zeros(len(kernel), classes)
-    one_hot, pool = torch.eye(classes).to(y), len(kernel) - count
+    one_hot = torch.eye(classes).to(y)
+    pool = len(kernel) - count
     for pool_weight in POOL_WEIGHTS:
         weights = torch.cat([balancing(y), y.new_full((pool,), pool_weight * count / pool)])[:, None] / (classes - 1)
         # The loss curves by no more than this, so that every step descends.

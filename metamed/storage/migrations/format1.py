@@ -39,7 +39,8 @@ def migrate(kind: str, values: Values) -> None:
 
 def _pin_defaults(part: Values, settings: Values) -> None:
     """Say what format 1 left unsaid, where format 2 has other defaults or other networks."""
-    learner, encoder = part.get("learner"), part.get("encoder")
+    learner = part.get("learner")
+    encoder = part.get("encoder")
     if learner in _BY_STEPS:
         steps = settings.setdefault("inner_steps", 5)
         settings.setdefault("head", "shared")
@@ -54,7 +55,8 @@ def _pin_defaults(part: Values, settings: Values) -> None:
 
 def _note_recipes(part: Values, values: Values, prefix: str) -> None:
     """Format 2 records how a timm network was read. Format 1 shows by its sizes where that was by the output alone."""
-    name, settings = part.get("encoder", ""), part.get("settings", {})
+    name = part.get("encoder", "")
+    settings = part.get("settings", {})
     if name in ("bag", "bag-mean", "bag-max", "bag-attention", "question"):
         _note_recipes(settings["encoder"], values, f"{prefix}inner.")
     vectors = len(values.get(f"{prefix}whitening.log_weights", ()))
@@ -66,7 +68,8 @@ def _note_recipes(part: Values, values: Values, prefix: str) -> None:
 
 def _schema(part: Values, values: Values, prefix: str, kind: str | None) -> Values:
     """Format 2 saves the inputs' schema. In format 1 it followed from the encoder's name and metadata."""
-    name, settings = part.get("encoder", ""), part.get("settings", {})
+    name = part.get("encoder", "")
+    settings = part.get("settings", {})
     metadata = values.get(prefix + "_extra_state", {})
     if name.startswith("bag") and "column" in metadata:
         inner = _schema(settings["encoder"], values, prefix + "inner.", metadata["kind"])

@@ -40,7 +40,8 @@ def _recode(values: Values, prefix: str, digests: Digests, width: int) -> None:
 def _bound(values: Values, prefix: str, digests: Digests, width: int) -> None:
     bounds = values[prefix + "bounds"] = torch.full((3, width), math.nan)
     firm = values[prefix + "firm"] = torch.zeros(width, dtype=torch.bool)
-    codes, categories = {}, {}
+    codes = {}
+    categories = {}
     for known in values[prefix + "_extra_state"].values():
         index = known["place"]
         low, high = known.get("range", (0, 0))

@@ -28,15 +28,23 @@ class EarlierMANN(_Retired):
     most_examples = 250
 
     def build(self, width: int) -> None:
-        self.controller, self.feedback = Cell(width), Linear(HIDDEN, 4 * HIDDEN, bias=False)
-        self.to_key, self.to_gate, self.to_sharpness = Linear(HIDDEN, width), Linear(HIDDEN, 1), Linear(HIDDEN, 1)
+        self.controller = Cell(width)
+        self.feedback = Linear(HIDDEN, 4 * HIDDEN, bias=False)
+        self.to_key = Linear(HIDDEN, width)
+        self.to_gate = Linear(HIDDEN, 1)
+        self.to_sharpness = Linear(HIDDEN, 1)
 
     def adapt(self, support: Samples) -> State:
-        features, y = self.encoder(support.inputs), support.y
-        same_class, unused = y @ y.T, torch.eye(len(y)).to(y)
+        features = self.encoder(support.inputs)
+        y = support.y
+        same_class = y @ y.T
+        unused = torch.eye(len(y)).to(y)
         # The memory is kept as `mixture @ keys`, so that a write costs no more for wide features.
-        mixture, keys, notes = torch.zeros_like(unused), [], []
-        read, state = features.new_zeros(HIDDEN), None
+        mixture = torch.zeros_like(unused)
+        keys = []
+        notes = []
+        read = features.new_zeros(HIDDEN)
+        state = None
         for step, projected in enumerate(self.controller.project(features)):
             state = self.controller.step(projected + self.feedback(read), state)
             keys.append(unit(features[step] + self.to_key(state[0])))
@@ -73,12 +81,14 @@ class EarlierTransformer(_Retired):
         self.depth = depth
 
     def build(self, width: int) -> None:
-        self.to_token, self.to_features = Linear(width, HIDDEN), Linear(HIDDEN, width)
+        self.to_token = Linear(width, HIDDEN)
+        self.to_features = Linear(HIDDEN, width)
         self.blocks = nn.ModuleList(_RetiredBlock() for _ in range(self.depth))
         self.log_scale = nn.Parameter(torch.zeros(()))
 
     def adapt(self, support: Samples) -> State:
-        features, state = self.encoder(support.inputs), {"y": support.y}
+        features = self.encoder(support.inputs)
+        state = {"y": support.y}
         tokens = self.to_token(features)
         for depth, block in enumerate(self.blocks):
             state[f"tokens.{depth}"] = tokens
@@ -97,7 +107,8 @@ class EarlierTransformer(_Retired):
 class _RetiredBlock(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.norm, self.same_class = nn.LayerNorm(HIDDEN), nn.Parameter(torch.zeros(_HEADS))
+        self.norm = nn.LayerNorm(HIDDEN)
+        self.same_class = nn.Parameter(torch.zeros(_HEADS))
         self.query, self.key, self.value, self.out = (Linear(HIDDEN, HIDDEN) for _ in range(4))
         self.mix = nn.Sequential(
             nn.LayerNorm(HIDDEN), Linear(HIDDEN, 2 * HIDDEN), nn.GELU(), Linear(2 * HIDDEN, HIDDEN)
@@ -153,6 +164,7 @@ class EarlierRelationNet(_Retired):
 
     def score(self, state: State, inputs: Tensor) -> Tensor:
         features = self.encoder(inputs)
-        queries, classes = self.project(features)[:, None], self.project(state["classes"])[None]
+        queries = self.project(features)[:, None]
+        classes = self.project(state["classes"])[None]
         pairs = torch.cat([queries * classes, (queries - classes).square()], dim=2)
         return self.log_scale.exp() * cosines(features, state["classes"]) + self.relate(pairs)[..., 0]

@@ -40,7 +40,8 @@ class _ThreeVectors(Fitted):
         super().__init__("basis", "offset", "relevance", "hidden", "bias", "attention", "centre", "projection")
         current = TokenPooling(tokens, PoolingConfig())
         self.register_buffer("radii", current.radii, persistent=False)
-        self.grid, self.widths = tokens.shape[:2], [1024, current.width, current.width]
+        self.grid = tokens.shape[:2]
+        self.widths = [1024, current.width, current.width]
         self.width = sum(self.widths)
         self.whitenings: Any = nn.ModuleList(Whitening([each], 0.01) for each in self.widths).requires_grad_(False)
 
@@ -54,7 +55,9 @@ class _ThreeVectors(Fitted):
         hidden = functional.gelu(hidden - hidden.mean(dim=1, keepdim=True) + self.bias)
         prior = self.relevance[:, None] - self.radii[:, None] * self.centre
         heads = (prior + hidden @ self.attention).softmax(dim=1).transpose(1, 2)
-        mean, attention, projected = heads @ hidden, heads.mean(dim=1, keepdim=True), reduced @ self.projection
+        mean = heads @ hidden
+        attention = heads.mean(dim=1, keepdim=True)
+        projected = reduced @ self.projection
         deviation = (heads @ hidden.square() - mean.square()).clamp(min=1e-5).sqrt()
         maps = reduced[..., : self.projection.shape[1]].transpose(1, 2).unflatten(2, self.grid)
         texture = (maps - functional.avg_pool2d(maps, 3, 1, 1, count_include_pad=False)).flatten(2).transpose(1, 2)
@@ -76,8 +79,10 @@ class _ThreeVectors(Fitted):
 class _Retired(Pretrained):
     """Further training changes only the weights of its vectors."""
 
-    retired, tuning = True, None
-    token_readers, cross_fitted_parameters = Encoder.token_readers, Encoder.cross_fitted_parameters
+    retired = True
+    tuning = None
+    token_readers = Encoder.token_readers
+    cross_fitted_parameters = Encoder.cross_fitted_parameters
     with_tuned_network = Encoder.with_tuned_network
 
 

@@ -26,7 +26,8 @@ class Cut(NamedTuple):
     block: str
 
     def __call__(self, network: Any, pictures: Tensor) -> list[Tensor]:
-        entering, thread = [], get_ident()
+        entering = []
+        thread = get_ident()
 
         def note(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             if get_ident() == thread:  # Other threads run the same network.
@@ -59,7 +60,8 @@ class Tail(nn.Module):
 
     def __init__(self, network: nn.Module, recipe: Recipe, lora: bool, shrinkage: float) -> None:
         super().__init__()
-        names, self.width = last_blocks(network), recipe.shapes[-1][0]
+        names = last_blocks(network)
+        self.width = recipe.shapes[-1][0]
         self.blocks = nn.ModuleList(copy.deepcopy(network.get_submodule(name)) for name in names)
         with evaluating(network), evaluating(self):
             entering = Cut(recipe.stages(), names[0])(network, recipe.probe().to(next(network.parameters())))[-1]
