@@ -53,6 +53,17 @@ def test_a_threshold_is_saved_and_used_in_every_way(elsewhere, tmp_path):
     assert predictor.thresholds(threshold={"ill": 0.5}) == {"ill": 0.5} and "probability of" in predictor._repr_html_()
 
 
+def test_drift_is_measured_from_the_validation_cohort(tmp_path):
+    def cohort(count, seed, shift):
+        rows = np.random.default_rng(seed).normal(size=(count, 3)) + np.array([0, shift, 0])
+        rows[::2, 0] += 3
+        return mm.Cohort.from_arrays(rows, ["ill", "well"] * (count // 2), patients=np.arange(count) + 1000 * seed)
+
+    mm.adapt(cohort(6, 0, shift=1)).calibrated(cohort(300, 1, shift=0)).save(tmp_path / "p", updatable=False)
+    predictor = mm.load(tmp_path / "p")
+    assert [predictor.drift(cohort(100, 2, shift)).shifted for shift in (0, 1)] == [False, True]
+
+
 def test_patients_serve_one_purpose(elsewhere):
     with pytest.raises(mm.InputError, match="same patients"):
         elsewhere.calibrated(read(patients(8, 8, seed=0, shift=1)))

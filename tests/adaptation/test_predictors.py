@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-from toys import blobs
+from toys import blobs, first
 
 import metamed as mm
 from metamed.adaptation import presentation
@@ -102,3 +102,14 @@ def test_cases_that_it_has_learned_are_not_suggested():
     predictor, pool = mm.adapt(CLASSES.take(range(0, 32, 2))), CLASSES.without_labels()
     assert predictor.has_example(pool).tolist() == [True, False] * 16
     assert sorted(mm.suggest(pool, predictor, count=32)) == list(range(1, 32, 2))
+
+
+@pytest.mark.parametrize("threshold", [None, {"c1": 0.99, "c2": 0.99}])
+def test_a_table_among_some_classes_answers_with_one_of_them(threshold):
+    support, new = first(blobs(4, 12, noise=1.5), 6)
+    predictor, among = mm.adapt(support), ["c1", "c2"]
+    table = presentation.table(predictor, new, presentation.Columns(among=among, threshold=threshold))
+    best = [lines[0] for lines in predictor.rank(new, among=among)]
+    assert table.prediction.tolist() == [line.label for line in best] != predictor.predict(new)
+    assert table.probability.tolist() == pytest.approx([line.probability for line in best], abs=1e-4)
+    assert set("|".join(table.possible).split("|")) == set(among) and not table["p(c0)"].any()

@@ -60,7 +60,7 @@ def shared_out(affinities: Tensor, amount: float | Tensor) -> Tensor:
 def ridge_scores(vectors: Tensor, y: Tensor, worth: Tensor | None = None) -> Tensor:
     """The pool's scores `[m, classes]`, from a ridge regression on the examples and on rows of that `worth`."""
     labels = y if worth is None else torch.cat([y, worth])
-    rows = labels.sum(dim=1) > 1e-4
+    rows = (labels.sum(dim=1) > 1e-4).nonzero()[:, 0]
     labels = labels[rows]
     # The weights sum to the count of examples, so that guessed labels do not loosen the penalty.
     weights = balancing(labels) * len(y) / len(labels)
