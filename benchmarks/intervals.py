@@ -28,10 +28,10 @@ def figures(seed, patients, pictures, shots, count):
         squares = (x[query.rows, None] - means) ** 2
         for name, used in [("all features", squares), ("some features", squares[..., 1:])]:
             chances = np.exp(-used.sum(axis=2) / 2)
-            trial.add(name, Answers(list(cohort.classes), chances / chances.sum(axis=1, keepdims=True)))
+            trial.answers[name] = [Answers(list(cohort.classes), chances / chances.sum(axis=1, keepdims=True))]
         trials.append(trial)
-    rows = pd.DataFrame(ClassFigures(cohort, trials, Breakdowns(baselines=["some features"])).table())
-    return rows[rows.learner == "all features"].set_index(["metric", "of"])
+    rows = ClassFigures(cohort, trials, Breakdowns(baselines=["some features"])).table("all features")
+    return pd.DataFrame(rows).set_index(["metric", "of"])
 
 
 def coverage(cohorts, pictures, shots, count=200):

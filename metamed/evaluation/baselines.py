@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import torch
 from scipy.special import softmax
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
@@ -56,17 +55,15 @@ class TrialInputs:
         vectors = self.learner.encoder.baseline_vectors
         return _in_span(*(_array(self.learner.embed(side, vectors)) for side in (self.support, self.queries)))
 
-    def logistic_regressions(self, fit: Callable[..., Answers]) -> dict[str, Answers]:
-        """The answers of a logistic regression on each sort of vectors, by a name that says which it got.
+    def logistic_regressions(self, fit: Callable[..., Answers]) -> list[tuple[str, Answers]]:
+        """The answers of a logistic regression on each sort of vectors, with a name that says which it got.
 
         `fit(estimator, examples, support, queries)` gives an estimator's answers.
         """
         sorts = {LOGISTIC + self.learner.encoder.baseline_name: self.plain, ON_LEARNED: _in_span(*self.learned)}
         estimator = LogisticRegression(C=10, class_weight="balanced")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            warnings.filterwarnings("ignore", "The number of unique classes")  # One shot a class is meant.
-            return {name: fit(estimator, known, self.support, asked) for name, (known, asked) in sorts.items()}
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of one shot a class, and convergence.
+            return [(name, fit(estimator, known, self.support, asked)) for name, (known, asked) in sorts.items()]
 
 
 def _array(vectors: Tensor) -> np.ndarray:
@@ -89,11 +86,12 @@ def nearest_mean(inputs: TrialInputs) -> Answers:
     return Answers(classes, (10 * cosines(queries, means)).softmax(dim=1).numpy())
 
 
-def site_answers(trial: Trial, labels: np.ndarray, sites: np.ndarray) -> Answers:
+def site_answers(inputs: TrialInputs) -> Answers:
     """Each class by how many of its examples came from the query's site. Ties fall at random."""
-    classes = sorted(set(labels[trial.support].tolist()))
-    counts = (sites[trial.query, None] == sites[trial.support]) @ (labels[trial.support, None] == classes).astype(float)
-    counts += 0.5 + np.random.default_rng(trial.support).uniform(0, 1e-6, counts.shape)
+    classes = list(inputs.support.classes)
+    known, asked = (side.column("site").to_numpy(str, na_value="") for side in (inputs.support, inputs.queries))
+    counts = (asked[:, None] == known) @ one_hot(inputs.support.column("label"), classes).double().numpy()
+    counts += 0.5 + np.random.default_rng(inputs.trial.support).uniform(0, 1e-6, counts.shape)
     return Answers(classes, counts / counts.sum(axis=1, keepdims=True))
 
 

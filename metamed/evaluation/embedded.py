@@ -1,6 +1,6 @@
 """Adapting one learner to many support sets from one cohort, with each input embedded once."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +23,7 @@ from tasksets.inputs.base import Rows
 _MOST_NUMBERS = 250_000_000  # Of the vectors that trials share.
 
 
+@dataclass
 class EmbeddedTrials:
     """A learner's answers to trials, as `adapt` gives them.
 
@@ -30,27 +31,24 @@ class EmbeddedTrials:
     `adapt`, as does one whose encoder takes its statistics from each support set.
     """
 
-    def __init__(
-        self,
-        learner: Learner,
-        cohort: Cohort,
-        trials: list[Trial],
-        keep_known: bool = False,
-        transductive: bool = False,
-        pool_method: str | None = None,
-    ) -> None:
-        self.learner, self.cohort, self.transductive = learner, cohort, transductive
-        self.options = AdaptOptions(keep_known=keep_known, pool_method=pool_method)
-        self.rows = np.unique(np.concatenate([side for trial in trials for side in (trial.support, trial.query)]))
-        encoder_is_fixed = learner.trained or not learner.encoder.fits_on_support
-        self.shares_vectors = encoder_is_fixed and 0 < len(self.rows) * learner.width <= _MOST_NUMBERS
+    learner: Learner
+    cohort: Cohort
+    trials: list[Trial]
+    keep_known: bool = False
+    transductive: bool = False
+    pool_method: str | None = None
+
+    def __post_init__(self) -> None:
+        self.rows = np.unique(np.concatenate([side for trial in self.trials for side in (trial.support, trial.query)]))
+        encoder_is_fixed = self.learner.trained or not self.learner.encoder.fits_on_support
+        self.shares_vectors = encoder_is_fixed and 0 < len(self.rows) * self.learner.width <= _MOST_NUMBERS
 
     def answers(self, trial: Trial) -> Answers:
         with repeatable(self.learner, trial.seed):
             if self.shares_vectors and self.learner.traits.reads_vectors:
                 queries = self._embedded(trial.query).inputs
                 support = replace(self._embedded(trial.support), pool=queries if self.transductive else None)
-                options = replace(self.options, seed=trial.seed)
+                options = AdaptOptions(self.keep_known, seed=trial.seed, pool_method=self.pool_method)
                 predictor = adapted(on_vectors(self.learner), support, options)
             else:
                 predictor = self._adapted(trial)
@@ -79,9 +77,9 @@ class EmbeddedTrials:
         return adapt(
             support,
             self.learner,
-            keep_known=self.options.keep_known,
+            keep_known=self.keep_known,
             unlabelled=self.cohort.take(trial.query).without_labels() if self.transductive else None,
-            pool_method=self.options.pool_method,
+            pool_method=self.pool_method,
             new_classes=support.classes,
             seed=trial.seed,
         )

@@ -10,7 +10,6 @@ from sklearn.base import BaseEstimator
 from metamed.adaptation.predictor import Predictor
 from metamed.core import distributed
 from metamed.evaluation import validation
-from metamed.evaluation.guards import refuse_seen
 from metamed.evaluation.methods import Methods
 from metamed.evaluation.report.report import Report
 from metamed.evaluation.request import DRAWING, Request
@@ -22,7 +21,6 @@ from metamed.scorers.base import loading
 from metamed.scorers.options import by_class
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
-from tasksets.fingerprints import Fingerprints
 from tasksets.samplers.base import Episodes
 
 Method: TypeAlias = Learner | str | BaseEstimator | Callable[[], Learner]
@@ -104,46 +102,30 @@ def evaluate(
         overlays=overlays,
         threshold=by_class("threshold", threshold),
         prevalence=by_class("prevalence", prevalence),
+        train_on=train_on,
         training={name: value for name, value in (training or {}).items() if value is not None},
+        device=device,
     )
     if pool_method and not transductive:
         raise InputError("pool_method= is for the queries as unlabelled inputs. Add transductive=True.")
     if episodes:
         request.refuse([*DRAWING, "folds"], "The data is episodes already")
     named: Mapping[str, Any] = learner if isinstance(learner, Mapping) else {"predictor": learner}
-    if not named or not all(isinstance(each, Predictor) for each in named.values()):
-        learner = usual_learner(cohort) if learner is None else learner
-        with loading(cohort, seed):
-            return _compare(cohort, request, Methods.of(learner, request.training, device, seed), train_on)
-    reason = "A predictor is tested as it is, on every row of a cohort"
-    request.refuse([*DRAWING, "episodes", "folds", "new_site", "keep_known", "transductive", "training"], reason)
-    if train_on is not None or device is not None:
-        raise InputError(f'{reason} and on its own device, so "train_on=" and "device=" cannot apply. Leave them out.')
     with loading(cohort, seed):
-        return validation.of_predictors(task_for(cohort, request), {str(name): each for name, each in named.items()})
-
-
-def _compare(cohort: Cohort, request: Request, methods: Methods, train_on: Cohort | None) -> Report:
-    request.refuse(["threshold"], "These are learners, and not predictors that adapt returned")
-    if request.folds is not None:
+        if named and all(isinstance(each, Predictor) for each in named.values()):
+            of_learners = "folds", "new_site", "keep_known", "transductive", "train_on", "training", "device"
+            request.refuse([*DRAWING, "episodes", *of_learners], "A predictor is tested as it is, on every row")
+            return validation.of_predictors(task_for(cohort, request), {str(key): each for key, each in named.items()})
+        methods = Methods.of(usual_learner(cohort) if learner is None else learner, request.training, device, seed)
+        request.refuse(["threshold"], "These are learners, and not predictors that adapt returned")
+        if methods.training and (methods.trained or (train_on is None and not new_site)):
+            raise InputError(
+                f"Nothing is trained here, so {listed(methods.training)} would do nothing. "
+                "Name novel classes, or train_on=."
+            )
+        if methods.trained and not new_site:
+            request.refuse(["train_on"], "The learners are trained already")
+        if folds is None:
+            return task_for(cohort, request).compared(methods)
         request.refuse([*DRAWING, "new_site", "transductive"], "folds= tests every patient once, and draws no episodes")
-    if methods.training and (methods.trained or (train_on is None and not request.new_site)):
-        raise InputError(
-            f"Nothing is trained here, so {listed(methods.training)} would do nothing. "
-            "Name novel classes, or train_on=."
-        )
-    if train_on is not None and methods.trained and not request.new_site:
-        raise InputError('The learners are trained already, so "train_on=" cannot apply. Leave it out.')
-    task = task_for(cohort, request)
-    if request.folds is None:
-        train_on = task.plan(methods, train_on)
-    else:
-        folds = validation.folds_of(task, request.folds)
-    for name, learner in methods.each:
-        task.notes += refuse_seen(learner.fingerprints, task.cohort, name)
-    if train_on is not None and not methods.trained:
-        refuse_seen(Fingerprints.of(train_on.labelled()), task.cohort, "train_on")
-        methods = methods.trained_on(train_on, request.seed)
-    if request.folds is None:
-        return task.compared(*task.run(methods, train_on))
-    return validation.of_folds(task, methods, folds)
+        return validation.of_folds(task_for(cohort, request), methods, folds)

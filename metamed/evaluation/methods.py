@@ -1,7 +1,6 @@
 """The learners and estimators that an evaluation compares: building, training and describing them."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,19 +9,17 @@ import torch
 from sklearn.base import BaseEstimator
 
 from metamed import storage
-from metamed.core import distributed
 from metamed.core.modules import device_of
 from metamed.evaluation.naming import by_name, made
 from metamed.learners.base import Learner
 from metamed.learners.choice import fresh_learner
-from metamed.scorers.base import initialising
 from metamed.training.outcome import kept_step
 from metamed.training.train import train
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
 
 
-@dataclass(frozen=True)
+@dataclass
 class Methods:
     """Copies of the learners, and scikit-learn's estimators, by name. A list under a name is several seeds.
 
@@ -77,20 +74,6 @@ class Methods:
     @property
     def known_to_all(self) -> list[str]:
         return sorted(set.intersection(*(set(learner.known) for _, learner in self.each)))
-
-    def set_up(self, cohort: Cohort, seed: int, preload: bool) -> list[str]:
-        """Set up untrained learners once, and with `preload` encode the cohort. Returns notes for the report."""
-        notes = []
-        for name, learner in self.each:
-            learner.set_target(cohort)
-            if learner.prior.named and (met := sorted(set(learner.known) & set(cohort.classes))):
-                notes.append(f'"{name}" met these classes in training: {listed(met)}.')
-            if learner.width or not learner.resolve_encoder(cohort).fits_on_support:
-                with nullcontext() if learner.width else initialising(learner, seed):
-                    learner.setup(cohort)
-                if preload:
-                    distributed.preload(learner.encoder, cohort)
-        return notes
 
     def trained_on(self, cohort: Cohort, seed: int, runs: Path | None = None) -> "Methods":
         """With the untrained learners trained. The seeds under a name count up from `seed`.

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+
+from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
 from tasksets.samplers.base import Episodes
 
@@ -31,7 +34,9 @@ class Request:
     overlays: int
     threshold: dict[str, float]
     prevalence: dict[str, float]
+    train_on: Cohort | None
     training: Mapping[str, Any]
+    device: str | torch.device | None
 
     def refuse(self, names: Iterable[str], reason: str) -> None:
         """Refuse any of these keywords that was given. `reason` starts the sentence that says why it cannot apply."""

@@ -2,13 +2,12 @@
 
 import json
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
@@ -44,7 +43,13 @@ class Answers(NamedTuple):
             return self.called
         return self.values.argmax(axis=1)[:, None] == np.arange(len(self.classes))
 
-    def aligned(self, array: np.ndarray, outputs: Sequence[str], absent: float = 0) -> np.ndarray:
+    @property
+    def guesses(self) -> NDArray[np.str_]:
+        """The class that each query was called."""
+        called = self.decisions
+        return np.where(called.any(axis=1), np.take(self.classes, called.argmax(axis=1)), "(none)")
+
+    def aligned(self, array: np.ndarray, outputs: Collection[str], absent: float = 0) -> np.ndarray:
         """An `array [queries, classes, ...]` with a column for each of `outputs`. Those it lacks are `absent`."""
         columns = pd.Index(self.classes).get_indexer(outputs)  # -1 for one that it lacks, which is the column added.
         return np.insert(array, len(self.classes), absent, axis=1)[:, columns]
@@ -75,25 +80,18 @@ class Trial:
         """The seed of a method's randomness here, whatever else is evaluated and in whichever process."""
         return zlib.crc32(f"{self.base_seed} {self.task} {self.shots} {self.number}".encode())
 
-    def add(self, method: str, answers: Answers) -> None:
-        self.answers.setdefault(method, []).append(answers)
-
 
 def answered(trials: list[Trial], ask: Callable[[Trial], Iterable[tuple[str, Answers]]]) -> list[Trial]:
     """The trials, with each method's answers added. Several processes take some each."""
     own = range(distributed.rank(), len(trials), distributed.size())
     found = {index: list(ask(trials[index])) for index in tqdm(own, "Evaluating", disable=None, leave=False)}
     if distributed.size() > 1:
-        message = bytearray(json.dumps(found, default=np.ndarray.tolist).encode())
-        sent = distributed.gather({str(distributed.rank()): torch.frombuffer(message, dtype=torch.uint8)})
-        found = {
-            int(index): [(method, _from_json(*fields)) for method, fields in pairs]
-            for each in sent.values()
-            for index, pairs in json.loads(each.numpy().tobytes()).items()
-        }
-    for index, trial in enumerate(trials):
-        for method, answers in found[index]:
-            trial.add(method, answers)
+        for sent in distributed.exchange({"answers": json.dumps(found, default=np.ndarray.tolist)}):
+            for index, pairs in json.loads(sent["answers"]).items():
+                found[int(index)] = [(method, _from_json(*fields)) for method, fields in pairs]
+    for index, pairs in found.items():
+        for method, answers in pairs:
+            trials[index].answers.setdefault(method, []).append(answers)
     return trials
 
 

@@ -1,7 +1,5 @@
 """Testing on every row of a cohort: predictors as they are, or learners by cross-validation."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 
@@ -13,8 +11,9 @@ from metamed.evaluation.guards import refuse_seen
 from metamed.evaluation.methods import Methods, described
 from metamed.evaluation.report.metrics import Row
 from metamed.evaluation.report.report import Report, ValidationReport
-from metamed.evaluation.report.validation import ValidationFigures
-from metamed.evaluation.tasks.base import Shown, Task
+from metamed.evaluation.report.validation import Validation
+from metamed.evaluation.tasks.base import Task
+from metamed.evaluation.tasks.overlap import overlay
 from metamed.evaluation.trials import Answers, Trial, answered
 from metamed.scorers.base import repeatable
 from metamed.storage.companion import Companion
@@ -34,30 +33,21 @@ def of_predictors(task: Task, predictors: dict[str, Predictor]) -> Report:
     for name, predictor in predictors.items():
         task.notes += refuse_seen(predictor.fingerprints, task.cohort, name, predictor.companion is Companion.PRESENT)
         task.notes += _lacking(task, name, predictor)
-    weights, cohort, shown = task.real_weights(), task.cohort, []
-    trial = Trial(0, np.empty(0, np.intp), np.arange(len(cohort)), calibrated=task.request.calibration)
+    weights, cohort = task.real_weights(), task.cohort
+    trial = Trial(0, np.arange(0), np.arange(len(cohort)), calibrated=task.request.calibration)
     for name, predictor in predictors.items():
         own = predictor.matched(cohort, task.notes)
         with repeatable(predictor.learner, task.request.seed):
-            trial.add(name, task.answers(predictor, own, trial)._replace(flagged=predictor.unusual(own)))
-        shown += [(predictor, own.take([row])) for row in trial.query[: task.request.overlays]]
+            trial.answers[name] = [task.answers(predictor, own, trial)._replace(flagged=predictor.unusual(own))]
+        shown = trial.query[: task.request.overlays] if len(trial.answers) == 1 else ()  # Of the first predictor.
+        task.results["overlays"] += [overlay(predictor, own.take(row)) for row in shown]
     task.title, task.settings["threshold"] = "Validation", task.request.threshold
-    learners = {name: [_described(each, task)] for name, each in predictors.items()}
-    report = _report(task, trial, weights, learners, shown)
-    shots = {name: min(each.shots.values()) for name, each in predictors.items()}
-    for row in (
-        *report.figures,
-        *report.episodes,
-        *report.confusion,
-        *report.reliability,
-        *report.curves,
-        *report.cases,
-    ):
-        row["shots"] = shots[row["learner"]]  # They answered one trial, but each had examples of its own.
-    return report
+    # They answered one trial, but each had examples of its own.
+    _record(task, trial, weights, {name: min(each.shots.values()) for name, each in predictors.items()})
+    return task.report(ValidationReport, {name: [_described(each, task)] for name, each in predictors.items()})
 
 
-def folds_of(task: Task, count: int) -> list[Trial]:
+def _folds(task: Task, count: int) -> list[Trial]:
     """A trial for each fold. A patient is in one fold, and each class's patients are dealt out evenly."""
     if not isinstance(count, int) or count < 2:
         raise InputError(f"folds={count!r} must be a whole number of at least 2.")
@@ -71,29 +61,32 @@ def folds_of(task: Task, count: int) -> list[Trial]:
     return [Trial(task.shots_in(rest), rest, held, number=n, base_seed=seed) for n, (rest, held) in enumerate(sides)]
 
 
-def of_folds(task: Task, methods: Methods, folds: list[Trial]) -> Report:
+def of_folds(task: Task, methods: Methods, count: int) -> Report:
     """The report on all the folds' answers together, as `sklearn.model_selection.cross_val_predict` gives them."""
-    task.respell(methods.known_to_any, {})
-    task.notes += methods.set_up(task.cohort, task.request.seed, task.preloads)
-    weights, folds = task.real_weights(), answered(folds, partial(task.ask, methods))
-    rows = np.concatenate([fold.query for fold in folds])
-    whole = Trial(min(fold.shots for fold in folds), np.empty(0, np.intp), rows, calibrated=task.request.calibration)
+    task.methods, folds = methods, _folds(task, count)
+    task.train()
+    task.respell(task.methods.known_to_any, {})
+    task.set_up()
+    weights, folds = task.real_weights(), answered(folds, task.ask)
+    whole = Trial(0, np.arange(0), np.concatenate([fold.query for fold in folds]), calibrated=task.request.calibration)
     for name in folds[0].answers:
-        for answers in zip(*(fold.answers[name] for fold in folds), strict=True):
-            whole.add(name, _joined(answers, task.absent))
-    task.title, task.protocol = "Cross-validation", f"{len(folds)} folds by patient"
-    task.settings |= {"folds": len(folds), "seed": task.request.seed}
+        seeds = zip(*(fold.answers[name] for fold in folds), strict=True)
+        whole.answers[name] = [_joined(answers, task.absent) for answers in seeds]
+    task.title, task.protocol = "Cross-validation", f"{count} folds by patient"
+    task.settings |= {"folds": count, "seed": task.request.seed}
     task.notes.append("The intervals allow for other test patients, but not for other examples to adapt to.")
-    shown = task.note_methods(folds, methods)
-    return _report(task, whole, weights, methods.described(), shown)
+    task.note_methods(folds)
+    _record(task, whole, weights, dict.fromkeys(whole.answers, min(fold.shots for fold in folds)))
+    return task.report(ValidationReport, task.methods.described())
 
 
-def _report(task: Task, trial: Trial, weights: np.ndarray, learners: dict[str, list[Row]], shown: Shown) -> Report:
-    labels = task.cohort.column("label")
-    outputs = LABEL_TYPES[task.cohort.label_type].exploded(labels)
+def _record(task: Task, trial: Trial, weights: np.ndarray, shots: dict[str, int]) -> None:
+    """Add to the report each method's results on a trial of the whole cohort, under that method's `shots`."""
+    outputs = LABEL_TYPES[task.cohort.label_type].exploded(task.cohort.column("label"))
     cases = pd.get_dummies(outputs).groupby(level=0).any().reindex(trial.query, fill_value=False)
-    figures = ValidationFigures(task.figures([trial]), cases, weights[trial.query])
-    return task.report(ValidationReport, {trial.shots: figures}, list(figures.episode_rows()), learners, shown)
+    figures = task.figures([trial])
+    for name, count in shots.items():
+        task.record(figures, name, count, Validation(figures, name, cases, weights[trial.query]))
 
 
 def _joined(folds: tuple[Answers, ...], absent: float) -> Answers:

@@ -19,7 +19,7 @@ from tasksets.common.views import MODALITIES, View
 from tasksets.episode import Draw, Episode
 from tasksets.inputs.base import Rows
 from tasksets.samplers.classes import ClassEpisodes, Span, as_range
-from tasksets.samplers.pools import Pool
+from tasksets.samplers.pools import Pool, pools_of
 
 _PARTITION = "made-up partition "
 _MOST_FITTED, _DIRECTIONS = 2000, 64
@@ -64,11 +64,9 @@ class ClusterEpisodes(ClassEpisodes):
 
     def _pools(self, units: Rows) -> list[list[Pool]]:
         table, least = self.cohort.table, np.max(self.options["shots"] or 1)
-        patients = pd.factorize(table.patient)[0]
         tasks = []
         for column in table.columns[table.columns.str.startswith(_PARTITION)]:
-            members = table.groupby(column).indices.items()
-            pools = (Pool(str(name), rows, patients[rows], units[rows]) for name, rows in members)
+            (pools,) = pools_of(self.cohort, units, classes=column)
             tasks.append([pool for pool in pools if pool.most_shots >= least])
         if max(map(len, tasks)) < 2:
             raise InputError(f"No two clusters have {least + 1} patients each. Use fewer clusters, or fewer shots.")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -35,37 +35,30 @@ class SiteTrial:
 
     cell: tuple[object, ...]  # Trials are averaged within a cell: by default, that of their site and shots.
     site: Site
-    features: Tensor
-    queries: Tensor
+    features: Tensor  # Of all the site's rows, which its trials share.
+    queries: np.ndarray
     y: Tensor
     learned: Tensor
-    commonest: int = -1  # The class that makes up nearly all of the pool, if one does.
-    _seen: dict[float, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    commonest: int  # The class that makes up nearly all of the pool, or -1.
 
-    def scores(self, settings: AdaptationSettings) -> Tensor:
-        """As `Site.head` gives them, but from products that all settings share."""
-        if (align := self.site.alignment(settings)) not in self._seen:
-            frame, prior = self.site.frame(settings), self.site.prior
-            kernel = (self.features @ frame.basis.T - frame.basis @ frame.centre) / self.site.variance
-            self._seen[align] = (
-                (prior(self.features) - frame.shift @ prior.weight)[self.queries],
-                kernel[self.queries],
-            )
-        known, kernel = self._seen[align]
-        return known + (kernel + settings.offset) @ self.site.dual(settings) + settings.learner * self.learned
+    def scores(self, candidates: list[AdaptationSettings]) -> Tensor:
+        """The queries' scores under each of the candidate settings: `[queries, candidates, classes]`."""
+        weights, biases = zip(*map(self.site.head, candidates), strict=True)
+        scores = torch.addmm(torch.cat(biases), self.features, torch.hstack(weights))[self.queries]
+        learners = scores.new_tensor([[each.learner] for each in candidates])
+        return scores.view(len(self.y), len(candidates), -1) + learners * self.learned[:, None]
 
-    def accuracies(self, candidates: list[AdaptationSettings]) -> dict[tuple[object, ...], Tensor]:
-        """Balanced accuracy under each of the candidate settings, by cell.
+    def accuracies(self, candidates: list[AdaptationSettings]) -> Iterator[tuple[object, Tensor]]:
+        """Balanced accuracy under each of the candidate settings, with the cell that it counts in.
 
         A class may be missing from a support set by chance, or because the site has none. Both are scored.
         """
-        right = torch.stack([self.scores(settings) for settings in candidates]).argmax(dim=2) == self.y.argmax(dim=1)
-        queried, shown = self.y.any(dim=0), self.site.y.any(dim=0)
+        right = self.y.argmax(dim=1) == self.scores(candidates).argmax(dim=2).T
+        queried = self.y.any(dim=0)
         by_class = right.to(self.y) @ (self.y / self.y.sum(dim=0).clamp(min=1))
-        cells: dict[tuple[object, ...], Tensor] = {self.cell: by_class[:, queried].mean(dim=1)}
-        if (shown & queried).sum() > 1:
-            cells[*self.cell, "shown classes"] = by_class[:, shown & queried].mean(dim=1)
-        return cells
+        yield self.cell, by_class[:, queried].mean(dim=1)
+        if (shown := queried & self.site.y.any(dim=0)).sum() > 1:
+            yield (self.cell, "shown classes"), by_class[:, shown].mean(dim=1)
 
 
 @torch.no_grad()
@@ -95,8 +88,9 @@ def _trials(learner: Learner, cohort: Cohort, name: str, seed: int) -> Iterator[
     if not by_shots:
         return
     outsider = clone(learner)
-    for part in (each for each in outside_frozen(outsider) if isinstance(each, Fitted)):
-        part.mute()  # What has seen this site's labels would make the prior look better there than it is.
+    for part in outside_frozen(outsider):
+        if isinstance(part, Fitted):
+            part.mute()  # What has seen this site's labels would make the prior look better there than it is.
     rest = balanced_sample(rest, max(_FEWEST_FITTED, _MOST_FITTED_NUMBERS // learner.width))
     outsider.fit_encoder(rest)
     outsider.fit_prior(rest)
@@ -106,7 +100,8 @@ def _trials(learner: Learner, cohort: Cohort, name: str, seed: int) -> Iterator[
     y = outsider.to_device(outsider.target.encode(here.column("label"), rest.classes))
     labels = y.argmax(dim=1).cpu().numpy()
     # A class with a patient or two would make the site's balanced accuracy mostly noise.
-    scored = np.bincount(labels)[labels] >= min(8, np.sort(np.bincount(labels))[-2])
+    counts = np.bincount(labels)
+    scored = counts[labels] >= min(8, np.sort(counts)[-2])
     for shots, episodes in by_shots.items():
         for index, (support, _) in enumerate(episodes):
             rng = np.random.default_rng([seed, shots, index])
@@ -119,13 +114,10 @@ def _trials(learner: Learner, cohort: Cohort, name: str, seed: int) -> Iterator[
                 state = outsider.adapt(Samples(inputs[rows], y[rows][:, present]))
                 learned[:, present] = preferences(outsider.score(state, inputs[queries]))
             commonest, pooled = _pool(labels, index, rng)
-            sides = features, torch.from_numpy(queries), y[queries]
-            yield SiteTrial(
-                (name, shots), Site(outsider, features[rows], y[rows], features[pooled]), *sides, learned, commonest
-            )
+            site = Site(outsider, features[rows], y[rows], features[pooled])
+            yield (trial := SiteTrial((name, shots), site, features, queries, y[queries], learned, commonest))
             if shots == 1:  # The same pool, with no example at all.
-                unshown = Site(outsider, features[:0], y[:0], features[pooled])
-                yield SiteTrial((name, 1), unshown, *sides, 0 * learned, commonest)
+                yield replace(trial, site=Site(outsider, features[:0], y[:0], site.pool), learned=0 * learned)
 
 
 def _pool(labels: np.ndarray, index: int, rng: np.random.Generator) -> tuple[int, np.ndarray]:
@@ -152,7 +144,7 @@ def _choose(trials: list[SiteTrial]) -> AdaptationSettings:
     settings = _best(trials, [_UNMOVED, *(AdaptationSettings(*each) for each in grid)], _UNMOVED)
     settings = _best(trials, [settings._replace(learner=weight) for weight in (0.0, 0.1, 0.3)], _UNMOVED)
     some = trials[:: len(trials) // 12 + 1]
-    scale = np.median([fitted_scale(each.scores(settings).cpu(), each.y.cpu(), len(each.y)) for each in some])
+    scale = np.median([fitted_scale(each.scores([settings])[:, 0].cpu(), each.y.cpu(), len(each.y)) for each in some])
     usual_shift = np.median([each.site.sure_shift for each in trials])
     settings = settings._replace(scale=float(scale), usual_shift=float(usual_shift))
     # Using a pool must beat leaving it out, for each class that the pool may be full of.
@@ -167,7 +159,7 @@ def _best(
     """The candidate that gains most over the baseline. The first is kept unless another is clearly better."""
     by_cell = defaultdict(list)
     for trial in trials:
-        for cell, accuracies in trial.accuracies([baseline, *candidates]).items():
+        for cell, accuracies in trial.accuracies([baseline, *candidates]):
             by_cell[cell].append(accuracies)
     accuracy = torch.stack([torch.stack(each).mean(dim=0) for each in by_cell.values()])
     gains = accuracy[:, 1:] - accuracy[:, :1]

@@ -1,11 +1,9 @@
 """Data sets that `Cohort.read` knows by name. One file per data set or family."""
 
 import textwrap
+from itertools import groupby
 
 from tasksets.catalog import ham10000, hpoa, medimeta, medmnist, omniglot, phenopackets
-from tasksets.catalog.entry import Entry
-
-__all__ = ["CATALOG", "Entry", "listing"]
 
 CATALOG = {
     entry.name: entry
@@ -15,12 +13,8 @@ CATALOG = {
 
 def listing() -> str:
     """The catalog as text, with data sets that share a citation together."""
-    by_citation: dict[str, list[Entry]] = {}
-    for entry in CATALOG.values():
-        if "_" not in entry.name:
-            by_citation.setdefault(entry.citation, []).append(entry)
-    lines = []
-    for citation, entries in by_citation.items():
+    lines, shown = [], [entry for entry in CATALOG.values() if "_" not in entry.name]
+    for citation, entries in groupby(shown, lambda entry: entry.citation):
         for entry in entries:
             held = f"; {len(entry.novel)} held out" if entry.novel else ""
             source = "" if entry.downloads else "; give --files FOLDER"

@@ -52,9 +52,13 @@ def own_folder(name: str, options: Options, contents: str) -> Path:
 
 
 def fetch(url: str, name: str, md5: str, options: Options) -> Path:
-    """The publisher's file, from `files=` or the cache, or else downloaded. It has its name only once it is whole."""
+    """The publisher's file, from `files=` or the cache, or else downloaded. It has its name only once it is whole.
+
+    `url` has a field `{file}` for its name.
+    """
     import pooch
 
+    url = url.format(file=name)
     if options.files is not None:
         file = Path(options.files).expanduser() / name
         if not file.is_file():
@@ -63,8 +67,9 @@ def fetch(url: str, name: str, md5: str, options: Options) -> Path:
             raise InputError(f'"{file}" does not have the publisher\'s checksum. Download it again from {url}.')
         return file
     folder = cache_folder() / "datasets"
+    downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=2**16, timeout=60)
     try:
-        return Path(pooch.retrieve(url, f"md5:{md5}", name, folder, downloader=_download))
+        return Path(pooch.retrieve(url, f"md5:{md5}", name, folder, downloader=downloader))
     except ValueError as error:
         raise InputError(f'The download of "{name}" does not have the publisher\'s checksum. Try again.') from error
     except OSError as error:  # Those of requests are among them.
@@ -72,9 +77,3 @@ def fetch(url: str, name: str, md5: str, options: Options) -> Path:
             f'"{name}" could not be downloaded ({type(error).__name__}). Try again, or fetch {url} on another machine '
             "and give files= the folder that you put it in."
         ) from error
-
-
-def _download(url: str, file: str, _: object) -> None:
-    import pooch
-
-    pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=2**16, timeout=60)(url, file, None)

@@ -14,7 +14,7 @@ URL = f"https://github.com/obophenotype/human-phenotype-ontology/releases/downlo
 
 def _read(options: Options) -> Cohort:
     wanted = ["phenotype.hpoa"] if options.ontology else CHECKSUMS
-    files = {name: fetch(URL.format(file=name), name, CHECKSUMS[name], options) for name in wanted}
+    files = {name: fetch(URL, name, CHECKSUMS[name], options) for name in wanted}
     options = replace(options, files=None, ontology=options.ontology or files["hp.obo"])
     return Cohort.from_draft(annotations_draft(files["phenotype.hpoa"], options), options)
 

@@ -268,7 +268,7 @@ SETS = {
 
 
 def _read(family: str, name: str, size: int, options: Options) -> Cohort:
-    file = fetch(URL.format(file=f"{name}.npz"), f"{name}.npz", SETS[family].md5[size], options)
+    file = fetch(URL, f"{name}.npz", SETS[family].md5[size], options)
     draft = read_npz(file, options, SETS[family].classes)
     draft.notes.append("MedMNIST gives no patient ids, and some of its sets have several pictures of a patient.")
     return Cohort.from_draft(draft, replace(options, files=None))

@@ -92,7 +92,7 @@ def _read(options: Options) -> Cohort:
 
     drawings = {}
     for name, md5 in MD5.items():
-        with zipfile.ZipFile(fetch(URL.format(file=name), name, md5, options)) as archive:
+        with zipfile.ZipFile(fetch(URL, name, md5, options)) as archive:
             for match in filter(None, map(_DRAWING.fullmatch, archive.namelist())):
                 with archive.open(match[0]) as file, Image.open(file) as picture:
                     small = picture.convert("L").resize((28, 28), Image.Resampling.LANCZOS)

@@ -1,6 +1,5 @@
 """What every sampler offers."""
 
-import operator
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -115,15 +114,10 @@ class Episodes(Dataset[Episode[Draw]]):
         Its columns are `episode`, `side`, `row` (the position in the cohort, from 0), `label`, `path` for files, and a
         `digest` of the input. It replaces no file but an earlier sheet of episodes.
         """
-        file, sides = Path(path), list(map(self.unaugmented("saved").choose, range(self.count)))
-        lines = [
-            (number, side, row)
-            for number, pair in enumerate(sides)
-            for side, rows in zip(SIDES, pair, strict=True)
-            for row in rows.tolist()
-        ]
-        frame = pd.DataFrame(lines, columns=SHEET_COLUMNS)
-        frame = frame.join(described_rows(self.cohort, frame["row"].to_numpy()).map(as_text))
+        file, choose = Path(path), self.unaugmented("saved").choose
+        sides = ((number, *side) for number in range(self.count) for side in zip(SIDES, choose(number), strict=True))
+        frame = pd.DataFrame(sides, columns=SHEET_COLUMNS).explode("row", ignore_index=True)
+        frame = frame.join(described_rows(self.cohort, frame["row"]).map(as_text))
         try:
             if file.is_file() and file.stat().st_size and not file.read_bytes().startswith(b"episode,side,row"):
                 raise InputError(f'"{file}" exists, and is no sheet of episodes. Choose another name.')
@@ -138,15 +132,15 @@ class Episodes(Dataset[Episode[Draw]]):
         return map(self.draw, range(self.count))
 
     def __getitem__(self, index: int) -> Episode[Draw]:
-        return self.draw(range(self.count)[operator.index(index)])
+        return self.draw(range(self.count)[index])
 
 
-def described_rows(cohort: Cohort, rows: Rows) -> pd.DataFrame:
-    """What a sheet of episodes says of each row, by which another cohort's rows are told from it."""
-    distinct, places = np.unique(rows, return_inverse=True)
-    some = cohort.take(distinct)
+def described_rows(cohort: Cohort, rows: pd.Series) -> pd.DataFrame:
+    """What a sheet of episodes says of each of these rows, by which another cohort's rows are told from it."""
+    positions, distinct = rows.factorize()
+    some = cohort.take(distinct.astype(int))
     # A mask's label is its path, which differs between machines.
     columns = ["label"] * bool(cohort.classes) + ["path"] * ("path" in some.table)
     # The letter keeps a spreadsheet from taking a digest for a number.
-    digests = pd.Series([each and "d" + each[:15] for each in some.identities], dtype="str")
-    return some.table[columns].assign(digest=digests).iloc[places].reset_index(drop=True)
+    digests = "d" + pd.Series(some.identities, dtype="str").str[:15]
+    return some.table[columns].assign(digest=digests).iloc[positions].set_axis(rows.index)

@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Sequence
-from itertools import product
+from dataclasses import replace
+from itertools import chain, product
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from tasksets.common.views import MODALITIES, Transform, View
 from tasksets.episode import Draw, Episode
 from tasksets.inputs.base import Rows, described
 from tasksets.samplers.base import Episodes
-from tasksets.samplers.pools import Pool, choose_rows
+from tasksets.samplers.pools import Pool, choose_rows, pools_of
 
 Span = int | tuple[int, int]
 Variant = tuple[Pool, View]
@@ -69,13 +70,21 @@ class ClassEpisodes(Episodes):
         augment: str | Transform | None = None,
         views: int = 4,
     ) -> None:
-        super().__init__(
-            cohort,
-            **{"ways": ways, "shots": shots, "queries": queries, "count": count, "seed": seed, "unequal": unequal},
-            **{"within": within, "rotations": rotations, "colours": colours, "interpolate": interpolate},
-            **{"augment": augment, "views": views},
-        )
-        _check_options(cohort, self.options)
+        drawing = {"ways": ways, "shots": shots, "queries": queries, "count": count, "seed": seed, "unequal": unequal}
+        changes = {"rotations": rotations, "colours": colours, "interpolate": interpolate, "augment": augment}
+        super().__init__(cohort, **drawing, within=within, **changes, views=views)
+        if not callable(augment) and augment not in (None, *MODALITIES):
+            raise unknown("modality to augment", augment, MODALITIES)
+        for name, value in changes.items():
+            if value and not cohort.schema.augmentable:
+                raise InputError(
+                    f"{name}= is for pictures and arrays, and this cohort holds {described(cohort.kind)}. Leave it out."
+                )
+        if len(cohort.classes) < 2:
+            raise InputError(
+                f"Episodes need 2 labelled classes, and the cohort has {listed(cohort.classes) or 'none'}. "
+                "Add a class, or name the label column with label=."
+            )
         self._changes = [View(*each) for each in product(range(4 if rotations else 1), range(3 if colours else 1))]
         # Finding identical inputs reads every file, so the request is first checked against the patients alone.
         self._plan(patients := pd.factorize(cohort.column("patient"))[0])
@@ -131,51 +140,44 @@ class ClassEpisodes(Episodes):
 
     def draw(self, index: int) -> Episode[Draw]:
         rng = np.random.default_rng([self.seed, index])
-        variants = self._tasks[_between(0, len(self._tasks) - 1, rng)]
-        ways = min(_between(*self.ways, rng), len(variants))
-        shots = [_between(*self.shots, rng) for _ in range(ways if self.options["unequal"] else 1)]
-        layers = 2 if rng.random() < self.options["interpolate"] else 1
-        chosen = [variants[i] for _ in range(layers) for i in rng.choice(len(variants), ways, replace=False).tolist()]
-        counts = shots * (len(chosen) // len(shots))
-        sides = choose_rows([pool for pool, _ in chosen], counts, self.queries, rng)
-        if sides is None:
+        variants = self._tasks[rng.integers(len(self._tasks))]
+        ways = min(rng.integers(*self.ways, endpoint=True), len(variants))
+        shots = rng.integers(*self.shots, ways if self.options["unequal"] else 1, endpoint=True).tolist()
+        blends = rng.random() < self.options["interpolate"]  # Then as many classes again are the others' partners.
+        chosen = [variants[i] for _ in range(1 + blends) for i in rng.choice(len(variants), ways, replace=False)]
+        pools = [pool for pool, _ in chosen]
+        if (sides := choose_rows(pools, shots * (len(pools) // len(shots)), self.queries, rng)) is None:
             raise InputError(
-                f"The classes {listed(pool.name for pool, _ in chosen)} share so many patients that {max(counts)} "
-                "shots leave no other patient to query. Use fewer shots or fewer ways."
+                f"The classes {listed(pool.name for pool in pools)} share so many patients that {max(shots)} shots "
+                "leave no other patient to query. Use fewer shots or fewer ways."
             )
-        weights = rng.beta(2, 2, ways) / 2 if layers == 2 else None
-        support, query = (self._side(chosen, rows, weights, rng) for rows in sides)
-        return Episode(support, query)
+        if not blends:
+            return Episode(*(self._side(chosen, rows, rng) for rows in sides))
+        weights, drawn = torch.from_numpy(rng.beta(2, 2, ways) / 2), []
+        for rows in sides:
+            paired = list(map(np.resize, rows[ways:], map(len, rows[:ways])))
+            partners, own = self._side(chosen[ways:], paired, rng), self._side(chosen[:ways], rows[:ways], rng)
+            drawn.append(replace(own, blend=(partners, weights[own.labels])))
+        return Episode(*drawn)
 
-    def _side(
-        self, chosen: Sequence[Variant], rows: list[list[int]], weights: np.ndarray | None, rng: np.random.Generator
-    ) -> Draw:
-        ways = len(chosen) if weights is None else len(weights)
-        labels = np.array([label for label in range(ways) for _ in rows[label]])
-        blend = None
-        if weights is not None:
-            partners = [
-                np.resize(other, len(own)).tolist() for own, other in zip(rows[:ways], rows[ways:], strict=True)
-            ]
-            blend = self._side(chosen[ways:], partners, None, rng), torch.from_numpy(weights[labels])
-        views = tuple(chosen[label][1] for label in labels.tolist()) if len(self._changes) > 1 else None
+    def _side(self, chosen: Sequence[Variant], rows: Sequence[Any], rng: np.random.Generator) -> Draw:
+        """One side of an episode, from the `rows` of each chosen class."""
+        labels, flat = np.arange(len(rows)).repeat(list(map(len, rows))), np.array([*chain(*rows)])
+        views = tuple(chosen[label][1] for label in labels) if len(self._changes) > 1 else None
         if augment := self.options["augment"]:
             numbers, seeds = (rng.integers(most, size=len(labels)).tolist() for most in (self.options["views"], 2**31))
             change: dict[str, Any] = {"transform": augment} if callable(augment) else {"modality": augment}
             views = tuple(
                 chosen[label][1]._replace(number=number, seed=seed, **change)
-                for label, number, seed in zip(labels.tolist(), numbers, seeds, strict=True)
+                for label, number, seed in zip(labels, numbers, seeds, strict=True)
             )
-        flat = np.array([row for each in rows[:ways] for row in each])
-        names = tuple(pool.name for pool, _ in chosen[:ways])
-        return Draw(self.cohort.take(flat), flat, labels, names, views, blend)
+        return Draw(self.cohort.take(flat), flat, labels, tuple(pool.name for pool, _ in chosen), views)
 
     def _plan(self, units: Rows) -> None:
         """Choose the ways, the shots and the classes that each task may draw from."""
         tasks = self._pools(units)
         self.shots = self._choose_shots(tasks)
-        fitting = [[pool for pool in pools if self._fitting(pool)] for pools in tasks]
-        variants = [list(product(pools, self._changes)) for pools in fitting]
+        variants = [list(product(filter(self._fitting, pools), self._changes)) for pools in tasks]
         most = max(map(len, variants))
         asked = self.options["ways"]
         self.ways = as_range(min(self.default_ways or most, most) if asked is None else asked)
@@ -187,26 +189,18 @@ class ClassEpisodes(Episodes):
                 + (f"Use ways={most}." if most >= 2 else "Use fewer shots, or add patients.")
             )
         self._tasks = [each for each in variants if len(each) >= (2 if asked is None else self.ways[0])]
-        self.left_out = sorted(set(self.cohort.classes) - {pool.name for each in self._tasks for pool, _ in each})
+        self.left_out = sorted(set(self.cohort.classes) - {pool.name for pool, _ in chain(*self._tasks)})
 
     def _fitting(self, pool: Pool) -> bool:
         return pool.most_shots >= self.shots[1]
 
     def _pools(self, units: Rows) -> list[list[Pool]]:
-        within = self.options["within"]
-        keys = pd.DataFrame({"task": self.cohort.column(within) if within else 0, "label": self.cohort.column("label")})
-        patients = pd.factorize(self.cohort.column("patient"))[0]
-        tasks: dict[Any, list[Pool]] = {}
-        alone = np.bincount(units)[units] == 1
-        for (task, label), rows in sorted(keys.dropna().groupby(["task", "label"]).groups.items()):
-            places = rows.to_numpy()
-            tasks.setdefault(task, []).append(Pool(label, places, patients[places], units[places], alone[places].all()))
-        if not tasks:
+        if not (tasks := pools_of(self.cohort, units, within := self.options["within"])):
             raise InputError(f'No labelled row has a value in the column "{within}". Name another column.')
-        return list(tasks.values())
+        return tasks
 
     def _choose_shots(self, tasks: list[list[Pool]]) -> tuple[int, int]:
-        pools = sorted((pool for each in tasks for pool in each), key=lambda pool: pool.most_shots)
+        pools = sorted(chain(*tasks), key=lambda pool: pool.most_shots)
         if self.options["shots"] is None:
             # What the smallest class allows, unless a few tiny classes would hold back many large ones.
             usable = [pool.most_shots for pool in pools if pool.most_shots]
@@ -221,35 +215,16 @@ class ClassEpisodes(Episodes):
         return shots
 
 
-def _between(least: int, most: int, rng: np.random.Generator) -> int:
-    return int(least if least == most else rng.integers(least, most, endpoint=True))
-
-
 def as_range(value: Span) -> tuple[int, int]:
     ends = np.atleast_1d(value)
     return int(ends[0]), int(ends[-1])
 
 
-def _check_options(cohort: Cohort, options: dict[str, Any]) -> None:
-    if not callable(options["augment"]) and options["augment"] not in (None, *MODALITIES):
-        raise unknown("modality to augment", options["augment"], MODALITIES)
-    changes = [name for name in ("rotations", "colours", "augment", "interpolate") if options[name]]
-    if changes and not cohort.schema.augmentable:
-        raise InputError(
-            f"{changes[0]}= is for pictures and arrays, and this cohort holds {described(cohort.kind)}. Leave it out."
-        )
-    if len(cohort.classes) < 2:
-        raise InputError(
-            f"Episodes need 2 labelled classes, and the cohort has {listed(cohort.classes) or 'none'}. "
-            "Add a class, or name the label column with label=."
-        )
-
-
 def _too_small(pools: list[Pool], shots: int) -> InputError:
     """`pools` starts with the smallest."""
     worst = pools[0]
-    grouped = worst.unit_count < worst.patient_count
-    groups = f" in {counted(worst.unit_count, 'group')}" if grouped else ""
+    grouped = len(worst.sizes) < worst.patient_count
+    groups = f" in {counted(len(worst.sizes), 'group')}" if grouped else ""
     need = f"{shots} outside the queries' group" if grouped else shots + 1
     others = f" Also too small: {listed(pool.name for pool in pools[1:])}." if pools[1:] else ""
     remedy = f"Use shots={worst.most_shots}" if worst.most_shots else "Add patients"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from tasksets.episode import Draw, Episode
 from tasksets.inputs.base import Rows
 from tasksets.inputs.locations import Locations, centres
 from tasksets.samplers.base import Episodes
-from tasksets.samplers.pools import Pool, choose_rows
+from tasksets.samplers.pools import choose_rows, pools_of
 from tasksets.scans.masks import Mask, mask_in
 
 Points = tuple[NDArray[np.float32], NDArray[np.integer]]  # Where they lie, and the mask's value there.
@@ -94,22 +95,21 @@ class OrganEpisodes(Episodes):
         locations: int = _LOCATIONS,
     ) -> None:
         super().__init__(cohort, ways=ways, shots=shots, queries=queries, count=count, seed=seed, locations=locations)
-        self._table, self.shots = cohort.table, (shots or 1, shots or 1)
-        rows = np.flatnonzero(cohort.column("label").notna())
-        self._pool = Pool("", rows, pd.factorize(cohort.column("patient"))[0][rows], cohort.units[rows])
-        if not len(rows) or self._pool.most_shots < self.shots[1]:
+        wanted = shots or 1
+        self.shots, self._pools = (wanted, wanted), list(chain(*pools_of(cohort, cohort.units, classes=None)))
+        if not any(pool.most_shots >= wanted for pool in self._pools):
             raise InputError(
-                f"{counted(self.shots[1], 'shot')} with 1 query need {self.shots[1] + 1} patients with masks, and "
-                f"there are {self._pool.patient_count}. Use fewer shots, or outline more."
+                f"{counted(wanted, 'shot')} with 1 query need {wanted + 1} patients with masks, and there are "
+                f"{cohort.labelled().column('patient').nunique()}. Use fewer shots, or outline more."
             )
 
     def choose(self, index: int) -> tuple[Rows, Rows]:
         """The pictures on each side of an episode, as rows of the cohort. The support set shows some organ."""
         rng = np.random.default_rng([self.seed, index, 0])
         for _ in range(100):
-            sides = choose_rows([self._pool], [self.shots[1]], self.queries, rng)
-            if sides and any(mask_in(self._table, row).any() for row in sides[0][0]):
-                return np.array(sides[0][0]), np.array(sides[1][0])
+            sides = choose_rows(self._pools, [self.shots[1]], self.queries, rng)
+            if sides and any(mask_in(self.cohort.table, row).any() for row in sides[0][0]):
+                return np.ravel(sides[0]), np.ravel(sides[1])
         raise InputError("Nearly all of the masks are empty. Check them, or leave out the pictures that show no organ.")
 
     def draw(self, index: int) -> Episode[Draw]:

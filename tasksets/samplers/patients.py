@@ -1,6 +1,7 @@
 """Episodes in which a task is a patient."""
 
 import numpy as np
+import pandas as pd
 
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
@@ -49,19 +50,17 @@ class PatientEpisodes(Episodes):
                 'Read the cohort with time= (times= for arrays), or with time="none" if the records have no order.'
             )
         self._values = cohort.column("label").to_numpy(np.float32, na_value=np.nan)[:, None]
-        times = cohort.column("time").to_numpy() if self._ordered else np.arange(len(cohort), dtype=float)
-        usable = np.flatnonzero(~np.isnan(self._values[:, 0]) & ~np.isnan(times))
-        usable = usable[np.argsort(times[usable], kind="stable")]
-        patients = cohort.column("patient").iloc[usable]
-        records = [usable[places] for places in patients.groupby(patients.to_numpy()).indices.values()]
+        times = cohort.column("time") if self._ordered else pd.Series(range(len(cohort)))
+        times = times[cohort.column("label").notna()].dropna().sort_values(kind="stable")
+        records = [own for _, own in times.groupby(cohort.column("patient"))]
         # Records of one moment stay on one side.
-        spare = [int(np.searchsorted(times[rows], times[rows[-1]])) for rows in records]
+        spare = [own.searchsorted(own.iloc[-1]) for own in records]
         wanted = shots or int(np.clip(np.median(spare or [0]), 1, 5))
         self.shots, self._patients = (wanted, wanted), []
-        for rows, most in zip(records, spare, strict=True):
+        for own, most in zip(records, spare, strict=True):
             if most >= wanted:
-                last = np.clip(round(early * len(rows)), wanted, most) - 1
-                self._patients.append((rows, int(np.searchsorted(times[rows], times[rows[last]], "right"))))
+                last = np.clip(round(early * len(own)), wanted, most) - 1
+                self._patients.append((own.index.to_numpy(), own.searchsorted(own.iloc[last], "right")))
         if not self._patients:
             raise InputError(
                 f"No patient has {counted(wanted, 'labelled record')} and a later one; the most is {max([0, *spare])}. "
@@ -87,7 +86,6 @@ class PatientEpisodes(Episodes):
         rows, cut = self._patients[rng.integers(len(self._patients))]
         if not self._ordered:
             rows, cut = rng.permutation(rows), self.shots[1]
-        sides = (rows[:cut], self.shots[1]), (rows[cut:], min(self.queries, len(rows) - cut))
-        drawn = [rng.choice(some, count, replace=False) for some, count in sides]
-        support, query = (Draw.valued(self.cohort, each, self._values[each]) for each in drawn)
-        return Episode(support, query)
+        support = rng.choice(rows[:cut], self.shots[1], replace=False)
+        query = rng.choice(rows[cut:], min(self.queries, len(rows) - cut), replace=False)
+        return Episode(*(Draw.valued(self.cohort, each, self._values[each]) for each in (support, query)))

@@ -1,7 +1,6 @@
 """Episodes of samples drawn at random, for labels that are not one class."""
 
 import numpy as np
-import pandas as pd
 
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
@@ -9,7 +8,7 @@ from tasksets.episode import Draw, Episode
 from tasksets.inputs.base import Rows
 from tasksets.labels import LABEL_TYPES
 from tasksets.samplers.base import Episodes
-from tasksets.samplers.pools import Pool, choose_rows
+from tasksets.samplers.pools import choose_rows, pools_of
 
 _ATTEMPTS = 100
 
@@ -38,10 +37,7 @@ class SampleEpisodes(Episodes):
         within: str | None = None,
     ) -> None:
         super().__init__(cohort, shots=shots, queries=queries, count=count, seed=seed, within=within)
-        labels, patients = cohort.column("label"), pd.factorize(cohort.column("patient"))[0]
-        tasks = pd.DataFrame({"task": cohort.column(within) if within else 0, "label": labels}).dropna()
-        members = [rows.to_numpy() for _, rows in sorted(tasks.groupby("task").groups.items())]
-        pools = [Pool("", rows, patients[rows], cohort.units[rows]) for rows in members]
+        pools = [pool for (pool,) in pools_of(cohort, cohort.units, within, classes=None)]
         most = max((pool.most_shots for pool in pools), default=0)
         wanted = shots or int(np.clip((most + 1) // 2, 2, 50))
         self.shots, self._pools = (wanted, wanted), [pool for pool in pools if pool.most_shots >= wanted]
@@ -72,7 +68,7 @@ class SampleEpisodes(Episodes):
         for _ in range(_ATTEMPTS):
             if (sides := choose_rows([pool], [self.shots[1]], self.queries, rng)) is None:
                 break
-            episode = self.of_rows(self.cohort, np.array(sides[0][0]), np.array(sides[1][0]), rng)
+            episode = self.of_rows(self.cohort, np.ravel(sides[0]), np.ravel(sides[1]), rng)
             if episode.support.classes:
                 return episode
         raise InputError(

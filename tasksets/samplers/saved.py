@@ -63,13 +63,13 @@ def read_episodes(path: AnyPath, cohort: Cohort) -> Episodes:
     labelled = np.flatnonzero(cohort.column("label").notna())
     _refuse(sheet, ~rows.isin(labelled), f"names no labelled row among the cohort's {len(cohort):,}. {remedy}")
     rows = rows.astype(np.intp)
-    own = described_rows(cohort, rows.to_numpy()).set_axis(rows.index)
-    for column in sorted({"label", "digest"} & {*own} & {*sheet.cells}, reverse=True):
+    own = described_rows(cohort, rows)
+    for column in own.columns.intersection(sheet.cells.columns).drop("path", errors="ignore"):
         given = sheet.text(column)
         _refuse(sheet, given.notna() & (given != own[column]), f"has another {column} than the cohort's row. {remedy}")
     episodes = {}
-    for name, lines in pd.DataFrame({"side": sides, "row": rows}).groupby(names, sort=False):
-        support, query = (lines["row"].to_numpy()[lines["side"].to_numpy() == side] for side in SIDES)
+    for name, lines in rows.groupby(names, sort=False):
+        support, query = (lines[sides[lines.index] == side].to_numpy() for side in SIDES)
         if not len(support) or not len(query):
             raise InputError(f"Episode {name} of {sheet.name} lacks a side. Give it support and query rows.")
         episodes[name] = support, query

@@ -44,11 +44,13 @@ class TensorEpisodes(Dataset[EpisodeTensors]):
         return EpisodeTensors(self._inputs(support), _labels(support), self._inputs(query)[rows], _labels(query)[rows])
 
     def _inputs(self, side: Draw) -> Tensor:
-        inputs = [side.cohort.source.batch(row) for row in side.cohort.rows[:, None]]
-        tensors = [_channels_first(each) for each in inputs]
-        if side.views:
-            tensors = [apply_views(each, [view]) for each, view in zip(tensors, side.views, strict=True)]
-        transformed = [self._transform(each[0]) if self._transform else each[0] for each in tensors]
+        transformed = []
+        for index, row in enumerate(side.cohort.rows):
+            batch = side.cohort.source.batch(np.array([row]))
+            if batch.ndim in (3, 4):  # Pictures. Other arrays stay as they are.
+                batch = np.moveaxis(channels_last(batch), -1, 1)
+            (tensor,) = apply_views(torch.from_numpy(batch), side.views and [side.views[index]])
+            transformed.append(self._transform(tensor) if self._transform else tensor)
         if len(shapes := {tuple(each.shape) for each in transformed}) > 1:
             raise InputError(
                 f"The inputs differ in shape: {sorted(shapes)[:3]}. Give tensors() a transform that resizes."
@@ -59,8 +61,3 @@ class TensorEpisodes(Dataset[EpisodeTensors]):
 
 def _labels(side: Draw) -> Tensor:
     return torch.from_numpy(side.labels).long() if side.values is None else side.y
-
-
-def _channels_first(batch: np.ndarray) -> Tensor:
-    """Pictures as `[n, C, H, W]`. Other arrays stay as they are."""
-    return torch.from_numpy(np.moveaxis(channels_last(batch), -1, 1) if batch.ndim in (3, 4) else batch)

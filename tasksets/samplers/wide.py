@@ -1,5 +1,7 @@
 """Episodes of many classes, most of which have few patients."""
 
+from itertools import islice
+
 import numpy as np
 
 from tasksets.common.errors import InputError
@@ -25,25 +27,23 @@ class WideEpisodes(ClassEpisodes):
     def draw(self, index: int) -> Episode[Draw]:
         rng = np.random.default_rng([self.seed, index])
         variants = self._tasks[rng.integers(len(self._tasks))]
-        ways, shots = (rng.integers(least, most, endpoint=True) for least, most in (self.ways, self.shots))
-        chosen, support, asked, shown = [], [], set[int](), set[int]()
+        ways, shots = (rng.integers(*span, endpoint=True) for span in (self.ways, self.shots))
+        chosen, orders, support, asked, shown = [], [], [], set[int](), set[int]()
         for place in rng.permutation(len(variants)):
-            pool = variants[place][0]
-            rows = list(pool.shuffled(rng, shots))
+            entries = list(variants[place][0].shuffled(rng, shots))
             # One unit is kept for the queries. A class sits out if others have taken the units that it needs.
-            kept = next((unit for _, _, unit in rows if unit not in shown), None)
-            free = {patient: (row, unit) for row, patient, unit in rows if unit != kept and unit not in asked}
-            if kept is not None and (
-                own := list(free.values())[: rng.integers(1, shots + 1) if self.options["unequal"] else shots]
-            ):
+            if (kept := next((unit for _, _, unit in entries if unit not in shown), None)) is None:
+                continue
+            free = {patient: (row, unit) for row, patient, unit in entries if unit != kept and unit not in asked}
+            if own := dict(islice(free.values(), rng.integers(1, shots + 1) if self.options["unequal"] else shots)):
                 asked.add(kept)
-                shown.update(unit for _, unit in own)
-                chosen.append((variants[place], rows))
-                support.append([row for row, _ in own])
+                shown.update(own.values())
+                chosen.append(variants[place])
+                orders.append(entries)
+                support.append(list(own))
             if len(chosen) == ways:
                 break
         if len(chosen) < 2:
             raise InputError("The classes share so many patients that no episode can be drawn. Add patients.")
-        query = [[row for row, _, unit in rows if unit not in shown][: self.queries] for _, rows in chosen]
-        classes = [variant for variant, _ in chosen]
-        return Episode(self._side(classes, support, None, rng), self._side(classes, query, None, rng))
+        query = [[row for row, _, unit in entries if unit not in shown][: self.queries] for entries in orders]
+        return Episode(self._side(chosen, support, rng), self._side(chosen, query, rng))

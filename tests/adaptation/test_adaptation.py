@@ -130,8 +130,8 @@ def test_settings_are_chosen_on_the_scores_that_the_predictor_gives(learner):
     site = Site(learner, features[:7], y[:7], features[10:] + 0.5)
     settings = AdaptationSettings(1.0, offset=0.3, align=1.0, reweigh=True)
     weight, bias = site.head(settings)
-    trial = SiteTrial(("s", 1), site, features, torch.arange(48), y, torch.zeros(48, 4))
-    assert torch.allclose(trial.scores(settings), features @ weight + bias, atol=1e-5)
+    trial = SiteTrial(("s", 1), site, features, torch.arange(48), y, torch.zeros(48, 4), -1)
+    assert torch.allclose(trial.scores([settings])[:, 0], features @ weight + bias, atol=1e-5)
 
 
 def test_prevalence_is_bayes_rule_and_can_be_estimated():

@@ -123,7 +123,7 @@ def test_folds_test_every_patient_once_and_keep_each_on_one_side(monkeypatch):
         supports.append(support)
         return mm.adapt(support, *args, **options)
 
-    monkeypatch.setattr("metamed.evaluation.tasks.classes.adapt", adapt)
+    monkeypatch.setattr("metamed.evaluation.tasks.base.adapt", adapt)
     found = values(mm.evaluate(cohort, folds=3), "ridge").value
     held = [cohort.take(~cohort.table.patient.isin(support.table.patient)) for support in supports]
     assert sorted(np.concatenate([each.rows for each in held])) == list(range(36))

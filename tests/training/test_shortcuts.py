@@ -240,6 +240,6 @@ def test_unrelated_rows_are_chosen_as_by_the_search(classes, queries):
     rows = [100 * place + np.arange(shots + spare) for place, (shots, spare) in enumerate(classes)]
     outcomes = []
     for unrelated in (False, True):
-        rng, pools = np.random.default_rng(0), [Pool("c", each, each, each, unrelated) for each in rows]
+        rng, pools = np.random.default_rng(0), [Pool("c", np.c_[each, each, each], unrelated) for each in rows]
         outcomes.append((choose_rows(pools, [shots for shots, _ in classes], queries, rng), rng.random()))
     assert outcomes[0] == outcomes[1]

@@ -5,159 +5,128 @@ much a figure would move with each patient left out, as a query and as an exampl
 here to first order from the episodes already drawn (Efron, 2014; Wager et al., 2014).
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse, stats
 
 from metamed.analysis.accuracy import wilson
-from metamed.evaluation.report.metrics import NPV, PPV, Row
+from metamed.evaluation.report.metrics import NPV, PPV
 from metamed.evaluation.trials import Trial
-from tasksets.cohort import Cohort
 from tasksets.inputs.base import Rows
 
-Floats = NDArray[np.float64]
+Floats, Mask = NDArray[np.float64], NDArray[np.bool_]
+Interval = Floats  # A figure, and the low and high ends of its 95% interval.
 
 
-@dataclass(frozen=True)
-class Statistic:
-    """A figure, with how far each query and each episode pulls it from its expected value."""
+class Statistic(NamedTuple):
+    """A figure, with what its interval needs.
 
-    value: float
-    by_query: Floats
-    by_episode: Floats
+    Attributes:
+        seeds: Its value for each seed of the method.
+        pulls: How far each query pulls the mean of those from its expected value.
+        counted: Marks the queries that take part.
+        sides: 2 for an AUROC. The cases and the others each hold the whole of it, so a query pulls it twice as far.
+    """
 
-    @staticmethod
-    def combined(terms: Sequence["Statistic"], slopes: Sequence[float], value: float | None = None) -> "Statistic":
-        """A weighted sum; or, given its `value`, a smooth function of the terms that has these slopes."""
-        pairs = list(zip(terms, slopes, strict=True))
-        return Statistic(
-            sum(slope * term.value for term, slope in pairs) if value is None else value,
-            np.sum([slope * term.by_query for term, slope in pairs], axis=0),
-            np.sum([slope * term.by_episode for term, slope in pairs], axis=0),
-        )
-
-    @staticmethod
-    def mean_of(terms: Sequence["Statistic"]) -> "Statistic":
-        return Statistic.combined(terms, [1 / len(terms)] * len(terms))
+    seeds: Floats
+    pulls: Floats
+    counted: Mask
+    sides: int = 1
 
 
-class Interval(NamedTuple):
-    """A figure, and the ends of its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-    @classmethod
-    def exact(cls, count: float) -> "Interval":
-        """A count, which has no interval."""
-        return cls(count, count, count)
-
-    def times(self, factor: float) -> "Interval":
-        return Interval(*(factor * each for each in self))
-
-    def row(self, learner: str, metric: str, of: str = "") -> Row:
-        return {"learner": learner, "metric": metric, "of": of} | dict(zip(self._fields, map(float, self), strict=True))
+def weighted_mean(values: ArrayLike, weights: Floats, strata: Rows) -> Statistic:
+    """The mean of `values [seeds, queries]`. The number of queries in each stratum, such as a class, was fixed."""
+    weights, typical = weights / weights.sum(), np.mean(values, axis=0)
+    expected = np.bincount(strata, weights * typical) / np.bincount(strata, weights).clip(1e-300)
+    return Statistic(values @ weights, weights * (typical - expected[strata]), weights > 0)
 
 
-class PatientUses:
-    """Which patient was a query or an example in which episode. Each argument has an entry per such use."""
+class Jackknife:
+    """The intervals of figures over some trials. A patient here is a unit of the cohort: see `Cohort.units`.
 
-    def __init__(
-        self, query_episodes: Rows, query_units: Rows, support_episodes: Rows, support_units: Rows, unit_classes: Rows
-    ) -> None:
-        self.episodes, self.units = query_episodes, query_units
-        self.shape = len(unit_classes), query_episodes.max() + 1
-        uses = np.unique(np.stack([support_units, support_episodes]), axis=1)
-        self.examples = sparse.csr_array((np.ones(uses.shape[1]), tuple(uses)), shape=self.shape)
-        seen = np.isin(np.arange(len(unit_classes)), np.concatenate([query_units, support_units]))
-        sizes = np.bincount(unit_classes, weights=seen).clip(1)
-        by_episode = np.unique(np.stack([unit_classes[uses[0]], uses[1]]), axis=1)[0]
-        drawn = np.bincount(unit_classes[uses[0]], minlength=len(sizes)) / np.bincount(
-            by_episode, minlength=len(sizes)
-        ).clip(1)
-        # Episodes draw without replacement, which hides this share of each patient's influence.
-        self.inflation = (sizes / (sizes - drawn).clip(1) * np.sqrt(sizes / (sizes - 1).clip(1)))[unit_classes]
+    Args:
+        units: Of the cohort's rows.
+        strata: Numbers the cohort's rows by what episodes draw fixed numbers of, such as classes.
 
-    def mean(self, values: Floats, weights: Floats, strata: Rows) -> Statistic:
-        """A weighted mean over the queries, whose number in each stratum, such as a class, was fixed in advance."""
-        weights = weights / weights.sum()
-        expected = np.bincount(strata, weights * values) / np.bincount(strata, weights).clip(1e-300)
-        pulls = weights * (values - expected[strata])
-        return self.statistic(weights @ values, pulls)
+    Attributes:
+        rows: The queries of all the trials in turn, as rows of the cohort.
+        episodes, patients: The trial and the patient of each of those.
+    """
 
-    def statistic(self, value: float, pulls: Floats) -> Statistic:
-        """A figure that each query pulls so far from its expected value."""
-        return Statistic(float(value), pulls, np.bincount(self.episodes, pulls, self.shape[1]).astype(float))
+    def __init__(self, trials: list[Trial], units: Rows, strata: Rows) -> None:
+        self.rows, self.episodes = _flattened([trial.query for trial in trials])
+        self.patients, self._shape = units[self.rows], (units.max() + 1, len(trials))
+        # Where a patient is the task, their whole influence shows in their queries.
+        examples, episodes = _flattened([np.setdiff1d(units[trial.support], units[trial.query]) for trial in trials])
+        self._examples = self._by_episode(np.ones(len(examples)), examples, episodes)
+        # Episodes draw without replacement, which hides a part of each patient's influence.
+        stratum = pd.Series(strata).groupby(units).first().factorize()[0]
+        sizes = np.bincount(stratum[np.union1d(self.patients, examples)], minlength=len(stratum)).clip(1)
+        counts = self._by_episode(np.ones(len(examples)), stratum[examples], episodes)
+        drawn = counts.sum(axis=1) / counts.sign().sum(axis=1).clip(1)
+        self._inflation = (sizes / (sizes - drawn).clip(1) * np.sqrt(sizes / (sizes - 1).clip(1)))[stratum]
 
-    def variance(self, statistic: Statistic) -> float:
-        """The figure's variance over cohorts of other patients."""
-        as_query = sparse.csr_array((statistic.by_query, (self.units, self.episodes)), shape=self.shape)
-        own = np.square(statistic.by_episode).sum()
-        # Pairs of episodes that share a patient. An episode paired with itself is chance, and counts once, in `own`.
-        shared = [
-            np.square(self.inflation) @ (np.square(pulls.sum(axis=1)) - (pulls * pulls).sum(axis=1))
-            for pulls in (as_query, as_query + self.examples * statistic.by_episode)
-        ]
-        return float(max(max(0, *shared) + own, np.square(self.inflation * as_query.sum(axis=1)).sum()))
-
-    def percentage(self, seeds: Sequence[Statistic], counted: NDArray[np.bool_]) -> Interval:
-        """A proportion in percent, with Wilson's interval for the number of patients that its variance is worth.
-
-        `counted` marks the queries that take part.
-        """
-        mean, patients = Statistic.mean_of(seeds), len(np.unique(self.units[counted]))
-        variance, quantile = _pooled(self.variance(mean), patients, [seeds])
-        value = float(np.clip(mean.value, 0, 1))
+    def percentage(self, statistic: Statistic) -> Interval:
+        """A proportion in percent, with Wilson's interval for the number of patients that its variance is worth."""
+        value, patients = statistic.seeds.mean().clip(0, 1), self.count(statistic.counted)
         if patients < 2:
-            return Interval(100 * value, 0.0, 100.0)
+            return 100 * np.array([value, 0, 1])
+        variance, quantile = self._uncertainty(statistic, statistic.seeds)
         worth = value * (1 - value) / variance if variance > 1e-18 and 1e-9 < value < 1 - 1e-9 else patients
         low, high = wilson(value, worth, quantile)
         # However alike these patients were, so few can miss a minority of this size that always goes the other way.
         unseen = 1 - 0.05 ** (1 / patients)
-        low, high = min(low, value * (1 - unseen)), max(high, value + (1 - value) * unseen)
-        return Interval(value, max(0.0, low), min(1.0, high)).times(100)
+        return 100 * np.clip([value, min(low, value * (1 - unseen)), max(high, value + (1 - value) * unseen)], 0, 1)
 
-    def amount(self, seeds: Sequence[Statistic], counted: NDArray[np.bool_], least: float = 0.0) -> Interval:
-        """The 95% interval of a figure that is no proportion, such as an error. It cannot be under `least`."""
-        mean = Statistic.mean_of(seeds)
-        variance, quantile = _pooled(self.variance(mean), len(np.unique(self.units[counted])), [seeds])
-        half = quantile * variance**0.5
-        return Interval(mean.value, max(least, mean.value - half), mean.value + half)
+    def amount(self, statistic: Statistic, least: float = 0.0) -> Interval:
+        """A figure that is no proportion, such as an error. It cannot be under `least`."""
+        return self._symmetric(statistic, statistic.seeds).clip(least)
 
-    def difference(self, first: Sequence[Statistic], second: Sequence[Statistic]) -> Interval:
-        """The 95% interval of a difference on the same episodes."""
-        gap = Statistic.combined([Statistic.mean_of(first), Statistic.mean_of(second)], [1, -1])
-        variance, quantile = _pooled(self.variance(gap), len(np.unique(self.units)), [first, second])
-        return Interval(gap.value, gap.value - quantile * variance**0.5, gap.value + quantile * variance**0.5)
+    def difference(self, first: Statistic, second: Statistic) -> Interval:
+        """The difference between two methods on the same episodes."""
+        everyone = np.ones_like(first.counted)
+        gap = Statistic(first.seeds - second.seeds.mean(), first.pulls - second.pulls, everyone, first.sides)
+        return self._symmetric(gap, first.seeds, second.seeds)
+
+    def count(self, queries: Mask) -> int:
+        """The number of patients among these queries."""
+        return len(np.unique(self.patients[queries]))
+
+    def _symmetric(self, statistic: Statistic, *methods: Floats) -> Interval:
+        variance, quantile = self._uncertainty(statistic, *methods)
+        return statistic.seeds.mean() + quantile * variance**0.5 * np.array([0, -1, 1])
+
+    def _uncertainty(self, statistic: Statistic, *methods: Floats) -> tuple[float, float]:
+        """The variance over patients and over each method's seeds, and its Student's quantile (Welch, 1947)."""
+        parts = [(self._variance(statistic), max(1, self.count(statistic.counted) - 1))]
+        parts += [(seeds.var(ddof=1) / len(seeds), len(seeds) - 1) for seeds in methods if len(seeds) > 1]
+        variances, freedoms = np.transpose(parts)
+        total = variances.sum()
+        freedom = total**2 / (variances**2 / freedoms).sum() if total > 1e-18 else freedoms[0]
+        return total, stats.t.ppf(0.975, freedom)
+
+    def _variance(self, statistic: Statistic) -> float:
+        """The figure's variance over cohorts of other patients."""
+        as_query = self._by_episode(statistic.sides * statistic.pulls, self.patients, self.episodes)
+        of_episodes = np.bincount(self.episodes, statistic.pulls)
+        # Pairs of episodes that share a patient. An episode paired with itself is chance, and counts once.
+        shared = [
+            self._inflation**2 @ (pulls.sum(axis=1) ** 2 - (pulls * pulls).sum(axis=1))
+            for pulls in (as_query, as_query + self._examples * of_episodes)
+        ]
+        return max(max(0, *shared) + of_episodes @ of_episodes, self._inflation**2 @ as_query.sum(axis=1) ** 2)
+
+    def _by_episode(self, values: Floats, owners: Rows, episodes: Rows) -> sparse.csr_array:
+        """The sums of the values, with a row for each patient or stratum, and a column for each episode."""
+        return sparse.csr_array((values, (owners, episodes)), self._shape)
 
 
-def uses_in(cohort: Cohort, trials: Sequence[Trial], strata: Rows | None = None) -> PatientUses:
-    """The patients' uses in these trials.
-
-    `strata` numbers the cohort's rows by what episodes draw fixed numbers of, such as classes.
-    """
-    queries = [cohort.units[trial.query] for trial in trials]
-    # Where a patient is the task, their whole influence shows in their queries.
-    examples = [np.setdiff1d(cohort.units[trial.support], own) for trial, own in zip(trials, queries, strict=True)]
-    uses = [
-        (np.repeat(np.arange(len(trials)), list(map(len, side))), np.concatenate(side)) for side in (queries, examples)
-    ]
-    firsts = np.unique(cohort.units, return_index=True)[1]
-    return PatientUses(*uses[0], *uses[1], np.zeros_like(firsts) if strata is None else strata[firsts])
-
-
-def _pooled(variance: float, patients: int, methods: Sequence[Sequence[Statistic]]) -> tuple[float, float]:
-    """The variance with that between each method's seeds added, and its Student's quantile (Welch, 1947)."""
-    parts = [(variance, max(1, patients - 1))]
-    parts += [(np.var([s.value for s in seeds], ddof=1) / len(seeds), len(seeds) - 1) for seeds in methods if seeds[1:]]
-    total = sum(part for part, _ in parts)
-    freedom = total**2 / sum(part**2 / count for part, count in parts) if total > 1e-18 else parts[0][1]
-    return float(total), float(stats.t.ppf(0.975, freedom))
+def _flattened(by_episode: list[Rows]) -> tuple[Rows, Rows]:
+    """The entries of all the episodes in turn, and the episode of each."""
+    return np.concatenate(by_episode), np.arange(len(by_episode)).repeat(list(map(len, by_episode)))
 
 
 def predictive_values(sensitivity: Interval, specificity: Interval, prevalence: float) -> dict[str, Interval]:
@@ -165,26 +134,24 @@ def predictive_values(sensitivity: Interval, specificity: Interval, prevalence: 
 
     They rise with both rates, so the rates' bounds give their bounds, which are a little wide.
     """
-    hits, passes = np.array(sensitivity), np.array(specificity)
-    true = np.array([hits * prevalence, passes * (1 - prevalence)])
-    false = np.array([(100 - passes) * (1 - prevalence), (100 - hits) * prevalence])
-    positive, negative = 100 * true / (true + false).clip(1e-12)
-    return {PPV: Interval(*positive), NPV: Interval(*negative)}
+    found, passed = sensitivity * prevalence, specificity * (1 - prevalence)
+    missed, alarms = (100 - sensitivity) * prevalence, (100 - specificity) * (1 - prevalence)
+    return {PPV: 100 * found / (found + alarms).clip(1e-12), NPV: 100 * passed / (passed + missed).clip(1e-12)}
 
 
-def placements(values: Floats, own: NDArray[np.bool_]) -> Floats:
+def placements(values: Floats, own: Mask) -> Floats:
     """Each sample's part in each column's AUROC, `[n, columns]`, where `own` marks the cases (DeLong et al., 1988).
 
-    It is the share of the other side that the sample is rightly ranked against. NaN where a side is empty.
+    It is the proportion of the other side that the sample is rightly ranked against. NaN where a side is empty.
     """
     parts = np.full(values.shape, np.nan)
-    for column, (scores, cases) in enumerate(zip(values.T, own.T, strict=True)):
+    for part, scores, cases in zip(parts.T, values.T, own.T, strict=True):
         if cases.any() and not cases.all():
-            parts[cases, column] = _share_below(scores[cases], scores[~cases])
-            parts[~cases, column] = 1 - _share_below(scores[~cases], scores[cases])
+            part[cases] = _proportion_below(scores[cases], scores[~cases])
+            part[~cases] = 1 - _proportion_below(scores[~cases], scores[cases])
     return parts
 
 
-def _share_below(values: Floats, others: Floats) -> Floats:
+def _proportion_below(values: Floats, others: Floats) -> Floats:
     ordered = np.sort(others)
     return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / (2 * len(others))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from html.entities import codepoint2name
 
 import pandas as pd
 
@@ -25,9 +26,12 @@ _TABLE = r"""%% Made by metamed.
 \end{table*}
 """
 _COMMANDS = {"\\": "backslash", "^": "asciicircum", "~": "asciitilde", "<": "less", ">": "greater", "|": "bar"}
+# pdfLaTeX stops at these in text, and names of diseases and settings have them. HTML calls them what LaTeX does.
+_SYMBOLS = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ≤≥"
 _ESCAPES = str.maketrans(
     {letter: rf"\text{name}{{}}" for letter, name in _COMMANDS.items()}
     | {letter: "\\" + letter for letter in "#$%&_{}"}
+    | {letter: f"$\\{codepoint2name[ord(letter)]}$" for letter in _SYMBOLS}
 )
 
 
@@ -36,6 +40,8 @@ def escaped(text: str) -> str:
 
     >>> print(escaped(r"50% of \input{x}"))
     50\% of \textbackslash{}input\{x\}
+    >>> print(escaped("β ≥ 2"))
+    $\beta$ $\ge$ 2
     """
     return re.sub(r"[\s\x00-\x1f\x7f]+", " ", text).translate(_ESCAPES)
 

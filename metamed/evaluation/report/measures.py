@@ -1,19 +1,17 @@
 """From trials on numbers, findings or masks to a report's figures."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
-from metamed.evaluation.report import metrics
-from metamed.evaluation.report.base import Breakdowns, Figures
-from metamed.evaluation.report.intervals import Floats, Interval, Statistic, uses_in
-from metamed.evaluation.report.metrics import ACCURACY, AUROC, GAIN, SENSITIVITY, SPECIFICITY, Row, Wording
+from metamed.evaluation.report.base import Breakdowns, Figures, Found
+from metamed.evaluation.report.intervals import Floats, Statistic
+from metamed.evaluation.report.metrics import ACCURACY, AUROC, GAIN, PROPORTIONS, Wording
 from metamed.evaluation.trials import Answers, Trial
 from tasksets.cohort import Cohort
 
-_PROPORTIONS = (ACCURACY, AUROC, SENSITIVITY, SPECIFICITY, metrics.COVERED, metrics.DICE)
 # By metric, what each query adds to it for each output, `[queries, outputs]`, and NaN where the query has no part.
 # A metric with several such parts, such as one for the cases and one for the others, is their mean.
 Parts = dict[str, list[Floats]]
@@ -24,6 +22,9 @@ class Measures(Figures):
 
     Args:
         measure: Gives the `Parts` of one trial, from the answers and the queries' labels.
+
+    Attributes:
+        values: By method and metric, those of all the trials: `[seeds, queries, outputs, parts]`.
     """
 
     def __init__(
@@ -34,74 +35,49 @@ class Measures(Figures):
         wording: Wording,
         measure: Callable[[Answers, np.ndarray], Parts],
     ) -> None:
-        super().__init__(cohort, trials, breakdowns)
-        self.wording, self.measure, self.uses = wording, measure, uses_in(cohort, trials)
-        self.lead = wording.main[0]
-        self.factor = 100 if self.lead in _PROPORTIONS else 1
+        super().__init__(cohort, trials, breakdowns, np.zeros_like(cohort.rows))
+        self.wording, self.lead, self.best = wording, wording.main[0], wording.best
+        self.factor = 100 if self.lead in PROPORTIONS else 1
         self.outputs = sorted({name for trial in trials for each in trial.answers.values() for name in each[0].classes})
-        self.parts = {name: [self._parts(name, seed) for seed in seeds] for name, seeds in self.seeds.items()}
+        self.values, labels = {}, cohort.column("label").to_numpy()
+        for name, seeds in self.answers.items():
+            found = defaultdict(list)
+            for seed in seeds:
+                for trial, answers in zip(trials, seed, strict=True):
+                    for metric, parts in measure(answers, labels[trial.query]).items():
+                        found[metric].append(answers.aligned(np.dstack(parts), self.outputs, np.nan))
+            self.values[name] = {metric: np.array(np.split(np.vstack(found[metric]), len(seeds))) for metric in found}
+        self.compared = {GAIN: {name: self._mean(self.lead, each[self.lead]) for name, each in self.values.items()}}
 
-    def table(self) -> Iterator[Row]:
-        leading, everyone = {}, np.ones(len(self.rows), bool)
-        for name, seeds in self.parts.items():
-            for metric in seeds[0]:
-                by_output = self._by_output(name, metric, everyone)
-                if by_output and metric == self.lead:
-                    leading[name] = _over_outputs(by_output)
-                if by_output and metric in self.wording.main:
-                    yield self._interval(metric, _over_outputs(by_output), seeds[0][metric]).row(name, metric)
-                for place, figures in by_output.items() if metric in self.wording.by_class else ():
-                    parts = [part[:, [place]] for part in seeds[0][metric]]
-                    yield self._interval(metric, figures, parts).row(name, metric, self.outputs[place])
-            yield from self._by_group(name)
-        yield from self.gains(GAIN, leading, self.factor if self.wording.best == "max" else -self.factor)
-
-    def _by_group(self, name: str) -> Iterator[Row]:
+    def of(self, name: str) -> Found:
+        for metric, values in self.values[name].items():
+            if metric in self.wording.main:
+                yield from self._figure(metric, values)
+            for place, output in enumerate(self.outputs) if metric in self.wording.by_class else ():
+                yield from self._figure(metric, values[:, :, [place]], output)
         metric = ACCURACY if self.lead == AUROC else self.lead  # A query's part in an AUROC rests on the other groups.
-        for breakdown, groups in self.groups.items():
-            for group, mask in groups.items():
-                if by_output := self._by_output(name, metric, mask):
-                    parts = [np.where(mask[:, None], part, np.nan) for part in self.parts[name][0][metric]]
-                    interval = self._interval(metric, _over_outputs(by_output), parts)
-                    yield interval.row(name, f"{metric} {breakdown}", group)
+        for breakdown, group, mask in self.groups:
+            values = np.where(mask[:, None, None], self.values[name][metric], np.nan)
+            yield from self._figure(metric, values, group, f" {breakdown}")
 
-    def by_episode(self, name: str, seed: int) -> pd.DataFrame:
-        means = [pd.DataFrame(part).groupby(self.episodes).mean() for part in self.parts[name][seed][self.lead]]
-        return (self.factor * pd.concat(means, axis=1).mean(axis=1).dropna()).to_frame(self.lead)
+    def by_episode(self, name: str) -> list[pd.Series]:
+        tables = (pd.DataFrame(seed.reshape(len(seed), -1)) for seed in self.values[name][self.lead])
+        return [table.groupby(self.episodes).mean().mean(axis=1) for table in tables]
 
-    def _interval(self, metric: str, seeds: list[Statistic], parts: list[Floats]) -> Interval:
-        counted: Any = ~np.isnan(parts).all(axis=(0, 2))
-        return self.uses.percentage(seeds, counted) if metric in _PROPORTIONS else self.uses.amount(seeds, counted)
+    def _figure(self, metric: str, values: Floats, of: str = "", suffix: str = "") -> Found:
+        """The figure of these values, if they have one."""
+        if mean := self._mean(metric, values):
+            yield metric + suffix, of, self.percentage(mean) if metric in PROPORTIONS else self.amount(mean)
 
-    def _by_output(self, name: str, metric: str, group: np.ndarray) -> dict[int, list[Statistic]]:
-        """Each seed's figure among the queries of `group`, by the index of each output that has one."""
-        values: Any = np.where(group[:, None], [each[metric] for each in self.parts[name]], np.nan)
-        measured: Any = np.all(np.isfinite(values).any(axis=2), axis=(0, 1)) & ~np.isinf(values).any(axis=(0, 1, 2))
-        return {
-            int(place): [self._mean(metric, parts) for parts in values[..., place]]
-            for place in np.flatnonzero(measured)
-        }
-
-    def _mean(self, metric: str, parts: Floats) -> Statistic:
-        """The figure of one output, from its `parts [parts, queries]`."""
-        means = []
-        for values, counted in zip(np.nan_to_num(parts), ~np.isnan(parts), strict=True):
-            weights = counted / np.bincount(self.episodes, counted).clip(1)[self.episodes]
-            means.append(self.uses.mean(values, weights, np.zeros_like(self.episodes)))
-        mean = Statistic.mean_of(means)
-        # The cases and the others each hold the whole of an AUROC, so a query pulls it twice as far.
-        return Statistic(mean.value, 2 * mean.by_query, mean.by_episode) if metric == AUROC else mean
-
-    def _parts(self, name: str, seed: int) -> Parts:
-        labels = self.cohort.column("label").to_numpy()
-        found: dict[str, list[list[Floats]]] = {}
-        for trial in self.trials:
-            answers = trial.answers[name][seed]
-            for metric, parts in self.measure(answers, labels[trial.query]).items():
-                found.setdefault(metric, []).append([answers.aligned(part, self.outputs, np.nan) for part in parts])
-        return {metric: list(np.concatenate(trials, axis=1)) for metric, trials in found.items()}
-
-
-def _over_outputs(by_output: dict[int, list[Statistic]]) -> list[Statistic]:
-    """Each seed's mean over the outputs."""
-    return [Statistic.mean_of(outputs) for outputs in zip(*by_output.values(), strict=True)]
+    def _mean(self, metric: str, values: Floats) -> Statistic | None:
+        """The mean of `values [seeds, queries, outputs, parts]`, over the outputs whose parts all have finite means."""
+        counted = ~np.isnan(values[0]).all(axis=(1, 2))
+        values = values[:, :, np.isfinite(np.fmax.reduce(values, axis=1)).all(axis=(0, 2))]
+        if not values.size:
+            return None
+        present, starts = ~np.isnan(values), np.unique(self.episodes, return_index=True)[1]
+        weights = present / np.add.reduceat(present, starts, axis=1).clip(1)[:, self.episodes]
+        weights /= weights.sum(axis=1, keepdims=True)
+        means = np.nansum(weights * values, axis=1, keepdims=True)
+        pulls = np.nan_to_num(weights * (values - means)).mean(axis=(0, 2, 3))
+        return Statistic(means.mean(axis=(1, 2, 3)), pulls, counted, 2 if metric == AUROC else 1)

@@ -15,7 +15,7 @@ IN_SET, SET_SIZE, FLAGGED = "within the 90% set", "classes a set", "flagged as u
 ERROR, COVERED, WIDTH = "mean absolute error", "within the 90% interval", "interval width"
 DICE, DISTANCE, HD95, VOLUME_ERROR = "Dice", "surface distance", "HD95", "volume error"
 DIGITS = {BRIER: ".3f", SET_SIZE: ".2f"} | dict.fromkeys(CALIBRATION, ".2f")  # Where they are not the wording's.
-SAFEGUARDS = [IN_SET, SET_SIZE, FLAGGED]
+PROPORTIONS = (ACCURACY, AUROC, SENSITIVITY, SPECIFICITY, COVERED, DICE)  # Means that are given in percent.
 
 ABOUT_GAINS = (
     "How much better the learner is than another method, on the same cases. Where the interval holds 0, these patients "
@@ -41,8 +41,10 @@ VALIDATION_TABLES = {
         "slope under 1 means too sure, and an intercept under 0 at slope 1 means that the stated risks are too high. A "
         "class whose cases all score above the others has no finite slope, and is left out.",
     ),
+}
+SAFEGUARD_TABLE = {
     "Sets and warnings": (
-        SAFEGUARDS,
+        [IN_SET, SET_SIZE, FLAGGED],
         "How often the classes that could not be ruled out held the true one, how many they were, and how many cases "
         "the predictor flagged as unusual.",
     ),

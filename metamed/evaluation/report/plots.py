@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from metamed.evaluation.report.metrics import ANY_SHOTS, Row
+from metamed.evaluation.report.metrics import ANY_SHOTS
 
 FORMATS = (".png", ".svg", ".pdf")
 _MARK = "Made by metamed"  # In each picture's metadata, so that a later one may replace it.
@@ -50,7 +50,7 @@ def is_plot(file: Path) -> bool:
     return file.suffix.lower() in FORMATS and file.is_file() and _MARK.encode() in file.read_bytes()
 
 
-def by_shots(figures: pd.DataFrame, metric: str, learners: Sequence[str], title: str) -> Panel:
+def by_shots(figures: pd.DataFrame, metric: str, learners: Container[str], title: str) -> Panel:
     """A metric against the shots, from its rows of a report. Baselines are dotted."""
     figures = figures[figures.shots != ANY_SHOTS]
     shots, methods, lines = sorted(set(figures.shots)), figures.groupby("learner", sort=False), []
@@ -62,28 +62,30 @@ def by_shots(figures: pd.DataFrame, metric: str, learners: Sequence[str], title:
     return Panel(lines, {"title": title, "ylabel": metric[0].upper() + metric[1:]} | across)
 
 
-def calibration(bins: dict[str, list[Row]], title: str, outcome: str) -> Panel:
+def calibration(names: Iterable[str], bins: Iterable[Any], title: str, outcome: str) -> Panel:
     """How often an `outcome` came true against its stated probability, from each method's bins."""
-    tables = {name: pd.DataFrame(each) for name, each in bins.items()}
-    lines = [Line(name, table.stated, table.right, "o-") for name, table in tables.items()]
+    tables = zip(names, map(pd.DataFrame, bins), strict=True)
+    lines = [Line(name, table.stated, table.right, "o-") for name, table in tables]
     return _in_percent([_DIAGONAL, *lines], title, "Stated probability", outcome)
 
 
-def curves(methods: dict[str, Row], output: str) -> list[Panel]:
-    """The ROC, precision-recall, calibration and decision curves of one class, from each method's curves."""
-    tables = {name: pd.DataFrame(each["thresholds"]).set_index("threshold") for name, each in methods.items()}
-    first, prevalence = next(iter(tables.values())), next(iter(methods.values()))["prevalence"]
-    roc = [Line(name, *each["roc"]) for name, each in methods.items()]
-    recall = [Line(name, *each["precision_recall"]) for name, each in methods.items()]
-    benefit = [Line(name, 100 * table.index, table["net benefit"]) for name, table in tables.items()]
+def curves(methods: Any) -> list[Panel]:
+    """The ROC, precision-recall, calibration and decision curves of one class, from a DataFrame of its curves."""
+    roc, recall, benefit = [], [], []
+    for each in methods.itertuples():
+        table = pd.DataFrame(each.thresholds)
+        roc.append(Line(each.learner, *each.roc))
+        recall.append(Line(each.learner, *each.precision_recall))
+        benefit.append(Line(each.learner, 100 * table.threshold, table["net benefit"]))
+    output, prevalence = each.of, each.prevalence  # These, and treating everybody, are alike for all methods.
+    everybody = Line("", 100 * table.threshold, table["net benefit of treating all"])
     chance, nobody = (Line("", [0, 100], [level, level], "--") for level in (prevalence, 0))
-    everybody = Line("", 100 * first.index, first["net benefit of treating all"])
     decision = _in_percent([everybody, nobody, *benefit], f"{output}: decision curve", "Threshold", "Net benefit")
     decision.axes["ylim"] = (-0.3 * prevalence, 1.1 * prevalence)
     return [
         _in_percent([_DIAGONAL, *roc], f"{output}: ROC", "False alarms", "Sensitivity"),
         _in_percent([chance, *recall], f"{output}: precision and recall", "Sensitivity", "Positive predictive value"),
-        calibration({name: each["calibration"] for name, each in methods.items()}, f"{output}: calibration", "Cases"),
+        calibration(methods.learner, methods.calibration, f"{output}: calibration", "Cases"),
         decision,
     ]
 

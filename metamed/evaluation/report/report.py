@@ -3,7 +3,7 @@
 import base64
 import json
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import date
 from importlib.metadata import version
@@ -14,7 +14,7 @@ import jinja2
 import pandas as pd
 
 from metamed.analysis.summary import RESEARCH_ONLY
-from metamed.core.output import PathLike, check_writable, write_csv, write_file
+from metamed.core.output import PathLike, check_writable, csv_text, write_file
 from metamed.evaluation.report import latex, metrics, plots
 from metamed.evaluation.report.metrics import GAIN, Row, Wording
 from tasksets.common.errors import InputError, counted, listed, unknown
@@ -60,7 +60,8 @@ class Report:
     """
 
     keys: ClassVar[list[str]] = ["shots", "learner"]  # What names a row of its tables.
-    _gains: ClassVar[list[str]] = [GAIN]  # Those that it shows.
+    _gains: ClassVar = [GAIN]  # Those that it shows.
+    _heading: ClassVar = "{}-shot"  # For a number of shots.
 
     title: str
     figures: list[Row]
@@ -100,6 +101,7 @@ class Report:
             plot: For a picture, the one plot to draw, such as "shots". By default all are drawn.
         """
         suffix = check_report_path(path)
+        content: str | bytes
         if suffix in plots.FORMATS:
             panels = self.panels()
             if plot and plot not in panels:
@@ -108,74 +110,85 @@ class Report:
         elif plot:
             raise InputError(f"plot= is for a picture, and {path} is none. Save it as .png, .svg or .pdf.")
         elif suffix == ".csv":
-            return write_csv(self.to_frame(episodes=True), path)
+            content = csv_text(self.to_frame(episodes=True))
+        elif suffix == ".json":
+            content = json.dumps(self.to_dict(), indent=1, allow_nan=False, default=int)
         else:
-            content = {".html": self._page, ".json": self._json, ".tex": self._latex}[suffix]().encode()
+            content = self._latex() if suffix == ".tex" else self._page()
         write_file(path, content)
 
     @property
     def headline(self) -> str:
         """What was tested, on how much data and in what way."""
-        data, wording = self.data, self.wording
-        size = f"{counted(data['samples'], 'sample')} of {counted(data['patients'], 'patient')}"
-        outputs = data["classes"] and counted(len(data["classes"]), wording.output, wording.plural)
-        return f"{self.title}: {', '.join(filter(None, [size, outputs, self.protocol]))}."
+        classes = self.data["classes"]
+        outputs = classes and counted(len(classes), self.wording.output, self.wording.plural)
+        return f"{self.title}: {', '.join(filter(None, [self._size, outputs, self.protocol]))}."
 
     @property
     def summary(self) -> dict[str, str]:
         """The report in plain sentences, by heading."""
-        data, accuracies = self.data, " ".join(map(self._accuracy_of, self.learners))
+        data, wording = self.data, self.wording
         counts = [f"{name} ({each['patients']:,})" for name, each in data["classes"].items()]
         if len(counts) > _MOST_CLASSES_SHOWN:
             counts[_MOST_CLASSES_SHOWN:] = [f"and {len(counts) - _MOST_CLASSES_SHOWN:,} more"]
-        sites = f" at {counted(len(data['sites']), 'site')}" * bool(data["sites"])
+        sites = f" at {counted(len(data['sites']), 'site')}" if data["sites"] else ""
+        by_output = f" Patients by {wording.output}: {', '.join(counts)}." if counts else ""
+        accuracies, leading = "", self._leading()
+        for name in self.learners:
+            last = leading[leading.learner == name].iloc[-1]  # That of the most shots, or of all the episodes.
+            method = f'"{name}", {last.column}'.removesuffix(", ")
+            accuracies += f"{method}: {last.metric} {self._text(last)}. "
         shown = "some patients' pictures, in the overlays" if self.overlays else "no picture"
         return {
             "Purpose": f"A test of {listed(self.learners)} on {described(data['kind'])}, with patients kept apart.",
-            "Data": f"{counted(data['samples'], 'sample')} of {counted(data['patients'], 'patient')}{sites}."
-            + f" Patients by {self.wording.output}: {', '.join(counts)}." * bool(counts),
-            "Accuracy": f"{accuracies} {self.wording.units}, with the 95% interval.",
+            "Data": f"{self._size}{sites}.{by_output}",
+            "Accuracy": f"{accuracies}{wording.units}, with the 95% interval.",
             "Limits": f"{RESEARCH_ONLY} The figures hold for patients like these, and may be lower at another site.",
             "Date": self.date,
-            "Derived from patients": f"Counts and figures{', also of single cases' * bool(self.cases)}. "
+            "Derived from patients": f"Counts and figures{', also of single cases' if self.cases else ''}. "
             f"It holds {shown}, and no identifier or path.",
         }
 
-    def _accuracy_of(self, learner: str) -> str:
-        """A sentence with the learner's main figure: that of the most shots, or of all the episodes."""
-        leading = self._leading()
-        best = leading[leading.learner == learner].iloc[-1]
-        method = ", ".join(filter(None, [f'"{learner}"', self._column(best.shots)]))
-        return f"{method}: {self.wording.main[0]} {self._text(best)}."
+    @property
+    def _size(self) -> str:
+        return f"{counted(self.data['samples'], 'sample')} of {counted(self.data['patients'], 'patient')}"
 
     def tables(self) -> list[Table]:
         """The tables that printing and the page show."""
         frame, wording = self.to_frame(), self.wording
-        gains = self._grid(frame[frame.metric.isin(self._gains)].rename(columns={"of": "over"}), "over", "metric")
+        is_main = frame.metric.isin(wording.main) & (frame.of == "")
+        gains = frame[frame.metric.isin(self._gains)].rename(columns={"of": "over"})
         tables = [
-            Table("Results", wording.meaning, self._grid(frame[frame.metric.isin(wording.main) & (frame.of == "")])),
-            Table(f"Gain in {wording.main[0]}", metrics.ABOUT_GAINS, gains),
-            *self._by_output(frame[frame.learner.isin(self.learners)].rename(columns={"of": wording.output})),
+            Table("Results", wording.meaning, self._grid(frame[is_main])),
+            Table(f"Gain in {wording.main[0]}", metrics.ABOUT_GAINS, self._grid(gains, "over")),
         ]
+        own = frame[frame.learner.isin(self.learners) & ~is_main]
+        own[wording.output] = own.of.replace("", "(all)")
+        by_output = {"By {}": (wording.by_class, wording.by_class_meaning)}
+        if frame.metric.isin(metrics.COUNTS).any():
+            by_output = metrics.VALIDATION_TABLES
+        for heading, (names, explanation) in (by_output | metrics.SAFEGUARD_TABLE).items():
+            cells = self._grid(own[own.metric.isin(names)], wording.output)
+            tables.append(Table(heading.format(wording.output), explanation, cells))
         for column in self.settings.get("subgroups", ()):
             rows = frame[frame.metric.str.endswith(suffix := f" by {column}")]
-            cells = self._grid(rows.assign(figure=rows.metric.str.removesuffix(suffix)), "figure", "of")
+            cells = self._grid(rows.assign(figure=rows.metric.str.removesuffix(suffix)), "figure", columns="of")
             tables.append(Table(f"By {column}", metrics.ABOUT_GROUPS, cells))
         return [table for table in tables if len(table.cells)]
 
     def panels(self) -> dict[str, list[plots.Panel]]:
         """The panels of each of its plots, by the plot's name."""
-        panels = {"shots": [plots.by_shots(self._leading(), self.wording.main[0], list(self.learners), self.protocol)]}
-        bins: dict[str, dict[str, list[Row]]] = {}
-        for each in self.reliability:
-            if each["bins"]:
-                bins.setdefault(self._column(each["shots"]), {})[each["learner"]] = each["bins"]
-        panels["calibration"] = [plots.calibration(each, shots, "Right answers") for shots, each in bins.items()]
-        if self.cases:
-            panels["volumes"] = [
-                plots.volumes(rows, str(organ)) for organ, rows in pd.DataFrame(self.cases).groupby("organ")
+        if self.curves:
+            return {"curves": [panel for _, rows in _grouped(self.curves, "of") for panel in plots.curves(rows)]}
+        panels = {"shots": [plots.by_shots(self._leading(), self.wording.main[0], self.learners, self.protocol)]}
+        if calibrated := [each for each in self.reliability if each["bins"]]:
+            panels["calibration"] = [
+                plots.calibration(rows.learner, rows.bins, self._heading.format(shots), "Right answers")
+                for shots, rows in _grouped(calibrated, "shots")
             ]
-        return {name: some for name, some in panels.items() if some}
+        if self.cases:
+            panels["volumes"] = [plots.volumes(rows, organ) for organ, rows in _grouped(self.cases, "organ")]
+        return panels
 
     def __str__(self) -> str:
         parts = ["\n".join(f"{heading}: {text}" for heading, text in self.summary.items())]
@@ -194,27 +207,17 @@ class Report:
     def _repr_html_(self) -> str:
         return self._page(whole=False)
 
-    def _column(self, shots: int | str) -> str:
-        return f"{shots}-shot"
-
     def _leading(self) -> pd.DataFrame:
-        """Each method's rows of the first metric."""
-        frame = self.to_frame()
-        return frame[(frame.metric == self.wording.main[0]) & (frame.of == "")]
+        """Each method's rows of the first metric, with the `heading` and the `column` that a table puts them under."""
+        frame, metric = self.to_frame(), self.wording.main[0]
+        frame = frame.assign(heading=metric[0].upper() + metric[1:], column=frame.shots.map(self._heading.format))
+        return frame[(frame.metric == metric) & (frame.of == "")]
 
-    def _by_output(self, frame: pd.DataFrame) -> Iterator[Table]:
-        """The tables by class, finding or organ, from the learners' figures."""
-        wording = self.wording
-        rows = frame[frame.metric.isin(wording.by_class) & (frame[wording.output] != "")]
-        yield Table(f"By {wording.output}", wording.by_class_meaning, self._grid(rows, wording.output))
-
-    def _grid(self, figures: pd.DataFrame, rows: str | None = None, columns: str = "metric") -> pd.DataFrame:
-        """Figures as text, in a row for each method and each value of `rows`."""
-        texts = figures.assign(text=[self._text(row) for row in figures.itertuples()])
-        index = [*self.keys, rows] if rows else self.keys
-        return (
-            texts.pivot_table("text", index, columns, aggfunc="first", sort=False).fillna("").rename_axis(columns=None)
-        )
+    def _grid(self, figures: pd.DataFrame, *rows: str, columns: str = "metric") -> pd.DataFrame:
+        """Figures as text, in a row for each method and each value of the columns `rows`."""
+        texts = figures.assign(text=list(map(self._text, figures.itertuples())))
+        grid = texts.pivot_table("text", [*self.keys, *filter(None, rows)], columns, aggfunc="first", sort=False)
+        return grid.fillna("").rename_axis(columns=None)
 
     def _text(self, figure: Any) -> str:
         """Such as "71.2 (66.0 to 75.9)"."""
@@ -230,23 +233,14 @@ class Report:
         pictures = {name: base64.b64encode(plots.drawn(each, ".svg")).decode() for name, each in self.panels().items()}
         return template.render(report=self, pictures=pictures, whole=whole)
 
-    def _json(self) -> str:
-        return json.dumps(self.to_dict(), indent=1, allow_nan=False, default=int)
-
     def _latex(self) -> str:
         wording, first, frame = self.wording, next(iter(self.learners)), self.to_frame()
-        gains = frame[frame.metric == GAIN]
+        gains = frame.assign(heading=f"Gain of {first}", column=frame.shots.map(self._heading.format))
         # A gain is listed once, under the later of two learners.
-        over = gains[gains.of == first]
-        turned = over.assign(of=over.learner, value=-over.value, low=-over.high, high=-over.low)
-        gains = pd.concat([gains[gains.learner == first], turned])
-        gains = gains.assign(learner=gains.of, heading=f"Gain of {first}", column=gains.shots.map(self._column))
-        figures, metric = self._leading(), wording.main[0]
-        figures = figures.assign(
-            heading=metric[0].upper() + metric[1:],
-            column=figures.shots.map(self._column),
-            untrained=figures.learner.isin(untrained(self.learners)),
-        )
+        own, over = (gains[(gains.metric == GAIN) & (gains[side] == first)] for side in ("learner", "of"))
+        gains = pd.concat([own.assign(learner=own.of), over.assign(value=-over.value, low=-over.high, high=-over.low)])
+        figures = self._leading()
+        figures["untrained"] = figures.learner.isin(untrained(self.learners))
         cells = latex.with_best(latex.with_intervals(figures, wording.digits), wording.best)
         paired = "Gains are paired: all methods answered the same cases."
         caption = " ".join([self.headline, f"{wording.units}.", latex.INTERVALS, paired, *self.notes])
@@ -258,26 +252,11 @@ class ValidationReport(Report):
 
     keys: ClassVar = ["learner"]
     _gains: ClassVar = [GAIN, metrics.AUROC_GAIN]
+    _heading: ClassVar = ""
 
-    def panels(self) -> dict[str, list[plots.Panel]]:
-        by_output: dict[str, dict[str, Row]] = {}
-        for each in self.curves:
-            by_output.setdefault(each["of"], {})[each["learner"]] = each
-        if not by_output:
-            return super().panels()
-        return {"curves": [panel for output, methods in by_output.items() for panel in plots.curves(methods, output)]}
 
-    def _column(self, shots: int | str) -> str:
-        return ""
-
-    def _by_output(self, frame: pd.DataFrame) -> Iterator[Table]:
-        output = self.wording.output
-        if not frame.metric.isin(metrics.COUNTS).any():
-            yield from super()._by_output(frame)
-        frame = frame[(frame[output] != "") | ~frame.metric.isin(self.wording.main)]  # Those are in the first table.
-        for heading, (names, explanation) in metrics.VALIDATION_TABLES.items():
-            cells = self._grid(frame[frame.metric.isin(names)].replace({output: {"": "(all)"}}), output)
-            yield Table(heading.format(output), explanation, cells)
+def _grouped(rows: Sequence[Row], key: str) -> Iterable[tuple[Any, pd.DataFrame]]:
+    return pd.DataFrame(rows).groupby(key)
 
 
 def untrained(learners: dict[str, list[Row]]) -> list[str]:

@@ -25,13 +25,16 @@ def group_columns(cohort: Cohort, by: str | Sequence[str]) -> list[str]:
     return list(dict.fromkeys(["site"] * (1 < cohort.column("site").nunique() <= _MOST_GROUPS) + columns))
 
 
-def subgroups(cohort: Cohort, column: str, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """For each group of the column, a mask over `rows`. Groups of very few patients are merged."""
+def subgroups(cohort: Cohort, column: str, rows: np.ndarray) -> list[tuple[str, str, np.ndarray]]:
+    """For each group of the column: "by" the column, the group's name, and a mask over `rows`.
+
+    Groups of very few patients are merged. Those of numbers come in their order.
+    """
     values = _values(cohort, column).fillna("(missing)").to_numpy(str)[rows]
     patients = pd.Series(cohort.units[rows]).groupby(values).transform("nunique")
     values = np.where(patients < _FEWEST_PATIENTS, "(small groups)", values)
-    numbers = pd.Series(_numbers(cohort, column).to_numpy()[rows])
-    return {name: values == name for name in numbers.groupby(values).min().sort_values(kind="stable").index}
+    lowest = _numbers(cohort, column).iloc[rows].groupby(values).min()
+    return [(f"by {column}", name, values == name) for name in lowest.sort_values(kind="stable").index]
 
 
 def _numbers(cohort: Cohort, column: str) -> pd.Series:

@@ -27,6 +27,7 @@ class Entrant:
         search: For keywords of either sort, the values to choose from.
     """
 
+    name: str
     learner: Any
     settings: Mapping[str, Any] = field(default_factory=dict)
     training: Mapping[str, Any] = field(default_factory=dict)
@@ -36,9 +37,9 @@ class Entrant:
     def of(cls, name: str, given: Any, training: Mapping[str, Any]) -> "Entrant":
         """The entrant for a learner, or for a dict of the attributes. Its own `training` overrides the suite's."""
         parts = {"learner": name, **given} if isinstance(given, Mapping) else {"learner": given}
-        for key in parts.keys() - (keys := [each.name for each in fields(cls)]):
+        for key in parts.keys() - (keys := [each.name for each in fields(cls)[1:]]):
             raise unknown("key of a suite's learner", key, keys)
-        own = cls(**parts)
+        own = cls(name, **parts)
         tables = all(isinstance(each, Mapping) for each in (own.settings, own.training, own.search))
         if not tables or not all(isinstance(each, list | tuple) and each for each in own.search.values()):
             raise InputError(f'"{name}" needs a dict as its settings, training and search, and lists within search.')
@@ -50,10 +51,11 @@ class Entrant:
         """Every combination of the values to search."""
         return [dict(zip(self.search, values, strict=True)) for values in product(*self.search.values())]
 
-    def methods(self, name: str, choice: Mapping[str, Any], seeds: int, device: str | None) -> Methods:
+    def methods(self, choice: Mapping[str, Any], device: str | None, seeds: int = 1) -> Methods:
         """Its untrained seeds, with one of the `choices`."""
-        training = {**self.training, **{key: value for key, value in choice.items() if key in _TRAINING}}
-        settings = {**self.settings, **{key: value for key, value in choice.items() if key not in _TRAINING}}
+        name, training, settings = self.name, {**self.training}, {**self.settings}
+        for key, value in choice.items():
+            (training if key in _TRAINING else settings)[key] = value
         make: Any = LEARNERS.named(self.learner) if isinstance(self.learner, str) else self.learner
         try:
             learner = partial(make, **settings) if settings else self.learner

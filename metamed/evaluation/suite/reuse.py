@@ -13,7 +13,6 @@ from metamed.core.modules import device_of
 from metamed.core.randomness import seeded
 from metamed.evaluation.report.report import versions
 from metamed.evaluation.suite.entrants import Entrant
-from metamed.learners.base import Learner
 from metamed.learners.saving import stored_learner
 from metamed.storage.file import Stored, serialised
 from tasksets.cohort import Cohort
@@ -22,16 +21,17 @@ from tasksets.common.cache import digest_of
 _KNOWN_CODE = ("metamed", "tasksets", "torch", "timm", "transformers")
 
 
-def certain_key(entrant: Entrant, learner: Learner, cohorts: Sequence[Cohort], options: Any) -> str | None:
+def certain_key(entrant: Entrant, device: str | None, cohorts: Sequence[Cohort], options: Any) -> str | None:
     """A digest of all that a result depends on; or None if it depends on a user's code, which may have changed.
 
     That is any learner but a built-in one that is given by name, and any setting that is not a number or text.
-    `learner` is an untrained copy of the entrant's, and `cohorts` are those to train and to test on.
+    `cohorts` are those to train and to test on.
     """
     try:
         asked = json.dumps([vars(entrant), options])
     except TypeError:
         return None
+    learner = entrant.methods(entrant.choices()[0], device).first
     with seeded(0):
         learner.setup(cohorts[0])
     parts = [*learner.modules(), *(cohort.source for cohort in cohorts)]

@@ -3,11 +3,11 @@
 import json
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from metamed.core import distributed
@@ -16,7 +16,7 @@ from metamed.evaluation.evaluate import evaluate
 from metamed.evaluation.guards import measurable
 from metamed.evaluation.naming import by_name
 from metamed.evaluation.report import latex
-from metamed.evaluation.report.metrics import ACCURACY
+from metamed.evaluation.report.metrics import ACCURACY, Row
 from metamed.evaluation.suite.entrants import Entrant, validation_classes
 from metamed.evaluation.suite.reuse import certain_key
 from metamed.evaluation.suite.tables import KEYS, LEFT_OUT, WITHIN, accuracies, tabled
@@ -67,59 +67,54 @@ def run_suite(
         learners = dict(zip(names, learners, strict=True))
     if not learners or seeds < 1:
         raise InputError("A suite needs learners, and 1 or more seeds.")
-    entrants = {str(name): Entrant.of(name, each, training or {}) for name, each in learners.items()}
+    entrants = [Entrant.of(str(name), each, training or {}) for name, each in learners.items()]
     asked: dict[str, Any] = {"ways": ways, "shots": sorted(set(shots)), "count": count}
     splits = _splits(data, protocols, asked)
-    for name, entrant in entrants.items():  # Whatever is wrong is refused before any training.
+    for entrant in entrants:  # Whatever is wrong is refused before any training.
         for choice in entrant.choices():
-            entrant.methods(name, choice, seeds=1, device=device)
-    searches = any(each.search for each in entrants.values())
-    held_out = {key: validation_classes(common, asked["shots"][-1]) for key, (common, _) in splits.items() if searches}
-    for file, start in [(Path(folder) / "table.csv", ",".join(KEYS)), (Path(folder) / "table.tex", latex.MARK)]:
+            entrant.methods(choice, device)
+        for common, _ in splits.values() if entrant.search else ():
+            validation_classes(common, max(shots))
+    folder = Path(folder)
+    for file, start in [(folder / "table.csv", ",".join(KEYS)), (folder / "table.tex", latex.MARK)]:
         if file.is_file() and not file.read_bytes().startswith(start.encode()):
             raise InputError(f'"{file}" is no table of a suite, and would be lost. Choose another folder.')
     try:
-        (results := Path(folder) / "results").mkdir(parents=True, exist_ok=True)
+        (results := folder / "results").mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f'"{folder}" cannot be written: {error.strerror}. Choose another folder.') from error
     figures = []
-    for (split, (common, tested)), (name, entrant) in product(splits.items(), entrants.items()):
-        options: dict[str, Any] = asked | {"baselines": name == next(iter(entrants)), "calibration": False}
-        untrained, job = entrant.methods(name, entrant.choices()[0], 1, device), [*split, name, options, seeds]
-        key = certain_key(entrant, untrained.first, (common, tested), job) if reuse else None
+    for (split, (common, tested)), entrant in product(splits.items(), entrants):
+        options: dict[str, Any] = asked | {"baselines": entrant is entrants[0], "calibration": False}
+        job = [*split, entrant.name, options, seeds]
+        key = certain_key(entrant, device, (common, tested), job) if reuse else None
         file = results / f"{key or digest_of(str(job))}.json"
         # Only the first process looks, since the others may not see the folder.
-        earlier = file.read_text("utf-8") if key and distributed.leads() and file.exists() else ""
-        if earlier := distributed.from_first({"report": earlier})["report"]:
-            figures.append(accuracies(json.loads(earlier), *split))
-            continue
-        runs = Path(folder) / "runs" / file.stem
-        if not key and distributed.leads():  # Nor is a stopped training resumed, under code that may be another.
-            shutil.rmtree(runs, ignore_errors=True)
-        choice, search = _searched(name, entrant, common, held_out.get(split, []), asked, device)
-        trained = entrant.methods(name, choice, seeds, device).trained_on(common, seed=0, runs=runs)
-        report = evaluate(tested, trained.learners, **options)
-        report = replace(report, settings=report.settings | {"protocol": split[0], "data": split[1]} | search)
-        if distributed.leads():
-            report.save(file)
-        figures.append(accuracies(report.to_dict(), *split))
-    return tabled(pd.concat(figures, ignore_index=True), list(entrants), Path(folder))
+        earlier = json.loads(file.read_bytes()) if key and distributed.leads() and file.exists() else {}
+        if not (found := distributed.from_first(earlier)):
+            runs = folder / "runs" / file.stem
+            if not key and distributed.leads():  # Nor is a stopped training resumed, under code that may be another.
+                shutil.rmtree(runs, ignore_errors=True)
+            choice, search = _searched(entrant, common, asked, device) if entrant.search else ({}, {})
+            trained = entrant.methods(choice, device, seeds).trained_on(common, seed=0, runs=runs)
+            report = evaluate(tested, trained.learners, **options)
+            report.settings.update(protocol=split[0], data=split[1], **search)
+            if distributed.leads():
+                report.save(file)
+            found = report.to_dict()
+        figures.append(accuracies(found, *split))
+    return tabled(pd.concat(figures, ignore_index=True), [each.name for each in entrants], folder)
 
 
-def _searched(
-    name: str, entrant: Entrant, common: Cohort, held_out: list[str], asked: dict[str, Any], device: str | None
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The entrant's choice that does best on the held-out training classes, and a record of the search."""
-    if not entrant.search:
-        return {}, {}
+def _searched(entrant: Entrant, common: Cohort, asked: dict[str, Any], device: str | None) -> tuple[Row, Row]:
+    """The entrant's choice that does best on held-out training classes, and a record of the search."""
+    held_out = validation_classes(common, max(asked["shots"]))
     (rest, held), choices, scores = common.split(classes=held_out), entrant.choices(), []
     for choice in choices:
-        trained = entrant.methods(name, choice, 1, device).trained_on(rest, seed=0)
-        report = evaluate(
-            held, trained.learners, shots=asked["shots"], count=asked["count"], baselines=False, calibration=False
-        )
+        trained = entrant.methods(choice, device).trained_on(rest, seed=0)
+        report = evaluate(held, trained.learners, **asked | {"ways": None}, baselines=False, calibration=False)
         scores.append(report.to_frame(episodes=True)[ACCURACY].mean())
-    best = choices[scores.index(max(scores))]
+    best = choices[np.argmax(scores)]
     tried = [{"options": str(choice), ACCURACY: score} for choice, score in zip(choices, scores, strict=True)]
     return best, {"validation classes": held_out, "search": tried, "chosen": str(best)}
 
@@ -139,11 +134,10 @@ def _splits(
         except InputError as error:
             raise InputError(f'In the data set "{name}": {error}') from error
     splits = {}
-    for protocol, (name, split) in product(protocols or possible, data.items()):
+    for protocol, (name, (common, tested)) in product(protocols or possible, data.items()):
         if protocol == LEFT_OUT:
             # Combining marks the ids with their set's name, since two sets may both count their patients from 1.
-            others = {other: common for other, (common, _) in data.items() if other != name}
-            splits[protocol, name] = Cohort.combine(others), Cohort.combine({name: split[1]})
-        else:
-            splits[protocol, name] = split
+            common = Cohort.combine({other: split[0] for other, split in data.items() if other != name})
+            tested = Cohort.combine({name: tested})
+        splits[protocol, name] = common, tested
     return splits

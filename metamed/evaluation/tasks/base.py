@@ -2,9 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,9 +14,10 @@ from metamed.adaptation.adapt import adapt
 from metamed.adaptation.predictor import Predictor
 from metamed.adaptation.predictors import ProbabilityPredictor
 from metamed.adaptation.spelling import respelled
+from metamed.core import distributed
 from metamed.core.randomness import seeded
 from metamed.evaluation.baselines import LOGISTIC, NEAREST, ON_LEARNED, TrialInputs
-from metamed.evaluation.guards import measurable
+from metamed.evaluation.guards import measurable, refuse_seen
 from metamed.evaluation.methods import Methods
 from metamed.evaluation.report.base import Breakdowns, Figures
 from metamed.evaluation.report.intervals import Floats
@@ -25,22 +25,24 @@ from metamed.evaluation.report.measures import Measures, Parts
 from metamed.evaluation.report.metrics import ANY_SHOTS, Row, Wording
 from metamed.evaluation.report.report import Report
 from metamed.evaluation.report.subgroups import group_columns
+from metamed.evaluation.report.validation import Validation
 from metamed.evaluation.request import Request
+from metamed.evaluation.tasks.overlap import overlay
 from metamed.evaluation.trials import Answers, Trial, answered
 from metamed.learners.base import Learner
-from metamed.scorers.base import repeatable
+from metamed.scorers.base import initialising, repeatable
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted, listed
+from tasksets.fingerprints import Fingerprints
 from tasksets.labels import LABEL_TYPES
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.choice import usual_episodes
 
 Named = Iterator[tuple[str, Answers]]
-Shown = Iterable[tuple[Predictor, Cohort]]  # Predictors, each with one query.
 
 
 class Task(ABC):
-    """One evaluation. `plan` checks it against the data, `run` collects the answers, and `compared` measures them.
+    """One evaluation. `compared` checks it against the data, trains, collects the answers and measures them.
 
     Attributes:
         options: Those that it takes, of the keywords of `evaluate` that not all tests take.
@@ -48,17 +50,21 @@ class Task(ABC):
         preloads: Whether to encode the whole cohort first, so that bad inputs are named before any episode.
         absent: What an answer holds for an output that its method lacks.
         cohort: The labelled rows. Trials are rows of it.
+        methods: The learners and estimators, once `compared` or the folds have been given them.
         protocol, notes, settings: What the report will say of how it went.
+        results: The report's rows so far, by the field of `Report` that holds them.
     """
 
+    methods: Methods
     title: str
     wording: ClassVar[Wording]
     options: ClassVar[tuple[str, ...]] = ()
     default_count, preloads, absent = 200, True, 0.0
 
     def __init__(self, given: Cohort, request: Request) -> None:
-        self.given, self.cohort, self.request = given, measurable(given), request
+        self.given, self.cohort, self.request, self.train_on = given, measurable(given), request, request.train_on
         self.count = self.default_count if request.count is None else request.count
+        self.has_baselines = request.baselines
         bare = len(given) - len(self.cohort)
         self.protocol, self.notes = "", [f"{counted(bare, 'unlabelled row')} took no part."] if bare else []
         self.breakdowns = Breakdowns(by=group_columns(self.cohort, request.by), prevalence=request.prevalence)
@@ -68,12 +74,57 @@ class Task(ABC):
             "subgroups": self.breakdowns.by,
         }
 
-    # Drawing episodes
+        self.results: dict[str, Any] = defaultdict(list)
 
-    def plan(self, methods: Methods, train_on: Cohort | None) -> Cohort | None:
-        """Refuse a request that does not fit the data, before any long work. Returns what is left to train on."""
+    def compared(self, methods: Methods) -> Report:
+        """The report on these methods' answers to the same episodes."""
+        self.methods = methods
+        self.plan()
+        self.train()
+        trials = self.run()
+        asked = self.cohort.take(np.concatenate([trial.query for trial in trials]))
+        if unused := sorted(set(self.cohort.classes) - set(asked.classes)):
+            self.notes.append(
+                f"These classes were in no episode, having too few patients or by chance: {listed(unused)}."
+            )
+        self.note_methods(trials)
+        by_shots: dict[int | str, list[Trial]] = defaultdict(list)
+        for trial in sorted(trials, key=attrgetter("shots")):
+            by_shots[trial.shots].append(trial)
+        if len(by_shots) > 1 and len(self.samplers) == 1:
+            by_shots[ANY_SHOTS] = trials
+            self.notes.append(f'The shots vary. The figures for "{ANY_SHOTS}" are over all {len(trials):,} episodes.')
+        for shots, some in by_shots.items():
+            figures = self.figures(some)
+            for name in figures.answers:
+                self.record(figures, name, shots)
+        return self.report(Report, self.methods.described())
+
+    # Getting ready
+
+    def plan(self) -> None:
+        """Choose the episodes, and so refuse a request that does not fit the data before any long work."""
         self.samplers = [self.request.episodes] if self.request.episodes else self.default_samplers()
-        return train_on
+
+    def train(self) -> None:
+        """Refuse learners that have seen the cohort, and train those that are untrained, if there is data for that."""
+        for name, learner in self.methods.each:
+            self.notes += refuse_seen(learner.fingerprints, self.cohort, name)
+        if self.train_on is not None and not self.methods.trained:
+            refuse_seen(Fingerprints.of(self.train_on.labelled()), self.cohort, "train_on")
+            self.methods = self.methods.trained_on(self.train_on, self.request.seed)
+
+    def set_up(self) -> None:
+        """Set up the untrained learners once, and encode the cohort if the task `preloads`."""
+        for name, learner in self.methods.each:
+            learner.set_target(self.cohort)
+            if learner.prior.named and (met := sorted(set(learner.known) & set(self.cohort.classes))):
+                self.notes.append(f'"{name}" met these classes in training: {listed(met)}.')
+            if learner.width or not learner.resolve_encoder(self.cohort).fits_on_support:
+                with initialising(learner, self.request.seed):
+                    learner.setup(self.cohort)
+                if self.preloads:
+                    distributed.preload(learner.encoder, self.cohort)
 
     def default_samplers(self) -> Sequence[Episodes]:
         """The episodes for each number of shots."""
@@ -100,24 +151,33 @@ class Task(ABC):
 
     # Collecting answers
 
-    def run(self, methods: Methods, train_on: Cohort | None) -> tuple[list[Trial], Methods]:
-        """The trials with every method's answers, and the methods that gave them."""
-        self.notes += methods.set_up(self.cohort, self.request.seed, self.preloads)
-        return answered(self.trials(self.samplers), partial(self.ask, methods)), methods
+    def run(self) -> list[Trial]:
+        """The trials, with every method's answers."""
+        self.set_up()
+        return self.answered(self.trials(self.samplers))
 
-    def ask(self, methods: Methods, trial: Trial) -> Named:
+    def answered(self, trials: list[Trial]) -> list[Trial]:
+        return answered(trials, self.ask)
+
+    def ask(self, trial: Trial) -> Named:
         """Every method's answers to one trial."""
         predictors = []
-        for name, learner in methods.each:
+        for name, learner in self.methods.each:
             with repeatable(learner, trial.seed):
                 predictors.append(predictor := self.adapted(learner, trial))
                 answers = self.answers(predictor, self.cohort.take(trial.query), trial)
             yield name, answers
-        yield from self.others_answers(methods, TrialInputs(self.cohort, trial, predictors[0].learner))
+        yield from self.others_answers(TrialInputs(self.cohort, trial, predictors[0].learner))
 
     def adapted(self, learner: Learner, trial: Trial) -> Predictor:
-        support, keep_known = self.support_of(trial), bool(learner.known) and learner.target.keeps_known
-        return adapt(support, learner, keep_known=keep_known, new_classes=support.classes, seed=trial.seed)
+        support = self.support_of(trial)
+        return adapt(
+            support, learner, keep_known=self.keeps_known(learner), new_classes=support.classes, seed=trial.seed
+        )
+
+    def keeps_known(self, learner: Learner) -> bool | None:
+        """The `keep_known` with which the learner is adapted."""
+        return bool(learner.known) and learner.target.keeps_known
 
     def support_of(self, trial: Trial) -> Cohort:
         return self.cohort.take(trial.support)
@@ -134,9 +194,9 @@ class Task(ABC):
         """The answers of a scikit-learn estimator, from the vectors `[n, d]` of both sides."""
         raise InputError(f"A scikit-learn estimator cannot take this test ({self.title.lower()}). Leave it out.")
 
-    def others_answers(self, methods: Methods, inputs: TrialInputs) -> Named:
+    def others_answers(self, inputs: TrialInputs) -> Named:
         """The answers of the estimators, which get the first learner's vectors, and of the baselines."""
-        for name, seeds in methods.estimators.items():
+        for name, seeds in self.methods.estimators.items():
             examples, queries = inputs.learned
             for number, estimator in enumerate(seeds):
                 try:
@@ -150,7 +210,7 @@ class Task(ABC):
                         f'"{name}" fails on {count}: {error} Change its settings, or the shots.'
                     ) from error
                 yield name, answers
-        if self.request.baselines:
+        if self.has_baselines:
             yield from self.baselines(inputs)
 
     def respell(self, known: Sequence[str], rename: Mapping[str, str]) -> None:
@@ -167,65 +227,47 @@ class Task(ABC):
         """The figures of trials that are averaged together."""
         return Measures(self.cohort, trials, self.breakdowns, self.wording, self.measure)
 
-    def diagnostics(self, figures: Figures, name: str) -> dict[str, list[Row]]:
+    def diagnostics(self, figures: Any, name: str) -> dict[str, list[Row]]:
         """A learner's further results, by the field of `Report` that holds them."""
-        return figures.diagnostics(name)
+        return {}
 
     def real_weights(self) -> Floats:
         """How much each row of the cohort counts in a validation."""
         return np.ones(len(self.cohort))
 
-    def overlays(self, shown: Shown) -> list[str]:
-        """Pictures of answers for the page, as data URLs."""
-        return []
-
-    def note_methods(self, trials: list[Trial], methods: Methods) -> Shown:
-        """Note which of the trials' methods are baselines, and what those got. Returns what overlays could show."""
-        others = [name for name in trials[0].answers if name not in methods.learners]
-        self.breakdowns = replace(self.breakdowns, baselines=others)
-        if ON_LEARNED in others and len(methods.learners) > 1:
-            self.notes.append(f'The learner\'s vectors are those of "{methods.each[0][0]}".')
+    def note_methods(self, trials: list[Trial]) -> None:
+        """Note which of the trials' methods are baselines, and what those got. Draw any overlays that were asked."""
+        self.breakdowns.baselines = others = [name for name in trials[0].answers if name not in self.methods.learners]
+        if ON_LEARNED in others and len(self.methods.learners) > 1:
+            self.notes.append(f'The learner\'s vectors are those of "{self.methods.each[0][0]}".')
         if NEAREST in others:
             plain = next(name for name in others if name.startswith(LOGISTIC)).removeprefix(LOGISTIC)
             self.notes.append(f"The nearest mean got {plain}.")
-        return ((self.adapted(methods.first, trial), self.cohort.take(trial.query[:1])) for trial in reversed(trials))
+        for trial in trials[::-1][: self.request.overlays]:
+            predictor = self.adapted(self.methods.first, trial)
+            self.results["overlays"].append(overlay(predictor, self.cohort.take(trial.query[:1])))
 
-    def compared(self, trials: list[Trial], methods: Methods) -> Report:
-        """The report on what `run` returned."""
-        asked = self.cohort.take(np.concatenate([trial.query for trial in trials]))
-        if unused := sorted(set(self.cohort.classes) - set(asked.classes)):
-            self.notes.append(
-                f"These classes were in no episode, having too few patients or by chance: {listed(unused)}."
-            )
-        shown = self.note_methods(trials, methods)
-        by_shots: dict[int | str, Figures] = {
-            shots: self.figures([trial for trial in trials if trial.shots == shots])
-            for shots in sorted({trial.shots for trial in trials})
-        }
-        episodes = [row for figures in by_shots.values() for row in figures.episode_rows()]
-        if len(by_shots) > 1 and len(self.samplers) == 1:
-            by_shots[ANY_SHOTS] = self.figures(trials)
-            self.notes.append(f'The shots vary. The figures for "{ANY_SHOTS}" are over all {len(trials):,} episodes.')
-        return self.report(Report, by_shots, episodes, methods.described(), shown)
+    def record(self, figures: Figures, name: str, shots: int | str, validation: Validation | None = None) -> None:
+        """Add one method's results to the report."""
+        found = {"figures": figures.table(name, *validation.figures() if validation else ())}
+        if name not in self.breakdowns.baselines or name in self.methods.estimators:
+            found |= self.diagnostics(figures, name) | {"curves": validation.curves() if validation else []}
+        for field, rows in found.items():
+            self.results[field] += [{"learner": name, "shots": shots} | row for row in rows]
+        if shots != ANY_SHOTS:
+            self.results["episodes"] += figures.episode_rows(name, shots)
 
-    def report(
-        self,
-        kind: type[Report],
-        by_shots: Mapping[Any, Figures],
-        episodes: list[Row],
-        learners: dict[str, list[Row]],
-        shown: Shown,
-    ) -> Report:
-        rows = []
-        diagnostics: dict[str, Any] = defaultdict(list)
-        for shots, figures in by_shots.items():
-            rows += [{"learner": row["learner"], "shots": shots} | row for row in figures.table()]
-            for name in learners:
-                for field, found in self.diagnostics(figures, name).items():
-                    diagnostics[field] += [{"learner": name, "shots": shots} | each for each in found]
-        settings = {name: value for name, value in self.settings.items() if value not in ({}, [])}
-        about = self.protocol, learners, _counts(self.cohort), settings, list(dict.fromkeys(self.notes))
-        return kind(self.title, rows, *about, episodes, self.wording, overlays=self.overlays(shown), **diagnostics)
+    def report(self, kind: type[Report], learners: dict[str, list[Row]]) -> Report:
+        return kind(
+            self.title,
+            protocol=self.protocol,
+            learners=learners,
+            data=_counts(self.cohort),
+            settings={name: value for name, value in self.settings.items() if value not in ({}, [])},
+            notes=list(dict.fromkeys(self.notes)),
+            wording=self.wording,
+            **self.results,
+        )
 
 
 def decided(predictor: ProbabilityPredictor, scores: Tensor, threshold: Mapping[str, float]) -> Answers:

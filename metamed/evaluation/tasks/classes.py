@@ -1,7 +1,6 @@
 """Testing on classes: new ones by themselves, or beside those from training."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,17 +9,24 @@ import pandas as pd
 import torch
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from metamed.adaptation.adapt import adapt
-from metamed.adaptation.predictor import Predictor
 from metamed.adaptation.predictors import ClassPredictor
 from metamed.evaluation import baselines, estimators
 from metamed.evaluation.baselines import TrialInputs
 from metamed.evaluation.embedded import EmbeddedTrials
-from metamed.evaluation.methods import Methods
 from metamed.evaluation.report.base import Figures
 from metamed.evaluation.report.figures import ClassFigures
 from metamed.evaluation.report.intervals import Floats
-from metamed.evaluation.report.metrics import ACCURACY, AUROC, COVERAGE, NPV, PPV, SENSITIVITY, SPECIFICITY, Wording
+from metamed.evaluation.report.metrics import (
+    ACCURACY,
+    AUROC,
+    COVERAGE,
+    NPV,
+    PPV,
+    SENSITIVITY,
+    SPECIFICITY,
+    Row,
+    Wording,
+)
 from metamed.evaluation.request import Request
 from metamed.evaluation.tasks.base import Named, Task, decided
 from metamed.evaluation.trials import Answers, Trial, answered
@@ -56,19 +62,18 @@ class NewClasses(Task):
     def __init__(self, given: Cohort, request: Request) -> None:
         super().__init__(given, request)
         self.ways: set[int] = set()
-        self.sites = self.cohort.column("site").fillna("").to_numpy(str)
 
     @cached_property
     def labels(self) -> np.ndarray:
         return self.cohort.column("label").to_numpy(str)
 
-    def plan(self, methods: Methods, train_on: Cohort | None) -> Cohort | None:
+    def plan(self) -> None:
         if self.request.prevalence:
             every_prevalence(self.request.prevalence, self.cohort.classes)
         self.settings["transductive"] = self.request.transductive
         if self.request.transductive:
             self.notes.append("Transductive: learners saw the queries, so an answer may depend on the other queries.")
-        return super().plan(methods, train_on)
+        super().plan()
 
     def default_samplers(self) -> Sequence[Episodes]:
         cohort, asked, shots = self.cohort, self.request, self.request.shots
@@ -80,27 +85,24 @@ class NewClasses(Task):
         # The most shots come first, so that a refusal names what does fit.
         return [ClassEpisodes(cohort, shots=each, within=within, **options) for each in reversed(shots)][::-1]
 
-    def run(self, methods: Methods, train_on: Cohort | None) -> tuple[list[Trial], Methods]:
-        self.notes += methods.set_up(self.cohort, self.request.seed, self.preloads)
-        return self.answered(methods, self.trials(self.samplers), keep_known=False), methods
-
-    def answered(self, methods: Methods, trials: list[Trial], keep_known: bool) -> list[Trial]:
+    def answered(self, trials: list[Trial]) -> list[Trial]:
         """The trials with every method's answers. Each input is embedded once, where a learner allows it."""
-        pool = self.request.transductive, self.request.pool_method
-        embedded = [(name, EmbeddedTrials(each, self.cohort, trials, keep_known, *pool)) for name, each in methods.each]
+        asked = self.request
+        options = asked.keep_known or asked.new_site, asked.transductive, asked.pool_method
+        embedded = [(name, EmbeddedTrials(each, self.cohort, trials, *options)) for name, each in self.methods.each]
 
         def ask(trial: Trial) -> Named:
             yield from ((name, each.answers(trial)) for name, each in embedded)
-            if methods.estimators or self.request.baselines:
-                yield from self.others_answers(methods, embedded[0][1].inputs(trial))
+            if self.methods.estimators or self.has_baselines:
+                yield from self.others_answers(embedded[0][1].inputs(trial))
 
         return answered(trials, ask)
 
     def baselines(self, inputs: TrialInputs) -> Named:
         yield baselines.NEAREST, baselines.nearest_mean(inputs)
-        yield from inputs.logistic_regressions(self.estimated).items()
-        if len(set(self.sites) - {""}) > 1:
-            yield baselines.SITE, baselines.site_answers(inputs.trial, self.labels, self.sites)
+        yield from inputs.logistic_regressions(self.estimated)
+        if self.cohort.column("site").nunique() > 1:
+            yield baselines.SITE, baselines.site_answers(inputs)
 
     def trials(self, samplers: Sequence[Episodes], task: str = "") -> list[Trial]:
         trials = super().trials(samplers, task)
@@ -118,11 +120,9 @@ class NewClasses(Task):
     def shots_in(self, support: np.ndarray) -> int:
         return int(len(support) / len(set(self.labels[support])) + 0.5)
 
-    def adapted(self, learner: Learner, trial: Trial) -> Predictor:
-        """For a fold, the predictor that `adapt` would give a user: known classes are kept if all are known."""
-        support, all_known = self.support_of(trial), set(self.cohort.classes) <= set(learner.known)
-        keep_known = self.request.keep_known or (None if all_known else False)
-        return adapt(support, learner, keep_known=keep_known, new_classes=support.classes, seed=trial.seed)
+    def keeps_known(self, learner: Learner) -> bool | None:
+        """For a fold, what `adapt` would do for a user: known classes are kept if all are known."""
+        return self.request.keep_known or (None if set(self.cohort.classes) <= set(learner.known) else False)
 
     def answers(self, predictor: ClassPredictor, queries: Cohort, trial: Trial) -> Answers:
         scores = torch.cat([part.scores for part in predictor.in_parts(predictor.read(queries))])
@@ -136,19 +136,24 @@ class NewClasses(Task):
     def figures(self, trials: list[Trial]) -> Figures:
         return ClassFigures(self.cohort, trials, self.breakdowns)
 
+    def diagnostics(self, figures: ClassFigures, name: str) -> dict[str, list[Row]]:
+        return {
+            "confusion": [{"percent": figures.confusion(name)}],
+            "reliability": [{"bins": figures.reliability(name)}],
+        }
+
     def real_weights(self) -> Floats:
         """Classes of a given prevalence weigh by that. The others share what is left as they do in the cohort."""
         given, labels = self.request.prevalence, self.cohort.column("label")
         every_prevalence(given, self.cohort.classes)
         counts = labels.value_counts()
         rest = counts.drop(list(given))
-        prevalence = (rest / rest.sum() * (1 - sum(given.values()))).to_dict() | given
-        self.breakdowns = replace(self.breakdowns, prevalence=prevalence)
+        self.breakdowns.prevalence = prevalence = (rest / rest.sum() * (1 - sum(given.values()))).to_dict() | given
         self.notes.append(
             "Specificity, predictive values, calibration and curves are at "
             f"{'the prevalence that was given' if given else 'the prevalence in this cohort'}."
         )
-        return labels.map(prevalence).to_numpy(float) / labels.map(counts).to_numpy(float)
+        return labels.map(pd.Series(prevalence) / counts).to_numpy(float)
 
 
 class AddedClasses(NewClasses):
@@ -156,29 +161,30 @@ class AddedClasses(NewClasses):
 
     title = "New classes beside known ones"
 
-    def plan(self, methods: Methods, train_on: Cohort | None) -> Cohort | None:
-        if methods.estimators:
-            raise InputError(f"{listed(methods.estimators)} knows no classes from training. Leave out keep_known=.")
-        self.request = replace(self.request, baselines=False)  # None of them knows classes from training.
-        self.respell(methods.known_to_any, {})
-        if train_on is not None and not methods.trained:
-            known = train_on.labelled()
+    def plan(self) -> None:
+        if estimators := self.methods.estimators:
+            raise InputError(f"{listed(estimators)} knows no classes from training. Leave out keep_known=.")
+        self.has_baselines = False  # None of them knows classes from training.
+        self.respell(self.methods.known_to_any, {})
+        if self.train_on:
+            known = self.train_on.labelled()
             classes = pd.factorize(known.column("label"))[0]
-            train_on, tested = map(known.take, split_share(known.units, 0.25, self.request.seed, classes, fewest=2))
+            sides = split_share(known.units, 0.25, self.request.seed, classes, fewest=2)
+            self.train_on, tested = map(known.take, sides)
             self.cohort = self.cohort.followed_by(tested)
-        return super().plan(methods, train_on)
+        super().plan()
 
-    def run(self, methods: Methods, train_on: Cohort | None) -> tuple[list[Trial], Methods]:
-        self.breakdowns = replace(self.breakdowns, known=methods.known_to_all)
-        known = np.isin(self.labels, methods.known_to_all)
+    def run(self) -> list[Trial]:
+        self.breakdowns.known = classes = self.methods.known_to_all
+        known = np.isin(self.labels, classes)
         if known.all() or not known.any():
             raise InputError(
-                f"keep_known=True needs new patients of the known classes ({listed(methods.known_to_all)}) and of a "
-                "new class too. Evaluate on a cohort that has both."
+                f"keep_known=True needs new patients of the known classes ({listed(classes)}) and of a new class too. "
+                "Evaluate on a cohort that has both."
             )
         trials = self.trials(
             [each.over(each.cohort, within=None, ways=len(each.cohort.classes)) for each in self.samplers]
         )
         for trial in trials:
             trial.support = trial.support[~known[trial.support]]
-        return self.answered(methods, trials, keep_known=True), methods
+        return self.answered(trials)

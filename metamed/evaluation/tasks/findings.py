@@ -42,7 +42,7 @@ class FindingsTask(Task):
         return Answers(findings, every.aligned(every.values, findings), called=every.aligned(every.decisions, findings))
 
     def baselines(self, inputs: TrialInputs) -> Named:
-        yield from inputs.logistic_regressions(self.estimated).items()
+        yield from inputs.logistic_regressions(self.estimated)
 
     def estimated(self, estimator: Any, examples: np.ndarray, support: Cohort, queries: np.ndarray) -> Answers:
         findings, y = _learnable(support)

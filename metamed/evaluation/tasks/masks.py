@@ -1,7 +1,5 @@
 """Testing on masks."""
 
-from itertools import islice
-
 import numpy as np
 import pandas as pd
 
@@ -12,7 +10,7 @@ from metamed.evaluation.report.base import Figures
 from metamed.evaluation.report.measures import Parts
 from metamed.evaluation.report.metrics import DICE, DISTANCE, HD95, VOLUME_ERROR, Row, Wording
 from metamed.evaluation.tasks import overlap
-from metamed.evaluation.tasks.base import Named, Shown, Task
+from metamed.evaluation.tasks.base import Named, Task
 from metamed.evaluation.trials import Answers, Trial
 from tasksets.cohort import Cohort
 from tasksets.scans.masks import organs_in
@@ -60,6 +58,3 @@ class SegmentationTask(Task):
         means[DICE] *= 100
         worst_first = means.sort_values(VOLUME_ERROR, key=abs, ascending=False, na_position="first").reset_index()
         return {"cases": worst_first.replace({np.nan: None}).to_dict("records")}
-
-    def overlays(self, shown: Shown) -> list[str]:
-        return [overlap.overlay(query, each.predict(query)[0]) for each, query in islice(shown, self.request.overlays)]

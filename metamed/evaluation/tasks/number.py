@@ -9,14 +9,11 @@ from metamed.adaptation.adapt import adapt
 from metamed.adaptation.predictors import NumberPredictor
 from metamed.evaluation import baselines
 from metamed.evaluation.baselines import TrialInputs
-from metamed.evaluation.methods import Methods
 from metamed.evaluation.report.measures import Parts
 from metamed.evaluation.report.metrics import COVERAGE, COVERED, ERROR, WIDTH, Wording
 from metamed.evaluation.tasks.base import Named, Task
 from metamed.evaluation.trials import Answers, Trial
 from tasksets.cohort import Cohort
-
-_OUTPUTS = ["value"]
 
 
 class NumberTask(Task):
@@ -34,11 +31,11 @@ class NumberTask(Task):
         best="min",
     )
 
-    def run(self, methods: Methods, train_on: Cohort | None) -> tuple[list[Trial], Methods]:
-        trials, methods = super().run(methods, train_on)
+    def run(self) -> list[Trial]:
+        trials = super().run()
         if np.intersect1d(self.cohort.units[trials[0].support], self.cohort.units[trials[0].query]).size:
             self.title = "A new patient"
-        return trials, methods
+        return trials
 
     def answers(self, predictor: NumberPredictor, queries: Cohort, trial: Trial) -> Answers:
         estimates = predictor.scores(queries)
@@ -64,4 +61,4 @@ class NumberTask(Task):
 
 
 def _answers(*columns: np.ndarray) -> Answers:
-    return Answers(_OUTPUTS, np.column_stack(columns)[:, None])
+    return Answers(["value"], np.column_stack(columns)[:, None])

@@ -3,13 +3,15 @@
 import base64
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 from scipy import ndimage
 
+from metamed.adaptation.predictor import Predictor
 from metamed.analysis.segmentation.outlines import as_frames, grid_of
 from metamed.evaluation.report.metrics import DICE, DISTANCE, HD95, VOLUME_ERROR
 from metamed.evaluation.trials import Answers
@@ -67,18 +69,17 @@ def copied(support: Cohort, queries: Cohort) -> Iterator[Mask]:
     return (stretched(mask, mask_in(queries.table, row).shape) for row in range(len(queries)))
 
 
-def overlay(query: Cohort, prediction: Any) -> str:
-    """A PNG of the frame with most organs: the prediction in colour, and the true outlines in white."""
-    truth, found = mask_in(query.table, 0), as_frames(prediction)
+def overlay(predictor: Predictor, query: Cohort) -> str:
+    """A PNG of the frame with most organs, as a data URL: the prediction in colour, and the true outlines in white."""
+    truth, found = mask_in(query.table, 0), as_frames(predictor.predict(query)[0])
     frame = max(range(len(truth)), key=lambda each: (len(np.unique(truth[each])), np.count_nonzero(truth[each])))
     pixels = query.source.as_pictures("Overlays").frames(query.rows[0])[frame] * np.ones(3)
     picture = Image.fromarray((255 * pixels).astype(np.uint8))
     picture.thumbnail((_SEEN, _SEEN))
-    size = [max(1, round(side * _SHOWN / max(picture.size))) for side in picture.size]
-    shown = np.array(picture.resize((size[0], size[1]), Image.Resampling.BICUBIC))
+    shown = np.array(ImageOps.contain(picture, (_SHOWN, _SHOWN)))
     true, predicted = (stretched(each[frame], shown.shape[:2]) for each in (truth, found))
-    for place, organ in enumerate(np.union1d(truth[truth > 0], found[found > 0])):
-        shown[predicted == organ] = 0.55 * shown[predicted == organ] + 0.45 * _COLOURS[place % len(_COLOURS)]
+    for organ, colour in zip(np.union1d(truth[truth > 0], found[found > 0]), cycle(_COLOURS)):
+        shown[predicted == organ] = 0.55 * shown[predicted == organ] + 0.45 * colour
     for organ in np.unique(true[true > 0]):
         shown[_surface(true == organ)] = 255
     Image.fromarray(shown).save(file := io.BytesIO(), "PNG")

@@ -6,13 +6,10 @@ import numpy as np
 
 from metamed.adaptation.adapt import adapt
 from metamed.evaluation import baselines
-from metamed.evaluation.baselines import TrialInputs
 from metamed.evaluation.embedded import EmbeddedTrials, answers_of
-from metamed.evaluation.methods import Methods
 from metamed.evaluation.tasks.base import Named
 from metamed.evaluation.tasks.classes import NewClasses
-from metamed.evaluation.trials import Answers, Trial
-from metamed.learners.base import Learner
+from metamed.evaluation.trials import Answers, Trial, answered
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
 from tasksets.samplers.base import Episodes
@@ -24,15 +21,17 @@ class NewSites(NewClasses):
 
     title = "A new site"
 
-    def plan(self, methods: Methods, train_on: Cohort | None) -> Cohort | None:
-        self.respell(methods.known_to_any, {})
-        return super().plan(methods, train_on)
+    def plan(self) -> None:
+        self.has_baselines = False  # It has others than the usual ones.
+        self.respell(self.methods.known_to_any, {})
+        super().plan()
 
     def default_samplers(self) -> list[Episodes]:
         return []  # Each site's depend on the classes that training will know.
 
-    def run(self, methods: Methods, train_on: Cohort | None) -> tuple[list[Trial], Methods]:
-        trained, sites = methods.trained, sorted(self.cohort.column("site").dropna().unique())
+    def run(self) -> list[Trial]:
+        methods, sites = self.methods, sorted(self.cohort.column("site").dropna().unique())
+        trained = methods.trained
         if trained != any(each.trained for _, each in methods.each) or len(sites) < (1 if trained else 2):
             raise InputError(
                 "new_site needs untrained learners and a cohort of 2 or more sites, or trained learners and a site "
@@ -48,10 +47,14 @@ class NewSites(NewClasses):
             raise InputError("No site has two known classes with enough patients for these shots. Use fewer shots.")
         trials, used = [], []
         for site, (rest, samplers) in plans.items():
-            used.append(ready := methods.trained_on(rest, self.request.seed))
-            trials += self._at(site, samplers, ready, train_on if trained else rest)
-        learners = {name: [each for ready in used for each in ready.learners[name]] for name in methods.learners}
-        return trials, methods if trained else replace(methods, learners=learners)
+            self.methods = methods.trained_on(rest, self.request.seed)
+            used.append(self.methods.learners)
+            trials += (own := self.answered(self.trials(samplers, site)))
+            if self.request.baselines:
+                self._add_baselines(site, own, self.train_on if trained else rest)
+        if not trained:  # The report tells of each site's training.
+            self.methods.learners = {name: [seed for each in used for seed in each[name]] for name in methods.learners}
+        return trials
 
     def _sampler(self, site: str, here: Cohort, shots: int) -> Episodes | None:
         """Episodes of all the classes that the site has enough patients of, whatever other shots were asked for."""
@@ -67,30 +70,21 @@ class NewSites(NewClasses):
         here = here.take(~here.column("label").isin(widest.left_out))
         return widest.over(here, ways=asked.ways and min(asked.ways, len(here.classes)))
 
-    def _at(self, site: str, samplers: list[Episodes], methods: Methods, rest: Cohort | None) -> list[Trial]:
-        """One site's trials, with their answers. `rest` is what the learners were trained on, if it is at hand."""
-        trials = self.trials(samplers, site)
-        if self.request.baselines:
-            self._baselines = _SiteBaselines(self.cohort, site, methods.first, trials, rest)
-        return self.answered(methods, trials, keep_known=True)
+    def _add_baselines(self, site: str, trials: list[Trial], rest: Cohort | None) -> None:
+        """Answer in the plain ways to serve a site: not adapting, using its examples alone, and retraining on all.
 
-    def baselines(self, inputs: TrialInputs) -> Named:
-        return self._baselines.answers(inputs.trial, self.labels[inputs.trial.support])
+        `rest` is what the learners were trained on, if it is at hand.
+        """
+        first, rows = self.methods.first, np.flatnonzero(self.cohort.column("site") == site)
+        here, alone = self.cohort.take(rows), EmbeddedTrials(first, self.cohort, trials)
+        unadapted = answers_of(adapt(here.take([]), first), first.encoder.prepare(here), True)
+        pooled = baselines.PooledRetraining(first, rest, here) if rest else None
 
+        def ask(trial: Trial) -> Named:
+            examples, asked = rows.searchsorted(trial.support), rows.searchsorted(trial.query)
+            yield baselines.UNADAPTED, Answers(unadapted.classes, unadapted.values[asked])
+            yield baselines.ALONE, alone.answers(replace(trial, calibrated=False))
+            if pooled:
+                yield baselines.POOLED, pooled.answers(examples, self.labels[trial.support], asked)
 
-class _SiteBaselines:
-    """The plain ways to serve one site: not adapting, using its examples alone, and retraining on everything."""
-
-    def __init__(self, cohort: Cohort, site: str, first: Learner, trials: list[Trial], rest: Cohort | None) -> None:
-        self.rows = np.flatnonzero(cohort.column("site") == site)
-        here = cohort.take(self.rows)
-        self.unadapted = answers_of(adapt(cohort.take([]), first), first.encoder.prepare(here), True)
-        self.alone = EmbeddedTrials(first, cohort, trials)
-        self.pooled = baselines.PooledRetraining(first, rest, here) if rest else None
-
-    def answers(self, trial: Trial, labels: np.ndarray) -> Named:
-        examples, asked = self.rows.searchsorted(trial.support), self.rows.searchsorted(trial.query)
-        yield baselines.UNADAPTED, Answers(self.unadapted.classes, self.unadapted.values[asked])
-        yield baselines.ALONE, self.alone.answers(replace(trial, calibrated=False))
-        if self.pooled:
-            yield baselines.POOLED, self.pooled.answers(examples, labels, asked)
+        answered(trials, ask)
