@@ -65,12 +65,13 @@ class Options:
         for role in ("patient", "site", "group", "bag"):
             if not (isinstance(given := self[role], str | None) or callable(given)):
                 raise InputError(f"{role}={given!r} is no column's name, pattern or function. Name one column.")
-        if self.label_type not in (None, *get_args(LabelTypeName)):
-            raise unknown("label type", self.label_type, get_args(LabelTypeName))
-        if self.decimal not in (None, *get_args(Decimal)):
-            raise unknown("decimal mark", self.decimal, get_args(Decimal))
-        if self.dates not in (None, *get_args(Dates)):
-            raise unknown("order of dates", self.dates, get_args(Dates))
+        for what, given, choices in (
+            ("label type", self.label_type, LabelTypeName),
+            ("decimal mark", self.decimal, Decimal),
+            ("order of dates", self.dates, Dates),
+        ):
+            if given not in (None, *get_args(choices)):
+                raise unknown(what, given, get_args(choices))
 
     def __getitem__(self, keyword: str) -> Any:
         """What was given for a keyword, such as a role."""

@@ -16,15 +16,13 @@ Rows = NDArray[np.intp]
 def linked(*columns: pd.Series) -> Rows:
     """A number for each row, shared by the rows that a chain of equal values in any of the columns joins."""
     count = len(columns[0])
-    starts, ends = [], []
-    for column in columns:
+    rows, firsts = np.arange(count), []
+    for column in columns:  # Each row is joined to the first one with its value. A missing value joins nothing.
         codes = pd.factorize(column)[0]
-        rows = np.flatnonzero(codes >= 0)
-        first = np.unique(codes[rows], return_index=True)[1]
-        starts.append(rows)
-        ends.append(rows[first][codes[rows]])
-    edges = np.concatenate(starts), np.concatenate(ends)
-    graph = scipy.sparse.coo_array((np.ones(len(edges[0]), bool), edges), shape=(count, count))
+        _, first, value = np.unique(codes, return_index=True, return_inverse=True)
+        firsts.append(np.where(codes < 0, rows, first[value]))
+    edges = np.tile(rows, len(columns)), np.concatenate(firsts)
+    graph = scipy.sparse.coo_array((np.ones(count * len(columns), bool), edges), shape=(count, count))
     return scipy.sparse.csgraph.connected_components(graph, directed=False)[1].astype(np.intp)
 
 
@@ -35,7 +33,7 @@ def apart_from(named: np.ndarray, units: Rows) -> tuple[Rows, Rows]:
 
 def split_rows(values: pd.Series, what: str, names: Any, units: Callable[[], Rows]) -> tuple[Rows, Rows]:
     """`(rest, named)`, where the named rows have a value among `names`. Slow `units` are called for last."""
-    wanted = [str(names)] if np.isscalar(names) else [str(name) for name in names]
+    wanted = [str(name) for name in ([names] if np.isscalar(names) else names)]
     if not wanted:
         raise InputError(f"Name at least one {what} to split off.")
     present = set(values.dropna())
