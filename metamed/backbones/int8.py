@@ -16,7 +16,8 @@ _EXACT_SHARE = 1 / 12
 
 def quantised(model: onnx.ModelProto) -> onnx.ModelProto:
     """The model, rewritten in place. Inputs are scaled by their range in each call, so give it one picture a call."""
-    graph, nodes = model.graph, []
+    graph = model.graph
+    nodes: list[onnx.NodeProto] = []
     matrices = {each.name: each for each in graph.initializer if len(each.dims) == 2}
     products = [node.output[0] for node in graph.node if node.op_type == "MatMul" and node.input[1] in matrices]
     chosen = products[round(_EXACT_SHARE * len(products)) :]

@@ -70,16 +70,16 @@ class Backbone(Frozen):
 
         int8 becomes float32 on any device but a CPU, and for a network that cannot be converted.
         """
-        device = device_of(self)
-        if device.type == "cpu" and (precision == "int8" or (precision is None and self.size >= _FEWEST_WEIGHTS)):
-            key = f"{self.digest} {recipe.key} int8 {runtime.VERSION}"
-            if session := runtime.session_for(
-                f"{key} {read!r}", lambda: runtime.converted(self.built(), read, recipe.probe())
-            ):
-                return Runner(key, partial(runtime.run, session), 1, device)
-        precision = precision or ("float16" if device.type == "cuda" else "float32")
-        precision = precision if PRECISIONS[precision] else "float32"
-        return self.in_torch(read, recipe.size, precision)._replace(key=f"{self.digest} {recipe.key} {precision}")
+        device, key = device_of(self), f"{self.digest} {recipe.key}"
+        usual = "float16" if device.type == "cuda" else "int8" if self.size >= _FEWEST_WEIGHTS else "float32"
+        if (precision := precision or usual) == "int8":
+            in_int8, precision = f"{key} int8 {runtime.VERSION}", "float32"
+            session = device.type == "cpu" and runtime.session_for(
+                f"{in_int8} {read!r}", lambda: runtime.converted(self.built(), read, recipe.probe())
+            )
+            if session:
+                return Runner(in_int8, partial(runtime.run, session), 1, device)
+        return self.in_torch(read, recipe.size, precision)._replace(key=f"{key} {precision}")
 
     def in_torch(self, read: Reader, size: int, precision: str = "float32") -> Runner:
         """How to run it in torch, on pictures of this size. The key names its weights alone."""

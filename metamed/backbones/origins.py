@@ -25,6 +25,7 @@ from tasksets.common.errors import InputError
 DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
 SHORT_NAMES = {"dinov2-base": "vit_base_patch14_dinov2.lvd142m"}
 _USUAL_SIZE, _LARGEST_SIZE = 224, 288
+Built = tuple[Recipe, nn.Module]  # A network, and how it was built and is read.
 
 
 @dataclass(frozen=True)
@@ -79,17 +80,17 @@ class Origin:
         """One of its repository's files, on this machine."""
         return published_file(self.repository, name)
 
-    def trainable(self, size: int | None) -> tuple[Recipe, nn.Module]:
+    def trainable(self, size: int | None) -> Built:
         """A new network that takes gradients, and its recipe."""
         recipe, network = self._examined(size, self._weights_file())
         return recipe, network.requires_grad_().train()
 
-    def frozen(self, size: int | None) -> tuple[Recipe, Backbone]:
+    def frozen(self, size: int | None) -> Built:
         """The frozen network and its recipe. Encoders that read the same file of weights share one."""
         weights = self._weights_file()
         return _shared(self, size, weights, stamp(weights)) if weights else _shared.__wrapped__(self, size, None, ())
 
-    def restored(self, size: int | None, recorded: str | None) -> tuple[Recipe, nn.Module]:
+    def restored(self, size: int | None, recorded: str | None) -> Built:
         """The network of a model file, to load its weights into. One of format 1 records its reading at most."""
         if "design" in (fields := json.loads(recorded or "{}")):
             return (recipe := Recipe.of(fields)), recipe.unloaded()
@@ -97,9 +98,7 @@ class Origin:
             raise InputError(f'It does not say how "{self.name}" is built. Save it again where it was made.')
         return self._examined(size, None, [fields["reading"]] if fields else READINGS)
 
-    def restored_frozen(
-        self, size: int | None, recorded: str | None, weights: Mapping[str, Tensor]
-    ) -> tuple[Recipe, Backbone]:
+    def restored_frozen(self, size: int | None, recorded: str | None, weights: Mapping[str, Tensor]) -> Built:
         """The frozen network of a model file."""
         if "design" in (fields := json.loads(recorded or "{}")) and fields["design"][0]:
             return (recipe := Recipe.of(fields)), Backbone.saved(recipe, under("network.", weights))
@@ -116,9 +115,7 @@ class Origin:
     def _create(self, recipe: Recipe, weights: Path | None) -> nn.Module:
         return recipe.create(weights)
 
-    def _examined(
-        self, size: int | None, weights: Path | None, readings: Sequence[str] = READINGS
-    ) -> tuple[Recipe, nn.Module]:
+    def _examined(self, size: int | None, weights: Path | None, readings: Sequence[str] = READINGS) -> Built:
         """The first design, size and reading at which the network runs. A large one is first tried at 224 pixels."""
         faults = []
         for design in self._designs():
@@ -184,7 +181,7 @@ class _Module(Origin):
     def setting(self) -> Any:
         return type(self.module)
 
-    def restored(self, size: int | None, recorded: str | None) -> tuple[Recipe, nn.Module]:
+    def restored(self, size: int | None, recorded: str | None) -> Built:
         """Its saved preprocessing holds, whatever the module that is given now says."""
         recipe = Recipe.of(json.loads(recorded or ""))
         return self._read(recipe, network := self._create(recipe, None), [recipe.reading]), network
@@ -234,6 +231,6 @@ def _compare_with_library(recipe: Recipe, network: nn.Module, ours: Tensor) -> N
 
 
 @lru_cache(maxsize=2)
-def _shared(origin: Origin, size: int | None, weights: Path | None, _stamp: tuple[int, ...]) -> tuple[Recipe, Backbone]:
+def _shared(origin: Origin, size: int | None, weights: Path | None, _stamp: tuple[int, ...]) -> Built:
     recipe, network = origin._examined(size, weights)
     return recipe, Backbone(network)

@@ -50,13 +50,11 @@ def _workbook(frame: pd.DataFrame) -> bytes:
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
     for name, column in frame.items():
-        for text in map(str, [name, *column]):
-            if found := ILLEGAL_CHARACTERS_RE.search(text):
-                raise InputError(f'A cell of "{name}" has {found[0]!r}, which Excel cannot hold. End --out in .csv.')
-            if len(text) > _LONGEST_CELL:
-                raise InputError(
-                    f'A cell of "{name}" has {len(text):,} characters, too many for Excel. End --out in .csv.'
-                )
+        if any(len(text) > _LONGEST_CELL or ILLEGAL_CHARACTERS_RE.search(text) for text in map(str, [name, *column])):
+            raise InputError(
+                f'A cell of "{name}" has a control character or over {_LONGEST_CELL:,} characters, which Excel cannot '
+                "hold. End --out in .csv."
+            )
     with pd.ExcelWriter(file := io.BytesIO(), engine="openpyxl") as writer:
         frame.to_excel(writer, sheet_name="cases", index=False, freeze_panes=(1, 1))
         sheet = writer.sheets["cases"]

@@ -48,7 +48,7 @@ def replacing_all(paths: Sequence[PathLike], private: Sequence[PathLike] = ()) -
 
     A file keeps the permissions and the group of the one that it replaces. Those in `private` are their owner's alone.
     """
-    files = [check_writable(Path(path).resolve() if Path(path).is_symlink() else path) for path in paths]
+    files = [check_writable(os.path.realpath(path)) for path in paths]
     file = files[-1]
     try:
         with ExitStack() as stack:

@@ -65,7 +65,7 @@ class Labelling:
         self._reserving, self._learning = RLock(), RLock()
         self._reserved: TTLCache[str, str] = TTLCache(_MOST_READERS, _SECONDS_RESERVED)  # Each reader's case.
         self._queue: list[str] = []
-        self._skipped: list[str] = []
+        self._skipped: dict[str, None] = {}
         self._examples: set[str] = set()  # Cases that the first predictor has learned already.
         self._learned: tuple[dict[str, str], Predictor] = {}, predictor
         self._read_labels()
@@ -86,8 +86,7 @@ class Labelling:
         problems, progress = [], {}
         with self._learning:
             try:
-                labels = self._read_labels()
-                progress = self._progress(self._with(labels), labels)
+                progress = self._progress(self._read_labels())
             except InputError as error:
                 problems.append(f"The predictor cannot learn from the sheet. {error}")
             self._refill()
@@ -96,7 +95,7 @@ class Labelling:
                 f"An older copy was saved over the sheet, so {counted(self.sheet.restored, 'label')} had to be put "
                 "back. Close the sheet in the spreadsheet program. To remove a label there, empty its cell."
             )
-        done = dict.fromkeys(self._skipped) | self._labels
+        done = self._skipped | self._labels
         return {
             "queue": self._waiting(),
             "classes": self.classes,
@@ -163,13 +162,13 @@ class Labelling:
                 raise UnconfirmedError(f"{title} now has {given}, from another reader.", label=present)
             self.sheet.put(name, label, label not in self.first.classes)
             self._read_labels()
-        self._skipped = [each for each in self._skipped if each != name]
+        self._skipped.pop(name, None)
         return label
 
     def skip(self, name: str) -> None:
         """Do not ask about a case again until the server is restarted."""
         self._row(name)
-        self._skipped.append(name)
+        self._skipped[name] = None
 
     def _checked(self, label: str, new_class: bool) -> str:
         (label,) = spelled_as([" ".join(label.split())], self.classes, {})
@@ -219,9 +218,9 @@ class Labelling:
         """The proportion of the watched cases for which it rules out all classes but one."""
         return fmean(len(kept) == 1 for kept in predictor.predict_set(self._watched))
 
-    def _progress(self, predictor: Predictor, labels: dict[str, str]) -> dict[str, list[float]]:
+    def _progress(self, labels: dict[str, str]) -> dict[str, list[float]]:
         """Each proportion at first and now. No case is tested on a predictor that had its patient's labels."""
-        progress = {"clear": [self._clear_at_first, self._clear(predictor)]}
+        progress = {"clear": [self._clear_at_first, self._clear(self._with(labels))]}
         if labels:
             cases, truth = self.pool.take(self._rows[list(labels)]), pd.Series(labels)
             folds, now = pd.factorize(cases.column("patient"))[0] % _FOLDS, truth.copy()
@@ -254,7 +253,8 @@ class Labelling:
 def _titles(pool: Cohort) -> list[str]:
     """What the page calls each case: its file within the pool's folder, or else its row and any patient."""
     if pool.has_column("path"):
-        folder = os.path.commonpath([Path(path).parent for path in pool.column("path")])
-        return [os.path.relpath(path, folder) for path in pool.column("path")]
+        paths = pool.column("path")
+        folder = os.path.commonpath([Path(path).parent for path in paths])
+        return [os.path.relpath(path, folder) for path in paths]
     rows = "Row " + pd.Series(range(1, len(pool) + 1)).astype("str")
     return (rows + (" (" + pool.known("patient") + ")").fillna("")).tolist()
