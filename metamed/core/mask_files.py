@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from metamed.core.output import PathLike, replacing_all
@@ -29,10 +28,8 @@ def write_mask(mask: Any, path: PathLike, organs: Mapping[int, str] | None = Non
     if values.min() < 0 or (values.dtype.kind == "f" and (values != np.rint(values)).any()):
         raise InputError(f"{path} would be a mask, and these values are not whole numbers from 0. Threshold them.")
     highest = int(values.max())
-    if isinstance(mask, Volume):
-        suffixes: tuple[str, ...] = (".nii.gz", ".nii", ".dcm")
-    else:
-        suffixes = (".png", ".tif") if values.ndim == 2 and highest < 2**24 else (".tif",)
+    of_picture = (".png", ".tif") if values.ndim == 2 and highest < 2**24 else (".tif",)
+    suffixes = (".nii.gz", ".nii", ".dcm") if isinstance(mask, Volume) else of_picture
     if not str(path).endswith(suffixes):
         raise InputError(f"This mask is saved as {' or '.join(suffixes)}, and {path} is not so named. Rename it.")
     values = values.astype(next(kind for kind in ("u1", "u2", "i4", "i8") if highest <= np.iinfo(kind).max))
@@ -46,7 +43,7 @@ def write_mask(mask: Any, path: PathLike, organs: Mapping[int, str] | None = Non
             _write_picture(values, scratch)
 
 
-def _write_picture(values: NDArray[Any], file: Path) -> None:
+def _write_picture(values: np.ndarray, file: Path) -> None:
     import tifffile
 
     if coloured := 2**16 <= values.max() < 2**24:  # The examples' masks were in colours.

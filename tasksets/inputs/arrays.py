@@ -4,6 +4,7 @@ import random
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -15,7 +16,7 @@ from tasksets.common.errors import InputError
 from tasksets.inputs.base import SCHEMAS, JoinedPictures, PictureSource, Rows, Schema, Source
 
 
-def as_array(value: Any) -> NDArray[Any]:
+def as_array(value: Any) -> np.ndarray:
     """A NumPy array from an array, a tensor on any device, a PIL picture or nested lists."""
     try:
         return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
@@ -23,7 +24,7 @@ def as_array(value: Any) -> NDArray[Any]:
         raise InputError("The items of a list differ in shape, so they make no array. Give all one shape.") from error
 
 
-def channels_last(batch: NDArray[Any]) -> NDArray[Any]:
+def channels_last(batch: np.ndarray) -> np.ndarray:
     """`[n, H, W]`, `[n, C, H, W]` or `[n, H, W, C]` as `[n, H, W, C]`. The shorter end is the channels."""
     if batch.ndim == 3:
         return batch[..., None]
@@ -35,7 +36,7 @@ def channels_last(batch: NDArray[Any]) -> NDArray[Any]:
     return np.moveaxis(batch, 1, -1) if batch.shape[1] < batch.shape[3] else batch
 
 
-def checked(batch: NDArray[Any], first: int = 0) -> NDArray[Any]:
+def checked(batch: np.ndarray, first: int = 0) -> np.ndarray:
     """The batch, if its numbers are finite. In a vector NaN is a missing value, which the table encoder allows for."""
     if len(broken := np.argwhere(~np.isfinite(batch) if batch.ndim > 2 else np.isinf(batch))):
         raise InputError(f"Input {first + broken[0, 0]} holds a value that is not finite. Mend it or leave it out.")
@@ -54,10 +55,10 @@ class ArraySource(PictureSource):
     kind = "array"
 
     @abstractmethod
-    def stack(self, rows: Rows) -> NDArray[Any]:
+    def stack(self, rows: Rows) -> np.ndarray:
         """The inputs as stored, `[len(rows), ...]`."""
 
-    def load(self, row: int) -> NDArray[Any]:
+    def load(self, row: int) -> np.ndarray:
         return self.stack(np.array([row]))[0]
 
     @cached_property
@@ -93,11 +94,11 @@ class ArraySource(PictureSource):
         return frames if low >= 0 and high <= 1 else (frames - low) / ((high - low) or 1)
 
 
+@dataclass(eq=False, repr=False)
 class Arrays(ArraySource):
     """One array whose first axis is the samples."""
 
-    def __init__(self, array: NDArray[Any]) -> None:
-        self.array = array
+    array: np.ndarray
 
     def __len__(self) -> int:
         return len(self.array)
@@ -105,7 +106,7 @@ class Arrays(ArraySource):
     def take(self, rows: Rows) -> "Arrays":
         return Arrays(self.array[rows])
 
-    def stack(self, rows: Rows) -> NDArray[Any]:
+    def stack(self, rows: Rows) -> np.ndarray:
         return self.array[rows]
 
     def identities(self, rows: Rows) -> list[str | None]:
@@ -114,11 +115,12 @@ class Arrays(ArraySource):
         return [None] * len(rows) if coded else super().identities(rows)
 
 
+@dataclass(eq=False, repr=False)
 class DatasetItems(ArraySource):
     """The first halves of a torch Dataset's pairs, loaded when asked for."""
 
-    def __init__(self, dataset: Any, indices: Rows) -> None:
-        self.dataset, self.indices = dataset, indices
+    dataset: Any
+    indices: Rows
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -130,12 +132,12 @@ class DatasetItems(ArraySource):
     def may_draw(self) -> bool:
         return not isinstance(self.dataset, list)
 
-    def load(self, row: int) -> NDArray[Any]:
+    def load(self, row: int) -> np.ndarray:
         """The same each time, even under a random transform, so that its key knows it again."""
         with _fixed_randomness() if self.may_draw else nullcontext():
             return super().load(row)
 
-    def stack(self, rows: Rows) -> NDArray[Any]:
+    def stack(self, rows: Rows) -> np.ndarray:
         items = [as_array(self.dataset[int(index)][0]) for index in self.indices[rows]]
         if len(shapes := {item.shape for item in items}) > 1:
             raise InputError(f"The Dataset's inputs differ in shape: {sorted(shapes)[:3]}. Resize them in the Dataset.")
@@ -161,9 +163,9 @@ def _fixed_randomness() -> Iterator[None]:
 class JoinedArrays(JoinedPictures, ArraySource):
     """Arrays of one shape, which stay arrays."""
 
-    def load(self, row: int) -> NDArray[Any]:
+    def load(self, row: int) -> np.ndarray:
         number, place = self.places[row]
         return self.sources[number].load(place)
 
-    def stack(self, rows: Rows) -> NDArray[Any]:
+    def stack(self, rows: Rows) -> np.ndarray:
         return np.stack(self._gather(rows, lambda source, places: source.stack(places)))

@@ -1,5 +1,7 @@
 """Points within pictures as inputs, which is how segmentation reaches a learner."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,6 +10,7 @@ from tasksets.inputs.base import PictureSource, Rows, Source
 from tasksets.inputs.pictures import PictureSchema
 
 
+@dataclass(eq=False, repr=False)
 class Locations(Source):
     """Points within pictures.
 
@@ -18,9 +21,10 @@ class Locations(Source):
     """
 
     kind = "location"
-
-    def __init__(self, pictures: PictureSource, owners: Rows, points: NDArray[np.float32], thinnest: float = 1) -> None:
-        self.pictures, self.owners, self.points, self.thinnest = pictures, owners, points, thinnest
+    pictures: PictureSource
+    owners: Rows
+    points: NDArray[np.float32]
+    thinnest: float = 1
 
     def __len__(self) -> int:
         return len(self.owners)

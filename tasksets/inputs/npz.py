@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from tasksets.common.errors import InputError, listed
 from tasksets.common.limits import check_file_size
@@ -58,7 +57,7 @@ def read_npz(path: Path, options: Options, classes: Sequence[str] | None = None)
     return draft
 
 
-def _load(path: Path) -> dict[str, NDArray[np.generic]]:
+def _load(path: Path) -> dict[str, np.ndarray]:
     check_file_size(path, MOST_UNPACKED_BYTES)
     try:
         with zipfile.ZipFile(path) as archive:
@@ -73,12 +72,13 @@ def _load(path: Path) -> dict[str, NDArray[np.generic]]:
     raise InputError(f'"{path}" unpacks to {unpacked:,} bytes, and the limit is {MOST_UNPACKED_BYTES:,}. Split it.')
 
 
-def _stacked(path: Path, arrays: dict[str, NDArray[np.generic]], parts: list[str]) -> dict[str, NDArray[np.generic]]:
+def _stacked(path: Path, arrays: dict[str, np.ndarray], parts: list[str]) -> dict[str, np.ndarray]:
+    """The parts' arrays end to end, under their names without a prefix; and `split`, which names each row's part."""
     counts = [len(arrays[f"{part}_images"]) for part in parts]
-    stacked: dict[str, NDArray[np.generic]] = {"split": np.repeat(parts, counts)}
+    stacked = {"split": np.repeat(parts, counts)}
     for name in dict.fromkeys(key.partition("_")[2] for key in arrays if key.partition("_")[0] in parts):
         pieces = [arrays.pop(f"{part}_{name}", np.empty(0)) for part in parts]
-        if [piece.shape[:1] for piece in pieces] != [(n,) for n in counts] or len({p.shape[1:] for p in pieces}) > 1:
+        if [piece.shape for piece in pieces] != [(count, *pieces[0].shape[1:]) for count in counts]:
             shapes = ", ".join(f"{part}_{name} {piece.shape}" for part, piece in zip(parts, pieces, strict=True))
             raise InputError(
                 f'"{path}" has {shapes} for {counts} pictures. Give each part one for each picture, all of one shape.'
@@ -87,17 +87,17 @@ def _stacked(path: Path, arrays: dict[str, NDArray[np.generic]], parts: list[str
     return stacked
 
 
-def _labels(path: Path, labels: NDArray[np.generic], count: int, classes: Sequence[str] | None) -> pd.Series:
+def _labels(path: Path, labels: np.ndarray, count: int, classes: Sequence[str] | None) -> pd.Series:
     if labels.shape[:1] != (count,) or labels.ndim > 2 or (labels.size > count and not np.isin(labels, (0, 1)).all()):
         raise InputError(f'"{path}" has {count} pictures and labels of shape {labels.shape}. Give one label for each.')
     if labels.size > count:
         if classes is not None and len(classes) != labels.shape[1]:
             raise InputError(f'"{path}" has {labels.shape[1]} columns of labels. Name as many, not {listed(classes)}.')
-        names = np.array(list(map(str, range(labels.shape[1]))) if classes is None else classes)
+        names = np.array(classes or range(labels.shape[1]), str)
         return pd.Series(["|".join(names[row > 0]) or "no finding" for row in labels.astype(int)], dtype="str")
     labels = labels.reshape(-1)
     if classes is None or labels.dtype.kind not in "iu":
         return as_strings(pd.Series(labels.astype(str) if labels.dtype.kind == "S" else labels))
     if not np.isin(labels, range(len(classes))).all():
         raise InputError(f'"{path}" names {len(classes)} classes, and has labels outside 0 to {len(classes) - 1}.')
-    return pd.Series(np.array(classes)[labels.astype(int)], dtype="str")
+    return pd.Series(np.array(classes)[labels], dtype="str")

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from PIL import Image, ImageOps
 
 from tasksets.common.errors import InputError, listed
@@ -96,17 +95,14 @@ class PictureSchema(PathSchema):
         if column := path_column(sheet, roles, options):
             locations = find_inputs(sheet, column, options, keep_missing=True)
             draft = Draft.unlabelled(Files(locations), sheet, options)
-            found = {"path": pd.array([str(name_of(location)) for location in locations], dtype="str")}
-        elif options.files:
-            draft = join_export(sheet, roles, options, keep_bad=True)
-            found = {role: draft.found[role] for role in ("path", "patient")}
-        else:
+            return replace(draft, table=draft.table.assign(path=[str(name_of(each)) for each in locations]))
+        if not options.files:
             raise InputError(
                 f"This model takes pictures, and {sheet.name} has no column of files among {listed(sheet.cells)}. "
                 'Call that column "path".'
             )
-        draft.table = draft.table.assign(**found)
-        return draft
+        draft = join_export(sheet, roles, options, keep_bad=True)
+        return replace(draft, table=draft.table.assign(path=draft.found["path"], patient=draft.found["patient"]))
 
     def read_arrays(self, x: Any, options: Options) -> Source:
         if not isinstance(x, list | Image.Image):
@@ -117,6 +113,7 @@ class PictureSchema(PathSchema):
         return DatasetItems([_numbers(array[None], row) for row, array in enumerate(arrays)], np.arange(len(arrays)))
 
     def _batch(self, x: Any) -> Arrays:
+        """The inputs along an array's first axis. An array that is more likely one picture is refused."""
         array, shape = _numbers(as_array(x)), tuple(self.shape)
         # A batch of grey pictures three pixels wide, or of just three, may as well be one colour picture.
         last = array.shape[-1] in (3, 4) and (len(shape) > 2 or array.shape[-1:] != shape[-1:])

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError
@@ -20,7 +19,7 @@ from tasksets.inputs.lists import ListSource
 from tasksets.inputs.pictures import PictureSchema
 from tasksets.scans.decode import Location, layout, name_of
 from tasksets.scans.geometry import Grid
-from tasksets.scans.scaling import Units, between, volume_range
+from tasksets.scans.scaling import Pixels, Units, between, volume_range
 
 KIND = "volume"
 
@@ -49,7 +48,7 @@ class VolumeFiles(Files, _Volumes):
             return super().concatenate(sources)
         return Files(self.items).concatenate(sources)
 
-    def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
+    def frames(self, row: int, window: str | None = None) -> Pixels:
         if len(frames := super().frames(row, window)) == 1:
             raise InputError(f'"{name_of(self.items[row])}" is one picture, not a volume. Give the whole scan.')
         return frames
@@ -62,7 +61,7 @@ class VolumeArrays(ListSource, _Volumes):
     def keys(self, rows: Rows) -> list[str]:
         return [digest_of(f"{KIND} {x.dtype} {x.shape}".encode() + x.tobytes()) for x in self.at(rows)]
 
-    def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
+    def frames(self, row: int, window: str | None = None) -> Pixels:
         array = self.items[row]
         if window or not (array.dtype == np.uint8 or 0 <= array.min() <= array.max() <= 1):
             return between(array, *volume_range(Path(f"array {row}"), array, Units.UNSTATED, window))[..., None]

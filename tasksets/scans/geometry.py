@@ -27,7 +27,7 @@ class Volume:
         stored: The grid of the file that it came from, whose axes may run in another order.
     """
 
-    array: NDArray[Any]
+    array: np.ndarray
     affine: Affine
     stored: "Grid | None" = None
 
@@ -52,7 +52,7 @@ class Volume:
         image.header.set_xyzt_units("mm")
         return image
 
-    def slices(self) -> NDArray[Any]:
+    def slices(self) -> np.ndarray:
         """Axial `[slices, height, width]` from the feet up, the front at the top, the patient's right on the left."""
         from nibabel import apply_orientation
 
@@ -116,13 +116,13 @@ class Grid:
 
         return inv_ornt_aff(self.turn, self.stored_shape)
 
-    def frames(self, voxels: NDArray[Any]) -> NDArray[Any]:
+    def frames(self, voxels: np.ndarray) -> np.ndarray:
         """Voxels in their stored order, as `[frames, height, width]`."""
         from nibabel import apply_orientation
 
         return apply_orientation(voxels.reshape(self.stored_shape), self.turn)
 
-    def volume(self, voxels: NDArray[Any]) -> Volume:
+    def volume(self, voxels: np.ndarray) -> Volume:
         """The upright volume of voxels that are in their stored order."""
         from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
 
@@ -130,7 +130,7 @@ class Grid:
         array = np.ascontiguousarray(apply_orientation(voxels.reshape(self.stored_shape), to_ras))
         return Volume(array, self.affine @ inv_ornt_aff(to_ras, self.stored_shape), self)
 
-    def from_slices(self, slices: NDArray[Any]) -> Volume:
+    def from_slices(self, slices: np.ndarray) -> Volume:
         """The reverse of `Volume.slices`."""
         from nibabel import apply_orientation, io_orientation
 

@@ -23,18 +23,18 @@ class _Name(NamedTuple):
 
 @lru_cache(2**12)
 def _parsed(lead: str) -> _Name:
-    pattern = r"(?:(eeg|ecg)[\s_:-]+(?=\w)|lead[\s_:-]+(?=\w))*(.*?)(?:[\s_-]+(ref|le))?"
-    parts = re.findall(f"(?s)^{pattern}$", lead.strip().casefold().replace("ekg", "ecg"))[0]
-    return _Name(*(re.sub(r"[\s._]+", "", part) for part in parts))
+    pattern = r"(?s)^(?:(eeg|ecg)[\s_:-]+(?=\w)|lead[\s_:-]+(?=\w))*(.*?)(?:[\s_-]+(ref|le))?$"
+    modality, electrode, reference = re.findall(pattern, lead.strip().casefold().replace("ekg", "ecg"))[0]
+    return _Name(modality, re.sub(r"[\s._]+", "", electrode), reference)
 
 
 def numbered(leads: Sequence[str]) -> tuple[str, ...]:
     """The names, made distinct where a file repeats one or has none."""
-    keys = list(map(_parsed, leads))
-    return tuple(
-        f"{lead} {keys[: index + 1].count(key)}".strip() if not key.electrode or key in keys[:index] else lead
-        for index, (lead, key) in enumerate(zip(leads, keys, strict=True))
-    )
+    counts, names = Counter[_Name](), []
+    for lead in leads:
+        counts[name := _parsed(lead)] += 1
+        names.append(lead if name.electrode and counts[name] == 1 else f"{lead} {counts[name]}".strip())
+    return tuple(names)
 
 
 def index_of(wanted: str, leads: Sequence[str]) -> int | None:

@@ -88,22 +88,23 @@ def index_files(files: Sequence[Path], *, loose: bool = False, keep_bad: bool = 
             groups[header.series_key if is_slice else file].append(header)
 
     for_all(sort, files, "Reading DICOM headers")
-    samples, crowd, joined = [], Counter(file.parent for file in files), set[Path]()
+    samples, crowd, joined = [], Counter(file.parent for file in files), set()
     for headers in groups.values():
         if loose and _are_picked(headers):
             samples += [Sample(header.path, header.path, header.tags) for header in headers]
             continue
         own = tuple(header.path for header in series.without_copies(headers))
         skipped[COPIES] += len(headers) - len(own)
-        location: Location = own[0]
-        if len(own) > 1:
-            folder = own[0].parent
-            beside = [file for file in damaged if file.parent == folder]
-            joined.update(beside)
-            is_alone = crowd[folder] == len(own) and set(files_under(folder)) == set(own)
-            location = folder if is_alone else (*own, *beside)
-        samples.append(Sample(location, own[0], headers[0].tags))
-    return Export(samples, skipped, [file for file in damaged if file not in joined])
+        first = own[0]
+        if len(own) == 1:
+            location: Location = first
+        elif crowd[first.parent] == len(own) and set(files_under(first.parent)) == set(own):
+            location = first.parent
+        else:
+            location = (*own, *(file for file in damaged if file.parent == first.parent))
+            joined.add(first.parent)
+        samples.append(Sample(location, first, headers[0].tags))
+    return Export(samples, skipped, [file for file in damaged if file.parent not in joined])
 
 
 def _are_picked(headers: list[Header]) -> bool:

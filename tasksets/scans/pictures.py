@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageSequence
 
 from tasksets.common.errors import InputError
@@ -39,33 +38,33 @@ def frames(path: Path) -> Pixels:
     return show(path, upright(stored, orientation), alpha=stored.shape[-1] in (2, 4))
 
 
-def labels(path: Path) -> NDArray[Any]:
+def labels(path: Path) -> np.ndarray:
     """A mask's values, `[frames, height, width, channels]`. Of a palette, they are the indices."""
     with _opened(path) as image:
         if image.format in (*_JPEG, "HEIF"):
             raise lossy_mask(path, "HEIC" if image.format == "HEIF" else "JPEG")
         orientation = _orientation(image)
         # Pillow gives the later frames of a GIF in colour.
-        indexed = image.mode in ("1", "P") and not (image.format == "GIF" and _frame_count(image) > 1)
-        return upright(_pages(path, image, _indices if indexed else page), orientation)
+        indexed = image.mode in ("1", "P") and not _is_animated_gif(image)
+        return upright(_pages(path, image, np.atleast_3d if indexed else page), orientation)
 
 
 def lossy_mask(path: Path, compression: str) -> InputError:
     return InputError(f'The mask "{path}" is a {compression}, which blurs its values. Save the original as PNG.')
 
 
-def page(image: Image.Image) -> NDArray[Any]:
+def page(image: Image.Image) -> np.ndarray:
     """The current frame as `[height, width, channels]`: grey or RGB, then alpha if it has any."""
     if image.mode.startswith(("I", "F")):  # Converting these would clip them to 8 bits.
         return np.atleast_3d(np.asarray(image))
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     # The frames of an animation may differ in having alpha, and must stack.
-    if image.has_transparency_data or (image.format == "GIF" and _frame_count(image) > 1):
+    if image.has_transparency_data or _is_animated_gif(image):
         mode += "A"
     return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
 
 
-def upright(stored: NDArray[Any], orientation: int) -> NDArray[Any]:
+def upright(stored: np.ndarray, orientation: int) -> np.ndarray:
     """The frames `[frames, height, width, channels]`, turned as an EXIF or TIFF orientation from 1 to 8 asks."""
     if orientation > 4:
         stored = stored.swapaxes(1, 2)
@@ -74,14 +73,14 @@ def upright(stored: NDArray[Any], orientation: int) -> NDArray[Any]:
     return stored[:, :, ::-1] if orientation in (2, 3, 6, 7) else stored
 
 
-def show(path: Path, stored: NDArray[Any], *, alpha: bool, premultiplied: bool = False) -> Pixels:
+def show(path: Path, stored: np.ndarray, *, alpha: bool, premultiplied: bool = False) -> Pixels:
     """Stored channels as grey or RGB from 0 to 1. With `alpha`, the last one is opacity."""
-    colours = stored[..., :-1] if alpha else stored
+    colours, last = stored[..., :-1] if alpha else stored, stored[..., -1:]
     shown = to_three_channels(between(colours, *picture_range(path, colours)))
     # An alpha that is the same everywhere outlines nothing, and some programs leave it at zero.
-    if not alpha or premultiplied or stored[..., -1].min() == stored[..., -1].max():
+    if not alpha or premultiplied or last.min() == last.max():
         return shown
-    opacity = between(stored[..., -1:], 0, picture_range(path, stored[..., -1])[1])
+    opacity = between(last, 0, picture_range(path, last)[1])
     shown *= opacity
     # Black is the ground of scans, but a tracing in black ink would vanish on it.
     return shown if shown.any() else shown + (1 - opacity)
@@ -114,17 +113,18 @@ def _heic(path: Path) -> Image.Image:
     return HeifImageFile(path)
 
 
-def _pages(path: Path, image: Image.Image, read: Callable[[Image.Image], NDArray[Any]]) -> NDArray[Any]:
+def _pages(path: Path, image: Image.Image, read: Callable[[Any], np.ndarray]) -> np.ndarray:
     if image.format == "PNG" and (start := first_bytes(path))[24] == 16 and start[25]:
         import imagecodecs
 
         # Of colour at 16 bits Pillow keeps the high 8: of a 12-bit camera's values, a mere 4.
         return imagecodecs.png_decode(path.read_bytes())[None]
-    return np.stack([read(each) for each in (ImageSequence.Iterator(image) if _frame_count(image) > 1 else [image])])
+    pages = ImageSequence.Iterator(image) if _frame_count(image) > 1 else [image]
+    return np.stack(list(map(read, pages)))
 
 
-def _indices(image: Image.Image) -> NDArray[Any]:
-    return np.asarray(image)[..., None]
+def _is_animated_gif(image: Image.Image) -> bool:
+    return image.format == "GIF" and _frame_count(image) > 1
 
 
 def _frame_count(image: Image.Image) -> int:

@@ -2,7 +2,6 @@
 
 from enum import IntEnum
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,7 +38,7 @@ class Units(IntEnum):
 
 
 def check_window(window: str | None) -> None:
-    if window is not None and (not isinstance(window, str) or window not in WINDOWS):
+    if window is not None and str(window) not in WINDOWS:
         raise unknown("CT window", window, WINDOWS)
 
 
@@ -47,7 +46,7 @@ def not_ct(path: Path, window: str, reason: str) -> InputError:
     return InputError(f'window="{window}" needs CT in Hounsfield units, and "{path}" {reason}. Leave the window out.')
 
 
-def between(values: NDArray[Any], black: float, white: float) -> Pixels:
+def between(values: np.ndarray, black: float, white: float) -> Pixels:
     """The values scaled linearly from `black` at 0 to `white` at 1, and clipped. NaN, a usual background, is 0."""
     shown = values.astype(np.float32)
     shown -= np.float32(black)
@@ -56,7 +55,7 @@ def between(values: NDArray[Any], black: float, white: float) -> Pixels:
     return np.minimum(shown, 1, out=shown)
 
 
-def _finite(path: Path, values: NDArray[Any]) -> NDArray[Any]:
+def _finite(path: Path, values: np.ndarray) -> np.ndarray:
     if values.dtype.kind != "f" or (finite := np.isfinite(values)).all():
         return values
     if not finite.any():
@@ -69,7 +68,7 @@ def full_scale(highest: float) -> int:
     return next(scale for scale in _FULL_SCALES if highest <= scale)
 
 
-def picture_range(path: Path, values: NDArray[Any]) -> tuple[float, float]:
+def picture_range(path: Path, values: np.ndarray) -> tuple[float, float]:
     """The values that show as black and white in a picture. Files do not state a depth of 12 bits; values do."""
     if values.dtype == np.uint8:
         return 0, 255
@@ -83,22 +82,21 @@ def picture_range(path: Path, values: NDArray[Any]) -> tuple[float, float]:
     return (low, high) if narrow else (0, white)
 
 
-def volume_range(path: Path, values: NDArray[Any], units: Units, window: str | None) -> tuple[float, float]:
+def volume_range(path: Path, values: np.ndarray, units: Units, window: str | None) -> tuple[float, float]:
     """The values that show as black and white in a volume. Where the file states no units, its values decide."""
     finite = _finite(path, values)
     low, high = float(finite.min()), float(finite.max())
-    if window is not None and units is Units.UNSTATED and (low >= 0 or high - low < 100):
+    if window and units is Units.UNSTATED and (low >= 0 or high - low < 100):
         raise not_ct(path, window, f"has values from {low:g} to {high:g}, where air would be -1000")
-    if window is not None or (units is not Units.OTHER and _holds_air(finite)):
-        return ct_range(path, finite, units, window)
     # MR has a background of 0 too, but is not padded.
-    if (units is Units.UNSCALED_CT or (units is Units.UNSTATED and low < _PADDING)) and _lacks_intercept(finite):
+    may_be_unscaled = units is Units.UNSCALED_CT or (units is Units.UNSTATED and low < _PADDING)
+    if window or (units is not Units.OTHER and _holds_air(finite)) or (may_be_unscaled and _lacks_intercept(finite)):
         return ct_range(path, finite, units, window)
     black, white = np.percentile(finite, [0.5, 99.5])
     return (black, white) if black < white else (low, high)
 
 
-def ct_range(path: Path, values: NDArray[Any], units: Units, window: str | None) -> tuple[float, float]:
+def ct_range(path: Path, values: np.ndarray, units: Units, window: str | None) -> tuple[float, float]:
     """The values that show as black and white in CT. A guess at a lost intercept does for the wide window alone."""
     black, white = WINDOWS[window or "wide"]
     if units is Units.HOUNSFIELD or not _lacks_intercept(values):
@@ -111,7 +109,7 @@ def ct_range(path: Path, values: NDArray[Any], units: Units, window: str | None)
     return black - _USUAL_INTERCEPT, white - _USUAL_INTERCEPT
 
 
-def _lacks_intercept(values: NDArray[Any]) -> bool:
+def _lacks_intercept(values: np.ndarray) -> bool:
     """Whether there is no air or fat, and a peak where water lies in a scanner's stored values.
 
     Bone reaches as high in Hounsfield units, but has no peak there.
@@ -122,7 +120,7 @@ def _lacks_intercept(values: NDArray[Any]) -> bool:
     return bool(fat_and_air < 0.005 and water > max(0.05, 2 * spongy_bone))
 
 
-def _holds_air(values: NDArray[Any]) -> bool:
+def _holds_air(values: np.ndarray) -> bool:
     """Whether air or lung is there, with little below it but the one value that pads the field of view."""
     below = values[values < _PADDING]
     air = np.count_nonzero(values < -500) - below.size

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from tasksets.common.cache import stamp
@@ -31,8 +32,8 @@ class SignalHeader(NamedTuple):
     """
 
     leads: tuple[str, ...]
-    units: tuple[str, ...]
-    rates: tuple[float, ...]
+    units: Sequence[str]
+    rates: Sequence[float]
     seconds: float
     files: tuple[Path, ...] = ()
 
@@ -48,8 +49,8 @@ class SignalHeader(NamedTuple):
     def only(self, indices: Sequence[int]) -> "SignalHeader":
         """The header of these leads alone."""
 
-        def chosen(values: tuple[Any, ...]) -> tuple[Any, ...]:
-            return values and tuple(values[index] for index in indices)
+        def chosen(values: Sequence[Any]) -> tuple[Any, ...]:
+            return tuple(values[index] for index in indices if values)
 
         return SignalHeader(chosen(self.leads), chosen(self.units), chosen(self.rates), self.seconds, self.files)
 
@@ -155,11 +156,11 @@ def _edf_header(file: Path) -> SignalHeader:
         raise damaged(file, f"it has {edf.num_data_records:,} of its {stated:,} data records")
     if edf.reserved.startswith("EDF+D") and not edf.is_continuous:
         raise InputError(f'"{file}" has breaks in its recording. Save each part as a file, and give them one bag=.')
-    leads, units = tuple(edf.labels), tuple(each.physical_dimension for each in edf.signals)
-    return SignalHeader(leads, units, tuple(each.sampling_frequency for each in edf.signals), edf.duration, (file,))
+    units, rates = [each.physical_dimension for each in edf.signals], [each.sampling_frequency for each in edf.signals]
+    return SignalHeader(edf.labels, units, rates, edf.duration, (file,))
 
 
-def _edf_leads(file: Path, indices: Sequence[int], start: float, end: float) -> Iterator[NDArray[Any]]:
+def _edf_leads(file: Path, indices: Sequence[int], start: float, end: float) -> Iterator[np.ndarray]:
     """Each lead in physical units. edfio would give raw counts where a range has a decimal comma, or is unusable."""
     count = int(first_bytes(file)[252:256])
     labels = np.fromfile(file, "S16", count, offset=256)
@@ -204,14 +205,14 @@ def _wfdb_header(file: Path) -> SignalHeader:
     leads, stated = parts[0].signals, {each.name: each.units for each in reversed(signals) if each.name and each.units}
     return SignalHeader(
         leads=tuple(each.name or "" for each in leads),
-        units=tuple(each.units or stated.get(each.name, "") for each in leads),
-        rates=tuple(record.fs * (each.samples_per_frame or 1) for each in leads),
+        units=[each.units or stated.get(each.name, "") for each in leads],
+        rates=[record.fs * (each.samples_per_frame or 1) for each in leads],
         seconds=frames / record.fs,
         files=tuple(dict.fromkeys([file, *files, *data])),
     )
 
 
-def _wfdb_leads(file: Path, indices: Sequence[int], start: float, end: float) -> Iterator[NDArray[Any]]:
+def _wfdb_leads(file: Path, indices: Sequence[int], start: float, end: float) -> Iterator[np.ndarray]:
     """Each lead at its own rate, with all its segments in the header's unit."""
     record, header = _wfdb().read_header(file), read_header(file)
     parts = list(_segments(file, record))
@@ -226,14 +227,14 @@ def _wfdb_leads(file: Path, indices: Sequence[int], start: float, end: float) ->
         yield lead[round(start * header.rates[index]) - first * per_frame :]
 
 
-def _resampled(lead: NDArray[Any], factor: float) -> NDArray[Any]:
+def _resampled(lead: np.ndarray, factor: float) -> np.ndarray:
     """The lead with `factor` times as many samples, filtered against aliasing. Its gaps stay gaps."""
     if abs(factor - 1) < 1e-6:
         return lead
     from scipy.signal import resample_poly
 
-    down, up = Fraction(max(factor, 1 / factor)).limit_denominator(1000).as_integer_ratio()
-    up, down = (up, down) if factor < 1 else (down, up)
+    ratio = Fraction(max(factor, 1 / factor)).limit_denominator(1000)
+    up, down = (ratio if factor > 1 else 1 / ratio).as_integer_ratio()
     # An offset would leave a ripple, as the filter's phases differ slightly in gain.
     level = (whole := _bridged(lead)).mean()
     values = (resample_poly(whole - level, up, down, padtype="edge") + level).astype(np.float32, copy=False)
@@ -242,11 +243,6 @@ def _resampled(lead: NDArray[Any], factor: float) -> NDArray[Any]:
     return values
 
 
-def _bridged(lead: NDArray[Any]) -> NDArray[Any]:
-    """The lead with a straight line across each gap; the same array if it has no gap, or nothing else."""
-    gaps = np.isnan(lead)
-    if not gaps.any() or gaps.all():
-        return lead
-    lead = lead.copy()
-    lead[gaps] = np.interp(np.flatnonzero(gaps), np.flatnonzero(~gaps), lead[~gaps])
-    return lead
+def _bridged(lead: np.ndarray) -> np.ndarray:
+    """The lead with a straight line across each gap; the same array if it has no gap."""
+    return pd.Series(lead).interpolate(limit_direction="both").to_numpy() if np.isnan(lead).any() else lead

@@ -116,12 +116,12 @@ def overview(scan: Scan) -> tuple[Image.Image, int]:
 def _is_tissue(region: Image.Image) -> NDArray[np.bool_]:
     """Where there is stain, which is darker than the glass and has a colour. Dust and shadows are grey or black."""
     # Blurred, the glass's noise cannot pass for a pale stain.
-    pixels = np.asarray(region.filter(ImageFilter.BoxBlur(1)))
-    picture, scanned = pixels[..., :3], pixels[..., 3] == 255
-    bright = picture[scanned & (picture.min(axis=2) > 200)]
-    glass = np.percentile(bright[:: len(bright) // 10_000 + 1], 90, axis=0) if len(bright) else np.full(3, 255)
-    red, green, blue = (picture[..., channel] / np.float32(glass[channel]) for channel in range(3))
-    low, high = np.minimum(np.minimum(red, green), blue), np.maximum(np.maximum(red, green), blue)
+    bands = np.array(region.filter(ImageFilter.BoxBlur(1)).split())
+    colours, scanned = bands[:3], bands[3] == 255
+    bright = colours[:, scanned & (colours.min(axis=0) > 200)].T
+    glass = np.percentile(bright[:: len(bright) // 10_000 + 1], 90, axis=0) if len(bright) else 255
+    relative = colours / np.reshape(np.float32(glass), (-1, 1, 1))
+    low, high = relative.min(axis=0), relative.max(axis=0)
     return scanned & (low < 0.96) & (high - low > 0.03) & (high > 0.15)
 
 

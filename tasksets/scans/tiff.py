@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageSequence
 
 from tasksets.common.errors import InputError
@@ -57,7 +56,7 @@ def has_alpha(page: Any) -> bool:
     return page.extrasamples in ((_PREMULTIPLIED,), (_ALPHA,))
 
 
-def labels(path: Path) -> NDArray[Any]:
+def labels(path: Path) -> np.ndarray:
     """A mask's values, `[frames, height, width, channels]`: neither WhiteIsZero nor a palette is applied."""
     with _opened(path) as series:
         if series.keyframe.compression in JPEG:
@@ -95,7 +94,7 @@ def _opened(path: Path) -> Iterator[Any]:
         yield series
 
 
-def _stored(path: Path, series: Any) -> NDArray[Any]:
+def _stored(path: Path, series: Any) -> np.ndarray:
     """The stored values `[frames, height, width, channels]`, upright."""
     import tifffile
 
@@ -119,7 +118,7 @@ def _sizes(lengths: tuple[int, ...], axes: str) -> list[int]:
     return sizes
 
 
-def _arranged(stored: NDArray[Any], axes: str) -> NDArray[Any]:
+def _arranged(stored: np.ndarray, axes: str) -> np.ndarray:
     order = np.argsort([_PLACES.get(axis, 0) for axis in axes], kind="stable")
     return stored.transpose(order).reshape(_sizes(stored.shape, axes))
 
@@ -129,7 +128,7 @@ def _orientation(series: Any) -> int:
     return orientation if 1 <= orientation <= 8 else 1
 
 
-def _is_outline(channel: NDArray[Any]) -> bool:
+def _is_outline(channel: np.ndarray) -> bool:
     """Whether most of what is not zero is at one highest value, as in alpha and in no stain."""
     return bool(2 * np.count_nonzero(channel == channel.max()) > np.count_nonzero(channel))
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tasksets.common.errors import InputError
 from tasksets.common.faults import decoding
@@ -35,7 +34,7 @@ def grid(path: Path, form: Format, layered: bool = False) -> Grid:
             return _nifti_grid(path, image)
 
 
-def voxels(path: Path, form: Format, dtype: type | None = None) -> NDArray[Any]:
+def voxels(path: Path, form: Format, dtype: type | None = None) -> np.ndarray:
     """The values in their stored order, after an axis of any layers. Call `grid` first, which checks their number."""
     with decoding(path):
         if form != "nifti":
@@ -43,20 +42,20 @@ def voxels(path: Path, form: Format, dtype: type | None = None) -> NDArray[Any]:
 
             return np.asarray(GetArrayFromImage(_itk_reader(path, form).Execute()).T, dtype)
         with _nifti(path) as (image, stream):
-            values: NDArray[Any] = np.asarray(image.dataobj, dtype)
+            values: np.ndarray = np.asarray(image.dataobj, dtype)
             stream.read(1 << 20)  # gzip compares its checksum only at the end.
             return values
 
 
 def _three_axes(path: Path, lengths: tuple[int, ...], channels: int, layered: bool = False) -> tuple[int, ...]:
-    shape = (*map(int, lengths), 1, 1)[:3]
-    if (count := math.prod(map(int, lengths[3:])) * (1 if layered else channels)) != 1:
+    width, height, depth, *further = *map(int, lengths), 1, 1
+    if (count := math.prod(further) * (1 if layered else channels)) != 1:
         raise InputError(
             f'"{path}" holds {count} values a voxel (a fourth dimension: time points, sequences or colours). '
             "Save the one 3-D volume that you mean as a file of its own."
         )
-    check_size(path, *shape[::-1], channels)
-    return shape
+    check_size(path, depth, height, width, channels)
+    return width, height, depth
 
 
 @contextmanager

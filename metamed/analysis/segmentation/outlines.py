@@ -1,6 +1,8 @@
 """Outlining an input: scoring its points, and post-processing the scores."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ _MOST_GAIN = 1.5
 _POINTS_AT_A_TIME, _MOST_COMPARED = 4096, 200
 # In another patient, an organ's core has up to about this many times the examples' variance around their mean vector.
 _MOST_VARIANCE = 3.0
+Score = Callable[[Tensor], Tensor]  # From prepared points to their scores, `[points, classes]`.
 
 
 class Plan(NamedTuple):
@@ -94,12 +97,10 @@ def segment(scorer: Scorer, calibration: MaskCalibration, cohort: Cohort) -> Ite
         yield Outline(grid.from_slices(mask) if grid else mask[0] if len(mask) == 1 else mask, values[missing].tolist())
 
 
-def scored(score: Callable[[Tensor], Tensor], encoder: Any, sample: Cohort, shape: Sequence[int]) -> np.ndarray:
+def scored(score: Score, encoder: Any, sample: Cohort, shape: Sequence[int]) -> np.ndarray:
     """The scores `[outputs, frames, side, side]` of a cohort's one input, which has this shape."""
     grid = (shape[0], *(min(each, encoder.side) for each in shape[1:]))
-    every = np.arange(np.prod(grid))
-    points = _points(sample, every, grid)
-    batches = (points.take(every[start : start + _POINTS_AT_A_TIME]) for start in every[::_POINTS_AT_A_TIME])
+    batches = (_points(sample, some.numpy(), grid) for some in torch.arange(math.prod(grid)).split(_POINTS_AT_A_TIME))
     return torch.cat([score(encoder.prepare(batch)) for batch in batches]).T.reshape(-1, *grid).numpy()
 
 
@@ -124,7 +125,7 @@ def _unlike_examples(
 
 def _core(organ: np.ndarray, shape: Shape) -> np.ndarray:
     """The flat indices of an organ's highest scores: as many as a quarter of the organ usually takes up."""
-    count = int(np.ceil(shape.share * organ.size / 4))
+    count = math.ceil(shape.share * organ.size / 4)
     return np.sort(np.argpartition(-organ.ravel(), count)[:count])
 
 
@@ -155,10 +156,12 @@ def placed(scores: np.ndarray, shapes: Sequence[Shape], field: np.ndarray, regis
 
 
 def with_shapes(scores: np.ndarray, maps: np.ndarray, weight: float) -> np.ndarray:
+    """The scores with each organ's placed shape added, and the space outside them added to the background's."""
     return scores + weight * np.concatenate([1 - maps.max(axis=0, keepdims=True), maps])
 
 
 def adjusted(scores: np.ndarray, plan: Plan) -> np.ndarray:
+    """The scores after the plan's smoothing and offset."""
     scores = scipy.ndimage.gaussian_filter(scores, plan.smoothing, mode="nearest", axes=(1, 2, 3))
     scores[0] += plan.offset
     return scores
@@ -180,11 +183,8 @@ def _along_edges(scores: np.ndarray, grey: np.ndarray) -> np.ndarray:
         return scores
     large = functional.interpolate(torch.from_numpy(scores)[None], grey.shape, mode="bilinear")[0].numpy()
 
-    def near(values: np.ndarray) -> np.ndarray:
-        return scipy.ndimage.gaussian_filter(
-            values, max(grey.shape) / max(scores.shape[1:]), mode="nearest", axes=(-2, -1)
-        )
-
+    sigma = max(grey.shape) / max(scores.shape[1:])
+    near = partial(scipy.ndimage.gaussian_filter, sigma=sigma, mode="nearest", axes=(-2, -1))
     mean, level = near(grey), near(large)
     slope = (near(grey * large) - mean * level) / (near(grey * grey) - mean * mean + 0.05)
     return near(slope) * grey + near(level - slope * mean)

@@ -11,6 +11,7 @@ from torch import Tensor
 from metamed.analysis.segmentation.outlines import (
     MaskCalibration,
     Plan,
+    Score,
     adjusted,
     grid_of,
     lifted,
@@ -47,7 +48,7 @@ def planned(scorer: Scorer, cohort: Cohort, points: Cohort) -> MaskCalibration:
     for name, values in _CHOICES.items() if trials else ():
         best = max((plan._replace(**{name: value}) for value in values), key=dice)  # type: ignore[arg-type]
         plan = best if dice(best) > dice(plan) + _LEAST_GAIN else plan
-    shapes = torch.stack([shape.packed() for shape in examples.shapes(np.ones(len(cohort), bool))])
+    shapes = torch.stack([shape.packed() for shape in examples.shapes()])
     vectors, organs = scorer.vectors(examples.inputs), examples.y[:, 1:]
     means = class_means(vectors, organs)
     variances = class_means(vectors.square(), organs).sum(dim=1) - means.square().sum(dim=1)
@@ -56,24 +57,32 @@ def planned(scorer: Scorer, cohort: Cohort, points: Cohort) -> MaskCalibration:
 
 
 class _Examples:
+    """Outlined inputs, and the points that were drawn from them.
+
+    Attributes:
+        inputs, y: The points as the encoder prepared them, and their one-hot classes.
+        own: For each of the first inputs, the shape of each organ that it shows.
+    """
+
     def __init__(self, scorer: Scorer, cohort: Cohort, points: Cohort) -> None:
-        self.scorer, self.learner, self.cohort = scorer, scorer.learner, cohort
+        self.scorer, self.cohort = scorer, cohort
         self.source: Any = points.source
         self.inputs = scorer.encoder.prepare(points)
-        self.y = self.learner.target.encode(points.column("label"), scorer.classes)
+        self.y = scorer.learner.target.encode(points.column("label"), scorer.classes)
         self.organs, self.own = list(map(int, scorer.classes[1:])), []
         for row in range(min(len(cohort), _MOST_SHAPES)):
             mask, field = mask_in(cohort.table, row), field_of(grid_of(cohort, row))
             self.own.append({each: Shape.of(mask == each, field) for each in self.organs if (mask == each).any()})
 
-    def shapes(self, kept: np.ndarray) -> list[Shape]:
-        some = [each for each, keep in zip(self.own, kept, strict=False) if keep]
+    def shapes(self, without: int | None = None) -> list[Shape]:
+        """Each organ's mean shape, perhaps `without` the masks of one of the cohort's units."""
+        some = [each for each, unit in zip(self.own, self.cohort.units, strict=False) if unit != without]
         return [Shape.mean([each[organ] for each in some if organ in each]) for organ in self.organs]
 
     def scale(self, scores: Tensor, rows: Any = slice(None)) -> float:
         """The factor by which the scores of points that were learned from come nearest to their one-hot labels."""
         y, centred = self.y[rows], scores - scores.mean(dim=1, keepdim=True)
-        weights = self.learner.target.weights(y)
+        weights = self.scorer.learner.target.weights(y)
         return float(weights @ (centred * y).sum(dim=1) / (weights @ centred.square().sum(dim=1)).clamp(min=1e-12))
 
     def trials(self) -> Iterator[Trial]:
@@ -87,7 +96,7 @@ class _Examples:
             return
         for row in list({units[row]: row for row in shown}.values())[:_MOST_LEFT_OUT]:
             score = self._without(np.isin(self.source.owners, self.cohort.rows[units == units[row]]))
-            yield self._trial(row, self._scored(row, score), self.shapes(units != units[row]))
+            yield self._trial(row, self._scored(row, score), self.shapes(without=units[row]))
 
     def _by_slices(self, row: int) -> Trial:
         """The organs are cut into four slabs, or a picture's into strips, and every second one is left out in turn.
@@ -103,17 +112,21 @@ class _Examples:
         count = both.shape[axis + 1]
         odd = np.digitize((np.arange(count) + 0.5) / count, cuts) % 2 == 1
         scores = np.where(odd.reshape(-1, *[1] * (2 - axis)), *np.split(both, 2))
-        return self._trial(row, scores, [each.distorted() for each in self.shapes(np.ones(len(self.own), bool))])
+        return self._trial(row, scores, [each.distorted() for each in self.shapes()])
 
-    def _without(self, left_out: np.ndarray) -> Callable[[Tensor], Tensor]:
+    def _without(self, left_out: np.ndarray) -> Score:
         """Scaled scores, from the other points. A class that has no others keeps its own."""
-        kept, learner = torch.from_numpy(~left_out), self.learner
+        kept, learner = torch.from_numpy(~left_out), self.scorer.learner
         kept |= self.y[:, ~self.y[kept].any(dim=0)].any(dim=1)
         state = learner.adapt(Samples(learner.to_device(self.inputs[kept]), learner.to_device(self.y[kept])))
-        scale = self.scale(learner.score(state, learner.to_device(self.inputs[kept])).float().cpu(), kept)
-        return lambda inputs: scale * learner.score(state, learner.to_device(inputs)).float().cpu()
 
-    def _scored(self, row: int, score: Callable[[Tensor], Tensor]) -> np.ndarray:
+        def score(inputs: Tensor) -> Tensor:
+            return learner.score(state, learner.to_device(inputs)).float().cpu()
+
+        scale = self.scale(score(self.inputs[kept]), kept)
+        return lambda inputs: scale * score(inputs)
+
+    def _scored(self, row: int, score: Score) -> np.ndarray:
         return scored(score, self.scorer.encoder, self.cohort.take([row]), mask_in(self.cohort.table, row).shape)
 
     def _trial(self, row: int, scores: np.ndarray, shapes: list[Shape]) -> Trial:

@@ -1,6 +1,6 @@
 """An organ's usual shape and position, and its registration to a new input."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -56,9 +56,8 @@ class Shape(NamedTuple):
             return cls(np.zeros((_SIDE,) * 3, np.float32), np.full(3, 0.5), np.ones(3), np.zeros(3), 0.0)
         whole = [each for each in shapes if each.map.any()]
         kept = whole if 2 * len(whole) > len(shapes) else [each._replace(map=0 * each.map) for each in shapes]
-        return cls(
-            *(np.mean(part, axis=0) for part in zip(*(each.within(kept[0].field) for each in kept), strict=True))
-        )
+        alike = [each.within(kept[0].field) for each in kept]
+        return cls(*(np.mean(part, axis=0) for part in zip(*alike, strict=True)))
 
     def packed(self) -> Tensor:
         return torch.from_numpy(np.concatenate([np.asarray(each, np.float32).ravel() for each in self]))
@@ -76,7 +75,7 @@ class Shape(NamedTuple):
 
     def on(self, grid: Sequence[int]) -> np.ndarray:
         """The map, where it lies on a grid over the field of view."""
-        return self._at([(np.arange(count) + 0.5) / count - at for count, at in zip(grid, self.centre, strict=True)])
+        return self._at(self._offsets(grid))
 
     def fitted_to(self, likely: Tensor) -> "Shape":
         """Moved and scaled to where it correlates best with an organ's probabilities `[frames, height, width]`."""
@@ -84,21 +83,17 @@ class Shape(NamedTuple):
 
         grid = np.minimum(likely.shape, np.ceil(_CELLS / self.extent)).astype(int)
         coarse = functional.adaptive_avg_pool3d(likely[None], grid.tolist())[0].numpy()
-        positions = [(np.arange(count) + 0.5) / count for count in grid]
-        near = np.exp(
-            -sum((each - at) ** 2 for each, at in zip(np.ix_(*positions), self.centre, strict=True)) / _REACH**2 / 2
-        )
-        found = []
+        near = np.exp(-sum(each**2 for each in np.ix_(*self._offsets(grid))) / _REACH**2 / 2)
+        by_fit: dict[float, Shape] = {}
         for scale in _SCALES:
             scaled = self._replace(extent=self.extent * np.where(grid > 1, scale, 1))
             reach = (0.7 * scaled.extent * grid).astype(int)
             kernel = scaled._at([np.arange(far, -far - 1, -1) / count for far, count in zip(reach, grid, strict=True)])
             fit = fftconvolve(coarse, kernel, "same") / (np.linalg.norm(kernel) + 1e-9)
             fit *= near * (fit == scipy.ndimage.maximum_filter(fit, 3))  # Nearness chooses among peaks, and moves none.
-            found.append(
-                (fit.max(), scaled._replace(centre=(np.array(np.unravel_index(fit.argmax(), grid)) + 0.5) / grid))
-            )
-        return max(found, key=lambda each: each[0])[1]
+            centre = np.add(np.unravel_index(fit.argmax(), grid), 0.5) / grid
+            by_fit.setdefault(fit.max(), scaled._replace(centre=centre))
+        return by_fit[max(by_fit)]
 
     def distorted(self) -> "Shape":
         """As another patient might have it: turned, stretched and moved."""
@@ -106,6 +101,10 @@ class Shape(NamedTuple):
         return self._replace(
             map=turned, centre=self.centre + np.array([0, 0.05, -0.05]), extent=self.extent * [1, 1.12, 0.9]
         )
+
+    def _offsets(self, grid: Iterable[int]) -> list[np.ndarray]:
+        """Along each axis of a grid over the field of view, how far its points lie from the centre."""
+        return [(np.arange(count) + 0.5) / count - at for count, at in zip(grid, self.centre, strict=True)]
 
     def _at(self, offsets: list[np.ndarray]) -> np.ndarray:
         """The map, interpolated linearly at these distances from its centre along each axis."""

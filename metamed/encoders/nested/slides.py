@@ -1,5 +1,6 @@
 """Whole slides as one vector each, pooled while their tiles stream by."""
 
+import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -68,8 +69,8 @@ class Slide(Summary):
 
     def initialise(self, cohort: Cohort) -> SlideMetadata:
         slides = self._slides(cohort)
-        tiles = slides.tiles(cohort.rows[0]).take(np.zeros(1, np.intp))
-        tile = Cohort.bare(tiles, np.zeros(1, np.intp))
+        tiles = slides.tiles(cohort.rows[0]).take(np.arange(1))
+        tile = Cohort.bare(tiles, np.arange(1))
         self.inner = self.settings["encoder"] = for_instances(self.inner, tile, pools=("mean", "spread"))
         if not isinstance(self.inner, PictureEncoder) or self.inner.keeps_inputs:
             raise InputError(
@@ -97,7 +98,7 @@ class Slide(Summary):
 
     def _vectors(self, tiles: Tiles) -> Iterator[Tensor]:
         """Batches of unit vectors, on the CPU."""
-        for rows in np.array_split(np.arange(len(tiles)), -(-len(tiles) // _TILES_A_BATCH)):
+        for rows in np.array_split(np.arange(len(tiles)), math.ceil(len(tiles) / _TILES_A_BATCH)):
             prepared = self.inner.prepare(Cohort.bare(tiles, rows)).to(device_of(self.inner))
             with evaluating(self.inner), torch.autocast(prepared.device.type, enabled=False):
                 vectors = functional.normalize(self.inner.plain_vectors(prepared))
@@ -148,13 +149,11 @@ class Slide(Summary):
 
 def tile_occlusion(slides: Slides, row: int, without: Callable[[Tensor], Tensor]) -> Occlusion:
     """A slide's tiles as its parts, drawn on its overview."""
-    (picture, step), (x, y, side) = slides.thumbnail(row), slides.tiles(row).places[:, 1:].T
-    down, across = (
-        np.stack([at, at + side], 1) / (step * size) for at, size in zip((y, x), picture.shape, strict=False)
-    )
-    boxes = np.stack([np.broadcast_to([0.0, 1.0], down.shape), down, across], axis=1).clip(max=1)
-    names = [f"tile at x {left}, y {top}" for left, top in zip(x, y, strict=True)]
-    return Occlusion(names, without, np.divide(picture[None], 255, dtype=np.float32), boxes, alone=True)
+    (picture, step), places = slides.thumbnail(row), slides.places(row)
+    height, width, _ = np.multiply(picture.shape, step)
+    boxes = np.array([[(0, 1), (y, y + side), (x, x + side)] for x, y, side in places]) / [[1], [height], [width]]
+    names = [f"tile at x {x}, y {y}" for x, y, _ in places]
+    return Occlusion(names, without, np.divide(picture[None], 255, dtype=np.float32), boxes.clip(max=1), alone=True)
 
 
 class _WholeSlides(Extractor):

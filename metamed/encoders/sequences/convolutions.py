@@ -98,9 +98,7 @@ class Convolutions(Extractor):
                 "Give each recording as [leads, samples], and put a single one in a list."
             )
         gaps = np.isnan(signal.array)
-        kept = np.array(
-            [each.sum(axis=1).max() <= _MOST_MISSING * each.shape[1] for each in np.array_split(gaps, count, 1)]
-        )
+        kept = np.array([each.mean(axis=1).max() <= _MOST_MISSING for each in np.array_split(gaps, count, 1)])
         if 1 - kept.mean() > _MOST_MISSING:
             worst = gaps.sum(axis=1).argmax()
             raise InputError(
@@ -125,13 +123,14 @@ class Convolutions(Extractor):
         wave, finest, scales = wave / size.clamp(min=SILENCE), self.metadata.segments[-1], []
         for scale, kernels in enumerate(self.kernels):
             # From the second scale on, taps lie two samples apart, so that the pooling before them aliases little.
-            wave, gap = functional.avg_pool1d(wave, 2, ceil_mode=True) if scale > 1 else wave, min(scale + 1, 2)
+            gap = 2 if scale else 1
+            if scale > 1:
+                wave = functional.avg_pool1d(wave, 2, ceil_mode=True)
             padded = functional.pad(wave, (TAPS // 2 * gap,) * 2, mode="replicate")
             centres = torch.linspace(0, wave.shape[2] - 1, math.ceil(wave.shape[2] / finest) * finest).round().long()
             if ignored is not None:
-                _replace_ignored(
-                    centres.view(finest, -1), ignored[centres * len(ignored) // wave.shape[2]].view(finest, -1)
-                )
+                by_segment = centres.view(finest, -1)
+                _replace_ignored(by_segment, ignored[by_segment * len(ignored) // wave.shape[2]])
             taps = padded[..., centres + gap * torch.arange(TAPS)[:, None]]
             responses = (kernels[..., :-1] @ taps).unflatten(3, (finest, -1))
             strongest, contrast = responses.amax(dim=4), (taps - taps.mean(dim=2, keepdim=True)).norm(dim=(2, 3))

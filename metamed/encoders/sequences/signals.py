@@ -1,7 +1,7 @@
 """Recordings as vectors, by random convolutions."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -62,8 +62,8 @@ class Waveforms(Summary):
 
     def initialise(self, cohort: Cohort) -> WaveformMetadata:
         source = _recordings(cohort)
-        leads = usual_leads(header.leads for header in for_all(source.header, cohort.rows))
-        headers = for_all(partial(source.header, leads=leads), cohort.rows)
+        leads = usual_leads(header.leads for header in _headers(cohort))
+        headers = _headers(cohort, leads)
         rate = min((each.rate for each in headers if each.rate), default=None)
         if self.seconds and not rate:
             raise InputError("seconds= needs the recordings' rate. Give from_arrays its rate=.")
@@ -97,13 +97,9 @@ class Waveforms(Summary):
         if earlier is not None:
             self.check_kind(support)
             known = self.metadata
-            found = self._covering(
-                known, for_all(partial(_recordings(support).header, leads=known.leads), support.rows)
-            )
-            copies = len(found.pools) // len(known.pools)
-            needs_other_kernels = _scales(found.window) > len(self.kernels) or (
-                len(known.segments) > 1 and not self.aligned
-            )
+            found = self._covering(known, _headers(support, known.leads))
+            copies, seemed_aligned = len(found.pools) // len(known.pools), len(known.segments) > 1 and not self.aligned
+            needs_other_kernels = seemed_aligned or _scales(found.window) > len(self.kernels)
             if needs_other_kernels and (copies > 1 or known.count_windows(found.window) > 1):
                 raise InputError(
                     "These recordings are much longer than the model's first ones, which set the time scales that it "
@@ -123,6 +119,11 @@ class Waveforms(Summary):
         return Convolutions(self.metadata, self.kernels.float().cpu())
 
     @property
+    def _leads(self) -> Sequence[object]:
+        """The leads' names, or else their numbers."""
+        return self.metadata.leads or range(1, self.kernels.shape[1] + 1)
+
+    @property
     def _usual(self) -> Tensor:
         """The mean of the prepared inputs that it was fitted to."""
         return (self.whitening.mean / self.scale).float().cpu()
@@ -137,39 +138,32 @@ class Waveforms(Summary):
         preload(cohort, self._extractor)
 
     def doubts(self, cohort: Cohort) -> list[str]:
-        reasons = zip(self._doubts_of_length(cohort), self._doubts_of_size(cohort), strict=True)
-        return [" ".join(filter(None, pair)) for pair in reasons]
-
-    def _doubts_of_size(self, cohort: Cohort) -> list[str]:
-        """Names a lead that is flat, or plainly in other units."""
+        extractor = self._extractor
+        reasons = map(self._doubt_of_length, for_all(partial(extractor.samples, _recordings(cohort)), cohort.rows))
         if not self.sizes.numel():
-            return [""] * len(cohort)
-        leads = self.metadata.leads or range(1, self.kernels.shape[1] + 1)
+            return list(reasons)
+        gaps = self._sizes(encode(cohort, extractor)) - self.sizes.cpu()
+        return [f"{reason} {self._doubt_of_size(own)}".strip() for reason, own in zip(reasons, gaps, strict=True)]
 
-        def doubt(gaps: Tensor) -> str:
-            worst = int(gaps.abs().argmax())
-            if gaps[worst].abs() <= _OTHER_UNITS:
-                return ""
-            if gaps[worst] > 0:
-                return f"Lead {leads[worst]} is far larger than in the model's recordings. Check its unit."
-            return f"Lead {leads[worst]} is flat, or far smaller than in the model's recordings."
+    def _doubt_of_size(self, gaps: Tensor) -> str:
+        """Names a lead that is flat, or plainly in other units, given how far each one's size is from the usual."""
+        worst = int(gaps.abs().argmax())
+        if gaps[worst] > _OTHER_UNITS:
+            return f"Lead {self._leads[worst]} is far larger than in the model's recordings. Check its unit."
+        if gaps[worst] < -_OTHER_UNITS:
+            return f"Lead {self._leads[worst]} is flat, or far smaller than in the model's recordings."
+        return ""
 
-        return list(map(doubt, self._sizes(encode(cohort, self._extractor)) - self.sizes.cpu()))
-
-    def _doubts_of_length(self, cohort: Cohort) -> list[str]:
-        known, unit = self.metadata, "s" if self.metadata.rate else "samples"
+    def _doubt_of_length(self, samples: float) -> str:
+        known = self.metadata
+        lasts = f"It lasts {samples / (known.rate or 1):g} {'s' if known.rate else 'samples'}, much"
         # Only examples of several windows teach a learner to look at the strongest window, and not at their mean.
         of_strips = len(known.pools) == 1 or 0 < known.longest < _FEWEST_WINDOWS * known.window
-
-        def doubt(samples: float) -> str:
-            lasts = f"It lasts {samples / (known.rate or 1):g} {unit}, much"
-            if of_strips and samples > 1.5 * max(known.window, known.longest):
-                return f"{lasts} longer than the model's strips, so a short event would be missed. Score its windows."
-            if samples < min(known.shortest, known.window) / 4:
-                return f"{lasts} less than the model's recordings."
-            return ""
-
-        return list(map(doubt, for_all(partial(self._extractor.samples, _recordings(cohort)), cohort.rows)))
+        if of_strips and samples > 1.5 * max(known.window, known.longest):
+            return f"{lasts} longer than the model's strips, so a short event would be missed. Score its windows."
+        if samples < min(known.shortest, known.window) / 4:
+            return f"{lasts} less than the model's recordings."
+        return ""
 
     def prepare_instances(self, cohort: Cohort) -> tuple[Iterator[Tensor], list[pd.Index]]:
         """Batches of all windows, each prepared as a recording; and where they lie, in seconds or else in samples."""
@@ -191,7 +185,7 @@ class Waveforms(Summary):
 
         A stretch is left out of the pooling: in a long recording a run of windows, and in a strip its responses.
         """
-        extractor, leads = self._extractor, self.metadata.leads or range(1, self.kernels.shape[1] + 1)
+        extractor, leads = self._extractor, self._leads
         array, starts, length = windows = extractor.windows(_recordings(sample), sample.rows[0])
         is_long = len(starts) > 1
         steps, length = (starts, length) if is_long else (starts[0] + np.arange(length), 1)
@@ -232,13 +226,12 @@ class Waveforms(Summary):
 
     def _check_unstated_units(self, cohort: Cohort, sizes: Tensor) -> None:
         """Refuse recordings that leave out a unit, and are plainly not in that of the others."""
-        source = _recordings(cohort)
-        stated = [source.header(row, self.metadata.leads).units or [""] * sizes.shape[1] for row in cohort.rows]
+        stated = [header.units or [""] * sizes.shape[1] for header in _headers(cohort, self.metadata.leads)]
         unstated = torch.from_numpy((np.array(stated) == "") & (np.array(self.metadata.units) != ""))
         usual = self.sizes.cpu() if self.sizes.numel() else sizes.masked_fill(unstated, torch.nan).nanmedian(0).values
         gaps = _gaps(sizes, usual).where(unstated, torch.nan).nanmedian(dim=1).values
         if (odd := gaps.abs() > _OTHER_UNITS).any():
-            names = ", ".join(map(source.name, cohort.rows[odd.numpy()][:20]))
+            names = ", ".join(map(_recordings(cohort).name, cohort.rows[odd.numpy()][:20]))
             raise InputError(
                 f"No unit is stated in {names}, where the values are "
                 f"about {gaps[odd].median().exp():.3g} times the size of the others'. Convert them to "
@@ -263,6 +256,10 @@ def _recordings(cohort: Cohort) -> Recordings:
     return cohort.source
 
 
+def _headers(cohort: Cohort, leads: Sequence[str] = ()) -> list[SignalHeader]:
+    return for_all(lambda row: _recordings(cohort).header(row, leads), cohort.rows)
+
+
 def _scales(window: int) -> int:
     """The number of time scales, each twice the last, at which kernels fit in a window."""
     return max(1, math.ceil(math.log2(window / TAPS)))
@@ -276,9 +273,8 @@ def _gaps(sizes: Tensor, usual: Tensor) -> Tensor:
 def _envelope(array: np.ndarray) -> np.ndarray:
     """The lowest and the highest value of each lead in up to 2,048 stretches, in turn. Drawn, it hides no spike."""
     starts = np.arange(0, array.shape[1], math.ceil(array.shape[1] / 2048))
-    return np.dstack([pick.reduceat(array, starts, axis=1) for pick in (np.minimum, np.maximum)]).reshape(
-        len(array), -1
-    )
+    extremes = [pick.reduceat(array, starts, axis=1) for pick in (np.minimum, np.maximum)]
+    return np.dstack(extremes).reshape(len(array), -1)
 
 
 def _are_aligned(signals: list[Signal]) -> bool:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -37,9 +36,9 @@ class FileSchema(PathSchema):
     spellings: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
-    def samples_among(cls, files: Sequence[Path]) -> list[Path]:
+    def samples_among(cls, files: list[Path]) -> list[Path]:
         """The files of a folder that are samples, and no mere parts of one."""
-        return list(files)
+        return files
 
     @classmethod
     def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> Draft | None:
@@ -87,7 +86,7 @@ class FileSchema(PathSchema):
             )
         files = named_files(sheet, column, options, self._all_suffixes(), keep_missing=True)
         draft = Draft.unlabelled(self.of_files(files, options), sheet, options)
-        draft.table = draft.table.assign(path=pd.array(list(map(str, files)), dtype="str"))
+        draft.table = draft.table.assign(path=list(map(str, files)))
         return draft
 
     @classmethod
@@ -98,9 +97,9 @@ class FileSchema(PathSchema):
     def _column(cls, sheet: Sheet, roles: Roles, options: Options, certain: bool) -> str | None:
         """The column of files. Unless the kind is `certain`, a sheet that may list pictures is left to them."""
         suffixes, folder = cls._all_suffixes() if certain else cls.suffixes, folder_of(sheet, options)
-        given, spelled = roles.taken.get("path"), {*roles.spelled("path")}
+        given, spelled = roles.taken.get("path"), roles.spelled("path")
         columns = [given] if given else roles.free
-        called = [name for name in columns if name == given or name in spelled or loose(name) in cls.spellings]
+        called = [name for name in columns if given or name in spelled or loose(name) in cls.spellings]
 
         def first(name: str) -> str:
             return str(sheet.cells[name].iloc[0])
@@ -138,8 +137,8 @@ class FileSchema(PathSchema):
         return cls.samples_among(files)
 
     def _files(self, item: Any) -> list[Path]:
-        """The files that a path stands for. A missing one fails by itself when it is read."""
-        spelt = [Path(f"{item}{suffix}").expanduser() for suffix in ("", *self.suffixes)]
-        has_suffix = spelt[0].name.lower().endswith(self.suffixes)
-        path = (next(filter(os.path.exists, spelt), None) or (spelt[0] if has_suffix else existing(item))).absolute()
-        return self._under(path) if path.is_dir() else [path]
+        """The files that a path, with or without its suffix, stands for. A missing one fails when it is read."""
+        path = Path(item).expanduser().absolute()
+        for found in filter(os.path.exists, (Path(f"{path}{suffix}") for suffix in ("", *self.suffixes))):
+            return self._under(found) if found.is_dir() else [found]
+        return [path if path.name.lower().endswith(self.suffixes) else existing(item)]

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from tasksets.common.cache import DiskCache, digest_of, stamp
 from tasksets.common.errors import InputError, listed
@@ -20,6 +19,7 @@ from tasksets.inputs.lists import ListSource
 from tasksets.scans.decode import Location, layout, name_of, read_frames
 from tasksets.scans.geometry import Grid
 from tasksets.scans.pacs import index_folder
+from tasksets.scans.scaling import Pixels
 
 _KEY_PREFIX = "2"  # Labelling sheets know their cases by keys that were made with it, so it must stay.
 # Raise a format's number when its files would decode differently, so that no features cached of them are used again.
@@ -55,7 +55,7 @@ class Files(ListSource, PictureSource):
         grid = layout(self.items[row])
         return grid if grid.is_volume else None
 
-    def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
+    def frames(self, row: int, window: str | None = None) -> Pixels:
         frames = read_frames(self.items[row], window)
         # This spares `identities` a second decoding. A large input would lose more by it whenever nobody asks.
         if window is None and frames.size <= _SMALL and (key := key_of(self.items[row])) not in _identities:
@@ -166,7 +166,7 @@ def _digest(path: Path, with_data: bool = True) -> str:
     return known.digest + "".join(_digest(file, with_data=False) for file in known.data_files if with_data)
 
 
-def _identity(frames: NDArray[np.float32]) -> str:
+def _identity(frames: Pixels) -> str:
     """A digest of the frames at 8 bits, and in grey where that loses nothing, whatever their depth and colour mode.
 
     It overwrites `frames`.

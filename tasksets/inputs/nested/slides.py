@@ -20,6 +20,7 @@ from tasksets.inputs.files.listings import FileSchema
 from tasksets.inputs.lists import ListSource
 from tasksets.inputs.nested.bags import Bags
 from tasksets.inputs.pictures import PictureSchema
+from tasksets.scans.scaling import Pixels
 from tasksets.scans.slides import SCANNED, Scan, TileReader, digest, on_glass, overview, tissue
 
 _USUAL_MAGNIFICATION = 20.0
@@ -46,7 +47,7 @@ class Tiles(PictureSource):
         """Each tile's top left corner and its side, in the scan's own pixels."""
         return pd.MultiIndex.from_arrays(self.places[:, 1:].T, names=["x", "y", "size"])
 
-    def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
+    def frames(self, row: int, window: str | None = None) -> Pixels:
         number, *place = self.places[row].tolist()
         return np.divide(self._reader.read(self.scans[number], *place)[None], 255, dtype=np.float32)
 

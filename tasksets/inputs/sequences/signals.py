@@ -119,7 +119,7 @@ class SignalSchema(FileSchema):
         for_all(read_header, source.items, "Reading headers")
 
     @classmethod
-    def samples_among(cls, files: Sequence[Path]) -> list[Path]:
+    def samples_among(cls, files: list[Path]) -> list[Path]:
         """The recordings among these files, without the segments and the data files that are parts of one."""
         parts = set[Path]()
         for file in files:

@@ -27,7 +27,7 @@ def real_values(header: Header) -> np.ma.MaskedArray:
         return np.ma.masked_array(_rescaled(data, stored, np.float32), _padding(data, stored))
 
 
-def labels(header: Header) -> NDArray[Any]:
+def labels(header: Header) -> np.ndarray:
     """A mask's values, `[frames, rows, columns, 1 or 3]`: no window, inversion or palette is applied."""
     with _decoded(header) as (data, stored):
         if (count := len(data.get("SegmentSequence") or ())) > 1:
@@ -65,7 +65,7 @@ def frames(header: Header, window: str | None) -> Pixels:
 
 
 @contextmanager
-def _decoded(header: Header) -> Iterator[tuple[Any, NDArray[Any]]]:
+def _decoded(header: Header) -> Iterator[tuple[Any, np.ndarray]]:
     """The data set and its stored values, `[frames, rows, columns, samples]`, with YBR turned to RGB."""
     from pydicom import dcmread, pixel_array, uid
 
@@ -86,7 +86,7 @@ def _decoded(header: Header) -> Iterator[tuple[Any, NDArray[Any]]]:
         yield data, stored
 
 
-def _from_jpeg(data: Any, shape: tuple[int, ...]) -> NDArray[Any]:
+def _from_jpeg(data: Any, shape: tuple[int, ...]) -> np.ndarray:
     """The stored values of JPEG frames. pydicom's own plug-in for lossless and 12-bit JPEG is under the GPL."""
     from pydicom.encaps import generate_frames
     from pydicom.pixels.utils import pixel_dtype
@@ -103,7 +103,7 @@ def _from_jpeg(data: Any, shape: tuple[int, ...]) -> NDArray[Any]:
     return stored << unused >> unused
 
 
-def _colours(header: Header, data: Any, stored: NDArray[Any]) -> Pixels:
+def _colours(header: Header, data: Any, stored: np.ndarray) -> Pixels:
     if stored.shape[-1] == 3:
         return between(stored, *picture_range(header.path, stored))
     if stored.shape[-1] != 1:
@@ -120,7 +120,7 @@ def _colours(header: Header, data: Any, stored: NDArray[Any]) -> Pixels:
     return _look_up(descriptor, between(palette, 0, full_scale(max(palette.max(), 255))), stored[..., 0])
 
 
-def _entries(data: Any, descriptor: Any, table: Any) -> NDArray[Any]:
+def _entries(data: Any, descriptor: Any, table: Any) -> np.ndarray:
     """A table's entries, of which a word holds one or two (PS3.3 C.7.6.3.1.5)."""
     count = descriptor[0] % 65536 or 65536
     if not isinstance(table, bytes):
@@ -129,7 +129,7 @@ def _entries(data: Any, descriptor: Any, table: Any) -> NDArray[Any]:
     return (words if len(words) >= count else words.view(np.uint8))[:count]
 
 
-def _look_up(descriptor: Any, entries: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
+def _look_up(descriptor: Any, entries: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Each value's entry in a table. pydicom's functions wrap around where the index outgrows the entries' type."""
     count, first = descriptor[0] % 65536 or 65536, descriptor[1]
     if first >= 32768 and values.min() < 0:  # Without explicit types, a negative start reads as unsigned.
@@ -137,7 +137,7 @@ def _look_up(descriptor: Any, entries: NDArray[Any], values: NDArray[Any]) -> ND
     return entries[np.clip(np.rint(values.astype(np.float64) - first), 0, count - 1).astype(np.intp)]
 
 
-def _through(data: Any, table: Any, values: NDArray[Any]) -> NDArray[Any]:
+def _through(data: Any, table: Any, values: np.ndarray) -> np.ndarray:
     """A modality or VOI table applied."""
     return _look_up(table.LUTDescriptor, _entries(data, table.LUTDescriptor, table.LUTData), values)
 
@@ -150,8 +150,8 @@ def _rescale(source: Any, keyword: str) -> float:
     return found[0] if found else 0.0
 
 
-def _rescaled(data: Any, stored: NDArray[Any], dtype: type) -> NDArray[Any]:
-    values: NDArray[Any] = np.empty(stored.shape, dtype)
+def _rescaled(data: Any, stored: np.ndarray, dtype: type) -> np.ndarray:
+    values: np.ndarray = np.empty(stored.shape, dtype)
     for frame, plane in enumerate(stored):
         source = of_frame(data, frame, "PixelValueTransformationSequence")
         if source.get("ModalityLUTSequence"):
@@ -161,7 +161,7 @@ def _rescaled(data: Any, stored: NDArray[Any], dtype: type) -> NDArray[Any]:
     return values
 
 
-def _padding(data: Any, stored: NDArray[Any]) -> NDArray[np.bool_]:
+def _padding(data: Any, stored: np.ndarray) -> NDArray[np.bool_]:
     """Where the stored value is the padding value, or between that and its range limit (PS3.3 C.7.5.1.1.2)."""
     kind = {"float32": "Float", "float64": "DoubleFloat"}.get(stored.dtype.name, "")
     if not (value := numbers(data, f"{kind}PixelPaddingValue")):
@@ -193,7 +193,7 @@ def _as_saved(data: Any, values: Pixels) -> Pixels | None:
     return None if shown.min() == shown.max() and values.min() < values.max() else shown
 
 
-def _as_picture(header: Header, data: Any, stored: NDArray[Any], values: Pixels) -> Pixels:
+def _as_picture(header: Header, data: Any, stored: np.ndarray, values: Pixels) -> Pixels:
     """Frames that are not CT and have no window, as the same values would show in a PNG."""
     if data.get("BitsStored", 8) < 8:
         return between(stored, 0, 2**data.BitsStored - 1)

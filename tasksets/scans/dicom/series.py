@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,7 +38,7 @@ class Stack:
     def read(self) -> Volume:
         return self.grid.volume(self._gather(pixels.real_values).data)
 
-    def labels(self) -> NDArray[Any]:
+    def labels(self) -> np.ndarray:
         """A mask's values, `[slices, height, width]`."""
         return self.grid.frames(self._gather(pixels.labels).data)
 
@@ -53,7 +52,7 @@ class Stack:
         shown = between(self.grid.frames(values.data), black, white)[..., None]
         return 1 - shown if self.headers[0].negative and window is None else shown
 
-    def _gather(self, read: Callable[[Header], NDArray[Any]]) -> np.ma.MaskedArray:
+    def _gather(self, read: Callable[[Header], np.ndarray]) -> np.ma.MaskedArray:
         """What `read` gives for each file, as one array `[1, columns, rows, slices]`."""
         files = dict.fromkeys(self.headers)
         decoded = dict(zip(files, for_all(read, files), strict=True))

@@ -68,7 +68,7 @@ def read_outlines(path: Path) -> Outlines:
     return Outlines(mask, organs, grid, bool(names), sharpened)
 
 
-def _one_channel(path: Path, stored: NDArray[Any]) -> tuple[NDArray[Any], int]:
+def _one_channel(path: Path, stored: np.ndarray) -> tuple[np.ndarray, int]:
     """The values, with a colour as 0xRRGGBB; and what they are multiplied by to give their colours, or 0."""
     if stored.shape[-1] in (2, 4):
         stored, opacity = stored[..., :-1], stored[..., -1:]
@@ -85,7 +85,7 @@ def _one_channel(path: Path, stored: NDArray[Any]) -> tuple[NDArray[Any], int]:
     return levels.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32), 1
 
 
-def _segments(path: Path, layers: list[NDArray[Any]], fields: dict[str, str]) -> tuple[NDArray[Any], dict[int, str]]:
+def _segments(path: Path, layers: list[np.ndarray], fields: dict[str, str]) -> tuple[np.ndarray, dict[int, str]]:
     """3D Slicer's layers as one, and each value's name. Each layer numbers its own segments from 1."""
     indices = sorted({int(re.findall(r"\d+", key)[0]) for key in fields})
     # Before version 4.11 each segment had a layer of its own.
@@ -109,8 +109,8 @@ def _as_written(segment: Segment) -> Segment:
 
 
 def _merged(
-    path: Path, values: NDArray[Any], names: dict[int, str], more: Iterable[Segment]
-) -> tuple[NDArray[Any], dict[int, str]]:
+    path: Path, values: np.ndarray, names: dict[int, str], more: Iterable[Segment]
+) -> tuple[np.ndarray, dict[int, str]]:
     """The label map `values` with further segments drawn into it, and each value's name."""
     for value, name, region in more:
         if under := values[region].max(initial=0):
@@ -125,31 +125,29 @@ def _merged(
     return values, {value: "" if re.fullmatch(r"segment ?\d*", name) else name for value, name in tidy.items()}
 
 
-def _whole_numbers(path: Path, values: NDArray[Any]) -> tuple[Mask, list[int], bool]:
+def _whole_numbers(path: Path, values: np.ndarray) -> tuple[Mask, list[int], bool]:
     """The mask, its values but 0, and whether its edge had to be sharpened."""
     # NaN marks the background in many maps.
     values = values.astype(np.uint8) if values.dtype.kind == "b" else np.nan_to_num(values)
     distinct = np.union1d(values[values != 0], np.zeros(1, values.dtype))
-    rounded = np.rint(distinct) if values.dtype.kind == "f" else distinct
+    labels = np.unique(distinct.round())
     # Scaled storage leaves 2 as 1.99998, or in 8 bits as 2.1.
-    whole = len(np.unique(rounded)) == len(rounded) or np.abs(distinct - rounded).max() <= 0.02
+    whole = len(labels) == len(distinct) or abs(distinct - distinct.round()).max() <= 0.02
     # Labels that count up from 1 leave no whole number between them for an edge to take.
     blurred = (not whole or (len(distinct) > 3 and distinct[-1] >= 128)) and _is_blurred(values, distinct)
     if blurred and (sharp := _sharpened(values)) is not None:
         return sharp, [int(sharp.max())], True
-    rounded = np.unique(rounded)
-    if blurred or not whole or len(rounded) > MOST_VALUES or rounded[0] < 0 or int(rounded[-1]) >= 2**63:
+    if blurred or not whole or len(labels) > MOST_VALUES or labels[0] < 0 or int(labels[-1]) >= 2**63:
         raise InputError(
             f'The mask "{path}" has {len(distinct):,} values from {distinct[0]:g} to {distinct[-1]:g}'
             f"{', as interpolation leaves at edges' if blurred else ''}. A mask has up to {MOST_VALUES} whole numbers, "
             "with 0 for the background. Resize masks by the nearest neighbour."
         )
-    kind: type[np.integer] = np.int32 if int(rounded[-1]) < 2**31 else np.int64
-    mask = (np.rint(values) if values.dtype.kind == "f" else values).astype(kind)
-    return mask, [int(value) for value in rounded[1:]], False
+    kind: Any = np.int32 if int(labels[-1]) < 2**31 else np.int64
+    return values.round().astype(kind), list(map(int, labels[1:])), False
 
 
-def _is_blurred(values: NDArray[Any], distinct: NDArray[Any]) -> bool:
+def _is_blurred(values: np.ndarray, distinct: np.ndarray) -> bool:
     """Whether most values fill no patch anywhere and lie between a lower and a higher neighbour, as on a slope."""
     from scipy import ndimage
 
@@ -157,13 +155,12 @@ def _is_blurred(values: NDArray[Any], distinct: NDArray[Any]) -> bool:
     values = values[tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box)]
     values = values.astype(np.result_type(values, np.float32))
     low, high = ndimage.minimum_filter(values, 3), ndimage.maximum_filter(values, 3)
-    sloping = np.setdiff1d(values[(low < values) & (values < high)], values[low == high])
-    on_slopes = np.isin(values, sloping)
-    steep = np.count_nonzero(on_slopes & (low < values) & (values < high)) > np.count_nonzero(on_slopes) / 2
-    return bool(steep and 2 * len(sloping) >= len(distinct) - 1)
+    on_slope = (low < values) & (values < high)
+    sloping = np.setdiff1d(values[on_slope], values[low == high])
+    return bool(2 * len(sloping) >= len(distinct) - 1 and on_slope[np.isin(values, sloping)].mean() > 0.5)
 
 
-def _sharpened(values: NDArray[Any]) -> Mask | None:
+def _sharpened(values: np.ndarray) -> Mask | None:
     """One organ cut at half of its level. None if there is more to the mask than an organ and its edge."""
     from scipy import ndimage
 
@@ -174,7 +171,8 @@ def _sharpened(values: NDArray[Any]) -> Mask | None:
     # A second organ is a plateau between the two levels.
     values = values.astype(np.float32)
     flat = values[ndimage.minimum_filter(values, 3) == ndimage.maximum_filter(values, 3)]
-    between = (np.abs(flat) > 0.05 * level) & (np.abs(flat - level) > 0.05 * level)
-    if level < 1 or between.any() or np.mean(np.abs(upper - level) <= 0.05 * level) < 1 / 3:
+    slack = 0.05 * level
+    between = (abs(flat) > slack) & (abs(flat - level) > slack)
+    if level < 1 or between.any() or np.mean(abs(upper - level) <= slack) < 1 / 3:
         return None
     return (values >= level / 2) * np.int32(level)

@@ -70,7 +70,7 @@ def _corners(shape: tuple[int, ...]) -> NDArray[np.int64]:
     return np.array(list(itertools.product(*((0, length - 1) for length in shape), [1]))).T
 
 
-def _on_voxels(affine: Affine, shape: tuple[int, ...]) -> bool:
+def _on_voxels(affine: np.ndarray, shape: tuple[int, ...]) -> bool:
     """Whether it only swaps, flips and shifts whole voxels. The spacing of an axis of one voxel says nothing."""
     whole = np.rint(affine)
     steps = np.abs(whole[:3, :3][:, np.array(shape) > 1])
