@@ -1,6 +1,5 @@
 """Tuning a pretrained network on the training classes, before the episodes. It is `train`'s first stage."""
 
-import copy
 import math
 from dataclasses import dataclass, replace
 from operator import attrgetter
@@ -27,6 +26,7 @@ from metamed.nn.tuning import add_low_rank, last_blocks
 from metamed.pretraining.batches import Batch, Pictures
 from metamed.pretraining.objectives.base import Step
 from metamed.pretraining.objectives.simclr import SimCLR
+from metamed.pretraining.patches import with_larger_patches
 from metamed.training.stages import StageRunner
 from metamed.training.validation import Validation, hold_out_classes
 from tasksets.cohort import Cohort
@@ -36,7 +36,7 @@ from tasksets.samplers.base import Episodes
 
 _NETWORK_LR = {"all": 3e-5, "blocks": 1e-4, "lora": 5e-4}
 _HEAD_LR = 1e-3
-_PLANS = {"cpu": (240, 16), "cuda": (300, 64)}  # Steps, and pictures a step. Each picture is seen in two views.
+_PLANS = {"cpu": (480, 16), "cuda": (300, 64)}  # Steps, and pictures a step. Each picture is seen in two views.
 _PROPORTIONS = (0.0, 0.25, 0.5, 0.75, 1.0)  # Of the tuned network. Equal weights stay unless others are clearly better.
 _MOST_COMPARED = 400  # Pictures on each side, when the two networks are compared.
 
@@ -92,7 +92,9 @@ class _Network(nn.Module):
 
     def __init__(self, encoder: Pretrained, method: str) -> None:
         super().__init__()
-        self.network = copy.deepcopy(encoder.backbone.built()).requires_grad_(method == "all")
+        _, self.network = with_larger_patches(encoder.recipe, encoder.backbone.built())
+        if method != "all":
+            self.network.requires_grad_(False)
         for name in last_blocks(self.network) if method == "blocks" else ():
             self.network.get_submodule(name).requires_grad_()
         if method == "lora":
@@ -140,13 +142,13 @@ class _Tuning(nn.Module):
 
     def frozen(self, like: Pretrained) -> Pretrained:
         """A new encoder like the original, around a frozen copy of the network as it now is."""
-        network = copy.deepcopy(like.backbone.built())
+        recipe, network = with_larger_patches(like.recipe, like.backbone.built())
         with torch.no_grad():
             for name, weight in network.named_parameters():
                 weight.copy_(attrgetter(name)(self.network.network))  # Under LoRA, the attribute has the change added.
         tuned = clone(like)
         tuned.trainable, tuned.pooling = "pooling", None
-        tuned._hold(like.recipe, Backbone(network))
+        tuned._hold(recipe, Backbone(network))
         return tuned
 
 
