@@ -107,7 +107,7 @@ class Encoder(Component):
         )
 
     def cross_fitted_parameters(self) -> list[nn.Parameter]:
-        """Its frozen parameters that can be learned only on classes that its statistics were not fitted to."""
+        """Its parameters that are best learned on classes that its statistics were not fitted to. Some are frozen."""
         return []
 
     def feature_maps(self, sample: Cohort) -> list[Tensor] | None:

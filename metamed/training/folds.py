@@ -58,15 +58,17 @@ def train_weights(
 ) -> None:
     """The stage in which the learner's loss trains the weights of the encoder's vectors, and its stretch.
 
-    It needs no validation, since its episodes are held out already. The learner's own layers could overfit them, so
-    it trains a copy of those and drops it.
+    It needs no validation, since its episodes are held out already. Anything with more freedom could overfit those few
+    classes: so it trains a copy of the learner's own layers and drops it, and leaves the rest of the encoder alone.
     """
-    cross_fitted = [each.requires_grad_() for each in learner.encoder.cross_fitted_parameters()]
+    weights = learner.encoder.cross_fitted_parameters()
+    frozen = [each.requires_grad_() for each in weights if not each.requires_grad]
     small = [fold._replace(episodes=fold.episodes.smaller(_SHOTS, _QUERIES)) for fold in folds]
     module = FoldedLearner(clone(learner, sharing=[learner.encoder]), small, auxiliary)
-    groups = parameter_groups(module.learner, None)
+    of_encoder, *of_learner = parameter_groups(module.learner, None)
+    groups = [of_encoder | {"params": weights}, *of_learner]
     stages.train("weights", module, module.draw, groups, steps, distributed.size(), module.learner)
-    for parameter in cross_fitted:
+    for parameter in frozen:
         parameter.requires_grad_(False)
 
 

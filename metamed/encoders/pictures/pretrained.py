@@ -190,7 +190,7 @@ class Pretrained(PictureEncoder):
         return tune(self, cohort) if self.trainable else super().with_tuned_network(cohort, tune)
 
     def cross_fitted_parameters(self) -> list[nn.Parameter]:
-        return [self.whitening.stretch, self.pooling.weight_logit] if self.pooling else []
+        return [*self.whitening.parameters(), *([self.pooling.weight_logit] if self.pooling else [])]
 
     # From pictures to prepared inputs
 
