@@ -189,6 +189,7 @@ class Learner(Component):
 
     def _build_anew(self, width: int) -> None:
         self.width = width
+        self.record.metadata = replace(self.record.metadata, groups=self.encoder.groups)
         self.build(width)
         self.to(self.prior.weight).train(self.training)
 
@@ -281,7 +282,9 @@ class Learner(Component):
 
     def fit_encoder(self, cohort: Cohort) -> None:
         """All that has to be estimated before episodes can be run."""
-        if self.setup(cohort).encoder.estimates and not is_frozen(self.encoder):
+        self.setup(cohort)
+        self.record.metadata = replace(self.record.metadata, groups=[])  # Training rows weigh them better.
+        if self.encoder.estimates and not is_frozen(self.encoder):
             sample = balanced_sample(cohort, _MOST_NUMBERS // self.encoder.prepare(cohort.take([0])).numel())
             classes = torch.from_numpy(self.target.strata(sample.column("label")))
             with torch.no_grad():

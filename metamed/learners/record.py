@@ -8,7 +8,7 @@ from metamed.nn.fitted import Record
 
 @dataclass(frozen=True)
 class TrainingResults:
-    """What training found. All is empty for a learner that `train` has not seen.
+    """What training found. For a learner that `train` has not seen, all but `groups` is empty.
 
     Attributes:
         training: How the run was set up and how it went, such as "kept_step" and "validation".
@@ -16,6 +16,7 @@ class TrainingResults:
         errors: For numbers, the quantiles of the errors in validation, by shots.
         site_settings: How a new site's examples correct the prior, by how many of the known classes they cover.
         groups: The width and the group of each run of features, if a support set is to weigh the groups.
+        equalise: Whether the support set also scales each run by its own variance. Files of format 2 do not.
         outputs: The outputs of the classifier of a learner that trains without episodes.
     """
 
@@ -24,6 +25,7 @@ class TrainingResults:
     errors: list[dict[str, Any]] = field(default_factory=list)
     site_settings: dict[str, dict[str, Any]] = field(default_factory=dict)
     groups: list[tuple[int, int]] = field(default_factory=list)
+    equalise: bool = True
     outputs: list[str] = field(default_factory=list)
 
 

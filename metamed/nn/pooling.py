@@ -35,6 +35,12 @@ class CovariancePooling(nn.Module):
         return root_of_products(projected - attention @ projected, attention, iterations)
 
 
+def squared_radii(height: int, width: int) -> Tensor:
+    """The squared distance of each position of a grid from its middle, `[height * width]`. An edge is at 1."""
+    down, across = ((torch.arange(side) + 0.5) * 2 / side - 1 for side in (height, width))
+    return (down[:, None].square() + across.square()).flatten()
+
+
 def root_of_products(tokens: Tensor, weights: Tensor, iterations: int = 8) -> Tensor:
     """The upper triangle of the root of the mean outer product of `[n, places, d]`, under `weights [n, 1, places]`."""
     root = matrix_root(tokens.transpose(1, 2) * weights @ tokens, iterations)

@@ -52,7 +52,7 @@ def train_pooling(
     encoder, config, cohort = reader.encoder, reader.encoder.config, episodes.cohort.labelled()
     sample = balanced_sample(cohort, _PICTURES_FOR_COMPONENTS)
     with seeded(stages.seed):
-        if not encoder.pooling:
+        if not encoder.has_learned_pooling:
             extractor = encoder.make_extractor()
             tokens = encode(reader.pictures_of(sample), extractor, parts=["tokens"], device=extractor.device)
             encoder.add_pooling().find_components(tokens.unflatten(1, extractor.layout["tokens"].shape))

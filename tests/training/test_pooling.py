@@ -10,6 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
+from sklearn.metrics.pairwise import cosine_similarity
 from torch import nn
 from toys import patches, same_weights, spots
 
@@ -56,10 +57,18 @@ def test_the_pooling_is_the_root_of_a_weighted_covariance():
     np.testing.assert_allclose(pooling(tokens, prior)[0], scipy.linalg.sqrtm(covariance)[np.triu_indices(4)], atol=1e-3)
 
 
-def test_untrained_vectors_are_compared_by_the_correlation_of_their_roots():
+def test_untrained_vectors_join_the_roots_of_deviations_and_of_correlations():
     learner = mm.Ridge(mm.Pretrained(patches(), size=32, depths=1, pools=("spread",))).setup(cohort := spots(2, 0, 2))
     vectors = nn.functional.normalize(learner.embed(cohort).detach())
-    np.testing.assert_allclose(vectors @ vectors.T, np.corrcoef(learner.encoder.prepare(cohort).sqrt()), atol=1e-4)
+    tokens = patches()(learner.encoder.pixels.preprocess(cohort.source.batch(cohort.rows))).flatten(2).detach()
+    pooling, roots = learner.encoder.pooling, []
+    for own in tokens.numpy():
+        covariance = np.cov(own, aweights=pooling.attention[0], bias=True)
+        correlation = covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
+        projected = pooling.projection.numpy().T @ correlation @ pooling.projection.numpy()
+        roots.append(scipy.linalg.sqrtm(projected).real[np.triu_indices(16)])
+    expected = (np.corrcoef(tokens.std(dim=2, correction=0).sqrt()) + cosine_similarity(roots)) / 2
+    np.testing.assert_allclose(vectors @ vectors.T, expected, atol=0.01)
     with pytest.raises(mm.InputError, match="shrinkage must be above 0"):
         mm.adapt(cohort, encoder=mm.Pretrained(patches(), size=32, shrinkage=0))
 
@@ -182,6 +191,10 @@ def test_across_data_sets_ridge_favours_the_features_that_separate_the_examples(
         ratio = shots * own.mean(axis=0).var(axis=0, ddof=1).sum() / own.var(axis=0, ddof=1).mean(axis=0).sum()
         scales[groups == group] = max(1 + (ratio - 1) * min(1, 5 / shots), 1.5) ** 2
     assert (scales[32] > scales[0]) == (shots > 1)
+    for run in np.split(np.arange(across.width), np.cumsum(widths)[:-1]) if shots > 1 else ():
+        scales[run] *= (
+            (features[:, run].square().mean() / features[:, run].var(dim=0, correction=0).mean()).sqrt().item()
+        )
     x, dense = features.numpy() * scales, torch.eye(3)[labels]
     reference = Ridge(across.log_penalty.exp().item() * x.var(axis=0).sum())
     expected = reference.fit(x, across.target.least_squares_y(dense)).coef_ * scales
@@ -190,11 +203,12 @@ def test_across_data_sets_ridge_favours_the_features_that_separate_the_examples(
         np.testing.assert_allclose(found.T, expected, atol=1e-5)
 
 
-def test_only_training_across_data_sets_weighs_the_groups(across, trained, tmp_path):
+def test_the_support_set_weighs_the_groups_unless_training_was_on_one_data_set(across, trained, tmp_path):
     across.save(tmp_path / "l")
     loaded, new = mm.load(tmp_path / "l", encoder=patches(), model=patches()), spots(3, 5, each=4)
     assert torch.allclose(*(mm.adapt(new, each).scores(new) for each in (loaded, across)), atol=1e-5)
     assert loaded.record.facts["groups"] and not trained.record.facts["groups"]
+    assert mm.adapt(new, encoder=mm.Pretrained(patches(), size=32)).learner.record.facts["groups"]
     assert not mm.train(spots(3, 6), across, steps=3, batch=3, validate=False).record.facts["groups"]
 
 
@@ -210,7 +224,10 @@ def test_other_types_of_label_train_it_too(label_type):
     labels = np.resize([1.0, 2, 3, 4] if label_type == "number" else ["a", "b", "a|b", "none"], 48)
     cohort = mm.Cohort.from_arrays(pictures, labels, label_type=label_type)
     learner = mm.train(cohort, encoder=mm.Pretrained(patches(), size=32), steps=2)
-    assert learner.encoder.pooling and mm.adapt(cohort.take(range(12)), learner).scores(cohort).isfinite().all()
+    assert (
+        learner.encoder.has_learned_pooling
+        and mm.adapt(cohort.take(range(12)), learner).scores(cohort).isfinite().all()
+    )
 
 
 def test_a_learner_can_ask_for_tokens():

@@ -1,5 +1,7 @@
 """Tuning a pretrained network before the episodes."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ import metamed as mm
 from metamed.encoders import Tuned
 from metamed.pretraining import tuning
 from metamed.pretraining.objectives.simclr import SimCLR
+from metamed.pretraining.patches import with_larger_patches
 
 pytestmark = pytest.mark.slow
 
@@ -90,3 +93,18 @@ def test_the_poolings_settings_are_saved_for_both_networks(tmp_path):
     learner = mm.train(mm.ClassEpisodes(cohort, count=1), encoder=encoder, tune=True, validate=False)
     learner.save(tmp_path / "l")
     torch.testing.assert_close(mm.load(tmp_path / "l", model=patches()).embed(cohort), learner.embed(cohort))
+
+
+def test_larger_patches_see_the_picture_at_half_its_size(tmp_path):
+    encoder = mm.Pretrained("test_vit", weights=False, size=224).setup_from_tensor(torch.empty(0))
+    recipe, coarse = with_larger_patches(encoder.recipe, original := encoder.backbone.built())
+    (small := copy.deepcopy(original)).set_input_size(img_size=(112, 112))
+    pictures = torch.rand(2, 3, 224, 224, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(coarse(pictures), small(torch.nn.functional.avg_pool2d(pictures, 2)))
+    assert recipe.shapes[-1][1:] == (7, 7)
+
+    cohort = spots(3, 0, each=3)
+    predictor = mm.adapt(cohort, mm.train(cohort, encoder=encoder, tune=True, steps=1, validate=False))
+    predictor.save(tmp_path / "p")
+    torch.testing.assert_close(mm.load(tmp_path / "p").scores(cohort), predictor.scores(cohort))
+    assert predictor.explain(cohort.take([0]))[0].weights.notna().all()

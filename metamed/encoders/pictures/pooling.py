@@ -1,4 +1,4 @@
-"""The learned pooling of a frozen network's patch tokens. `training/pooling.py` trains it."""
+"""Poolings of a frozen network's patch tokens: a fixed one, and the one that `training/pooling.py` trains."""
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +12,14 @@ from metamed.backbones.base import Extractor, Parts, queued
 from metamed.backbones.encode import Inputs, packed
 from metamed.backbones.layout import Layout, Part
 from metamed.backbones.networks import weights_digest
+from metamed.core.randomness import generator
 from metamed.nn.fitted import Fitted
-from metamed.nn.pooling import CovariancePooling
+from metamed.nn.pooling import CovariancePooling, root_of_products, squared_radii
 from metamed.nn.whitening import Whitening
 from tasksets.common.errors import InputError
 from tasksets.common.views import View
+
+_FIXED_SIZE, _FIXED_CENTRE_PRIOR = 96, 3.0
 
 
 @dataclass(frozen=True)
@@ -56,17 +59,77 @@ class PoolingMetadata:
     most_weight: float = 0.0
 
 
-class TokenPooling(Fitted):
-    """One whitened vector for each picture's tokens `[h, w, width]`: the covariance of their principal components."""
+class Pooling(Fitted):
+    """One whitened vector for each picture's tokens.
+
+    Attributes:
+        width: The length of that vector.
+    """
+
+    width: int
+    whitening: Whitening
+
+    @property
+    def key(self) -> str:
+        """What names its vectors in the cache."""
+        return self.metadata.key
+
+    @property
+    def weight(self) -> Tensor | float:
+        """Its weight beside the fixed vectors."""
+        return 1.0
+
+    def pool(self, tokens: Tensor) -> Tensor:
+        """Tokens `[n, h, w, width]` to vectors that are not yet whitened."""
+        raise NotImplementedError
+
+    def fit(self, pooled: Tensor, labels: Tensor) -> None:
+        self.whitening.fit(pooled, labels)
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        return self.whitening(pooled)
+
+
+class FixedPooling(Pooling):
+    """The pooling before any training: the correlations of a picture's tokens, mostly from its middle.
+
+    Each feature is standardised within the picture, so nothing need be known of other pictures. A random projection
+    then keeps the matrix small.
+    """
+
+    projection: Tensor  # [width, size]
+    attention: Tensor  # [1, h * w]
+
+    def __init__(self, tokens: Part, config: PoolingConfig) -> None:
+        super().__init__()
+        height, across, width = tokens.shape
+        size = min(_FIXED_SIZE, width)
+        self.register_buffer("projection", torch.randn(width, size, generator=generator(0)))
+        self.register_buffer("attention", (-_FIXED_CENTRE_PRIOR * squared_radii(height, across)).softmax(dim=0)[None])
+        self.width = size * (size + 1) // 2
+        self.whitening = Whitening([self.width], config.shrinkage).requires_grad_(False)
+
+    @property
+    def key(self) -> str:
+        return weights_digest({"projection": self.projection, "attention": self.attention})
+
+    def pool(self, tokens: Tensor) -> Tensor:
+        tokens = tokens.flatten(1, 2).to(self.projection)
+        centred = tokens - self.attention @ tokens
+        standardised = centred * (self.attention @ centred.square() + 1e-6).rsqrt()
+        return root_of_products(standardised @ self.projection, self.attention)
+
+
+class TokenPooling(Pooling):
+    """The learned pooling: the covariance of the tokens' principal components, under a learned attention."""
 
     metadata: PoolingMetadata = PoolingMetadata()
     basis: Tensor  # [width, rank]
-    radii: Tensor  # [h * w]: each place's squared distance from the middle, where an edge is at 1.
+    radii: Tensor  # [h * w]
 
     def __init__(self, tokens: Part, config: PoolingConfig) -> None:
         super().__init__("basis")
-        down, across = ((torch.arange(side) + 0.5) * 2 / side - 1 for side in tokens.shape[:2])
-        self.register_buffer("radii", (down[:, None].square() + across.square()).flatten(), persistent=False)
+        self.register_buffer("radii", squared_radii(*tokens.shape[:2]), persistent=False)
         self.rank = min(config.rank, tokens.shape[2])
         size = min(config.size, self.rank)
         self.width = size * (size + 1) // 2
@@ -78,7 +141,7 @@ class TokenPooling(Fitted):
 
     @property
     def weight(self) -> Tensor:
-        """Its weight beside the fixed vectors. It has seen the classes that this is learned on, hence the limit."""
+        """It has seen the classes that its weight is learned on, hence the limit."""
         return self.metadata.most_weight * self.weight_logit.sigmoid()
 
     def find_components(self, tokens: Tensor) -> None:
@@ -96,7 +159,6 @@ class TokenPooling(Fitted):
         return tokens.flatten(1, 2).to(self.basis) @ self.basis
 
     def pool(self, tokens: Tensor) -> Tensor:
-        """Tokens `[n, h, w, width]` to vectors that are not yet whitened."""
         return self.covariance(self.components(tokens), -self.centre_prior * self.radii)
 
     def freeze(self, most_weight: float) -> None:
@@ -107,12 +169,6 @@ class TokenPooling(Fitted):
 
     def mute(self) -> None:
         self.metadata = replace(self.metadata, most_weight=0.0)
-
-    def fit(self, pooled: Tensor, labels: Tensor) -> None:
-        self.whitening.fit(pooled, labels)
-
-    def forward(self, pooled: Tensor) -> Tensor:
-        return self.whitening(pooled)
 
 
 class FromTokens(Extractor):

@@ -20,7 +20,7 @@ from metamed.core.registry import ENCODERS, register
 from metamed.encoders.base import Encoder, TokenReader
 from metamed.encoders.pictures.base import PictureEncoder
 from metamed.encoders.pictures.extractors import POOLS, Features, Pooled, Readout, TokenGrid, Tokens, stages_of
-from metamed.encoders.pictures.pooling import FromTokens, PoolingConfig, TokenPooling
+from metamed.encoders.pictures.pooling import FixedPooling, FromTokens, Pooling, PoolingConfig, TokenPooling
 from metamed.nn.fitted import Fitted
 from metamed.nn.whitening import Whitening
 from tasksets.cohort import Cohort
@@ -59,7 +59,7 @@ class Pretrained(PictureEncoder):
     backbone: Any
     recipe: Recipe
     whitening: Whitening
-    pooling: TokenPooling | None
+    pooling: Pooling | None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         is_whole = cls is Pretrained and kwargs.get("trainable") is True
@@ -125,6 +125,10 @@ class Pretrained(PictureEncoder):
         return "backbone" in self._modules
 
     @property
+    def has_learned_pooling(self) -> bool:
+        return self.pooling is not None and not isinstance(self.pooling, FixedPooling)
+
+    @property
     def tuning(self) -> str | None:
         return self.trainable if self.trainable in ("lora", "blocks") else None
 
@@ -154,7 +158,7 @@ class Pretrained(PictureEncoder):
             self._hold(*self._restored(weights))
         elif weights:
             self.unshare()
-        if not self.pooling and f"{prefix}pooling.basis" in state:
+        if not self.has_learned_pooling and f"{prefix}pooling.basis" in state:
             self.add_pooling()
         super()._load_from_state_dict(*args, **kwargs)
 
@@ -173,24 +177,27 @@ class Pretrained(PictureEncoder):
         """Create the layers that follow the network."""
         widths = self._pooled.widths(self.recipe.shapes)
         self.whitening = Whitening(widths, self.shrinkage, stretch=bool(self.trainable))
+        if self._pools_tokens:
+            self.pooling = FixedPooling(self._tokens.part(self.recipe.shapes), self.config)
         if self.token_side:
             self.token_centre: Any = Fitted("mean")
 
     def add_pooling(self) -> TokenPooling:
-        """Give it a new pooling, which makes its vectors longer."""
+        """Replace its fixed pooling by one that can learn, which changes the length of its vectors."""
         self.pooling = TokenPooling(self._tokens.part(self.recipe.shapes), self.config).to(self.whitening.log_weights)
         return self.pooling
 
     # What training asks
 
     def token_readers(self) -> list[TokenReader]:
-        return [TokenReader(self, lambda cohort: cohort)] if "tokens" in self._readouts() else []
+        return [TokenReader(self, lambda cohort: cohort)] if self._pools_tokens else []
 
     def with_tuned_network(self, cohort: Cohort, tune: Callable[[Any, Cohort], Encoder]) -> Encoder:
         return tune(self, cohort) if self.trainable else super().with_tuned_network(cohort, tune)
 
     def cross_fitted_parameters(self) -> list[nn.Parameter]:
-        return [*self.whitening.parameters(), *([self.pooling.weight_logit] if self.pooling else [])]
+        of_pooling = [self.pooling.weight_logit] if isinstance(self.pooling, TokenPooling) else []
+        return [*self.whitening.parameters(), *of_pooling]
 
     # From pictures to prepared inputs
 
@@ -208,9 +215,14 @@ class Pretrained(PictureEncoder):
         """The tokens of the middle stages, which tell more of a lesion's looks than the last does."""
         return Tokens(tuple(sorted({math.ceil(len(self.recipe.shapes) * depth) - 1 for depth in (0.5, 0.75)})))
 
+    @property
+    def _pools_tokens(self) -> bool:
+        height, across, _ = self._tokens.part(self.recipe.shapes).shape
+        return bool(self.trainable) and height * across >= _FEWEST_TOKENS
+
     def _readouts(self) -> dict[str, Readout]:
         readouts: dict[str, Readout] = {"pooled": self._pooled}
-        if self.trainable and math.prod(self._tokens.part(self.recipe.shapes).shape[:2]) >= _FEWEST_TOKENS:
+        if self._pools_tokens:
             readouts["tokens"] = self._tokens
         return readouts | ({"grid": TokenGrid(self._tokens.stages, self.token_side)} if self.token_side else {})
 
@@ -234,8 +246,8 @@ class Pretrained(PictureEncoder):
         """The parts of a prepared input."""
         return Layout(self._fixed_layout | ({"learned": Part((self.pooling.width,))} if self.pooling else {}))
 
-    def _cached_pooling(self, extractor: Features, pooling: TokenPooling) -> FromTokens:
-        return FromTokens(extractor, pooling.pool, Part((pooling.width,), key=pooling.metadata.key))
+    def _cached_pooling(self, extractor: Features, pooling: Pooling) -> FromTokens:
+        return FromTokens(extractor, pooling.pool, Part((pooling.width,), key=pooling.key))
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         self.check_kind(cohort)
@@ -297,7 +309,7 @@ class Pretrained(PictureEncoder):
         if not self.pooling:
             return fixed
         pooled, weight = self.pooling(inputs[:, -self.pooling.width :]), self.pooling.weight
-        return torch.cat([fixed, weight * pooled], dim=1) * (1 + weight.square()).rsqrt()
+        return torch.cat([fixed, weight * pooled], dim=1) / (1 + weight**2) ** 0.5
 
     def tokens(self, inputs: Tensor) -> Tensor:
         if not self.token_side:

@@ -19,6 +19,7 @@ _UNUSED = {
 def migrate(kind: str, values: Values) -> None:
     if kind == "encoder":
         return
+    values["learner.record._extra_state"]["equalise"] = False
     # Format 3 uses the field's words.
     rename(values["learner.record._extra_state"], {"trust": "site_settings", "taught": "outputs"})
     for name in "learner.prior._extra_state", "learner.novelty._extra_state":

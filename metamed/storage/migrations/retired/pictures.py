@@ -14,10 +14,9 @@ from metamed.core.registry import register
 from metamed.encoders.base import Encoder
 from metamed.encoders.pictures.convnets import Conv4, ResNet12
 from metamed.encoders.pictures.extractors import Readout, stages_of
-from metamed.encoders.pictures.pooling import PoolingConfig, TokenPooling
+from metamed.encoders.pictures.pooling import Pooling, PoolingConfig, TokenPooling
 from metamed.encoders.pictures.pretrained import Pretrained
 from metamed.encoders.pictures.whole import WholeNetwork
-from metamed.nn.fitted import Fitted
 from metamed.nn.pooling import root_of_products
 from metamed.nn.whitening import Whitening
 from metamed.storage.migrations.retired.tail import Cut, Tail
@@ -31,7 +30,7 @@ class _Weights:
     weights: list[float] = field(default_factory=list)
 
 
-class _ThreeVectors(Fitted):
+class _ThreeVectors(Pooling):
     """Under four attention heads: the means and deviations of a hidden layer, a covariance, and that of the texture."""
 
     metadata: _Weights = _Weights()
@@ -76,10 +75,20 @@ class _ThreeVectors(Fitted):
         return torch.cat([weight * whitening(part) for weight, whitening, part in parts], dim=1) / (self.weight + 1e-12)
 
 
-class _Retired(Pretrained):
-    """Further training changes only the weights of its vectors."""
+@register("pretrained-0.2-untrained")
+class _WithNoFixedPooling(Pretrained):
+    """It has no pooling until it is trained."""
 
     retired = True
+
+    def _build(self) -> None:
+        super()._build()
+        self.pooling = None
+
+
+class _Retired(_WithNoFixedPooling):
+    """Further training changes only the weights of its vectors."""
+
     tuning = None
     token_readers = Encoder.token_readers
     cross_fitted_parameters = Encoder.cross_fitted_parameters
@@ -89,12 +98,12 @@ class _Retired(Pretrained):
 @register("pretrained-0.2")
 class _WithThreeVectors(_Retired):
     def add_pooling(self) -> Any:
-        self.pooling = _ThreeVectors(self._tokens.part(self.recipe.shapes)).to(self.whitening.log_weights)  # type: ignore[assignment]
+        self.pooling = _ThreeVectors(self._tokens.part(self.recipe.shapes)).to(self.whitening.log_weights)
 
 
 @register("pretrained-0.2-tail")
 class _WithTail(_Retired):
-    batch_rows = 32
+    batch_rows, _pools_tokens = 32, False
     feature_maps = Encoder.feature_maps
 
     def _build(self) -> None:
@@ -103,7 +112,7 @@ class _WithTail(_Retired):
         self.lr, self.inner_lr, self.steps = (1e-3, 0.03, 50) if self.trainable == "lora" else (5e-5, 1e-3, 50)
 
     def _readouts(self) -> dict[str, Readout]:
-        return {k: v for k, v in super()._readouts().items() if k != "tokens"} | {"entering": self.tail.readout}
+        return super()._readouts() | {"entering": self.tail.readout}
 
     def _runner(self) -> Runner:
         stages = self.recipe.stages(stages_of(self._readouts())[:-1])
