@@ -1,6 +1,7 @@
 """Tuning a pretrained network on the training classes, before the episodes. It is `train`'s first stage."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.optim.lr_scheduler import LambdaLR
 
 from metamed.backbones.networks import Backbone
@@ -36,7 +38,7 @@ from tasksets.samplers.base import Episodes
 
 _NETWORK_LR = {"all": 3e-5, "blocks": 1e-4, "lora": 5e-4}
 _HEAD_LR = 1e-3
-_PLANS = {"cpu": (480, 16), "cuda": (300, 64)}  # Steps, and pictures a step. Each picture is seen in two views.
+_PLANS = {"cpu": (600, 16), "cuda": (300, 64)}  # Steps, and pictures a step. Each picture is seen in two views.
 _PROPORTIONS = (0.0, 0.25, 0.5, 0.75, 1.0)  # Of the tuned network. Equal weights stay unless others are clearly better.
 _MOST_COMPARED = 400  # Pictures on each side, when the two networks are compared.
 
@@ -58,7 +60,7 @@ def tune_network(
 ) -> float:
     """Give the learner an encoder with a tuned network, and return that network's proportion of the weight.
 
-    The first half of the steps leaves some classes out, on which the proportion is chosen. The second has them all.
+    The first third of the steps leaves some classes out, on which the proportion is chosen. The rest have them all.
     """
     proportion = 0.5
 
@@ -69,15 +71,15 @@ def tune_network(
             module = _Tuning(encoder, cohort, unlabelled, learner, method)
             held = hold_out_classes(episodes, stages.seed)
         run = _Run(stages.with_defaults(_warm_cosine, _precision(encoder)), module, learner, episodes, batch)
-        half = math.ceil(effort * steps / 2)
+        third = math.ceil(effort * steps / 3)
         if held:
             others = cohort.take(np.isin(cohort.rows, held[0].cohort.rows))
-            run.train(others, half)
+            run.train(others, third)
             proportion = _best_proportion(encoder, module.frozen(encoder), others, held[1], cohort)
         if not proportion:
             encoder.trainable = "pooling"
             return encoder
-        run.train(cohort, half if held else 2 * half)
+        run.train(cohort, 2 * third if held else 3 * third)
         tuned, encoder.trainable = module.frozen(encoder), "pooling"
         joined = tuned if proportion == 1 else Tuned(encoder, tuned, proportion).to(device_of(encoder))
         joined.schema, joined.fingerprints = encoder.schema, encoder.fingerprints
@@ -109,7 +111,10 @@ class _Network(nn.Module):
         return super().train(False)
 
     def forward(self, pictures: Tensor) -> Tensor:
-        return self._pooled(dict(zip(self._stages, self._read(self.network, pictures), strict=True)))
+        # On a CPU, the backward pass of torch's fused attention would take a third of the time.
+        with sdpa_kernel(SDPBackend.MATH) if pictures.is_cpu else nullcontext():
+            maps = self._read(self.network, pictures)
+        return self._pooled(dict(zip(self._stages, maps, strict=True)))
 
 
 class _Tuning(nn.Module):
