@@ -29,8 +29,8 @@ _MOST_ROWS = 1000
 class WithTable(Nested):
     """Joins the inner encoder's vector and the table encoder's.
 
-    The weight of the columns together and that of each one are meta-learned, so a column that adds nothing to the
-    pictures comes to count for little.
+    The weight of the columns together and that of each one are meta-learned, so a column that adds much to the
+    pictures comes to count for more.
 
     Args:
         encoder: Of the pictures or other inputs; by default what suits them.

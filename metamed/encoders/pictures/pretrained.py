@@ -258,7 +258,7 @@ class Pretrained(PictureEncoder):
 
     def preload(self, cohort: Cohort) -> None:
         extractor = self.make_extractor()
-        if self.pooling:
+        if self.pooling and self.has_learned_pooling:  # Training preloads first, and then replaces a fixed pooling.
             preload(cohort, self._cached_pooling(extractor, self.pooling))
         preload(cohort, extractor, set(extractor.layout) - {"tokens"})
 
