@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -217,8 +218,8 @@ class Learner(Component):
         if not isinstance(episode.support, Draw):
             return episode
         support, query = map(self.loaded, episode)
-        statistics = self.target.support_statistics(self, support)
-        return Episode(*(self.target.encode_targets(self, statistics, side) for side in (support, query)))
+        encode = partial(self.target.encode_targets, self, self.target.support_statistics(self, support))
+        return Episode(encode(support), encode(query))
 
     def loaded(self, draw: Draw) -> Samples:
         """One side of an episode, before the target has encoded its labels."""
@@ -231,7 +232,9 @@ class Learner(Component):
     def to_device(self, tensor: Tensor) -> Tensor:
         """On the learner's device and, if it holds floats, in the learner's precision."""
         own = self.prior.weight
-        return queued(tensor.to(own.dtype) if tensor.is_floating_point() else tensor, own.device)
+        if own.is_cuda:
+            tensor = queued(tensor, own.device)
+        return tensor.to(own if tensor.is_floating_point() else own.device)
 
     def set_target(self, cohort: Cohort) -> None:
         """Take the cohort's type of label, and forget what was known of another."""
@@ -281,7 +284,7 @@ class Learner(Component):
         return self
 
     def fit_encoder(self, cohort: Cohort) -> None:
-        """All that has to be estimated before episodes can be run."""
+        """Estimate what episodes need before they can run: the statistics of the encoder and of the labels."""
         self.setup(cohort)
         self.record.metadata = replace(self.record.metadata, groups=[])  # Training rows weigh them better.
         if self.encoder.estimates and not is_frozen(self.encoder):
@@ -293,6 +296,7 @@ class Learner(Component):
             self.target.fit(self, self._affordable(cohort))
 
     def _affordable(self, cohort: Cohort) -> Cohort:
+        """As many of the rows as are worth embedding for an estimate."""
         # A network that is not cached makes each row costly, and its prior gains little from more.
         most = _MOST_NUMBERS // max(self.width, len(cohort.classes)) if self.encoder.estimates else 5000
         return balanced_sample(cohort, most)

@@ -46,7 +46,7 @@ class Novelty(Fitted):
         self.metadata = NoveltyMetadata(len(set(patients)) == 1)
 
     def with_support(self, vectors: Tensor, classes: Rows, patients: Rows) -> "Novelty":
-        """For a predictor, which also finds its support set ordinary."""
+        """A copy for a predictor, to which the inputs of this support set are ordinary too."""
         centres = torch.cat([_centres(vectors, classes, patients), mean := vectors.mean(dim=0, keepdim=True)])
         if self.centres.numel():
             centres = torch.cat([self.centres, centres])
@@ -64,7 +64,7 @@ class Novelty(Fitted):
 
 
 def _distances(vectors: Tensor, centres: Tensor) -> Tensor:
-    """To the nearest centre, `[n]`."""
+    """Each vector's distance to the nearest centre, `[n]`."""
     return squared_distances(vectors, centres).amin(dim=1).clamp(min=0).sqrt()
 
 
@@ -74,6 +74,7 @@ def _shared(classes: Rows, patients: Rows) -> np.ndarray:
 
 
 def _centres(vectors: Tensor, classes: Rows, patients: Rows) -> Tensor:
+    """The means of the classes that have several patients. Beyond `_MOST_CENTRES`, classes share a mean."""
     buckets = classes % _MOST_CENTRES
     members = buckets[:, None] == np.unique(buckets[_shared(classes, patients)])
     return class_means(vectors, torch.from_numpy(members).to(vectors))

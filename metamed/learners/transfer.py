@@ -23,7 +23,7 @@ class Transfer(Learner):
         if not set(outputs) <= set(self.record.metadata.outputs):
             self.record.metadata = replace(self.record.metadata, outputs=outputs)
             if self.width:
-                self.build(self.width)
+                self._build_anew(self.width)
         return super().setup(cohort)
 
     def build(self, width: int) -> None:

@@ -34,7 +34,7 @@ def stacks_or_threads(learner: Learner, episode: Episode[Samples], count: int, c
 
 def by_shape(episodes: Iterable[Episode[Samples]]) -> Iterable[list[tuple[Tensor, ...]]]:
     """Groups of episodes that can be stacked. Each is given as the inputs and the labels of its two sides."""
-    alike = defaultdict(list)
+    alike: dict[object, list[tuple[Tensor, ...]]] = defaultdict(list)
     for support, query in episodes:
         tensors = support.inputs, support.y, query.inputs, query.y
         alike[tuple(each.shape for each in tensors)].append(tensors)

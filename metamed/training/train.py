@@ -102,8 +102,7 @@ def train(
     learner = fresh_learner(learner, encoder, window, device, seed)
     batch = learner.batch if batch is None else batch
     _check(steps, batch, lr, optimizer, callbacks, validate)
-    is_chosen = precision is not None or torch.is_autocast_enabled(device_of(learner).type)
-    chosen_precision = precision_of(precision, device_of(learner)) if is_chosen else None
+    chosen_precision = precision_of(precision, device_of(learner))
     with ordinary_autograd(device_of(learner)), ExitStack() as stack:
         with seeded(seed):
             drawn = _episodes(data, episodes, seed, learner.sampler)

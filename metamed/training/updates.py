@@ -20,10 +20,10 @@ PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": t
 _MOST_GRADIENT_NORM = 10.0
 
 
-def precision_of(name: str | torch.dtype | None, device: torch.device) -> torch.dtype:
-    """The named precision; by default that of a `torch.autocast` around the call, or else float32."""
+def precision_of(name: str | torch.dtype | None, device: torch.device) -> torch.dtype | None:
+    """The precision that the user has chosen, by its name or by a `torch.autocast` around the call, if any."""
     if name is None:
-        return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else torch.float32
+        return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
     if (name := str(name).removeprefix("torch.")) not in PRECISIONS:
         raise unknown("precision", name, PRECISIONS)
     return PRECISIONS[name]

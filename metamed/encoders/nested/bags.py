@@ -152,14 +152,14 @@ class Bag(Nested):
         return batches, list(map(self._bags(cohort).places, cohort.rows))
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
-        instances, (row,) = cache(lambda: self._unpacked(self.prepare(sample))[0]), sample.rows
+        instances = cache(lambda: self._unpacked(self.prepare(sample))[0])
 
         def without(removed: Tensor) -> Tensor:
             return self._packed(instances()[(~removed).nonzero()[:, 1]], (~removed).sum(dim=1).tolist())
 
         if isinstance(sample.source, Slides):
-            return tile_occlusion(sample.source.conformed(self.schema or sample.schema), row, without)
-        names = [f"instance {number + 1}" for number in range(len(self._bags(sample).members[row]))]
+            return tile_occlusion(sample.source.conformed(self.schema or sample.schema), sample.rows[0], without)
+        names = [f"instance {number + 1}" for number in range(sum(self._sizes(sample)))]
         return Occlusion(names, without, alone=True)
 
     def _packed(self, instances: Tensor, sizes: list[int]) -> Tensor:

@@ -61,6 +61,7 @@ class Nested(Encoder, Fitted):
         self.metadata = replace(self.metadata, shape=list(prepared.shape[1:]), width=width)
 
     def _take_after_inner(self) -> None:
+        """Adopt the inner encoder's defaults, and the digests of what it was trained on."""
         inner = self.inner
         self.fingerprints |= inner.fingerprints
         self.estimates, self.keeps_inputs = inner.estimates, inner.keeps_inputs

@@ -56,7 +56,8 @@ class PictureEncoder(Encoder):
             self.peak = self.peak.new_tensor(max(peaks, default=0.0))
 
     def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
-        if self.peak and not self.peak / 100 < (peak := inputs.abs().max().item()) < 30 * self.peak and peak:
+        peak = inputs.abs().max().item() if self.peak else 0
+        if peak and not self.peak / 100 < peak < 30 * self.peak:
             raise InputError(
                 f"These pictures have values up to {peak:.3g}, and the encoder's had up to {self.peak:.3g}. "
                 "Scale them alike. Only files and uint8 arrays are divided by 255."

@@ -40,11 +40,12 @@ class Slabs(Extractor):
         )
 
     def load(self, source: PictureSource, row: int) -> Tensor:
+        """A piece for each slab of a volume: its picture, and its `MEASURES`."""
         frames, grid = source.frames(row, self.features.window), source.grid(row)
         voxels = frames[..., 0] if frames.shape[-1] == 1 else frames.mean(axis=-1)
         spacing, empty = np.array(grid.spacing if grid else (1.0, 1.0, 1.0)), float(voxels.min())
         boxes, pictures, measures = slab_boxes(voxels), [], []
-        whole = [boxes[MOST_SLABS][0], *boxes[0][1:]]
+        whole = [boxes[MOST_SLABS][0], *boxes[0][1:]]  # A slab spans the whole volume along the other two axes.
         spots = _spots(voxels[*starmap(slice, whole)], spacing)
         for slot, box in boxes.items():
             axis = slot // MOST_SLABS

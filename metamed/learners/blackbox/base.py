@@ -70,11 +70,12 @@ class InContext(Learner):
 
 
 def shared_offset(means: Tensor) -> Tensor:
-    """What class means `[..., classes, d]` have in common, `[..., 1, d]`. It is their mean, shrunk by as much as a mean
-    of so few would be long by chance (James and Stein, 1961).
+    """What class means `[..., classes, d]` have in common, `[..., 1, d]`.
+
+    It is their mean, less the length that a mean of so few would have by chance (James and Stein, 1961).
     """
-    centre = means.mean(dim=-2, keepdim=True)
-    chance = (means - centre).square().sum(dim=(-2, -1), keepdim=True) / max(1, means.shape[-2] * (means.shape[-2] - 1))
+    centre, count = means.mean(dim=-2, keepdim=True), means.shape[-2]
+    chance = (means - centre).square().sum(dim=(-2, -1), keepdim=True) / max(1, count * (count - 1))
     return centre * (1 - chance / (centre.square().sum(dim=-1, keepdim=True) + 1e-12)).clamp(min=0)
 
 
@@ -84,10 +85,10 @@ def shares(y: Tensor) -> Tensor:
 
 
 def firmness(y: Tensor) -> Tensor:
-    """`[..., 1, 1]`: 1 for labels of 0 and 1, and less the softer they are, as scores that follow them should be."""
+    """A factor `[..., 1, 1]` for the scores: 1 for labels of 0 and 1, and less the softer the labels are."""
     mean = y.mean(dim=-2, keepdim=True)
-    variances = [each.sum(dim=(-2, -1), keepdim=True) for each in ((y - mean).square(), y * (1 - y))]
-    return variances[0] / (variances[0] + variances[1] + 1e-9)
+    between, within = (each.sum(dim=(-2, -1), keepdim=True) for each in ((y - mean).square(), y * (1 - y)))
+    return between / (between + within + 1e-9)
 
 
 def stacked(*features: Tensor) -> Tensor:

@@ -25,16 +25,16 @@ class HyperNetwork(InContext):
         self.log_scale = learned_log(10.0)
 
     def read(self, examples: Tensor, y: Tensor) -> State:
-        own, by_feature = shares(y), examples.shape[-1]
-        means = own.mT @ examples
+        own, width = shares(y), examples.shape[-1]
+        means, noise = own.mT @ examples, own.square().sum(dim=-2, keepdim=True)  # The noise is 1 / shots.
         between = (means - means.mean(dim=-2, keepdim=True)).square().mean(dim=-2)
         within = (own.mT @ examples.square() - means.square()).mean(dim=-2).clamp(min=0)
-        variances = ((by_feature * each).log1p() for each in (between, within))
-        gain = self.to_gain(stacked(*variances, own.square().sum(dim=-2).mean(dim=-1, keepdim=True))).mT.exp()
+        variances = ((width * each).log1p() for each in (between, within))
+        gain = self.to_gain(stacked(*variances, noise.mean(dim=-1))).mT.exp()
         examples = unit(examples * gain)
         likeness = 4 * among_others(examples @ examples.mT) @ own
         tight = (likeness * own).sum(dim=-2, keepdim=True)
-        cells = stacked(y, likeness, likeness.mean(dim=-1, keepdim=True), tight, own.square().sum(dim=-2, keepdim=True))
+        cells = stacked(y, likeness, likeness.mean(dim=-1, keepdim=True), tight, noise)
         amounts, biases = self.to_classifier(cells).unbind(dim=-1)
         weight = firmness(y) * unit((own + amounts * own.sum(dim=-1, keepdim=True) / 4).mT @ examples)
         return {"gain": gain, "weight": weight, "bias": (biases * own).sum(dim=-2, keepdim=True)}

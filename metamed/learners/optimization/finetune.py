@@ -29,4 +29,3 @@ class FineTune(Transfer, MAML):
         MAML.build(self, width)
         for parameter in (*self.parameters(recurse=False), *self.rule.parameters()):
             parameter.requires_grad_(False)
-        self.to(self.prior.weight)  # New classes build it again, after it was moved.

@@ -212,6 +212,7 @@ class MAML(Learner):
         return inner.call(self.encoder, under("encoder.", parameters), inputs, moments)
 
     def _with_moments(self, parameters: Parameters, support: Samples) -> State:
+        """The parameters, with the moments that the batch norms have on the support set under them."""
         moments: State = {}
         if self.has_norms:
             self._features(parameters, support.inputs, moments)

@@ -61,7 +61,7 @@ def _skeleton(module: Any, name: str, swaps: dict[int, Tensor], moments: dict[st
         copy._modules[key] = _skeleton(child, f"{name}{key}.", swaps, moments, running)
     for key, each in module._parameters.items():
         copy._parameters[key] = swaps.get(id(each), each)
-    copy._forward_pre_hooks = {key: stand_in_hook(hook) for key, hook in module._forward_pre_hooks.items()}
+    attributes["_forward_pre_hooks"] = {key: stand_in_hook(hook) for key, hook in module._forward_pre_hooks.items()}
     if module._parameters and not running and torch.is_grad_enabled() and not _in_autograd_function():
         copy._forward_pre_hooks[-1] = _refuse_reentrant
     if not isinstance(copy, _BatchNorm):
