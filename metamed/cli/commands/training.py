@@ -91,10 +91,11 @@ def train(
             **encoder_options(encoder, weights, window, trainable),
         )
         if distributed.leads():
-            with reopened(run):
-                trained.save(out)
             record = trained.record.metadata.training
-            write_file(run / _COMMAND, json.dumps({"folder": str(Path.cwd()), "words": sys.argv[1:], "record": record}))
+            called = json.dumps({"folder": str(Path.cwd()), "words": sys.argv[1:], "record": record})
+            with reopened(run):  # The model comes last, so that it never lacks what `repeat` needs.
+                write_file(run / _COMMAND, called)
+                trained.save(out)
             print(kept_step(record), f"Saved {out}; the log is in {run}.", *filter(None, [tuning_advice(record)]))
 
 
