@@ -69,7 +69,7 @@ def check_learner(learner: Learner | str, cohort: Cohort | None = None) -> None:
         _same(learner.score(state, query.inputs.flip(0)).flip(0), usual, "the order of the queries matters.")
 
     with _rule(3, learner):
-        most = len(cohort.classes) - len(episodes.left_out)
+        most = len(episodes.usable.classes)
         for ways in sorted({2, min(3, most), min(7, most)}):
             whole = learner.prepare(ClassEpisodes(cohort, ways=ways, queries=1)[0]).support
             turn, label = (whole.y.cumsum(dim=0) * whole.y).sum(dim=1), whole.y.argmax(dim=1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -39,10 +40,10 @@ class Methods:
             raise InputError(f"evaluate sets {listed(taken)} for each training itself. Leave it out of training=.")
         encoder, window = options.pop("encoder", None), options.pop("window", None)
 
-        def fresh(number: int, each: Learner) -> Learner:
+        def fresh(own_seed: int, each: Learner) -> Learner:
             if each.width:
                 return fresh_learner(each, device=device).eval()
-            return fresh_learner(each, made(encoder, seed + number), window, device, seed + number).eval()
+            return fresh_learner(each, made(encoder, own_seed), window, device, own_seed).eval()
 
         named = by_name(given, seed)
         estimators = {name: seeds for name, seeds in named.items() if isinstance(seeds[0], BaseEstimator)}
@@ -51,7 +52,7 @@ class Methods:
         learners = learners or by_name({"metamed ridge" if "ridge" in named else "ridge": "ridge"}, seed)
         if options.keys() != training.keys() and all(each.width for seeds in learners.values() for each in seeds):
             raise InputError("The learners have their encoders already. Leave encoder and window out of training=.")
-        learners = {name: [fresh(*each) for each in enumerate(seeds)] for name, seeds in learners.items()}
+        learners = {name: list(map(fresh, count(seed), seeds)) for name, seeds in learners.items()}
         return cls(learners, estimators, options)
 
     @property
@@ -78,17 +79,16 @@ class Methods:
     def trained_on(self, cohort: Cohort, seed: int, runs: Path | None = None) -> "Methods":
         """With the untrained learners trained. The seeds under a name count up from `seed`.
 
-        With `runs`, each training has a run folder within it.
+        With `runs`, which is for the seeds of one name, each training has a run folder within it.
         """
 
-        def trained(place: int, number: int, learner: Learner) -> Learner:
-            run = runs and runs / f"{place}-{number}"
-            return train(cohort, learner, seed=seed + number, run=run, device=device_of(learner), **self.training)
+        def trained(own_seed: int, learner: Learner) -> Learner:
+            if learner.trained:
+                return learner
+            run = runs and runs / str(own_seed)
+            return train(cohort, learner, seed=own_seed, run=run, device=device_of(learner), **self.training)
 
-        learners = {
-            name: [each if each.trained else trained(place, number, each) for number, each in enumerate(seeds)]
-            for place, (name, seeds) in enumerate(self.learners.items())
-        }
+        learners = {name: list(map(trained, count(seed), seeds)) for name, seeds in self.learners.items()}
         return replace(self, learners=learners)
 
     def described(self) -> dict[str, list[dict[str, Any]]]:

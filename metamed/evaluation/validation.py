@@ -47,23 +47,23 @@ def of_predictors(task: Task, predictors: dict[str, Predictor]) -> Report:
     return task.report(ValidationReport, {name: [_described(each, task)] for name, each in predictors.items()})
 
 
-def _folds(task: Task, count: int) -> list[Trial]:
-    """A trial for each fold. A patient is in one fold, and each class's patients are dealt out evenly."""
+def of_folds(task: Task, methods: Methods, count: int) -> Report:
+    """The report on all the folds' answers together, as `sklearn.model_selection.cross_val_predict` gives them.
+
+    A patient is in one fold, and each class's patients are dealt out evenly.
+    """
     if not isinstance(count, int) or count < 2:
         raise InputError(f"folds={count!r} must be a whole number of at least 2.")
-    cohort, seed, labels = task.cohort, task.request.seed, task.cohort.column("label")
+    seed, labels, folds = task.request.seed, task.cohort.column("label"), []
     # Numbers, masks and labels that occur once are all dealt out together.
-    strata = pd.factorize(labels.where(labels.duplicated(keep=False) & bool(cohort.classes)))[0]
-    numbers = fold_numbers(cohort.units, count, strata, seed)
+    strata = pd.factorize(labels.where(labels.duplicated(keep=False) & bool(task.cohort.classes)))[0]
+    numbers = fold_numbers(task.cohort.units, count, strata, seed)
     if (most := numbers.max() + 1) < count:
         raise InputError(f"The cohort has too few patients for {count} folds. Use folds={most}, or add patients.")
-    sides = [(np.flatnonzero(numbers != fold), np.flatnonzero(numbers == fold)) for fold in range(count)]
-    return [Trial(task.shots_in(rest), rest, held, number=n, base_seed=seed) for n, (rest, held) in enumerate(sides)]
-
-
-def of_folds(task: Task, methods: Methods, count: int) -> Report:
-    """The report on all the folds' answers together, as `sklearn.model_selection.cross_val_predict` gives them."""
-    task.methods, folds = methods, _folds(task, count)
+    for number in range(count):
+        rest, held = np.flatnonzero(numbers != number), np.flatnonzero(numbers == number)
+        folds.append(Trial(task.shots_in(rest), rest, held, number=number, base_seed=seed))
+    task.methods = methods
     task.train()
     task.respell(task.methods.known_to_any, {})
     task.set_up()
@@ -73,7 +73,7 @@ def of_folds(task: Task, methods: Methods, count: int) -> Report:
         seeds = zip(*(fold.answers[name] for fold in folds), strict=True)
         whole.answers[name] = [_joined(answers, task.absent) for answers in seeds]
     task.title, task.protocol = "Cross-validation", f"{count} folds by patient"
-    task.settings |= {"folds": count, "seed": task.request.seed}
+    task.settings |= {"folds": count, "seed": seed}
     task.notes.append("The intervals allow for other test patients, but not for other examples to adapt to.")
     task.note_methods(folds)
     _record(task, whole, weights, dict.fromkeys(whole.answers, min(fold.shots for fold in folds)))

@@ -91,6 +91,11 @@ class ClassEpisodes(Episodes):
         if not np.array_equal(patients, cohort.units):
             self._plan(cohort.units)
 
+    @property
+    def usable(self) -> Cohort:
+        """The cohort without the classes that are `left_out`."""
+        return self.cohort.take(~self.cohort.column("label").isin(self.left_out))
+
     def over(self, cohort: Cohort, **changes: Any) -> Self:
         other = copy.copy(self)  # A subclass's constructor may take other arguments, or do long work.
         ClassEpisodes.__init__(other, cohort, **self.options | changes)
@@ -101,8 +106,7 @@ class ClassEpisodes(Episodes):
         most = self.over(cohort, **changes | {"ways": None, "shots": None})
         ways, shots = min(most.ways[1], self.ways[1]), min(most.shots[1], self.shots[1])
         least_ways = 2 if self.options["within"] else min(ways, self.ways[0])  # So that no site sits out.
-        usable = cohort.take(~cohort.column("label").isin(most.left_out))
-        return most.over(usable, ways=(least_ways, ways), shots=(min(shots, self.shots[0]), shots))
+        return most.over(most.usable, ways=(least_ways, ways), shots=(min(shots, self.shots[0]), shots))
 
     def smaller(self, shots: int, queries: int) -> Self:
         """Shots that the user has chosen stay as they are."""
@@ -205,13 +209,12 @@ class ClassEpisodes(Episodes):
             # What the smallest class allows, unless a few tiny classes would hold back many large ones.
             usable = [pool.most_shots for pool in pools if pool.most_shots]
             if len(usable) < 2:
-                raise _too_small(pools[: len(pools) - len(usable)], 1)
+                raise _too_small(pools, 1)
             return as_range(min(5, usable[(len(usable) - 1) // 4]))
         shots = as_range(self.options["shots"])
-        small = [pool for pool in pools if pool.most_shots < shots[1]]
         # Within a site, a class that is scarce there just sits out that site's episodes.
-        if small and not self.options["within"]:
-            raise _too_small(small, shots[1])
+        if pools[0].most_shots < shots[1] and not self.options["within"]:
+            raise _too_small(pools, shots[1])
         return shots
 
 
@@ -221,12 +224,12 @@ def as_range(value: Span) -> tuple[int, int]:
 
 
 def _too_small(pools: list[Pool], shots: int) -> InputError:
-    """`pools` starts with the smallest."""
-    worst = pools[0]
+    """The error that names those `pools`, sorted by size, that cannot give so many shots."""
+    worst, small = pools[0], [pool.name for pool in pools[1:] if pool.most_shots < shots]
     grouped = len(worst.sizes) < worst.patient_count
     groups = f" in {counted(len(worst.sizes), 'group')}" if grouped else ""
     need = f"{shots} outside the queries' group" if grouped else shots + 1
-    others = f" Also too small: {listed(pool.name for pool in pools[1:])}." if pools[1:] else ""
+    others = f" Also too small: {listed(small)}." if small else ""
     remedy = f"Use shots={worst.most_shots}" if worst.most_shots else "Add patients"
     return InputError(
         f'Class "{worst.name}" has {counted(worst.patient_count, "patient")}{groups}, and {counted(shots, "shot")} '

@@ -148,12 +148,12 @@ def test_estimators_are_seeded_and_take_other_labels():
 
 
 def test_a_latex_table_has_methods_as_rows_with_paired_gains_and_keeps_names_as_text(tmp_path):
-    learners = {"ours": "ridge", r"\input{x} & 5%": "protonet"}
+    learners = {"ours": "ridge", r"\input{x} & 5% β≥": "protonet"}
     report = mm.evaluate(blobs(4, noise=2), learners, ways=2, shots=(1, 3), count=4, calibration=False)
     report.save(tmp_path / "table.tex")
     text = (tmp_path / "table.tex").read_text()
     lines = [line[2:].split(" & ") for line in text.splitlines() if line.startswith("{}")]
-    assert [line[0] for line in lines[:2]] == ["ours", r"\textbackslash{}input\{x\} \& 5\%"]
+    assert [line[0] for line in lines[:2]] == ["ours", r"\textbackslash{}input\{x\} \& 5\% $\beta$$\ge$"]
     cells = [[re.search(r"-?\d+\.\d|$", cell.replace("$-$", "-"))[0] or 0 for cell in line[1:]] for line in lines]
     values, gains = np.hsplit(np.array(cells, float), 2)
     assert gains == pytest.approx(values[0] - values, abs=0.16)

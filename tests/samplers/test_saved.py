@@ -72,3 +72,14 @@ def test_saving_replaces_only_episodes(tmp_path):
     assert file.read_text() == "path,label\n"
     with pytest.raises(mm.InputError, match="interpolate="):
         mm.ClassEpisodes(blobs(), interpolate=0.5).save(tmp_path / "new.csv")
+
+
+def test_an_episode_whose_queries_are_of_one_class_takes_no_part_in_the_auroc(tmp_path):
+    cohort, file = blobs(2, noise=3), tmp_path / "theirs.csv"
+    both = "episode,side,row\n0,support,0\n0,support,1\n" + "".join(f"0,query,{row}\n" for row in range(2, 20))
+    aurocs = []
+    for text in (both, both + "1,support,0\n1,support,1\n1,query,20\n"):
+        file.write_text(text)
+        report = mm.evaluate(read_episodes(file, cohort), calibration=False, baselines=False)
+        aurocs.append(report.to_frame().set_index("metric").value["AUROC"])
+    assert aurocs[0] == pytest.approx(aurocs[1])

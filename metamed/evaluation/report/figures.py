@@ -103,8 +103,10 @@ class ClassFigures(Figures):
         yield "harmonic mean", "", self.percentage(Statistic(2 * old.seeds * new.seeds / total, pulls, ~known))
 
     def _auroc(self, name: str) -> Statistic | None:
-        """The AUROC of each class against the rest of its episode, averaged. It is a mean over pairs of a query and a
-        class, and an episode whose queries are all of one class has none."""
+        """The AUROC of each class against the rest of its episode, averaged.
+
+        It is a mean over every pair of a query and a class. An episode whose queries are of one class takes no part.
+        """
         pairs, codes = [], pd.factorize(self.truth)[0]
         for episode, trial in enumerate(self.trials):
             queries = np.flatnonzero(self.episodes == episode)

@@ -128,7 +128,7 @@ class Validation:
         return found
 
     def _curves(self, output: str) -> Row:
-        """Net benefit is in true positives a hundred cases (Vickers, 2006)."""
+        """One output's row of `curves`. Net benefit is in true positives a hundred cases (Vickers, 2006)."""
         cases, (risks, *_), _ = self._outcome(output)
         alarms, hits, _ = sk.roc_curve(cases, risks, sample_weight=self.weights, drop_intermediate=False)
         precision, recall, _ = sk.precision_recall_curve(cases, risks, sample_weight=self.weights)

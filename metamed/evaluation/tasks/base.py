@@ -7,7 +7,6 @@ from operator import attrgetter
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 from torch import Tensor
 
 from metamed.adaptation.adapt import adapt
@@ -39,6 +38,7 @@ from tasksets.samplers.base import Episodes
 from tasksets.samplers.choice import usual_episodes
 
 Named = Iterator[tuple[str, Answers]]
+_CALIBRATED = 40  # Calibration costs five more adaptations, so only this many episodes of each kind get it.
 
 
 class Task(ABC):
@@ -73,7 +73,6 @@ class Task(ABC):
             "prevalence": request.prevalence,
             "subgroups": self.breakdowns.by,
         }
-
         self.results: dict[str, Any] = defaultdict(list)
 
     def compared(self, methods: Methods) -> Report:
@@ -82,11 +81,7 @@ class Task(ABC):
         self.plan()
         self.train()
         trials = self.run()
-        asked = self.cohort.take(np.concatenate([trial.query for trial in trials]))
-        if unused := sorted(set(self.cohort.classes) - set(asked.classes)):
-            self.notes.append(
-                f"These classes were in no episode, having too few patients or by chance: {listed(unused)}."
-            )
+        self.describe(trials)
         self.note_methods(trials)
         by_shots: dict[int | str, list[Trial]] = defaultdict(list)
         for trial in sorted(trials, key=attrgetter("shots")):
@@ -128,10 +123,17 @@ class Task(ABC):
 
     def default_samplers(self) -> Sequence[Episodes]:
         """The episodes for each number of shots."""
-        asked = self.request
-        options = {"ways": asked.ways, "queries": asked.queries, "count": self.count, "seed": asked.seed}
-        by_shots = [options | {"shots": shots} for shots in asked.shots or ()]
-        return [usual_episodes(self.cohort, each) for each in by_shots or [options]]
+        return self.drawn(self.cohort, self.request.shots or [None])
+
+    def drawn(self, cohort: Cohort, shots: Sequence[int | None]) -> list[Episodes]:
+        """The usual episodes of these shots. The most are tried first, so that a refusal names what does fit."""
+        options = {
+            "ways": self.request.ways,
+            "queries": self.request.queries,
+            "count": self.count,
+            "seed": self.request.seed,
+        }
+        return [usual_episodes(cohort, options | {"shots": each}) for each in shots[::-1]][::-1]
 
     def trials(self, samplers: Sequence[Episodes], task: str = "") -> list[Trial]:
         """The samplers' episodes. Their cohorts must have been taken from this one, or this one from theirs."""
@@ -142,8 +144,10 @@ class Task(ABC):
             self.settings |= {"episodes": len(episodes), "seed": episodes.seed, "most queries": episodes.queries}
             for number in range(len(episodes)):
                 support, query = (positions[episodes.cohort.rows[rows]] for rows in episodes.choose(number))
-                shots = self.shots_in(support)
-                trials.append(Trial(shots, support, query, task, number=number, base_seed=self.request.seed))
+                calibrated = self.request.calibration and number < _CALIBRATED
+                trials.append(
+                    Trial(self.shots_in(support), support, query, task, calibrated, number, self.request.seed)
+                )
         return trials
 
     def shots_in(self, support: np.ndarray) -> int:
@@ -235,6 +239,14 @@ class Task(ABC):
         """How much each row of the cohort counts in a validation."""
         return np.ones(len(self.cohort))
 
+    def describe(self, trials: list[Trial]) -> None:
+        """Note what the report will say of these episodes."""
+        asked = self.cohort.take(np.concatenate([trial.query for trial in trials]))
+        if unused := sorted(set(self.cohort.classes) - set(asked.classes)):
+            self.notes.append(
+                f"These classes were in no episode, having too few patients or by chance: {listed(unused)}."
+            )
+
     def note_methods(self, trials: list[Trial]) -> None:
         """Note which of the trials' methods are baselines, and what those got. Draw any overlays that were asked."""
         self.breakdowns.baselines = others = [name for name in trials[0].answers if name not in self.methods.learners]
@@ -279,14 +291,15 @@ def decided(predictor: ProbabilityPredictor, scores: Tensor, threshold: Mapping[
 
 def _counts(cohort: Cohort) -> dict[str, Any]:
     """The samples and patients of a cohort: in all, by class or finding, and by site."""
-    table = pd.DataFrame({name: cohort.column(name) for name in ("label", "patient", "site")})
-    outputs = table.drop(columns="label").join(LABEL_TYPES[cohort.label_type].exploded(table.label), how="inner")
-    counts = {"samples": ("patient", "size"), "patients": ("patient", "nunique")}
-    by = {"classes": outputs.groupby("label"), "sites": table.groupby("site")}
-    return {
+    patients = cohort.column("patient")
+    counts = {
         "kind": cohort.kind,
         "label_type": cohort.label_type,
-        "samples": len(table),
-        "patients": table.patient.nunique(),
-        **{name: rows.agg(**counts).to_dict("index") for name, rows in by.items()},
+        "samples": len(cohort),
+        "patients": patients.nunique(),
     }
+    outputs = LABEL_TYPES[cohort.label_type].exploded(cohort.column("label"))
+    for key, names in ("classes", outputs), ("sites", cohort.column("site")):
+        groups = patients[names.index].groupby(names.to_numpy())
+        counts[key] = groups.agg(samples="size", patients="nunique").to_dict("index")
+    return counts

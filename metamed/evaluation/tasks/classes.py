@@ -27,7 +27,6 @@ from metamed.evaluation.report.metrics import (
     Row,
     Wording,
 )
-from metamed.evaluation.request import Request
 from metamed.evaluation.tasks.base import Named, Task, decided
 from metamed.evaluation.trials import Answers, Trial, answered
 from metamed.learners.base import Learner
@@ -38,8 +37,6 @@ from tasksets.common.splits import split_share
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.choice import usual_within
 from tasksets.samplers.classes import ClassEpisodes
-
-_CALIBRATED = 40  # Calibration costs five more adaptations, so only this many episodes of each kind get it.
 
 
 class NewClasses(Task):
@@ -59,10 +56,6 @@ class NewClasses(Task):
         plural="classes",
     )
 
-    def __init__(self, given: Cohort, request: Request) -> None:
-        super().__init__(given, request)
-        self.ways: set[int] = set()
-
     @cached_property
     def labels(self) -> np.ndarray:
         return self.cohort.column("label").to_numpy(str)
@@ -76,14 +69,10 @@ class NewClasses(Task):
         super().plan()
 
     def default_samplers(self) -> Sequence[Episodes]:
-        cohort, asked, shots = self.cohort, self.request, self.request.shots
-        within = usual_within(cohort)
-        if shots is None:
-            fitting = ClassEpisodes(cohort, within=within)
-            cohort, shots = cohort.take(~cohort.column("label").isin(fitting.left_out)), sorted({1, fitting.shots[1]})
-        options: Any = {"ways": asked.ways, "queries": asked.queries or 15, "count": self.count, "seed": asked.seed}
-        # The most shots come first, so that a refusal names what does fit.
-        return [ClassEpisodes(cohort, shots=each, within=within, **options) for each in reversed(shots)][::-1]
+        if self.request.shots:
+            return super().default_samplers()
+        fitting = ClassEpisodes(self.cohort, within=usual_within(self.cohort))
+        return self.drawn(fitting.usable, sorted({1, fitting.shots[1]}))
 
     def answered(self, trials: list[Trial]) -> list[Trial]:
         """The trials with every method's answers. Each input is embedded once, where a learner allows it."""
@@ -104,18 +93,13 @@ class NewClasses(Task):
         if self.cohort.column("site").nunique() > 1:
             yield baselines.SITE, baselines.site_answers(inputs)
 
-    def trials(self, samplers: Sequence[Episodes], task: str = "") -> list[Trial]:
-        trials = super().trials(samplers, task)
-        for trial in trials:
-            trial.calibrated = self.request.calibration and trial.number < _CALIBRATED
-            shots = np.unique(self.labels[trial.support], return_counts=True)[1]
-            self.ways.add(len(shots))
-            if np.ptp(shots):
-                self.notes.append("Where an episode's classes have unequal shots, it counts under their rounded mean.")
-        fewest, most = min(self.ways), max(self.ways)
-        self.settings["classes an episode"] = most
-        self.protocol = f"{f'{fewest}- to ' * (fewest < most)}{most}-way episodes"
-        return trials
+    def describe(self, trials: list[Trial]) -> None:
+        if any(np.ptp(np.unique(self.labels[trial.support], return_counts=True)[1]) for trial in trials):
+            self.notes.append("Where an episode's classes have unequal shots, it counts under their rounded mean.")
+        ways = [len({*self.labels[trial.support], *self.labels[trial.query]}) for trial in trials]
+        self.settings["classes an episode"] = most = max(ways)
+        self.protocol = f"{min(ways)}- to {most}-way episodes" if min(ways) < most else f"{most}-way episodes"
+        super().describe(trials)
 
     def shots_in(self, support: np.ndarray) -> int:
         return int(len(support) / len(set(self.labels[support])) + 0.5)

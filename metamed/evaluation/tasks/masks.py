@@ -13,7 +13,7 @@ from metamed.evaluation.tasks import overlap
 from metamed.evaluation.tasks.base import Named, Task
 from metamed.evaluation.trials import Answers, Trial
 from tasksets.cohort import Cohort
-from tasksets.scans.masks import organs_in
+from tasksets.scans.masks import mask_in, organs_in, stretched
 
 _METRICS = [DICE, DISTANCE, HD95, VOLUME_ERROR]
 
@@ -39,12 +39,13 @@ class SegmentationTask(Task):
 
     def baselines(self, inputs: TrialInputs) -> Named:
         organs = {number: name or str(number) for number, name in organs_in(inputs.support.table).items()}
-        copies = overlap.copied(inputs.support, inputs.queries)
+        # The first example's mask, stretched over each query, is what position alone tells.
+        mask, table = mask_in(inputs.support.table, 0), inputs.queries.table
+        copies = (stretched(mask, mask_in(table, row).shape) for row in table.index)
         yield baselines.COPIED, overlap.measured(inputs.queries, copies, organs)
 
     def measure(self, answers: Answers, labels: np.ndarray) -> Parts:
-        found = dict(zip(overlap.FIGURES, np.moveaxis(answers.values, 2, 0), strict=True))
-        return {metric: [np.abs(found[metric])] for metric in _METRICS}
+        return {metric: [abs(answers.values[..., overlap.FIGURES.index(metric)])] for metric in _METRICS}
 
     def diagnostics(self, figures: Figures, name: str) -> dict[str, list[Row]]:
         """The figures of each test case and organ, with the largest errors of volume first."""

@@ -31,11 +31,9 @@ class NumberTask(Task):
         best="min",
     )
 
-    def run(self) -> list[Trial]:
-        trials = super().run()
+    def describe(self, trials: list[Trial]) -> None:
         if np.intersect1d(self.cohort.units[trials[0].support], self.cohort.units[trials[0].query]).size:
             self.title = "A new patient"
-        return trials
 
     def answers(self, predictor: NumberPredictor, queries: Cohort, trial: Trial) -> Answers:
         estimates = predictor.scores(queries)

@@ -1,8 +1,6 @@
 """How well predicted masks fit the true ones, in figures and in pictures."""
 
-import base64
-import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -16,7 +14,8 @@ from metamed.analysis.segmentation.outlines import as_frames, grid_of
 from metamed.evaluation.report.metrics import DICE, DISTANCE, HD95, VOLUME_ERROR
 from metamed.evaluation.trials import Answers
 from tasksets.cohort import Cohort
-from tasksets.scans.masks import Mask, mask_in, stretched
+from tasksets.common.images import as_address, as_image
+from tasksets.scans.masks import mask_in, stretched
 
 Region = NDArray[np.bool_]
 FIGURES = [DICE, DISTANCE, HD95, "true volume", "predicted volume", VOLUME_ERROR]
@@ -59,22 +58,15 @@ def surface_distances(first: Region, second: Region, spacing: Sequence[float]) -
         diagonal = np.linalg.norm(np.multiply(first.shape, spacing))
         return [np.array([diagonal if (first | second).any() else np.nan])]
     (box,) = ndimage.find_objects((first | second).astype(np.uint8))
-    one, other = (_surface(region[box]) for region in (first, second))
-    return [ndimage.distance_transform_edt(~to, spacing)[start] for start, to in [(one, other), (other, one)]]
-
-
-def copied(support: Cohort, queries: Cohort) -> Iterator[Mask]:
-    """The first example's mask, stretched over each query: what position alone tells."""
-    mask = mask_in(support.table, 0)
-    return (stretched(mask, mask_in(queries.table, row).shape) for row in range(len(queries)))
+    one, other = _surface(first[box]), _surface(second[box])
+    return [ndimage.distance_transform_edt(~other, spacing)[one], ndimage.distance_transform_edt(~one, spacing)[other]]
 
 
 def overlay(predictor: Predictor, query: Cohort) -> str:
     """A PNG of the frame with most organs, as a data URL: the prediction in colour, and the true outlines in white."""
     truth, found = mask_in(query.table, 0), as_frames(predictor.predict(query)[0])
     frame = max(range(len(truth)), key=lambda each: (len(np.unique(truth[each])), np.count_nonzero(truth[each])))
-    pixels = query.source.as_pictures("Overlays").frames(query.rows[0])[frame] * np.ones(3)
-    picture = Image.fromarray((255 * pixels).astype(np.uint8))
+    picture = as_image(query.source.as_pictures("Overlays").frames(query.rows[0])[frame])
     picture.thumbnail((_SEEN, _SEEN))
     shown = np.array(ImageOps.contain(picture, (_SHOWN, _SHOWN)))
     true, predicted = (stretched(each[frame], shown.shape[:2]) for each in (truth, found))
@@ -82,8 +74,7 @@ def overlay(predictor: Predictor, query: Cohort) -> str:
         shown[predicted == organ] = 0.55 * shown[predicted == organ] + 0.45 * colour
     for organ in np.unique(true[true > 0]):
         shown[_surface(true == organ)] = 255
-    Image.fromarray(shown).save(file := io.BytesIO(), "PNG")
-    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+    return as_address(Image.fromarray(shown))
 
 
 def _surface(region: Region) -> Region:

@@ -67,8 +67,7 @@ class NewSites(NewClasses):
                 "patients."
             )
             return None
-        here = here.take(~here.column("label").isin(widest.left_out))
-        return widest.over(here, ways=asked.ways and min(asked.ways, len(here.classes)))
+        return widest.over(widest.usable, ways=asked.ways and min(asked.ways, len(widest.usable.classes)))
 
     def _add_baselines(self, site: str, trials: list[Trial], rest: Cohort | None) -> None:
         """Answer in the plain ways to serve a site: not adapting, using its examples alone, and retraining on all.
