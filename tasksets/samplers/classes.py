@@ -145,7 +145,7 @@ class ClassEpisodes(Episodes):
     def draw(self, index: int) -> Episode[Draw]:
         rng = np.random.default_rng([self.seed, index])
         variants = self._tasks[rng.integers(len(self._tasks))]
-        ways = min(rng.integers(*self.ways, endpoint=True), len(variants))
+        ways = min(int(rng.integers(*self.ways, endpoint=True)), len(variants))
         shots = rng.integers(*self.shots, ways if self.options["unequal"] else 1, endpoint=True).tolist()
         blends = rng.random() < self.options["interpolate"]  # Then as many classes again are the others' partners.
         chosen = [variants[i] for _ in range(1 + blends) for i in rng.choice(len(variants), ways, replace=False)]
@@ -164,7 +164,7 @@ class ClassEpisodes(Episodes):
             drawn.append(replace(own, blend=(partners, weights[own.labels])))
         return Episode(*drawn)
 
-    def _side(self, chosen: Sequence[Variant], rows: Sequence[Any], rng: np.random.Generator) -> Draw:
+    def _side(self, chosen: list[Variant], rows: Sequence[Any], rng: np.random.Generator) -> Draw:
         """One side of an episode, from the `rows` of each chosen class."""
         labels, flat = np.arange(len(rows)).repeat(list(map(len, rows))), np.array([*chain(*rows)])
         views = tuple(chosen[label][1] for label in labels) if len(self._changes) > 1 else None

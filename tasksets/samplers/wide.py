@@ -1,7 +1,5 @@
 """Episodes of many classes, most of which have few patients."""
 
-from itertools import islice
-
 import numpy as np
 
 from tasksets.common.errors import InputError
@@ -35,7 +33,7 @@ class WideEpisodes(ClassEpisodes):
             if (kept := next((unit for _, _, unit in entries if unit not in shown), None)) is None:
                 continue
             free = {patient: (row, unit) for row, patient, unit in entries if unit != kept and unit not in asked}
-            if own := dict(islice(free.values(), rng.integers(1, shots + 1) if self.options["unequal"] else shots)):
+            if own := dict([*free.values()][: rng.integers(1, shots + 1) if self.options["unequal"] else shots]):
                 asked.add(kept)
                 shown.update(own.values())
                 chosen.append(variants[place])

@@ -5,11 +5,11 @@ much a figure would move with each patient left out, as a query and as an exampl
 here to first order from the episodes already drawn (Efron, 2014; Wager et al., 2014).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy import sparse, stats
 
 from metamed.analysis.accuracy import wilson
@@ -17,7 +17,8 @@ from metamed.evaluation.report.metrics import NPV, PPV
 from metamed.evaluation.trials import Trial
 from tasksets.inputs.base import Rows
 
-Floats, Mask = NDArray[np.float64], NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 Interval = Floats  # A figure, and the low and high ends of its 95% interval.
 
 
@@ -37,7 +38,7 @@ class Statistic(NamedTuple):
     sides: int = 1
 
 
-def weighted_mean(values: ArrayLike, weights: Floats, strata: Rows) -> Statistic:
+def weighted_mean(values: Any, weights: Floats, strata: Rows) -> Statistic:
     """The mean of `values [seeds, queries]`. The number of queries in each stratum, such as a class, was fixed."""
     weights, typical = weights / weights.sum(), np.mean(values, axis=0)
     expected = np.bincount(strata, weights * typical) / np.bincount(strata, weights).clip(1e-300)
@@ -117,7 +118,7 @@ class Jackknife:
             self._inflation**2 @ (pulls.sum(axis=1) ** 2 - (pulls * pulls).sum(axis=1))
             for pulls in (as_query, as_query + self._examples * of_episodes)
         ]
-        return max(max(0, *shared) + of_episodes @ of_episodes, self._inflation**2 @ as_query.sum(axis=1) ** 2)
+        return np.maximum(max(0, *shared) + np.sum(of_episodes**2), self._inflation**2 @ as_query.sum(axis=1) ** 2)
 
     def _by_episode(self, values: Floats, owners: Rows, episodes: Rows) -> sparse.csr_array:
         """The sums of the values, with a row for each patient or stratum, and a column for each episode."""

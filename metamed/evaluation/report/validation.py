@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 from sklearn import metrics as sk
@@ -36,7 +35,8 @@ class Validation:
     """
 
     def __init__(self, usual: Figures, name: str, cases: pd.DataFrame, weights: Floats) -> None:
-        self.usual, self.seeds = usual, usual.trials[0].answers[name]
+        self.usual = usual
+        self.seeds: list[Any] = usual.trials[0].answers[name]
         self.cases, self.weights = cases, weights / weights.sum()
         self.detailed = sorted(cases.sum().nlargest(_MOST_IN_DETAIL).index)
 
@@ -70,7 +70,7 @@ class Validation:
         called = np.hstack([each.aligned(each.decisions, [output]) for each in self.seeds])
         return self.cases[output].to_numpy(), risks.T, called.T
 
-    def _mean(self, values: ArrayLike, group: Mask | bool = True) -> Statistic:
+    def _mean(self, values: Any, group: Mask | bool = True) -> Statistic:
         return weighted_mean(values, self.weights * group, self.usual.episodes)
 
     def _rates(self, cases: Mask, called: Mask, group: Mask | bool = True) -> dict[str, Any]:
@@ -84,7 +84,9 @@ class Validation:
         """How well the probabilities rank the cases above the others."""
         ranks, sizes = placements(risks.T, np.tile(cases, (len(risks), 1)).T), np.bincount(cases)[1 * cases]
         auroc = weighted_mean(ranks.T, 1 / sizes, self.usual.episodes)._replace(sides=2)
-        precision = np.mean([sk.average_precision_score(cases, each, sample_weight=self.weights) for each in risks])
+        precision: Any = np.mean(
+            [sk.average_precision_score(cases, each, sample_weight=self.weights) for each in risks]
+        )
         # The area varies as a proportion of the cases does (Boyd et al., 2013).
         ends = wilson(min(precision, 1), self.usual.count(cases), 1.96)
         return {metrics.AUROC: self.usual.percentage(auroc), metrics.PRECISION: 100 * np.array([precision, *ends])}
@@ -108,7 +110,7 @@ class Validation:
         # For each metric, a row for each seed: its value, and then the queries' pulls.
         return {
             metric: self.usual.amount(Statistic(fit[:, 0], fit[:, 1:].mean(axis=0), self.weights > 0), least=-np.inf)
-            for metric, fit in zip(metrics.CALIBRATION, np.moveaxis(fits, 2, 0), strict=True)
+            for metric, fit in zip(metrics.CALIBRATION, np.dstack(fits).transpose(1, 2, 0), strict=True)
         }
 
     def _pulls(self, cases: Mask, x: Floats, log_odds: Floats) -> Floats:

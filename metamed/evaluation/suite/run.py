@@ -112,7 +112,9 @@ def _searched(entrant: Entrant, common: Cohort, asked: dict[str, Any], device: s
     (rest, held), choices, scores = common.split(classes=held_out), entrant.choices(), []
     for choice in choices:
         trained = entrant.methods(choice, device).trained_on(rest, seed=0)
-        report = evaluate(held, trained.learners, **asked | {"ways": None}, baselines=False, calibration=False)
+        report = evaluate(
+            held, trained.learners, shots=asked["shots"], count=asked["count"], baselines=False, calibration=False
+        )
         scores.append(report.to_frame(episodes=True)[ACCURACY].mean())
     best = choices[np.argmax(scores)]
     tried = [{"options": str(choice), ACCURACY: score} for choice, score in zip(choices, scores, strict=True)]
