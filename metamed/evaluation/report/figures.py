@@ -121,7 +121,7 @@ class ClassFigures(Figures):
             return None
         queries, codes, weights, *seeds = np.hstack(pairs)
         mean = weighted_mean(seeds, weights, codes.astype(int))
-        pulls = np.bincount(queries.astype(int), mean.pulls, len(self.rows))
+        pulls = np.bincount(queries.astype(int), mean.pulls, len(self.rows)).astype(float)
         return Statistic(mean.seeds, pulls, self.weights > 0, sides=2)
 
 

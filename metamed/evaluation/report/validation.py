@@ -44,7 +44,8 @@ class Validation:
         yield from ((metric, "", each) for metric, each in self._safeguards().items())
         for output in self.cases if self.cases.shape[1] <= MOST_CLASSES else ():
             cases, risks, called = self._outcome(output)
-            counts = np.bincount(np.ravel(2 * cases + called), minlength=4) / len(called)
+            cells = 2 * cases + called  # Of the confusion matrix, in the order of `COUNTS`.
+            counts = np.bincount(cells.ravel(), minlength=4) / len(called)
             found = dict(zip(metrics.COUNTS, counts, strict=True)) | self._rates(cases, called)
             found[metrics.BRIER] = self.usual.amount(self._mean((risks - cases) ** 2))
             if not cases.all():
@@ -82,7 +83,8 @@ class Validation:
 
     def _ranking(self, cases: Mask, risks: Floats) -> dict[str, Floats]:
         """How well the probabilities rank the cases above the others."""
-        ranks, sizes = placements(risks.T, np.tile(cases, (len(risks), 1)).T), np.bincount(cases)[1 * cases]
+        ranks = placements(risks.T, np.broadcast_to(cases, risks.shape).T)
+        sizes = np.where(cases, cases.sum(), (~cases).sum())
         auroc = weighted_mean(ranks.T, 1 / sizes, self.usual.episodes)._replace(sides=2)
         precision: Any = np.mean(
             [sk.average_precision_score(cases, each, sample_weight=self.weights) for each in risks]
