@@ -94,7 +94,8 @@ def segment(scorer: Scorer, calibration: MaskCalibration, cohort: Cohort) -> Ite
         pairs = zip(adjusted(scores, plan).swapaxes(0, 1), grey / (grey.std() + 1e-6), strict=True)
         labels = np.stack([_along_edges(*pair).argmax(axis=0) for pair in pairs])
         mask = np.where(missing & faint, 0, values)[without_specks(labels, scorer) if plan.cleaned else labels]
-        yield Outline(grid.from_slices(mask) if grid else mask[0] if len(mask) == 1 else mask, values[missing].tolist())
+        flat = mask[0] if len(mask) == 1 else mask
+        yield Outline(grid.from_slices(mask) if grid else flat, values[missing].tolist())
 
 
 def scored(score: Score, encoder: Any, sample: Cohort, shape: Sequence[int]) -> np.ndarray:
@@ -141,7 +142,7 @@ def normalised(scores: np.ndarray, scale: float) -> np.ndarray:
 
 
 def lifted(scores: np.ndarray, shapes: Sequence[Shape]) -> np.ndarray:
-    """An organ scores lower in another patient than in the examples, so its core is raised towards 1."""
+    """The scores with each organ's core raised towards 1, as it scores lower in a new patient than in the examples."""
     organs = scores[1:] / core_scores(scores, shapes).clip(1 / _MOST_GAIN, 1)[:, None, None, None]
     return np.concatenate([1 - organs.sum(axis=0, keepdims=True), organs])
 
@@ -182,7 +183,6 @@ def _along_edges(scores: np.ndarray, grey: np.ndarray) -> np.ndarray:
     if scores.shape[1:] == grey.shape:
         return scores
     large = functional.interpolate(torch.from_numpy(scores)[None], grey.shape, mode="bilinear")[0].numpy()
-
     sigma = max(grey.shape) / max(scores.shape[1:])
     near = partial(scipy.ndimage.gaussian_filter, sigma=sigma, mode="nearest", axes=(-2, -1))
     mean, level = near(grey), near(large)
@@ -191,7 +191,7 @@ def _along_edges(scores: np.ndarray, grey: np.ndarray) -> np.ndarray:
 
 
 def without_specks(labels: np.ndarray, scorer: Scorer) -> np.ndarray:
-    """Drops an organ's pieces that are far smaller, beside its largest, than any in the examples."""
+    """The labels without an organ's pieces that are far smaller, beside its largest, than the examples'."""
     for organ, name in enumerate(scorer.classes[1:], start=1):
         pieces = scipy.ndimage.label(labels == organ)[0]
         sizes = np.bincount(pieces.ravel())

@@ -28,34 +28,21 @@ _READING = "v2"  # Part of every key. Change it when a slide would give other ti
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tiles(PictureSource):
-    """Squares of slides, each read when it is needed. A row of `places` is (index in `scans`, x, y, side)."""
+class Tiles(ListSource, PictureSource):
+    """Squares of slides, each read when it is needed. An item is a `Scan`, and then x, y and the side."""
 
-    scans: Sequence[Scan]
-    places: NDArray[np.int64]
-    keep: object = None
-    _reader: TileReader = field(default_factory=TileReader)
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-    def take(self, rows: Rows) -> "Tiles":
-        return Tiles(self.scans, self.places[rows], self.keep)
+    reader: TileReader = field(default_factory=TileReader)
 
     @property
     def index(self) -> pd.MultiIndex:
         """Each tile's top left corner and its side, in the scan's own pixels."""
-        return pd.MultiIndex.from_arrays(self.places[:, 1:].T, names=["x", "y", "size"])
+        return pd.MultiIndex.from_tuples([tile[1:] for tile in self.items], names=["x", "y", "size"])
 
     def frames(self, row: int, window: str | None = None) -> Pixels:
-        number, *place = self.places[row].tolist()
-        return np.divide(self._reader.read(self.scans[number], *place)[None], 255, dtype=np.float32)
+        return np.divide(self.reader.read(*self.items[row])[None], 255, dtype=np.float32)
 
     def keys(self, rows: Rows) -> list[str]:
-        return [
-            f"{digest(self.scans[number])} {_READING} {x} {y} {side}"
-            for number, x, y, side in self.places[rows].tolist()
-        ]
+        return [f"{digest(scan)} {_READING} {x} {y} {side}" for scan, x, y, side in self.at(rows)]
 
 
 class _TileBags(Bags):
@@ -90,7 +77,7 @@ class Slides(ListSource):
             # One at random from each stretch. A fixed stride could fall into step with the rows.
             edges = np.linspace(0, len(corners), self.most + 1).astype(int)
             corners = corners[np.random.default_rng(0).integers(edges[:-1], edges[1:])]
-        return Tiles([scan], np.insert(corners.astype(np.int64), [0, 2], [0, side], axis=1), self.keep)
+        return Tiles([(scan, x, y, side) for x, y in corners.tolist()], keep=self.keep)
 
     def load(self, row: int) -> Tiles:
         return self.tiles(row)
@@ -109,9 +96,8 @@ class Slides(ListSource):
     @cached_property
     def _bags(self) -> Bags:
         each = for_all(self.tiles, range(len(self)), "Finding tissue")
-        places = np.concatenate([tiles.places + np.array([number, 0, 0, 0]) for number, tiles in enumerate(each)])
-        members = np.split(np.arange(len(places)), np.cumsum(list(map(len, each)))[:-1])
-        return _TileBags(Tiles([tiles.scans[0] for tiles in each], places, self.keep), members)
+        tiles = each[0].concatenate(each)
+        return _TileBags(tiles, np.split(np.arange(len(tiles)), np.cumsum(list(map(len, each)))[:-1]))
 
     def concatenate(self, sources: Sequence["Slides"]) -> Source:
         if len({(source.magnification, source.most) for source in sources}) > 1:
