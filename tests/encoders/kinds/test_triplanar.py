@@ -32,11 +32,11 @@ def scans(count, seed=0):
 
 def test_a_small_spot_is_found_and_shown(encoder):
     predictor, (cohort, places) = mm.adapt(scans(6)[0], encoder=encoder), scans(8, seed=1)
-    assert predictor.predict(cohort.source.arrays) == cohort.table.label.tolist()
+    assert predictor.predict(cohort.source.items) == cohort.table.label.tolist()
     heat = predictor.explain(cohort.take([1]))[0].heat
     assert heat.shape == (16, 22, 22) and heat[*places[1]] > np.quantile(heat, 0.9)
     with pytest.raises(mm.InputError, match="in a list"):
-        predictor.predict(cohort.source.arrays[0])
+        predictor.predict(cohort.source.items[0])
 
 
 def test_every_voxel_is_in_one_slab_of_each_plane():
