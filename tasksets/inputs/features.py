@@ -66,7 +66,7 @@ def read_features(sheet: Sheet, roles: Roles, options: Options) -> tuple[pd.Data
     if len(personal) + len(empty) == frame.shape[1]:
         # Where nothing else is known of the patients, a few rows cannot show that these say nothing.
         personal = {name: kind for name, kind in personal.items() if kind != "varied"}
-    roles.group_by(name for name, kind in personal.items() if kind == "id" and repeats(frame[name]))
+    roles.group_by([name for name, kind in personal.items() if kind == "id" and repeats(frame[name])])
     identifiers += personal
     features = frame.drop(columns=[*identifiers, *empty], errors="ignore").reset_index(drop=True)
     if features.empty:

@@ -36,7 +36,7 @@ SPELLINGS = {
     "study_uid": {"studyuid", "studyinstanceuid"},
     "accession": _with("accession", "id no nr num number") | {"accno"},
 }
-_KNOWN = set().union(*SPELLINGS.values())
+KNOWN_NAMES = set().union(*SPELLINGS.values())
 # These may number patients, or else their examinations or whole trials. Rows that share one belong together either way.
 PERSON_IDS = _with("study case record person pt pat chart nhs hospital hosp unit client donor", "id no nr num number")
 PERSON_IDS -= {"study", "case", "record", "chart", "hospital", "hosp", "unit", "pt", "pat", "donor", "unitid"}
@@ -51,18 +51,9 @@ def loose(name: str) -> str:
     return re.sub(r"[\s_.:#\"]+|-(?=\w)", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def known_names(expected: Iterable[object]) -> set[str]:
-    """The `loose` names that mark a row as the header."""
-    return _KNOWN | {loose(name) for name in expected if isinstance(name, str)}
-
-
 def count_known(row: Iterable[str], known: set[str]) -> int:
-    """How many of a row's cells are among the `known_names`."""
+    """How many of a row's cells are among the `known` names, which are `loose`."""
     return len(known.intersection(loose(cell) for cell in row if cell in known or cell.strip("+-.,0123456789e")))
-
-
-def is_role(name: str) -> bool:
-    return loose(name) in _KNOWN
 
 
 def matching_all(names: Iterable[str], columns: Iterable[str]) -> dict[str, str | None]:
@@ -92,17 +83,18 @@ class Roles:
 
     def __init__(self, cells: pd.DataFrame, sheet_name: str, options: Options) -> None:
         self.cells, self.sheet_name, self._names = cells, sheet_name, cells.columns.tolist()
-        self._patients_given = bool(options.patient or options.bag)
-        self.ignored = [named(name, cells.columns) for name in options.ignore]
-        self.raters = [named(name, cells.columns) for name in options.raters]
-        self.ignored += self.raters
-        self.features = list(dict.fromkeys(named(name, cells.columns) for name in options.features))
-        self.taken: dict[str, str] = {}
-        for role in ("label", "path", "mask", "terms", "question"):
-            if (name := options[role]) is not None:
-                self.taken[role] = named(str(name), cells.columns)
+        self._patients_given = options.patient or options.bag
+        self.ignored, self.raters, self.features = (
+            list(dict.fromkeys(named(name, cells) for name in names))
+            for names in (options.ignore + options.raters, options.raters, options.features)
+        )
+        self.taken = {
+            role: named(str(options[role]), cells)
+            for role in ("label", "path", "mask", "terms", "question")
+            if options[role] is not None
+        }
         for role in ("patient", "site", "group", "bag"):
-            if isinstance(name := options[role], str) and (column := matching(name, cells.columns)):
+            if isinstance(name := options[role], str) and (column := matching(name, cells)):
                 self._take(role, column)
 
     @property
@@ -127,10 +119,12 @@ class Roles:
         if role == "label" and "label" in map(loose, found):
             found = [column for column in found if loose(column) not in _LESSER_LABELS]
         if role == "patient" and not found and (record := record_column(self._names)) in self.free:
-            found = [str(record)]
-        if role in ("patient", "site", "group"):
-            found = [column for column in found if self.cells[column].notna().any()]
-        if not all(self._agree(role, found[0], other) for other in found[1:]):
+            found = [record]
+        meanings = [self.cells[column] for column in found]
+        if role in ("patient", "site", "group"):  # Two such columns agree if they divide the rows alike.
+            found = [column for column in found if self.cells[column].count()]
+            meanings = [pd.Series(self.cells[column].factorize()[0]) for column in found]
+        if not all(meanings[0].equals(other) for other in meanings):
             raise InputError(
                 f"{self.sheet_name} is ambiguous: the columns {listed(found)} could each be the {role}. "
                 f'Choose one, as in {role}="{found[0]}".'
@@ -140,15 +134,14 @@ class Roles:
             self.ignored += found[1:]
         elif role == "group":
             vague = [name for name in self.free if loose(name) in _VAGUE_IDS and repeats(self.cells[name])]
-            self.group_by([*(name for name in self.free if loose(name) in PERSON_IDS), *vague])
+            self.group_by([name for name in self.free if loose(name) in PERSON_IDS] + vague)
         return self.taken.get(role)
 
-    def group_by(self, identifiers: Iterable[str]) -> None:
+    def group_by(self, identifiers: list[str]) -> None:
         """Take the coarsest of these columns for the group, unless patients or groups are known."""
-        if not self._patients_given and not {"patient", "group"} & self.taken.keys():
-            counts = {column: self.cells[column].nunique() for column in identifiers}
-            if several := [column for column, count in counts.items() if count > 1]:
-                self._take("group", min(several, key=counts.__getitem__))
+        counts = self.cells[identifiers].nunique()
+        if (counts > 1).any() and not (self._patients_given or {"patient", "group"} & self.taken.keys()):
+            self._take("group", counts[counts > 1].idxmin())
 
     def _take(self, role: str, column: str) -> None:
         if role in _ID_ROLES:
@@ -160,9 +153,3 @@ class Roles:
                     "and keep them as text in Excel."
                 )
         self.taken[role] = column
-
-    def _agree(self, role: str, first: str, second: str) -> bool:
-        one, other = self.cells[first], self.cells[second]
-        if role in ("patient", "site", "group"):
-            return bool((pd.factorize(one)[0] == pd.factorize(other)[0]).all())
-        return one.equals(other)

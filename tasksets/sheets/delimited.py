@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections import Counter
-from itertools import islice
 from pathlib import Path
 
 import pandas as pd
@@ -34,7 +33,7 @@ def read_delimited(path: Path, options: Options, known: set[str]) -> tuple[pd.Da
     text = text.replace("\0", "")
     if not text.strip():
         raise InputError(f'"{path}" is empty. Export it again.')
-    csv.field_size_limit(max(csv.field_size_limit(), 2**22))  # A cell may hold a long note.
+    csv.field_size_limit(2**30)  # A cell may hold a long note, and with a wrong separator a whole line.
     head = text.split("\n", _LINES_TO_JUDGE_BY)[:_LINES_TO_JUDGE_BY]
     try:
         separator = _separator(head, known)
@@ -44,7 +43,7 @@ def read_delimited(path: Path, options: Options, known: set[str]) -> tuple[pd.Da
             sep=separator,
             names=range(width),
             nrows=options.most_rows and options.most_rows + HEADER_ROWS + 1,
-            dtype="str",
+            dtype=object,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
@@ -60,7 +59,8 @@ def read_delimited(path: Path, options: Options, known: set[str]) -> tuple[pd.Da
         before, last = (len(line.split(separator)) for line in text.rsplit("\n", 2)[1:])
         if 1 < last < before == width and len(set(_widths(head[-10:-1], separator))) == 1:
             raise InputError(f'"{path}" is cut short in its last row, {len(grid)}. Copy or export it again.')
-    _check_quotes(path, grid, separator, text.count("\n") + (text[-1] != "\n"))
+    if width > 1 and len(grid) <= text.removesuffix("\n").count("\n"):  # Some cell holds several lines.
+        _check_quotes(path, grid, separator)
     return grid, separator
 
 
@@ -74,30 +74,19 @@ def _separator(head: list[str], known: set[str]) -> str:
     first = next((line for line in head if line.strip()), "")
     if declared := re.match(r'"?sep=(.)', first):
         return declared[1]
-    if not set(first) & set(_SEPARATORS) and loose(first) in known and not _has_header(head, known):
+    # Those that divide an early line into a header go before the others.
+    with_header = [each for each in _SEPARATORS if any(count_known(line.split(each), known) > 1 for line in head[:20])]
+    if loose(first) in known and not with_header and set(first).isdisjoint(_SEPARATORS):
         return "\x1f"  # A sheet of one column, whose cells may hold anything.
 
-    def merit(separator: str) -> tuple[bool, int]:
-        if not any(separator in line for line in head):
-            return False, 0
-        try:
-            lines = Counter(width for width in _widths(head, separator) if width > 1)
-        except csv.Error:  # It leaves a wide sheet's line as one cell, longer than any may be.
-            return False, 0
-        return _has_header(head, known, separator), max(lines.values(), default=0)
+    def lines_alike(separator: str) -> int:
+        return max(Counter(width for width in _widths(head, separator) if width > 1).values(), default=0)
 
-    return max(_SEPARATORS, key=merit)
+    return max(with_header or _SEPARATORS, key=lines_alike)
 
 
-def _has_header(lines: list[str], known: set[str], separators: str = _SEPARATORS) -> bool:
-    rows = (line.split(separator) for line in islice(lines, 20) for separator in separators)
-    return any(len(row) > 1 and count_known(row, known) >= 2 for row in rows)
-
-
-def _check_quotes(path: Path, grid: pd.DataFrame, separator: str, lines: int) -> None:
+def _check_quotes(path: Path, grid: pd.DataFrame, separator: str) -> None:
     """Refuse a stray quote, which swallows the rows up to the next one while the parser sees nothing wrong."""
-    if len(grid) == lines or grid.shape[1] < 2:
-        return
     for _, column in grid.items():
         cells = column[column.str.contains("\n", regex=False)]
         swallowed = cells.str.count(re.escape(separator)) >= (grid.shape[1] - 1) * cells.str.count("\n")

@@ -1,7 +1,6 @@
 """Sheets as people save them, reduced to named columns."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,16 +8,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from tasksets.common.errors import InputError, counted, listed
+from tasksets.common.errors import InputError, listed
 from tasksets.common.limits import check_file_size
-from tasksets.common.options import Options, check_rows
-from tasksets.common.splits import Rows
+from tasksets.common.options import ROLES, Options, check_rows
 from tasksets.common.text import as_strings, stacked, tidy, unstacked
-from tasksets.sheets.columns import count_known, known_names
+from tasksets.sheets.columns import KNOWN_NAMES, count_known, loose
 from tasksets.sheets.delimited import read_delimited
-from tasksets.sheets.headers import HEADER_ROWS, find_header
+from tasksets.sheets.headers import HEADER_ROWS, below_header
 from tasksets.sheets.redcap import COMPLETE, by_visit
 from tasksets.sheets.workbooks import MOST_CELLS, read_workbook
 
@@ -52,39 +49,6 @@ class Sheet:
         return as_strings(self.cells[column])
 
 
-class _Page:
-    """A file's or a worksheet's cells, as one run of text. A DataFrame is slow to take rows from if it is wide.
-
-    Attributes:
-        numbers: The row numbers that the user sees.
-        filled: `[rows, columns]`, false for a blank cell.
-        rows: The indices of the rows that are not blank.
-        first: The first few of those, among which is the header.
-    """
-
-    def __init__(self, grid: pd.DataFrame) -> None:
-        self.text, self.numbers = _clean(stacked(grid)), grid.index
-        self.filled = self.text.notna().to_numpy().reshape(grid.shape, order="F")
-        self.rows = np.flatnonzero(self.filled.any(axis=1))
-        self.first = self.cells(self.rows[:HEADER_ROWS]).tolist()
-
-    def cells(self, rows: Rows) -> NDArray[Any]:
-        """These rows' text `[rows, columns]`, with "" for a blank cell."""
-        positions = rows[:, None] + len(self.numbers) * np.arange(self.filled.shape[1])
-        return self.text.take(positions.ravel()).fillna("").to_numpy(object).reshape(positions.shape)
-
-    def rows_with(self, cell: str, column: int) -> Rows:
-        """The rows that have this text in a column."""
-        height = len(self.numbers)
-        return np.flatnonzero(self.text.iloc[column * height : (column + 1) * height] == cell)
-
-    def frame(self, rows: Rows, columns: list[int]) -> pd.DataFrame:
-        """These rows and columns, which are in their order."""
-        chosen = np.zeros_like(self.filled)
-        chosen[rows[:, None], columns] = True
-        return unstacked(self.text[chosen.ravel("F")], self.numbers[rows], columns)
-
-
 def as_text(value: Any) -> Any:
     """Text made safe for a CSV cell: a spreadsheet will not run it as a formula, and `read_sheet` restores it.
 
@@ -100,7 +64,12 @@ def is_sheet(path: Path) -> bool:
 
 def read_sheet(source: Path | pd.DataFrame, options: Options, expected: Iterable[str] = ()) -> Sheet:
     """The sheet in a file or a DataFrame. `expected` names columns that help to find its header."""
-    sheet = _read(source, options, expected)
+    if isinstance(source, Path):
+        sheet = _read_file(source, options, expected)
+    elif source.empty:
+        raise InputError("The DataFrame is empty. Give at least one row.")
+    else:
+        sheet = _from_frame(source, "the DataFrame", Path.cwd(), first_row=0)
     rows, sheet.cells = len(sheet.cells), by_visit(sheet.cells, sheet.name)
     check_rows(sheet.name, rows, options.most_rows)
     if len(sheet.cells) < rows:
@@ -110,26 +79,24 @@ def read_sheet(source: Path | pd.DataFrame, options: Options, expected: Iterable
     return sheet
 
 
-def _read(source: Path | pd.DataFrame, options: Options, expected: Iterable[str]) -> Sheet:
-    if isinstance(source, pd.DataFrame):
-        if source.empty:
-            raise InputError("The DataFrame is empty. Give at least one row.")
-        return _from_frame(source, "the DataFrame", Path.cwd(), first_row=0)
-    name, folder, suffix = f'"{source}"', source.absolute().parent, source.suffix.lower()
+def _read_file(path: Path, options: Options, expected: Iterable[str]) -> Sheet:
+    name, folder, suffix = f'"{path}"', path.absolute().parent, path.suffix.lower()
     if suffix in _REFUSED:
         raise InputError(f"{name} is in a format that is not read. Save it as .xlsx or as CSV.")
     if suffix not in _WORKBOOKS:
         options.refuse("a file with no worksheets", "sheet")
     if suffix in _PARQUET:
-        return _from_frame(_read_parquet(source, options.most_rows), name, folder, first_row=1)
-    given = (options.label, options.patient, options.site, options.group, options.path, options.terms)
-    hints = known_names([*expected, *options.features, *given])
+        return _from_frame(_read_parquet(path, options.most_rows), name, folder, first_row=1)
+    given = [*expected, *options.features, *(options[role] for role in (*ROLES, "path", "terms"))]
+    hints = KNOWN_NAMES | {loose(column) for column in given if isinstance(column, str)}
     if suffix in _WORKBOOKS:
-        check_file_size(source, 2**30)
-        pages = {title: _Page(grid) for title, grid in read_workbook(source, options).items()}
-        return _below_header(_only_table(pages, hints, name), hints, name, folder, separator="")
-    grid, separator = read_delimited(source, options, hints)
-    return _below_header(_Page(grid), hints, name, folder, separator)
+        grid, separator = _only_table(read_workbook(path, options), hints, name), ""
+    else:
+        grid, separator = read_delimited(path, options, hints)
+    notes: list[str] = []
+    cells = _named(below_header(_stripped(grid), hints, name, notes), name)
+    text = pd.Series(cells.to_numpy().ravel("F"), dtype="str")
+    return Sheet(unstacked(_clean(text), cells.index, cells.columns), name, folder, separator, notes=notes)
 
 
 def _read_parquet(path: Path, most_rows: int | None) -> pd.DataFrame:
@@ -150,22 +117,17 @@ def _read_parquet(path: Path, most_rows: int | None) -> pd.DataFrame:
 
 def _from_frame(frame: pd.DataFrame, name: str, folder: Path, first_row: int) -> Sheet:
     levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
-    frame = frame.reset_index(levels) if levels else frame
-    names = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns.tolist()]
-    cells = frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame))).set_axis(range(len(names)), axis="columns")
-    types = frame.dtypes.tolist()
-    if indices := [index for index, dtype in enumerate(types) if dtype.kind not in "biufmM"]:
-        text = pd.DataFrame({index: _joined(cells[index]) for index in indices}, copy=False)
-        text = unstacked(_clean(stacked(text)), text.index, indices)
-        cells = pd.concat([cells.drop(columns=indices), text], axis="columns").sort_index(axis="columns")
-    names = _tidy_names(names)
-    categories = tuple(names[index] for index in indices if types[index].name == "category")
+    frame = _named(frame.reset_index(levels), name).set_axis(range(first_row, first_row + len(frame)))
+    others = [column for column, dtype in frame.dtypes.items() if dtype.kind not in "biufmM"]
+    text = stacked(pd.DataFrame({column: _joined(frame[column]) for column in others}, copy=False))
+    parts = frame.drop(columns=others), unstacked(_clean(text), frame.index, others)
+    cells = pd.concat(parts, axis="columns")[frame.columns]
     # A copy has one block for each type. Of a frame in many blocks, pandas warns whenever a column is added.
-    return _named(Sheet(cells.copy(), name, folder, categories=categories), names)
+    return Sheet(cells.copy(), name, folder, categories=tuple(frame.select_dtypes("category")))
 
 
 def _joined(column: pd.Series) -> pd.Series:
-    """Text, with a list in a cell written as in a CSV."""
+    """The column as text, with a list in a cell written as in a CSV file."""
     if column.dtype == object:
         column = column.map(lambda x: "|".join(map(str, x)) if isinstance(x, list | tuple | np.ndarray) else x)
     return as_strings(column)
@@ -179,73 +141,28 @@ def _clean(text: pd.Series) -> pd.Series:
     return text.where(text != "")
 
 
-def _only_table(pages: dict[str, _Page], hints: set[str], name: str) -> _Page:
-    filled = [title for title, page in pages.items() if page.first]
-    likely = [title for title in filled if any(count_known(row, hints) >= 2 for row in pages[title].first)] or filled
+def _stripped(grid: pd.DataFrame) -> pd.DataFrame:
+    """A file's cells as `below_header` takes them. They are in one array, which keeps a wide sheet quick."""
+    cells = np.frompyfunc(str.strip, 1, 1)(grid.to_numpy(object, na_value=""))
+    return pd.DataFrame(cells, grid.index, dtype=object)[cells.astype(bool).any(axis=1)]
+
+
+def _only_table(pages: dict[str, pd.DataFrame], hints: set[str], name: str) -> pd.DataFrame:
+    """The one worksheet that has a header of known names, or else the one that is not empty."""
+    heads = {title: _stripped(grid.head(HEADER_ROWS)).to_numpy() for title, grid in pages.items()}
+    likely = [title for title, rows in heads.items() if any(count_known(row, hints) >= 2 for row in rows)]
+    likely = likely or [title for title, rows in heads.items() if rows.size]
     if len(likely) > 1:
         raise InputError(f'{name} has the worksheets {listed(likely)}. Choose one, as in sheet="{likely[0]}".')
-    return pages[likely[0]] if likely else _Page(pd.DataFrame())
+    return pages[likely[0]] if likely else pd.DataFrame()
 
 
-def _below_header(page: _Page, hints: set[str], name: str, folder: Path, separator: str) -> Sheet:
-    if not page.first:
-        raise InputError(f"{name} is empty. Export it again.")
-    numbers, notes = page.numbers[page.rows], []
-    names, top, below = find_header(page.first, numbers, hints)
-    if top or below > 1:
-        rows = f"Row {numbers[top]} was" if below == top + 1 else f"Rows {numbers[top]} and {numbers[top + 1]} were"
-        notes.append(f"{rows} taken for the header{', and the rows above it were skipped' * bool(top)}.")
-    body, last = page.rows[below:], int(np.flatnonzero(names)[-1])
-    if len(beyond := body[page.filled[body, last + 1 :].any(axis=1)]):
-        raise InputError(
-            f"Row {page.numbers[beyond[0]]} of {name} has a cell beyond the last column, {listed([names[last]])}. "
-            "Name every column, and quote each cell that holds the separator."
-        )
-    if np.count_nonzero(names) > 1 and (again := _repeats_of(page.first[top:below], page, body)):
-        notes.append(f"{counted(len(again), 'repeat')} of the header skipped.")
-        body = body[~np.isin(body, again)]
-    if list(filter(None, page.cells(body[-1:]).ravel())) == ["```"]:
-        body = body[:-1]
-    if len(body) > 1 and _ends_with_total(page, body):
-        notes.append(f"Row {page.numbers[body[-1]]} holds totals, and was skipped.")
-        body = body[:-1]
-    if not len(body):
-        raise InputError(f"{name} has a header and no rows. Export it again.")
-    kept = [index for index, title in enumerate(names) if title or page.filled[body, index].any()]
-    sheet = Sheet(page.frame(body, kept), name, folder, separator, notes=notes)
-    return _named(sheet, _tidy_names([names[index] for index in kept]))
-
-
-def _repeats_of(header: list[list[str]], page: _Page, body: Rows) -> list[int]:
-    """The rows that a second export's header left, where it was appended."""
-    found = []
-    for names in header:
-        last = int(np.flatnonzero(names)[-1])
-        alike = page.rows_with(names[last], last)
-        alike = alike[np.isin(alike, body)]
-        found += alike[(page.cells(alike) == names).all(axis=1)].tolist()
-    return found
-
-
-def _ends_with_total(page: _Page, body: Rows) -> bool:
-    columns = np.flatnonzero(page.filled[body[-1]])
-    word, *others = page.cells(body[-1:])[0, columns]
-    if not re.fullmatch(r"(grand )?(totals?|sum|mean|average):?", word, re.IGNORECASE):
-        return False
-    # "total" is also a kind of resection, but then it recurs, or the row is as full as any other.
-    alone = np.isin(page.rows_with(word, columns[0]), body).sum() == 1
-    sparse = len(columns) < page.filled[body[:100]].any(axis=0).sum()
-    return bool(alone and sparse and not any(re.search("[A-Za-z]{2}", cell) for cell in others))
-
-
-def _tidy_names(names: list[str]) -> list[str]:
-    return [name or f"Unnamed: {index}" for index, name in enumerate(tidy(pd.Series(names, dtype="str")).tolist())]
-
-
-def _named(sheet: Sheet, names: list[str]) -> Sheet:
-    if twice := [name for name, count in Counter(names).items() if count > 1 and name != COMPLETE]:
-        raise InputError(f"{sheet.name} has two columns called {listed(twice)}. Rename or remove one.")
-    sheet.cells.columns = names
-    if COMPLETE in names:
-        sheet.cells = sheet.cells.drop(columns=COMPLETE)
-    return sheet
+def _named(cells: pd.DataFrame, name: str) -> pd.DataFrame:
+    """The cells, with a tidy name of its own for each column."""
+    written = [" ".join(map(str, each)) if isinstance(each, tuple) else str(each) for each in cells.columns.tolist()]
+    names = _clean(tidy(pd.Series(written, dtype="str")))
+    names = names.fillna("Unnamed: " + names.index.to_series().astype("str"))
+    cells = cells.set_axis(names, axis="columns").drop(columns=COMPLETE, errors="ignore")
+    if len(twice := cells.columns[cells.columns.duplicated()].unique()):
+        raise InputError(f"{name} has two columns called {listed(twice)}. Rename or remove one.")
+    return cells

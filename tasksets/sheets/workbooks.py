@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from tasksets.common.errors import InputError, unknown
+from tasksets.common.limits import check_file_size
 from tasksets.common.options import Options, check_rows
 from tasksets.sheets.headers import HEADER_ROWS
 
@@ -24,6 +25,7 @@ def read_workbook(path: Path, options: Options) -> dict[str, pd.DataFrame]:
     """The named worksheet or all visible ones, as text, indexed by row number."""
     import openpyxl
 
+    check_file_size(path, 2**30)
     sheet = options.sheet
     try:
         with zipfile.ZipFile(path) as archive:
@@ -35,10 +37,10 @@ def read_workbook(path: Path, options: Options) -> dict[str, pd.DataFrame]:
         # openpyxl warns of styles and drop-down lists, which it would lose only on saving.
         with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=UserWarning):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-            pages = {page.title: page for page in book.worksheets if sheet or page.sheet_state == "visible"}
-            if sheet is not None and sheet not in pages:
-                raise unknown("worksheet", sheet, pages)
-            return {name: _grid(path, page, options.most_rows) for name, page in pages.items() if sheet in (None, name)}
+            if sheet not in (None, *book.sheetnames):
+                raise unknown("worksheet", sheet, book.sheetnames)
+            pages = [book[sheet]] if sheet else [page for page in book.worksheets if page.sheet_state == "visible"]
+            return {page.title: _grid(path, page, options.most_rows) for page in pages}
     except InputError:
         raise
     except Exception as error:  # A damaged workbook fails in the ZIP, XML or cell parser, each in its own way.
@@ -80,7 +82,7 @@ def _shown(cell: Any) -> str:
     if type(value) not in (int, float):
         return str(value)
     # A percent sign that is quoted or escaped is only printed. Any other multiplies by 100.
-    if "%" in cell.number_format and "%" in re.sub(r'"[^"]*"|[\\_*].|\[[^]]*]', "", cell.number_format):
+    if "%" in re.sub(r'"[^"]*"|[\\_*].|\[[^]]*]', "", cell.number_format):
         return f"{100 * value:.15g}%"
     if abs(value) >= 1e15:
         return f"{value:.14E}"  # Excel keeps 15 digits.
