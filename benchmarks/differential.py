@@ -30,7 +30,7 @@ class Baselines:
         self.parents, self.places = ontology.parents, {term: place for place, term in enumerate(ontology.ids)}
         self.places |= {old: self.places[new] for old, new in ontology.aliases.items()}
         entries = {}  # An ancestor gets the highest frequency below it.
-        for disease, signs in enumerate(diseases.source.signs):
+        for disease, signs in enumerate(diseases.source.items):
             for share, term in sorted(zip(signs.frequencies, signs.observed, strict=True)):
                 entries |= {(up, disease): share for up in self.ancestors(self.places[term])}
         where, shape = tuple(np.array(list(entries)).T), (len(ontology.ids), len(diseases))
@@ -47,7 +47,7 @@ class Baselines:
             start = np.zeros(self.shares.shape[1])
             return sum((measure(self.shares[self.ancestors(place)].toarray()).max(axis=0) for place in known), start)
 
-        return np.stack([of(patients.source.terms[row]) for row in patients.rows])
+        return np.stack([of(patients.source.load(row)) for row in patients.rows])
 
 
 def resnik(shares):

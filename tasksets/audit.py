@@ -1,14 +1,14 @@
 """What a cohort holds, and what in it would make a result false."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted, listed
+from tasksets.common.options import ROLES
 from tasksets.common.splits import linked
-from tasksets.labels import LABEL_TYPES
 
 
 def refuse_leakage(cohort: Cohort) -> None:
@@ -23,61 +23,52 @@ def leaking_columns(cohort: Cohort) -> dict[str, str]:
     if (features := cohort.source.features(cohort.rows)).empty:
         return {}
     patients = cohort.column("patient" if cohort.reading.patients_known else "group")
-    return LABEL_TYPES[cohort.label_type].leaking_columns(features, cohort.column("label"), patients)
+    return cohort.labelling.leaking_columns(features, cohort.column("label"), patients)
 
 
 def describe(cohort: Cohort) -> str:
     """The text of `metamed inspect`. It opens every file, and lists those that it cannot read."""
-    table = pd.DataFrame({name: cohort.column(name) for name in ("label", "patient", "site", "group")})
+    table = pd.DataFrame({name: cohort.column(name) for name in ROLES})
     try:
-        table["input"], unreadable = pd.Series(cohort.identities, dtype="str"), []
-        table["case"], table["unit"] = pd.Series(cohort.source.cases(cohort.rows), dtype="str"), cohort.units
+        inputs, cases, unreadable = cohort.identities, cohort.source.cases(cohort.rows), ""
     except InputError as error:
-        table["input"], table["case"], unreadable = None, None, str(error).splitlines()
-        table["unit"] = linked(table["patient"], table["group"])
-    summary = LABEL_TYPES[cohort.label_type].summary(table, cohort.reading.patients_known)
-    if 0 < (bare := int(table["site"].isna().sum())) < len(table):
-        summary["Sites"].append(f"{counted(bare, 'sample')} with no site.")
+        inputs = cases = [None] * len(table)
+        unreadable = str(error).replace("\n  ", "\n")
+    table = table.assign(input=inputs, case=cases, samples=table.index)
+    table["unit"] = linked(table["patient"], table["group"], table["input"])
+    headline = [counted(len(cohort), cohort.source.schema.noun), cohort.labelling.headline(cohort.classes)]
+    if cohort.reading.patients_known:
+        table["patients"] = table["patient"]
+        headline.append(counted(table["patient"].nunique(), "patient"))
+    else:
+        headline.append("patients unknown")
+    if not table["group"].equals(table["patient"]):
+        table["groups"] = table["group"]
+        headline.append(counted(table["group"].nunique(), "group"))
+    summary = cohort.labelling.summary(table)
+    if sites := table["site"].nunique():
+        headline.append(counted(sites, "site"))
+        if bare := table["site"].isna().sum():
+            summary["Sites"] += f"\n{counted(bare, 'sample')} with no site."
+    if bare := table["label"].isna().sum():
+        headline.append(f"{bare:,} unlabelled")
+    columns = {role: f'"{column}"' for role, column in cohort.reading.columns.items()}
     sections = {
-        "Columns": list(_columns(cohort)),
-        "Notes": [_item(note) for note in cohort.reading.notes],
+        "Columns": "\n".join(f"{title + ':':<12}{text}" for title, text in (columns | cohort.source.notes()).items()),
+        "Notes": _bullets(cohort.reading.notes),
         **summary,
-        "Cannot be read": [line.strip() for line in unreadable],
-        "What could make a result false": [_item(risk) for risk in _risks(cohort, table)] or ["Nothing was found."],
+        "Cannot be read": unreadable,
+        "What could make a result false": _bullets(_risks(cohort, table)) or "Nothing was found.",
     }
-    blocks = [f"{title}\n" + textwrap.indent("\n".join(lines), "  ") for title, lines in sections.items() if lines]
+    blocks = [f"{title}\n{textwrap.indent(text, '  ')}" for title, text in sections.items() if text]
     # Labels come from files, and must not steer the terminal.
-    text = "\n\n".join([_headline(cohort, table), *blocks])
+    text = "\n\n".join([", ".join(headline), *blocks])
     return "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
 
 
-def _item(text: str) -> str:
-    return textwrap.fill(
-        text, 110, initial_indent="- ", subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-    )
-
-
-def _headline(cohort: Cohort, table: pd.DataFrame) -> str:
-    patients = counted(table["patient"].nunique(), "patient") if cohort.reading.patients_known else "patients unknown"
-    parts = [
-        counted(len(cohort), cohort.source.schema.noun),
-        LABEL_TYPES[cohort.label_type].headline(cohort.classes),
-        patients,
-    ]
-    if not table["group"].equals(table["patient"]):
-        parts.append(counted(table["group"].nunique(), "group"))
-    if sites := table["site"].nunique():
-        parts.append(counted(sites, "site"))
-    if bare := int(table["label"].isna().sum()):
-        parts.append(f"{bare:,} unlabelled")
-    return ", ".join(parts)
-
-
-def _columns(cohort: Cohort) -> Iterator[str]:
-    for role, column in cohort.reading.columns.items():
-        yield f'{role + ":":<12}"{column}"'
-    for title, note in cohort.source.notes().items():
-        yield f"{title + ':':<12}{note}"
+def _bullets(sentences: Iterable[str]) -> str:
+    wrapper = textwrap.TextWrapper(110, "- ", "  ", break_long_words=False, break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, sentences))
 
 
 def _risks(cohort: Cohort, table: pd.DataFrame) -> Iterator[str]:
@@ -87,18 +78,16 @@ def _risks(cohort: Cohort, table: pd.DataFrame) -> Iterator[str]:
             'Give patient=, or patient="each-row" if no two samples share one.'
         )
     elif len(table) > 1 and table["patient"].nunique() == 1:
-        yield f'All samples have the patient "{table["patient"].iloc[0]}", as anonymisers leave it. Give patient=.'
+        yield f'All samples have the patient "{table["patient"][0]}", as anonymisers leave it. Give patient=.'
     names = cohort.column("path" if cohort.has_column("path") else "patient")
     remedies = [
         ("input", "patient", "They are kept on one side of every split."),
         ("case", "label", "Mend the labels."),
     ]
     for same, column, remedy in remedies:
-        copies = table[table[same].notna() & table[same].duplicated(keep=False)]
-        clashes = copies[copies.groupby(same)[column].transform("nunique") > 1].groupby(same, sort=False)
-        if clashes.ngroups:
-            cases = [listed(names[rows.index], 3) for (_, rows), _ in zip(clashes, range(5), strict=False)]
-            yield f"{counted(clashes.ngroups, 'input')} under two or more {column}s: {'; '.join(cases)}. {remedy}"
+        clashes = names[table.groupby(same)[column].transform("nunique") > 1]
+        if cases := [listed(copies, 3) for _, copies in clashes.groupby(table[same], sort=False)]:
+            yield f"{counted(len(cases), 'input')} under two or more {column}s: {'; '.join(cases[:5])}. {remedy}"
     for column, reason in leaking_columns(cohort).items():
         yield f'"{column}" gives the label away: {reason}. Put it in ignore=, or in features= if it is known in time.'
-    yield from LABEL_TYPES[cohort.label_type].risks(table)
+    yield from cohort.labelling.risks(table)

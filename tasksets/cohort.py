@@ -17,7 +17,9 @@ from tasksets.common.splits import linked, split_rows, split_share
 from tasksets.common.text import one_spelling
 from tasksets.inputs.arrays import Arrays, DatasetItems, as_array
 from tasksets.inputs.base import SCHEMAS, Draft, Rows, Schema, Source, described
+from tasksets.inputs.nested.bags import gathered
 from tasksets.labels import LABEL_TYPES, labels_of_array
+from tasksets.labels.base import LabelType
 from tasksets.labels.raters import SOFT, soft_labels
 
 STAND_IN = "row "  # How a patient's id starts where none is known, and the row stands in for one.
@@ -63,7 +65,6 @@ class Cohort:
         """
         self._whole, self.source, self.reading = table, source, reading or Reading()
         self.rows = np.arange(len(table)) if rows is None else rows
-        self._hides_labels = False
 
     @classmethod
     def read(
@@ -189,19 +190,26 @@ class Cohort:
             times: Numbers that order a patient's rows.
             about: What else is known of the kind. For signals: their `rate` in Hz, and their `leads` and `units`.
         """
-        make = SCHEMAS.named(kind or Arrays.kind).of_arrays
+        kind = kind or Arrays.kind
+        make = SCHEMAS.named(kind).of_arrays
         if idle := [f"{name}=" for name in about if name not in signature(make).parameters]:
-            raise InputError(f"{listed(idle)} cannot apply to {described(kind or Arrays.kind)}. Check it, and kind=.")
-        source = make(inputs, **about)
-        cohort = cls._in_memory(source, labels, patients, sites, label_type)
+            raise InputError(f"{listed(idle)} cannot apply to {described(kind)}. Check it, and kind=.")
+        source = inputs if isinstance(inputs, Source) else make(inputs, **about)
+        count, named = len(source), labels is not None and _are_names(labels)
+        if labels is not None:
+            labels, label_type = labels_of_array(as_array(labels), count, label_type)
+        table = pd.DataFrame({"label": _text("label", labels, count)})
+        # As in a sheet, "P1 " and "p1" are one patient.
+        ids = own_patients(table.index) if patients is None else one_spelling(_text("patient", patients, count))[0]
+        if ids.hasnans:
+            raise InputError(f"Row {ids.isna().argmax()} has no patient. Give every row one.")
+        table = table.assign(patient=ids, site=_text("site", sites, count), group=ids)
+        reading = Reading(named_labels=named, label_type=label_type or "class")
         if times is not None:
-            table = cohort.table.assign(time=_times(times, len(source)))
-            cohort = cls(table, cohort.source, replace(cohort.reading, columns={"time": "time"}))
+            table["time"], reading = _times(times, count), replace(reading, columns={"time": "time"})
         if bags is None:
-            return cohort
-        from tasksets.reading.bags import in_bags
-
-        return in_bags(cohort.with_column("bag", _text("bag", bags, len(source))), "bag")
+            return cls(table, source, reading)
+        return cls(table.assign(bag=_text("bag", bags, count)), source, reading).in_bags("bag")
 
     @classmethod
     def from_dataset(
@@ -214,26 +222,7 @@ class Cohort:
             if not isinstance(pair, tuple | list) or len(pair) != 2 or as_array(pair[1]).size != 1:
                 raise InputError(f"Item {index} of the Dataset is not a pair. Have it return (input, one label).")
             labels.append(as_array(pair[1]).item())
-        return cls._in_memory(DatasetItems(dataset, np.arange(len(labels))), labels, patients, sites)
-
-    @classmethod
-    def _in_memory(
-        cls, source: Source, labels: Any, patients: Any, sites: Any, label_type: LabelTypeName | None = None
-    ) -> "Cohort":
-        named = labels is not None and as_array(labels).dtype.kind not in "biuf"
-        if labels is not None:
-            labels, label_type = labels_of_array(as_array(labels), len(source), label_type)
-        columns = {"label": labels, "patient": range(len(source)) if patients is None else patients, "site": sites}
-        table = pd.DataFrame({name: _text(name, values, len(source)) for name, values in columns.items()})
-        if patients is not None and as_array(patients).dtype.kind not in "biuf":
-            table["patient"] = one_spelling(table.patient)[0]  # As in a sheet, "P1 " and "p1" are one patient.
-        if table.patient.isna().any():
-            raise InputError(f"Row {table.patient.isna().argmax()} has no patient. Give every row one.")
-        if patients is None:
-            table["patient"] = own_patients(table.index)
-        return cls(
-            table.assign(group=table.patient), source, Reading(named_labels=named, label_type=label_type or "class")
-        )
+        return cls.from_arrays(DatasetItems(dataset, np.arange(len(labels))), labels, patients=patients, sites=sites)
 
     @classmethod
     def bare(cls, source: Source, rows: Rows) -> "Cohort":
@@ -247,18 +236,13 @@ class Cohort:
 
     @cached_property
     def _table(self) -> pd.DataFrame:
-        table = self._whole.iloc[self.rows].reset_index(drop=True)
-        if self._hides_labels:
-            return table.assign(label=self.column("label")).drop(columns=SOFT, errors="ignore")
-        return table
+        return self._whole.iloc[self.rows].reset_index(drop=True)
 
     def column(self, name: str) -> pd.Series:
         """One column of the table, without the cost of the others."""
         if name not in self._whole:
-            raise unknown("column", name, self._whole.columns)
-        rows = np.full(len(self), -1) if name in ("label", SOFT) and self._hides_labels else self.rows
-        values = self._whole[name].array.take(rows, allow_fill=rows is not self.rows)
-        return pd.Series(values, dtype=values.dtype, name=name)
+            raise unknown("column", name, self._whole)
+        return self._whole[name].take(self.rows).reset_index(drop=True)
 
     def has_column(self, name: str) -> bool:
         return name in self._whole
@@ -270,7 +254,7 @@ class Cohort:
     @property
     def encoded_kind(self) -> str:
         """The kind in which the samples reach an encoder. With masks, that is points within the pictures."""
-        return LABEL_TYPES[self.label_type].input_kind or self.kind
+        return self.labelling.input_kind or self.kind
 
     @property
     def schema(self) -> Schema:
@@ -286,10 +270,15 @@ class Cohort:
     def label_type(self) -> str:
         return self.reading.label_type
 
+    @property
+    def labelling(self) -> LabelType:
+        """How labels of its `label_type` are listed and checked."""
+        return LABEL_TYPES[self.label_type]
+
     @cached_property
     def classes(self) -> tuple[str, ...]:
         """The classes or findings that occur, sorted. Numbers and masks have none."""
-        return LABEL_TYPES[self.label_type].classes(self.column("label"))
+        return self.labelling.classes(self.column("label"))
 
     @property
     def soft_labels(self) -> list[dict[str, float] | None]:
@@ -315,16 +304,31 @@ class Cohort:
             taken = self.rows[chosen if chosen.size else chosen.astype(int)].reshape(-1)
         except IndexError as error:
             raise InputError(f"The cohort has {len(self)} rows; take needs their positions: {error}.") from error
-        return self._view(taken, self._hides_labels)
+        return Cohort(self._whole, self.source, self.reading, taken)
 
-    def _view(self, rows: Rows, hides_labels: bool) -> "Cohort":
-        view = Cohort(self._whole, self.source, self.reading, rows)
-        view._hides_labels = hides_labels
-        return view
+    def own_source(self) -> Source:
+        """A source of these samples' inputs alone, in their order."""
+        return self.source.take(self.rows)
+
+    def conformed(self, schema: Schema, keep: bool = False) -> "Cohort":
+        """The same samples with the fields that `schema` has, in its types; with `keep`, their other fields too."""
+        return Cohort(self.table, self.own_source().conformed(schema, keep), self.reading)
+
+    def in_bags(self, column: str) -> "Cohort":
+        """A sample for each value of the table's `bag`, for a cohort that has all the rows of its source.
+
+        `column` is what the sheet calls the bags, by which a predictor finds them in another.
+        """
+        if not self.schema.baggable or SOFT in self._whole:
+            raise InputError("Bags hold pictures, arrays or rows of a table, and have one plain label. Leave out bag=.")
+        table = self.table.assign(patient=self.known("patient"), group=self.known("group"))
+        source, bags = gathered(self.source, table, column)
+        patients = bags["patient"].fillna(own_patients(bags.index))
+        return Cohort(bags.assign(patient=patients, group=bags["group"].fillna(patients)), source, self.reading)
 
     def followed_by(self, other: "Cohort") -> "Cohort":
         """These samples and then the other's, whose names of classes, patients and sites mean the same."""
-        source = self.source.take(self.rows).joined([other.source.take(other.rows)])
+        source = self.own_source().joined([other.own_source()])
         known = self.reading.patients_known and other.reading.patients_known
         table = pd.concat([self.table, other.table], ignore_index=True)
         return Cohort(table, source, replace(self.reading, patients_known=known))
@@ -337,13 +341,11 @@ class Cohort:
     def with_column(self, name: str, values: Iterable[Any]) -> "Cohort":
         """The same samples, with other text in one column."""
         table = self.table.assign(**{name: pd.Series(list(values), dtype="str")})
-        return Cohort(table, self.source.take(self.rows), self.reading)
+        return Cohort(table, self.own_source(), self.reading)
 
     def with_source(self, source: Source) -> "Cohort":
         """The same samples with other inputs, one for each of this cohort's source."""
-        view = self._view(self.rows, self._hides_labels)
-        view.source = source
-        return view
+        return Cohort(self._whole, source, self.reading, self.rows)
 
     def with_labels(self, labels: Any) -> "Cohort":
         """The same samples with other classes: a label each, or a DataFrame with a column of probabilities a class.
@@ -352,10 +354,11 @@ class Cohort:
         """
         table = self.table.drop(columns=SOFT, errors="ignore")
         if isinstance(labels, pd.DataFrame):
-            labels, table[SOFT] = soft_labels(labels, len(self))
+            soft = soft_labels(labels.reset_index(drop=True), len(self))
+            labels, table[SOFT] = soft["label"], soft[SOFT]
         table["label"] = _text("label", LABEL_TYPES["class"].of_array(as_array(labels).reshape(-1)), len(self))
-        reading = replace(self.reading, label_type="class", named_labels=as_array(labels).dtype.kind not in "biuf")
-        return Cohort(table, self.source.take(self.rows), reading)
+        reading = replace(self.reading, label_type="class", named_labels=_are_names(labels))
+        return Cohort(table, self.own_source(), reading)
 
     def labelled(self) -> "Cohort":
         """The samples that have a label."""
@@ -364,7 +367,8 @@ class Cohort:
 
     def without_labels(self) -> "Cohort":
         """The same inputs, unlabelled."""
-        return self._view(self.rows, hides_labels=True)
+        whole = self._whole.drop(columns=SOFT, errors="ignore").assign(label=pd.Series(dtype="str"))
+        return Cohort(whole, self.source, self.reading, self.rows)
 
     def split(
         self,
@@ -387,7 +391,7 @@ class Cohort:
         elif sites is not None:
             rest, named = split_rows(self.column("site"), "site", sites, lambda: self.units)
         else:
-            labels = LABEL_TYPES[self.label_type].class_of(self.column("label"), "split by class")
+            labels = self.labelling.class_of(self.column("label"), "split by class")
             rest, named = split_rows(labels, "class", classes, lambda: self.units)
         return self.take(rest), self.take(named)
 
@@ -396,13 +400,13 @@ class Cohort:
 
     def __repr__(self) -> str:
         patients = self.column("patient").nunique()
-        what = LABEL_TYPES[self.label_type].headline(self.classes)
+        what = self.labelling.headline(self.classes)
         return f"<Cohort: {len(self)} samples ({self.kind}), {what}, {patients} patients>"
 
     def _repr_html_(self) -> str:
         """For a notebook: the counts by class and by site, and the notes. It opens no input, and shows no row."""
         patients = self.column("patient")
-        groups = {"class": LABEL_TYPES[self.label_type].exploded(self.column("label")), "site": self.column("site")}
+        groups = {"class": self.labelling.exploded(self.column("label")), "site": self.column("site")}
         parts = [f"<p><b>{html.escape(repr(self)[1:-1])}</b></p>"]
         for title, names in groups.items():
             counts = patients[names.index].groupby(names.to_numpy()).agg(samples="size", patients="nunique")
@@ -411,11 +415,16 @@ class Cohort:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A DataLoader's worker sends back an episode's own rows, not the whole cohort.
-        return Cohort, (self._table, self.source.take(self.rows), self.reading)
+        return Cohort, (self._table, self.own_source(), self.reading)
 
 
 def own_patients(index: pd.Index) -> pd.Series:
+    """A stand-in for the patient of each row."""
     return STAND_IN + pd.Series(range(len(index)), index=index).astype("str")
+
+
+def _are_names(labels: Any) -> bool:
+    return as_array(labels).dtype.kind not in "biuf"
 
 
 def _times(times: Any, count: int) -> pd.Series:

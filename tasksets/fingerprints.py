@@ -1,6 +1,5 @@
 """Digests by which data that a model has seen can be recognised."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +11,6 @@ from tasksets.cohort import Cohort
 
 Hashes = NDArray[np.int64]
 Summary = NDArray[np.bool_]
-_SET = "^[^/]*/"  # How `Cohort.combine` starts an id.
 _LOAD = 0.7  # Keys for each bit of a summary, at most. A stranger's key then finds its bit set 3 to 5 times in 10.
 # How unlikely by chance a cohort's hits must be: if all of its keys hit, and if only many do.
 _ALL, _MANY = 1e-2, 1e-4
@@ -37,12 +35,10 @@ class Fingerprints:
     @classmethod
     def of(cls, cohort: Cohort) -> "Fingerprints":
         evidence = _evidence(cohort)
-        texts = list(evidence.values())
+        texts = pd.concat(evidence)
         if cohort.has_column("dataset"):  # A combined cohort's patients must be known by their own ids too.
-            texts += [
-                f"{what} " + cohort.known(what).str.replace(_SET, "", regex=True) for what in ("patient", "group")
-            ]
-        return cls(_united(map(_hashed, texts)), keys=_united(_keys(cohort, evidence)))
+            texts = pd.concat([texts, texts.str.replace("^(patient |group )[^/]*/", r"\1", regex=True)])
+        return cls(np.unique(_hashed(texts)), keys=np.union1d(*_keys(cohort, evidence)))
 
     def __or__(self, other: "Fingerprints") -> "Fingerprints":
         hashes, keys = np.union1d(self.hashes, other.hashes), np.union1d(self.keys, other.keys)
@@ -72,7 +68,7 @@ class Fingerprints:
         """Whether more of the cohort's patients, or of their inputs, are in a summary than chance explains."""
         by_sort = _keys(cohort, _evidence(cohort)) if self.summaries else []
         for bits in self.summaries:
-            for keys in (*by_sort, _united(by_sort)):
+            for keys in (*by_sort, np.union1d(*by_sort)):
                 hits = int(bits[keys % len(bits)].sum())
                 limit = _ALL if hits == 2 * len(by_sort[1]) else _MANY
                 if hits and scipy.special.bdtrc(hits - 1, len(keys), bits.mean()) < limit:
@@ -98,10 +94,6 @@ def _keys(cohort: Cohort, evidence: dict[str, pd.Series]) -> list[Hashes]:
     inputs = evidence["input"].fillna(_rows(cohort, evidence["input"].isna())).dropna()
     chosen = pd.Series(_hashed(inputs), inputs.index).groupby(cohort.column("patient")).min()
     return [np.unique(_hashed(evidence["patient"])), np.unique(chosen.to_numpy(np.int64))]
-
-
-def _united(parts: Iterable[Hashes]) -> Hashes:
-    return np.unique(np.concatenate(list(parts)))
 
 
 def _hashed(texts: pd.Series) -> Hashes:

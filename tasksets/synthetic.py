@@ -1,10 +1,10 @@
 """Synthetic skin lesions, for the demo and for tests. They resemble no real disease."""
 
-import csv
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from tasksets.cohort import Cohort
@@ -54,10 +54,8 @@ def synthetic_lesions(folder: AnyPath, *, patients: int = 30, size: int = 32, se
     labels = [*_COMMON] * patients + [*_RARE] * (patients // 2)
     for patient, label in enumerate(labels):
         site = str(rng.choice(list(_SITES)))
-        skin, pigment = (
-            rng.uniform(0.6, 0.95) * np.array([1, 0.8, 0.7]),
-            rng.uniform([0.2, 0.1, 0.05], [0.45, 0.25, 0.25]),
-        )
+        skin = rng.uniform(0.6, 0.95) * np.array([1, 0.8, 0.7])
+        pigment = rng.uniform([0.2, 0.1, 0.05], [0.45, 0.25, 0.25])
         for visit in range(2):
             tint, noise = _SITES[site]
             darkness = _lesion((_COMMON | _RARE)[label], size, rng)[..., None]
@@ -65,8 +63,7 @@ def synthetic_lesions(folder: AnyPath, *, patients: int = 30, size: int = 32, se
             path = f"pictures/{patient:04}-{visit}.png"
             Image.fromarray((picture.clip(0, 1) * 255).astype(np.uint8)).save(root / path)
             rows.append([path, label, f"synthetic {seed}-{patient:04}", site])
-    with (root / "manifest.csv").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([["path", "label", "patient", "site"], *rows])
+    pd.DataFrame(rows, columns=["path", "label", "patient", "site"]).to_csv(root / "manifest.csv", index=False)
     return Cohort.read(root / "manifest.csv")
 
 

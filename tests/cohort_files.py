@@ -84,3 +84,8 @@ def write_json(path, document):
 def values(column):
     """A column as a list, with None where it is missing."""
     return column.astype(object).where(column.notna(), None).tolist()
+
+
+def observed(cohort):
+    """The observed terms of each of a cohort's patients."""
+    return [cohort.source.load(row) for row in cohort.rows]

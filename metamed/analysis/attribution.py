@@ -17,6 +17,7 @@ from metamed.scorers import Scorer
 from metamed.scorers.options import refuse_unknown
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
+from tasksets.inputs.base import PictureSource
 
 _USUAL_GRID = 6
 
@@ -44,6 +45,8 @@ def explanations(predictor: Model, cohort: Cohort, grid: int | None, label: str 
         else:
             output = int(predictor.probabilities(scores).argmax()) if len(scorer.classes) > 1 else 0
         parts = scorer.encoder.occlusion(sample, _USUAL_GRID if grid is None else grid)
+        if grid is not None and (parts.picture is None or not isinstance(sample.source.main, PictureSource)):
+            raise InputError("grid= cuts a picture into squares, and these inputs are not pictures. Leave it out.")
         if grid is None and (by_token := _token_weights(scorer, sample, output)) is not None:
             parts = parts._replace(**named_squares(*by_token.shape))
             weights = by_token.flatten()

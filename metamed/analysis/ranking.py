@@ -61,7 +61,7 @@ def ranked(scorer: Scorer, cohort: Cohort, probabilities: Tensor, allowed: Tenso
         answered = np.flatnonzero(list(map(len, leaders)))
         for start in range(0, len(answered), scorer.learner.batch_rows):
             rows = answered[start : start + scorer.learner.batch_rows]
-            signs = [cohort.source.signs[row] for row in cohort.rows[rows]]
+            signs = cohort.source.at(cohort.rows[rows])
             reasons = _Reasons(scorer, signs, [at for row in rows for at in leaders[row]])
             for row, own in zip(rows, signs, strict=True):
                 rankings[row] = reasons.added_to(rankings[row], own, list(leaders[row]))

@@ -18,7 +18,7 @@ from tasksets.common.formats import files_under
 from tasksets.reading.inputs import OF_LABELLED, read_inputs
 
 _FEWEST_FOR_DRIFT = 10
-_READ_AT_ONCE = (".txt", ".json")  # Notes and phenopackets. Other files are opened only when they are scored.
+_READ_AT_ONCE = (".json",)  # Phenopackets. Other files fail only when they are scored.
 
 
 def for_inputs(reading: Reading) -> Reading:
@@ -33,7 +33,7 @@ def read_like(examples: Cohort, learner: Learner | str | None, source: str, read
 
 
 def read_batch(predictor: Predictor, inputs: list[str], reading: Reading) -> tuple[Cohort, dict[Path, str]]:
-    """The inputs, and by file the error of each note or phenopacket that had to be left out."""
+    """The inputs, and by file the error of each phenopacket that had to be left out."""
     try:
         return predictor.read(inputs, **reading), {}
     except InputError:
@@ -61,7 +61,7 @@ def table(
         try:
             return _answers(predictor, cohort, columns, support), cohort
         except InputError:
-            if not cohort.schema.takes_files:  # A sheet's fault is the whole sheet's.
+            if not (cohort.schema.takes_files or cohort.schema.layers[-1].suffixes):  # A table's fault is all rows'.
                 raise
         errors = faults_of(lambda row: predictor.predict(cohort.take([row])), range(len(cohort)))
     if len(errors) == len(cohort):

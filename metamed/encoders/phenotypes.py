@@ -1,7 +1,7 @@
 """Sets of ontology terms, such as a patient's HPO phenotypes, as vectors."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
@@ -84,10 +84,10 @@ class Phenotypes(Encoder, Fitted):
             raise InputError("Terms need their ontology. Read the cohort with ontology=, an OBO file such as hp.obo.")
         indices = {term: index for index, term in enumerate(ontology.ids, start=1)}
         indices |= {old: indices[new] for old, new in ontology.aliases.items()}
-        lines = [{}, *(_ancestry(term, ontology.parents) for term in range(len(ontology.ids)))]
-        lines += [{index: 0} for index in range(len(lines), len(lines) + _SPARE)]
-        self.ancestors = _padded([list(line) for line in lines]).to(device_of(self))
-        self.distances = _padded([list(line.values()) for line in lines]).to(device_of(self), torch.uint8)
+        parents = ontology.parents + [[]] * _SPARE
+        lines = [{}, *(_ancestry(term, parents) for term in range(len(parents)))]
+        self.ancestors = _padded(lines).to(device_of(self))
+        self.distances = _padded([line.values() for line in lines]).to(device_of(self), torch.uint8)
         self.rarity = (self.ancestors[:, 0] > 0).float()
         self.metadata = Vocabulary(
             indices,
@@ -125,7 +125,7 @@ class Phenotypes(Encoder, Fitted):
         """A whole number for each of a sample's terms, `[n, most terms]`, padded with 0. `signs` reads them."""
         self.check_kind(cohort)
         assert isinstance(cohort.source, Terms)
-        return _padded([self._codes(cohort.source.signs[row]) for row in cohort.rows])
+        return _padded(list(map(self._codes, cohort.source.at(cohort.rows))))
 
     def _codes(self, signs: Signs) -> list[int]:
         observed = map(self.index_of, signs.observed)
@@ -168,7 +168,7 @@ class Phenotypes(Encoder, Fitted):
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
         assert isinstance(sample.source, Terms)
-        signs, codes = sample.source.signs[sample.rows[0]], self.prepare(sample)[0]
+        signs, codes = sample.source.items[sample.rows[0]], self.prepare(sample)[0]
         names = {self.index_of(term): self.name_of(term) for term in signs.observed}
         names |= {self.index_of(term): f"NOT {self.name_of(term)}" for term in signs.excluded}
         if not signs.observed:
@@ -180,12 +180,15 @@ class Phenotypes(Encoder, Fitted):
         return torch.cat([functional.pad(each, (0, width - each.shape[1])) for each in (first, second)])
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
-        rows, indices, frequencies, _ = self.signs(inputs)
-        owners, above, _ = self.lineage(indices[frequencies > 0])
-        pairs = (rows[frequencies > 0][owners] * self.width + above).unique()
-        counts = (pairs % self.width).bincount(minlength=self.width)
-        rarity = ((len(inputs) + 2) / (counts + 1)).log()
-        self.rarity = rarity * (self.ancestors[:, 0] > 0)
+        rows, terms, _ = self._implied(inputs)
+        counts = ((rows * self.width + terms).unique() % self.width).bincount(minlength=self.width)
+        self.rarity = ((len(inputs) + 2) / (counts + 1)).log() * (self.ancestors[:, 0] > 0)
+
+    def _implied(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For each observed term of prepared inputs and each ancestor: its row, its index, and the steps up to it."""
+        observed = self.observed(inputs)
+        owners, terms, steps = self.lineage(observed[observed > 0].long())
+        return observed.nonzero()[owners, 0], terms, steps
 
     def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
         inputs = self.observed(inputs)
@@ -209,10 +212,9 @@ class Phenotypes(Encoder, Fitted):
         """The vectors folded to a few hundred numbers, so that those of thousands of diseases fit in memory."""
         if not (width := self.metadata.sketch):
             return self(inputs)
-        rows, indices, _, _ = self.signs(self.observed(inputs))
-        owners, above, steps = self.lineage(indices)
+        rows, terms, steps = self._implied(inputs)
         folded = self.rarity.new_zeros(len(inputs) * width)
-        folded = folded.scatter_reduce(0, rows[owners] * width + above % width, self._weights(above, steps), "amax")
+        folded = folded.scatter_reduce(0, rows * width + terms % width, self._weights(terms, steps), "amax")
         return _scaled(folded.view(len(inputs), width))
 
     def baseline_vectors(self, inputs: Tensor) -> Tensor:
@@ -236,8 +238,8 @@ def _ancestry(term: int, parents: list[list[int]]) -> dict[int, int]:
     return found
 
 
-def _padded(rows: list[list[int]]) -> Tensor:
-    lengths = np.array([len(row) for row in rows], int)
+def _padded(rows: Sequence[Collection[int]]) -> Tensor:
+    lengths = np.array(list(map(len, rows)), int)
     padded = np.zeros((len(rows), lengths.max(initial=1)), np.int32)
     padded[np.arange(padded.shape[1]) < lengths[:, None]] = list(chain.from_iterable(rows))
     return torch.from_numpy(padded)

@@ -16,7 +16,7 @@ from metamed.core.modules import device_of
 from metamed.core.registry import register
 from metamed.encoders.base import Encoder
 from metamed.encoders.occlusion import Occlusion
-from metamed.encoders.ranges import Mask, Ranges, Values
+from metamed.encoders.ranges import Mask, Ranges, Values, are_codes, distinct_values
 from metamed.nn.fitted import Fitted
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
@@ -26,7 +26,7 @@ from tasksets.inputs.table import TableRows, TableSchema, column_types
 from tasksets.sheets.columns import matching_all
 from tasksets.sheets.values import ColumnType
 
-_MOST_CATEGORIES, _MOST_CODES = 100, 8
+_MOST_CATEGORIES = 100
 _FEW_CATEGORIES = 10  # Among more, one that a single row has is likelier a name than a kind.
 _PATIENTS_TO_NAME = 5
 # Of ridge regression on standardised columns. It is about that of a logistic regression with C=0.1, whose prior on a
@@ -64,7 +64,8 @@ class Tabular(Encoder, Fitted):
     """
 
     kinds = ("table", "array")
-    estimates, keeps_inputs = True, False
+    estimates, fits_on_support, keeps_inputs = True, True, False
+    baseline_name = "standardised columns"
     lr, inner_lr, steps = 3e-3, 0.1, 200
     metadata: TableMetadata = TableMetadata()
     # Per feature: the column that it comes from, the value that it indicates (NaN for a number), its mean and scale.
@@ -80,14 +81,6 @@ class Tabular(Encoder, Fitted):
             self.lr, self.steps = Encoder.lr, Encoder.steps
 
     @property
-    def fits_on_support(self) -> bool:
-        return True
-
-    @property
-    def baseline_name(self) -> str:
-        return "standardised columns"
-
-    @property
     def columns(self) -> dict[str, ColumnType]:
         """Each column's name, and whether it is a "number" or a "category"."""
         return self.metadata.columns
@@ -98,40 +91,44 @@ class Tabular(Encoder, Fitted):
 
     def setup(self, cohort: Cohort) -> None:
         if not self.columns:
-            frame = self.frame(cohort)
-            unfilled = list(cohort.source.unfilled) if isinstance(cohort.source, TableRows) else []
-            self.metadata = TableMetadata(column_types(frame), _common_categories(frame, cohort), unfilled)
-            self._choose_features(self._coded(frame).numpy())
+            unfilled = cohort.source.unfilled if isinstance(cohort.source, TableRows) else []
+            self.metadata = TableMetadata(column_types(self.frame(cohort)), unfilled=list(unfilled))
+            self._name_categories(cohort)
+            self._choose_features(self.prepare(cohort).numpy())
         # A penalty only steadies the order of classes, but it would pull a predicted number towards the mean.
         self.ridge_penalty = max(0.5, _PENALTY / len(self.columns)) if _has_classes(cohort) else 0.5
 
     def setup_from_support(self, support: Cohort, earlier: Tensor | None) -> Tensor:
-        self.setup(support)
-        inputs = self.prepare(support)
         if earlier is not None:
             if _has_classes(support):
-                self.check_ranges(inputs, torch.from_numpy(pd.factorize(support.column("label"))[0]))
-            self._add_columns(support)
-            self.setup(support)
-            inputs = self.join(earlier, self.prepare(support))
+                self.check_ranges(self.prepare(support), torch.tensor(support.column("label").factorize()[0]))
+            if isinstance(support.source, TableRows):
+                self._add_columns(support.source.columns)
+                self._name_categories(support)
+        inputs = super().setup_from_support(support, earlier)
         self._choose_features(inputs.numpy())
-        self._standardise(inputs.to(self.levels))
+        self._standardise(inputs)
         self.units.fit(inputs.numpy(), self._categorical, training=False)
         return inputs
 
-    def _add_columns(self, support: Cohort) -> None:
-        """Take in the columns that earlier examples left empty and these fill, and the categories that they share."""
-        if not isinstance(support.source, TableRows):
-            return
-        found, known = support.source.columns, self.metadata
-        filled = {name: found[own] for name, own in matching_all(known.unfilled, found).items() if own}
-        self.metadata = replace(known, columns=known.columns | filled)
-        shared = _common_categories(self.frame(support), support)
-        categories = {name: sorted({*some, *known.categories.get(name, ())}) for name, some in shared.items()}
-        unfilled = [name for name in known.unfilled if name not in filled]
-        self.metadata = TableMetadata(self.columns, known.categories | categories, unfilled)
+    def _add_columns(self, found: dict[str, ColumnType]) -> None:
+        """Take in the columns that earlier examples left empty, if they are among those `found` in new ones."""
+        matches = matching_all(self.metadata.unfilled, found)
+        columns = self.columns | {name: found[own] for name, own in matches.items() if own}
+        self.metadata = replace(
+            self.metadata, columns=columns, unfilled=[name for name in matches if not matches[name]]
+        )
         if isinstance(self.schema, TableSchema):
-            self.schema = TableSchema(self.columns)
+            self.schema = TableSchema(columns)
+
+    def _name_categories(self, cohort: Cohort) -> None:
+        """Record the categories that messages may name, as several of these patients are known to share each."""
+        if cohort.has_column("patient") and cohort.reading.patients_known:
+            named, patients = dict(self.metadata.categories), cohort.column("patient")
+            for name, column in self.frame(cohort).loc[:, self._categorical].items():
+                counts = patients.groupby(column).nunique().nlargest(_FEW_CATEGORIES)
+                named[name] = sorted({*counts.index[counts >= _PATIENTS_TO_NAME], *named.get(name, ())})
+            self.metadata = replace(self.metadata, categories=named)
 
     def join(self, first: Tensor, second: Tensor) -> Tensor:
         """Both batches as one. Rows that were prepared before a column was added get a gap there."""
@@ -140,21 +137,21 @@ class Tabular(Encoder, Fitted):
 
     def _choose_features(self, inputs: Values) -> None:
         features: list[tuple[int, float]] = []
-        for index, (column, categorical) in enumerate(zip(inputs.T, self._categorical, strict=True)):
-            values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+        for index, categorical in enumerate(self._categorical):
+            values, counts = distinct_values(inputs[:, index])
             if categorical:
                 commonest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES])
-                levels = values[commonest][(counts[commonest] > 1) | (len(values) <= _FEW_CATEGORIES)]
-                # No digest is -1: a column with nothing to tell still has a feature, which stays 0.
-                features += [(index, level) for level in levels.tolist() or [-1]]
+                kept = values[commonest][(counts[commonest] > 1) | (len(values) <= _FEW_CATEGORIES)]
+                levels = kept.tolist() or [-1]  # No digest is -1: a column with nothing to tell gets a feature of 0s.
+            elif are_codes(values) and 2 < len(values) <= counts.sum() / 10:
+                levels = [np.nan, *values[counts > 1]]
             else:
-                coded = 2 < len(values) <= _MOST_CODES and not (values % 1).any() and counts.sum() >= 10 * len(values)
-                features += [(index, level) for level in [np.nan, *(values[counts > 1].tolist() if coded else ())]]
-        device = device_of(self)
-        self.sources = torch.tensor([index for index, _ in features], dtype=torch.long, device=device)
-        self.levels = torch.tensor([level for _, level in features], dtype=torch.float32, device=device)
+                levels = [np.nan]
+            features += [(index, level) for level in levels]
+        table = torch.tensor(features, dtype=torch.float32, device=device_of(self))
+        self.sources, self.levels = table[:, 0].long(), table[:, 1].clone()
         self.mean, self.scale = torch.zeros_like(self.levels), torch.ones_like(self.levels)
-        self.log_weights = nn.Parameter(torch.zeros(len(self.columns), device=device))
+        self.log_weights = nn.Parameter(self.levels.new_zeros(len(self.columns)))
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix = args[:2]
@@ -178,11 +175,10 @@ class Tabular(Encoder, Fitted):
     def _coded(self, frame: pd.DataFrame) -> Tensor:
         """`[n, columns]`: numbers as they are, categories by their digests, NaN where missing."""
         values, categorical = np.empty(frame.shape, np.float32), self._categorical
-        values[:, ~categorical] = frame.loc[:, ~categorical].to_numpy(np.float32)
-        if categorical.any():
-            cells = frame.loc[:, categorical].to_numpy(object)
-            codes, found = pd.factorize(cells.ravel())
-            values[:, categorical] = np.array([*map(category_digest, found), np.nan])[codes].reshape(cells.shape)
+        codes, found = pd.factorize(frame.loc[:, categorical].to_numpy(object).ravel())
+        digests = np.array([*map(category_digest, found), np.nan])
+        values[:, categorical] = digests[codes].reshape(len(frame), categorical.sum())
+        values[:, ~categorical] = frame.loc[:, ~categorical]
         return torch.from_numpy(values)
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
@@ -203,13 +199,13 @@ class Tabular(Encoder, Fitted):
         return torch.where(self.levels.isnan() | values.isnan(), values, (values == self.levels).to(values))
 
     def _standardise(self, inputs: Tensor) -> None:
-        features = self._features(inputs).cpu().double()  # Not every device has float64.
+        features = self._features(inputs.to(self.levels)).cpu().double()  # Not every device has float64.
         mean = features.nanmean(dim=0)
         deviation = (features - mean).square().nanmean(dim=0).sqrt()
         # A constant or empty column has told us nothing, so it counts for nothing.
-        scale = torch.where(deviation > 0, torch.where(self.levels.cpu().isnan(), 1 / deviation, 1), 0)
+        scale = (1 / deviation).where(self.levels.cpu().isnan(), 1).where(deviation > 0, 0)
         # Its mean may be the value of the only patient who has one.
-        self.mean, self.scale = torch.where(deviation > 0, mean, 0).to(inputs), scale.to(inputs)
+        self.mean, self.scale = mean.where(deviation > 0, 0).to(self.levels), scale.to(self.levels)
         # Few rows understate a deviation. None of them can lie further out than this, so no new row counts for more.
         self.metadata = replace(self.metadata, cap=float(np.clip((len(inputs) - 1) ** 0.5, 3, 5)))
 
@@ -220,21 +216,20 @@ class Tabular(Encoder, Fitted):
 
     def note_examples(self, inputs: Tensor, labels: Tensor) -> None:
         """Record each column's importance, which is the variance of its features between the classes."""
-        vectors, classes = pd.DataFrame(self.plain_vectors(inputs.to(self.levels)).numpy(force=True)), labels.tolist()
-        if len(set(classes)) > 1:
-            between = vectors.groupby(np.array(classes)).mean().var()
-            self.units.weigh(inputs.numpy(force=True), between.groupby(self.sources.numpy(force=True)).sum().to_numpy())
+        vectors = pd.DataFrame(self.plain_vectors(inputs.to(self.levels)).numpy(force=True))
+        if len(means := vectors.groupby(labels.numpy(force=True)).mean()) > 1:
+            self.units.weigh(inputs.numpy(force=True), np.bincount(self.sources.tolist(), weights=means.var()))
 
     def check_ranges(self, inputs: Tensor, labels: Tensor | None = None) -> None:
-        faults = self.units.faults(inputs.numpy(force=True), None if labels is None else labels.numpy(force=True))
-        names, common, said = list(self.columns), self.metadata.categories, []
-        for index, fault in list(faults.items())[:12]:
-            such_as = f", such as {listed(common[names[index]])}" if common.get(names[index]) else ""
-            said.append(f'Column "{names[index]}" {fault}{such_as}.')
+        said, names = [], list(self.columns)
+        for index, fault in self.units.faults(inputs.numpy(force=True), labels):
+            common = listed(self.metadata.categories.get(names[index], ()))
+            said.append(f'Column "{names[index]}" {fault}' + (f", such as {common}." if common else "."))
         if said:
             raise InputError(
-                f"{' '.join(said)} Convert to the units and codes of the earlier data, or empty the cells to count "
-                "them as missing. If the values are right, show such a case in the support set, beside ordinary ones."
+                f"{' '.join(said[:12])} Convert to the units and codes of the earlier data, or empty the cells to "
+                "count them as missing. If the values are right, show such a case in the support set, beside ordinary "
+                "ones."
             )
 
     def widen_ranges(self, inputs: Tensor) -> None:
@@ -293,13 +288,3 @@ def category_digest(category: str) -> int:
 def _has_classes(cohort: Cohort) -> bool:
     """Whether its labels are classes or findings. A bag's instances have no labels."""
     return cohort.has_column("label") and bool(cohort.classes)
-
-
-def _common_categories(frame: pd.DataFrame, cohort: Cohort) -> dict[str, list[str]]:
-    """The categories that messages may name, as several patients are known to share each."""
-    text = frame.select_dtypes(exclude="number")
-    if text.empty or not cohort.has_column("patient") or not cohort.reading.patients_known:
-        return {}
-    patients = pd.Series(pd.factorize(cohort.column("patient"))[0])
-    counts = {name: patients.groupby(column).nunique().nlargest(_FEW_CATEGORIES) for name, column in text.items()}
-    return {name: sorted(each.index[each >= _PATIENTS_TO_NAME]) for name, each in counts.items()}

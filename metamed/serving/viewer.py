@@ -10,7 +10,6 @@ from tasksets.common.errors import InputError
 from tasksets.common.images import as_address, as_image
 from tasksets.inputs.base import PictureSource
 from tasksets.inputs.nested.slides import Slides
-from tasksets.inputs.nested.with_table import WithTableRows
 from tasksets.inputs.sequences.signals import Recordings
 
 _LONGEST_SIDE, _POINTS = 4096, 2000
@@ -20,7 +19,7 @@ class Viewer:
     """Shows a cohort's one case: a recording, a picture, a volume's slices, or a slide's overview and its tiles."""
 
     def __init__(self, encoder: Encoder, case: Cohort) -> None:
-        source, row = case.source.inputs if isinstance(case.source, WithTableRows) else case.source, case.rows[0]
+        source, row = case.source.main, case.rows[0]
         self._recording = source.take(case.rows) if isinstance(source, Recordings) else None
         self._tiles: Any = source.tiles(row) if isinstance(source, Slides) else ()
         try:

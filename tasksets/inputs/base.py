@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -15,6 +15,7 @@ from pandas.api.types import is_list_like
 from tasksets.common.errors import InputError, listed
 from tasksets.common.options import Options
 from tasksets.common.registry import Registry
+from tasksets.common.splits import Rows
 from tasksets.scans.uploads import is_upload
 from tasksets.sheets.columns import Roles, matching
 from tasksets.sheets.sheet import Sheet, is_sheet, read_sheet
@@ -23,9 +24,8 @@ if TYPE_CHECKING:
     from tasksets.scans.geometry import Grid
 
 T = TypeVar("T")
-Rows = NDArray[np.intp]
-_OWN: tuple[str, ...] = ("pictures", "locations", "table", "terms", "nested.bags", "nested.questions")
-_OWN += ("volumes", "sequences.signals", "sequences.notes", "nested.slides", "nested.with_table")
+_OWN = ["pictures", "volumes", "locations", "table", "terms", "sequences.signals", "sequences.notes"]
+_OWN += ["nested.bags", "nested.questions", "nested.slides", "nested.with_table"]
 SCHEMAS = Registry("schema", *(f"tasksets.inputs.{name}" for name in _OWN))
 
 
@@ -59,6 +59,11 @@ class Source(ABC):
         return SCHEMAS.named(self.kind)()
 
     @property
+    def main(self) -> "Source":
+        """The inputs themselves, without any columns or questions beside them."""
+        return self
+
+    @property
     def may_draw(self) -> bool:
         """Whether loading may use the global random generators, as a Dataset's transform can."""
         return False
@@ -81,12 +86,10 @@ class Source(ABC):
 
     def joined(self, others: Sequence["Source"]) -> "Source":
         """These inputs and then the others'. Raises `InputError` where no one encoder could read them all."""
-        if not others:
-            return self
         if not all(map(self.joins, others)):
             kinds = sorted({source.kind for source in (self, *others)})
             raise InputError(f"Inputs of the kinds {listed(kinds)} cannot be combined. Keep to one kind.")
-        return self.concatenate([self, *others])
+        return self.concatenate([self, *others]) if others else self
 
     def joins(self, other: "Source") -> bool:
         return other.kind == self.kind
@@ -177,9 +180,9 @@ class Draft:
     @classmethod
     def unlabelled(cls, source: Source, sheet: Sheet, options: Options) -> "Draft":
         """New inputs, with the sheet's patients under that name. Nothing that prediction does not need is refused."""
-        roles, table = Roles(sheet.cells, sheet.name, replace(options, label=None)), sheet.cells
-        if column := roles.taken.get("patient") or next(iter(roles.spelled("patient")), None):
-            table = table.assign(patient=sheet.text(column))
+        roles, table = Roles(sheet.cells, sheet.name, options), sheet.cells
+        if columns := [roles.taken["patient"]] if "patient" in roles.taken else roles.spelled("patient"):
+            table = table.assign(patient=sheet.text(columns[0]))
         return cls(source, table, sheet.name, notes=sheet.notes)
 
     @classmethod
@@ -285,7 +288,12 @@ class Schema:
     def items(x: Any) -> list[Any]:
         """What a user gave, as a list: one thing, or a list, Series or iterator of them. Dicts become a DataFrame."""
         if isinstance(x, Mapping):
-            return [_frame_of(dict(x))]
+            try:  # It holds columns, or else one row.
+                return [pd.DataFrame(dict(x) if any(map(is_list_like, x.values())) else [dict(x)])]
+            except ValueError as error:
+                raise InputError(
+                    f"The columns {listed(x)} differ in length. Give each a value, or None, for every row."
+                ) from error
         if isinstance(x, pd.Series) or (isinstance(x, np.ndarray) and x.dtype.kind in "UO" and x.ndim == 1):
             x = x.tolist()
         elif isinstance(x, Iterator) and not isinstance(x, Sized) and not is_upload(x):
@@ -299,33 +307,23 @@ class Schema:
     @staticmethod
     def sheet(item: Any, options: Options, expected: Sequence[str] = ()) -> Sheet:
         """The sheet of a path or a DataFrame. `expected` names columns that help to find the header."""
-        if isinstance(item, pd.DataFrame):
-            return read_sheet(item, options, expected)
-        if not is_path(item):
+        if is_path(item):
+            if not is_sheet(item := existing(item)):
+                raise InputError(f'"{item}" is not a sheet, which this model needs. Give CSV, TSV, Excel or Parquet.')
+        elif not isinstance(item, pd.DataFrame):
             raise InputError(
                 f"This model matches columns by name. Give a sheet or a DataFrame with {listed(expected)}."
             )
-        if not is_sheet(path := existing(item)):
-            raise InputError(f'"{path}" is not a sheet, which this model needs. Give CSV, TSV, Excel or Parquet.')
-        return read_sheet(path, options, expected)
+        return read_sheet(item, options, expected)
 
     @staticmethod
     def cells(sheet: Sheet, column: str) -> pd.Series:
         """A column that the model needs, as text, whatever its name's case and spacing."""
-        if (found := matching(column, sheet.cells.columns)) is None:
+        if (found := matching(column, sheet.cells)) is None:
             raise InputError(
                 f'The model needs the column "{column}", and {sheet.name} has {listed(sheet.cells)}. Add it.'
             )
         return sheet.text(found)
-
-
-def _frame_of(values: dict[str, Any]) -> pd.DataFrame:
-    """A DataFrame from a dict of one row, or from a dict of columns."""
-    if not any(map(is_list_like, values.values())):
-        return pd.DataFrame([values])
-    if len({len(each) for each in values.values() if isinstance(each, Sized) and is_list_like(each)}) > 1:
-        raise InputError(f"The columns {listed(values)} differ in length. Give each a value, or None, for every row.")
-    return pd.DataFrame(values)
 
 
 def is_path(item: Any) -> bool:
@@ -333,7 +331,8 @@ def is_path(item: Any) -> bool:
 
 
 def existing(item: Any) -> Path:
-    if not os.path.exists(path := Path(item).expanduser()):  # noqa: PTH110 - Path.exists raises on long names
+    # `Path` takes "" for the working folder, and its `exists` raises on long names.
+    if not (item and os.path.exists(path := Path(item).expanduser())):  # noqa: PTH110
         raise InputError(f'There is no file or folder "{item}". Check the path.')
     return path
 
@@ -381,24 +380,19 @@ class PictureSource(Source):
 class JoinedPictures(PictureSource):
     """Several sources of pictures as one. Each input keeps its own source's key, and with it what was cached."""
 
-    def __init__(self, sources: Sequence[Any], places: NDArray[np.intp] | None = None) -> None:
-        """`places` holds each input's source and its row there."""
-        self.sources = list(sources)
-        if places is None:
-            counts = [len(source) for source in sources]
-            places = np.stack([np.repeat(range(len(counts)), counts), np.concatenate(list(map(np.arange, counts)))], 1)
-        self.places = places
+    def __init__(self, sources: Sequence[Any]) -> None:
+        self.sources = sources
+        places = [(number, row) for number, source in enumerate(sources) for row in range(len(source))]
+        self.places = np.array(places, int).reshape(-1, 2)  # Each input's source, and its row there.
 
     def __len__(self) -> int:
         return len(self.places)
 
     def take(self, rows: Rows) -> "JoinedPictures":
-        places, taken = self.places[rows], []
-        for number, source in enumerate(self.sources):
-            here = places[:, 0] == number
-            taken.append(source.take(places[here, 1]))
-            places[here, 1] = np.arange(here.sum())
-        return type(self)(taken, places)
+        numbers, places = self.places[rows].T
+        taken = type(self)([source.take(places[numbers == number]) for number, source in enumerate(self.sources)])
+        taken.places[np.argsort(numbers, kind="stable")] = taken.places.copy()  # Back to the order of `rows`.
+        return taken
 
     def frames(self, row: int, window: str | None = None) -> NDArray[np.float32]:
         number, place = self.places[row]

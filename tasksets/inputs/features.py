@@ -33,11 +33,6 @@ _ROWS_TO_TELL = 20
 _MOST_VISITS = 8  # Where patients are unknown, an id that has more rows than this on average is a category.
 
 
-def cells_of(sheet: Sheet, options: Options, without: list[str] | None = None) -> Cells:
-    frame = sheet.cells.drop(columns=without or [])
-    return Cells(frame, sheet.name, sheet.separator, options.decimal, options.dates, sheet.notes)
-
-
 def read_features(sheet: Sheet, roles: Roles, options: Options) -> tuple[pd.DataFrame, Cells, list[str]]:
     """The parsed features, the cells that they came from, and the names of the columns that were left out as empty.
 
@@ -46,40 +41,38 @@ def read_features(sheet: Sheet, roles: Roles, options: Options) -> tuple[pd.Data
     for role in ("label", "patient", "group", "bag"):
         if (column := roles.taken.get(role)) in roles.features:
             raise InputError(f'"{column}" is the {role}, so it cannot be a feature. Take it out of features=.')
-    if both := [column for column in roles.features if column in roles.ignored]:
+    if both := set(roles.features).intersection(roles.ignored):
         raise InputError(f"{listed(both)} is in both features= and ignore=. Take it out of one.")
-    label = [roles.taken["label"]] if "label" in roles.taken else []
-    cells = cells_of(sheet, options, without=[*roles.ignored, *label])
-    categories = {named(name, sheet.cells.columns) for name in (*options.categories, *sheet.categories)}
-    asked = set(roles.features) or categories.difference(sheet.categories)
-    candidates = roles.features or roles.free
-    identifiers = [column for column in candidates if column not in asked and _is_called_identifier(sheet, column)]
-    frame = cells.typed({c: "category" if c in categories else None for c in candidates if c not in identifiers})
-    empty = [column for column in frame.columns[frame.isna().all()] if column not in asked]
-    patients = sheet.cells.get(roles.taken.get("patient") or roles.taken.get("group"))
-    numbers, text = (
-        frame.select_dtypes(kind).drop(columns=[*asked, *empty], errors="ignore") for kind in ("number", "str")
+    usable = sheet.cells.drop(columns=[*roles.ignored, roles.taken.get("label")], errors="ignore")
+    cells = Cells(usable, sheet.name, sheet.separator, options.decimal, options.dates, sheet.notes)
+    categories = [named(name, sheet.cells) for name in options.categories]
+    asked = roles.features or categories  # What the user named is used, whatever it looks like.
+    candidates, categories = roles.features or roles.free, [*categories, *sheet.categories]
+    identifiers = [name for name in candidates if name not in asked and _is_called_identifier(sheet, name)]
+    frame = cells.typed(
+        {name: "category" if name in categories else None for name in candidates if name not in identifiers}
     )
+    empty = [name for name in frame.columns[frame.isna().all()] if name not in asked]
+    doubtful = frame.drop(columns=asked + empty, errors="ignore")
+    patients = sheet.cells.get(roles.taken.get("patient") or roles.taken.get("group"))
+    numbers, text = doubtful.select_dtypes("number"), doubtful.select_dtypes("str")
     whole = numbers.loc[:, ~(numbers > np.floor(numbers)).any()]
     identifiers += [name for name, values in whole.items() if _is_numbering(values.to_numpy(), patients)]
     personal = {name: kind for name, values in text.items() if (kind := _personal(values, sheet, patients))}
-    if len(personal) + len(empty) == frame.shape[1]:
-        # Where nothing else is known of the patients, a few rows cannot show that these say nothing.
-        personal = {name: kind for name, kind in personal.items() if kind != "varied"}
     roles.group_by([name for name, kind in personal.items() if kind == "id" and repeats(frame[name])])
-    identifiers += personal
-    features = frame.drop(columns=[*identifiers, *empty], errors="ignore").reset_index(drop=True)
+    # Where nothing else is known of the patients, a few rows cannot show that varied text says nothing.
+    nothing_else = len(personal) + len(empty) == frame.shape[1]
+    identifiers += [name for name, kind in personal.items() if not (nothing_else and kind == "varied")]
+    features = frame.drop(columns=identifiers + empty, errors="ignore")
     if features.empty:
         raise InputError(
             f"{sheet.name} has no inputs among its columns {listed(sheet.cells)}. "
             "Name its column of files with path=, that of notes with text=, its PACS export with files=, "
             "or its features with features=."
         )
-    largest = features.max(numeric_only=True)
-    if codes := [
-        name for name in largest.index[largest.between(2**24, 1e19)] if _are_long_codes(features[name].dropna())
-    ]:
-        features[codes] = cells.typed(dict.fromkeys(codes, "category")).reset_index(drop=True)
+    large = features.max(numeric_only=True).between(2**24, 1e19)
+    if codes := [name for name in large.index[large] if _are_long_codes(features[name].dropna())]:
+        features[codes] = cells.typed(dict.fromkeys(codes, "category"))
         sheet.notes.append(f"Read as categories, since their numbers are long codes: {listed(codes)}.")
     if identifiers:
         sheet.notes.append(f"Not used, as identifiers or free text: {listed(identifiers)}. features= overrides this.")
@@ -126,10 +119,11 @@ def _is_numbering(values: np.ndarray, patients: pd.Series | None) -> bool:
     filled = ~np.isnan(values)
     if len(distinct := np.unique(values[filled])) < _ROWS_TO_TELL:
         return False
-    low, high = distinct[[0, -1]]
+    low, high = int(distinct[0]), int(distinct[-1])
     counter = high - low < 1.2 * len(distinct)
     # Counts of platelets or viruses are as long, but rounded, or spread over several lengths.
-    serial = low >= 1e6 and len(str(int(low))) == len(str(int(high))) and bool((distinct % 10).any())
-    if not (counter or serial) or len(distinct) == filled.sum():
-        return bool(counter or serial)
-    return patients is not None and np.array_equal(pd.factorize(values[filled])[0], pd.factorize(patients[filled])[0])
+    serial = low >= 1e6 and len(str(low)) == len(str(high)) and any(distinct % 10)
+    if not (counter or serial):
+        return False
+    owners = [] if patients is None else pd.factorize(patients[filled])[0]
+    return len(distinct) == filled.sum() or np.array_equal(pd.factorize(values[filled])[0], owners)

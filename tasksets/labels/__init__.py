@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tasksets.common.errors import InputError, unknown
 from tasksets.labels.base import LabelType
 from tasksets.labels.classes import ClassLabels
-from tasksets.labels.findings import FindingLabels, findings_of_matrix
+from tasksets.labels.findings import FindingLabels, label_of
 from tasksets.labels.masks import MaskLabels
 from tasksets.labels.number import NumberLabels
 
@@ -23,13 +23,9 @@ def labels_of_array(labels: NDArray[Any], count: int, asked: str | None) -> tupl
         raise unknown("label type", asked, LABEL_TYPES)
     if labels.ndim == 2 and labels.size > count == len(labels) and np.isin(labels, (0, 1)).all():
         if asked == "multilabel" or (asked is None and (labels.sum(axis=1) != 1).any()):
-            return findings_of_matrix(labels), "multilabel"
+            # The findings are named by their columns' numbers.
+            return [label_of(sorted(map(str, np.flatnonzero(row)))) for row in labels], "multilabel"
         raise InputError(f'The labels have the shape {labels.shape}. Give one a row, or label_type="multilabel".')
     fractions = labels.dtype.kind == "f" and not np.isinf(labels).any() and np.nan_to_num(labels % 1).any()
     name = asked or ("number" if fractions else "class")
     return LABEL_TYPES[name].of_array(labels.reshape(-1)), name
-
-
-def type_of_sheet(asked: str | None, has_labels: bool, has_masks: bool, masks_named: bool) -> LabelType:
-    """The type that was `asked`. By default classes; or masks, where there are no others or only they were named."""
-    return LABEL_TYPES[asked or ("mask" if has_masks and (masks_named or not has_labels) else "class")]

@@ -11,8 +11,7 @@ from tasksets.common.errors import InputError, counted
 from tasksets.common.text import folded, one_spelling
 from tasksets.inputs.base import Rows
 from tasksets.labels import leakage
-from tasksets.labels.base import LabelType
-from tasksets.labels.counts import counts_by, grid
+from tasksets.labels.base import LabelType, as_grid, counts_by
 from tasksets.labels.names import in_one_spelling, without_placeholders
 from tasksets.sheets.values import Cells
 
@@ -25,8 +24,8 @@ class FindingLabels(LabelType):
 
     name = "multilabel"
 
-    def parse(self, cells: Cells, column: str, notes: list[str]) -> pd.Series:
-        return _tidy(in_one_spelling(cells.frame[column], "label", notes), cells.name, notes)
+    def parse(self, column: pd.Series, cells: Cells) -> pd.Series:
+        return _tidy(in_one_spelling(column, "label", cells.notes), cells.name, cells.notes)
 
     def of_array(self, labels: NDArray[Any]) -> Any:
         return _tidy(pd.Series(labels).astype("str"), "The cohort", [])
@@ -34,10 +33,7 @@ class FindingLabels(LabelType):
     def exploded(self, labels: pd.Series) -> pd.Series:
         return labels[labels != NO_FINDING].dropna().str.split("|").explode()
 
-    def classes(self, labels: pd.Series) -> tuple[str, ...]:
-        return tuple(sorted({name for label in labels.dropna().unique() for name in findings_in(label)}))
-
-    def renamed(self, labels: Sequence[str], names: Mapping[str, str]) -> list[str]:
+    def renamed(self, labels: list[str], names: Mapping[str, str]) -> list[str]:
         return [label_of(names.get(name, name) for name in findings_in(label)) for label in labels]
 
     def matrix(self, labels: pd.Series) -> tuple[NDArray[np.float32], tuple[str, ...]]:
@@ -50,9 +46,9 @@ class FindingLabels(LabelType):
 
     def leaking_columns(self, features: pd.DataFrame, labels: pd.Series, patients: pd.Series) -> dict[str, str]:
         reasons = leakage.of_classes(features, labels, patients)
-        y, findings = self.matrix(labels)
-        for finding, present in zip(findings, y.T, strict=True):
-            either = pd.Series(np.where(present, finding, NO_FINDING), labels.index, "str").mask(labels.isna())
+        exploded = self.exploded(labels)
+        for finding, rows in exploded.groupby(exploded):
+            either = labels.where(labels.isna(), NO_FINDING).mask(labels.index.isin(rows.index), finding)
             for name in leakage.of_classes(features, either, patients):
                 reasons.setdefault(name, f'it tells which rows have "{finding}"')
         return reasons
@@ -60,9 +56,9 @@ class FindingLabels(LabelType):
     def headline(self, classes: Sequence[str]) -> str:
         return counted(len(classes), "finding")
 
-    def summary(self, table: pd.DataFrame, patients_known: bool) -> dict[str, list[str]]:
-        findings = table.drop(columns="label").join(self.exploded(table["label"]), how="inner")
-        return {"Labels": grid(counts_by(findings, "label", patients_known))} | super().summary(table, patients_known)
+    def summary(self, table: pd.DataFrame) -> dict[str, str]:
+        findings = table.drop(columns="label").join(self.exploded(table["label"]))
+        return {"Labels": as_grid(counts_by(findings, "label"))} | super().summary(table)
 
 
 def findings_in(label: str) -> list[str]:
@@ -80,17 +76,13 @@ def multi_hot(labels: Iterable[str], findings: Sequence[str]) -> NDArray[np.floa
     return np.array(rows, np.float32).reshape(len(distinct), len(findings))[codes]
 
 
-def findings_of_matrix(matrix: NDArray[Any]) -> list[str]:
-    """The labels of a matrix of 0 and 1, whose findings are named by their columns' numbers."""
-    return [label_of(sorted(map(str, np.flatnonzero(row)))) for row in matrix]
-
-
 def _tidy(labels: pd.Series, name: str, notes: list[str]) -> pd.Series:
     """Each row's findings in one spelling each, sorted."""
-    if not labels.str.contains("|", regex=False).any() and (listing := labels.str.contains("[;,]")).any():
-        parts = folded(labels[listing].str.split("[;,]", regex=True).explode())
+    if not labels.str.contains("[|]").any():
         # A comma may be part of a name. It is not where the parts also occur alone.
-        if (alone := parts.isin(folded(labels[~listing].dropna()))).any():
+        listing = labels.str.contains("[;,]")
+        parts = labels[listing].str.split("[;,]").explode().astype("str")
+        if (alone := folded(parts).isin(folded(labels[~listing]))).any():
             row = alone.idxmax()
             raise InputError(f'{name} has "{labels[row]}" at row {row}. Put "|" between the findings of a row.')
     parts = one_spelling(labels.dropna().str.split("|").explode().astype("str"))[0]

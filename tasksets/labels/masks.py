@@ -6,7 +6,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tasksets.common.errors import InputError, counted
-from tasksets.inputs.base import Source
+from tasksets.inputs.base import Draft
 from tasksets.labels.base import LabelType
 from tasksets.scans.masks import fit_masks
 from tasksets.sheets.values import Cells
@@ -22,14 +22,15 @@ class MaskLabels(LabelType):
     role = "mask"
     input_kind = "location"
 
-    def parse(self, cells: Cells, column: str, notes: list[str]) -> pd.Series:
-        return cells.frame[column]
+    def parse(self, column: pd.Series, cells: Cells) -> pd.Series:
+        return column
 
     def of_array(self, labels: NDArray[Any]) -> Any:
         raise InputError('For arrays, label_type is "class", "number" or "multilabel". Masks are read from a sheet.')
 
-    def further_columns(self, labels: pd.Series, source: Source, notes: list[str]) -> dict[str, pd.Series]:
-        return fit_masks(cast("Files", source.as_pictures("Masks")).locations, labels, notes)
+    def further_columns(self, labels: pd.Series, draft: Draft, cells: Cells, time: str | None) -> dict[str, pd.Series]:
+        files = cast("Files", draft.source.as_pictures("Masks"))
+        return super().further_columns(labels, draft, cells, time) | fit_masks(files.locations, labels, draft.notes)
 
-    def summary(self, table: pd.DataFrame, patients_known: bool) -> dict[str, list[str]]:
-        return {"Labels": [f"{counted(table['label'].count(), 'mask')}."]} | super().summary(table, patients_known)
+    def summary(self, table: pd.DataFrame) -> dict[str, str]:
+        return {"Labels": f"{counted(table['label'].count(), 'mask')}."} | super().summary(table)

@@ -3,12 +3,12 @@
 import pandas as pd
 
 from tasksets.common.errors import counted, listed
-from tasksets.common.text import MISSING_CODE, SPREADSHEET_ERROR, folded, one_spelling
+from tasksets.common.text import MISSING_CODE, SPREADSHEET_ERROR, as_strings, folded, one_spelling
 
 # "None", "normal" and "negative" are not among these: they say that someone looked and found nothing.
-_NO_LABEL = r"n[/.]?a|nan|null|<na>|\?+|unknown|missing|pending|unlabell?ed|not[ _](?:available|known|done)"
-_NO_LABEL += f"|{MISSING_CODE}"
-_DASHES = "[-\u2013\u2014]+"
+_NO_LABEL = (
+    rf"n[/.]?a|nan|null|<na>|\?+|{MISSING_CODE}|unknown|missing|pending|unlabell?ed|not[ _](?:available|known|done)"
+)
 SHORT_FORMS = {"y": "yes", "true": "yes", "n": "no", "false": "no"}
 SHORT_FORMS |= {"pos": "positive", "+ve": "positive", "neg": "negative", "-ve": "negative"}
 
@@ -29,22 +29,11 @@ def in_one_spelling(values: pd.Series, role: str, notes: list[str]) -> pd.Series
     return values
 
 
-def note_initials(labels: pd.Series, notes: list[str]) -> None:
-    """Add to `notes` the classes of one letter that may be short for another, as "M" is for "Malignant"."""
-    names = labels.dropna().unique().tolist()
-    words = {name[0].casefold(): name for name in names if len(name) > 3 and name.isalpha()}
-    if pairs := [f'"{name}" and "{words[name.casefold()]}"' for name in names if name.casefold() in words]:
-        notes.append(f"Taken for different classes: {', '.join(pairs)}. If they are one, spell them alike.")
-
-
 def without_placeholders(labels: pd.Series, notes: list[str]) -> pd.Series:
     """The labels, missing where one such as "N/A" says that there is none. Those are added to `notes`."""
-    names = pd.Series(labels.dropna().unique(), dtype="str")
+    names = as_strings(labels).dropna().drop_duplicates()
     plain = folded(names)
-    blank = plain.str.fullmatch(f"(?:{_NO_LABEL}|{SPREADSHEET_ERROR})") | (plain == "")
-    if not plain.str.fullmatch(r"\++").any():  # Beside "+", a dash is a result.
-        blank |= plain.str.fullmatch(_DASHES)
-    if not blank.any():
-        return labels
-    notes.append(f"Taken for no label: {listed(names[blank])}. If one is a class, give it another name.")
-    return labels.mask(labels.isin(names[blank]))
+    dashes = "" if plain.str.fullmatch(r"\++").any() else "[-\u2013\u2014]+"  # Beside "+", a dash is a result.
+    if len(blank := names[plain.str.fullmatch(f"({_NO_LABEL}|{SPREADSHEET_ERROR}|{dashes})?")]):
+        notes.append(f"Taken for no label: {listed(blank)}. If one is a class, give it another name.")
+    return labels.mask(labels.isin(blank))

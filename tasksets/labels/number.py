@@ -1,7 +1,6 @@
 """One number a row."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tasksets.common.errors import InputError
+from tasksets.inputs.base import Draft
 from tasksets.labels.base import LabelType
 from tasksets.labels.leakage import FOR_AMOUNTS, MOST_ROWS
 from tasksets.labels.names import without_placeholders
@@ -26,22 +26,26 @@ class NumberLabels(LabelType):
 
     name = "number"
 
-    def parse(self, cells: Cells, column: str, notes: list[str]) -> pd.Series:
-        if cells.frame[column].dtype == "str":
-            cells = replace(cells, frame=cells.frame.assign(**{column: without_placeholders(cells.frame[column], [])}))
-        return cells.parse(column, "number").astype("str")
+    def parse(self, column: pd.Series, cells: Cells) -> pd.Series:
+        name = str(column.name or "label")
+        cells = replace(cells, frame=cells.frame.assign(**{name: without_placeholders(column, [])}))
+        return cells.parse(name, "number").astype("str")
 
     def of_array(self, labels: NDArray[Any]) -> Any:
         if labels.dtype.kind not in "biuf" or np.isinf(labels).any():
             raise InputError('label_type="number" needs finite numbers as labels, with NaN where there is none.')
         return labels.astype(float)
 
-    def time_column(self, cells: Cells, asked: str | None, taken: Mapping[str, str]) -> str | None:
-        """By default the only one that is called like a time and holds one."""
-        if asked:
-            return asked if asked == NO_TIME else named(str(asked), cells.frame.columns)
-        found = [column for column in cells.frame if column not in taken.values() and _is_time(cells, column)]
-        return found[0] if len(found) == 1 else None
+    def further_columns(self, labels: pd.Series, draft: Draft, cells: Cells, time: str | None) -> dict[str, pd.Series]:
+        """The "time" that orders a patient's rows: by default the only column that is called like one and holds one."""
+        if time == NO_TIME:
+            draft.columns["time"] = time
+            return {}
+        likely = (column for column in cells.frame if column not in draft.columns.values() and _is_time(cells, column))
+        if len(found := [named(str(time), cells.frame)] if time else list(likely)) != 1:
+            return {}
+        draft.columns["time"] = found[0]
+        return {"time": cells.parse(found[0], "number")}
 
     def matrix(self, labels: pd.Series) -> tuple[NDArray[np.float32], tuple[str, ...]]:
         return labels.to_numpy(np.float32, na_value=np.nan)[:, None], ("value",)
@@ -55,10 +59,10 @@ class NumberLabels(LabelType):
             ties = frame.rank().corrwith(pd.DataFrame(numbers, frame.index, frame.columns).rank()).abs()
         return {name: f"their rank correlation is {tie:.2f}" for name, tie in ties.items() if tie >= 0.95}
 
-    def summary(self, table: pd.DataFrame, patients_known: bool) -> dict[str, list[str]]:
+    def summary(self, table: pd.DataFrame) -> dict[str, str]:
         low, median, high = table["label"].astype(float).quantile([0, 0.5, 1])
-        span = f"From {low:.4g} to {high:.4g}, with a median of {median:.4g}."
-        return {"Labels": [] if np.isnan(low) else [span]} | super().summary(table, patients_known)
+        span = "" if np.isnan(low) else f"From {low:.4g} to {high:.4g}, with a median of {median:.4g}."
+        return {"Labels": span} | super().summary(table)
 
 
 def _is_time(cells: Cells, column: str) -> bool:

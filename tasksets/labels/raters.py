@@ -44,32 +44,32 @@ def combine_labels(ratings: Any, method: Method = "dawid-skene", *, anonymous: b
             "Give a row a case and a column a rater, with a class in each cell."
         )
     counts = (codes.reshape(len(columns), -1, 1) == np.arange(len(classes))).astype(float)  # [rater, case, label]
-    votes = counts.sum(axis=0)
-    rated = votes.any(axis=1)
-    chances = np.full(votes.shape, np.nan)
-    chances[rated] = votes[rated] / votes[rated].sum(axis=1, keepdims=True)
+    rated = counts.any(axis=(0, 2))
+    votes = counts[:, rated].sum(axis=0)
+    chances = votes / votes.sum(axis=1, keepdims=True)
     if method == "dawid-skene":
-        chances[rated] = _dawid_skene((votes[None] if anonymous else counts)[:, rated], chances[rated])
-    return pd.DataFrame(chances, frame.index, classes)
+        chances = _dawid_skene(votes[None] if anonymous else counts[:, rated], chances)
+    combined = pd.DataFrame(np.nan, frame.index, classes)
+    combined[rated] = chances
+    return combined
 
 
-def soft_labels(chances: pd.DataFrame, count: int) -> tuple[pd.Series, pd.Series]:
-    """Each row's likeliest class, and its probabilities by class."""
+def soft_labels(chances: pd.DataFrame, count: int) -> pd.DataFrame:
+    """Each row's likeliest class as "label", and its probabilities by class as `SOFT`, from a column a class."""
     try:
-        values = chances.to_numpy(float)
+        given = chances.astype(float).rename(columns=str).dropna(how="all")
     except (TypeError, ValueError) as error:
         raise InputError(
             "Soft labels are probabilities. To get them from raters' labels, use combine_labels."
         ) from error
-    given = ~np.isnan(values).all(axis=1)
-    if len(values) != count or (values < 0).any() or not np.allclose(values[given].sum(axis=1), 1, atol=0.02):
+    if (
+        len(chances) != count
+        or (given < 0).any(axis=None)
+        or not np.allclose(given.to_numpy().sum(axis=1), 1, atol=0.02)
+    ):
         raise InputError(f"Soft labels need a row for each of the {count} samples, with probabilities that sum to 1.")
-    names = list(map(str, chances.columns))
-    rows = [
-        dict(zip(names, row.tolist(), strict=True)) if has else None for row, has in zip(values, given, strict=True)
-    ]
-    likeliest = [row and max(row, key=row.__getitem__) for row in rows]
-    return pd.Series(likeliest, dtype="str"), pd.Series(rows, dtype=object)
+    columns = {"label": given.idxmax(axis="columns").astype("str"), SOFT: pd.Series(given.to_dict("index"))}
+    return pd.DataFrame(columns, chances.index)
 
 
 def _dawid_skene(counts: NDArray[np.float64], chances: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -8,55 +8,59 @@ import pandas as pd
 
 from tasksets.cohort import Cohort, Reading, own_patients
 from tasksets.common.errors import InputError, counted, listed, unknown
-from tasksets.common.options import EACH_ROW, ROLES, FromPath, Options
+from tasksets.common.options import EACH_ROW, FromPath, Options
 from tasksets.common.text import in_one_piece
 from tasksets.inputs.base import Draft
 from tasksets.inputs.schema import compiled
 from tasksets.inputs.volumes import as_volumes
-from tasksets.labels import type_of_sheet
+from tasksets.labels import LABEL_TYPES
 from tasksets.labels.base import LabelType
 from tasksets.labels.names import in_one_spelling
-from tasksets.labels.number import NO_TIME
-from tasksets.labels.raters import SOFT, combine_labels, soft_labels
-from tasksets.reading.bags import in_bags
+from tasksets.labels.raters import combine_labels, soft_labels
 from tasksets.sheets.values import Cells
 
 
 def assemble(draft: Draft, options: Options) -> Cohort:
-    roles = {role: _names(draft, role, options[role]) for role in ROLES[1:]}
-    label_type = _label_type(draft, options)
+    """The cohort of what a reader found."""
+    roles = {
+        role: in_one_spelling(_values(draft, role, options[role]), role, draft.notes)
+        for role in ["patient", "site", "group", *(["bag"] if options.bag else [])]
+    }
+    has_labels = "label" in draft.columns or "label" in draft.found or bool(draft.raters)
+    label_type = _label_type(draft, options, has_labels)
     cells = Cells(draft.table, draft.name, draft.separator, options.decimal, options.dates, draft.notes)
-    labels, further = _parsed_labels(draft, label_type, cells, options)
-    _check_labels(draft, labels, label_type)
-    further |= label_type.further_columns(labels, draft.source, draft.notes)
-    roles = {"label": labels} | roles
-    if options.bag:
-        roles["bag"] = _names(draft, "bag", options.bag)
-    if time := label_type.time_column(cells, options.time, draft.columns):
-        draft.columns["time"] = time
-        if time != NO_TIME:
-            further["time"] = cells.parse(time, "number")
-    patients, known = _patients(draft, roles["patient"], options.patient == EACH_ROW)
-    roles |= {"patient": patients, "group": roles["group"].fillna(patients)}
+    if draft.raters:
+        further = dict(soft_labels(combine_labels(draft.table[draft.raters]), len(draft.table)))
+        labels = further.pop("label")
+    else:
+        labels, further = label_type.parse(_values(draft, label_type.role, options.label), cells), {}
+    if bare := labels.isna().sum():
+        named = has_labels or label_type.role in draft.columns
+        hint = "" if named else " No column is spelled like a label: name one with label=."
+        draft.notes.append(f"{counted(bare, 'row')} with no label, kept as unlabelled.{hint}")
     if "path" in draft.found:
         roles["path"] = draft.found["path"].astype("str")
+        _check_repeats(draft, labels)
+    further |= label_type.further_columns(labels, draft, cells, options.time)
+    patients, known = _patients(draft, roles["patient"], options.patient == EACH_ROW)
+    roles = {"label": labels, **roles, "patient": patients, "group": roles["group"].fillna(patients)}
     own = {role: in_one_piece(values) for role, values in roles.items()} | further
     # The label's column goes, or `without_labels` would leave the labels in the table. So does one that is already
     # called by its role. Any other column with such a name is kept under another.
-    replaced = {column for role, column in draft.columns.items() if role == "label" or (role in own and column == role)}
-    others = draft.table.drop(columns=[*replaced, *draft.raters])
-    others.columns = [f"source {name}" if name in own else name for name in others.columns.tolist()]
+    replaced = [column for role, column in draft.columns.items() if role == "label" or (role in own and column == role)]
+    others = draft.table.drop(columns=replaced + draft.raters)
+    others.columns = [f"source {name}" if name in own else name for name in others]
     table = pd.concat([pd.DataFrame(own), others], axis=1)
     table.index = pd.RangeIndex(len(table))  # Each of pandas' methods would copy a wide table column by column.
     reading = Reading(known, draft.named_labels, draft.columns, tuple(draft.notes), label_type.name)
     cohort = Cohort(table, as_volumes(draft.source, options.kind), reading)
-    return in_bags(cohort, draft.columns.get("bag", "bag")) if options.bag else cohort
+    return cohort.in_bags(draft.columns.get("bag", "bag")) if options.bag else cohort
 
 
-def _label_type(draft: Draft, options: Options) -> LabelType:
-    has_labels = "label" in draft.columns or "label" in draft.found or bool(draft.raters)
-    masks_named = bool(options.mask and not options.label)
-    label_type = type_of_sheet(options.label_type or draft.label_type, has_labels, "mask" in draft.columns, masks_named)
+def _label_type(draft: Draft, options: Options, has_labels: bool) -> LabelType:
+    """The type that was asked for. By default classes; or masks, where there are no others or only they were named."""
+    only_masks = "mask" in draft.columns and (not has_labels or (options.mask and not options.label))
+    label_type = LABEL_TYPES[options.label_type or draft.label_type or ("mask" if only_masks else "class")]
     if (role := label_type.role) != "label":
         if role not in draft.columns:
             raise InputError(f"{draft.name} has no column of {role}s. Name it with {role}=.")
@@ -64,41 +68,24 @@ def _label_type(draft: Draft, options: Options) -> LabelType:
     return label_type
 
 
-def _parsed_labels(
-    draft: Draft, label_type: LabelType, cells: Cells, options: Options
-) -> tuple[pd.Series, dict[str, pd.Series]]:
-    """The labels as text in one form, and any further column that goes with them."""
-    if draft.raters:
-        labels, soft = soft_labels(combine_labels(draft.table[draft.raters]), len(draft.table))
-        draft.found["label"] = labels.set_axis(draft.table.index)
-        return draft.found["label"], {SOFT: soft.set_axis(draft.table.index)}
-    if label_type.role not in draft.columns:
-        cells = Cells(_values(draft, "label", options.label).to_frame("label"), draft.name)
-    return label_type.parse(cells, draft.columns.get(label_type.role, "label"), draft.notes), {}
-
-
-def _names(draft: Draft, role: str, given: FromPath | None) -> pd.Series:
-    return in_one_spelling(_values(draft, role, given), role, draft.notes)
-
-
 def _values(draft: Draft, role: str, given: FromPath | None) -> pd.Series:
+    """Each row's value for a role: from its column, from what the reader found, or from the paths."""
     if role in draft.columns:
-        values = draft.table[draft.columns[role]]
-    elif given is None or (role, given) == ("patient", EACH_ROW):
-        values = draft.found.get(role, pd.Series(index=draft.table.index, dtype="str"))
-    elif isinstance(given, str) and (given in draft.found or given in draft.table):
-        values = draft.found[given] if given in draft.found else draft.table[given]
-    elif role != "label" and "path" in draft.found and (callable(given) or re.search(r"[\\(\[^$*+]", given)):
-        values = _from_paths(draft, role, given)
-    elif callable(given):
+        return draft.table[draft.columns[role]]
+    if given is None or (role, given) == ("patient", EACH_ROW):
+        return draft.found.get(role, pd.Series(index=draft.table.index, dtype="str"))
+    if isinstance(given, str) and (values := draft.found.get(given, draft.table.get(given))) is not None:
+        return values
+    if role != "label" and "path" in draft.found:
+        if callable(given) or re.search(r"[\\(\[^$*+]", given):
+            return _from_paths(draft, role, given)
+        if draft.table.empty:
+            raise InputError(
+                f'{draft.name} has no column "{given}". For files, {role}= takes a pattern, such as "^(.+?)_".'
+            )
+    if callable(given):
         raise InputError(f"{role}= is a function of a path, and {draft.name} lists no files. Name a column.")
-    elif role != "label" and "path" in draft.found and not len(draft.table.columns):
-        raise InputError(
-            f'{draft.name} has no column "{given}". For files, {role}= takes a pattern, such as "^(.+?)_".'
-        )
-    else:
-        raise unknown("column", given, draft.table.columns)
-    return values
+    raise unknown("column", given, draft.table)
 
 
 def _from_paths(draft: Draft, role: str, given: FromPath) -> pd.Series:
@@ -121,44 +108,31 @@ def _matches(role: str, pattern: str, paths: list[Path], folder: Path | None) ->
     return [match and ("-".join(filter(None, match.groups())) if match.groups() else match[0]) for match in matches]
 
 
-def _check_labels(draft: Draft, labels: pd.Series, label_type: LabelType) -> None:
-    if bare := int(labels.isna().sum()):
-        whole = label_type.role not in draft.columns and "label" not in draft.found
-        hint = " No column is spelled like a label: name one with label=." if whole else ""
-        draft.notes.append(f"{counted(bare, 'row')} with no label, kept as unlabelled.{hint}")
-    if "path" in draft.found:
-        _check_repeats(draft, labels)
-
-
 def _check_repeats(draft: Draft, labels: pd.Series) -> None:
     inputs = draft.found.get("input", draft.found["path"].map(os.path.realpath))
-    if not (again := int(inputs.duplicated().sum())):
-        return
-    clashes = labels.groupby(inputs, sort=False).transform("nunique") > 1
-    if clashes.any():
-        cases = [
-            f'"{draft.found["path"][rows.index[0]]}" as {listed(rows.dropna().unique())} '
-            f"(rows {', '.join(map(str, rows.index[:6]))})"
-            for _, rows in labels[clashes].groupby(inputs[clashes], sort=False)
-        ]
+    clashes = labels[labels.groupby(inputs).transform("nunique") > 1]
+    if cases := [
+        f'"{draft.found["path"][rows.index[0]]}" as {listed(rows.dropna().unique())} '
+        f"(rows {', '.join(map(str, rows.index[:6]))})"
+        for _, rows in clashes.groupby(inputs, sort=False)
+    ]:
         raise InputError(
             f"{draft.name} has {counted(len(cases), 'file')} under two labels: {'; '.join(cases[:20])}. "
             "Keep one label for each."
         )
-    draft.notes.append(f"{counted(again, 'row')} with the file of an earlier row.")
+    if again := inputs.duplicated().sum():
+        draft.notes.append(f"{counted(again, 'row')} with the file of an earlier row.")
 
 
 def _patients(draft: Draft, patients: pd.Series, each_row: bool) -> tuple[pd.Series, bool]:
     if each_row:
         return own_patients(patients.index), True
-    if not (bare := patients.isna()).any():
-        return patients, True
-    if "patient" in draft.columns:
-        rows = ", ".join(map(str, patients.index[bare][:20]))
+    if len(bare := patients.index[patients.isna()]) and "patient" in draft.columns:
         raise InputError(
-            f'{draft.name} has {counted(int(bare.sum()), "row")} with no patient in "{draft.columns["patient"]}": '
-            f"{rows}. Fill in or remove each, since a row of unknown patient could be on both sides of a split."
+            f'{draft.name} has {counted(len(bare), "row")} with no patient in "{draft.columns["patient"]}": '
+            f"{', '.join(map(str, bare[:20]))}. "
+            "Fill in or remove each, since a row of unknown patient could be on both sides of a split."
         )
-    if not bare.all():
-        draft.notes.append(f"{counted(int(bare.sum()), 'file')} with no patient id, each taken for a patient.")
-    return patients.fillna(own_patients(patients.index)), False
+    if 0 < len(bare) < len(patients):
+        draft.notes.append(f"{counted(len(bare), 'file')} with no patient id, each taken for a patient.")
+    return patients.fillna(own_patients(patients.index)), bare.empty

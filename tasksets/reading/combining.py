@@ -8,7 +8,6 @@ from tasksets.cohort import STAND_IN, Cohort, Reading
 from tasksets.common.errors import InputError
 from tasksets.common.options import ROLES
 from tasksets.common.text import in_one_piece
-from tasksets.labels import LABEL_TYPES
 from tasksets.labels.raters import SOFT
 
 
@@ -18,7 +17,7 @@ def combine(cohorts: Mapping[str, Cohort]) -> Cohort:
     if odd := [name for name in cohorts if not isinstance(name, str) or not name or "/" in name]:
         raise InputError(f'"{odd[0]}" cannot name a data set. Use text with no "/" in it.')
     table = pd.concat([_marked(name, cohort) for name, cohort in cohorts.items()], ignore_index=True)
-    first, *rest = (cohort.source.take(cohort.rows) for cohort in cohorts.values())
+    first, *rest = (cohort.own_source() for cohort in cohorts.values())
     table = table.assign(**{role: in_one_piece(table[role]) for role in (*ROLES, "dataset")})
     reading = Reading(
         patients_known=all(cohort.reading.patients_known for cohort in cohorts.values()),
@@ -29,7 +28,7 @@ def combine(cohorts: Mapping[str, Cohort]) -> Cohort:
 
 
 def _marked(name: str, cohort: Cohort) -> pd.DataFrame:
-    table = cohort.table.assign(label=LABEL_TYPES[cohort.label_type].class_of(cohort.column("label"), "combined"))
+    table = cohort.table.assign(label=cohort.labelling.class_of(cohort.column("label"), "combined"))
     marked = {role: f"{name}/" + table[role] for role in ROLES}
     for role in ("patient", "group"):
         stand_ins = f"{STAND_IN}{name}/" + table[role].str.removeprefix(STAND_IN)

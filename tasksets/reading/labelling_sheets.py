@@ -27,12 +27,10 @@ class LabellingSheets:
     """
 
     def __init__(self, pool: Cohort, needed: Schema | None = None) -> None:
-        pool.source.take(pool.rows[:0]).to_sheet(pool.rows[:0])  # Refuse now, before the pool is encoded.
-        source = pool.source.take(pool.rows)
-        self.pool = Cohort(pool.table, source.conformed(needed, keep=True) if needed else source, pool.reading)
-        self._ids = _ids(self.pool)
-        self._carried: Cohort | None = None  # Labelled cases from outside the pool.
-        self._outside_ids: list[str] = []
+        pool.take([]).own_source().to_sheet(pool.rows[:0])  # Refuse now, before the pool is encoded.
+        pool = pool.conformed(needed or pool.schema, keep=True)
+        self.pool = pool.with_column(ID, _ids(pool))
+        self._outside: Cohort | None = None  # Labelled cases from outside the pool, with their `ID`.
 
     def take_labels(self, source: str, reading: dict[str, Any]) -> None:
         """From an earlier round's sheet; or from other labelled cases, which are read with `reading`."""
@@ -45,29 +43,28 @@ class LabellingSheets:
             raise InputError(f'"{source}" has no labels. Fill in its column "label", and save it.')
         if earlier.kind != self.pool.kind:
             raise InputError(f'"{source}" holds another kind of input than the pool does. Check the two names.')
-        earlier = Cohort(earlier.table, earlier.source.take(earlier.rows).conformed(self.pool.schema), earlier.reading)
+        earlier = earlier.conformed(self.pool.schema)
         ids = earlier.column(ID).fillna(_ids(earlier)) if ID in header else _ids(earlier)
         labels = earlier.column("label").groupby(ids)
         if len(twice := ids[labels.transform("nunique") > 1].unique()):
             raise InputError(f'"{source}" has two labels for {listed(twice)}. Keep one for each.')
-        self.pool = self.pool.with_column("label", self._ids.map(labels.first()).fillna(self.pool.column("label")))
-        if (outside := ~ids.isin(self._ids)).any():
-            self._carried, self._outside_ids = earlier.take(outside), ids[outside].tolist()
+        own = self.pool.column(ID)
+        self.pool = self.pool.with_column("label", own.map(labels.first()).fillna(self.pool.column("label")))
+        self._outside = earlier.with_column(ID, ids).take(~ids.isin(own))
 
     def frame(self, chosen: np.ndarray) -> pd.DataFrame:
         """The chosen rows of the pool, and below them all that have a label."""
-        whole = self.pool.followed_by(self._carried) if self._carried else self.pool
-        rows = np.concatenate([chosen, np.flatnonzero(whole.column("label").notna())])
-        cohort = whole.take(rows)
-        roles, names = {"label": cohort.column("label")}, pd.Series(np.array([*self._ids, *self._outside_ids])[rows])
-        if cohort.reading.patients_known or cohort.known("patient").notna().any():
-            # The reader wants every row's patient, or none.
-            roles["patient"] = cohort.known("patient").fillna(STAND_IN + names)
-        if (wider := whole.column("group") != whole.column("patient")).any():
-            roles["group"] = cohort.column("group").where(wider.to_numpy()[rows], cohort.known("patient"))
-        if cohort.column("site").notna().any():
-            roles["site"] = cohort.column("site")
-        return pd.DataFrame(roles | whole.source.to_sheet(cohort.rows) | {ID: names}).drop_duplicates(ID)
+        whole = self.pool.followed_by(self._outside) if self._outside else self.pool
+        cohort = whole.take([*chosen, *np.flatnonzero(whole.column("label").notna())])
+        table, patients = cohort.table, cohort.known("patient")
+        roles = {"label": table["label"]}
+        if cohort.reading.patients_known or patients.count():
+            roles["patient"] = patients.fillna(STAND_IN + table[ID])  # The reader wants every row's patient, or none.
+        if not whole.column("group").equals(whole.column("patient")):
+            roles["group"] = table["group"].where(table["group"] != table["patient"], patients)
+        if table["site"].count():
+            roles["site"] = table["site"]
+        return pd.DataFrame(roles | whole.source.to_sheet(cohort.rows) | {ID: table[ID]}).drop_duplicates(ID)
 
 
 def _ids(cohort: Cohort) -> pd.Series:

@@ -5,9 +5,9 @@ import gzip
 import io
 import re
 import zlib
+from collections import defaultdict
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from tasksets.common.errors import InputError, counted, listed
@@ -35,22 +35,23 @@ def read_annotations(path: Path) -> tuple[Sheet, list[Signs], str]:
     rows, release = _rows(path, name)
     titles = rows.groupby("database_id", sort=False).disease_name.first()
     shares = _shares(rows[rows.aspect == "P"], name)
-    terms, values = shares.index.get_level_values("hpo_id").to_numpy(object), shares.to_numpy()
-    profiles = {}
-    for disease, places in shares.groupby("database_id").indices.items():
-        if len(seen := places[values[places] > 0]):
-            absent = places[values[places] == 0]
-            profiles[disease] = Signs(tuple(terms[seen]), tuple(terms[absent]), tuple(values[seen].tolist()))
+    seen: dict[str, dict[str, float]] = defaultdict(dict)
+    absent = defaultdict(list)
+    for (disease, term), share in shares.items():
+        if share:
+            seen[disease][term] = share
+        else:
+            absent[disease].append(term)
+    profiles = [Signs(tuple(terms), tuple(absent[each]), tuple(terms.values())) for each, terms in seen.items()]
     if not profiles:
         raise InputError(f"{name} annotates no disease with a sign. {_AGAIN}")
-    bare, titles = titles.index.difference(list(profiles)), titles[list(profiles)]
-    ids = titles.index.to_series()
-    cells = pd.DataFrame({"label": titles + " (" + ids + ")", "disease_id": ids, "database": ids.str.split(":").str[0]})
-    sheet = Sheet(cells.astype("str").set_axis(range(1, len(cells) + 1)), name, path.absolute().parent)
-    sheet.notes.append(f"{counted(len(cells), 'disease')} of the Human Phenotype Ontology's annotations, {release}.")
-    if len(bare):
+    ids = pd.Series(list(seen), range(1, len(seen) + 1))
+    cells = {"label": ids.map(titles) + " (" + ids + ")", "disease_id": ids, "database": ids.str.split(":").str[0]}
+    sheet = Sheet(pd.DataFrame(cells, dtype="str"), name, path.parent)
+    sheet.notes.append(f"{counted(len(ids), 'disease')} of the Human Phenotype Ontology's annotations, {release}.")
+    if len(bare := titles.index.difference(ids)):
         sheet.notes.append(f"{counted(len(bare), 'disease')} with no sign, left out: {listed(bare, 3)}.")
-    return sheet, list(profiles.values()), release
+    return sheet, profiles, release
 
 
 def _rows(path: Path, name: str) -> tuple[pd.DataFrame, str]:
@@ -86,26 +87,19 @@ def _shares(rows: pd.DataFrame, name: str) -> pd.Series:
     Counts from several papers are added up, and go before the mean of the other ways to state a frequency. They get
     half a patient more on either side, since 1/1 does not show that a sign is obligate. A count of 0 stays 0.
     """
-    codes, spellings = pd.factorize(rows.frequency.str.strip())
-    text = pd.Series(spellings, dtype="str")
-    counts = text.str.extract(r"^(\d+) */ *(\d+)$").astype(float)
+    # A sign with the qualifier NOT is one that no patient has.
+    written = rows.frequency.str.strip().mask(rows.qualifier.str.strip().str.upper() == "NOT", "0%")
+    text = written.drop_duplicates()
+    counts = text.str.extract(r"^(?P<have>\d+) */ *(?P<of>\d+)$").astype(float)
     stated = text.map(_SHARES).fillna(text.str.extract(r"^(\d+(?:\.\d+)?) *%$")[0].astype(float) / 100)
-    valid = (text == "") | stated.le(1) | (counts[0].le(counts[1]) & counts[1].gt(0))
-    if (wrong := ~valid.to_numpy()[codes]).any():
-        line = rows.index[wrong][0]
+    if not (valid := (text == "") | (stated <= 1) | (counts.have / counts.of <= 1)).all():
+        line = valid.idxmin()
         raise InputError(
-            f'Line {line} of {name} has the frequency "{rows.frequency[line]}". Write it as 7/13, 17% or HP:0040282.'
+            f'Line {line} of {name} has the frequency "{text[line]}". Write it as 7/13, 17% or HP:0040282.'
         )
-    negated = (rows.qualifier.str.strip().str.upper() == "NOT").to_numpy()
-    lines = rows[["database_id", "hpo_id"]].assign(
-        have=np.where(negated, np.nan, counts[0].to_numpy()[codes]),
-        of=np.where(negated, np.nan, counts[1].to_numpy()[codes]),
-        stated=np.where(negated, 0, stated.to_numpy()[codes]),
-        unstated=(text == "").to_numpy()[codes] & ~negated,
-    )
-    each = lines.groupby(["database_id", "hpo_id"]).agg(
-        {"have": "sum", "of": "sum", "stated": "mean", "unstated": "any"}
-    )
+    meanings = counts.assign(stated=stated, unstated=text == "").set_axis(text)
+    lines = meanings.loc[written].set_axis(rows.index).groupby([rows.database_id, rows.hpo_id])
+    each = lines.agg({"have": "sum", "of": "sum", "stated": "mean", "unstated": "any"})
     pooled = ((each.have + 0.5) / (each.of + 1)).where(each.have > 0)
     # One source that reports a sign outweighs another that did not find it.
     return pooled.fillna(each.stated.where(each.stated > 0)).fillna(each.unstated * _UNSTATED)

@@ -43,7 +43,7 @@ def read_delimited(path: Path, options: Options, known: set[str]) -> tuple[pd.Da
             sep=separator,
             names=range(width),
             nrows=options.most_rows and options.most_rows + HEADER_ROWS + 1,
-            dtype=object,
+            dtype="str",
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,

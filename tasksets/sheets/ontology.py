@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from tasksets.common.options import AnyPath
 from tasksets.common.text import read_text
 
 MOST_BYTES = 2**29
-_TAG = re.compile(r"^[ \t]*(id|name|is_a|alt_id|is_obsolete|replaced_by|consider|synonym):(.*)$", re.MULTILINE)
+_TAG = re.compile(r"^[ \t]*(id|name|is_a|alt_id|is_obsolete|replaced_by|consider|synonym):[ \t]*(.*)$", re.MULTILINE)
 # A value ends before its {qualifiers} and its "! comment", unless a backslash escapes their marks.
 _VALUE = re.compile(r'((?:\\.|[^\\!])*?)(?:\{(?:"(?:\\.|[^"\\])*"|\\.|[^"{}\\])*\}\s*)?(?:!.*|\\)?')
 # Broad, narrow and related synonyms mean something else than their term.
@@ -63,19 +64,19 @@ class Ontology:
         close = difflib.get_close_matches(name.casefold(), self.id_by_name, n=6, cutoff=0.7)
         return list(dict.fromkeys(self.described(self.id_by_name[each]) for each in close))[:3]
 
-    def completions(self, typed: str, most: int = 10) -> list[tuple[str, str]]:
-        """The id and the name of the terms that a user who has typed this may mean, the likeliest first.
+    def completions(self, typed: str) -> list[tuple[str, str]]:
+        """The id and the name of ten terms that a user who has typed this may mean, the likeliest first.
 
         Each typed word must start a word of a term's name or synonym. Names that start with the text come first.
         """
-        if term_id(typed) in self.name_by_id:
-            return [(term_id(typed), self.name_by_id[term_id(typed)])]
+        if (term := term_id(typed)) in self.name_by_id:
+            return [(term, self.name_by_id[term])]
         words = typed.casefold().split()
         starts = [re.compile(rf"\b{re.escape(word)}") for word in words]
         names = [name for name in self.id_by_name if words and all(start.search(name) for start in starts)]
         names.sort(key=lambda name: (not name.startswith(" ".join(words)), len(name), name))
         terms = list(dict.fromkeys(map(self.id_by_name.__getitem__, names)))
-        return [(term, self.name_by_id[term]) for term in terms[:most]]
+        return [(term, self.name_by_id[term]) for term in terms[:10]]
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # It never changes, and every copy of an encoder holds it.
@@ -94,18 +95,17 @@ def read_ontology(path: AnyPath) -> Ontology:
     """Read an OBO file, such as the Human Phenotype Ontology's `hp.obo`."""
     text = read_text(Path(path).expanduser(), MOST_BYTES)
     header, *stanzas = re.split(r"^[ \t]*\[", text, flags=re.MULTILINE)
-    merged: dict[str, dict[str, list[str]]] = {}
-    for tags in (_tags(stanza) for stanza in stanzas if stanza.startswith("Term]")):
-        # Stanzas with one id describe one term.
-        if tags["id"] and (first := merged.setdefault(tags["id"][0], tags)) is not tags:
-            for tag, values in tags.items():
-                first[tag] = list(dict.fromkeys(first[tag] + values))
-    terms = merged.values()
-    live = {term["id"][0]: term for term in terms if term["is_obsolete"] != ["true"]}
+    merged: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for tags in (list(_tags(stanza)) for stanza in stanzas if stanza.startswith("Term]")):
+        if term := dict(tags).get("id"):
+            for tag, value in tags:  # Stanzas with one id describe one term.
+                if value not in (values := merged[term][tag]):
+                    values.append(value)
+    live = {term: tags for term, tags in merged.items() if "true" not in tags["is_obsolete"]}
     if not live:
         raise InputError(f'"{path}" holds no terms. Give ontology= a file in OBO format, such as hp.obo.')
-    pointers = {old: term["id"][0] for term in terms for old in term["alt_id"]}
-    pointers |= {term["id"][0]: term["replaced_by"][0] for term in terms if term["replaced_by"]}
+    pointers = {old: term for term, tags in merged.items() for old in tags["alt_id"]}
+    pointers |= {term: new for term, tags in merged.items() for new in tags["replaced_by"][:1]}
 
     def current(term: str) -> str:
         seen = set()
@@ -136,19 +136,17 @@ def read_ontology(path: AnyPath) -> Ontology:
     )
 
 
-def _tags(stanza: str) -> dict[str, list[str]]:
-    tags = defaultdict(list)
+def _tags(stanza: str) -> Iterator[tuple[str, str]]:
     for tag, value in _TAG.findall(stanza):
         if tag == "name":
             whole = _VALUE.fullmatch(value.strip()) if set(value) & set("{!") else None
             value = _unescaped(whole[1] if whole else value)
         elif tag == "synonym":
-            value = _unescaped(exact[1]) if (exact := _SYNONYM.match(value.strip())) else ""
+            value = _unescaped(exact[1]) if (exact := _SYNONYM.match(value)) else ""
         else:
-            value = term_id(re.split(r"[\s!{]", value.strip(), maxsplit=1)[0])
+            value = term_id(re.split(r"[\s!{]", value)[0])
         if value:
-            tags[tag].append(value)
-    return tags
+            yield tag, value
 
 
 def _unescaped(text: str) -> str:

@@ -1,15 +1,15 @@
 """GA4GH phenopackets in JSON, as a sheet with a row for each."""
 
 import json
-import re
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from tasksets.common.errors import InputError, counted, listed
+from tasksets.common.faults import for_all
 from tasksets.common.formats import files_under
 from tasksets.common.splits import linked
 from tasksets.common.text import read_text
@@ -18,9 +18,9 @@ from tasksets.sheets.sheet import Sheet
 from tasksets.sheets.terms import Signs
 
 MOST_BYTES = 2**28
-# The schema's enums, in the order of their numbers.
-_PROGRESS = ("UNKNOWN_PROGRESS", "IN_PROGRESS", "COMPLETED", "SOLVED", "UNSOLVED")
-_SEXES = ("UNKNOWN_SEX", "FEMALE", "MALE", "OTHER_SEX")
+# A value of the schema's enums may be given by its name or by its number.
+_SOLVED = ("COMPLETED", "2", "SOLVED", "3")
+_SEXES = {"FEMALE": "female", "1": "female", "MALE": "male", "2": "male", "OTHER_SEX": "other_sex", "3": "other_sex"}
 
 
 def packet_files(folder: Path) -> list[Path]:
@@ -36,43 +36,21 @@ def holds_packets(folder: Path) -> bool:
     return False
 
 
-def read_packets(paths: Iterable[Path], encoding: str | None = None) -> Sheet:
-    """Packets from files and from folders, in order. A folder's other JSON files are skipped and counted."""
-    rows, others, faults = [], [], []
-    for path in paths:
-        for file in packet_files(path) if path.is_dir() else [path]:
-            try:
-                found = list(
-                    _rows(
-                        json.loads(read_text(file, MOST_BYTES, encoding), object_hook=_message),
-                        file.relative_to(path.parent).with_suffix("").as_posix(),
-                    )
-                )
-            except InputError as error:
-                faults.append(str(error))
-            except json.JSONDecodeError as error:
-                faults.append(f'"{file}" is not valid JSON: {error}.')
-            except (AttributeError, KeyError, TypeError, RecursionError) as error:
-                faults.append(f'"{file}" does not follow the phenopacket schema: {error!r}.')
-            else:
-                rows += [{**row, "path": str(file.absolute())} for row in found]
-                if not found and file == path:
-                    faults.append(f'"{file}" is not a phenopacket.')
-                elif not found:
-                    others.append(file.name)
-    if faults or not rows:
-        raise InputError("\n".join([*(faults or ["There are no phenopackets."]), "Export them again as JSON."]))
+def read_packets(path: Path, encoding: str | None) -> Sheet:
+    """The packets in a file or under a folder. A folder's other JSON files are skipped and counted."""
+    files = packet_files(path) if path.is_dir() else [path]
+    found = for_all(lambda file: _read_file(file, path.parent, encoding), files)
+    if not (rows := list(chain.from_iterable(found))):
+        raise InputError(f'"{path}" is not a phenopacket, and holds none. Export them again as JSON.')
     cells = pd.DataFrame(rows, dtype="str", index=range(1, len(rows) + 1))
     # Curators word one disease in several ways, and its id is what counts.
-    wordings = cells.groupby("disease_id")["label"].agg(lambda labels: labels.mode().iloc[0])
-    cells["label"] = cells["disease_id"].map(wordings).astype("str")
+    cells["label"] = cells.groupby("disease_id")["label"].transform(lambda labels: labels.mode()[0])
     cells = cells.where(cells != "")
     # Relatives belong together and so do one paper's patients, even where a family is in two papers.
     family, paper = cells.pop("family"), cells["publication"]
-    together = linked(family, paper)
-    cells["group"] = paper.groupby(together).transform("first").fillna(family)
+    cells["group"] = paper.groupby(linked(family, paper)).transform("first").fillna(family)
     sheet = Sheet(cells, "the phenopackets", Path.cwd())
-    if others:
+    if others := [file.name for file, packets in zip(files, found, strict=True) if not packets]:
         sheet.notes.append(f"{counted(len(others), 'JSON file')} skipped, as no phenopacket: {listed(others, 5)}.")
     if several := [row["patient"] for row in rows if "|" in row["disease_id"]]:
         sheet.notes.append(
@@ -81,20 +59,21 @@ def read_packets(paths: Iterable[Path], encoding: str | None = None) -> Sheet:
     return sheet
 
 
+def _read_file(file: Path, folder: Path, encoding: str | None) -> list[dict[str, str]]:
+    """A row for each packet in the file. One with no id is named by the file's place under `folder`."""
+    try:
+        document = json.loads(read_text(file, MOST_BYTES, encoding), object_hook=_message)
+        rows = _rows(document, file.relative_to(folder).with_suffix("").as_posix())
+        return [row | {"path": str(file.absolute())} for row in rows]
+    except json.JSONDecodeError as error:
+        raise InputError(f'"{file}" is not valid JSON: {error}. Export it again.') from error
+    except (AttributeError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f'"{file}" does not follow the phenopacket schema: {error!r}. Export it again.') from error
+
+
 def _message(fields: dict[str, Any]) -> dict[str, Any]:
-    """A JSON object by protobuf's rules: a field's name may have underscores, and null is as good as no field."""
-    return {_camel_case(name): value for name, value in fields.items() if value is not None}
-
-
-@lru_cache(1024)
-def _camel_case(name: str) -> str:
-    return re.sub("_([a-z])", lambda letter: letter[1].upper(), name)
-
-
-def _enum(message: dict[str, Any], field: str, names: tuple[str, ...]) -> str:
-    """The name of an enum's value, which may be given by name or by number, and is the first by default."""
-    value = message.get(field, 0)
-    return dict(enumerate(names)).get(int(value), names[0]) if str(value).isdigit() else str(value).upper()
+    """A JSON object by protobuf's rules: "meta_data" and "metaData" are one name, and null is as good as no field."""
+    return {name.replace("_", "").lower(): value for name, value in fields.items() if value is not None}
 
 
 def _is_excluded(message: dict[str, Any]) -> bool:
@@ -109,35 +88,33 @@ def _rows(document: Any, within: str, family: str = "", paper: str = "") -> Iter
         for place, item in enumerate(document, start=1):
             yield from _rows(item, f"{within} {place}", family, paper)
     elif isinstance(document, dict):
-        cited = [reference.get("id", "") for reference in document.get("metaData", {}).get("externalReferences", [])]
-        papers = [name for name in cited if name.upper().startswith("PMID")]
-        paper = next(iter(papers or [name for name in cited if name.upper().startswith("DOI")]), paper)
+        cited = [reference.get("id", "") for reference in document.get("metadata", {}).get("externalreferences", [])]
+        paper = next((name for kind in ("PMID", "DOI") for name in cited if name.upper().startswith(kind)), paper)
         # A subject's id is "proband" or "II-1" in paper after paper, so it cannot stand for a packet's.
         name = str(document.get("id") or within)
         if "proband" in document or "relatives" in document:
             yield from _rows([document.get("proband"), *document.get("relatives", [])], name, name, paper)
         elif "members" in document:
             yield from _rows(document["members"], name, family, paper)
-        elif "subject" in document or document.get("phenotypicFeatures"):
+        elif "subject" in document or document.get("phenotypicfeatures"):
             yield {"patient": name} | _row(document) | {"family": family, "publication": paper}
 
 
 def _row(packet: dict[str, Any]) -> dict[str, str]:
-    features = [(term_id(each["type"]["id"]), _is_excluded(each)) for each in packet.get("phenotypicFeatures", [])]
+    features = [(term_id(each["type"]["id"]), _is_excluded(each)) for each in packet.get("phenotypicfeatures", [])]
     # A sign that was excluded at one age and seen at another is one that the patient has had.
     signs = Signs.of((term for term, absent in features if not absent), (term for term, absent in features if absent))
     diagnosed = [
         each["diagnosis"]["disease"]
         for each in packet.get("interpretations", [])
-        if _enum(each, "progressStatus", _PROGRESS) in ("SOLVED", "COMPLETED")
-        and "disease" in each.get("diagnosis", ())
+        if str(each.get("progressstatus")).upper() in _SOLVED and "disease" in each.get("diagnosis", ())
     ]
     present = [disease["term"] for disease in packet.get("diseases", []) if not _is_excluded(disease)]
     diseases = {term_id(term["id"]): term.get("label") or term["id"] for term in diagnosed or present}
     return {
         "label": next(iter(diseases.values())) if len(diseases) == 1 else "",
         "disease_id": "|".join(diseases),
-        "sex": _enum(packet.get("subject", {}), "sex", _SEXES).lower().replace("unknown_sex", ""),
+        "sex": _SEXES.get(str(packet.get("subject", {}).get("sex")).upper(), ""),
         "terms": "|".join(signs.observed),
         "excluded_terms": "|".join(signs.excluded),
     }

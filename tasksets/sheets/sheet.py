@@ -42,7 +42,7 @@ class Sheet:
     name: str
     folder: Path
     separator: str = ","
-    categories: tuple[str, ...] = ()
+    categories: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def text(self, column: str) -> pd.Series:
@@ -123,7 +123,7 @@ def _from_frame(frame: pd.DataFrame, name: str, folder: Path, first_row: int) ->
     parts = frame.drop(columns=others), unstacked(_clean(text), frame.index, others)
     cells = pd.concat(parts, axis="columns")[frame.columns]
     # A copy has one block for each type. Of a frame in many blocks, pandas warns whenever a column is added.
-    return Sheet(cells.copy(), name, folder, categories=tuple(frame.select_dtypes("category")))
+    return Sheet(cells.copy(), name, folder, categories=list(frame.select_dtypes("category")))
 
 
 def _joined(column: pd.Series) -> pd.Series:

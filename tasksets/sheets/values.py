@@ -74,15 +74,17 @@ class Cells:
         """These columns, each as float64 for "number", as text for "category", and for None as whichever it holds."""
         # Plain numbers are read in all columns at once, since a table may have thousands.
         likely = [name for name, kind in wanted.items() if kind != "category" and not DATE_COLUMN.search(name)]
-        amounts = self.frame[likely]
-        parts, text = [self._stored_numbers(amounts)], amounts.select_dtypes("str")
+        types = self.frame.dtypes[likely]
+        parts = [self._stored_numbers([name for name, dtype in types.items() if dtype.kind in "biuf"])]
+        text = self.frame[types.index[types == "str"]]
         for mark in [self.decimal] if self.decimal else get_args(Decimal):
             if not text.empty:
                 parts.append(self._plain_numbers(text, mark))
                 text = text.drop(columns=parts[-1].columns)
-        plain = pd.concat(parts, axis="columns")
-        rest = self._other_columns({name: kind for name, kind in wanted.items() if name not in plain})
-        return pd.concat([plain, pd.DataFrame(dict(rest), self.frame.index)], axis="columns")[list(wanted)]
+        plain = set().union(*parts)
+        if rest := {name: kind for name, kind in wanted.items() if name not in plain}:
+            parts.append(pd.DataFrame(dict(self._other_columns(rest)), self.frame.index))
+        return pd.concat(parts, axis="columns")[list(wanted)]
 
     def _other_columns(self, wanted: Mapping[str, ColumnType | None]) -> Iterator[tuple[str, Any]]:
         """The name and values of each column that needs a closer look. Their distinct cells are tidied together."""
@@ -107,9 +109,9 @@ class Cells:
                 values = cells.dropna().drop_duplicates()
                 yield name, cells.map(self._numbers(values).set_axis(values))
 
-    def _stored_numbers(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def _stored_numbers(self, columns: list[str]) -> pd.DataFrame:
         """The columns that a DataFrame holds as numbers already."""
-        numbers = frame.select_dtypes(["number", "bool"], exclude="timedelta").astype(float)
+        numbers = self.frame[columns].astype(float)
         for name in numbers.columns[np.isinf(numbers).any()]:
             self._refuse(np.isinf(numbers[name]), "which is not finite. Mend or empty the cell.")
         return numbers

@@ -62,7 +62,7 @@ def test_a_bad_file_gets_its_error_and_the_rest_their_answers(metamed, suffix):
 def test_a_missing_file_gets_its_error_whether_it_is_listed_or_in_a_sheet(metamed, suffix):
     sheet, expected = adapted(metamed, suffix)
     Path(sheet.path[1]).unlink()
-    for inputs in [sheet.path] if suffix == ".txt" else [sheet.path, ["few.csv"]]:
+    for inputs in sheet.path, ["few.csv"]:
         metamed("predict", "model", *inputs, "--out", "out.csv", status=2)
         found = pd.read_csv("out.csv")
         assert found.prediction.dropna().tolist() == expected

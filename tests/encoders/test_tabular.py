@@ -68,6 +68,11 @@ def test_a_rare_value_is_answered_and_flagged_alone_as_in_a_batch(trained, colum
         assert trained.unusual(batch.iloc[rows])[0]
 
 
+def test_a_grid_is_refused_for_rows(trained):
+    with pytest.raises(mm.InputError, match="grid="):
+        trained.explain(ward(1), grid=4)
+
+
 def test_a_refusal_names_the_common_categories(trained):
     with pytest.raises(mm.InputError, match=r'"blood" holds other categories .* "a", "b", "o"'):
         trained.predict(ward(20).assign(blood="0 Rh+"))

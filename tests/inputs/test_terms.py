@@ -3,7 +3,7 @@ import json
 
 import pandas as pd
 import pytest
-from cohort_files import OBO, packet, values, write, write_json
+from cohort_files import OBO, observed, packet, values, write, write_json
 
 import metamed as mm
 from tasksets.cohort import Cohort
@@ -54,7 +54,7 @@ def test_the_ontology(obo):
 )
 def test_terms_as_people_write_them(obo, cell, expected):
     cohort = Cohort.read(pd.DataFrame({"label": ["a"], "seen": [cell], "age": [3]}), terms="seen", ontology=obo)
-    assert (cohort.kind, cohort.source.terms) == ("terms", [expected])
+    assert (cohort.kind, observed(cohort)) == ("terms", [expected])
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_phenopackets(tmp_path, obo):
     write_json(tmp_path / "b/family.json", family)
     write_json(tmp_path / "settings.json", {"colour": "red"})
     cohort = Cohort.read(tmp_path, ontology=obo)
-    assert cohort.source.terms == [(TWO,), (TWO, "HP:0009999"), (THREE,), ()]
+    assert observed(cohort) == [(TWO,), (TWO, "HP:0009999"), (THREE,), ()]
     assert values(cohort.table.patient) == ["one", "two", "three", "four"]
     assert values(cohort.table.group) == ["PMID:1", "PMID:2", "F1", "F1"]
     assert values(cohort.table.label) == ["Dravet", "Dravet", "Dravet", None]
@@ -135,7 +135,7 @@ def differential(tmp_path_factory):
 
 def numbers(cohort):
     """Each patient's terms by their numbers, which are negative for the excluded ones."""
-    signs = cohort.source.signs
+    signs = cohort.source.items
     return [[int(t[3:]) for t in each.observed] + [-int(t[3:]) for t in each.excluded] for each in signs]
 
 

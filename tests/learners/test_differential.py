@@ -100,7 +100,7 @@ def test_profiles_are_the_shares_of_the_examples(obo, predictor, rows):
 
 def test_training_learns_what_excluded_terms_tell(obo, trained):
     support, queries = first(patients(obo, 20, seed=1), 1)
-    observed = mm.Cohort.read(queries.table[["label"]].assign(terms=[queries.source.terms[r] for r in queries.rows]))
+    observed = mm.Cohort.read(queries.table[["label"]].assign(terms=[queries.source.load(r) for r in queries.rows]))
     assert accuracy(mm.adapt(support, trained), observed) > accuracy(mm.adapt(support), observed) + 0.05
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from cohort_files import packet, pictures, values, write, write_json
+from cohort_files import observed, packet, pictures, values, write, write_json
 from PIL import Image
 
 from tasksets.cohort import Cohort
@@ -103,7 +103,7 @@ def test_terms(tmp_path):
         ([f"{one}|{two}", two], [(one, two), (two,)]),
         ([file, sheet, str(file.parent)], [(one,), (one, two), (two, one), (one,)]),
     ]:
-        assert read_inputs(x, TermsSchema("seen")).source.terms == expected
+        assert observed(read_inputs(x, TermsSchema("seen"))) == expected
     assert read_inputs(file, TermsSchema()).table[["patient", "path"]].iloc[0].tolist() == ["a", str(file)]
 
 
@@ -169,7 +169,7 @@ def test_a_schema_survives_json(schema):
 
 def test_one_name_stands_for_a_list_as_in_reading_a_cohort():
     frame = pd.DataFrame({"terms": ["HP:0000002"], "excluded_terms": ["HP:0000002"]})
-    assert read_inputs(frame, TermsSchema(), ignore="excluded_terms").source.terms == [("HP:0000002",)]
+    assert observed(read_inputs(frame, TermsSchema(), ignore="excluded_terms")) == [("HP:0000002",)]
 
 
 def test_what_is_no_table_or_list_of_terms_is_refused():

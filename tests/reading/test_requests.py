@@ -25,6 +25,12 @@ def test_another_row_s_decimal_comma_changes_no_value(value, tmp_path):
     assert read_inputs(both, LAB, decimal="comma").source.frame.urate.tolist() == [6125, 5.5]
 
 
+def test_excel_days_are_a_date_whatever_the_other_rows_hold():
+    schema, cells = TableSchema({"scan date": "number"}), ["45322", "20240131", "12"]
+    assert read_inputs({"scan date": cells}, schema).source.frame["scan date"].tolist() == [19753, 19753, 12]
+    assert read_inputs({"scan date": cells[0]}, schema).source.frame["scan date"].tolist() == [19753]
+
+
 @pytest.mark.parametrize("option", ["label", "features", "ontology", "leads", "text", "bag", "files", "sheet", "kind"])
 def test_an_option_that_cannot_apply_is_refused(option, tmp_path):
     with pytest.raises(InputError, match=f"{option}="):
@@ -62,7 +68,7 @@ def test_a_frame_in_many_blocks_gives_no_warning():
 def test_each_note_is_a_file_or_text_by_itself(tmp_path):
     file, typed = str(write(tmp_path / "old note.txt", "Itchy rash")), "Très enroué depuis hier"
     cohort = read_inputs([file, unicodedata.normalize("NFD", typed), file], NoteSchema())
-    assert cohort.source.texts == ["Itchy rash", typed, "Itchy rash"]
+    assert cohort.source.items == ["Itchy rash", typed, "Itchy rash"]
     assert cohort.identifiers()["input"].tolist() == [file, "2", file]
     with pytest.raises(InputError, match="no file or folder"):
         read_inputs([typed, str(tmp_path / "notes of last week")], NoteSchema())

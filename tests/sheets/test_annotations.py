@@ -4,7 +4,7 @@ import gzip
 
 import pandas as pd
 import pytest
-from cohort_files import HPOA, OBO, annotations, packet, write, write_json
+from cohort_files import HPOA, OBO, annotations, observed, packet, write, write_json
 
 import metamed as mm
 from tasksets.sheets.terms import Signs
@@ -45,7 +45,7 @@ def obo(tmp_path):
 )
 def test_frequencies(tmp_path, lines, share):
     rows = [("A", "", TWO, "100%", "P"), *(("A", qualifier, THREE, often, "P") for qualifier, often in lines)]
-    (signs,) = mm.Cohort.read(write(tmp_path / "phenotype.hpoa", annotations(*rows))).source.signs
+    (signs,) = mm.Cohort.read(write(tmp_path / "phenotype.hpoa", annotations(*rows))).source.items
     assert signs[:2] == (((TWO, THREE), ()) if share else ((TWO,), (THREE,)))
     assert signs.frequencies == pytest.approx([1, share][: len(signs.observed)])
 
@@ -54,7 +54,7 @@ def test_aspects_and_compression(tmp_path):
     text = annotations(("A", "", TWO, "", "P"), ("A", "", THREE, "", "I"), ("B", "", THREE, "", "C"))
     (file := tmp_path / "phenotype.hpoa.gz").write_bytes(gzip.compress(text.encode()))
     diseases = mm.Cohort.read(file)
-    assert (diseases.classes, diseases.source.terms) == (("A (OMIM:a)",), [(TWO,)])
+    assert (diseases.classes, observed(diseases)) == (("A (OMIM:a)",), [(TWO,)])
     assert all(said in " ".join(diseases.reading.notes) for said in ("2025-01-02", "OMIM:b"))
     file.write_bytes(file.read_bytes()[:-12])
     with pytest.raises(mm.InputError, match="damaged"):
@@ -89,9 +89,9 @@ def test_three_ways_to_exclude_a_term(tmp_path, obo):
         {"terms": [TWO], "Excluded terms": ["Absent speech"], "excluded": ["withdrew consent"]},
     )
     for source in (*map(pd.DataFrame, frames), write_json(tmp_path / "a.json", packet("a", "A", [TWO], [THREE]))):
-        assert mm.Cohort.read(source, ontology=obo).source.signs == [Signs((TWO,), (THREE,))]
+        assert mm.Cohort.read(source, ontology=obo).source.items == [Signs((TWO,), (THREE,))]
     ignoring = mm.Cohort.read(pd.DataFrame(frames[2]), ontology=obo, ignore="Excluded terms")
-    assert ignoring.source.signs == [Signs((TWO,))]
+    assert ignoring.source.items == [Signs((TWO,))]
 
 
 def test_names_synonyms_and_old_terms_at_prediction(tmp_path, obo):
@@ -99,7 +99,7 @@ def test_names_synonyms_and_old_terms_at_prediction(tmp_path, obo):
     mm.adapt(diseases.take([]), descriptions=diseases).save(tmp_path / "p")
     obo.unlink()
     predictor = mm.load(tmp_path / "p")
-    assert predictor.read(['unsteady "gait"', "Convulsion"]).source.terms == [("HP:0000006", TWO)]
+    assert observed(predictor.read(['unsteady "gait"', "Convulsion"])) == [("HP:0000006", TWO)]
     notes = " ".join(predictor.read("HP:0000004|HP:0000007|HP:0000099").reading.notes)
     for said in (f"HP:0000004 by Seizure ({TWO})", "HP:0000007, for which consider Ataxia", "HP:0000099"):
         assert said in notes

@@ -1,6 +1,6 @@
 import pandas as pd
 import pytest
-from cohort_files import packet, values, write, write_json
+from cohort_files import observed, packet, values, write, write_json
 
 from tasksets.cohort import Cohort
 from tasksets.sheets.ontology import read_ontology
@@ -72,5 +72,5 @@ def test_obo_s_comments_escapes_and_prefixes(tmp_path):
     assert (ontology.ids, ontology.names) == (["HP:0000001", "ORPHANET:558"], ["All", "Marfan, type 1 ! {sic}"])
     assert (ontology.parents, ontology.aliases) == ([[], [0]], {"ORPHANET:1": "ORPHANET:558"})
     for cells in (["All", "orphanet:558"], ["all", "Marfan, type 1 ! {sic}"]):
-        terms = Cohort.read(pd.DataFrame({"terms": cells}), ontology=file).source.terms
+        terms = observed(Cohort.read(pd.DataFrame({"terms": cells}), ontology=file))
         assert terms == [("HP:0000001",), ("ORPHANET:558",)]

@@ -196,7 +196,7 @@ def test_columns_read_at_once_equal_those_read_one_by_one(columns, separator, de
             return "refused"
 
     assert outcome(lambda: cells.typed(dict.fromkeys(frame, wanted))) == outcome(
-        lambda: {name: cells._one(name, wanted) for name in frame}
+        lambda: {name: pd.Series(column) for name, column in cells._other_columns(dict.fromkeys(frame, wanted))}
     )
 
 

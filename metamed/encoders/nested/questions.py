@@ -96,14 +96,14 @@ class Question(Nested):
     def inner_cohort(self, cohort: Cohort) -> Cohort:
         self.check_kind(cohort)
         assert isinstance(cohort.source, Questions)
-        return Cohort.bare(cohort.source.pictures, cohort.rows)
+        return Cohort.bare(cohort.source.inputs, cohort.rows)
 
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         """The question's vector, then the prepared picture."""
         if views:
             raise InputError("A changed picture may have another answer. Leave the augmentation out.")
         pictures = self.inner.prepare(self.inner_cohort(cohort))
-        texts = [" ".join(cohort.source.questions[row].split()) for row in cohort.rows]  # type: ignore[attr-defined]
+        texts = [" ".join(text.split()) for text in cohort.source.beside.at(cohort.rows)]  # type: ignore[attr-defined]
         return self.layout.join({"question": self.reader(texts), "picture": pictures})
 
     @property

@@ -70,7 +70,7 @@ class WithTable(Nested):
         return cohort.with_source(self._source(cohort).inputs)
 
     def _table_cohort(self, cohort: Cohort) -> Cohort:
-        return cohort.with_source(self._source(cohort).columns)
+        return cohort.with_source(self._source(cohort).beside)
 
     def _source(self, cohort: Cohort) -> WithTableRows:
         self.check_kind(cohort)

@@ -114,7 +114,7 @@ class Text(Summary):
             return " ".join("".join(text[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True)).split())
 
         def without(removed: Tensor) -> Tensor:
-            copies = Inputs(Notes(map(cut, removed.tolist())), range(len(removed)))
+            copies = Inputs(Notes(list(map(cut, removed.tolist()))), range(len(removed)))
             with FEATURES.apart():  # The copies are of no further use.
                 return torch.cat([encode(copies, extractor) for extractor in self._extractors], dim=1)
 

@@ -1,60 +1,38 @@
 """Pictures, each with a question about it, as inputs."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
-from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError
 from tasksets.common.options import Options
 from tasksets.common.registry import register
 from tasksets.common.text import as_strings
 from tasksets.inputs.base import Draft, Rows, Schema, Source
+from tasksets.inputs.nested.pairs import Pairs
 from tasksets.inputs.pictures import PictureSchema
+from tasksets.inputs.sequences.notes import Notes
 from tasksets.sheets.columns import Roles, matching
 from tasksets.sheets.sheet import Sheet
 
 
-class Questions(Source):
-    """A question for each input of `pictures`."""
+class Questions(Pairs):
+    """Pictures, with the text of a question beside each."""
 
     kind = "question"
-
-    def __init__(self, pictures: Source, questions: Sequence[str]) -> None:
-        self.pictures, self.questions = pictures, list(questions)
-
-    def __len__(self) -> int:
-        return len(self.questions)
-
-    def load(self, row: int) -> tuple[Any, str]:
-        return self.pictures.load(row), self.questions[row]
+    beside: Notes
 
     @property
     def schema(self) -> "QuestionSchema":
-        return QuestionSchema(self.pictures.schema)
-
-    def concatenate(self, sources: Sequence["Questions"]) -> "Questions":
-        questions = [question for source in sources for question in source.questions]
-        return Questions(self.pictures.joined([source.pictures for source in sources[1:]]), questions)
+        return QuestionSchema(self.inputs.schema)
 
     def identifiers(self, rows: Rows, table: pd.DataFrame) -> dict[str, Any]:
-        return super().identifiers(rows, table) | {"question": [self.questions[row] for row in rows]}
-
-    def take(self, rows: Rows) -> "Questions":
-        return Questions(self.pictures.take(rows), [self.questions[row] for row in rows])
-
-    def keys(self, rows: Rows) -> list[str]:
-        pairs = zip(self.pictures.keys(rows), rows, strict=True)
-        return [digest_of(f"{key} {self.questions[row]}") for key, row in pairs]
-
-    def identities(self, rows: Rows) -> list[str | None]:
-        """The picture's alone, so that all questions about one stay on one side."""
-        return self.pictures.identities(rows)
+        return super().identifiers(rows, table) | {"question": self.beside.at(rows)}
 
     def cases(self, rows: Rows) -> list[str | None]:
-        return [each and f"{each} {self.questions[row]}" for each, row in zip(self.identities(rows), rows, strict=True)]
+        pairs = zip(self.identities(rows), self.beside.at(rows), strict=True)
+        return [picture and f"{picture} {question}" for picture, question in pairs]
 
 
 @register(Questions.kind)
@@ -79,7 +57,7 @@ class QuestionSchema(Schema):
             return None
         if column := roles.settle("question"):
             draft.source = _asked(draft.source, draft.table[column], sheet.name)
-            draft.found["input"] = pd.Series(draft.table.index, draft.table.index)  # A picture has many answers.
+            draft.found["input"] = draft.table.index.to_series()  # A picture has many answers.
         return draft
 
     def read(self, x: Any, options: Options) -> Draft:
@@ -87,7 +65,7 @@ class QuestionSchema(Schema):
         if isinstance(x, list) and x and all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in x):
             draft = self.inner.read([picture for picture, _ in x], options)
             questions = pd.Series([question for _, question in x])
-        elif found := matching(column, (draft := self.inner.read(x, options)).table.columns):
+        elif found := matching(column, (draft := self.inner.read(x, options)).table):
             questions = draft.table[found]
         else:
             raise InputError(
@@ -99,4 +77,4 @@ class QuestionSchema(Schema):
 def _asked(pictures: Source, cells: pd.Series, name: str) -> Questions:
     if (bare := (questions := as_strings(cells)).isna()).any():
         raise InputError(f"{name} has no question at row {bare.idxmax()}. Fill in or remove each such row.")
-    return Questions(pictures, questions.str.normalize("NFC").tolist())
+    return Questions(pictures, Notes(questions.str.normalize("NFC").tolist()))

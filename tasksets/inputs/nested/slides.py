@@ -49,7 +49,7 @@ class _TileBags(Bags):
     instances: Tiles
 
     def places(self, row: int) -> pd.Index:
-        return self.instances.take(self.members[row]).index
+        return self.instances.take(self.items[row]).index
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,7 +97,7 @@ class Slides(ListSource):
     def _bags(self) -> Bags:
         each = for_all(self.tiles, range(len(self)), "Finding tissue")
         tiles = each[0].concatenate(each)
-        return _TileBags(tiles, np.split(np.arange(len(tiles)), np.cumsum(list(map(len, each)))[:-1]))
+        return _TileBags(np.split(np.arange(len(tiles)), np.cumsum(list(map(len, each)))[:-1]), tiles)
 
     def concatenate(self, sources: Sequence["Slides"]) -> Source:
         if len({(source.magnification, source.most) for source in sources}) > 1:

@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError, listed
 from tasksets.common.formats import SUFFIXES
 from tasksets.common.options import Options
 from tasksets.common.registry import register
-from tasksets.inputs.base import SCHEMAS, Draft, PictureSource, Rows, Schema, Source, described, is_path
+from tasksets.inputs.base import SCHEMAS, Draft, PictureSource, Rows, Schema, described, is_path
 from tasksets.inputs.features import read_features
+from tasksets.inputs.nested.pairs import Pairs
 from tasksets.inputs.pictures import PictureSchema
 from tasksets.inputs.schema import schemas_for, settle_roles
 from tasksets.inputs.table import TableRows, TableSchema
@@ -23,56 +23,33 @@ from tasksets.sheets.sheet import Sheet, is_sheet
 from tasksets.sheets.values import ColumnType
 
 
-class WithTableRows(Source):
-    """A row of `columns` for each input of `inputs`."""
+class WithTableRows(Pairs):
+    """Inputs of another kind, with a row of a table beside each."""
 
     kind = "with-table"
-
-    def __init__(self, inputs: Source, columns: TableRows) -> None:
-        self.inputs, self.columns = inputs, columns
-
-    def __len__(self) -> int:
-        return len(self.inputs)
-
-    def load(self, row: int) -> tuple[Any, pd.Series]:
-        return self.inputs.load(row), self.columns.load(row)
+    beside: TableRows
 
     @property
     def schema(self) -> "WithTableSchema":
-        return WithTableSchema(self.columns.columns, self.inputs.schema)
-
-    def take(self, rows: Rows) -> "WithTableRows":
-        return WithTableRows(self.inputs.take(rows), self.columns.take(rows))
-
-    def concatenate(self, sources: Sequence["WithTableRows"]) -> "WithTableRows":
-        inputs = self.inputs.joined([source.inputs for source in sources[1:]])
-        return WithTableRows(inputs, self.columns.concatenate([source.columns for source in sources]))
+        return WithTableSchema(self.beside.columns, self.inputs.schema)
 
     def conformed(self, schema: Schema, keep: bool = False) -> "WithTableRows":
         if not isinstance(schema, WithTableSchema):
             return self
-        return WithTableRows(
-            self.inputs.conformed(schema.inner), self.columns.conformed(TableSchema(schema.columns), keep)
-        )
-
-    def keys(self, rows: Rows) -> list[str]:
-        pairs = zip(self.inputs.keys(rows), self.columns.keys(rows), strict=True)
-        return [digest_of(" ".join(pair)) for pair in pairs]
-
-    def identities(self, rows: Rows) -> list[str | None]:
-        """Those of the inputs alone: a picture is the same one, whatever its row says."""
-        return self.inputs.identities(rows)
+        columns = self.beside.conformed(TableSchema(schema.columns), keep)
+        return WithTableRows(self.inputs.conformed(schema.inner), columns)
 
     def notes(self) -> dict[str, str]:
-        return {"inputs": described(self.inputs.kind)} | self.inputs.notes() | self.columns.notes()
+        return {"inputs": described(self.inputs.kind)} | self.inputs.notes() | self.beside.notes()
 
     def to_sheet(self, rows: Rows) -> dict[str, Any]:
-        cells = self.columns.to_sheet(rows)
-        return self.inputs.to_sheet(rows) | {name: cells[name] for name in self.columns.columns}
+        cells = self.beside.to_sheet(rows)
+        return self.inputs.to_sheet(rows) | {name: cells[name] for name in self.beside.columns}
 
     def sheet_options(self, header: Sequence[str]) -> dict[str, Any]:
-        of_table = self.columns.sheet_options([])
-        return {name: value for name, value in of_table.items() if name != "kind"} | self.inputs.sheet_options(header)
+        of_table = self.beside.sheet_options([])
+        del of_table["kind"]
+        return of_table | self.inputs.sheet_options(header)
 
     def as_pictures(self, what: str = "This encoder's inputs") -> PictureSource:
         raise InputError(f"{what} need pictures alone, and these have columns too. Leave out features=.")
@@ -97,8 +74,8 @@ class WithTableSchema(Schema):
     def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> Draft | None:
         if not roles.features or options.terms:
             return None
-        apart = replace(options, features=(), categories=(), ignore=(*options.ignore, *roles.features))
-        apart = replace(apart, kind=None) if options.kind == WithTableRows.kind else apart
+        kind = None if options.kind == WithTableRows.kind else options.kind
+        apart = replace(options, kind=kind, features=(), categories=(), ignore=options.ignore + options.features)
         own = Roles(sheet.cells, sheet.name, apart)
         drafts = (each.claim(sheet, own, apart) for each in schemas_for(apart) if each.turn <= PictureSchema.turn)
         try:
@@ -106,7 +83,8 @@ class WithTableSchema(Schema):
         except InputError as error:
             if options.kind or options.path or options.files or options.text:
                 raise
-            if any(str(cell).lower().endswith(_suffixes()) for cell in sheet.cells.iloc[0]):
+            suffixes = SUFFIXES + tuple(suffix for schema in SCHEMAS.values() for suffix in schema.suffixes)
+            if any(str(cell).lower().endswith(suffixes) for cell in sheet.cells.iloc[0]):
                 raise InputError(f'{error} To use the columns alone, add kind="table".') from error
             # A table may well have a column called "file" or "image".
             sheet.notes.append("No column was found to name pictures, so the features are used alone. Else give path=.")
@@ -117,9 +95,8 @@ class WithTableSchema(Schema):
             options.refuse("bags" if options.bag else described(draft.source.kind), "features")
         roles.taken = draft.columns = own.taken
         settle_roles(roles, options)
-        frame, cells, _ = read_features(replace(sheet, cells=draft.table), roles, options)
-        inputs = as_volumes(draft.source, apart.kind)
-        return replace(draft, source=WithTableRows(inputs, TableRows(frame, frozenset(roles.features), cells)))
+        columns = TableRows(*read_features(replace(sheet, cells=draft.table), roles, options), roles.features)
+        return replace(draft, source=WithTableRows(as_volumes(draft.source, kind), columns))
 
     def read(self, x: Any, options: Options) -> Draft:
         items = self.items(x.to_dict() if isinstance(x, pd.Series) else x)
@@ -136,8 +113,3 @@ class WithTableSchema(Schema):
         joined = replace(sheet, cells=draft.table) if options.files else sheet
         source = WithTableRows(draft.source, TableSchema(self.columns).rows_of(joined, options))
         return replace(draft, source=source, notes=list(dict.fromkeys(draft.notes + sheet.notes)))
-
-
-def _suffixes() -> tuple[str, ...]:
-    """Those of all kinds' files."""
-    return (*SUFFIXES, *(suffix for schema in SCHEMAS.values() for suffix in schema.suffixes))

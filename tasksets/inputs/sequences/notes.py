@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -16,8 +16,9 @@ from tasksets.common.faults import for_all
 from tasksets.common.options import Options
 from tasksets.common.registry import register
 from tasksets.common.text import read_text
-from tasksets.inputs.base import Draft, Rows, Source
+from tasksets.inputs.base import Draft, Rows
 from tasksets.inputs.files.listings import FileSchema
+from tasksets.inputs.lists import ListSource
 from tasksets.sheets.columns import Roles, loose, matching, named
 from tasksets.sheets.sheet import Sheet, is_sheet
 
@@ -27,49 +28,37 @@ _TELLING = 100  # Shorter notes, such as "No acute findings.", are the same for 
 _CALLED = ("text", "note", "notes", "notetext", "report", "reporttext", "transcription", "narrative")
 
 
-class Notes(Source):
-    """A text for each sample. `column` is what their sheet calls them."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Notes(ListSource):
+    """A text for each sample. `column` is what their sheet calls them.
+
+    A note that could not be read is held as its `InputError`, which `load` raises. So the others can be answered.
+    """
 
     kind = "text"
-
-    def __init__(self, texts: Iterable[str], column: str = "text") -> None:
-        self.texts, self.column = list(texts), column
-
-    @classmethod
-    def checked(cls, texts: Iterable[Any], places: Iterable[str], column: str = "text") -> "Notes":
-        """The notes, tidied. An empty or overlong one is refused, by its name among `places`."""
-        return cls(for_all(lambda pair: _checked(*pair), zip(texts, places, strict=True)), column)
-
-    def __len__(self) -> int:
-        return len(self.texts)
+    column: str = "text"
 
     @property
     def schema(self) -> "NoteSchema":
         return NoteSchema(self.column)
 
     def load(self, row: int) -> str:
-        return self.texts[row]
-
-    def take(self, rows: Rows) -> "Notes":
-        return Notes(map(self.load, rows), self.column)
-
-    def concatenate(self, sources: Sequence["Notes"]) -> "Notes":
-        return Notes((text for source in sources for text in source.texts), self.column)
+        if isinstance(note := self.items[row], InputError):
+            raise note
+        return note
 
     def keys(self, rows: Rows) -> list[str]:
-        return [digest_of(self.texts[row]) for row in rows]
+        return list(map(digest_of, for_all(self.load, rows)))
 
     def identities(self, rows: Rows) -> list[str | None]:
-        return [
-            key if len(self.texts[row]) >= _TELLING else None for row, key in zip(rows, self.keys(rows), strict=True)
-        ]
+        return [digest_of(text) if len(text) >= _TELLING else None for text in for_all(self.load, rows)]
 
     def notes(self) -> dict[str, str]:
-        words = [text.count(" ") + 1 for text in self.texts]
+        words = [text.count(" ") + 1 for text in self.items]
         return {"words": f"{min(words):,} to {max(words):,} a note, median {np.median(words):,.0f}"} if words else {}
 
     def to_sheet(self, rows: Rows) -> dict[str, Any]:
-        return {self.column: list(map(self.load, rows))}
+        return {self.column: for_all(self.load, rows)}
 
     def sheet_options(self, header: Sequence[str]) -> dict[str, Any]:
         return {"text": self.column}
@@ -96,13 +85,21 @@ class NoteSchema(FileSchema):
 
     @classmethod
     def of_files(cls, files: Sequence[Path], options: Options, keep: object = None) -> Notes:
-        texts = for_all(lambda file: read_text(file, 4 * MAX_CHARACTERS, options.encoding), files)
-        return Notes.checked(texts, (f'"{file}"' for file in files))
+        notes: list[str | InputError] = []
+        for file in files:
+            try:
+                notes.append(_checked(f'"{file}"', read_text(file, 4 * MAX_CHARACTERS, options.encoding)))
+            except InputError as error:
+                notes.append(error)
+        return Notes(notes)
+
+    @classmethod
+    def check_files(cls, source: Notes) -> None:
+        for_all(source.load, range(len(source)))
 
     @classmethod
     def of_arrays(cls, inputs: Any) -> Notes:
-        texts = cls.items(inputs)
-        return Notes.checked(texts, (f"Note {row}" for row in range(len(texts))))
+        return Notes(for_all(lambda pair: _checked(f"Note {pair[0]}", pair[1]), enumerate(cls.items(inputs))))
 
     @classmethod
     def claim(cls, sheet: Sheet, roles: Roles, options: Options) -> Draft | None:
@@ -141,11 +138,11 @@ class NoteSchema(FileSchema):
                 f"{counted(len(cut), 'note')} of just {_EXCEL_CELL:,} characters, where Excel cuts a cell off: row "
                 f"{', '.join(map(str, cut[:20]))}. Export them again, as CSV or as text files."
             )
-        return Notes.checked(cells.fillna(""), (f"Row {row} of {sheet.name}" for row in cells.index), self.column)
+        return Notes(for_all(lambda row: _checked(f"Row {row} of {sheet.name}", cells[row]), cells.index), self.column)
 
 
-def _checked(text: Any, place: str) -> str:
-    """The note with single spaces and composed accents."""
+def _checked(place: str, text: Any) -> str:
+    """The note with single spaces and composed accents. `place` is what a message calls it."""
     if not isinstance(text, str) or not text.strip():
         raise InputError(f"{place} has no text. Fill it in, or leave it out.")
     if len(text) > MAX_CHARACTERS:

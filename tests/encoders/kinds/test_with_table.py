@@ -109,7 +109,7 @@ def test_a_pacs_export_is_joined_with_its_columns(tmp_path):
     rows = pd.DataFrame({"patient": ["absent", "p1"], "label": ["a", "b"], "age": [30, 60]})
     cohort = mm.Cohort.read(rows, files=tmp_path, features="age")
     again = cohort.schema.read(rows, Options(files=tmp_path)).source
-    assert cohort.source.columns.frame.age.tolist() == again.columns.frame.age.tolist() == [60]
+    assert cohort.source.beside.frame.age.tolist() == again.beside.frame.age.tolist() == [60]
 
 
 def test_a_pretrained_network_trains_whole_beside_the_columns(sheet):
