@@ -29,6 +29,7 @@ from tasksets.common.errors import InputError
 from tasksets.common.views import View
 from tasksets.episode import Episode
 from tasksets.samplers.base import Episodes
+from tasksets.samplers.classes import ClassEpisodes
 
 _PICTURES_FOR_COMPONENTS = 240
 _ROUGH_ROOT = 3  # So few iterations of the matrix root train as well as eight.
@@ -50,9 +51,12 @@ def train_pooling(
         effort: The proportion of the usual number of steps to take.
     """
     encoder, config, cohort = reader.encoder, reader.encoder.config, episodes.cohort.labelled()
+    # Within one modality, the learned pooling leaves nothing for the fixed one to add.
+    if not (isinstance(episodes, ClassEpisodes) and episodes.class_groups()):
+        encoder.fixed_pooling = None
     sample = balanced_sample(cohort, _PICTURES_FOR_COMPONENTS)
     with seeded(stages.seed):
-        if not encoder.has_learned_pooling:
+        if not encoder.pooling:
             extractor = encoder.make_extractor()
             tokens = encode(reader.pictures_of(sample), extractor, parts=["tokens"], device=extractor.device)
             encoder.add_pooling().find_components(tokens.unflatten(1, extractor.layout["tokens"].shape))

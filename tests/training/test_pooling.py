@@ -61,7 +61,7 @@ def test_untrained_vectors_join_the_roots_of_deviations_and_of_correlations():
     learner = mm.Ridge(mm.Pretrained(patches(), size=32, depths=1, pools=("spread",))).setup(cohort := spots(2, 0, 2))
     vectors = nn.functional.normalize(learner.embed(cohort).detach())
     tokens = patches()(learner.encoder.pixels.preprocess(cohort.source.batch(cohort.rows))).flatten(2).detach()
-    pooling, roots = learner.encoder.pooling, []
+    pooling, roots = learner.encoder.fixed_pooling, []
     for own in tokens.numpy():
         covariance = np.cov(own, aweights=pooling.attention[0], bias=True)
         correlation = covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
@@ -186,7 +186,7 @@ def test_across_data_sets_ridge_favours_the_features_that_separate_the_examples(
     (features := torch.randn(3 * shots, across.width)).view(shots, 3, -1)[..., 32:48] += torch.randn(3, 16)
     labels, widths, groups = np.arange(3 * shots) % 3, *zip(*across.encoder.groups, strict=True)
     groups, scales = np.repeat(groups, widths), np.ones(across.width)
-    for group in range(4 * (shots > 1)):
+    for group in range(5 * (shots > 1)):
         own = features[:, groups == group].numpy().reshape(shots, 3, -1)
         ratio = shots * own.mean(axis=0).var(axis=0, ddof=1).sum() / own.var(axis=0, ddof=1).mean(axis=0).sum()
         scales[groups == group] = max(1 + (ratio - 1) * min(1, 5 / shots), 1.5) ** 2
@@ -212,6 +212,11 @@ def test_the_support_set_weighs_the_groups_unless_training_was_on_one_data_set(a
     assert not mm.train(spots(3, 6), across, steps=3, batch=3, validate=False).record.facts["groups"]
 
 
+def test_the_fixed_pooling_stays_only_where_training_must_serve_other_modalities(across, trained):
+    assert across.encoder.fixed_pooling and across.encoder.pooling
+    assert trained.encoder.pooling and not trained.encoder.fixed_pooling
+
+
 def test_a_bad_picture_is_named_behind_a_trained_pooling(trained, lesions, tmp_path):
     (bad := tmp_path / "bad.png").write_bytes(b"\x89PNG\r\n\x1a\n")
     with pytest.raises(mm.InputError, match=r"^[^\n]*bad\.png[^\n]*$"):
@@ -224,10 +229,7 @@ def test_other_types_of_label_train_it_too(label_type):
     labels = np.resize([1.0, 2, 3, 4] if label_type == "number" else ["a", "b", "a|b", "none"], 48)
     cohort = mm.Cohort.from_arrays(pictures, labels, label_type=label_type)
     learner = mm.train(cohort, encoder=mm.Pretrained(patches(), size=32), steps=2)
-    assert (
-        learner.encoder.has_learned_pooling
-        and mm.adapt(cohort.take(range(12)), learner).scores(cohort).isfinite().all()
-    )
+    assert learner.encoder.pooling and mm.adapt(cohort.take(range(12)), learner).scores(cohort).isfinite().all()
 
 
 def test_a_learner_can_ask_for_tokens():

@@ -91,7 +91,7 @@ class Pooling(Fitted):
 
 
 class FixedPooling(Pooling):
-    """The pooling before any training: the correlations of a picture's tokens, mostly from its middle.
+    """A pooling that needs no training: the correlations of a picture's tokens, mostly from its middle.
 
     Each feature is standardised within the picture, so nothing need be known of other pictures. A random projection
     then keeps the matrix small.

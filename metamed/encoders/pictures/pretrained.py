@@ -59,7 +59,8 @@ class Pretrained(PictureEncoder):
     backbone: Any
     recipe: Recipe
     whitening: Whitening
-    pooling: Pooling | None
+    fixed_pooling: FixedPooling | None
+    pooling: TokenPooling | None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         is_whole = cls is Pretrained and kwargs.get("trainable") is True
@@ -107,7 +108,7 @@ class Pretrained(PictureEncoder):
         except TypeError as error:
             raise InputError(f"pooling= takes the fields of a PoolingConfig: {error}.") from error
         self.settings |= {"pooling": asdict(self.config)} if "pooling" in self.settings else {}
-        self.pooling, self.token_side = None, tokens
+        self.fixed_pooling, self.pooling, self.token_side = None, None, tokens
         self.lr, self.learner_lr = (2e-2, 5e-3) if trainable else (5e-3, None)
 
     def change_setting(self, name: str, value: Any) -> None:
@@ -125,8 +126,10 @@ class Pretrained(PictureEncoder):
         return "backbone" in self._modules
 
     @property
-    def has_learned_pooling(self) -> bool:
-        return self.pooling is not None and not isinstance(self.pooling, FixedPooling)
+    def _poolings(self) -> dict[str, Pooling]:
+        """Those that it has, by the name of their part of a prepared input."""
+        both = {"correlations": self.fixed_pooling, "learned": self.pooling}
+        return {name: each for name, each in both.items() if each is not None}
 
     @property
     def tuning(self) -> str | None:
@@ -134,11 +137,12 @@ class Pretrained(PictureEncoder):
 
     @property
     def groups(self) -> list[tuple[int, int]]:
-        """The fixed vectors by the region that they are of, and then the pooling's."""
-        if not self.pooling:
+        """The fixed vectors by the region that they are of, and then each pooling's."""
+        if not self._poolings:
             return []
         fixed = zip(self.whitening.parts, self._pooled.read, strict=True)
-        return [*((width, _REGIONS[pool]) for width, (_, pool) in fixed), (self.pooling.width, 3)]
+        pooled = [(each.width, group) for group, each in enumerate(self._poolings.values(), max(_REGIONS.values()) + 1)]
+        return [(width, _REGIONS[pool]) for width, (_, pool) in fixed] + pooled
 
     # Building
 
@@ -158,8 +162,10 @@ class Pretrained(PictureEncoder):
             self._hold(*self._restored(weights))
         elif weights:
             self.unshare()
-        if not self.has_learned_pooling and f"{prefix}pooling.basis" in state:
+        if not self.pooling and f"{prefix}pooling.basis" in state:
             self.add_pooling()
+        if f"{prefix}whitening.mean" in state and f"{prefix}fixed_pooling.projection" not in state:
+            self.fixed_pooling = None
         super()._load_from_state_dict(*args, **kwargs)
 
     def _restored(self, weights: Mapping[str, Tensor]) -> tuple[Recipe, Any]:
@@ -178,12 +184,12 @@ class Pretrained(PictureEncoder):
         widths = self._pooled.widths(self.recipe.shapes)
         self.whitening = Whitening(widths, self.shrinkage, stretch=bool(self.trainable))
         if self._pools_tokens:
-            self.pooling = FixedPooling(self._tokens.part(self.recipe.shapes), self.config)
+            self.fixed_pooling = FixedPooling(self._tokens.part(self.recipe.shapes), self.config)
         if self.token_side:
             self.token_centre: Any = Fitted("mean")
 
     def add_pooling(self) -> TokenPooling:
-        """Replace its fixed pooling by one that can learn, which changes the length of its vectors."""
+        """Give it a pooling that can learn, which makes its vectors longer."""
         self.pooling = TokenPooling(self._tokens.part(self.recipe.shapes), self.config).to(self.whitening.log_weights)
         return self.pooling
 
@@ -196,7 +202,7 @@ class Pretrained(PictureEncoder):
         return tune(self, cohort) if self.trainable else super().with_tuned_network(cohort, tune)
 
     def cross_fitted_parameters(self) -> list[nn.Parameter]:
-        of_pooling = [self.pooling.weight_logit] if isinstance(self.pooling, TokenPooling) else []
+        of_pooling = [self.pooling.weight_logit] if self.pooling else []
         return [*self.whitening.parameters(), *of_pooling]
 
     # From pictures to prepared inputs
@@ -244,7 +250,7 @@ class Pretrained(PictureEncoder):
     @property
     def prepared_layout(self) -> Layout:
         """The parts of a prepared input."""
-        return Layout(self._fixed_layout | ({"learned": Part((self.pooling.width,))} if self.pooling else {}))
+        return Layout(self._fixed_layout | {name: Part((each.width,)) for name, each in self._poolings.items()})
 
     def _cached_pooling(self, extractor: Features, pooling: Pooling) -> FromTokens:
         return FromTokens(extractor, pooling.pool, Part((pooling.width,), key=pooling.key))
@@ -252,20 +258,20 @@ class Pretrained(PictureEncoder):
     def prepare(self, cohort: Cohort, views: Sequence[View] | None = None) -> Tensor:
         self.check_kind(cohort)
         extractor = self.make_extractor()
-        learned = [encode(cohort, self._cached_pooling(extractor, self.pooling), views)] if self.pooling else []
+        pooled = [encode(cohort, self._cached_pooling(extractor, each), views) for each in self._poolings.values()]
         fixed = encode(cohort, extractor, views, self._fixed_layout)
-        return torch.cat([fixed, *learned], dim=1) if learned else fixed
+        return torch.cat([fixed, *pooled], dim=1) if pooled else fixed
 
     def preload(self, cohort: Cohort) -> None:
         extractor = self.make_extractor()
-        if self.pooling and self.has_learned_pooling:  # Training preloads first, and then replaces a fixed pooling.
+        if self.pooling:  # The fixed one waits, since training may drop it.
             preload(cohort, self._cached_pooling(extractor, self.pooling))
         preload(cohort, extractor, set(extractor.layout) - {"tokens"})
 
     def _joined(self, parts: Mapping[str, Tensor]) -> Tensor:
         """Prepared inputs, from the extractor's parts."""
-        learned = {"learned": self.pooling.pool(parts["tokens"]).to(parts["pooled"])} if self.pooling else {}
-        return self.prepared_layout.join({**parts, **learned})
+        pooled = {name: each.pool(parts["tokens"]).to(parts["pooled"]) for name, each in self._poolings.items()}
+        return self.prepared_layout.join({**parts, **pooled})
 
     def prepare_pixels(self, pictures: Tensor) -> Tensor:
         extractor = self.make_extractor()
@@ -293,8 +299,8 @@ class Pretrained(PictureEncoder):
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         parts = self.prepared_layout.split(inputs)
         self.whitening.fit(self._fixed(inputs), labels)
-        if self.pooling:
-            self.pooling.fit(parts["learned"], labels)
+        for name, pooling in self._poolings.items():
+            pooling.fit(parts[name], labels)
         if self.token_side:
             self.token_centre.mean = parts["grid"].mean(dim=(0, 1, 2))
 
@@ -306,10 +312,12 @@ class Pretrained(PictureEncoder):
 
     def forward(self, inputs: Tensor) -> Tensor:
         fixed = self.whitening(self._fixed(inputs))
-        if not self.pooling:
+        if not (poolings := self._poolings.values()):
             return fixed
-        pooled, weight = self.pooling(inputs[:, -self.pooling.width :]), self.pooling.weight
-        return torch.cat([fixed, weight * pooled], dim=1) / (1 + weight**2) ** 0.5
+        widths = [each.width for each in poolings]
+        _, *parts = inputs.split([inputs.shape[1] - sum(widths), *widths], dim=1)
+        pooled = [each.weight * each(part) for each, part in zip(poolings, parts, strict=True)]
+        return torch.cat([fixed, *pooled], dim=1) / (1 + sum(each.weight**2 for each in poolings)) ** 0.5
 
     def tokens(self, inputs: Tensor) -> Tensor:
         if not self.token_side:

@@ -40,4 +40,4 @@ def _migrate_frozen(values: Values, prefix: str, trainable: str) -> str:
         return "pretrained-0.2"
     for name in [name for name in values if name.startswith(f"{prefix}pooling.")]:  # It was never trained.
         del values[name]
-    return "pretrained-0.2-untrained"
+    return "pretrained"

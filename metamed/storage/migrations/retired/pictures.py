@@ -75,20 +75,10 @@ class _ThreeVectors(Pooling):
         return torch.cat([weight * whitening(part) for weight, whitening, part in parts], dim=1) / (self.weight + 1e-12)
 
 
-@register("pretrained-0.2-untrained")
-class _WithNoFixedPooling(Pretrained):
-    """It has no pooling until it is trained."""
-
-    retired = True
-
-    def _build(self) -> None:
-        super()._build()
-        self.pooling = None
-
-
-class _Retired(_WithNoFixedPooling):
+class _Retired(Pretrained):
     """Further training changes only the weights of its vectors."""
 
+    retired = True
     tuning = None
     token_readers = Encoder.token_readers
     cross_fitted_parameters = Encoder.cross_fitted_parameters
@@ -98,7 +88,7 @@ class _Retired(_WithNoFixedPooling):
 @register("pretrained-0.2")
 class _WithThreeVectors(_Retired):
     def add_pooling(self) -> Any:
-        self.pooling = _ThreeVectors(self._tokens.part(self.recipe.shapes)).to(self.whitening.log_weights)
+        self.pooling = _ThreeVectors(self._tokens.part(self.recipe.shapes)).to(self.whitening.log_weights)  # type: ignore[assignment]
 
 
 @register("pretrained-0.2-tail")
