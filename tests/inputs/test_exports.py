@@ -7,6 +7,7 @@ from dicom_files import hounsfield, write_series
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.common.faults import faults_of
+from tasksets.inputs.nested.bags import BagSchema
 from tasksets.reading.inputs import read_inputs
 
 SERIES = [("p1", "001", "Chest"), ("p1", "001", "Scout"), ("p2", "002", "Chest"), ("p2", "002", "Chest +C")]
@@ -103,5 +104,7 @@ def test_a_damaged_header_fails_only_its_own_input_to_predict(tmp_path):
     assert list(faults) == [1, 2] and str(last) in faults[1] and str(film) in faults[2]
     with pytest.raises(InputError, match=r"film\.dcm.* is damaged"):
         read_inputs(write(tmp_path / "b.csv", "accession\n3\n"), files=folder)
+    with pytest.raises(InputError, match=r"film\.dcm.* is damaged"):  # It could be of any bag.
+        read_inputs(sheet, BagSchema("label", cohort.schema), files=folder)
     with pytest.raises(InputError, match="2 inputs cannot be read"):
         Cohort.read(sheet, files=folder)

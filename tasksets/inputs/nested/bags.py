@@ -111,6 +111,7 @@ class BagSchema(Schema):
 def gathered(instances: Source, table: pd.DataFrame, column: str) -> tuple[Bags, pd.DataFrame]:
     """A bag for each value of `bag` in the instances' table, and the columns on which each bag's rows agree."""
     if (bare := table["bag"].isna()).any():
+        instances.load(bare.argmax())  # An export's file with a damaged header joins no row. This names it.
         raise InputError(f'Sample {bare.argmax() + 1} has no value in "{column}". Give every row a bag.')
     by_bag = table.groupby(pd.factorize(table["bag"])[0])
     mixed = by_bag.nunique() > 1
