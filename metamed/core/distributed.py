@@ -111,11 +111,6 @@ def exchange(own: Mapping[str, Any]) -> list[dict[str, Any]]:
     return found
 
 
-def gather(own: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Every process's tensors, under keys that differ."""
-    return {key: value for each in exchange(own) for key, value in each.items()}
-
-
 def from_first(own: Mapping[str, Any]) -> dict[str, Any]:
     """What the first process gave."""
     return exchange({} if rank() else own)[0]

@@ -1,8 +1,9 @@
 """The commands that train, and that keep a run folder beside their model."""
 
-import contextlib
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -63,16 +64,11 @@ def train(
     reading: Reading,
 ) -> None:
     """Meta-train on the common classes. After an interruption, the same command resumes."""
-    from metamed.cli.outputs import check_output
     from metamed.core import distributed
-    from metamed.storage.provenance import folder_beside
     from metamed.training.outcome import kept_step, tuning_advice
     from metamed.training.run import reopened
 
-    with distributed.command():
-        if distributed.leads():
-            check_output(out)
-        run = folder_beside(out)
+    with _run_folder(out) as run:
         start = load_learner(learner, device)
         trained = mm.train(
             _common(data, reading, novel, held_out),
@@ -111,7 +107,7 @@ def repeat(
     if not Path(first["folder"]).is_dir():
         raise InputError(f"The run was started in {first['folder']}, which is gone. Mend that path in {_COMMAND}.")
     sys.argv[1:] = [*first["words"], "--out", str(out)]  # Of two values for an option, the last counts.
-    with contextlib.chdir(first["folder"]):
+    with chdir(first["folder"]):
         app(sys.argv[1:], standalone_mode=False)
     second = _command_of(folder_beside(out))
     for key, what in {"data": "data", "versions": "versions", "stages": "validation results"}.items():
@@ -146,16 +142,11 @@ def pretrain(
     reading: Reading,
 ) -> None:
     """Train an encoder on pictures without their labels, for --encoder. The same command resumes."""
-    from metamed.cli.outputs import check_output
     from metamed.core import distributed
     from metamed.pretraining.outcome import summary
-    from metamed.storage.provenance import folder_beside
     from metamed.training.run import reopened
 
-    with distributed.command():
-        if distributed.leads():
-            check_output(out)
-        run = folder_beside(out)
+    with _run_folder(out) as run:
         trained = mm.pretrain(
             _common(data, reading, novel, held_out),
             objective,
@@ -173,6 +164,19 @@ def pretrain(
             with reopened(run):
                 trained.save(out)
             print(summary(trained.record.facts), f"Saved {out}; the log is in {run}.")
+
+
+@contextmanager
+def _run_folder(out: Path) -> Iterator[Path]:
+    """The folder for the run that writes `out`, once that is known to be free. All processes work in the block."""
+    from metamed.cli.outputs import check_output
+    from metamed.core import distributed
+    from metamed.storage.provenance import folder_beside
+
+    with distributed.command():
+        if distributed.leads():
+            check_output(out)
+        yield folder_beside(out)
 
 
 def _common(data: str, reading: Reading, novel: list[str] | None, held_out: float | None) -> "mm.Cohort":
