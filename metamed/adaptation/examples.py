@@ -1,6 +1,5 @@
 """Preparing labelled cases, for a support set or a validation set."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,6 +19,7 @@ from metamed.scorers.options import AdaptOptions, check_cohort, refuse_unknown
 from metamed.scorers.support import Digests, Example, Support
 from tasksets.audit import refuse_leakage
 from tasksets.cohort import Cohort
+from tasksets.common.cache import digest_of
 from tasksets.common.errors import InputError
 from tasksets.fingerprints import Fingerprints
 
@@ -142,7 +142,7 @@ def _unit_digests(rows: Cohort) -> list[Digests]:
 
 
 def _digest(text: object) -> str | None:
-    return hashlib.sha256(text.encode()).hexdigest()[:16] if isinstance(text, str) else None
+    return digest_of(text)[:16] if isinstance(text, str) else None
 
 
 def _prepared(learner: Learner, support: Support, more: Cohort, rows: Cohort, seed: int) -> Tensor:
@@ -189,5 +189,5 @@ def _same_cases(support: Support, inputs: Tensor, rows: Cohort) -> Iterator[tupl
                 yield index, row
 
 
-def _content(values: Tensor) -> bytes:
-    return hashlib.sha256(values.double().nan_to_num(torch.inf).numpy().tobytes()).digest()
+def _content(values: Tensor) -> str:
+    return digest_of(values.double().nan_to_num(torch.inf).numpy().tobytes())

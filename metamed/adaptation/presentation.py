@@ -192,8 +192,8 @@ def _(predictor: MaskPredictor, cohort: Cohort, columns: Columns) -> Iterator[Ro
 
 
 def _refuse_decisions(predictor: Predictor, columns: Columns) -> None:
-    options = "sensitivity", "threshold", "top", "among", "genes"
-    refuse_options(predictor.label_type, **{name: vars(columns)[name] for name in options})
+    refuse_options(predictor.label_type, sensitivity=columns.sensitivity, threshold=columns.threshold)
+    refuse_options(predictor.label_type, top=columns.top, among=columns.among, genes=columns.genes)
 
 
 def _free_stems(names: Sequence[str], folder: Path) -> list[str]:

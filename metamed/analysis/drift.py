@@ -121,7 +121,7 @@ def drift(scorer: Scorer, reference: Reference, cohort: Cohort, false_alarms: fl
 def _best_mix(gram: Floats, chance: Floats) -> Floats:
     """The proportions at which the distance is least, relative to chance."""
 
-    def ratio(mix: Floats) -> tuple[float, Floats]:
+    def ratio(mix: Floats) -> tuple[Floats, Floats]:
         value = (mix @ gram @ mix) / (expected := mix @ chance @ mix)
         return value, 2 * (gram @ mix - value * chance @ mix) / expected
 

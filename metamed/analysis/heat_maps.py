@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 from scipy.ndimage import gaussian_filter
 
 from metamed.analysis.arrays import Floats
+from tasksets.common.images import as_image
 
 Pixels = NDArray[np.float32]
 _SIDE = 512
@@ -47,7 +48,7 @@ class Explanation:
         for start, end, weight in zip(starts, np.maximum(ends, starts + 1), self.weights, strict=False):
             total[box := tuple(map(slice, start, end))] += weight
             count[box] += 1
-        return np.divide(total, count.clip(1), out=total)
+        return total / count.clip(1)
 
     def strongest(self, count: int = 10) -> pd.Series:
         """The weightiest parts that the heat map does not show, whether they speak for the label or against it."""
@@ -70,10 +71,9 @@ def overlaid(explanation: Explanation) -> tuple[Image.Image, Image.Image] | None
     order = np.lexsort([abs(np.arange(len(heat)) - (len(heat) - 1) / 2), -heat.max(axis=(1, 2))])
     frames = np.sort(order[:4])
     plain = [_resized(picture[frame]) for frame in frames]
-    blur = np.diff(explanation.boxes[:, 1:]).min(axis=0)[:, 0].clip(max=0.25) * plain[0].size[::-1] / 4
-    maps = np.stack(
-        [gaussian_filter(np.asarray(Image.fromarray(heat[at]).resize(plain[0].size)), blur) for at in frames]
-    )
+    size = plain[0].size
+    blur = np.diff(explanation.boxes[:, 1:]).min(axis=0)[:, 0].clip(max=0.25) * size[::-1] / 4
+    maps = gaussian_filter([np.asarray(Image.fromarray(heat[at]).resize(size)) for at in frames], (0, *blur))
     marked = []
     for image, share in zip(plain, maps[..., None] / max(abs(maps).max(), 1e-12), strict=True):
         grey = np.asarray(image.convert("L"))[..., None]
@@ -89,10 +89,8 @@ def side_by_side(explanation: Explanation) -> Image.Image | None:
 
 
 def _resized(frame: Pixels) -> Image.Image:
-    levels = np.rint(frame.clip(0, 1) * 255).astype(np.uint8)
-    image = Image.fromarray(levels if levels.shape[-1] == 3 else levels[..., 0]).convert("RGB")
-    factor = np.clip(max(image.size), _SIDE, 2 * _SIDE) / max(image.size)
-    return image.resize((max(1, round(image.width * factor)), max(1, round(image.height * factor))))
+    side = min(max(*frame.shape[:2], _SIDE), 2 * _SIDE)
+    return ImageOps.contain(as_image(frame), (side, side))
 
 
 def _montage(images: list[Image.Image]) -> Image.Image:

@@ -43,13 +43,12 @@ class OpenSet(NamedTuple):
     held: Tensor = torch.empty(0, 2)
 
     @classmethod
-    @torch.no_grad()
     def of(cls, scorer: Scorer, support: Support, held_out: Callable[[], HeldOut]) -> "OpenSet":
         if len(scorer.classes) > _MOST_CLASSES:
             return cls(held=_with_weights(_of_scores(scorer, (folds := held_out()).scores), folds.units))
         prior = scorer.learner.prior
         turns = pd.Series(support.labels).groupby(support.labels).cumcount()
-        support = support.take(np.sort(turns.to_numpy().argsort(kind="stable")[:_MOST_ROWS]))
+        support = support.take(np.sort(turns.nsmallest(_MOST_ROWS).index))
         vectors = scorer.vectors(support.inputs)
         y = support.y(scorer.target, scorer.classes).double()
         gram = (vectors @ vectors.T).double()
@@ -70,10 +69,11 @@ class OpenSet(NamedTuple):
         duals = inverse @ y
         fits = y.repeat(2, 1, 1)
         units = support.likely_units(scorer.learner)
-        for rows in pd.Series(units).groupby(units).indices.values():  # Each patient left out, in closed form.
+        for unit in set(units):  # Each patient left out, in closed form.
+            rows = np.flatnonzero(units == unit)
             fits[:, rows] -= torch.linalg.solve(inverse[:, rows][:, :, rows], duals[:, rows])
         has_others = pd.Series(units).groupby(support.labels).transform("nunique").to_numpy() > 1
-        rows = np.intersect1d(np.flatnonzero(has_others), support.patient_rows)
+        rows = support.patient_rows[has_others[support.patient_rows]]
         held = _with_weights(_of_fits(fits[:, : len(units)], lengths / reach)[rows], units[rows])
         bias = constants * duals.sum(dim=1, keepdim=True)
         return cls((vectors.T.double() @ duals).to(vectors), bias.to(vectors), reach, held)
@@ -98,8 +98,8 @@ class OpenSet(NamedTuple):
         if (quantile := -conformal_quantile(-values, weights, 1 - false_alarms)) < np.inf:
             return quantile
         mean = weights @ values / patients
-        deviation = (weights @ (values - mean).square() / (patients - 1)).sqrt()
-        bound = mean + scipy.special.stdtrit(patients - 1, 1 - false_alarms) * deviation * np.sqrt(1 + 1 / patients)
+        variance = weights @ (values - mean).square() / (patients - 1)
+        bound = mean + scipy.special.stdtrit(patients - 1, 1 - false_alarms) * (variance + variance / patients).sqrt()
         return max(bound.item(), values.max().item())
 
 

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from metamed.analysis.arrays import Floats
-from metamed.encoders import Phenotypes
 from metamed.learners.terms.differential import MOST_PAIRS
 from metamed.learners.terms.evidence import Evidence
-from metamed.learners.terms.profiles import Profiles, Proportions
+from metamed.learners.terms.profiles import Profiles
 from metamed.scorers import Scorer
 from metamed.scorers.differential import DifferentialScorer
 from metamed.scorers.options import check_count
@@ -50,22 +49,23 @@ class Candidate(_Line):
 
 
 Ranking = list[Candidate]
+Leaders = dict[int, Candidate]  # An input's likeliest lines, by the indices of their classes.
+Patients = list[tuple[Signs, Leaders]]
 
 
 def ranked(scorer: Scorer, cohort: Cohort, probabilities: Tensor, allowed: Tensor, top: int) -> list[Ranking]:
     """The `top` lines for each input. A class gets none if it is not `allowed`, or its probability is NaN."""
     check_count("top", top)
-    leaders = [_leaders(row, max(top, _LEADERS)) for row in probabilities.where(allowed, torch.nan).numpy()]
-    rankings = [[Candidate(scorer.classes[at], chance) for at, chance in each.items()] for each in leaders]
+    rows = probabilities.where(allowed, torch.nan).numpy()
+    rankings = [_leaders(scorer.classes, row, max(top, _LEADERS)) for row in rows]
     if isinstance(cohort.source, Terms):
-        answered = np.flatnonzero(list(map(len, leaders)))
-        for start in range(0, len(answered), scorer.learner.batch_rows):
-            rows = answered[start : start + scorer.learner.batch_rows]
-            signs = cohort.source.at(cohort.rows[rows])
-            reasons = _Reasons(scorer, signs, [at for row in rows for at in leaders[row]])
-            for row, own in zip(rows, signs, strict=True):
-                rankings[row] = reasons.added_to(rankings[row], own, list(leaders[row]))
-    return [lines[:top] for lines in rankings]
+        patients = [(cohort.source.items[row], each) for row, each in zip(cohort.rows, rankings, strict=True) if each]
+        for start in range(0, len(patients), scorer.learner.batch_rows):
+            some = patients[start : start + scorer.learner.batch_rows]
+            _weigh_observed(scorer, some)
+            if isinstance(scorer, DifferentialScorer):
+                _compare_with_profiles(scorer, some)
+    return [list(leaders.values())[:top] for leaders in rankings]
 
 
 def ranking_columns(lines: Ranking) -> Values:
@@ -79,53 +79,47 @@ def ranking_columns(lines: Ranking) -> Values:
     return cells
 
 
-def _leaders(probabilities: Floats, count: int) -> dict[int, float]:
-    """By index, the probabilities of the likeliest classes. Tied ones stay in their order, as in `predict`."""
+def _leaders(classes: list[str], probabilities: Floats, count: int) -> Leaders:
+    """Tied classes stay in their order, as in `predict`."""
     indices = np.flatnonzero(probabilities >= np.sort(np.nan_to_num(probabilities))[-count:][0])
-    return {at: probabilities.item(at) for at in _strongest(indices, probabilities[indices], -1)[:count]}
+    order = indices[np.argsort(-probabilities[indices], kind="stable")]
+    return {at: Candidate(classes[at], probabilities.item(at)) for at in order[:count]}
 
 
-class _Reasons:
-    """What the `signs` of some patients say of their leading classes, which have the indices `leaders`."""
+def _weigh_observed(scorer: Scorer, patients: Patients) -> None:
+    """Give each line the patient's observed signs that speak for it, and those that speak against it."""
+    encoder: Any = scorer.encoder  # One of ontology terms.
+    indices = np.unique([encoder.index_of(term) for signs, _ in patients for term in signs.observed])
+    parts = torch.from_numpy(indices).split(max(1, MOST_PAIRS // len(scorer.classes)))
+    weights = torch.cat([_weights(scorer, part) for part in parts]).numpy()
+    for signs, leaders in patients:
+        names = list(map(encoder.name_of, signs.observed))
+        rows = indices.searchsorted(list(map(encoder.index_of, signs.observed)))
+        for at, line in leaders.items():
+            leaders[at] = line._replace(terms=_strongest(names, weights[rows, at], _TELLING))
+            leaders[at].against = _strongest(names, -weights[rows, at], _TELLING)
 
-    def __init__(self, scorer: Scorer, signs: list[Signs], leaders: list[int]) -> None:
-        assert isinstance(scorer.encoder, Phenotypes)
-        self.encoder = scorer.encoder
-        self.indices = np.unique([self.encoder.index_of(term) for each in signs for term in each.observed])
-        parts = torch.from_numpy(self.indices).split(max(1, MOST_PAIRS // len(scorer.classes)))
-        self.weights = torch.cat([_weights(scorer, part) for part in parts]).numpy()
-        self.proportions: Proportions | None = None
-        if isinstance(scorer, DifferentialScorer):
-            some = torch.from_numpy(np.isin(range(len(scorer.classes)), leaders))
-            self.proportions = Profiles.unpacked(scorer.profiles, some).proportions
-            self.ancestors = self.encoder.ancestors.cpu().numpy()
 
-    def added_to(self, bare: Ranking, signs: Signs, leaders: list[int]) -> Ranking:
-        """One patient's lines with their terms, against and look_for."""
-        encoder = self.encoder
-        observed, excluded = (np.array(list(map(encoder.index_of, each)), int) for each in signs[:2])
-        names = np.array(list(map(encoder.name_of, signs.observed)), object)
-        lines = []
-        for line, weights in zip(
-            bare, self.weights[np.ix_(self.indices.searchsorted(observed), leaders)].T, strict=True
-        ):
-            lines.append(line._replace(terms=_strongest(names, weights, _TELLING)))
-            lines[-1].against = _strongest(names, -weights, _TELLING)
-        if self.proportions is None:
-            return lines
-
-        named = self.proportions.named[leaders].toarray()
-        have = self.proportions.have[leaders].toarray()
+def _compare_with_profiles(scorer: DifferentialScorer, patients: Patients) -> None:
+    """Give each line the excluded signs that its class's profile expects, and the sign to look for."""
+    encoder = scorer.learner.encoder
+    ancestors = encoder.ancestors.cpu().numpy()
+    ids = encoder.ontology.ids
+    leading = np.isin(range(len(scorer.classes)), [at for _, leaders in patients for at in leaders])
+    profiles = Profiles.unpacked(scorer.profiles, torch.from_numpy(leading)).proportions
+    for signs, leaders in patients:
+        have, named = (each[list(leaders)].toarray() for each in (profiles.have, profiles.named))
+        observed, excluded = (list(map(encoder.index_of, each)) for each in (signs.observed, signs.excluded))
         # What lies above an observed sign, or below an excluded one, is known already.
-        terms = np.flatnonzero(named[:, : len(encoder.ontology.ids) + 1].any(axis=0))
-        terms = terms[~np.isin(terms, self.ancestors[observed]) & ~np.isin(self.ancestors[terms], excluded).any(axis=1)]
-        worth = _information(have[:, terms], np.array([line.probability for line in lines])) * (named[:, terms] > 0)
-        denials = np.array([f"NOT {encoder.name_of(term)}" for term in signs.excluded], object)
-        for line, expected, own in zip(lines, have[:, excluded], worth, strict=True):
+        terms = np.flatnonzero(named[:, : len(ids) + 1].any(axis=0))
+        terms = terms[~np.isin(terms, ancestors[observed]) & ~np.isin(ancestors[terms], excluded).any(axis=1)]
+        probabilities = np.array([line.probability for line in leaders.values()])
+        worth = _information(have[:, terms], probabilities) * (named[:, terms] > 0)
+        denials = [f"NOT {encoder.name_of(term)}" for term in signs.excluded]
+        for line, expected, own in zip(leaders.values(), have[:, excluded], worth, strict=True):
             line.against += _strongest(denials, expected, _EXPECTED)
-            if best := _strongest(terms, own, 1e-6):
-                line.look_for = encoder.ontology.described(encoder.ontology.ids[best[0] - 1])
-        return lines
+            if (own > 1e-6).any():
+                line.look_for = encoder.ontology.described(ids[terms[own.argmax()] - 1])
 
 
 def _information(proportions: Floats, probabilities: Floats) -> Floats:
@@ -138,10 +132,9 @@ def _information(proportions: Floats, probabilities: Floats) -> Floats:
     return (_entropy(expected) - chances @ _entropy(proportions)) * (proportions > expected)
 
 
-def _strongest(items: np.ndarray, weights: Floats, least: float) -> tuple[Any, ...]:
-    """The items that weigh more than `least`, the weightiest first."""
-    order = np.argsort(-weights, kind="stable")
-    return tuple(items[order[weights[order] > least]].tolist())
+def _strongest(names: list[str], weights: Floats, least: float) -> Texts:
+    """The names that weigh more than `least`, the weightiest first."""
+    return tuple(names[at] for at in np.argsort(-weights, kind="stable") if weights[at] > least)
 
 
 @torch.no_grad()

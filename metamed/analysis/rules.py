@@ -140,12 +140,12 @@ def _best(met: Flags, y: Flags, total: int, rules_left: int) -> tuple[int, int] 
     return (int(promising[first]), int(second)) if pairs.max() > 1.1 * single.max() else (0, int(single.argmax()))
 
 
-def _gains(inside: Floats, y: Flags, total: int, rules_left: int) -> Floats:
+def _gains(inside: np.ndarray, y: Flags, total: int, rules_left: int) -> Floats:
     """The fall in Gini impurity, from the counts by class inside each rule. Its own errors are final, and those
     outside it can still be mended, so they count for less while more rules may follow.
     """
 
-    def impurity(counts: Floats) -> Floats:
+    def impurity(counts: np.ndarray) -> Floats:
         size = counts.sum(axis=-1)
         return size - np.square(counts, dtype=float).sum(axis=-1) / size.clip(1)
 

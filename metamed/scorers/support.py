@@ -96,7 +96,8 @@ class Support:
         return Samples(learner.to_device(self.inputs), y, pool, tuple(classes))
 
     def shots(self, target: Target, classes: Sequence[str]) -> dict[str, int]:
-        counts = target.shots([self.labels[row] for row in self.patient_rows], self.units[self.patient_rows])
+        numbers = target.shot_numbers(self.units)
+        counts = count_patients(target, ((self.labels[row], numbers[row]) for row in self.patient_rows))
         return {name: counts[name] for name in classes}
 
     def patients(self, target: Target) -> Counter[str]:

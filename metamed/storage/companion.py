@@ -11,17 +11,16 @@ from datetime import date
 from enum import Enum
 from pathlib import Path
 
-import torch
 from filelock import FileLock
 
 from metamed.core.output import PathLike, PrivateModelWarning, check_writable, replacing_all, warn_if_private
 from metamed.storage.file import Stored, header_of, kind_of, prefixed, read, serialised
 from metamed.storage.migrations import MODELS
-from metamed.storage.provenance import stored_fingerprints
+from metamed.storage.provenance import stored_fingerprints, stored_summaries
 from tasksets.common.errors import InputError
 from tasksets.fingerprints import Fingerprints
 
-_PRIVATE = ("support.", "validation.", "fingerprints.")  # The values that go into the companion file.
+_PRIVATE = ("support.", "validation.")  # The values that go into the companion file, beside the fingerprints.
 
 
 class Companion(Enum):
@@ -58,11 +57,11 @@ def write_model(path: PathLike, model: Stored, seen: Fingerprints, reasons: Sequ
     """
     companion = companion_of(path)
     tie = {"companion": secrets.token_hex(8)}
-    values = model.values | prefixed("fingerprints.", stored_fingerprints(seen))
-    private = {name: value for name, value in values.items() if name.startswith(_PRIVATE)}
-    public = {name: value for name, value in values.items() if name not in private} | {"private": list(reasons)}
-    public["date"] = date.today().isoformat()
-    public |= {f"seen.{number}": torch.from_numpy(bits) for number, bits in enumerate(seen.summarised())}
+    private = {name: value for name, value in model.values.items() if name.startswith(_PRIVATE)}
+    public = {name: value for name, value in model.values.items() if name not in private}
+    private |= prefixed("fingerprints.", stored_fingerprints(seen)) | tie
+    public |= stored_summaries("seen", seen.summarised()) | tie
+    public |= {"private": list(reasons), "date": date.today().isoformat()}
     with _one_at_a_time(check_writable(_followed(path))):
         if companion.exists() and kind_of(companion) != "companion":
             raise InputError(f"{companion} is in the way of the model's companion. Move it, or choose another name.")
@@ -71,8 +70,8 @@ def write_model(path: PathLike, model: Stored, seen: Fingerprints, reasons: Sequ
         aside = _aside(path, earlier)
         try:
             with replacing_all([companion, path], [companion, *[path] * bool(reasons)]) as scratches:
-                scratches[0].write_bytes(serialised(Stored("companion", private | tie)))
-                scratches[1].write_bytes(serialised(Stored(model.kind, public | tie)))
+                scratches[0].write_bytes(serialised(Stored("companion", private)))
+                scratches[1].write_bytes(serialised(Stored(model.kind, public)))
                 if earlier:
                     companion.replace(aside)
         except InputError:

@@ -1,6 +1,7 @@
 """Fingerprints of the data that a model has seen, as a companion file or a run folder keeps them."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from metamed.core.output import PathLike, private_folder
 from metamed.storage.file import Stored, read, under, write
 from metamed.storage.migrations.values import Values
-from tasksets.fingerprints import Fingerprints
+from tasksets.fingerprints import Fingerprints, Summary
 
 
 def folder_beside(model_file: PathLike) -> Path:
@@ -18,8 +19,12 @@ def folder_beside(model_file: PathLike) -> Path:
 
 
 def stored_fingerprints(seen: Fingerprints) -> Values:
-    summaries = {f"summary.{number}": torch.from_numpy(bits) for number, bits in enumerate(seen.summaries)}
-    return {"hashes": torch.tensor(seen.hashes), "complete": seen.complete, "keys": torch.tensor(seen.keys)} | summaries
+    values = {"hashes": torch.tensor(seen.hashes), "complete": seen.complete, "keys": torch.tensor(seen.keys)}
+    return values | stored_summaries("summary", seen.summaries)
+
+
+def stored_summaries(name: str, summaries: Iterable[Summary]) -> Values:
+    return {f"{name}.{number}": torch.from_numpy(bits) for number, bits in enumerate(summaries)}
 
 
 def save_fingerprints(folder: PathLike, run_id: str, seen: Fingerprints) -> None:

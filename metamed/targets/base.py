@@ -1,6 +1,5 @@
 """The base class of targets, and what a target uses of a learner."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
@@ -92,9 +91,9 @@ class Target(Fitted):
         """A number for each example, shared by those that one disease could take out of the usual ranges together."""
         return pd.factorize(np.array(labels))[0]
 
-    def shots(self, labels: Labels, units: Rows) -> Counter[str]:
-        """How many examples each output has."""
-        return Counter(name for label in labels for name in self.outputs([label]))
+    def shot_numbers(self, units: Rows) -> Rows:
+        """A number for each example, shared by those that count as one shot. `units` number their patients."""
+        return np.arange(len(units))
 
     def output_names(self, labels: Labels, known: Outputs, has_pool: bool) -> list[str]:
         """A predictor's outputs, from its examples and the `known` ones. Refuses those that make no task."""

@@ -71,7 +71,7 @@ class Calibration(NamedTuple):
         Scores favour the classes with more examples, so those cannot vouch for a small one. Classes of similar size
         share a threshold (Ding et al., 2023). If they have too few patients, the smaller classes join them.
         """
-        found = torch.empty(self.class_sizes.shape, dtype=torch.float64)
+        found = torch.empty_like(self.class_sizes, dtype=torch.float64)
         for size in self.class_sizes.unique():
             no_larger = self.sizes <= _SIMILAR * size
             for rows in no_larger & (_SIMILAR * self.sizes >= size), no_larger:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from metamed.nn.functional import ridge
 from metamed.targets.base import Embedder, KnownOutputs, Labels, Outputs, Target, Tensors
@@ -74,7 +75,7 @@ class Findings(Target):
     def support_statistics(self, learner: Embedder, support: Samples) -> Tensors:
         """Each finding's index among the known ones, and the weight that training has in its answer."""
         indices = torch.from_numpy(pd.Index(self.known).get_indexer(list(support.classes))).to(support.y.device)
-        before = torch.cat([self.cases, self.cases.new_zeros(1)])[indices]
+        before = functional.pad(self.cases, (0, 1))[indices]
         return {"known": indices, "share": before / (before + support.y.sum(dim=0)).clamp(min=1e-6)}
 
     def encode_targets(self, learner: Embedder, statistics: Tensors, samples: Samples) -> Samples:

@@ -1,11 +1,10 @@
 """A class for each pixel."""
 
-from collections import Counter
-
 import numpy as np
 import scipy
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from metamed.targets.base import Embedder, Labels, Outputs, Target, Tensors
 from metamed.targets.classes import Classes
@@ -38,9 +37,8 @@ class Masks(Classes):
         points = [points_of(mask, count, np.random.default_rng(0)) for mask in masks]
         return located(cohort, points, thinnest_organ(cohort))
 
-    def shots(self, labels: Labels, units: Rows) -> Counter[str]:
-        """The patients that show each organ."""
-        return Counter(label for label, _ in set(zip(labels, units.tolist(), strict=True)))
+    def shot_numbers(self, units: Rows) -> Rows:
+        return units
 
     def output_names(self, labels: Labels, known: Outputs, has_pool: bool) -> list[str]:
         if len(values := sorted({*labels, *known})) < 2 or values[0] != "0":
@@ -73,8 +71,9 @@ class Masks(Classes):
 
     def accuracy(self, answers: Tensor, y: Tensor) -> Tensor:
         """The organs' mean Dice coefficient among these points."""
-        called = torch.zeros_like(y).scatter(1, answers.argmax(dim=1, keepdim=True), 1)[:, 1:]
-        return ((2 * (called * y[:, 1:]).sum(dim=0) + 1e-6) / ((called + y[:, 1:]).sum(dim=0) + 1e-6)).mean()
+        called = functional.one_hot(answers.argmax(dim=1), y.shape[1])
+        dice = (2 * (called * y).sum(dim=0) + 1e-6) / ((called + y).sum(dim=0) + 1e-6)
+        return dice[1:].mean()
 
 
 def organ_names(statistics: Tensors) -> dict[int, str]:

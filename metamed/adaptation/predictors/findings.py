@@ -30,6 +30,7 @@ class FindingPredictor(ProbabilityPredictor):
 
     @cached_property
     def prevalence(self) -> dict[str, float]:
+        """How common the probabilities assume each finding to be: as was asked, as in validation, or else a half."""
         asked = self.options.prevalence or {}
         if isinstance(asked, str):
             raise InputError("The prevalence of findings cannot be estimated. Give a number for each.")

@@ -56,7 +56,7 @@ class ScoringPredictor(Predictor):
         owners = patients_of(cohort)[0] if per_patient else np.arange(len(cohort))
         count = len(set(owners))
         parts = 1 + len(cohort) * len(self.classes) // _SCORES_AT_A_TIME
-        for chosen in np.array_split(np.arange(count), max(1, min(parts, count))):
+        for chosen in np.array_split(range(count), max(1, min(parts, count))):
             inside = np.isin(owners, chosen)
             part = cohort.take(inside)
             rows = pd.factorize(owners[inside])[0]
@@ -151,7 +151,7 @@ class ScoringPredictor(Predictor):
 
     def _flagged(self, x: Any, flags: TensorFunction) -> Flags:
         cohort = self.read(x)
-        doubted = np.array(self.scorer.encoder.doubts(cohort), str) != "" if len(cohort) else False
+        doubted = np.array(self.scorer.encoder.doubts(cohort), str) != "" if cohort else False
         return self.scorer.map(flags, cohort, checked=False).bool().numpy() | doubted | cohort.source.blank(cohort.rows)
 
     @property

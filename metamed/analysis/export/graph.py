@@ -31,6 +31,7 @@ Outputs = dict[str, TensorFunction]
 Answers = Callable[[Tensor], list[Tensor]]  # From one input to its row of each output.
 
 
+@torch.no_grad()
 def export(
     own: Scorer, outputs: Outputs, notes: Values, path: PathLike, cases: Sequence[Cohort], reasons: list[str]
 ) -> float:
@@ -46,9 +47,8 @@ def export(
     state = {name: value.detach().cpu() for name, value in own.state.items()}
     scorer = replace(own, learner=learner, state=state)
     first = next(iter(outputs.values()))
-    with torch.no_grad():
-        inputs = inputs_of(scorer.encoder, list(filter(None, cases)))
-        expected = np.concatenate([first(own(prepared)).numpy() for _, prepared in inputs.probes])
+    inputs = inputs_of(scorer.encoder, list(filter(None, cases)))
+    expected = np.concatenate([first(own(prepared)).numpy() for _, prepared in inputs.probes])
 
     def answers(raw: Tensor) -> list[Tensor]:
         scores = scorer.logits(learner.to_device(inputs.prepare(raw[None])))
@@ -64,7 +64,7 @@ def export(
             f'The learner "{own.learner.name}" on "{own.encoder.name}" cannot be written as ONNX: '
             f"{str(error).strip()[:300]} Use metamed serve."
         ) from error
-    difference = float(np.abs(found - expected).max())
+    difference = float(abs(found - expected).max())
     unit = 1 if "probabilities" in outputs else expected.std()
     if not difference <= inputs.tolerance * unit + 1e-5 * abs(expected).max():
         raise InputError(
@@ -92,9 +92,7 @@ def _joined(inputs: GraphInputs, function: Answers, names: list[str]) -> onnx.Mo
     sets = [make_opsetid("", OPSET), make_opsetid("ai.onnx.ml", 3)]
     options: Values = {"opset_imports": sets, "ir_version": _IR_VERSION, "producer_name": "metamed"}
     raw = _results(make_model(inputs.graph, **options).SerializeToString(), inputs)
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")
-        torch.onnx.register_custom_op_symbolic("aten::copy", _copy, OPSET)
+    with warnings.catch_warnings(action="ignore"):
         arguments: Any = _Traced(function).eval(), (torch.from_numpy(raw[0]),), (file := io.BytesIO())
         # An operator that ONNX lacks is left for the runtime to refuse. The exporter would print the whole graph.
         unknown_operators = torch.onnx.OperatorExportTypes.ONNX_FALLTHROUGH
@@ -129,11 +127,6 @@ def _inlined(graph: GraphProto) -> GraphProto:
             nodes.append(make_node("Identity", [own.name], [name]))
         weights += network.initializer
     return make_graph(nodes, graph.name, graph.input, graph.output, weights)
-
-
-def _copy(graph: Any, target: Any, source: Any, *_: Any) -> Any:
-    """The exporter lacks `Tensor.copy_`, by which the convolutional encoders change their memory's layout."""
-    return graph.op("CastLike", graph.op("Expand", source, graph.op("Shape", target)), target)
 
 
 def _results(model: bytes, inputs: GraphInputs) -> np.ndarray:

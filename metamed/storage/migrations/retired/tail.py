@@ -16,8 +16,6 @@ from metamed.encoders.pictures.extractors import POOLS
 from metamed.nn.tuning import add_low_rank, last_blocks
 from metamed.nn.whitening import Whitening
 
-_POOLS = ("mean", "centre", "spread")
-
 
 class Cut(NamedTuple):
     """Reads a network's `stages`, and after them what enters the block called `block`."""
@@ -67,7 +65,7 @@ class Tail(nn.Module):
             entering = Cut(recipe.stages(), names[0])(network, recipe.probe().to(next(network.parameters())))[-1]
             width = self.pooled(entering).shape[1]
         self.readout = Entering((len(recipe.shapes),), tuple(entering.shape[1:]), names[0])
-        self.whitening = Whitening([width // len(_POOLS)] * len(_POOLS), shrinkage)
+        self.whitening = Whitening([width // 3] * 3, shrinkage)  # For the mean, the centre and the deviation.
         self.blocks.requires_grad_(not lora)
         if lora:
             add_low_rank(self.blocks)
