@@ -158,12 +158,11 @@ class Predictor:
         check_cohort("the examples", more_support)
         learner = clone(self.learner)
         support = self._kept_support("updated")
-        options = self.options
         options = replace(
-            options,
-            rename={**options.rename, **as_renaming(rename, more_support)},
+            self.options,
+            rename={**self.options.rename, **as_renaming(rename, more_support)},
             new_classes=names(new_classes),
-            prevalence=as_prevalence(prevalence) or options.prevalence,
+            prevalence=as_prevalence(prevalence) or self.options.prevalence,
         )
         support = extended(learner, support, more_support, options, self.classes)
         options = with_disease_ids(options, more_support, support.labels)
@@ -231,12 +230,12 @@ class Predictor:
     def _reasons_for_privacy(self) -> list[str]:
         """Why its parameters give single examples away. Empty if they are summaries of several patients."""
         support = self._kept_support("checked")
-        reasons = {
-            "its learner may keep each example's vector": self.learner.traits.keeps_examples
-            and len(support.patient_rows),
-            "a class has one patient, whose vector it holds": 1 in support.patients(self.target).values(),
-        }
-        return private_parts(self.learner) + [reason for reason, holds in reasons.items() if holds]
+        reasons = private_parts(self.learner)
+        if self.learner.traits.keeps_examples and len(support.patient_rows):
+            reasons.append("its learner may keep each example's vector")
+        if 1 in support.patients(self.target).values():
+            reasons.append("a class has one patient, whose vector it holds")
+        return reasons
 
     def _kept_support(self, verb: str) -> Support:
         if self.support is None:

@@ -59,9 +59,9 @@ class Review:
             origin = "known from training" if row.known else "new"
             lines.append(f"{name} ({origin}): {counted(row.examples, 'example')}; {estimate}")
         unshown = self.classes[self.classes.examples == 0]
-        for known, rows in reversed(list(unshown.groupby("known"))):
+        for is_other, rows in unshown.groupby(~unshown.known):
             names = listed(rows.index, 12 if len(rows) <= _MOST_LINES else 3)
-            lines.append(f"Known {'from training' if known else 'in other ways'}, with no example here: {names}")
+            lines.append(f"Known {'in other ways' if is_other else 'from training'}, with no example here: {names}")
         return "\n".join(lines)
 
 
