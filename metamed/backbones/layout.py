@@ -31,11 +31,12 @@ class Part(NamedTuple):
         if self.dtype.is_floating_point:
             limit = torch.finfo(self.dtype).max
             return _bytes((values if self.dtype == values.dtype else values.clamp(-limit, limit)).to(self.dtype))
-        rows = values.float().reshape(len(values), -1, self.shape[-1])
-        low = rows.amin(dim=1, keepdim=True)
-        step = ((rows.amax(dim=1, keepdim=True) - low) / 255).clamp(min=1e-30)
-        levels = (rows - low).div_(step).round_().to(torch.uint8)
-        return torch.cat([_bytes(low), _bytes(step), _bytes(levels)], dim=1)
+        return torch.cat([_bytes(each) for each in _quantised(values, torch.uint8)], dim=1)
+
+    def rounded(self, values: Tensor) -> Tensor:
+        """Inputs `[n, *shape]` with the rounding of a part that is stored as `torch.uint8`. It can be exported."""
+        low, step, levels = _quantised(values, torch.float32)
+        return (levels * step + low).view_as(values)
 
     def unpack(self, packed: Tensor) -> Tensor:
         """Stored inputs, uint8 `[n, bytes]`, as float32 `[n, *shape]`, on the same device."""
@@ -72,6 +73,14 @@ class Layout(dict[str, Part]):
         """Parts `[n, *shape]` as `[n, width]`."""
         pieces = [parts[name].reshape(len(parts[name]), part.width) for name, part in self.items()]
         return torch.cat(pieces, dim=1) if len(pieces) > 1 else pieces[0]
+
+
+def _quantised(values: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+    """The lowest value and the step for each index of the last axis, and the values as levels from 0 to 255."""
+    rows = values.float()[:, None].flatten(1, -2)
+    low = rows.amin(dim=1, keepdim=True)
+    step = ((rows.amax(dim=1, keepdim=True) - low) / 255).clamp(min=1e-30)
+    return low, step, (rows - low).div_(step).round_().to(dtype)
 
 
 def _bytes(values: Tensor) -> Tensor:

@@ -77,7 +77,8 @@ def test_several_cores_give_the_plain_features(lesions, model, forget, three_cor
     views = [View(modality="dermoscopy", number=number) for number in (0, 1, 2, 1, 0, 1, 2, 3)]
     frames = torch.cat([encoder.pixels.preprocess(some.source.frames(row)) for row in some.rows])
     parts = plainly(encoder, apply_views(frames, list(map(View.fixed, views, some.source.keys(some.rows)))))
-    assert torch.allclose(encoder.prepare(some, views).double(), torch.cat(parts, dim=1), atol=2e-5)
+    fixed = encoder.prepared_layout.split(encoder.prepare(some, views))["pooled"]
+    assert torch.allclose(fixed.double(), torch.cat(parts, dim=1), atol=2e-5)
     assert encoder.whitening.parts == [part.shape[1] for part in parts] and torch.get_num_threads() == 3
 
 
@@ -86,7 +87,8 @@ def test_slices_of_volumes_that_share_a_batch_stay_apart(forget, three_cores):
     cohort = mm.Cohort.combine({str(n): mm.Cohort.from_arrays(each) for n, each in enumerate(volumes)})
     encoder = frozen(cohort, depths=2)
     expected = [torch.cat(plainly(encoder, encoder.pixels.preprocess(each[0])), dim=1).mean(0) for each in volumes]
-    assert torch.allclose(encoder.prepare(cohort).double(), torch.stack(expected), atol=2e-5)
+    fixed = encoder.prepared_layout.split(encoder.prepare(cohort))["pooled"]
+    assert torch.allclose(fixed.double(), torch.stack(expected), atol=2e-5)
 
 
 def test_a_network_that_shows_no_stages_gives_its_output(lesions, monkeypatch):

@@ -115,7 +115,7 @@ def test_a_predictor_with_a_trained_pooling_is_saved_updated_and_batch_free(trai
     queries = new.take(range(12, 15))
     assert torch.allclose(loaded.update(new.take(range(6, 12))).scores(queries), whole.scores(queries), atol=1e-4)
     pixels = trained.encoder.pixels.preprocess(new.source.batch(queries.rows[:1]))
-    assert torch.allclose(whole.scorer(trained.encoder.prepare_pixels(pixels)), whole.scores(queries)[:1], atol=0.05)
+    assert torch.allclose(whole.scorer(trained.encoder.prepare_pixels(pixels)), whole.scores(queries)[:1], atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["protonet", "maml", "transformer"])

@@ -270,12 +270,18 @@ class Pretrained(PictureEncoder):
 
     def _joined(self, parts: Mapping[str, Tensor]) -> Tensor:
         """Prepared inputs, from the extractor's parts."""
-        pooled = {name: each.pool(parts["tokens"]).to(parts["pooled"]) for name, each in self._poolings.items()}
+        with torch.autocast(device_of(self).type, enabled=False):  # As when the poolings' vectors are cached.
+            pooled = {name: each.pool(parts["tokens"]).to(parts["pooled"]) for name, each in self._poolings.items()}
         return self.prepared_layout.join({**parts, **pooled})
 
     def prepare_pixels(self, pictures: Tensor) -> Tensor:
-        extractor = self.make_extractor()
-        return torch.cat([self._joined(extractor.compute(some)) for some in pictures.split(extractor.batch)])
+        extractor, prepared = self.make_extractor(), []
+        for some in pictures.split(extractor.batch):
+            parts = extractor.compute(some)
+            if self._poolings:  # They read tokens from the cache otherwise, and should give one answer.
+                parts["tokens"] = extractor.layout["tokens"].rounded(parts["tokens"])
+            prepared.append(self._joined(parts))
+        return torch.cat(prepared)
 
     def prepare_tensor(self, inputs: Tensor) -> Tensor:
         """Pictures `[n, C, H, W]` from 0 to 1 go through the network, uncached. Prepared inputs stay the same."""
