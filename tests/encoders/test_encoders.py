@@ -55,11 +55,12 @@ def test_whitening_equals_the_inverse_root_of_the_shrunk_covariance():
     assert whitening(torch.tensor(x)).detach().numpy() == pytest.approx(expected)
 
 
-def test_the_stem_pools_timms_own_tokens(lesions, weights, offline):
+def test_the_backbone_pools_timms_own_tokens(lesions, weights, offline):
     reference = timm.create_model("test_vit", pretrained=True, pretrained_cfg_overlay={"file": weights}, img_size=64)
     picture = torch.rand(1, 3, 64, 64)
     tokens = reference.eval().forward_features((picture - 0.5) / 0.5)[0, 1:].view(4, 4, -1)
-    features = frozen(lesions, weights=weights, depths=1, pools=("mean", "centre")).prepare_pixels(picture)[0]
+    encoder = frozen(lesions, weights=weights, depths=1, pools=("mean", "centre"))
+    features = encoder.prepared_layout.split(encoder.prepare_pixels(picture))["pooled"][0]
     assert torch.allclose(features, torch.cat([tokens.mean((0, 1)), tokens[1:3, 1:3].mean((0, 1))]), atol=1e-5)
 
 
