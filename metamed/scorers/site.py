@@ -61,16 +61,6 @@ def preferences(scores: Tensor) -> Tensor:
     return scores.softmax(dim=1) - 1 / max(1, scores.shape[1])
 
 
-class Frame(NamedTuple):
-    """A site's examples once a `shift` is undone: less `centre` they are `basis`, and the prior gives them `scores`."""
-
-    shift: Tensor
-    centre: Tensor
-    basis: Tensor
-    kernel: Tensor
-    scores: Tensor
-
-
 class Site:
     """The prior's errors on a site's examples, from which corrections follow for any `AdaptationSettings`.
 
@@ -88,17 +78,21 @@ class Site:
         self.variance = self.prior.metadata.variance
         self._weights = learner.target.weights(y) if len(y) else y
         self._centre = self.prior.means.mean(dim=0)
-        self._frames: dict[float, Frame] = {}
+        self._aligned: dict[float, tuple[Tensor, ...]] = {}  # Training tries many settings with each alignment.
 
     def head(self, settings: AdaptationSettings) -> tuple[Tensor, Tensor]:
         """The corrected classifier: `(weight [d, known], bias [known])`."""
-        frame = self.frame(settings)
-        dual = self.dual(settings)
-        correction = frame.basis.T @ dual / self.variance
-        bias = self.prior(-frame.shift[None])[0] + settings.offset * dual.sum(dim=0) - frame.centre @ correction
+        if (align := self._alignment(settings)) not in self._aligned:
+            shift = align * self._shift if align else torch.zeros_like(self._centre)
+            basis = self.features - self._centre - shift
+            self._aligned[align] = shift, basis, basis @ basis.T / self.variance, self.prior(self.features - shift)
+        shift, basis, kernel, scores = self._aligned[align]
+        dual = self._dual(settings, kernel, scores) if len(self.y) else self.y
+        correction = basis.T @ dual / self.variance
+        bias = self.prior(-shift[None])[0] + settings.offset * dual.sum(dim=0) - (self._centre + shift) @ correction
         return self.prior.weight + correction, bias
 
-    def alignment(self, settings: AdaptationSettings) -> float:
+    def _alignment(self, settings: AdaptationSettings) -> float:
         """How much of the pool's shift to undo.
 
         Along the lines between the classes, a shift looks just like another prevalence. So it is believed only as far
@@ -110,24 +104,12 @@ class Site:
         relative = (self.sure_shift - noise) / max(settings.usual_shift - noise, noise)
         return settings.align * min(max(relative, 0), 1)
 
-    def frame(self, settings: AdaptationSettings) -> Frame:
-        if (align := self.alignment(settings)) not in self._frames:
-            shift = align * self._shift if align else torch.zeros_like(self._centre)
-            basis = self.features - self._centre - shift
-            kernel = basis @ basis.T / self.variance
-            scores = self.prior(self.features - shift)
-            self._frames[align] = Frame(shift, self._centre + shift, basis, kernel, scores)
-        return self._frames[align]
-
-    def dual(self, settings: AdaptationSettings) -> Tensor:
-        """The regression's coefficient on each example, `[n, known]`."""
-        if not len(self.y):
-            return self.y
-        frame = self.frame(settings)
+    def _dual(self, settings: AdaptationSettings, kernel: Tensor, scores: Tensor) -> Tensor:
+        """The regression's coefficient on each example, `[n, known]`, from their `kernel` and the prior's `scores`."""
         aims = self._typical_scores if settings.typical else self.y
         weights = self._weights * (self._importance if self.pool is not None and settings.reweigh else 1)
-        system = frame.kernel + settings.offset + (settings.penalty / weights).diag()
-        return torch.linalg.solve(system, aims - frame.scores)
+        system = kernel + settings.offset + (settings.penalty / weights).diag()
+        return torch.linalg.solve(system, aims - scores)
 
     @cached_property
     def _typical_scores(self) -> Tensor:
