@@ -8,7 +8,6 @@ from dataclasses import replace
 from metamed.scorers.options import AdaptOptions, Naming
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
-from tasksets.labels import LABEL_TYPES
 from tasksets.labels.names import SHORT_FORMS
 
 _WITH_ID = re.compile(r"(.+) \(([A-Za-z]+:\w+)\)")
@@ -47,7 +46,7 @@ def respelled(cohort: Cohort, known: Sequence[str], rename: Naming) -> list[str]
         ids = ((label, _plain(str(own))) for label, own in pairs.drop_duplicates("label", keep=False).to_numpy())
         rename = {label: meanings[own][0] for label, own in ids if len(meanings.get(own, ())) == 1} | dict(rename)
     spelling = dict(zip(cohort.classes, spelled_as(cohort.classes, known, rename), strict=True))
-    return LABEL_TYPES[cohort.label_type].renamed(cohort.column("label").tolist(), spelling)
+    return cohort.labelling.renamed(cohort.column("label").tolist(), spelling)
 
 
 def id_of(name: str) -> str:

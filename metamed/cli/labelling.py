@@ -89,7 +89,7 @@ def read_examples(source: str, pool: Cohort, reading: Reading) -> Cohort:
     elif path.is_file() and not is_sheet(path) and path.suffix != ".npz":
         return read_inputs(source, pool.schema)
     found = Cohort.read(source, **reading)
-    return Cohort(found.table, found.source.take(found.rows).conformed(pool.schema), found.reading)
+    return found.conformed(pool.schema)
 
 
 def read_further(source: str, predictor: Predictor, reading: Reading) -> Cohort:

@@ -153,11 +153,10 @@ class Tabular(Encoder, Fitted):
         self.mean, self.scale = torch.zeros_like(self.levels), torch.ones_like(self.levels)
         self.log_weights = nn.Parameter(self.levels.new_zeros(len(self.columns)))
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        state, prefix = args[:2]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         if not self.columns:
             self.log_weights = nn.Parameter(torch.empty_like(state[prefix + "log_weights"]))
-        super()._load_from_state_dict(*args, **kwargs)
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def frame(self, cohort: Cohort) -> pd.DataFrame:
         """The cohort's values in this encoder's columns: float64 for numbers, and text for categories."""

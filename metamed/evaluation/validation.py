@@ -19,7 +19,6 @@ from metamed.scorers.base import repeatable
 from metamed.storage.companion import Companion
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.common.splits import fold_numbers
-from tasksets.labels import LABEL_TYPES
 
 _NO_CHECKSUM = "It was not loaded from a file, so it has no checksum."
 
@@ -82,7 +81,7 @@ def of_folds(task: Task, methods: Methods, count: int) -> Report:
 
 def _record(task: Task, trial: Trial, weights: np.ndarray, shots: dict[str, int]) -> None:
     """Add to the report each method's results on a trial of the whole cohort, under that method's `shots`."""
-    outputs = LABEL_TYPES[task.cohort.label_type].exploded(task.cohort.column("label"))
+    outputs = task.cohort.labelling.exploded(task.cohort.column("label"))
     cases = pd.get_dummies(outputs).groupby(level=0).any().reindex(trial.query, fill_value=False)
     figures = task.figures([trial])
     for name, count in shots.items():
@@ -110,7 +109,7 @@ def _lacking(task: Task, name: str, predictor: Predictor) -> list[str]:
         raise InputError(
             f'"{name}" answers with {listed(predictor.classes)}, and the labels are {listed(lacking)}. Check them.'
         )
-    count = LABEL_TYPES[cohort.label_type].exploded(labels).isin(lacking).sum()
+    count = cohort.labelling.exploded(labels).isin(lacking).sum()
     return [f'"{name}" cannot answer with {listed(lacking)}, so it misses {counted(count, "case")} of the cohort.']
 
 

@@ -1,4 +1,4 @@
-"""The types of label, one file for each. `LABEL_TYPES[cohort.label_type]` is a cohort's."""
+"""The types of label, one file for each. A cohort's is `cohort.labelling`."""
 
 from typing import Any
 

@@ -9,7 +9,6 @@ import pandas as pd
 from tasksets.cohort import Cohort, Reading, own_patients
 from tasksets.common.errors import InputError, counted, listed, unknown
 from tasksets.common.options import EACH_ROW, FromPath, Options
-from tasksets.common.text import in_one_piece
 from tasksets.inputs.base import Draft
 from tasksets.inputs.schema import compiled
 from tasksets.inputs.volumes import as_volumes
@@ -43,8 +42,7 @@ def assemble(draft: Draft, options: Options) -> Cohort:
         _check_repeats(draft, labels)
     further |= label_type.further_columns(labels, draft, cells, options.time)
     patients, known = _patients(draft, roles["patient"], options.patient == EACH_ROW)
-    roles = {"label": labels, **roles, "patient": patients, "group": roles["group"].fillna(patients)}
-    own = {role: in_one_piece(values) for role, values in roles.items()} | further
+    own = {"label": labels, **roles, "patient": patients, "group": roles["group"].fillna(patients), **further}
     # The label's column goes, or `without_labels` would leave the labels in the table. So does one that is already
     # called by its role. Any other column with such a name is kept under another.
     replaced = [column for role, column in draft.columns.items() if role == "label" or (role in own and column == role)]

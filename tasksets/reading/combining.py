@@ -28,13 +28,11 @@ def combine(cohorts: Mapping[str, Cohort]) -> Cohort:
 
 
 def _marked(name: str, cohort: Cohort) -> pd.DataFrame:
-    table = cohort.table.assign(label=cohort.labelling.class_of(cohort.column("label"), "combined"))
-    marked = {role: f"{name}/" + table[role] for role in ROLES}
+    """The cohort's table, with its name before each label and id. A stand-in's id still starts as one."""
+    table = cohort.table.drop(columns=SOFT, errors="ignore").rename(columns={"dataset": "source dataset"})
+    table["label"] = cohort.labelling.class_of(table["label"], "combined")
+    for role in ROLES:
+        table[role] = f"{name}/" + table[role]
     for role in ("patient", "group"):
-        stand_ins = f"{STAND_IN}{name}/" + table[role].str.removeprefix(STAND_IN)
-        marked[role] = marked[role].mask(table[role].str.startswith(STAND_IN), stand_ins)
-    return (
-        table.drop(columns=SOFT, errors="ignore")
-        .rename(columns={"dataset": "source dataset"})
-        .assign(**marked, dataset=name)
-    )
+        table[role] = table[role].str.replace(f"^([^/]*/)({STAND_IN})", r"\2\1", regex=True)
+    return table.assign(dataset=name)

@@ -6,7 +6,6 @@ from typing import Any
 
 from tasksets.cohort import Cohort
 from tasksets.common.errors import unknown
-from tasksets.labels import LABEL_TYPES
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.classes import ClassEpisodes
 from tasksets.samplers.organs import OrganEpisodes
@@ -20,7 +19,7 @@ def usual_within(cohort: Cohort) -> str | None:
     """The column of data sets, if `Cohort.combine` made the cohort. Classes of different sets are too easy to tell."""
     if not cohort.has_column("dataset"):
         return None
-    marks = LABEL_TYPES[cohort.label_type].exploded(cohort.column("label")).str.replace("/.*", "", regex=True)
+    marks = cohort.labelling.exploded(cohort.column("label")).str.replace("/.*", "", regex=True)
     return "dataset" if len(marks) and marks.eq(cohort.column("dataset")[marks.index]).all() else None
 
 

@@ -6,7 +6,6 @@ from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted
 from tasksets.episode import Draw, Episode
 from tasksets.inputs.base import Rows
-from tasksets.labels import LABEL_TYPES
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.pools import choose_rows, pools_of
 
@@ -49,14 +48,14 @@ class SampleEpisodes(Episodes):
 
     @classmethod
     def fault_in(cls, cohort: Cohort, support: Rows, query: Rows) -> str:
-        label_type = LABEL_TYPES[cohort.label_type]
+        label_type = cohort.labelling
         if not len(label_type.learnable(label_type.matrix(cohort.take(support).column("label"))[0])):
             return "has no finding that some examples have and others lack"
         return super().fault_in(cohort, support, query)
 
     @classmethod
     def of_rows(cls, cohort: Cohort, support: Rows, query: Rows, rng: np.random.Generator) -> Episode[Draw]:
-        label_type = LABEL_TYPES[cohort.label_type]
+        label_type = cohort.labelling
         values, names = label_type.matrix(cohort.take(np.concatenate([support, query])).column("label"))
         shown = label_type.learnable(values[: len(support)])
         outputs, (taught, asked) = tuple(names[place] for place in shown), np.split(values[:, shown], [len(support)])

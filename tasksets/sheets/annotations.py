@@ -63,7 +63,7 @@ def _rows(path: Path, name: str) -> tuple[pd.DataFrame, str]:
         text = content.decode("utf-8-sig")
         preamble = re.findall(r"\A(?:#[^\t\n]*\n)*", text)[0]
         rows = pd.read_csv(
-            io.StringIO(text[len(preamble) :]),
+            io.StringIO(text.removeprefix(preamble)),
             sep="\t",
             dtype="str",
             usecols=_COLUMNS,

@@ -143,7 +143,7 @@ def _clean(text: pd.Series) -> pd.Series:
 
 def _stripped(grid: pd.DataFrame) -> pd.DataFrame:
     """A file's cells as `below_header` takes them. They are in one array, which keeps a wide sheet quick."""
-    cells = np.frompyfunc(str.strip, 1, 1)(grid.to_numpy(object, na_value=""))
+    cells = np.frompyfunc(str.strip, 1, 1)(grid.to_numpy())
     return pd.DataFrame(cells, grid.index, dtype=object)[cells.astype(bool).any(axis=1)]
 
 

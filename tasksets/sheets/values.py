@@ -98,16 +98,14 @@ class Cells:
         for (name, kind), own in zip(wanted.items(), codes.reshape(len(wanted), len(self.frame)), strict=True):
             if kind != "category" and is_answer[own].all():
                 yield name, answers[own]
-            elif kind == "category" or not (kind or has_digit[own].any()):
-                yield name, categories[own]
-            elif self.frame[name].dtype.kind == "m":
+            elif kind != "category" and self.frame[name].dtype.kind == "m":
                 yield name, self.frame[name] / _DAY
-            elif not kind and _holds_categories(amounts.iloc[own]):
-                yield name, categories[own]
-            else:
+            elif kind == "number" or (not kind and has_digit[own].any() and not _holds_categories(amounts.iloc[own])):
                 cells = pd.Series(amounts.array[own], self.frame.index, name=name)
                 values = cells.dropna().drop_duplicates()
                 yield name, cells.map(self._numbers(values).set_axis(values))
+            else:
+                yield name, categories[own]
 
     def _stored_numbers(self, columns: list[str]) -> pd.DataFrame:
         """The columns that a DataFrame holds as numbers already."""
@@ -122,10 +120,12 @@ class Cells:
         def by_column(cells: pd.Series) -> pd.DataFrame:
             return pd.DataFrame(cells.to_numpy().reshape(frame.shape, order="F"), frame.index, frame.columns)
 
-        text, sign = stacked(frame), "[.]" if mark == "point" else ","
-        plain, doubtful = (text.str.fullmatch(form.replace(r"\.", sign)) for form in (_PLAIN, _DOUBTFUL_POINT))
+        text, sign = stacked(frame), "." if mark == "point" else ","
+        plain, doubtful = (text.str.fullmatch(form.replace(r"\.", f"[{sign}]")) for form in (_PLAIN, _DOUBTFUL_POINT))
         fits = by_column(plain | text.isin(["NA", "NaN", "nan", np.nan])).all()
-        unsettled = fits & by_column(doubtful).any() & ~by_column(text.str.contains(sign) & ~doubtful).any()
+        unsettled = (
+            fits & by_column(doubtful).any() & ~by_column(text.str.contains(sign, regex=False) & ~doubtful).any()
+        )
         if unsettled.any() and not (self.separator and (self.decimal or self._sheet_marks == {mark})):
             fits &= ~unsettled
         return by_column(_floats(text.where(plain))).loc[:, fits]

@@ -22,7 +22,7 @@ _UNCOMPUTED = re.compile(rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f>[^<]*</f>
 
 
 def read_workbook(path: Path, options: Options) -> dict[str, pd.DataFrame]:
-    """The named worksheet or all visible ones, as text, indexed by row number."""
+    """The named worksheet or all visible ones, as strings with "" for a blank cell, indexed by row number."""
     import openpyxl
 
     check_file_size(path, 2**30)
@@ -67,7 +67,7 @@ def _grid(path: Path, page: Any, most_rows: int | None) -> pd.DataFrame:
         check_rows(f'"{path}"', len(rows) - HEADER_ROWS, most_rows)
         if len(rows) * width > MOST_CELLS:
             raise InputError(f'"{path}" has over {MOST_CELLS:,} cells, which is the limit. Split it.')
-    grid = pd.DataFrame(list(rows.values()), index=list(rows), columns=range(width), dtype="str")
+    grid = pd.DataFrame(list(rows.values()), index=list(rows), columns=range(width), dtype=object).fillna("")
     for merged in _MERGED.findall(markup):
         left, top, _, bottom = range_boundaries(merged.decode())
         if top != bottom and left - 1 in rows.get(top, ()):

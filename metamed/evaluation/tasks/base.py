@@ -33,7 +33,6 @@ from metamed.scorers.base import initialising, repeatable
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, counted, listed
 from tasksets.fingerprints import Fingerprints
-from tasksets.labels import LABEL_TYPES
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.choice import usual_episodes
 
@@ -298,7 +297,7 @@ def _counts(cohort: Cohort) -> dict[str, Any]:
         "samples": len(cohort),
         "patients": patients.nunique(),
     }
-    outputs = LABEL_TYPES[cohort.label_type].exploded(cohort.column("label"))
+    outputs = cohort.labelling.exploded(cohort.column("label"))
     for key, names in ("classes", outputs), ("sites", cohort.column("site")):
         groups = patients[names.index].groupby(names.to_numpy())
         counts[key] = groups.agg(samples="size", patients="nunique").to_dict("index")
