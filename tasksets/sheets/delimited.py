@@ -4,25 +4,22 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
-
-import numpy as np
-import pandas as pd
 
 from tasksets.common.errors import InputError
 from tasksets.common.options import Options, check_rows
 from tasksets.common.text import read_text
 from tasksets.sheets.columns import count_known, loose
-from tasksets.sheets.headers import HEADER_ROWS
+from tasksets.sheets.headers import HEADER_ROWS, Grid
 
 MOST_BYTES = 2**30
 _SEPARATORS = "\t;,|"
 _LINES_TO_JUDGE_BY = 60
 
 
-def read_delimited(path: Path, options: Options, known: set[str]) -> tuple[pd.DataFrame, str]:
-    """The cells as strings, indexed by the row numbers that a spreadsheet would show, and their separator.
+def read_delimited(path: Path, options: Options, known: set[str]) -> tuple[Grid, str]:
+    """The file's cells, and their separator.
 
     `known` holds the names that a header is likely to have.
     """
@@ -53,8 +50,7 @@ def read_delimited(path: Path, options: Options, known: set[str]) -> tuple[pd.Da
                 raise InputError(
                     f'Row {number} of "{path}" opens a quote that runs on into the next rows. Remove the quote.'
                 )
-    columns = np.array(list(zip_longest(*rows, fillvalue="")), object)
-    return pd.DataFrame(columns.T, range(1, len(rows) + 1), dtype=object), separator
+    return dict(enumerate(rows, start=1)), separator
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[list[str]]:

@@ -1,18 +1,15 @@
-"""Finding the table in a grid of text: its header, of one row or two, and the rows that hold data.
-
-A grid is a DataFrame of strings, with "" for a blank cell and no blank row. Its index holds the row numbers that the
-user sees.
-"""
+"""Finding the table in a file's cells: its header, of one row or two, and the rows that hold data."""
 
 import re
 from collections import Counter
 
 import numpy as np
-import pandas as pd
 
 from tasksets.common.errors import InputError, counted
 from tasksets.sheets.columns import KNOWN_NAMES, count_known
 from tasksets.sheets.values import DATE, NO_NUMBER
+
+Grid = dict[int, list[str]]  # The cells of each row, under the number that the user sees.
 
 HEADER_ROWS = 50  # A header is among so many first rows.
 _AMOUNT = re.compile(r"[<>]?[+-]?[\d.,]*\d(e[+-]?\d+)? ?%?", re.IGNORECASE)
@@ -20,53 +17,53 @@ _MISSING = re.compile(NO_NUMBER, re.IGNORECASE)
 _VALUE = re.compile(f"(?!-$)({_AMOUNT.pattern}|{NO_NUMBER}|{DATE})", re.IGNORECASE)
 
 
-def below_header(grid: pd.DataFrame, hints: set[str], name: str, notes: list[str]) -> pd.DataFrame:
-    """The grid's rows of data, under their columns' names. What was skipped is added to `notes`.
+def split_header(grid: Grid, hints: set[str], name: str, notes: list[str]) -> tuple[list[str], Grid]:
+    """Each column's name, or "", and the rows of data, which all have a cell for each name.
 
     Args:
         hints: The names that a header is likely to have.
         name: What messages call the sheet.
+        notes: The list to which it adds what was skipped.
     """
-    if grid.empty:
+    width = max(map(len, grid.values()), default=0)
+    stripped = ((number, list(map(str.strip, row))) for number, row in grid.items())
+    if not (grid := {number: row + [""] * (width - len(row)) for number, row in stripped if any(row)}):
         raise InputError(f"{name} is empty. Export it again.")
-    header = _header(grid.head(HEADER_ROWS), hints)
-    top, bottom = header.index[[0, -1]]
-    if bottom != grid.index[0]:
+    numbers = list(grid)[:HEADER_ROWS]
+    top, bottom = _header_rows(np.array([grid[number] for number in numbers], object), numbers, hints)
+    if bottom != numbers[0]:
         rows = f"Row {top} was" if top == bottom else f"Rows {top} and {bottom} were"
-        skipped = "" if top == grid.index[0] else ", and the rows above it were skipped"
+        skipped = "" if top == numbers[0] else ", and the rows above it were skipped"
         notes.append(f"{rows} taken for the header{skipped}.")
-    names = header.to_numpy()[0] if top == bottom else _joined(*header.to_numpy())
-    body, last = grid.loc[bottom + 1 :], np.flatnonzero(names)[-1]
-    if (beyond := body.iloc[:, last + 1 :].any(axis="columns")).any():
+    header = grid[top], grid[bottom]
+    names = grid[top] if top == bottom else _joined(*header)
+    last, body = np.flatnonzero(names)[-1], {number: row for number, row in grid.items() if number > bottom}
+    if beyond := [number for number, row in body.items() if any(row[last + 1 :])]:
         raise InputError(
-            f'Row {beyond.idxmax()} of {name} has a cell beyond the last column, "{names[last]}". '
+            f'Row {beyond[0]} of {name} has a cell beyond the last column, "{names[last]}". '
             "Name every column, and quote each cell that holds the separator."
         )
     # A second export that was appended has left its header.
-    repeats = (body.to_numpy()[:, None] == header.to_numpy()).all(axis=2).any(axis=1)
-    if np.count_nonzero(names) > 1 and repeats.any():
-        notes.append(f"{counted(repeats.sum(), 'repeat')} of the header skipped.")
-        body = body[~repeats]
-    if "".join(body.tail(1).to_numpy().flat) == "```":
-        body = body.head(-1)
-    if len(body) > 1 and _ends_with_total(body.to_numpy()):
-        notes.append(f"Row {body.index[-1]} holds totals, and was skipped.")
-        body = body.head(-1)
-    if body.empty:
+    if np.count_nonzero(names) > 1 and (repeats := [number for number, row in body.items() if row in header]):
+        notes.append(f"{counted(len(repeats), 'repeat')} of the header skipped.")
+        for number in repeats:
+            del body[number]
+    if body and "".join(body[max(body)]) == "```":
+        body.popitem()
+    if len(body) > 1 and _ends_with_total(list(body.values())):
+        notes.append(f"Row {body.popitem()[0]} holds totals, and was skipped.")
+    if not body:
         raise InputError(f"{name} has a header and no rows. Export it again.")
-    body = body.set_axis(names, axis="columns")
-    return body.loc[:, (body.columns != "") | body.to_numpy(bool).any(axis=0)]
+    return names, body
 
 
-def _header(head: pd.DataFrame, hints: set[str]) -> pd.DataFrame:
-    """The one or two rows, of a grid's first few, that are its header."""
-    rows = head.to_numpy()
-    index = _likeliest(rows, hints)
-    for top in range(max(index - 1, 0), min(index + 1, len(rows) - 2)):
-        adjacent = head.index[top] + 1 == head.index[top + 1]
-        if adjacent and _is_pair(rows[top:], lower_is_header=top < index):
-            return head.iloc[top : top + 2]
-    return head.iloc[[index]]
+def _header_rows(head: np.ndarray, numbers: list[int], hints: set[str]) -> tuple[int, int]:
+    """The numbers of the header's first and last row, given a grid's first few rows and their `numbers`."""
+    index = _likeliest(head, hints)
+    for top in range(max(index - 1, 0), min(index + 1, len(head) - 2)):
+        if numbers[top] + 1 == numbers[top + 1] and _is_pair(head[top:], lower_is_header=top < index):
+            return numbers[top], numbers[top + 1]
+    return numbers[index], numbers[index]
 
 
 def _likeliest(rows: np.ndarray, hints: set[str]) -> int:
@@ -100,17 +97,18 @@ def _holds_amounts(cells: np.ndarray) -> bool:
     return bool(filled) and all(map(_AMOUNT.fullmatch, filled))
 
 
-def _ends_with_total(rows: np.ndarray) -> bool:
-    columns = np.flatnonzero(rows[-1])
-    word, *others = rows[-1, columns]
+def _ends_with_total(rows: list[list[str]]) -> bool:
+    word, *others = filter(None, rows[-1])
     if not re.fullmatch(r"(?i)(grand )?(totals?|sum|mean|average):?", word):
         return False
     # "total" is also a kind of resection, but then it recurs, or the row is as full as any other.
-    sparse = len(columns) < (rows[:100] != "").any(axis=0).sum()
-    return sparse and word not in rows[:-1, columns[0]] and not re.search("[A-Za-z]{2}", " ".join(others))
+    column = rows[-1].index(word)
+    recurs = any(row[column] == word for row in rows[:-1])
+    sparse = 1 + len(others) < sum(map(any, zip(*rows[:100], strict=True)))
+    return sparse and not recurs and not re.search("[A-Za-z]{2}", " ".join(others))
 
 
-def _joined(upper: np.ndarray, lower: np.ndarray) -> list[str]:
+def _joined(upper: list[str], lower: list[str]) -> list[str]:
     """The names in a header of two rows. A heading that spans columns joins each one's name, and a unit is dropped."""
     names, heading, counts = [], "", Counter(lower)
     for above, cell, right, below_right in zip(upper, lower, [*upper[1:], "|"], [*lower[1:], ""], strict=True):

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from tasksets.common.errors import InputError, listed
 from tasksets.common.limits import check_file_size
@@ -15,7 +17,7 @@ from tasksets.common.options import ROLES, Options, check_rows
 from tasksets.common.text import as_strings, stacked, tidy, unstacked
 from tasksets.sheets.columns import KNOWN_NAMES, count_known, loose
 from tasksets.sheets.delimited import read_delimited
-from tasksets.sheets.headers import HEADER_ROWS, below_header
+from tasksets.sheets.headers import HEADER_ROWS, Grid, split_header
 from tasksets.sheets.redcap import COMPLETE, by_visit
 from tasksets.sheets.workbooks import MOST_CELLS, read_workbook
 
@@ -94,18 +96,21 @@ def _read_file(path: Path, options: Options, expected: Iterable[str]) -> Sheet:
     else:
         grid, separator = read_delimited(path, options, hints)
     notes: list[str] = []
-    cells = _named(below_header(_stripped(grid), hints, name, notes), name)
-    text = pd.Series(cells.to_numpy().ravel("F"), dtype="str")
-    return Sheet(unstacked(_clean(text), cells.index, cells.columns), name, folder, separator, notes=notes)
+    names, rows = split_header(grid, hints, name, notes)
+    kept = [index for index, title in enumerate(names) if title or any(row[index] for row in rows.values())]
+    by_row = pyarrow.array(chain.from_iterable(rows.values()), pyarrow.large_string())
+    by_column = by_row.take(np.arange(len(by_row)).reshape(len(rows), -1).T[kept].ravel())
+    cells = unstacked(_clean(pd.Series(by_column, dtype="str")), pd.Index(list(rows)), kept)
+    cells.columns = [names[index] for index in kept]
+    return Sheet(_named(cells, name), name, folder, separator, notes=notes)
 
 
 def _read_parquet(path: Path, most_rows: int | None) -> pd.DataFrame:
-    import pyarrow
-    import pyarrow.parquet
+    from pyarrow import parquet
 
     check_file_size(path, 2**33)
     try:
-        header = pyarrow.parquet.read_metadata(path)
+        header = parquet.read_metadata(path)
         check_rows(f'"{path}"', header.num_rows, most_rows)
         if (cells := header.num_rows * header.num_columns) <= MOST_CELLS:
             # Nullable types keep long ids exact, which floats would round once one is missing.
@@ -141,28 +146,24 @@ def _clean(text: pd.Series) -> pd.Series:
     return text.where(text != "")
 
 
-def _stripped(grid: pd.DataFrame) -> pd.DataFrame:
-    """A file's cells as `below_header` takes them. They are in one array, which keeps a wide sheet quick."""
-    cells = np.frompyfunc(str.strip, 1, 1)(grid.to_numpy())
-    return pd.DataFrame(cells, grid.index, dtype=object)[cells.astype(bool).any(axis=1)]
-
-
-def _only_table(pages: dict[str, pd.DataFrame], hints: set[str], name: str) -> pd.DataFrame:
+def _only_table(pages: dict[str, Grid], hints: set[str], name: str) -> Grid:
     """The one worksheet that has a header of known names, or else the one that is not empty."""
-    heads = {title: _stripped(grid.head(HEADER_ROWS)).to_numpy() for title, grid in pages.items()}
+    heads = {title: list(grid.values())[:HEADER_ROWS] for title, grid in pages.items()}
     likely = [title for title, rows in heads.items() if any(count_known(row, hints) >= 2 for row in rows)]
-    likely = likely or [title for title, rows in heads.items() if rows.size]
+    likely = likely or [title for title, rows in heads.items() if "".join(chain(*rows)).strip()]
     if len(likely) > 1:
         raise InputError(f'{name} has the worksheets {listed(likely)}. Choose one, as in sheet="{likely[0]}".')
-    return pages[likely[0]] if likely else pd.DataFrame()
+    return pages[likely[0]] if likely else {}
 
 
 def _named(cells: pd.DataFrame, name: str) -> pd.DataFrame:
-    """The cells, with a tidy name of its own for each column."""
+    """The cells, each column of which is given a tidy name of its own."""
     written = [" ".join(map(str, each)) if isinstance(each, tuple) else str(each) for each in cells.columns.tolist()]
     names = _clean(tidy(pd.Series(written, dtype="str")))
     names = names.fillna("Unnamed: " + names.index.to_series().astype("str"))
-    cells = cells.set_axis(names, axis="columns").drop(columns=COMPLETE, errors="ignore")
+    cells.columns = names  # In place, since each of pandas' methods would copy a wide table column by column.
+    if COMPLETE in cells:
+        cells = cells.drop(columns=COMPLETE)
     if len(twice := cells.columns[cells.columns.duplicated()].unique()):
         raise InputError(f"{name} has two columns called {listed(twice)}. Rename or remove one.")
     return cells

@@ -128,7 +128,7 @@ class Cells:
         )
         if unsettled.any() and not (self.separator and (self.decimal or self._sheet_marks == {mark})):
             fits &= ~unsettled
-        return by_column(_floats(text.where(plain))).loc[:, fits]
+        return by_column(_floats(text.where(plain), sign)).loc[:, fits]
 
     def _numbers(self, values: pd.Series) -> pd.Series:
         """The numbers for a column's distinct `values`, which are indexed by the row where each first occurs."""
@@ -149,7 +149,7 @@ class Cells:
 
     def _decimals(self, values: pd.Series) -> pd.Series:
         """Numbers with a decimal point or comma. Where one could have either, the column decides, or else the sheet."""
-        point, comma = _read(values, _WITH_POINT, "[, ']"), _read(values, _WITH_COMMA, "[. ']")
+        point, comma = _read(values, _WITH_POINT, "."), _read(values, _WITH_COMMA, ",")
         written = values.notna() if self.separator else self._typed_as_text(values)
         if self.decimal:
             point = comma = (point if self.decimal == "point" else comma).where(written, point)
@@ -269,14 +269,15 @@ def _without_percent(values: pd.Series) -> pd.Series:
     return values.str.replace(r"(\d) ?%$", r"\1", regex=True)
 
 
-def _read(values: pd.Series, pattern: str, thousands: str) -> pd.Series:
-    """The numbers, without their marks for `thousands`; NaN where a value does not fit the `pattern`."""
-    return _floats(values.where(values.str.fullmatch(pattern)).str.replace(thousands, "", regex=True))
+def _read(values: pd.Series, pattern: str, sign: str) -> pd.Series:
+    """The numbers with this decimal `sign`, whatever divides their thousands; NaN where the `pattern` does not fit."""
+    fitting = values.where(values.str.fullmatch(pattern))
+    return _floats(fitting.str.replace(rf"[^\de{sign}+-]", "", regex=True), sign)
 
 
-def _floats(text: pd.Series) -> pd.Series:
-    """Numbers whose only mark is a decimal point or comma."""
-    return text.str.replace(",", ".").astype("float64[pyarrow]").astype(float)
+def _floats(text: pd.Series, sign: str) -> pd.Series:
+    """Numbers whose only mark is this decimal `sign`."""
+    return (text if sign == "." else text.str.replace(sign, ".")).astype("float64[pyarrow]").astype(float)
 
 
 def _marks(values: pd.Series) -> set[str]:

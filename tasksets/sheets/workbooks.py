@@ -7,12 +7,10 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from tasksets.common.errors import InputError, unknown
 from tasksets.common.limits import check_file_size
 from tasksets.common.options import Options, check_rows
-from tasksets.sheets.headers import HEADER_ROWS
+from tasksets.sheets.headers import HEADER_ROWS, Grid
 
 MOST_UNPACKED_BYTES = 2**30
 MOST_CELLS = 200_000_000
@@ -21,8 +19,8 @@ _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _UNCOMPUTED = re.compile(rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
-def read_workbook(path: Path, options: Options) -> dict[str, pd.DataFrame]:
-    """The named worksheet or all visible ones, as strings with "" for a blank cell, indexed by row number."""
+def read_workbook(path: Path, options: Options) -> dict[str, Grid]:
+    """The cells of the named worksheet, or else of all visible ones, by their titles."""
     import openpyxl
 
     check_file_size(path, 2**30)
@@ -49,7 +47,7 @@ def read_workbook(path: Path, options: Options) -> dict[str, pd.DataFrame]:
         ) from error
 
 
-def _grid(path: Path, page: Any, most_rows: int | None) -> pd.DataFrame:
+def _grid(path: Path, page: Any, most_rows: int | None) -> Grid:
     from openpyxl.utils import range_boundaries
 
     # In read-only mode, which keeps memory low, openpyxl reports neither merged cells nor formulas without a value.
@@ -67,12 +65,13 @@ def _grid(path: Path, page: Any, most_rows: int | None) -> pd.DataFrame:
         check_rows(f'"{path}"', len(rows) - HEADER_ROWS, most_rows)
         if len(rows) * width > MOST_CELLS:
             raise InputError(f'"{path}" has over {MOST_CELLS:,} cells, which is the limit. Split it.')
-    grid = pd.DataFrame(list(rows.values()), index=list(rows), columns=range(width), dtype=object).fillna("")
+    last = max(rows, default=0)
     for merged in _MERGED.findall(markup):
         left, top, _, bottom = range_boundaries(merged.decode())
-        if top != bottom and left - 1 in rows.get(top, ()):
-            grid.loc[top:bottom, left - 1] = rows[top][left - 1]
-    return grid
+        if value := rows.get(top, {}).get(left - 1):
+            for number in filter(rows.get, range(top, min(bottom, last) + 1)):
+                rows[number][left - 1] = value
+    return {number: [cells.get(place, "") for place in range(width)] for number, cells in rows.items()}
 
 
 def _shown(cell: Any) -> str:
