@@ -46,10 +46,12 @@ def assemble(draft: Draft, options: Options) -> Cohort:
     # The label's column goes, or `without_labels` would leave the labels in the table. So does one that is already
     # called by its role. Any other column with such a name is kept under another.
     replaced = [column for role, column in draft.columns.items() if role == "label" or (role in own and column == role)]
-    others = draft.table.drop(columns=replaced + draft.raters)
-    others.columns = [f"source {name}" if name in own else name for name in others]
-    table = pd.concat([pd.DataFrame(own), others], axis=1)
-    table.index = pd.RangeIndex(len(table))  # Each of pandas' methods would copy a wide table column by column.
+    # The table is changed in place, since each of pandas' methods would copy a wide one column by column.
+    table = draft.table.drop(columns=replaced + draft.raters)
+    table.columns = [f"source {name}" if name in own else name for name in table]
+    for index, (name, values) in enumerate(own.items()):
+        table.insert(index, name, values)
+    table.index = pd.RangeIndex(len(table))
     reading = Reading(known, draft.named_labels, draft.columns, tuple(draft.notes), label_type.name)
     cohort = Cohort(table, as_volumes(draft.source, options.kind), reading)
     return cohort.in_bags(draft.columns.get("bag", "bag")) if options.bag else cohort
