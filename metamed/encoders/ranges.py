@@ -83,7 +83,7 @@ class Ranges(Fitted):
             strange[:, int(index)] = ~np.isin(inputs[:, int(index)], known)
         return strange & ~np.isnan(inputs)
 
-    def weigh(self, inputs: Values, separation: Values) -> None:
+    def weigh(self, inputs: Values, separation: np.ndarray) -> None:
         """Record which columns an answer needs, from how well each separates the classes of these rows, `[columns]`."""
         usually_filled = (~np.isnan(inputs)).mean(axis=0) >= _USUALLY_FILLED
         importance = usually_filled * separation / (separation.sum() + 1e-12)
@@ -101,7 +101,7 @@ class Ranges(Fitted):
         `labels`, far out of range, so its numbers are at fault only if every class's are.
         """
         strange = self.outside(inputs)
-        for index in np.flatnonzero(strange.any(axis=0)):
+        for index in np.flatnonzero(strange.any(axis=0)).tolist():
             filled, firm = ~np.isnan(inputs[:, index]), self.firm[index]
             values, odd = inputs[filled, index], strange[filled, index]
             low, least, high = self.bounds[:, index].tolist()
@@ -176,7 +176,7 @@ def _bounds_of_few(frame: pd.DataFrame) -> Values:
 
     low, high = interval(distinct)
     smallest, mean = distinct.min(), distinct.mean()
-    least, most = np.where(smallest > 0, np.exp(interval(np.log(distinct)).clip(-60, 60)), [[0], [-np.inf]])
+    least, most = np.where(smallest > 0, np.exp(interval(np.log(distinct)).clip(-60, 60)), [[0.0], [-np.inf]])
     # Values that spread down to near 0, such as shares, may come nearer still.
     near_zero = (mean < 2.5 * distinct.std(ddof=0)) & (smallest < mean / 4)
     least = np.where(near_zero, np.minimum(least, tail * distinct.max().clip(0)), least)

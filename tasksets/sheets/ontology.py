@@ -96,9 +96,9 @@ def read_ontology(path: AnyPath) -> Ontology:
     text = read_text(Path(path).expanduser(), MOST_BYTES)
     header, *stanzas = re.split(r"^[ \t]*\[", text, flags=re.MULTILINE)
     merged: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for tags in (list(_tags(stanza)) for stanza in stanzas if stanza.startswith("Term]")):
-        if term := dict(tags).get("id"):
-            for tag, value in tags:  # Stanzas with one id describe one term.
+    for lines in (list(_tags(stanza)) for stanza in stanzas if stanza.startswith("Term]")):
+        if term := dict(lines).get("id"):
+            for tag, value in lines:  # Stanzas with one id describe one term.
                 if value not in (values := merged[term][tag]):
                     values.append(value)
     live = {term: tags for term, tags in merged.items() if "true" not in tags["is_obsolete"]}
