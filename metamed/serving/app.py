@@ -16,6 +16,7 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
+from starlette.routing import Route
 
 from metamed.adaptation import presentation
 from metamed.adaptation.predictor import Predictor
@@ -29,6 +30,7 @@ from tasksets.common.errors import InputError
 from tasksets.inputs.terms import TermsSchema
 
 _PAGE = Path(__file__).with_name("page")
+_PAGE_PATHS = ["/", *(f"/{file.name}" for file in _PAGE.glob("[a-z]*"))]
 _AT_ONCE = 2  # Requests that are decoded at a time, which bounds the memory. Each uses all the cores.
 _MOST_FILE_BYTES = 200_000_000
 Cells = dict[str, str | int | float | bool | list[str] | None]
@@ -104,8 +106,7 @@ def create_app(
     # The interactive descriptions would fetch their scripts from another host.
     app = FastAPI(title="metamed", version=version("metamed"), description=RESEARCH_ONLY, docs_url=None, redoc_url=None)
     api = APIRouter(prefix="/v1", dependencies=[Depends(HTTPBearer()), Depends(same_instance)])
-    public = {"/", "/health", "/openapi.json", *(f"/{file.name}" for file in _PAGE.glob("[a-z]*"))}
-    app.add_middleware(Guard, token, public, round(megabytes * 1e6))
+    app.add_middleware(Guard, token, {*_PAGE_PATHS, "/health", "/openapi.json"}, round(megabytes * 1e6))
     app.add_exception_handler(InputError, lambda _, error: JSONResponse({"detail": str(error)}, 422))
     app.add_exception_handler(
         UnconfirmedError, lambda _, error: JSONResponse({"detail": str(error)} | vars(error), 409)
@@ -170,7 +171,8 @@ def create_app(
         api.include_router(_labelling_routes(labelling))
     app.include_router(api)
     mimetypes.add_type("text/javascript", ".js")  # Windows may call it plain text, which a browser would not run.
-    app.mount("/", StaticFiles(directory=_PAGE, html=True))
+    # Mounted at "/", the page would also answer every request that the API should refuse or redirect.
+    app.routes.extend(Route(path, StaticFiles(directory=_PAGE, html=True)) for path in _PAGE_PATHS)
     return app
 
 

@@ -97,6 +97,14 @@ def test_every_route_with_data_needs_the_token(pictures):
     assert "default-src 'none'" in client.get("/", headers={"Authorization": None}).headers["Content-Security-Policy"]
 
 
+def test_the_page_answers_only_for_its_own_files(table):
+    client = table[0]
+    assert client.get("/page.js").headers["Content-Type"].startswith("text/javascript")
+    assert client.get("/v1/model/").json() == client.get("/v1/model").json()
+    assert client.get("/v1/predict").status_code == 405
+    assert client.post("/v1/predicts").status_code == client.get("/__init__.py").status_code == 404
+
+
 @pytest.mark.slow
 def test_uploads_past_the_limits_are_refused(pictures):
     client, _, paths = pictures
