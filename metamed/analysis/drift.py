@@ -98,7 +98,7 @@ def drift(scorer: Scorer, reference: Reference, cohort: Cohort, false_alarms: fl
     if not len(reference.means):
         raise InputError(
             f"The test of drift needs examples that show how patients vary: {_LEAST_FREEDOM} patients beyond the "
-            "first of each class. Add examples, or after calibrating, validation patients."
+            "first of each class. Add examples, or calibrate it on more patients."
         )
     if not cohort:
         raise InputError("The batch is empty. Give at least one input.")

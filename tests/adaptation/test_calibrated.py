@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors.torch import load_file
 from scipy.special import expit
 
 import metamed as mm
@@ -62,6 +63,26 @@ def test_drift_is_measured_from_the_validation_cohort(tmp_path):
     mm.adapt(cohort(6, 0, shift=1)).calibrated(cohort(300, 1, shift=0)).save(tmp_path / "p", updatable=False)
     predictor = mm.load(tmp_path / "p")
     assert [predictor.drift(cohort(100, 2, shift)).shifted for shift in (0, 1)] == [False, True]
+
+
+def test_drift_is_measured_from_the_examples_if_the_validation_cohort_is_too_small(elsewhere, tmp_path):
+    elsewhere.save(tmp_path / "p", updatable=False)
+    validation, batch = read(patients(2, 2, seed=1)), patients(30, 30, seed=2, shift=-2)
+    for predictor in elsewhere, mm.load(tmp_path / "p"):
+        assert predictor.calibrated(validation).drift(batch) == elsewhere.drift(batch)
+
+
+def test_a_model_file_holds_no_vector_of_the_only_validation_patient_of_a_class(tmp_path):
+    def cohort(seed, labels):
+        rows = np.random.default_rng(seed).normal(size=(len(labels), 6))
+        return mm.Cohort.from_arrays(rows, list(labels), patients=np.arange(len(labels)) + 100 * seed)
+
+    validation = cohort(1, "ab" * 8 + "c")
+    predictor = mm.adapt(cohort(0, "abc" * 5)).calibrated(validation)
+    predictor.save(tmp_path / "p")
+    vector = predictor.learner.embed(validation, predictor.learner.encoder.plain_vectors)[-1]
+    means = load_file(tmp_path / "p")["drift.means"]
+    assert len(means) > 2 and (means - vector).norm(dim=1).min() > 0.1
 
 
 def test_patients_serve_one_purpose(elsewhere):

@@ -86,6 +86,14 @@ def test_pictures_of_any_size_in_any_batch(precision, lesions, tmp_path):
         assert np.allclose(run(file, pictures=pictures), predictor.predict_proba(pictures), atol=1e-3)
 
 
+def test_a_network_that_copies_a_tensor(tmp_path):
+    class Copying(nn.Module):
+        def forward(self, rows):
+            return rows.new_empty(rows.shape).copy_(rows.tanh())
+
+    assert mm.adapt(blobs(3), encoder=mm.Tabular(Copying())).export(tmp_path / "p.onnx") < 1e-5
+
+
 def test_what_cannot_be_exported_is_refused_and_leaves_no_file(tmp_path):
     class Untraceable(nn.Module):
         def forward(self, rows):

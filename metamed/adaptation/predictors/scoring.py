@@ -30,7 +30,7 @@ from tasksets.inputs.base import Rows
 _SCORES_AT_A_TIME = 2**21
 # By name, an exported graph's outputs as functions of the scores; and the graph's metadata.
 GraphOutputs = tuple[dict[str, TensorFunction], Values]
-_OF_SUPPORT = {"_held_out", "_novelty", "_open_set", "_reasons_for_privacy"}
+_OF_SUPPORT = {"_held_out", "_novelty", "_open_set", "_reasons_for_privacy", "_support_reference"}
 
 
 class Scored(NamedTuple):
@@ -181,14 +181,27 @@ class ScoringPredictor(Predictor):
 
     @cached_property
     def _reference(self) -> Reference:
-        cases = self.validation or self._examples
-        if not len(cases.patient_rows):
+        """What `drift` compares with: the validation cohort if it has patients enough, or else the examples."""
+        if cases := self.validation:
+            # It goes into the model file, where the mean of a class of one patient would be that patient's record.
+            patients = pd.Series(cases.units).groupby(self.target.strata(cases.labels)).transform("nunique")
+            reference = self._reference_of(cases.take(np.flatnonzero(patients > 1)), self._novelty.centres)
+            if len(reference.means):
+                return reference
+        return self._support_reference
+
+    @cached_property
+    def _support_reference(self) -> Reference:
+        centres = self.learner.novelty.centres
+        examples = self._examples.take(self._examples.patient_rows)
+        return self._reference_of(examples, centres if self.options.keep_known else centres[:0])
+
+    def _reference_of(self, cases: Support, centres: Tensor) -> Reference:
+        """The `centres` stand in for the classes that the cases lack, if they lack any."""
+        if not cases.examples:
             return Reference()
-        cases = cases.take(cases.patient_rows)
-        centres = (self._novelty if self.validation else self.learner.novelty).centres
         lacks_classes = len(self.target.outputs(cases.labels)) < len(self.classes)
-        has_others = lacks_classes and (self.validation or self.options.keep_known)
-        return Reference.of(*self._plain_cases(cases), centres if has_others else centres[:0])
+        return Reference.of(*self._plain_cases(cases), centres if lacks_classes else centres[:0])
 
     def _stored_results(self) -> Values:
         values = prefixed("calibration.", self.calibration._asdict()) | prefixed("drift.", self._reference._asdict())
@@ -196,5 +209,7 @@ class ScoringPredictor(Predictor):
 
     def _restored_results(self, file: Stored) -> Values:
         novelty = Novelty(**{name: self.learner.to_device(each) for name, each in file.under("novelty.").items()})
-        results = {"calibration": Calibration(**file.under("calibration.")), "_novelty": novelty}
-        return results | ({"_reference": Reference(**stored)} if (stored := file.under("drift.")) else {})
+        results: Values = {"calibration": Calibration(**file.under("calibration.")), "_novelty": novelty}
+        if stored := file.under("drift."):
+            results["_reference"] = results["_support_reference"] = Reference(**stored)
+        return results

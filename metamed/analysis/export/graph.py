@@ -93,6 +93,7 @@ def _joined(inputs: GraphInputs, function: Answers, names: list[str]) -> onnx.Mo
     options: Values = {"opset_imports": sets, "ir_version": _IR_VERSION, "producer_name": "metamed"}
     raw = _results(make_model(inputs.graph, **options).SerializeToString(), inputs)
     with warnings.catch_warnings(action="ignore"):
+        torch.onnx.register_custom_op_symbolic("aten::copy", _copy, OPSET)
         arguments: Any = _Traced(function).eval(), (torch.from_numpy(raw[0]),), (file := io.BytesIO())
         # An operator that ONNX lacks is left for the runtime to refuse. The exporter would print the whole graph.
         unknown_operators = torch.onnx.OperatorExportTypes.ONNX_FALLTHROUGH
@@ -127,6 +128,11 @@ def _inlined(graph: GraphProto) -> GraphProto:
             nodes.append(make_node("Identity", [own.name], [name]))
         weights += network.initializer
     return make_graph(nodes, graph.name, graph.input, graph.output, weights)
+
+
+def _copy(graph: Any, target: Any, source: Any, *_: Any) -> Any:
+    """The exporter has no rule for `Tensor.copy_` into a whole tensor, which a user's network may call."""
+    return graph.op("CastLike", graph.op("Expand", source, graph.op("Shape", target)), target)
 
 
 def _results(model: bytes, inputs: GraphInputs) -> np.ndarray:
