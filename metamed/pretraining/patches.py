@@ -31,6 +31,7 @@ def with_larger_patches(recipe: Recipe, original: nn.Module) -> tuple[Recipe, nn
     # The kernel stays frozen, since Adam would move its smaller numbers four times too fast.
     averaging = kernel.repeat_interleave(2, dim=2).repeat_interleave(2, dim=3) / 4
     network.patch_embed.proj.weight = nn.Parameter(averaging, requires_grad=False)
+    network.patch_embed.to(kernel)  # Older releases of timm make the new layer on the CPU, in float32.
 
     arguments = recipe.design.arguments | {"model": recipe.design.arguments["model"] | {"patch_size": side}}
     shapes = tuple((width, height // 2, length // 2) for width, height, length in recipe.shapes)

@@ -102,6 +102,8 @@ def test_larger_patches_see_the_picture_at_half_its_size(tmp_path):
     pictures = torch.rand(2, 3, 224, 224, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(coarse(pictures), small(torch.nn.functional.avg_pool2d(pictures, 2)))
     assert recipe.shapes[-1][1:] == (7, 7)
+    _, precise = with_larger_patches(encoder.recipe, copy.deepcopy(original).double())
+    assert {each.dtype for each in precise.parameters()} == {torch.float64}
 
     cohort = spots(3, 0, each=3)
     predictor = mm.adapt(cohort, mm.train(cohort, encoder=encoder, tune=True, steps=1, validate=False))
