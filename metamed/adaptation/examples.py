@@ -82,7 +82,9 @@ def extended(
 def are_among(learner: Learner, support: Support, cohort: Cohort) -> Flags:
     """True for each input that is one of the support set's cases."""
     found = np.zeros(len(cohort), bool)
-    for rows in np.array_split(range(len(cohort)), 1 + len(cohort) // learner.batch_rows) if support.examples else ():
+    if not support.examples:
+        return found
+    for rows in np.array_split(range(len(cohort)), 1 + len(cohort) // learner.batch_rows):
         some = cohort.take(rows)
         for _, later in _same_cases(support, _joined(learner.encoder, support.inputs, some), some):
             found[rows[later]] = True

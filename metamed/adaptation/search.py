@@ -16,12 +16,7 @@ from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
 from metamed.nn.functional import ridge, unit
 from metamed.scorers.batches import TensorFunction, in_batches
-from metamed.scorers.options import (
-    Device,
-    check_cohort,
-    check_count,
-    refuse_unknown,
-)
+from metamed.scorers.options import Device, check_cohort, check_count, refuse_unknown
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError, listed
 

@@ -13,12 +13,7 @@ from metamed.analysis.arrays import Floats
 from metamed.encoders.choice import EncoderLike
 from metamed.learners.base import Learner
 from metamed.scorers.batches import in_batches
-from metamed.scorers.options import (
-    Device,
-    check_cohort,
-    check_count,
-    refuse_unknown,
-)
+from metamed.scorers.options import Device, check_cohort, check_count, refuse_unknown
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.inputs.base import Rows

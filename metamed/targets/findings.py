@@ -65,8 +65,8 @@ class Findings(Target):
             rows = folds == fold
             weight, bias = fitted(~rows)
             held[rows] = x[rows] @ weight + bias
-        (weight, bias) = fitted(folds >= 0)
-        (middle, deviation) = borders(held, y)
+        weight, bias = fitted(folds >= 0)
+        middle, deviation = borders(held, y)
         self.weight = weight / deviation
         self.bias = (bias - middle) / deviation
         self.cases = y.sum(dim=0)

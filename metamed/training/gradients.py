@@ -65,10 +65,8 @@ class Gradients(ExitStack):
         """Set the gradients, and return this process's part of the mean terms. Nothing here waits for a GPU."""
         for parameter in self.updates.parameters:  # The optimiser may hold only some of them.
             parameter.grad = None
-        left, at_once = (
-            distributed.share(range(step * self.batch, (step + 1) * self.batch)),
-            self.stacked * self.threads,
-        )
+        left = distributed.share(range(step * self.batch, (step + 1) * self.batch))
+        at_once = self.stacked * self.threads
         if self.parallel and not left:
             self._run(self.parallel.module.idle, is_last=True)
         totals: Terms = {}

@@ -29,7 +29,8 @@ def stacks_or_threads(learner: Learner, episode: Episode[Samples], count: int, c
         return at_once, 1
     if size > _SMALL or convolves_on_a_cpu(learner):
         return 1, min(cores, at_once)
-    return at_once if count > 2 else 1, 1  # For two episodes, vmap costs what it saves.
+    stacked = at_once if count > 2 else 1  # For two episodes, vmap costs what it saves.
+    return stacked, 1
 
 
 def by_shape(episodes: Iterable[Episode[Samples]]) -> Iterable[list[tuple[Tensor, ...]]]:

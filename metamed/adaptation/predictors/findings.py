@@ -8,10 +8,7 @@ from torch import Tensor
 
 from metamed.adaptation.predictors.probabilities import EVERY_CLASS, ProbabilityPredictor
 from metamed.analysis.calibration import of_findings, with_each_finding_fitted
-from metamed.scorers.options import (
-    ByClass,
-    check_proportions,
-)
+from metamed.scorers.options import ByClass, check_proportions
 from metamed.targets.calibration import Calibration
 from tasksets.common.errors import InputError
 

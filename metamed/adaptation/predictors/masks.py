@@ -13,10 +13,7 @@ from metamed.analysis.arrays import Flags
 from metamed.analysis.segmentation.outlines import MaskCalibration, Outline, segment
 from metamed.analysis.segmentation.plans import planned
 from metamed.scorers.base import repeatable
-from metamed.scorers.options import (
-    refuse_options,
-    refuse_unknown,
-)
+from metamed.scorers.options import refuse_options, refuse_unknown
 from metamed.storage import Stored, Values, prefixed
 from metamed.targets.masks import organ_names
 from tasksets.cohort import Cohort

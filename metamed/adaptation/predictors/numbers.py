@@ -11,9 +11,7 @@ from metamed.adaptation.predictors.scoring import GraphOutputs, ScoringPredictor
 from metamed.analysis.accuracy import Accuracy, error_interval, measured
 from metamed.analysis.arrays import Floats
 from metamed.analysis.calibration import of_numbers
-from metamed.scorers.options import (
-    refuse_options,
-)
+from metamed.scorers.options import refuse_options
 from metamed.targets.calibration import Calibration, conformal_quantile
 
 
