@@ -1,5 +1,6 @@
 """What every sampler offers."""
 
+import operator
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -132,7 +133,7 @@ class Episodes(Dataset[Episode[Draw]]):
         return map(self.draw, range(self.count))
 
     def __getitem__(self, index: int) -> Episode[Draw]:
-        return self.draw(range(self.count)[index])
+        return self.draw(range(self.count)[operator.index(index)])  # A slice would pass for a seed.
 
 
 def described_rows(cohort: Cohort, rows: pd.Series) -> pd.DataFrame:

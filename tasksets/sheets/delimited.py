@@ -60,7 +60,7 @@ def _rows(lines: list[str], separator: str) -> Iterator[list[str]]:
 def _separator(head: list[str], known: set[str]) -> str:
     """The separator that gives most lines one number of cells. Titles and decimal commas mislead `csv.Sniffer`."""
     first = next((line for line in head if line.strip()), "")
-    if declared := re.match(r'"?sep=([^" ])', first):
+    if declared := re.match(r'"?sep=([^"])', first):
         return declared[1]
     # Those that divide an early line into a header go before the others.
     with_header = [each for each in _SEPARATORS if any(count_known(line.split(each), known) > 1 for line in head[:20])]

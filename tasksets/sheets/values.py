@@ -98,6 +98,8 @@ class Cells:
         for (name, kind), own in zip(wanted.items(), codes.reshape(len(wanted), len(self.frame)), strict=True):
             if kind != "category" and is_answer[own].all():
                 yield name, answers[own]
+            elif kind != "category" and self.frame[name].dtype.kind == "M":
+                yield name, _days(self.frame[name])
             elif kind != "category" and self.frame[name].dtype.kind == "m":
                 yield name, self.frame[name] / _DAY
             elif kind == "number" or (not kind and has_digit[own].any() and not _holds_categories(amounts.iloc[own])):
@@ -141,10 +143,12 @@ class Cells:
             self._refuse(others % 1 > 0, remedy)
         numbers += numbers.abs() * (0.1 * values.str.match(">[^=]") - 0.5 * values.str.match("<[^=]"))
         for row in values.index[values.str.fullmatch(f"[<>≤≥].*|{_UNDETECTED}")][:1]:
-            self.notes.append(
+            note = (
                 f'In "{values.name}", "{self.frame[values.name][row]}" was read as {numbers[row]:g}. A value below a '
                 "limit counts as half of it, one above a limit as a tenth more, and an undetected one as 0."
             )
+            if note not in self.notes:  # A column may be read several times: as a feature, and as the time.
+                self.notes.append(note)
         return self._coded_dates(numbers) if DATE_COLUMN.search(str(values.name)) else numbers
 
     def _decimals(self, values: pd.Series) -> pd.Series:
@@ -295,6 +299,6 @@ def _order(values: pd.Series) -> Dates | None:
     return None if day_first == month_first else "day-first" if day_first else "month-first"
 
 
-def _days(dates: pd.Series, form: str) -> pd.Series:
+def _days(dates: pd.Series, form: str | None = None) -> pd.Series:
     """Days since 1970, or NaN where a date does not fit this format of `pd.to_datetime`."""
     return (pd.to_datetime(dates, format=form, errors="coerce", utc=True) - pd.Timestamp("1970", tz="UTC")) / _DAY

@@ -40,6 +40,11 @@ def test_an_episode_depends_on_its_seed_and_index_alone():
     assert episodes.over(episodes.cohort, seed=4)[0].query.rows.tolist() != episodes[0].query.rows.tolist()
 
 
+def test_a_slice_is_not_taken_for_one_episode():
+    with pytest.raises(TypeError, match="slice"):
+        mm.ClassEpisodes(blobs())[:3]
+
+
 def test_ranges_and_unequal_shots():
     drawn = [
         e.support.y.sum(0).tolist()

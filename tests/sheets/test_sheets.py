@@ -26,6 +26,7 @@ SAME = {
     "bars": CLEAN.replace(",", "|"),
     "spaces": CLEAN.replace(",", ", "),
     "declared": "sep=;\n" + CLEAN.replace(",", ";"),
+    "declared space": "sep= \n" + CLEAN.replace(",", " "),
     "title": "Ward 3, spring\n\nExported by,Ann,today\n" + CLEAN,
     "gaps": CLEAN.replace("\n", ",\n,,,\n"),
     "totals": CLEAN + "Total,,151.5\n",

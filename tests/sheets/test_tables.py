@@ -103,6 +103,11 @@ def test_dates_written_as_numbers(column):
     assert column(["20240131"], name="StudyDate") == column(["45322"], name="scan date") == column(["2024-01-31"])
 
 
+def test_timestamps_are_days_in_any_time_zone():
+    born = pd.to_datetime(["1970-01-02", "1970-01-03"], utc=True).tz_convert("Africa/Monrovia")  # 44 min 30 s behind.
+    assert values(Cohort.read(pd.DataFrame({"born": born, "label": ["a", "b"]})).source.frame.born) == [1, 2]
+
+
 @pytest.mark.slow
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=5))
 def test_numbers_come_back_exactly(numbers):
@@ -221,6 +226,8 @@ def test_the_heart_table(data):
 def test_a_note_says_how_a_limit_was_read():
     (note,) = Cohort.read(pd.DataFrame({"crp": ["12", "<5"], "label": ["a", "b"]})).reading.notes
     assert '"crp", "<5" was read as 2.5' in note
+    visits = pd.DataFrame({"patient": ["a", "a"], "label": [1, 2], "time": ["<5", "20"]})
+    assert len(Cohort.read(visits, label_type="number").reading.notes) == 1
 
 
 @pytest.mark.parametrize(
