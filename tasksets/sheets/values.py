@@ -275,7 +275,7 @@ def _without_percent(values: pd.Series) -> pd.Series:
 
 def _read(values: pd.Series, pattern: str, sign: str) -> pd.Series:
     """The numbers with this decimal `sign`, whatever divides their thousands; NaN where the `pattern` does not fit."""
-    fitting = values.where(values.str.fullmatch(pattern))
+    fitting = values.where(values.str.fullmatch(pattern) & values.str.isascii())  # Other scripts have digits too.
     return _floats(fitting.str.replace(rf"[^\de{sign}+-]", "", regex=True), sign)
 
 

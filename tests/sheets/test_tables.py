@@ -83,6 +83,11 @@ def test_cells_in_doubt_are_refused(column, cells, message):
         column(cells)
 
 
+def test_digits_of_another_script_are_refused_by_their_row(column):
+    with pytest.raises(InputError, match=r"Row 3 .* where a number should be"):
+        column(["7", "\u0661\u0662"])
+
+
 def test_options_settle_the_doubt(column):
     with pytest.raises(InputError, match="decimal="):
         column(["1.234"], ";")
