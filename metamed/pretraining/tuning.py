@@ -39,7 +39,7 @@ from tasksets.samplers.base import Episodes
 _NETWORK_LR = {"all": 3e-5, "blocks": 1e-4, "lora": 5e-4}
 _HEAD_LR = 1e-3
 _PLANS = {"cpu": (600, 16), "cuda": (300, 64)}  # Steps, and pictures a step. Each picture is seen in two views.
-_PROPORTIONS = (0.0, 0.25, 0.5, 0.75, 1.0)  # Of the tuned network. Equal weights stay unless others are clearly better.
+_PROPORTIONS = (0.0, 0.25, 0.5, 0.75, 1.0)  # Of the tuned network.
 _MOST_COMPARED = 400  # Pictures on each side, when the two networks are compared.
 
 
@@ -195,7 +195,11 @@ class _Run:
 
 
 def _best_proportion(original: Pretrained, tuned: Pretrained, seen: Cohort, held: Validation, cohort: Cohort) -> float:
-    """The tuned network's proportion under which ridge regression does best on classes it has not seen."""
+    """The tuned network's proportion under which ridge regression does best on classes it has not seen.
+
+    It is 0 unless another is clearly better: where the original already tells those classes apart, tuning can only
+    lose what harder ones need.
+    """
     rows = cohort.take(np.isin(cohort.rows, held.episodes.cohort.rows))
     validation = Validation.like(held.episodes, balanced_sample(rows, _MOST_COMPARED), held.held_out)
     joined = Tuned(clone(original), tuned, 0.5)
@@ -208,8 +212,8 @@ def _best_proportion(original: Pretrained, tuned: Pretrained, seen: Cohort, held
             accuracies[proportion] = validation.scores(learner)[1]
     # Episodes are counted by their patients, since a few classes would never be evidence enough.
     by_patients = replace(validation, new_classes=False)
-    better = [each for each in _PROPORTIONS if by_patients.beats(accuracies[each], accuracies[0.5])]
-    return max(better, key=lambda each: sum(accuracies[each]), default=0.5)
+    better = [each for each in _PROPORTIONS if by_patients.beats(accuracies[each], accuracies[0])]
+    return max(better, key=lambda each: sum(accuracies[each]), default=0.0)
 
 
 def _warm_cosine(optimizer: torch.optim.Optimizer, steps: int) -> LambdaLR:

@@ -31,7 +31,7 @@ class Stored:
         return under(prefix, self.values)
 
 
-def under(prefix: str, values: Values) -> Values:
+def under(prefix: str, values: Mapping[str, Any]) -> Values:
     """The reverse of `prefixed`."""
     return {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
 

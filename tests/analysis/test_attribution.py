@@ -30,7 +30,7 @@ def of_rows():
 @pytest.mark.parametrize("task", [of_pictures, of_rows])
 def test_removing_what_is_marked_lowers_the_score_more_than_removing_as_much_at_random(task):
     (predictor, cases), rng, falls = task(), np.random.default_rng(0), []
-    for row, each in enumerate(predictor.explain(cases, grid=4)):
+    for row, each in enumerate(predictor.explain(cases, grid=4 if task is of_pictures else None)):
         marked = each.weights.rank(ascending=False, method="first").to_numpy() <= len(each.weights) // 4
         removed = torch.tensor(np.array([marked & False, marked, *(rng.permutation(marked) for _ in range(20))]))
         scores = predictor.scorer(predictor.scorer.encoder.occlusion(cases.take([row]), 4).without(removed))
