@@ -43,7 +43,8 @@ _CLEAR_DATE = rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[- ]?{_MONTH}[- ]?\d{{4}}|{
 _YEAR_LAST = rf"(\d\d?)[-/.](\d\d?)[-/.](\d{{4}})({_TIME})"
 _SHORT_YEAR = rf"\d\d?(?:/\d\d?/|\.\d\d\.|-\d\d-|-?{_MONTH}-?)\d\d{_TIME}"
 DATE = f"{_CLEAR_DATE}|{_YEAR_LAST}|{_SHORT_YEAR}"
-DATE_COLUMN = re.compile(r"(?i:(?<![a-z])(date|dob)(?![a-z]))|Date")
+# A name such as "days since index date" is that of a duration.
+DATE_COLUMN = re.compile(r"^(?!(?i:.*(days|weeks|months|years|since))).*((?i:(?<![a-z])(date|dob)(?![a-z]))|Date)")
 _EXCEL_DAYS_TO_1970 = 25569
 _DAY = pd.Timedelta(days=1)
 

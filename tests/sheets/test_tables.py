@@ -5,6 +5,7 @@ from cohort_files import values, write
 from hypothesis import given
 from hypothesis import strategies as st
 
+import metamed as mm
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
 from tasksets.sheets.values import Cells
@@ -250,3 +251,9 @@ def test_short_forms_of_a_label_are_one_class(labels, expected):
 def test_an_initial_beside_its_word_is_noted():
     cohort = Cohort.read(pd.DataFrame({"label": ["M", "Malignant", "benign"], "x": 1.5}))
     assert len(cohort.classes) == 3 and '"M" and "Malignant"' in cohort.reading.notes[0]
+
+
+def test_a_duration_up_to_a_date_is_never_read_as_excels_days():
+    frame = pd.DataFrame({"days since index date": [10, 4000, 20, 3500], "label": list("aabb")})
+    cohort = mm.Cohort.read(frame, patient="each-row")
+    assert mm.adapt(cohort).read(frame[1:2]).source.frame.iloc[0, 0] == cohort.source.frame.iloc[1, 0] == 4000

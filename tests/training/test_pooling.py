@@ -258,3 +258,12 @@ def test_further_labels_are_kept_in_the_vectors_and_not_needed_later():
         explained(auxiliary="same")
     with pytest.raises(mm.InputError, match='"age" holds an infinite'):
         mm.train(cohort.with_column("age", age.fillna(np.inf)), auxiliary="age")
+
+
+def test_untrained_a_finding_is_scored_alike_beside_any_other_findings():
+    pictures, own = (cohort := spots(4, 0)).source.batch(cohort.rows), np.resize(["a", "", "a", ""], 48)
+    scores = []
+    for labels in own, np.char.add(own, np.resize(["|b|c", "b|c", "", ""], 48)):
+        findings = mm.Cohort.from_arrays(pictures, np.where(labels == "", "none", labels), label_type="multilabel")
+        scores.append(mm.adapt(findings, encoder=mm.Pretrained(patches(), size=32)).scores(pictures)[:, 0])
+    assert np.corrcoef(scores)[0, 1] > 0.999

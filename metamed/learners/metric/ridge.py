@@ -34,7 +34,8 @@ class Ridge(Learner):
 
     def adapt(self, support: Samples) -> State:
         features, weights = self.encoder(support.inputs), self.target.weights(support.y)
-        scales = _scales(features.detach(), support.y, self.record.metadata)
+        one_class_a_row = self.target.sides == 1
+        scales = _scales(features.detach(), support.y, self.record.metadata) if one_class_a_row else None
         features = features if scales is None else features * scales
         weight, bias = ridge(features, self.target.least_squares_y(support.y), weights, self.log_penalty.exp())
         return {"weight": weight if scales is None else weight * scales[:, None], "bias": bias}

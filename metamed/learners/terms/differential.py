@@ -114,7 +114,7 @@ class Differential(Learner):
             if not chosen.any():
                 continue
             patients, own = rows[chosen], votes[chosen]
-            weights = own * patients.bincount(own)[patients] ** -self.power
+            weights = own * _sums(own, patients)[patients] ** -self.power
             distinct, columns = indices[chosen].unique(return_inverse=True)
             table = torch.cat([weigh(state, some) for some in distinct.split(max(1, MOST_PAIRS // scores.shape[1]))])
             starts = torch.searchsorted(patients, torch.arange(len(inputs), device=rows.device))
@@ -140,9 +140,14 @@ class Differential(Learner):
         """For each term, the sum of its cosines with all of its patient's terms, by their narrower ancestors."""
         owners, above, _ = self.encoder.lineage(indices)
         values = (-self.encoder.breadth[above].log() - 2).clamp(min=1e-3)
-        values = values * owners.bincount(values.square()).rsqrt()[owners]
+        values = values * _sums(values.square(), owners).rsqrt()[owners]
         _, entry = (rows[owners] * self.encoder.width + above).unique(return_inverse=True)
-        return owners.bincount(values * entry.bincount(values)[entry])
+        return _sums(values * _sums(values, entry)[entry], owners)
+
+
+def _sums(values: Tensor, groups: Tensor) -> Tensor:
+    """The sum of the values in each group, by its number. A weighted `bincount` has no exact kernel on CUDA."""
+    return values.new_zeros(int(groups.max()) + 1 if len(groups) else 0).index_add(0, groups, values)
 
 
 def _excluded(state: State, indices: Tensor) -> Tensor:
