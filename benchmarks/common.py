@@ -45,15 +45,17 @@ _COLUMNS = {
 }
 
 
-def arguments(description, choices):
-    """The data folder, and the chosen names or all of them."""
+def arguments(description, choices, default=None):
+    """The data folder, and the chosen names, or else the `default` ones or all."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder of data sets; see docs/benchmarks.md")
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(choices)}; by default all")
+    parser.add_argument(
+        "names", nargs="*", help=f"any of {', '.join(choices)}; by default {', '.join(default or ['all'])}"
+    )
     given = parser.parse_args()
     if wrong := set(given.names) - set(choices):
         parser.error(f"unknown: {', '.join(wrong)}")
-    return given.data, given.names or list(choices)
+    return given.data, given.names or list(default or choices)
 
 
 def read(data, name, **options):

@@ -8,7 +8,8 @@ from common import RARE_CLASSES, WAYS, arguments, print_header, print_row, witho
 
 import metamed as mm
 
-LEARNERS = ["ridge", "protonet", "matching", "maml", "anil", "transformer", "mann", "hypernetwork"]
+USUAL = ["ridge", "protonet", "maml", "transformer"]  # The default, and one of each family.
+LEARNERS = [*USUAL, "matching", "anil", "mann", "hypernetwork"]
 
 
 def accuracies(data, name, learners):
@@ -18,9 +19,10 @@ def accuracies(data, name, learners):
 
 
 if __name__ == "__main__":
-    data, names = arguments(__doc__, [*RARE_CLASSES, *LEARNERS])
+    data, names = arguments(__doc__, [*RARE_CLASSES, *LEARNERS], default=USUAL)
     sets = [name for name in RARE_CLASSES if name in names] or RARE_CLASSES
-    learners = [name for name in LEARNERS if name in names] or LEARNERS
+    named = [name for name in LEARNERS if name in names]
+    learners = named or USUAL
     table = pd.concat({f"{name}, {WAYS[name]}-way": accuracies(data, name, learners) for name in sets}, axis=1)
     table["Mean rank"] = table.groupby(level=0).rank(ascending=False).mean(axis=1)
     print_header("Shots", "Method", *table.columns)

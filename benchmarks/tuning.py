@@ -1,4 +1,4 @@
-"""What `train(tune=True)` adds to the default on rare classes. A set takes about half an hour on two cores."""
+"""What `train(tune=True)` adds to the default on rare classes. A set takes 6 to 17 core-minutes."""
 
 from common import RARE_CLASSES, WAYS, arguments, figure, print_header, print_row, timed, with_interval, without_sites
 
