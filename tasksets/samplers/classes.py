@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain, product
+from itertools import chain, cycle, islice, product
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +20,7 @@ from tasksets.samplers.pools import Pool, choose_rows, pools_of
 
 Span = int | tuple[int, int]
 Variant = tuple[Pool, View]
+_TRIALS, _TRIAL_ATTEMPTS = 100, 20
 
 
 class ClassEpisodes(Episodes):
@@ -106,7 +107,20 @@ class ClassEpisodes(Episodes):
         most = self.over(cohort, **changes | {"ways": None, "shots": None})
         ways, shots = min(most.ways[1], self.ways[1]), min(most.shots[1], self.shots[1])
         least_ways = 2 if self.options["within"] else min(ways, self.ways[0])  # So that no site sits out.
+        # Classes that share patients may each allow so many shots, and yet not all together.
+        while shots > 1 and not most.over(most.usable, ways=(least_ways, ways), shots=shots)._can_be_drawn():
+            shots -= 1
         return most.over(most.usable, ways=(least_ways, ways), shots=(min(shots, self.shots[0]), shots))
+
+    def _can_be_drawn(self) -> bool:
+        """Whether trial episodes find their rows in so few attempts that no real one is likely to fail."""
+        rng = np.random.default_rng(self.seed)
+        for variants in islice(cycle(self._tasks), _TRIALS):
+            chosen = rng.choice(len(variants), min(self.ways[1], len(variants)), replace=False)
+            pools = [variants[index][0] for index in chosen]
+            if not choose_rows(pools, [self.shots[1]] * len(pools), 1, rng, _TRIAL_ATTEMPTS):
+                return False
+        return True
 
     def smaller(self, shots: int, queries: int) -> Self:
         """Shots that the user has chosen stay as they are."""

@@ -11,7 +11,6 @@ from tasksets.cohort import Cohort
 from tasksets.inputs.base import Rows
 
 Entry = list[int]  # A row of the cohort, its patient and its unit: see `Cohort.units`.
-_ATTEMPTS = 50
 
 
 class Pool:
@@ -53,11 +52,11 @@ def pools_of(cohort: Cohort, units: Rows, within: str | None = None, classes: st
 
 
 def choose_rows(
-    pools: Sequence[Pool], shots: list[int], queries: int, rng: np.random.Generator
+    pools: Sequence[Pool], shots: list[int], queries: int, rng: np.random.Generator, attempts: int = 50
 ) -> tuple[list[list[int]], list[list[int]]] | None:
     """Per pool, `shots` support rows and 1 to `queries` query rows, with no unit on both sides.
 
-    Returns None if the classes share so many patients that no such choice turned up.
+    Returns None if the classes share so many patients that no such choice turned up in so many `attempts`.
     """
     if all(pool.unrelated for pool in pools) and len(set(pools)) == len(pools):
         # No row can be turned down, so these are the rows that the search below would find.
@@ -65,7 +64,7 @@ def choose_rows(
             (n, pool.entries[pool.sample(rng, n + queries), 0].tolist()) for pool, n in zip(pools, shots, strict=True)
         ]
         return [rows[1 : n + 1] for n, rows in drawn], [rows[:1] + rows[n + 1 : n + queries] for n, rows in drawn]
-    for _ in range(_ATTEMPTS):
+    for _ in range(attempts):
         # Each pool is read three times in one random order: for a first query, the examples and the other queries.
         # One query a class comes first, so that the support set cannot use up a class.
         orders, firsts = [], []

@@ -271,3 +271,15 @@ def test_the_seed_settles_a_built_in_encoder_but_not_weights_that_were_loaded():
     assert same_weights(start(mm.Conv4(1), 3), start("conv4", 3))
     assert not same_weights(start(mm.Conv4(1), 3), start(mm.Conv4(1), 4))
     assert same_weights(start(loaded, 3), loaded.blocks)
+
+
+def test_validation_takes_fewer_shots_where_its_classes_share_patients():
+    # Each class has four patients, and so allows three shots. But all classes together cannot have three and a query.
+    patients = {"a": [0, 1, 2, 3], "b": [0, 1, 4, 5], "c": [2, 3, 4, 5], "d": [0, 2, 4, 6], "e": [1, 3, 5, 7]}
+    labels, held = zip(*((label, each) for label, own in patients.items() for each in own), strict=True)
+    rng = np.random.default_rng(0)
+    validation = mm.Cohort.from_arrays(rng.normal(size=(20, 4)), labels, patients=[f"v{each}" for each in held])
+    training = mm.Cohort.from_arrays(rng.normal(size=(50, 4)), np.resize(list(patients), 50))
+    with pytest.raises(mm.InputError, match="share so many patients"):
+        mm.ClassEpisodes(validation, shots=3).draw(0)
+    assert mm.train(training, steps=1, validate=validation).record.facts["training"]["validation"]
