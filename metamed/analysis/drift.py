@@ -27,8 +27,8 @@ class Drift:
     """A test of a batch against the support set, or the cohort of `calibrated`. It prints as a sentence.
 
     Attributes:
-        shifted: Whether no mix of the examples' classes explains the batch.
-        p_value: How often a batch from the examples' source would lie so far from every mix.
+        shifted: Whether no mix of those cases' classes explains the batch.
+        p_value: How often a batch from their source would lie so far from every mix.
         size: That distance, as a share of a patient's usual distance from the mean of their class.
         patients: How many the batch has.
     """
@@ -41,8 +41,9 @@ class Drift:
     def __str__(self) -> str:
         figures = f"({counted(self.patients, 'patient')}, p = {self.p_value:.2g}, size {self.size:.2f})"
         if not self.shifted:
-            return f"These inputs are like some mix of the examples {figures}."
-        return f"These inputs differ from the examples {figures}. Check for a new device, protocol, unit or class."
+            return f"These inputs are like the predictor's own cases {figures}."
+        causes = "a new device, protocol, unit or class"
+        return f"These inputs differ from the predictor's own cases {figures}. Check for {causes}."
 
 
 class Reference(NamedTuple):

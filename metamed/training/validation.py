@@ -118,10 +118,11 @@ class Validation:
         """What a predictor falls back on where its support set has too few patients to calibrate it."""
 
         def answers(shots: int) -> tuple[Tensor, Tensor]:
-            found = [each[1:] for each in self._answers(learner, shots)]
-            ways = mode(y.shape[1] for _, y in found)
-            scores, y = zip(*(each for each in found if each[1].shape[1] == ways), strict=True)
-            return torch.cat(scores).cpu(), torch.cat(y).cpu()
+            """The scores and labels of the episodes that have the commonest number of ways."""
+            found = list(self._answers(learner, shots))
+            ways = mode(y.shape[1] for _, _, y in found)
+            scores, labels = zip(*((scores, y) for _, scores, y in found if y.shape[1] == ways), strict=True)
+            return torch.cat(scores).cpu(), torch.cat(labels).cpu()
 
         if "shots" not in self.episodes.options:
             return {}

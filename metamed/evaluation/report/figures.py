@@ -114,9 +114,10 @@ class ClassFigures(Figures):
             if len(classes) > 1:
                 own = self.truth[queries, None] == classes
                 ranks = [placements(each.aligned(each.values, classes), own) for each in trial.answers[name]]
-                weights = self.weights[queries].sum() / len(classes) / np.where(own, own.sum(0), (~own).sum(0))
-                columns = np.broadcast_arrays(queries[:, None], codes[queries[firsts]], weights, *ranks)
-                pairs.append(np.reshape(columns, (-1, own.size)))
+                side_sizes = np.where(own, own.sum(0), (~own).sum(0))  # A class's cases weigh as much as the rest.
+                weights = self.weights[queries].sum() / len(classes) / side_sizes
+                fields = np.broadcast_arrays(queries[:, None], codes[queries[firsts]], weights, *ranks)
+                pairs.append(np.reshape(fields, (-1, own.size)))  # A row for each field, and a column for each pair.
         if not pairs:
             return None
         queries, codes, weights, *seeds = np.hstack(pairs)

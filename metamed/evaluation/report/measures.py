@@ -72,11 +72,14 @@ class Measures(Figures):
     def _mean(self, metric: str, values: Floats) -> Statistic | None:
         """The mean of `values [seeds, queries, outputs, parts]`, over the outputs whose parts all have finite means."""
         counted = ~np.isnan(values[0]).all(axis=(1, 2))
-        values = values[:, :, np.isfinite(np.fmax.reduce(values, axis=1)).all(axis=(0, 2))]
+        largest = np.fmax.reduce(values, axis=1)  # NaN where no query takes part.
+        values = values[:, :, np.isfinite(largest).all(axis=(0, 2))]
         if not values.size:
             return None
-        present, starts = ~np.isnan(values), np.unique(self.episodes, return_index=True)[1]
-        weights = present / np.add.reduceat(present, starts, axis=1).clip(1)[:, self.episodes]
+        present = ~np.isnan(values)
+        episode_starts = np.unique(self.episodes, return_index=True)[1]
+        present_by_episode = np.add.reduceat(present, episode_starts, axis=1).clip(1)
+        weights = present / present_by_episode[:, self.episodes]
         weights /= weights.sum(axis=1, keepdims=True)
         means = np.nansum(weights * values, axis=1, keepdims=True)
         pulls = np.nan_to_num(weights * (values - means)).mean(axis=(0, 2, 3))
