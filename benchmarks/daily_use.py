@@ -7,6 +7,17 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import metamed as mm
 
+MEASURES = (
+    "`search`: average precision",
+    "The same by chance",
+    "`novelty`: AUROC for the unknown class",
+    "`unusual`: flagged of the unknown class",
+    "`unusual`: flagged of the known classes",
+    "`worth`: AUROC for wrong labels",
+    "`explain`: fall in probability without the marked squares",
+    "The same without random squares",
+)
+
 
 def search(learner, rare, rng):
     """Three examples, and an archive with 5 other patients' cases of their class among up to 200."""
@@ -62,12 +73,15 @@ def drift(cohort, shots, rng):
 
 if __name__ == "__main__":
     (data, names), rng = arguments(__doc__, [*LARGE_SETS, "drift", "speed"]), np.random.default_rng(0)
-    columns = ["Search", "Search by chance", "Novelty", "Unknown flagged", "Known flagged", "Wrong labels"]
-    print_header("Set", *columns, "Fall, marked", "Fall, at random")
+    figures = {}
     for name in (each for each in names if each in LARGE_SETS):
         common, rare = without_sites(data, name)
         learner, parts = mm.train(common), (search, unknown_classes, wrong_labels, explanations)
-        print_row(name, *np.concatenate([100 * np.mean(list(part(learner, rare, rng)), axis=0) for part in parts]))
+        figures[name] = np.concatenate([100 * np.mean(list(part(learner, rare, rng)), axis=0) for part in parts])
+    if figures:
+        print_header("Measure", *figures)
+        for row in zip(MEASURES, *figures.values(), strict=True):
+            print_row(*row)
     if "drift" in names:
         print()
         print_header("Drift, on batches of 30", "Alarms at the examples' site", "Alarms at another site")

@@ -62,19 +62,21 @@ def likelihood_ratio(shares):
     return np.log(ratios + 0.01)
 
 
-def show(name, scores, ids, patients, stated=None):
+def hits(scores, ids, patients):
+    """The percentage of patients whose disease is first, and among the first ten, averaged over diseases."""
     truth = patients.table.disease_id
     own = scores[np.arange(len(truth)), pd.Index(ids).get_indexer(truth)][:, None]
     better, tied = (scores > own).sum(axis=1), (scores == own).sum(axis=1)
     first, ten = (pd.Series(((top - better) / tied).clip(0, 1)) for top in (1, 10))  # Ties are broken at random.
-    calibration = "" if stated is None else f"{100 * (stated - first.mean()):+.1f}"
-    print_row(name, truth.nunique(), *(100 * each.groupby(truth).mean().mean() for each in (first, ten)), calibration)
+    return *(100 * each.groupby(truth).mean().mean() for each in (first, ten)), 100 * first.mean()
 
 
-def rank(name, predictor, patients):
+def ranked(predictor, patients):
+    """The two percentages of `hits`, and how far the first disease's stated probability is above the real one."""
     probabilities = predictor.predict_proba(patients)
     ids = [label.rpartition("(")[2].rstrip(")") for label in predictor.classes]
-    show(name, probabilities, ids, patients, probabilities.max(axis=1).mean())
+    first, ten, right = hits(probabilities, ids, patients)
+    return first, ten, f"{100 * probabilities.max(axis=1).mean() - right:+.1f}"
 
 
 def some(cohort, count):
@@ -93,12 +95,12 @@ if __name__ == "__main__":
     learner, seconds = timed(mm.train, others := cohort.take(~table.pmid.isin(table.pmid[is_tested])))
     print(f"{len(diseases):,} diseases; {len(tested)} patients. Trained on {len(others):,} in {seconds:.0f} s.")
 
-    print_header("Method", "Diseases", "Top 1", "Top 10", "Stated minus real top 1")
-    baselines = Baselines(diseases)
-    for title, measure in ("Resnik", resnik), ("likelihood ratios", likelihood_ratio):
-        show(title, baselines.scores(tested, measure), ids, tested)
-    rank("metamed, untrained", mm.adapt(nobody, descriptions=diseases), tested)
-    rank("metamed, trained", predictor := mm.adapt(nobody, learner, descriptions=diseases), tested)
+    print_header(f"Method, on {len(tested.classes)} diseases", "Top 1", "Top 10", "Stated minus real top 1")
+    baselines, predictor = Baselines(diseases), mm.adapt(nobody, learner, descriptions=diseases)
+    for title, measure in ("Resnik's similarity", resnik), ("Likelihood ratios", likelihood_ratio):
+        print_row(title, *hits(baselines.scores(tested, measure), ids, tested)[:2], "")
+    print_row("metamed, untrained", *ranked(mm.adapt(nobody, descriptions=diseases), tested))
+    print_row("metamed, trained", *ranked(predictor, tested))
     print(f"rank takes {1000 * timed(predictor.rank, tested)[1] / len(tested):.1f} ms a patient.")
 
     # Each disease with several papers gets solved cases from its first. Those of the others are tested.
@@ -106,7 +108,9 @@ if __name__ == "__main__":
     later = some(cohort.take(is_tested & ~table.pmid.isin(table.pmid[is_first])), 3)
     solved = cohort.take(is_first & table.disease_id.isin(later.table.disease_id))
     unhelped = tested.take(~tested.table.pmid.isin(solved.table.pmid) & ~tested.table.label.isin(solved.classes))
-    for count in 0, 1, 5:
+    print(f"{len(later.classes)} diseases get solved cases.")
+    rest = f"The other {len(unhelped.classes)} diseases: top 1"
+    print_header("Solved cases a disease", "Top 1", "Top 10", "Stated minus real top 1", rest, "Top 10")
+    for title, count in ("none", 0), ("1", 1), ("up to 5", 5):
         updated = predictor.update(some(solved, count)) if count else predictor
-        rank(f"up to {count} solved cases: their diseases", updated, later)
-        rank(f"up to {count} solved cases: other diseases", updated, unhelped)
+        print_row(title, *ranked(updated, later), *ranked(updated, unhelped)[:2])

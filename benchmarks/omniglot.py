@@ -17,6 +17,15 @@ PLANS = {  # The training episodes' ways and queries, the steps, and Adam's step
     "mann": (15, 2, 500, 4e-3),
     "transformer": (15, 2, 500, 4e-3),
 }
+PUBLISHED = {  # The manual says whose figures these are, and how their protocols differ.
+    "protonet": "98.8 / 99.7",
+    "matching": "98.1 / 98.9",
+    "maml": "98.7 / 99.9",
+    "fomaml": "91.8 / 98.1",
+    "reptile": "95.4 / 98.9",
+    "mann": "82.8 / 94.9",
+    "transformer": "99.1 / 99.8",
+}
 
 
 def characters(data, split, turns=1):
@@ -30,7 +39,7 @@ def characters(data, split, turns=1):
 if __name__ == "__main__":
     data, names = arguments(__doc__, PLANS)
     training, test = characters(data, "train"), characters(data, "test", turns=4)
-    print_header("Learner", "5-way 1-shot", "5-way 5-shot", "Core-minutes")
+    print_header("Learner", "5-way 1-shot", "5-way 5-shot", "Published", "Core-minutes")
     for name in names:
         ways, queries, steps, lr = PLANS[name]
         episodes = mm.ClassEpisodes(training, ways=ways, shots=1, queries=queries, rotations=True)
@@ -41,4 +50,4 @@ if __name__ == "__main__":
             plain = {"queries": 5, "baselines": False, "calibration": False}
             report = mm.evaluate(test, learner, ways=5, shots=shots, count=count, **plain)
             cells.append(with_interval(figure(report, name, shots)))
-        print_row(name, *cells, seconds / 60)
+        print_row(f"`{name}`", *cells, PUBLISHED[name], seconds / 60)

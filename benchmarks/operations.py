@@ -70,6 +70,7 @@ def pictures(data):
     for policy, title in {"rule": "the rule", "learned": "the learned policy"}.items():
         asking = partial(mm.suggest, learner=predictor, count=20, policy=policy)
         row(f"`suggest` 20, by {title}", "picture", counts, of_pool(asking))
+    row("`explain`", "picture", (1, 10), of_pool(predictor.explain))
     row(
         "`explain` a picture, with `grid=`",
         "square",

@@ -1,14 +1,16 @@
 """What pictures without labels teach an encoder. It sees the common classes alone, and is tested on the rare ones."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import torch
 from common import arguments, common_and_rare, figure, print_header, print_row, timed, with_interval
 
 import metamed as mm
+from metamed.backbones.origins import DEFAULT_MODEL
 
-STEPS, SHOTS = 1000, (1, 5, 20)
+STEPS = 1000
 
 
 def narrow():
@@ -32,22 +34,35 @@ def from_scratch(data):
     made["random weights"] = pretrained("simclr", steps=0)
     warnings.filterwarnings("ignore", "Pictures from microscopy have no up")  # That row is here to show it.
     for objective in ("simclr", "byol", "vicreg", "rotation", "restoration", "simclr+restoration"):
-        made[objective] = pretrained(objective)
+        made[f"`{objective}`"] = pretrained(objective)
     views = mm.ViewEpisodes(pictures, augment="microscopy", ways=32, count=STEPS)
-    clusters = mm.ClusterEpisodes(pictures, made["simclr"][0], ways=16, shots=1, queries=7, count=STEPS)
+    clusters = mm.ClusterEpisodes(pictures, made["`simclr`"][0], ways=16, shots=1, queries=7, count=STEPS)
     made["view episodes"] = timed(on_episodes, views, pictures)
     made["cluster episodes"] = timed(on_episodes, clusters, pictures)
-    made["default encoder"] = mm.Pretrained(trainable=False), 0.0
-    compare(made, common, rare)
+    made["`Pretrained(trainable=False)`"] = mm.Pretrained(trainable=False), 0.0
+    compare("Conv-4 on pbc-blood", made, rare, shots=(1, 5, 20))
 
 
-def continued(data):
-    common, rare = common_and_rare(data, "pbc-blood")
-    options = {"encoder": "resnet18.a1_in1k", "size": 64, "augment": "microscopy", "batch": 32, "lr": 3e-4}
-    made = {"unchanged": (mm.Pretrained(options["encoder"], size=64, trainable=False), 0.0)}
-    for label, steps in {"statistics only": 0, "simclr": 200}.items():
-        made[label] = timed(mm.pretrain, common.without_labels(), steps=steps, **options)
-    compare(made, common, rare)
+def continued(title, common, rare, model, objectives, steps, **options):
+    """From a published network, beside that network as it is, at the same size."""
+    made = {"unchanged": (mm.Pretrained(model, size=options["size"], trainable=False), 0.0)}
+    pretrained = partial(timed, mm.pretrain, common.without_labels(), encoder=model, batch=32, **options)
+    made["`steps=0`"] = pretrained(steps=0)
+    for objective in objectives:
+        made[f"{steps} steps of `{objective}`"] = pretrained(objective, steps=steps)
+    compare(title, made, rare)
+
+
+def from_resnet(data):
+    options = {"size": 64, "augment": "microscopy", "lr": 3e-4}
+    sides = common_and_rare(data, "pbc-blood")
+    continued("ResNet-18 on pbc-blood", *sides, "resnet18.a1_in1k", ["simclr"], 200, **options)
+
+
+def from_default(data):
+    """At half the usual size, as in tuning, on the set that the default network suits least."""
+    sides = common_and_rare(data, "chromosomes")
+    continued("DINOv2-S on chromosomes", *sides, DEFAULT_MODEL, ["simclr", "vicreg"], 80, size=112, lr=3e-5)
 
 
 def by_patient(data):
@@ -56,12 +71,12 @@ def by_patient(data):
         label: timed(mm.pretrain, common.without_labels(), objective, encoder=narrow(), augment="fundus", steps=steps)
         for label, (objective, steps) in {
             "random weights": ("simclr", 0),
-            "simclr": ("simclr", STEPS),
-            "simclr-patient": ("simclr-patient", STEPS),
-            "rotation": ("rotation", STEPS),
+            "`simclr`": ("simclr", STEPS),
+            "`simclr-patient`": ("simclr-patient", STEPS),
+            "`rotation`": ("rotation", STEPS),
         }.items()
     }
-    compare(made, common, rare, shots=(1, 5))
+    compare("Conv-4 on odir-fundus", made, rare)
 
 
 def in_memory(cohort):
@@ -76,39 +91,37 @@ def short_runs(data):
     eyes, rare_eyes = common_and_rare(data, "odir-fundus")
     table = eyes.table.astype(str)
     reports = table.sex + ", aged " + table.age + ", " + table.eye + " eye: " + table.label.str.replace("_", " ")
-    cases = [
-        (*map(in_memory, common_and_rare(data, "pbc-blood")), "microscopy", ["moco", "barlow", "jigsaw"]),
-        (*nodules.split(share=0.3), None, ["simclr-slices", "order"]),
-        (in_memory(eyes).with_column("report", reports.to_numpy()), in_memory(rare_eyes), "fundus", ["captions"]),
-    ]
-    for common, rare, augment, objectives in cases:
-        made = {}
-        for name in ["random weights", "simclr", *objectives]:
-            options = {"objective": name, "steps": 300} if made else {"steps": 0}
-            options |= {"augment": augment, "captions": "report" if name == "captions" else None}
-            made[name] = timed(mm.pretrain, common.without_labels(), encoder=narrow(), **options)
-        compare(made, None, rare, shots=(5,))
+    blood, rare_blood = map(in_memory, common_and_rare(data, "pbc-blood"))
+    eyes = in_memory(eyes).with_column("report", reports.to_numpy())
+    cases = {
+        "pbc-blood": (blood, rare_blood, "microscopy", ["moco", "barlow", "jigsaw"]),
+        "lidc-nodules-3d": (*nodules.split(share=0.3), None, ["simclr-slices", "order"]),
+        "odir-fundus": (eyes, in_memory(rare_eyes), "fundus", ["captions"]),
+    }
+    for title, (common, rare, augment, objectives) in cases.items():
+        pretrained = partial(timed, mm.pretrain, common.without_labels(), augment=augment)
+        made = {"random weights": pretrained(encoder=narrow(), steps=0)}
+        for name in ["simclr", *objectives]:
+            captions = "report" if name == "captions" else None
+            made[f"`{name}`"] = pretrained(name, encoder=narrow(), steps=300, captions=captions)
+        compare(f"300 steps on {title}", made, rare, shots=(5,))
 
 
-def compare(made, common, rare, shots=SHOTS):
-    """Ridge on each encoder, with no labels but the support set's, and then whitened by the common classes' too."""
+def compare(title, made, rare, shots=(1, 5)):
+    """Ridge on each encoder, with no labels but the support set's. Gains are over the first, at 5 shots."""
     first = next(iter(made))
-    plain = {label: mm.Ridge(encoder) for label, (encoder, _) in made.items()}
-    whitened = common and {label: mm.train(common, each, steps=0, validate=False) for label, each in plain.items()}
-    for learners in filter(None, (plain, whitened)):
-        report = mm.evaluate(rare, learners, shots=shots, count=100, baselines=False, calibration=False)
-        print("\nWith no labels" if learners is plain else "\nWith the common classes' labels")
-        print_header("Encoder", *(cell for count in shots for cell in (f"{count}-shot", "Gain")), "Core-minutes")
-        for label, (_, seconds) in made.items():
-            cells = []
-            for count in shots:
-                gain = "" if label == first else with_interval(figure(report, label, count, "gain", first), "+")
-                cells += [figure(report, label, count).value, gain]
-            print_row(label, *cells, seconds / 60)
+    learners = {label: mm.Ridge(encoder) for label, (encoder, _) in made.items()}
+    report = mm.evaluate(rare, learners, shots=shots, count=100, baselines=False, calibration=False)
+    print_header(title, *(f"{count}-shot" for count in shots), "Gain at 5 shots", "Core-minutes")
+    for label, (_, seconds) in made.items():
+        gain = "" if label == first else with_interval(figure(report, label, 5, "gain", first), "+")
+        print_row(label, *(figure(report, label, count).value for count in shots), gain, seconds / 60)
+    print()
 
 
 if __name__ == "__main__":
-    parts = {"from-scratch": from_scratch, "continued": continued, "by-patient": by_patient, "short": short_runs}
+    parts = {"from-scratch": from_scratch, "by-patient": by_patient, "short": short_runs}
+    parts |= {"from-resnet": from_resnet, "from-default": from_default}
     data, names = arguments(__doc__, parts)
     for name in names:
         parts[name](data)

@@ -5,13 +5,7 @@ from common import LARGE_SETS, arguments, figure, print_header, print_row, timed
 import metamed as mm
 
 PICTURES = 70
-VARIANTS = {  # The encoder's options, and `tune`.
-    "the default": ({}, False),
-    "`mirror=True`": ({"mirror": True}, False),
-    '`"dinov2-base"`': ({"model": "dinov2-base"}, False),
-    '`tune="lora"`': ({}, "lora"),
-    "`tune=True`": ({}, True),
-}
+VARIANTS = {"the default": {}, "`mirror=True`": {"mirror": True}, '`"dinov2-base"`': {"model": "dinov2-base"}}
 
 
 def some(cohort):
@@ -24,10 +18,10 @@ if __name__ == "__main__":
     for name in names:
         common, rare = map(some, without_sites(data, name))
         learners, seconds = {}, {}
-        for label, (options, tune) in VARIANTS.items():
+        for label, options in VARIANTS.items():
             (encoder := mm.Pretrained(**options)).setup(common)
             encoder.preload(common)
-            learners[label], seconds[label] = timed(mm.train, common, encoder=encoder, tune=tune, validate=False)
+            learners[label], seconds[label] = timed(mm.train, common, encoder=encoder, validate=False)
         report = mm.evaluate(rare, learners, shots=(1, 5), count=200, baselines=False, calibration=False)
         for place, label in enumerate(learners):
             gain = with_interval(figure(report, label, 5, "gain", "the default"), "+") if place else ""
