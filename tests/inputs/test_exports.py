@@ -104,7 +104,28 @@ def test_a_damaged_header_fails_only_its_own_input_to_predict(tmp_path):
     assert list(faults) == [1, 2] and str(last) in faults[1] and str(film) in faults[2]
     with pytest.raises(InputError, match=r"film\.dcm.* is damaged"):
         read_inputs(write(tmp_path / "b.csv", "accession\n3\n"), files=folder)
-    with pytest.raises(InputError, match=r"film\.dcm.* is damaged"):  # It could be of any bag.
-        read_inputs(sheet, BagSchema("label", cohort.schema), files=folder)
+    bags = read_inputs(sheet, BagSchema("label", cohort.schema), files=folder)
+    assert (
+        values(bags.table.bag) == ["a", str(film)] and "any bag that it belongs to lacks it" in bags.reading.notes[-1]
+    )
+    assert list(faults_of(bags.source.load, range(2)).values()) == [faults[1], faults[2]]
+    sheet.write_text("accession,label\n1,a\n2,b\n")
+    assert list(faults_of(read_inputs(sheet, bags.schema, files=folder).source.load, range(3))) == [1, 2]
     with pytest.raises(InputError, match="2 inputs cannot be read"):
         Cohort.read(sheet, files=folder)
+
+
+def test_a_damaged_header_fails_only_its_own_row_of_folders_with_a_chosen_series(tmp_path):
+    cut = []
+    for study, broken in [("a", None), ("b", "T1"), ("c", "T2"), ("d", None)]:
+        for name in ("T1", "T2"):
+            *_, last = write_series(tmp_path / study / name, hounsfield(), SeriesDescription=name)
+            cut += [last] * (name == broken)
+    cut.append(dicom_files.write(tmp_path / "d" / "film.dcm", np.ones((4, 4), "uint8")))
+    for file in cut:
+        file.write_bytes(file.read_bytes()[:400])
+    sheet = write(tmp_path / "a.csv", "path,label\na,x\nb,x\nc,y\nd,y\n")
+    faults = faults_of(read_inputs(sheet, series="T1").source.load, range(4))
+    assert list(faults) == [1, 3] and str(cut[0]) in faults[1] and str(cut[2]) in faults[3]
+    with pytest.raises(InputError, match="is damaged"):
+        Cohort.read(sheet, series="T1")

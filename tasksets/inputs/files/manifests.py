@@ -91,13 +91,15 @@ def read_manifest(sheet: Sheet, roles: Roles, options: Options) -> Draft:
 def find_inputs(sheet: Sheet, column: str, options: Options, keep_missing: bool = False) -> list[Location]:
     """What each row names. With `series=`, a folder stands for the one series in it that fits."""
     paths, one_series = named_files(sheet, column, options, keep_missing=keep_missing), cache(_one_series)
-    return [
-        one_series(path, options.series) if options.series is not None and path.is_dir() else path for path in paths
-    ]
+    if options.series is None:
+        return list(paths)
+    return [one_series(path, options.series, keep_missing) if path.is_dir() else path for path in paths]
 
 
-def _one_series(folder: Path, pattern: str) -> Location:
-    found = chosen_series(index_folder(folder).samples, pattern, folder)
+def _one_series(folder: Path, pattern: str, keep_bad: bool) -> Location:
+    if (export := index_folder(folder, keep_bad)).damaged:
+        return export.damaged[0]  # It may be of the series that is meant, and fails when it is decoded.
+    found = chosen_series(export.samples, pattern, folder)
     if count_series(found) < len(found):
         raise InputError(f'"{folder}" holds {len(found)} separate pictures. List each file in a row of its own.')
     if len(found) > 1:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from tasksets.common.cache import unordered_digest
 from tasksets.common.errors import InputError, listed
+from tasksets.common.faults import faults_of
 from tasksets.common.options import ROLES, Options
 from tasksets.common.registry import register
 from tasksets.common.text import as_strings
@@ -95,7 +96,11 @@ class BagSchema(Schema):
         for number, item in enumerate(self.items(x) if isinstance(x, list | tuple | dict) else [x], start=1):
             draft = self.inner.read(item, replace(options, bag=None))
             if found := matching(column, draft.table):
-                names = as_strings(draft.table[found])
+                names = as_strings(draft.table[found]).copy()
+                bare = np.flatnonzero(names.isna()).tolist() if self.takes_files else []
+                for row in faults_of(draft.source.load, bare):
+                    names.iloc[row] = path = draft.table["path"].iloc[row]  # It fails as a bag of its own.
+                    draft.notes.append(f'"{path}" cannot be read, and any bag that it belongs to lacks it.')
             elif isinstance(item, pd.DataFrame) or (is_path(item) and not Path(item).is_dir()):
                 in_sheet = not is_path(item) or is_sheet(Path(item))
                 what = f'a column "{column}"' if in_sheet else "a folder or a list for each"
@@ -111,7 +116,6 @@ class BagSchema(Schema):
 def gathered(instances: Source, table: pd.DataFrame, column: str) -> tuple[Bags, pd.DataFrame]:
     """A bag for each value of `bag` in the instances' table, and the columns on which each bag's rows agree."""
     if (bare := table["bag"].isna()).any():
-        instances.load(bare.argmax())  # An export's file with a damaged header joins no row. This names it.
         raise InputError(f'Sample {bare.argmax() + 1} has no value in "{column}". Give every row a bag.')
     by_bag = table.groupby(pd.factorize(table["bag"])[0])
     mixed = by_bag.nunique() > 1
