@@ -8,7 +8,9 @@ from tasksets.common.text import MISSING_CODE, SPREADSHEET_ERROR, as_strings, fo
 # "None", "normal" and "negative" are not among these: they say that someone looked and found nothing.
 _NO_LABEL = (
     rf"n[/.]?a|nan|null|<na>|\?+|{MISSING_CODE}|unknown|missing|pending|unlabell?ed|not[ _](?:available|known|done)"
+    f"|{SPREADSHEET_ERROR}"
 )
+_DASHES = "[-\u2013\u2014]+"
 SHORT_FORMS = {"y": "yes", "true": "yes", "n": "no", "false": "no"}
 SHORT_FORMS |= {"pos": "positive", "+ve": "positive", "neg": "negative", "-ve": "negative"}
 
@@ -17,7 +19,7 @@ def class_key(names: pd.Series) -> pd.Series:
     """What all spellings of a class share, such as "Y" and "Yes". 1 and 0 join them where all are yes or no."""
     keys = folded(names).replace(SHORT_FORMS)
     answers = keys.replace({"1": "yes", "0": "no"})
-    return answers if answers.str.fullmatch(f"yes|no|{_NO_LABEL}").all() else keys
+    return answers if answers.str.fullmatch(f"yes|no|{_NO_LABEL}|{_DASHES}").all() else keys
 
 
 def in_one_spelling(values: pd.Series, role: str, notes: list[str]) -> pd.Series:
@@ -33,7 +35,7 @@ def without_placeholders(labels: pd.Series, notes: list[str]) -> pd.Series:
     """The labels, missing where one such as "N/A" says that there is none. Those are added to `notes`."""
     names = as_strings(labels).dropna().drop_duplicates()
     plain = folded(names)
-    dashes = "" if plain.str.fullmatch(r"\++").any() else "[-\u2013\u2014]+"  # Beside "+", a dash is a result.
-    if len(blank := names[plain.str.fullmatch(f"({_NO_LABEL}|{SPREADSHEET_ERROR}|{dashes})?")]):
+    dashes = "" if plain.str.fullmatch(r"\++").any() else _DASHES  # Beside "+", a dash is a result.
+    if len(blank := names[plain.str.fullmatch(f"({_NO_LABEL}|{dashes})?")]):
         notes.append(f"Taken for no label: {listed(blank)}. If one is a class, give it another name.")
     return labels.mask(labels.isin(blank))

@@ -72,3 +72,9 @@ def test_each_note_is_a_file_or_text_by_itself(tmp_path):
     assert cohort.identifiers()["input"].tolist() == [file, "2", file]
     with pytest.raises(InputError, match="no file or folder"):
         read_inputs([typed, str(tmp_path / "notes of last week")], NoteSchema())
+
+
+@pytest.mark.parametrize("blank", ["-", "#N/A", "pending"])
+def test_1_and_0_join_yes_and_no_beside_a_missing_label(blank):
+    cohort = Cohort.read(pd.DataFrame({"label": ["yes", "yes", "1", "no", "no", "0", blank], "urate": 5.5}))
+    assert cohort.table.label.dropna().tolist() == ["yes"] * 3 + ["no"] * 3
