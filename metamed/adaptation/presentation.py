@@ -177,10 +177,10 @@ def _(predictor: MaskPredictor, cohort: Cohort, columns: Columns) -> Iterator[Ro
         unit = "pixels"
         size = 1
         if isinstance(mask, Volume):
-            suffix = "nii.gz"
+            suffix = "dcm" if columns.dicom_seg and mask.stored and mask.stored.dicom_files else "nii.gz"
             unit = "millilitres"
             size = abs(np.linalg.det(mask.affine)) / 1000
-        file = private_folder(columns.folder) / f"{stem}-predicted.{'dcm' if columns.dicom_seg else suffix}"
+        file = private_folder(columns.folder) / f"{stem}-predicted.{suffix}"
         write_mask(mask, file, organs)
         row: Row = {"prediction": str(file), "mask": mask}
         for number, name in organs.items():

@@ -88,7 +88,7 @@ class RuleList:
 def distil(predictor: Any, cohort: Cohort, most: int) -> RuleList:
     """Greedily: each rule, of one or two conditions, is the one whose rows are surest to be of one class."""
     if most < 1 or len(cohort) < 2 * _FEWEST_ROWS:
-        raise InputError(f"Rules need most=1 or more, and {2 * _FEWEST_ROWS} rows at least. They need no labels.")
+        raise InputError(f"Ask for at least 1 rule, and give at least {2 * _FEWEST_ROWS} rows. They need no labels.")
     rows = np.sort(some_rows(len(cohort), _MOST_ROWS))
     frame = _frame(predictor, cohort := cohort.take(rows))
     y = np.array(predictor.predict(cohort))[:, None] == predictor.classes

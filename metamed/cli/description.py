@@ -103,5 +103,6 @@ def _part(tree: dict[str, Any]) -> str:
     name, settings = tree.get("learner") or tree.get("encoder") or tree["module"], tree.get("settings", {})
     if isinstance(inner := settings.get("network") or settings.get("encoder"), dict):
         return f"{name}, of {_part(inner)}"
+    settings = {key: each.get("mapping", each) if isinstance(each, dict) else each for key, each in settings.items()}
     shown = ", ".join(f"{key}={value}" for key, value in settings.items() if value and key != "recipe")
     return f"{name} ({shown})" if shown else name

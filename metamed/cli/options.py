@@ -15,7 +15,9 @@ Inputs = Annotated[list[str], Argument(help="Files, folders, a PACS export or a 
 NewPredictor = Annotated[Path, Option(help="The new predictor's file.")]
 NewSheet = Annotated[Path, Option(help="The sheet to write, .xlsx or .csv. It must not exist yet.")]
 Novel = Annotated[list[str] | None, Option(help="Classes to keep out of training: a,b. May be repeated.")]
-HeldOut = Annotated[float | None, Option(help="Keep this share of the patients out of training, in place of --novel.")]
+HeldOut = Annotated[
+    float | None, Option(metavar="SHARE", help="Keep this share of the patients out of training, in place of --novel.")
+]
 LearnerName = Annotated[
     str | None, Option(help="A method's name, or a learner's file. Default: ridge, or for terms differential.")
 ]

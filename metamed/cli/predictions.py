@@ -111,6 +111,8 @@ def summary(predictor: Predictor, given: Cohort) -> str:
     places = np.flatnonzero(given.column("label").notna())
     if not isinstance(predictor, ClassPredictor) or not len(places):
         outputs = f" It answers with {listed(predictor.classes)}." * (len(predictor.classes) > 1)
+        if isinstance(predictor, MaskPredictor):
+            outputs = f" It outlines {listed(predictor.organs.values())}."
         return f"Adapted to {counted(len(places), 'example')}.{outputs}"
     review, earlier = predictor.review(), sum(predictor.shots.values()) - len(places)
     lines = [str(review), presentation.assumption(predictor)]

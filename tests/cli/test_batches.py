@@ -14,6 +14,7 @@ from served import diseases, ward
 from targets.test_segmentation import encoder, phantom
 
 import metamed as mm
+from metamed.cli.predictions import summary
 
 pytestmark = pytest.mark.slow
 
@@ -113,9 +114,12 @@ def test_named_organs_as_dicom_seg_beside_a_bad_scan(metamed):
     volume = mm.read_volume("scan")
     mm.write_mask(replace(volume, array=np.select([volume.array > 400, volume.array > 200], [2, 5])), "mask.nii.gz")
     examples = mm.Cohort.read(pd.DataFrame({"path": ["scan"], "mask": ["mask.nii.gz"]}))
-    mm.adapt(examples, encoder=encoder(), organs={2: "kidney", 5: "liver"}).save("model")
+    (predictor := mm.adapt(examples, encoder=encoder(), organs={2: "kidney", 5: "liver"})).save("model")
+    assert summary(predictor, examples).endswith('It outlines "kidney", "liver".')
     Path("bad.nii").write_text("no scan")
-    metamed("predict", "model", "bad.nii", "scan", "--dicom-seg", "--out", "sizes.csv", status=2)
-    bad, good = pd.read_csv("sizes.csv").iloc
+    volume.as_nifti().to_filename("copy.nii")
+    metamed("predict", "model", "bad.nii", "scan", "copy.nii", "--dicom-seg", "--out", "sizes.csv", status=2)
+    bad, good, copy = pd.read_csv("sizes.csv").iloc
+    assert copy.prediction.endswith("copy-predicted.nii.gz")
     assert "bad.nii" in bad.error and good["millilitres of kidney"] > 0
     assert [each.SegmentLabel for each in pydicom.dcmread(good.prediction).SegmentSequence] == ["kidney", "liver"]

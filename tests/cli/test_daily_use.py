@@ -11,6 +11,8 @@ from served import ward
 
 import metamed as mm
 from metamed.cli import app
+from metamed.cli.description import _part
+from metamed.storage.trees import describe
 
 pytestmark = pytest.mark.slow
 
@@ -120,3 +122,8 @@ def test_a_threshold_adds_no_class_for_a_patient_without_terms(metamed):
     metamed("predict", "p", "new.csv", "--threshold", "b=1e-9", "--out", "out.csv")
     found = pd.read_csv("out.csv")
     assert found.prediction.fillna("").tolist() == ["b", ""] and set(found.possible[1].split("|")) == {"a", "b"}
+
+
+def test_a_dict_of_settings_is_shown_as_it_was_given():
+    tree = {"encoder": "pretrained", "settings": {"pooling": describe({"size": 32})}}
+    assert _part(tree) == "pretrained (pooling={'size': 32})"
