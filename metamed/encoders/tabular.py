@@ -119,7 +119,7 @@ class Tabular(Encoder, Fitted):
             self.metadata, columns=columns, unfilled=[name for name in matches if not matches[name]]
         )
         if isinstance(self.schema, TableSchema):
-            self.schema = TableSchema(columns)
+            self.schema = replace(self.schema, columns=columns)
 
     def _name_categories(self, cohort: Cohort) -> None:
         """Record the categories that messages may name, as several of these patients are known to share each."""
@@ -162,7 +162,7 @@ class Tabular(Encoder, Fitted):
         """The cohort's values in this encoder's columns: float64 for numbers, and text for categories."""
         self.check_kind(cohort)
         if isinstance(cohort.source, TableRows):
-            return cohort.source.select(cohort.rows, self.columns or cohort.source.columns)
+            return cohort.source.dated_as(self.schema).select(cohort.rows, self.columns or cohort.source.columns)
         assert isinstance(cohort.source, ArraySource)
         values = cohort.source.batch(cohort.rows)
         values = values[:, None] if values.ndim == 1 else values

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +18,7 @@ from tasksets.common.text import as_strings
 from tasksets.inputs.base import Draft, Rows, Schema, Source
 from tasksets.inputs.features import read_features
 from tasksets.inputs.schema import settle_roles
-from tasksets.sheets.columns import Roles, matching_all
+from tasksets.sheets.columns import Roles, loose, matching_all
 from tasksets.sheets.sheet import Sheet
 from tasksets.sheets.values import DATE, DATE_COLUMN, Cells, ColumnType
 
@@ -55,7 +55,7 @@ class TableRows(Source):
 
     @property
     def schema(self) -> "TableSchema":
-        return TableSchema(self.columns)
+        return TableSchema(self.columns, [name for name in self.columns if loose(name) in self.cells.counts])
 
     def select(self, rows: Rows, columns: Mapping[str, ColumnType]) -> pd.DataFrame:
         """These rows of the named columns, in the named types, whatever this sheet alone would have suggested."""
@@ -86,7 +86,8 @@ class TableRows(Source):
                 "Read each with the same features= and categories=."
             )
         frame = pd.concat([source.frame for source in sources], ignore_index=True)
-        joined = TableRows(frame, Cells(frame), named=set.intersection(*(source.named for source in sources)))
+        cells = Cells(frame, counts=self.cells.counts)
+        joined = TableRows(frame, cells, named=set.intersection(*(source.named for source in sources)))
         joined._written = self._written
         return joined
 
@@ -94,7 +95,18 @@ class TableRows(Source):
         if not isinstance(schema, TableSchema) or schema == self.schema:
             return self
         columns = self.columns | schema.columns if keep else schema.columns
-        return TableRows(self._typed(columns), self.cells, named=self.named)
+        rows = self.dated_as(schema)
+        return TableRows(rows._typed(columns), rows.cells, named=self.named)
+
+    def dated_as(self, schema: Schema | None) -> "TableRows":
+        """Rows from which `select` reads the columns that are named as dates as the schema's own were read."""
+        if not isinstance(schema, TableSchema) or not (schema.counts or self.cells.counts):
+            return self
+        counts = self.cells.counts - set(map(loose, schema.columns)) | set(map(loose, schema.counts))
+        if not (changed := counts ^ self.cells.counts):
+            return self
+        kept = [name for name in self.frame if loose(name) not in changed]
+        return TableRows(self.frame[kept], replace(self.cells, counts=counts, independent=True))
 
     def blank(self, rows: Rows) -> NDArray[np.bool_]:
         return self.frame.iloc[rows].isna().to_numpy().all(axis=1)
@@ -158,12 +170,16 @@ class TableRows(Source):
 @register(TableRows.kind)
 @dataclass(frozen=True)
 class TableSchema(Schema):
-    """Reads sheets, DataFrames and dicts that have these `columns`, each a "number" or a "category"."""
+    """Reads sheets, DataFrames and dicts that have these `columns`, each a "number" or a "category".
+
+    `counts` lists those that are named as dates but held plain numbers, which are never taken for Excel's days.
+    """
 
     default_encoder = module_encoder = "table"
     noun, description = "table row", "a table"
     turn = 9  # Any sheet is a table.
     columns: dict[str, ColumnType]
+    counts: list[str] = field(default_factory=list)
 
     @property
     def fields(self) -> dict[str, str]:

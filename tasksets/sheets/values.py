@@ -19,6 +19,7 @@ from tasksets.common.text import (
     lowered,
     stacked,
 )
+from tasksets.sheets.columns import loose
 
 ColumnType = Literal["number", "category"]
 
@@ -57,6 +58,7 @@ class Cells:
         frame: Its index holds the row numbers that messages give.
         notes: The list to which it adds how it read cells such as "<5".
         independent: True for inputs to predict, none of which may be read differently because of another.
+        counts: The `loose` names of the columns that are named as dates but hold plain numbers. It adds those it finds.
     """
 
     frame: pd.DataFrame
@@ -66,6 +68,7 @@ class Cells:
     dates: Dates | None = None
     notes: list[str] = field(default_factory=list)
     independent: bool = False
+    counts: set[str] = field(default_factory=set)
 
     def parse(self, column: str, wanted: ColumnType | None = None) -> pd.Series:
         """One column, as `typed` gives it."""
@@ -226,11 +229,13 @@ class Cells:
     def _coded_dates(self, numbers: pd.Series) -> pd.Series:
         """Days since 1970, if all the numbers are dates as DICOM (20240131) or Excel (45322) writes them.
 
-        Among inputs to predict, each number is judged by itself.
+        Among inputs to predict, each number is judged by itself, unless the column is among the `counts`.
         """
         dicom = _days(as_strings(numbers[numbers.between(18_000_101, 22_001_231)]), "%Y%m%d")
         days = (numbers.where(numbers.between(3_000, 80_000)) - _EXCEL_DAYS_TO_1970).fillna(dicom)
-        return numbers if days.hasnans and not self.independent else days.fillna(numbers)
+        if days.hasnans and not self.independent:
+            self.counts.add(loose(str(numbers.name)))
+        return numbers if loose(str(numbers.name)) in self.counts else days.fillna(numbers)
 
     def _refuse(self, wrong: pd.Series, remedy: str) -> None:
         """Raise an error for the first row that is `wrong`, if any is. The Series has its column's name."""

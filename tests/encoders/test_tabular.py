@@ -163,3 +163,14 @@ def test_few_patients_rank_as_well_as_by_logistic_regression():
         peer = make_pipeline(StandardScaler(), LogisticRegression(C=0.1)).fit(table[shown], y[shown])
         gains.append(roc_auc_score(y[asked], ours) - roc_auc_score(y[asked], peer.decision_function(table[asked])))
     assert np.mean(gains) > -0.005
+
+
+@pytest.mark.parametrize(("first", "read"), [(12, 4000), (45000, 4000 - 25569)])
+def test_a_column_named_as_a_date_is_read_as_in_training(first, read, tmp_path):
+    rows = ward(40).assign(**{"doses to date": first + 7 * np.random.default_rng(0).permutation(40)})
+    mm.adapt(mm.Cohort.read(rows)).save(tmp_path / "model")
+    predictor = mm.load(tmp_path / "model")
+    for doses in [4000, 4000], [4000, 5]:
+        new = ward(2, seed=1).assign(**{"doses to date": doses})
+        for cohort in predictor.read(new), mm.Cohort.read(new):
+            assert predictor.learner.encoder.frame(cohort)["doses to date"][0] == read

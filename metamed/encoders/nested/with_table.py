@@ -16,7 +16,7 @@ from metamed.encoders.occlusion import Occlusion
 from metamed.encoders.tabular import Tabular
 from tasksets.cohort import Cohort
 from tasksets.common.views import View
-from tasksets.inputs.nested.with_table import WithTableRows
+from tasksets.inputs.nested.with_table import WithTableRows, WithTableSchema
 
 _SHARE = 0.025  # The columns' variance over that of the inner encoder's vectors, until training finds better.
 # Columns may be worth many times more or less, and a run has few steps to find that. One column's weight moves more
@@ -70,7 +70,8 @@ class WithTable(Nested):
         return cohort.with_source(self._source(cohort).inputs)
 
     def _table_cohort(self, cohort: Cohort) -> Cohort:
-        return cohort.with_source(self._source(cohort).beside)
+        table = self.schema.table if isinstance(self.schema, WithTableSchema) else None
+        return cohort.with_source(self._source(cohort).beside.dated_as(table))
 
     def _source(self, cohort: Cohort) -> WithTableRows:
         self.check_kind(cohort)

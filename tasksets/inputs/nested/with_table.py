@@ -1,7 +1,7 @@
 """Pictures, recordings, notes or slides together with columns of their sheet, as inputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +31,12 @@ class WithTableRows(Pairs):
 
     @property
     def schema(self) -> "WithTableSchema":
-        return WithTableSchema(self.beside.columns, self.inputs.schema)
+        return WithTableSchema(self.beside.columns, self.inputs.schema, self.beside.schema.counts)
 
     def conformed(self, schema: Schema, keep: bool = False) -> "WithTableRows":
         if not isinstance(schema, WithTableSchema):
             return self
-        columns = self.beside.conformed(TableSchema(schema.columns), keep)
+        columns = self.beside.conformed(schema.table, keep)
         return WithTableRows(self.inputs.conformed(schema.inner), columns)
 
     def notes(self) -> dict[str, str]:
@@ -65,6 +65,11 @@ class WithTableSchema(Schema):
     turn, baggable = -1, False
     columns: dict[str, ColumnType]
     inner: Schema
+    counts: list[str] = field(default_factory=list)
+
+    @property
+    def table(self) -> TableSchema:
+        return TableSchema(self.columns, self.counts)
 
     @property
     def fields(self) -> dict[str, str]:
@@ -111,5 +116,5 @@ class WithTableSchema(Schema):
         draft, sheet = self.inner.read(item, options), self.sheet(item, options, list(self.columns))
         # A row that is joined to a PACS export may give several inputs, or none.
         joined = replace(sheet, cells=draft.table) if options.files else sheet
-        source = WithTableRows(draft.source, TableSchema(self.columns).rows_of(joined, options))
+        source = WithTableRows(draft.source, self.table.rows_of(joined, options))
         return replace(draft, source=source, notes=list(dict.fromkeys(draft.notes + sheet.notes)))

@@ -133,3 +133,12 @@ def test_bags_of_unequal_sizes_join_beside_the_columns(tmp_path):
     encoder = mm.Ridge(mm.Bag(mm.Conv4(width=2, size=16), "mean")).setup(cohort).encoder
     apart = (encoder.prepare(cohort.take([row])) for row in (0, 1))
     assert torch.equal(encoder.join(*apart), encoder.prepare(cohort.take([0, 1])))
+
+
+def test_counts_named_as_a_date_stay_counts():
+    rows = notes_with_columns(2).assign(**{"doses to date": 12})
+    options = {"text": "text", "features": ["doses to date"]}
+    predictor = mm.adapt(mm.Cohort.read(rows, **options), encoder="text-ngrams")
+    new = rows.assign(**{"doses to date": 4000})
+    for cohort in predictor.read(new), mm.Cohort.read(new, **options):
+        assert 4000 in predictor.learner.encoder.prepare(cohort)[0]
