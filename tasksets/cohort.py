@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from tasksets.common.errors import InputError, listed, unknown
+from tasksets.common.errors import InputError, counted, listed, unknown
 from tasksets.common.options import AnyPath, Dates, Decimal, FromPath, LabelTypeName, Names, Options
 from tasksets.common.splits import linked, split_rows, split_share
 from tasksets.common.text import one_spelling
@@ -399,9 +399,9 @@ class Cohort:
         return len(self.rows)
 
     def __repr__(self) -> str:
-        patients = self.column("patient").nunique()
+        patients = counted(self.column("patient").nunique(), "patient")
         what = self.labelling.headline(self.classes)
-        return f"<Cohort: {len(self)} samples ({self.kind}), {what}, {patients} patients>"
+        return f"<Cohort: {counted(len(self), 'sample')} ({self.kind}), {what}, {patients}>"
 
     def _repr_html_(self) -> str:
         """For a notebook: the counts by class and by site, and the notes. It opens no input, and shows no row."""

@@ -41,7 +41,8 @@ def test_the_weight_is_chosen_on_classes_that_tuning_has_not_seen(monkeypatch):
 
     def comparing(original, tuned, seen, held, whole):
         compared.append(set(held.episodes.cohort.classes) & set(cohort.take(np.concatenate(batches)).classes))
-        return best(original, tuned, seen, held, whole)
+        assert 0 <= best(original, tuned, seen, held, whole) <= 1
+        return 0.5  # Tuning goes on whichever network wins, which after one step is chance.
 
     monkeypatch.setattr(tuning._Tuning, "loss", lambda self, item: batches.append(item[0].rows) or loss(self, item))
     monkeypatch.setattr(tuning, "_best_proportion", comparing)
