@@ -92,7 +92,7 @@ def test_a_file_gives_its_answers(name, tmp_path, offline):
     torch.testing.assert_close({key: after[key] for key in tensors}, tensors, equal_nan=True)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_predictor_can_still_be_updated(version):
     predictor = mm.load(TESTS / f"format_{version}/ridge.safetensors")
     updated = predictor.update(mm.Cohort.read(rows(2).assign(label="z")))
