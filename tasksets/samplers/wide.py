@@ -22,6 +22,9 @@ class WideEpisodes(ClassEpisodes):
     def _choose_shots(self, tasks: list[list[Pool]]) -> tuple[int, int]:
         return as_range(self.options["shots"] or (1, 5))
 
+    def _can_be_drawn(self) -> bool:
+        return True  # A class gives what it can, or sits out.
+
     def draw(self, index: int) -> Episode[Draw]:
         rng = np.random.default_rng([self.seed, index])
         variants = self._tasks[rng.integers(len(self._tasks))]

@@ -174,3 +174,10 @@ def test_wide_episodes_keep_papers_apart(seed):
     assert not set(cohort.units[support.rows]) & set(cohort.units[query.rows])
     assert support.y.sum(dim=0).max() <= 5 and support.y.any(dim=0).all() and query.y.any(dim=0).all()
     assert [support.classes[place] for place in query.labels] == query.cohort.table.label.tolist()
+
+
+def test_wide_validation_keeps_its_shots_beside_a_class_of_two_patients_who_have_other_rows():
+    patients = [0, 0, 1, 1, *range(2, 22)]
+    cohort = mm.Cohort.from_arrays(np.eye(24), ["small"] * 4 + ["a", "b"] * 10, patients=patients)
+    episodes = WideEpisodes(cohort).fitting(cohort)
+    assert episodes.shots == (1, 5) and set(episodes[0].support.classes) == {"a", "b", "small"}

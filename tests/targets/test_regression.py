@@ -158,3 +158,12 @@ def test_one_patient_may_be_out_of_range_but_not_all_of_several(learner):
     assert np.isfinite(mm.adapt(read(far[:3]), learner).predict(far[3:6])).all()
     with pytest.raises(mm.InputError, match='Column "dose"'):
         mm.adapt(read(far), learner)
+
+
+def test_one_extreme_patient_is_evaluated_and_a_cohort_in_other_units_is_refused(learner):
+    frame = visits(8, seed=1)
+    frame.loc[(frame.patient == "p1-0") & (frame.day >= 30), "dose"] += 50
+    errors = mm.evaluate(read(frame), learner, shots=3, count=40).to_frame().query("metric == 'mean absolute error'")
+    assert {"ridge", "not adapting"} <= set(errors.learner) and errors.value.notna().all()
+    with pytest.raises(mm.InputError, match='Column "dose"'):
+        mm.evaluate(read(frame.assign(dose=100 * frame.dose)), learner, shots=3, count=2, baselines=False)

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from torch import Tensor
 
 from metamed.adaptation.adapt import adapt
+from metamed.adaptation.predictor import Predictor
 from metamed.adaptation.predictors import NumberPredictor
 from metamed.evaluation import baselines
 from metamed.evaluation.baselines import TrialInputs
@@ -14,6 +16,8 @@ from metamed.evaluation.report.metrics import COVERAGE, COVERED, ERROR, WIDTH, W
 from metamed.evaluation.tasks.base import Named, Task
 from metamed.evaluation.trials import Answers, Trial
 from tasksets.cohort import Cohort
+
+_ROWS_FOR_UNITS = 500
 
 
 class NumberTask(Task):
@@ -35,8 +39,16 @@ class NumberTask(Task):
         if np.intersect1d(self.cohort.units[trials[0].support], self.cohort.units[trials[0].query]).size:
             self.title = "A new patient"
 
+    def set_up(self) -> None:
+        """Also refuse a cohort in other units. One episode cannot show that, since its patient may just be extreme."""
+        super().set_up()
+        sample = self.cohort.take(np.random.default_rng(0).permutation(len(self.cohort))[:_ROWS_FOR_UNITS])
+        for _, learner in self.methods.each:
+            if learner.trained:
+                learner.encoder.check_ranges(learner.encoder.prepare(sample))
+
     def answers(self, predictor: NumberPredictor, queries: Cohort, trial: Trial) -> Answers:
-        estimates = predictor.scores(queries)
+        estimates = _estimates(predictor, queries)
         return _answers(estimates.double().numpy(), predictor.intervals(estimates, COVERAGE))
 
     def baselines(self, inputs: TrialInputs) -> Named:
@@ -44,7 +56,7 @@ class NumberTask(Task):
         yield baselines.MEAN, _answers(np.full(len(inputs.queries), mean))
         if inputs.learner.known:
             unadapted = adapt(inputs.support.take([]), inputs.learner)
-            yield baselines.UNADAPTED, _answers(unadapted.predict(inputs.queries))
+            yield baselines.UNADAPTED, _answers(_estimates(unadapted, inputs.queries).numpy())
 
     def estimated(self, estimator: Any, examples: np.ndarray, support: Cohort, queries: np.ndarray) -> Answers:
         return _answers(clone(estimator).fit(examples, support.column("label").to_numpy(float)).predict(queries))
@@ -56,6 +68,10 @@ class NumberTask(Task):
             low, high = bounds
             found |= {COVERED: [1.0 * ((low <= truth) & (truth <= high))], WIDTH: [high - low]}
         return found
+
+
+def _estimates(predictor: Predictor, queries: Cohort) -> Tensor:
+    return predictor.scorer.map(predictor.scorer, queries, checked=False)
 
 
 def _answers(*columns: np.ndarray) -> Answers:
