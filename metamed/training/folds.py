@@ -33,6 +33,11 @@ class Fold(NamedTuple):
     encoder: Encoder
 
 
+def spans_data_sets(episodes: Episodes) -> bool:
+    """Whether each episode is from one of several data sets, which share no class."""
+    return isinstance(episodes, ClassEpisodes) and bool(episodes.class_groups())
+
+
 def class_folds(learner: Learner, episodes: Episodes, seed: int) -> list[Fold]:
     """Up to three folds of two classes or more, or one for each data set. Fewer than four classes give none."""
     if not isinstance(episodes, ClassEpisodes):

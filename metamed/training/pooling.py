@@ -22,6 +22,7 @@ from metamed.learners.choice import with_encoder
 from metamed.nn.functional import unit
 from metamed.nn.whitening import LENGTH
 from metamed.training.auxiliary import Auxiliary, with_auxiliary
+from metamed.training.folds import spans_data_sets
 from metamed.training.stages import StageRunner
 from metamed.training.validation import Validation
 from tasksets.cohort import Cohort
@@ -29,7 +30,6 @@ from tasksets.common.errors import InputError
 from tasksets.common.views import View
 from tasksets.episode import Episode
 from tasksets.samplers.base import Episodes
-from tasksets.samplers.classes import ClassEpisodes
 
 _PICTURES_FOR_COMPONENTS = 240
 _ROUGH_ROOT = 3  # So few iterations of the matrix root train as well as eight.
@@ -52,7 +52,7 @@ def train_pooling(
     """
     encoder, config, cohort = reader.encoder, reader.encoder.config, episodes.cohort.labelled()
     # Within one modality, the learned pooling leaves nothing for the fixed one to add.
-    if not (isinstance(episodes, ClassEpisodes) and episodes.class_groups()):
+    if not spans_data_sets(episodes):
         encoder.fixed_pooling = None
     sample = balanced_sample(cohort, _PICTURES_FOR_COMPONENTS)
     with seeded(stages.seed):

@@ -72,10 +72,14 @@ class StageRunner:
         self.updates = trainer.updates.description
 
 
-def parameter_groups(learner: Learner, lr: float | None) -> list[dict[str, Any]]:
-    """The encoder's trainable parameters and the learner's own, each with `lr` or the step size that suits them."""
+def parameter_groups(learner: Learner, lr: float | None, spared: Sequence[nn.Parameter] = ()) -> list[dict[str, Any]]:
+    """The encoder's trainable parameters and the learner's own, each with `lr` or the step size that suits them.
+
+    The `spared` ones are left out, unless there are no others.
+    """
     in_encoder = {id(each) for each in learner.encoder.parameters()}
     trainable = [each for each in learner.parameters() if each.requires_grad]
+    trainable = [each for each in trainable if id(each) not in map(id, spared)] or trainable
     own_rate = learner.lr or learner.encoder.learner_lr or max(learner.encoder.lr, 1e-3)
     groups = [
         {"params": [each for each in trainable if id(each) in in_encoder], "lr": lr or learner.encoder.lr},

@@ -24,7 +24,7 @@ from metamed.storage.provenance import save_fingerprints
 from metamed.training import validation as held
 from metamed.training.auxiliary import Auxiliary
 from metamed.training.callbacks import Callback
-from metamed.training.folds import Fold, FoldedLearner, class_folds, train_weights
+from metamed.training.folds import Fold, FoldedLearner, class_folds, spans_data_sets, train_weights
 from metamed.training.outcome import options_of, record_of_run, warn_if_untrained
 from metamed.training.pooling import train_pooling
 from metamed.training.run import Run, signature_of
@@ -38,7 +38,6 @@ from tasksets.common.options import Names, names
 from tasksets.fingerprints import Fingerprints
 from tasksets.samplers.base import Episodes
 from tasksets.samplers.choice import usual_episodes
-from tasksets.samplers.classes import ClassEpisodes
 from tasksets.samplers.sites import SiteEpisodes
 
 _USUAL_STEPS = 100  # With fewer `steps`, the stages before the learner's are shortened in proportion.
@@ -183,14 +182,17 @@ def _train_learner(
             learner.build_for(learner.encoder.prepare(drawn.cohort.take([0, -1])))
         learner.fit_encoder(_seen(drawn))
         folds = class_folds(learner, drawn, stages.seed) if stages.states else []
-    if folds:
+    spared = []
+    if folds and spans_data_sets(drawn):  # Weights that suit a few modalities harm the next.
+        spared = learner.encoder.cross_fitted_parameters()
+    elif folds:
         train_weights(stages, learner, folds, min(steps, _USUAL_STEPS), auxiliary)
     if folds and validation:
         validation = validation.cross_fitted(folds, drawn.cohort.classes)
     # With neither folds nor further labels the Trainer gets the learner itself, whose episodes it can stack.
     folded = FoldedLearner(learner, folds or [Fold(drawn, learner.encoder)], auxiliary)
     module, item = (folded, folded.draw) if folds or auxiliary else (learner, drawn.draw)
-    stages.train("learner", module, item, parameter_groups(learner, lr), steps, batch, learner, validation)
+    stages.train("learner", module, item, parameter_groups(learner, lr, spared), steps, batch, learner, validation)
     return validation
 
 
@@ -202,7 +204,7 @@ def _estimates(
     if not drawn.made_up:
         results |= validation.calibration(learner) if validation else {}
         results["site_settings"] = learn_site_settings(learner, _by_task(drawn, cohort), seed)
-    if isinstance(drawn, ClassEpisodes) and drawn.class_groups():
+    if spans_data_sets(drawn):
         results["groups"] = learner.encoder.groups
     return results
 

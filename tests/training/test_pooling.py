@@ -217,6 +217,12 @@ def test_the_fixed_pooling_stays_only_where_training_must_serve_other_modalities
     assert trained.encoder.pooling and not trained.encoder.fixed_pooling
 
 
+def test_the_vectors_weights_are_learned_on_one_data_set_and_stay_equal_across_several(across, trained):
+    assert trained.encoder.whitening.log_weights.any() and trained.encoder.whitening.stretch != 0
+    assert not across.encoder.whitening.log_weights.any() and across.encoder.whitening.stretch == 0
+    assert across.log_scale != 0
+
+
 def test_a_bad_picture_is_named_behind_a_trained_pooling(trained, lesions, tmp_path):
     (bad := tmp_path / "bad.png").write_bytes(b"\x89PNG\r\n\x1a\n")
     with pytest.raises(mm.InputError, match=r"^[^\n]*bad\.png[^\n]*$"):
