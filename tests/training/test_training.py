@@ -1,9 +1,11 @@
+import itertools
 import json
 import subprocess
 import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -84,6 +86,8 @@ def interrupt_after(monkeypatch, count):
         return loss(self, episode)
 
     monkeypatch.setattr(mm.ProtoNet, "loss", stopping)
+    # Checkpoints are spaced by time. With a clock that ticks when it is read, a slow disk cannot put them off.
+    monkeypatch.setattr("metamed.training.loop.time", SimpleNamespace(monotonic=itertools.count().__next__))
     return calls
 
 
