@@ -17,6 +17,7 @@ from metamed.scorers import Scorer
 from metamed.scorers.options import refuse_unknown
 from tasksets.cohort import Cohort
 from tasksets.common.errors import InputError
+from tasksets.inputs.base import PictureSource
 
 _USUAL_GRID = 6
 
@@ -44,8 +45,8 @@ def explanations(predictor: Model, cohort: Cohort, grid: int | None, label: str 
         else:
             output = int(predictor.probabilities(scores).argmax()) if len(scorer.classes) > 1 else 0
         parts = scorer.encoder.occlusion(sample, _USUAL_GRID if grid is None else grid)
-        if grid is not None and "row 1, column 1" not in parts.names:
-            raise InputError(f"Input {row} is not a single picture, and has no squares. Explain it without grid=.")
+        if grid is not None and (parts.picture is None or not isinstance(sample.source.main, PictureSource)):
+            raise InputError("grid= cuts a picture into squares, and these inputs are not pictures. Leave it out.")
         if grid is None and (by_token := _token_weights(scorer, sample, output)) is not None:
             parts = parts._replace(**named_squares(*by_token.shape))
             weights = by_token.flatten()
@@ -92,7 +93,11 @@ def _weights(scorer: Scorer, parts: Occlusion, whole: Tensor, output: int) -> Te
 def regions(predictor: Model, cohort: Cohort, grid: int) -> Pixels:
     """The explanations of single pictures, as `[n, grid, grid]`."""
     cohort.source.as_pictures("Regions")
-    maps = [each.weights.iloc[: grid**2] for each in explanations(predictor, cohort, grid)]
+    maps = []
+    for place, each in enumerate(explanations(predictor, cohort, grid)):
+        if each.picture is None or len(each.picture) > 1:
+            raise InputError(f"Input {place} is not a single picture, which regions are for. Use explain.")
+        maps.append(each.weights.iloc[: grid**2])
     return np.array(maps, np.float32).reshape(len(cohort), grid, grid)
 
 

@@ -95,7 +95,7 @@ class Triplanar(Pretrained):
         return encode(cohort, self.make_extractor())
 
     def occlusion(self, sample: Cohort, grid: int) -> Occlusion:
-        """The slabs as the parts to remove. The heat map peaks where three that matter cross."""
+        """The slabs as the parts to remove, whatever the `grid`. The heat map peaks where three that matter cross."""
         shown = sample.source.as_pictures().frames(sample.rows[0], self.window)
         slots, boxes = zip(*slab_boxes(shown.mean(axis=-1)).items(), strict=True)
 

@@ -37,9 +37,10 @@ def test_a_small_spot_is_found_and_shown(encoder):
     assert heat.shape == (16, 22, 22) and heat[*places[1]] > np.quantile(heat, 0.9)
     with pytest.raises(mm.InputError, match="in a list"):
         predictor.predict(cohort.source.items[0])
-    for by_squares in (predictor.explain, predictor.regions):
-        with pytest.raises(mm.InputError, match="Input 0 is not a single picture"):
-            by_squares(cohort, grid=4)
+    plain, with_grid = (predictor.explain(cohort.take([0]), grid=grid)[0].weights for grid in (None, 4))
+    assert plain.equals(with_grid)
+    with pytest.raises(mm.InputError, match="Input 0 is not a single picture"):
+        predictor.regions(cohort, grid=4)
 
 
 def test_every_voxel_is_in_one_slab_of_each_plane():
