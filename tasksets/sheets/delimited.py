@@ -62,8 +62,11 @@ def _separator(head: list[str], known: set[str]) -> str:
     first = next((line for line in head if line.strip()), "")
     if declared := re.match(r'"?sep=([^"])', first):
         return declared[1]
-    # Those that divide an early line into a header go before the others.
-    with_header = [each for each in _SEPARATORS if any(count_known(line.split(each), known) > 1 for line in head[:20])]
+
+    def divides_a_header(separator: str) -> bool:
+        return any(count_known(line.split(separator), known) > 1 for line in head[:20] if separator in line)
+
+    with_header = list(filter(divides_a_header, _SEPARATORS))  # These go before the others.
     if loose(first) in known and not with_header and set(first).isdisjoint(_SEPARATORS):
         return "\x1f"  # A sheet of one column, whose cells may hold anything.
 

@@ -1,7 +1,9 @@
 """Sheets as people save them, reduced to named columns."""
 
+import gc
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -81,6 +83,19 @@ def read_sheet(source: Path | pd.DataFrame, options: Options, expected: Iterable
     return sheet
 
 
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Pause Python's search for cyclic garbage. It would walk a long sheet's rows again and again, and find none."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_cycle_collection()
 def _read_file(path: Path, options: Options, expected: Iterable[str]) -> Sheet:
     name, folder, suffix = f'"{path}"', path.absolute().parent, path.suffix.lower()
     if suffix in _REFUSED:

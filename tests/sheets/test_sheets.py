@@ -1,5 +1,6 @@
 import csv
 import datetime
+import gc
 import zipfile
 
 import openpyxl
@@ -232,3 +233,19 @@ def test_text_survives_a_csv_and_is_no_formula_in_it(tmp_path_factory, text):
         csv.writer(file).writerows([["path", "label"], ["a", as_text(text)]])
     assert as_text(text)[0] not in "=+-@"
     assert read_sheet(path, Options()).cells["label"].tolist() == [text]
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_reading_leaves_the_garbage_collector_as_it_was(tmp_path, collecting):
+    (tmp_path / "clean.csv").write_text(CLEAN)
+    (tmp_path / "empty.csv").write_text("")
+    if not collecting:
+        gc.disable()
+    try:
+        read_sheet(tmp_path / "clean.csv", Options())
+        assert gc.isenabled() == collecting
+        with pytest.raises(InputError, match="is empty"):
+            read_sheet(tmp_path / "empty.csv", Options())
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()
