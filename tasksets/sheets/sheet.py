@@ -86,13 +86,14 @@ def read_sheet(source: Path | pd.DataFrame, options: Options, expected: Iterable
 @contextmanager
 def _without_cycle_collection() -> Iterator[None]:
     """Pause Python's search for cyclic garbage. It would walk a long sheet's rows again and again, and find none."""
-    was_on = gc.isenabled()
+    if not gc.isenabled():  # Whoever paused it, such as another thread, also resumes it.
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_on:
-            gc.enable()
+        gc.enable()
 
 
 @_without_cycle_collection()
